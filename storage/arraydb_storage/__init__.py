@@ -1,0 +1,27 @@
+"""An embedded store for chunked, versioned arrays, with its own buffer pool. See docs/storage.md."""
+
+from .catalog import Version
+from .errors import (
+    ConflictError,
+    CorruptionError,
+    DataError,
+    Error,
+    InputOutputError,
+    LimitError,
+    NotFoundError,
+    PositionError,
+    QueryError,
+)
+from .grid import Box, Grid
+from .pool import BufferPool, Counters, Page, Reservation
+from .schema import Attribute, Dimension, Schema
+from .snapshot import Column, Snapshot
+from .spill import SpillFile
+from .store import FORMAT_VERSION, Store
+from .writer import Writer
+
+__all__ = [
+    "FORMAT_VERSION", "Attribute", "Box", "BufferPool", "Column", "ConflictError", "CorruptionError", "Counters",
+    "DataError", "Dimension", "Error", "Grid", "InputOutputError", "LimitError", "NotFoundError", "Page",
+    "PositionError", "QueryError", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Version", "Writer",
+]  # fmt: skip

@@ -1,0 +1,65 @@
+"""Every failure is an `Error`; its subclass says whose fault it is."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """The base of every arraydb failure."""
+
+    def __str__(self) -> str:
+        # KeyError and OSError would quote or decorate the message.
+        return str(self.args[0]) if self.args else ""
+
+
+class QueryError(Error, ValueError):
+    """The request is wrong: bad syntax, an unknown option, shapes that do not match."""
+
+
+class NotFoundError(QueryError, KeyError):
+    """The request names an array, model or version that does not exist."""
+
+
+class PositionError(QueryError, IndexError):
+    """An index lies outside the array."""
+
+
+class DataError(Error, ValueError):
+    """The values or the file cannot be used as asked."""
+
+
+class LimitError(Error):
+    """The work does not fit the memory limit, or passes a stated limit."""
+
+
+class ConflictError(Error):
+    """The name is taken, or another writer changed the array first."""
+
+
+class CorruptionError(Error):
+    """Stored bytes are missing or fail their checksum."""
+
+
+class InputOutputError(Error, OSError):
+    """The operating system refused a read or a write."""
+
+
+@contextmanager
+def io_errors(action: str) -> Iterator[None]:
+    """Report an `OSError` as "cannot <action>: <cause>"."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        raise InputOutputError(f"cannot {action}: {error.strerror or error}") from error
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else a short list."""
+    from difflib import get_close_matches
+
+    folded = {candidate.casefold(): candidate for candidate in known}
+    if near := get_close_matches(name.casefold(), folded, n=1):
+        return f"; did you mean '{folded[near[0]]}'?"
+    return f"; choose from {', '.join(folded.values())}" if 0 < len(folded) <= 16 else ""

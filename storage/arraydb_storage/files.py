@@ -1,0 +1,73 @@
+"""Positional reads and writes, durability and advisory locks."""
+
+import fcntl
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .values import Values
+
+
+@contextmanager
+def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def read_at(descriptor: int, into: Values, offset: int) -> bool:
+    """Fill a contiguous array from a file. False if the file ends first."""
+    view = into.data.cast("B")
+    while view:
+        count = os.preadv(descriptor, [view], offset)
+        if count == 0:
+            return False
+        view, offset = view[count:], offset + count
+    return True
+
+
+def write_at(descriptor: int, data: memoryview | bytes, offset: int) -> None:
+    view = memoryview(data).cast("B")
+    while view:
+        count = os.pwrite(descriptor, view, offset)
+        view, offset = view[count:], offset + count
+
+
+def advise_reading(descriptor: int, offset: int, nbytes: int) -> None:
+    """Have the system read a range into its cache in the background, where it offers that."""
+    step = 1 << 21  # Linux cuts each piece of advice down to the device's largest request.
+    for at in range(0, nbytes if hasattr(os, "posix_fadvise") else 0, step):
+        os.posix_fadvise(descriptor, offset + at, min(step, nbytes - at), os.POSIX_FADV_WILLNEED)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the creation or renaming of a folder's entries durable."""
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
+
+
+class FileLock:
+    """An advisory lock that other threads and processes see, and that dies with its holder."""
+
+    def __init__(self, path: Path, *, shared: bool = False, wait: bool = True, create: bool = False) -> None:
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
+        self.release = weakref.finalize(self, os.close, self.descriptor)
+        fcntl.flock(self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+
+    def __enter__(self) -> "FileLock":
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.release()
+
+    @classmethod
+    def if_free(cls, path: Path) -> "FileLock | None":
+        """The exclusive lock, unless the file is in use or gone."""
+        try:
+            return cls(path, wait=False)
+        except (BlockingIOError, FileNotFoundError):
+            return None

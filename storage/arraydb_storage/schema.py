@@ -1,0 +1,143 @@
+"""What an array is: its dimensions, attributes and chunk shape."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .errors import DataError, LimitError, QueryError
+from .grid import Grid, Shape, automatic_chunks
+from .values import Values, cast_exactly
+
+TYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64")
+MAX_ORDER = 24
+MAX_CHUNK_CELLS = 1 << 30
+MAX_CELLS = 1 << 62
+
+
+def type_name(dtype: DTypeLike) -> str:
+    """The attribute type that holds every value of a NumPy type."""
+    name = np.dtype(dtype).name
+    if name == "float16":
+        return "float32"
+    if name not in TYPES:
+        raise DataError(f"{name} values are not supported; an array holds bool, integers, float32 or float64")
+    return name
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """`length` coordinates from `start`. An unbounded dimension takes its length from the data."""
+
+    name: str
+    length: int
+    start: int = 0
+    unbounded: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.start}:{'*' if self.unbounded else self.start + self.length - 1}"
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """One value per cell. An empty cell reads as `default`; `None` is NULL."""
+
+    name: str = "v"
+    type: str = "float64"
+    default: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.type not in TYPES:
+            raise QueryError(f"attribute '{self.name}' has the unknown type '{self.type}'")
+        if self.default is not None:
+            cast_exactly(np.asarray(self.default), self.dtype)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.type).newbyteorder("<")
+
+    def blank(self, shape: Shape) -> Values:
+        """What empty cells hold in a stored chunk."""
+        filler = self.default if self.default is not None else np.nan if self.dtype.kind == "f" else 0
+        return np.full(shape, filler, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}" + ("" if self.default is None else f" DEFAULT {self.default}")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Dimensions, attributes and the shape of a chunk.
+
+    >>> print(Schema.of((400, 300), "float32", dims=["y", "x"], chunks=(100, 300)))
+    <v: float32> [y=0:399:0:100; x=0:299:0:300]
+    """
+
+    dimensions: tuple[Dimension, ...]
+    attributes: tuple[Attribute, ...]
+    chunks: Shape
+
+    def __post_init__(self) -> None:
+        if len(self.dimensions) > MAX_ORDER:
+            raise LimitError(f"{len(self.dimensions)} dimensions pass the limit of {MAX_ORDER}")
+        names = [field.name.casefold() for field in self.dimensions] + [a.name.casefold() for a in self.attributes]
+        for name in names:
+            if not name or names.count(name) > 1:
+                raise QueryError(f"dimensions and attributes need distinct, non-empty names; '{name}' is not one")
+        if len(self.chunks) != len(self.dimensions) or min(self.chunks, default=1) < 1:
+            raise QueryError(f"chunks needs {len(self.dimensions)} positive lengths, not {list(self.chunks)}")
+        if self.cells > MAX_CELLS or any(abs(d.start) + d.length > MAX_CELLS for d in self.dimensions):
+            raise LimitError("the array's coordinates or its number of cells pass the limit of 2^62")
+        if prod(map(min, self.chunks, self.shape)) > MAX_CHUNK_CELLS:
+            raise LimitError(f"chunks of {list(self.chunks)} pass the limit of {MAX_CHUNK_CELLS:,} cells")
+
+    @classmethod
+    def of(
+        cls,
+        shape: Sequence[int],
+        dtype: DTypeLike = "float64",
+        *,
+        dims: Sequence[str] | None = None,
+        chunks: Sequence[int] | None = None,
+    ) -> "Schema":
+        """The schema of a NumPy array."""
+        names = [f"d{axis}" for axis in range(len(shape))] if dims is None else dims
+        if len(names) != len(shape):
+            raise QueryError(f"dims has {len(names)} names, but the array has {len(shape)} dimensions")
+        sides = automatic_chunks(shape) if chunks is None else tuple(chunks)
+        return cls(tuple(map(Dimension, names, shape)), (Attribute(type=type_name(dtype)),), sides)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return tuple(dimension.length for dimension in self.dimensions)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(dimension.name for dimension in self.dimensions)
+
+    @property
+    def cells(self) -> int:
+        return prod(self.shape)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.regular(self.shape, self.chunks)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Schema":
+        return cls(
+            tuple(Dimension(**dimension) for dimension in fields["dimensions"]),
+            tuple(Attribute(**attribute) for attribute in fields["attributes"]),
+            tuple(fields["chunks"]),
+        )
+
+    def __str__(self) -> str:
+        dimensions = (f"{dimension}:0:{side}" for dimension, side in zip(self.dimensions, self.chunks, strict=True))
+        return f"<{', '.join(map(str, self.attributes))}> [{'; '.join(dimensions)}]"
