@@ -1,0 +1,1 @@
+"""Computation over chunks. It knows no SQL and no catalog."""

@@ -96,11 +96,11 @@ class Writer:
                         values = old[index].read(reservation, piece) if before else field.blank(shape_of(piece))
                         values[slices(inside)] = update
                     sinks[index].append(values)
-                    present += np.count_nonzero(values) if number == PRESENCE else 0
+                    present += int(np.count_nonzero(values)) if number == PRESENCE else 0
 
         for number, sink in zip(fields, sinks, strict=True):
-            self._entries[column_key(list(self.parts).index(part), number, key)] = sink.finish(int(present))
-        self._gained[part, key] = int(present) - before
+            self._entries[column_key(list(self.parts).index(part), number, key)] = sink.finish(present)
+        self._gained[part, key] = present - before
 
     def commit(self, catalog: Catalog, identity: str, previous: Version | None, folder: Path) -> None:
         """Make the segment durable, then add the version. The caller keeps other writers of this array out."""

@@ -1,0 +1,1 @@
+"""Sources and views of chunked arrays, and copying between them."""

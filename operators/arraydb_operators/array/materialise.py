@@ -1,0 +1,95 @@
+"""Computing a lazy array once: into memory where it fits, and otherwise into pages that the pool may spill."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Box, Grid, LimitError, Page, SpillFile
+from arraydb_storage.grid import Shape, shape_of, slices, within
+from arraydb_storage.memory import format_size
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray, Modes
+from ..run import Run
+from .memory import MemoryArray
+
+
+class SpilledArray(ChunkedArray):
+    """A temporary array whose chunks are writable pages of the pool."""
+
+    computed = False
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], spill: SpillFile, run: Run) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._grid = super().grid(run)
+        self._pages = {
+            key: spill.page(prod(shape_of(self._grid.box(key))) * dtype.itemsize) for key in self._grid.keys()
+        }
+
+    def write(self, box: Box, values: Values, run: Run) -> None:
+        """Fill one chunk of the grid."""
+        (overlap,) = self._grid.overlaps(box)
+        with run.reservation.pin(self._pages[overlap.key], write=True) as data:
+            data.view(self.dtype).reshape(values.shape)[...] = values
+
+    @contextmanager
+    def lend(self, box: Box, run: Run) -> Iterator[Values]:
+        overlaps = list(self._grid.overlaps(box))
+        if len(overlaps) == 1:
+            key, in_chunk, _ = overlaps[0]
+            with run.reservation.pin(self._pages[key]) as data:
+                yield data.view(self.dtype).reshape(shape_of(self._grid.box(key)))[(*in_chunk, ...)]
+        else:
+            out = np.empty(shape_of(box), self.dtype)
+            for overlap in overlaps:
+                with self.lend(within(box, overlap.in_box), run) as values:
+                    out[overlap.in_box] = values
+            yield out
+
+    def grid(self, run: Run, summed: Modes = ()) -> Grid:
+        return self._grid
+
+    def footprint(self, cells: int, run: Run) -> int:
+        return max(cells, prod(self._grid.largest)) * self.dtype.itemsize
+
+    def pages(self, box: Box, run: Run) -> Iterable[Page]:
+        return [self._pages[overlap.key] for overlap in self._grid.overlaps(box)]
+
+
+def to_numpy(array: ChunkedArray, run: Run, out: Values | None = None, stage: str | None = None) -> Values:
+    """Copy a whole array into `out`, or into a new array that is the caller's and outside the memory limit."""
+    if out is None:
+        try:
+            out = np.empty(array.shape, array.dtype)
+        except (MemoryError, ValueError) as error:
+            size = format_size(array.nbytes)
+            raise LimitError(f"a result of {size} does not fit in memory; slice it, store it or COPY it") from error
+    target = out
+    array.scan(run, lambda box, values: target.__setitem__(slices(box), values), stage=stage)
+    return out
+
+
+@contextmanager
+def load(array: ChunkedArray, run: Run, purpose: str) -> Iterator[Values]:
+    """The whole array in memory, inside the limit."""
+    if isinstance(array, MemoryArray):
+        yield np.asarray(array.values, array.dtype)
+    else:
+        with run.reservation.allocate(array.shape, array.dtype, purpose) as out:
+            yield to_numpy(array, run, out)
+
+
+@contextmanager
+def materialise(array: ChunkedArray, run: Run, room: int | None = None) -> Iterator[ChunkedArray]:
+    """A copy that is cheap to read again. It is kept in memory if it takes no more than `room`."""
+    if array.nbytes <= (run.spare_bytes if room is None else room):
+        with load(array, run, "an intermediate result") as values:
+            yield MemoryArray(values)
+    else:
+        with SpillFile(run.reservation, run.spill_folder) as spill:
+            copy = SpilledArray(array.shape, array.dtype, spill, run)
+            array.scan(run, lambda box, values: copy.write(box, values, run), grid=copy.grid(run), stage="Copying")
+            yield copy

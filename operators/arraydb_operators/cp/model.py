@@ -1,0 +1,66 @@
+"""A CP model: a weighted sum of outer products, which is also a lazy array of its reconstruction."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from arraydb_storage import Box
+from arraydb_storage.grid import shape_of, slices
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray
+from ..run import Run
+from ..tensor.kernels import khatri_rao
+
+
+class CpModel(ChunkedArray):
+    def __init__(self, weights: Values, factors: Sequence[Values]) -> None:
+        self.weights, self.factors = weights, list(factors)
+        self.shape, self.dtype = tuple([factor.shape[1] for factor in factors]), weights.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.weights)
+
+    def astype(self, dtype: DTypeLike) -> "CpModel":
+        return CpModel(self.weights.astype(dtype), [factor.astype(dtype) for factor in self.factors])
+
+    def normalised(self) -> "CpModel":
+        """The same model with unit components. One that is zero keeps its zeros."""
+        norms = [np.sqrt(np.vecdot(factor, factor)) for factor in self.factors]
+        factors = [f / np.where(norm > 0, norm, 1)[:, None] for f, norm in zip(self.factors, norms, strict=True)]
+        return CpModel(self.weights * np.prod(norms, axis=0), factors)
+
+    def canonical(self) -> "CpModel":
+        """Unit components, heaviest first. In every mode but the first, each one's largest entry is positive."""
+        model = self.normalised()
+        order = np.argsort(-np.abs(model.weights), kind="stable")
+        weights, factors = model.weights[order], [factor[order] for factor in model.factors]
+        factors[0][weights < 0] *= -1
+        for factor in factors[1:]:
+            negative = factor[np.arange(self.rank), np.abs(factor).argmax(axis=1)] < 0
+            factor[negative] *= -1
+            factors[0][negative] *= -1
+        return CpModel(np.abs(weights), factors)
+
+    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
+        """One matrix product of two Khatri-Rao products, each over about half of the box's modes."""
+        shape = shape_of(box)
+        rows = [factor[:, part] for factor, part in zip(self.factors, slices(box), strict=True)]
+        split = min(range(self.order), key=lambda at: prod(shape[:at]) + prod(shape[at:]))
+        out = np.zeros((prod(shape[:split]), prod(shape[split:])), self.dtype)
+        batch = max(1, run.chunk_cells // 2 // max(1, sum(out.shape)))
+        for start in range(0, self.rank if out.size else 0, batch):
+            some = [row[start : start + batch] for row in rows]
+            left = khatri_rao([self.weights[start : start + batch, None], *some[:split]]).T
+            if start == 0:
+                np.matmul(left, khatri_rao(some[split:]), out=out)
+            else:
+                out += left @ khatri_rao(some[split:])
+        return nullcontext(out.reshape(shape))
+
+    def footprint(self, cells: int, run: Run) -> int:
+        return (2 * cells + min(run.chunk_cells // 2, cells * self.rank)) * self.dtype.itemsize

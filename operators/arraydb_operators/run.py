@@ -1,0 +1,95 @@
+"""What an operator works with: a share of the buffer pool, an executor and somewhere to report progress."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from arraydb_storage import Reservation
+
+from .threads import Abandoned, OrderedMap, Out, Task
+
+Progress = Callable[[str, int, int, str], None]
+"""Receives a stage, the steps done, the most there can be, and a note such as the current fit."""
+
+_SMALL_TASK_BYTES = 1 << 18  # Below this a task is mostly Python, and threads would only contend for the GIL.
+_enclosing: ContextVar[OrderedMap[Any, Any] | bool] = ContextVar("enclosing", default=False)
+"""The parallel map that this code runs in; true in a serial one."""
+
+
+def working_bytes(memory_limit: int) -> int:
+    """The share of the limit for factors and intermediates. The rest is for chunks and threads' scratch."""
+    return memory_limit // 2
+
+
+@dataclass
+class Run:
+    """One statement's resources."""
+
+    reservation: Reservation
+    threads: int = 1
+    spill_folder: Path | None = None
+    progress: Progress | None = None
+    stats: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def chunk_cells(self) -> int:
+        """The most cells to ask of an array at once."""
+        return self.reservation.pool.chunk_cells
+
+    @property
+    def spare_bytes(self) -> int:
+        """How much more working memory may be taken."""
+        pool = self.reservation.pool
+        return working_bytes(pool.capacity) - pool.held
+
+    def report(self, stage: str, done: int, total: int, note: str = "") -> None:
+        if self.progress is not None and not isinstance(_enclosing.get(), OrderedMap):
+            self.progress(stage, done, total, note)
+
+    def check(self) -> None:
+        """Stop a long task early if its map has failed or been interrupted."""
+        enclosing = _enclosing.get()
+        if isinstance(enclosing, OrderedMap) and enclosing.failure:
+            raise Abandoned
+
+    def map(
+        self,
+        function: Callable[[Task], Out],
+        tasks: Sequence[Task],
+        consume: Callable[[Task, Out], object] = lambda task, result: None,
+        *,
+        task_bytes: int,
+        stage: str | None = None,
+    ) -> None:
+        """Apply `function` to each task, and `consume` the results in task order.
+
+        The order makes every sum independent of the number of threads. `task_bytes` is the scratch memory of one task,
+        with that of any map inside it; as many threads run as it leaves room for.
+        """
+        enclosing, pool, done = _enclosing.get(), self.reservation.pool, 0
+        progress = self.progress if not enclosing else None
+
+        def consume_and_report(task: Task, result: Out) -> None:
+            nonlocal done
+            consume(task, result)
+            done += 1
+            if stage and progress:
+                progress(stage, done, len(tasks), "")
+
+        workers = 1
+        if task_bytes >= _SMALL_TASK_BYTES and not isinstance(enclosing, OrderedMap):
+            # A task also pins pages, which take no more than its scratch.
+            workers = max(1, min(self.threads, len(tasks), (pool.capacity - pool.held) // (2 * task_bytes)))
+        ordered = OrderedMap(function, tasks, consume_and_report) if workers > 1 else None
+        token = _enclosing.set(ordered or enclosing or True)
+        try:
+            with self.reservation.hold((workers - bool(enclosing)) * task_bytes, "a thread's scratch"):
+                if ordered:
+                    return ordered.run(workers)
+                for task in tasks:
+                    self.check()
+                    consume_and_report(task, function(task))
+        finally:
+            _enclosing.reset(token)

@@ -1,0 +1,1 @@
+"""Tensor products over chunks, and the dimension trees that share them."""

@@ -1,0 +1,51 @@
+"""Norms, in float64 whatever the array's type."""
+
+from math import prod, sqrt
+
+import numpy as np
+
+from arraydb_storage import Box, DataError
+from arraydb_storage.values import Values, sum_of_squares
+
+from ..chunked import ChunkedArray
+from ..run import Run
+
+_SMALLEST, _LARGEST = 1e-280, 1e280
+
+
+def finite_sum_of_squares(array: ChunkedArray, run: Run) -> float:
+    """The squared norm. Refuses, naming the cell, an array that a decomposition cannot use."""
+    known = array.known_sum_of_squares()
+    if known is not None and _SMALLEST < known < _LARGEST:
+        return known
+
+    def check(box: Box, values: Values) -> tuple[float, bool]:
+        total = sum_of_squares(values)
+        if not np.isfinite(total) and len(bad := np.flatnonzero(~np.isfinite(values))):
+            place = np.unravel_index(bad[0], values.shape)
+            cell = [span[at] for span, at in zip(box, place, strict=True)]
+            if np.isnan(values[place]):
+                raise DataError(f"the cell at {cell} is NULL (NaN or empty), and a decomposition needs every cell")
+            raise DataError(f"the cell at {cell} is infinite")
+        return total, total > 0 or bool(values.any())
+
+    parts: list[tuple[float, bool]] = []
+    array.scan(run, check, lambda _, part: parts.append(part), stage="Checking")
+    total = sum(part[0] for part in parts)
+    if any(part[1] for part in parts) and not _SMALLEST < total < _LARGEST:
+        raise DataError(f"the values are too {'large' if total > 1 else 'small'} to square in float64; rescale them")
+    return total
+
+
+def distance(array: ChunkedArray, model: ChunkedArray, run: Run) -> float:
+    """|array - model|, cell by cell, which keeps its precision however close the two are."""
+    grid = array.grid(run).refine(max(1, run.chunk_cells // 2))
+    cells, parts = prod(grid.largest), []
+
+    def residual(box: Box, values: Values) -> float:
+        with model.lend(box, run) as modelled:
+            return sum_of_squares(np.subtract(modelled, values, dtype=np.float64))
+
+    scratch = model.footprint(cells, run) + 8 * cells
+    array.scan(run, residual, lambda _, part: parts.append(part), grid=grid, scratch_bytes=scratch, stage="Scoring")
+    return sqrt(sum(parts))

@@ -1,0 +1,47 @@
+"""Higher-order orthogonal iteration on a dimension tree (Kaya and Robert, 2018)."""
+
+from contextlib import AbstractContextManager, closing
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage.values import Values
+from arraydb_storage.values import sum_of_squares as squared_norm
+
+from ..array.materialise import to_numpy
+from ..chunked import ChunkedArray
+from ..convergence import Estimate, Sweeps
+from ..run import Run
+from ..tensor.singular import leading_basis
+from ..tensor.tree import Node, walk
+from ..tensor.ttm import Step, Ttm, computed_chain, first_stage
+from .model import TuckerModel
+
+
+def hooi(
+    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: TuckerModel, dtype: np.dtype[Any]
+) -> Sweeps[TuckerModel]:
+    """Yield the model after each sweep. The start's core is not used."""
+    factors, last = list(start.factors), tree.mode_order[-1]
+
+    def steps(node: Node) -> list[Step]:
+        return [(mode, factors[mode].astype(dtype, copy=False)) for mode in node.steps]
+
+    def descend(tensor: ChunkedArray, _: Node, child: Node) -> AbstractContextManager[ChunkedArray]:
+        return computed_chain(tensor, steps(child), run)
+
+    passes = (first_stage(array, steps(child), run)[0] for child in tree.children)
+    order = (page for stage in passes for page in stage.pages_of(stage.grid(run).boxes(), run))
+    with run.reservation.declare(order, cyclic=True):
+        while True:
+            with closing(walk(tree, array, descend)) as leaves:
+                for mode, leaf in leaves:
+                    factors[mode] = leading_basis(leaf, mode, run, len(factors[mode]), guess=factors[mode])
+                    if mode == last:
+                        core = to_numpy(Ttm(leaf, mode, factors[mode]), run)
+                        yield TuckerModel(core, list(factors)), estimate_of(core, sum_of_squares, dtype)
+
+
+def estimate_of(core: Values, sum_of_squares: float, dtype: np.dtype[Any]) -> Estimate:
+    """With orthonormal factors, the residual is what the core lacks of the array's squared norm."""
+    return Estimate.of(sum_of_squares - squared_norm(core), 2 * sum_of_squares, sum_of_squares, dtype)
