@@ -1,0 +1,151 @@
+"""Reading the tokens of one statement from left to right, and saying where it goes wrong."""
+
+from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
+from math import isinf
+from typing import TypeVar
+
+from sqlglot.tokenizer_core import Token, TokenType
+
+from arraydb_storage import Error, QueryError
+
+from .syntax import Name, Parameter
+
+Item = TypeVar("Item")
+
+MAX_NESTING = 64
+RESERVED = frozenset(
+    {"and", "as", "case", "else", "false", "from", "not", "null", "or", "select", "then", "true", "when", "where"}
+)
+"""The only words that need quotes to name an array."""
+
+
+def place(text: str, offset: int) -> str:
+    line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+    return f"line {line}, column {column}"
+
+
+def near_keyword(word: str, keywords: Iterable[str]) -> str:
+    """The end of a message about a word that may be a mistyped keyword."""
+    near = get_close_matches(word[:40].lower(), list(keywords), n=1)
+    return f"; did you mean {near[0].upper()}?" if near and near[0] != word.lower() else ""
+
+
+class Cursor:
+    """Tokens are matched by key: a symbol, or an unquoted word in lower case. Any other token's key is empty.
+
+    The tokens' offsets count from `start` in `text`. `marks` numbers each `?` through the whole text.
+    """
+
+    def __init__(self, text: str, start: int, tokens: list[Token], marks: Iterator[int]) -> None:
+        self._text, self._start, self._marks = text, start, marks
+        end = tokens[-1].end + 1
+        self._tokens = [*tokens, Token(TokenType.SENTINEL, "", start=end, end=end)]
+        self._index = 0
+
+    def peek(self, ahead: int = 0) -> Token:
+        return self._tokens[min(self._index + ahead, len(self._tokens) - 1)]
+
+    def key(self, ahead: int = 0) -> str:
+        token = self.peek(ahead)
+        text = token.text
+        # The source of a string or a quoted name is longer than its text.
+        return text.lower() if token.end - token.start < len(text) and token.token_type != TokenType.NUMBER else ""
+
+    def at(self, kind: TokenType, ahead: int = 0) -> bool:
+        return self.peek(ahead).token_type is kind
+
+    @property
+    def ended(self) -> bool:
+        return self.at(TokenType.SENTINEL)
+
+    def take(self) -> Token:
+        token = self.peek()
+        self._index += 1
+        return token
+
+    def accept(self, *keys: str) -> bool:
+        """Pass over a sequence of keys if it comes next."""
+        for ahead, key in enumerate(keys):
+            if self.key(ahead) != key:
+                return False
+        self._index += len(keys)
+        return True
+
+    def expect(self, *choices: str) -> str:
+        """Pass over one of the keys, and return it."""
+        if (key := self.key()) not in choices:
+            *others, last = (choice.upper() if choice.isalpha() else f"'{choice}'" for choice in choices)
+            raise self.expected(f"{', '.join(others)} or {last}" if others else last, choices)
+        self._index += 1
+        return key
+
+    def items(self, item: Callable[[], Item], close: str, separators: tuple[str, ...] = (",",)) -> tuple[Item, ...]:
+        """Any number of items, and the bracket that closes them."""
+        if self.accept(close):
+            return ()
+        found = [item()]
+        while self.expect(*separators, close) != close:
+            found.append(item())
+        return tuple(found)
+
+    def word(self, what: str) -> Name:
+        """A name in a position where no keyword could stand."""
+        quoted = self.at(TokenType.IDENTIFIER)
+        if not (quoted or self.at(TokenType.VAR)) or not self.peek().text:
+            raise self.expected(what)
+        return Name(self.take().text, quoted)
+
+    def name(self, what: str) -> Name:
+        if (key := self.key()) in RESERVED:
+            raise self.error(f"expected {what}, not {key.upper()}, which needs double quotes to be a name")
+        return self.word(what)
+
+    def at_number(self, ahead: int = 0) -> bool:
+        if self.at(TokenType.DOT, ahead) and self.peek(ahead + 1).start == self.peek(ahead).end + 1:
+            ahead += 1
+        return self.at(TokenType.NUMBER, ahead)
+
+    def number(self, what: str = "a number") -> int | float:
+        """A number with its sign."""
+        first = self.peek()
+        sign = self.take().text if self.key() in ("-", "+") else ""
+        if not self.at_number():
+            raise self.expected(what)
+        digits = ("." if self.accept(".") else "") + self.take().text
+        try:
+            if not isinf(value := float(sign + digits)):
+                return int(sign + digits) if digits.isdigit() else value
+        except ValueError:
+            raise self.error(f"'{digits[:40]}' is not a number", first) from None
+        raise self.error("this number is too large", first)
+
+    def integer(self, what: str) -> int:
+        first, value = self.peek(), self.number(what)
+        if not isinstance(value, int):
+            raise self.error(f"{what} must be an integer, not {value}", first)
+        return value
+
+    def parameter(self) -> Parameter | None:
+        if self.accept("?"):
+            return Parameter(next(self._marks))
+        if not self.accept("$"):
+            return None
+        if not self.at(TokenType.NUMBER):
+            return Parameter(self.word("a parameter's name or number").text)
+        first, number = self.peek(), self.integer("a parameter's number")
+        if number < 1:
+            raise self.error("parameters are numbered from $1", first)
+        return Parameter(number - 1)
+
+    def error(self, cause: str, token: Token | None = None, kind: type[Error] = QueryError) -> Error:
+        """A failure at `token`, by default the next one."""
+        return kind(f"{place(self._text, self._start + (self.peek() if token is None else token).start)}: {cause}")
+
+    def expected(self, what: str, keywords: Iterable[str] = ()) -> Error:
+        if self.ended:
+            return self.error(f"expected {what}, but the statement ends")
+        token = self.peek()
+        typed = self._text[self._start + token.start : self._start + token.end + 1][:40]
+        shown = f"'{typed}'" if self.key() else typed
+        return self.error(f"expected {what}, not {shown}{near_keyword(self.key(), keywords)}")

@@ -1,0 +1,80 @@
+"""SciDB's schema literals, such as `<v: double, n: int32 DEFAULT 0> [i=0:99; j=0:99:0:10; k=0:*,10,0]`."""
+
+from sqlglot.tokenizer_core import TokenType
+
+from arraydb_storage.errors import suggest
+from arraydb_storage.schema import TYPES
+
+from .cursor import Cursor
+from .syntax import AttributeSpec, DimensionSpec, SchemaLiteral
+
+_TYPES = {name: name for name in TYPES} | {
+    "boolean": "bool",
+    "tinyint": "int8",
+    "smallint": "int16",
+    "int": "int32",
+    "integer": "int32",
+    "bigint": "int64",
+    "float": "float32",
+    "real": "float32",
+    "double": "float64",
+}
+
+
+def schema_literal(cursor: Cursor) -> SchemaLiteral:
+    cursor.expect("<")
+    if cursor.key() == ">":
+        raise cursor.expected("an attribute's name")
+    attributes = cursor.items(lambda: _attribute(cursor), ">")
+    cursor.expect("[")
+    return SchemaLiteral(attributes, cursor.items(lambda: _dimension(cursor), "]", (";", ",")))
+
+
+def _attribute(cursor: Cursor) -> AttributeSpec:
+    name = cursor.word("an attribute's name").text
+    cursor.expect(":")
+    first, typed = cursor.peek(), cursor.word("a type").text
+    if typed.lower() not in _TYPES:
+        hint = suggest(typed[:40], _TYPES) or f"; choose from {', '.join(TYPES)}"
+        raise cursor.error(f"there is no type '{typed[:40]}'{hint}", first)
+    default: float | None = None
+    if cursor.at(TokenType.VAR):
+        cursor.expect("default")
+        if cursor.key() in ("true", "false"):
+            default = cursor.expect("true", "false") == "true"
+        elif not cursor.accept("null"):
+            default = cursor.number("a number or NULL")
+    return AttributeSpec(name, _TYPES[typed.lower()], default)
+
+
+def _dimension(cursor: Cursor) -> DimensionSpec:
+    first, name = cursor.peek(), cursor.word("a dimension's name").text
+    cursor.expect("=")
+    low = cursor.integer("the first coordinate")
+    cursor.expect(":")
+    high = _integer_or_star(cursor, "the last coordinate")
+    overlap, chunk = 0, None
+    if cursor.accept(":"):
+        overlap = cursor.integer("the overlap")
+        chunk = _integer_or_star(cursor, "the chunk length") if cursor.accept(":") else None
+    elif _comma_within_dimension(cursor):
+        chunk = _integer_or_star(cursor, "the chunk length")
+        overlap = cursor.integer("the overlap") if _comma_within_dimension(cursor) else 0
+
+    if overlap:
+        hint = f"write {name}={low}:{'*' if high is None else high}:0:<chunk length>"
+        raise cursor.error(f"dimension '{name}' has an overlap of {overlap}, which is not supported; {hint}", first)
+    if high is not None and high < low - 1:  # `0:-1` is how a dimension of no length is written.
+        raise cursor.error(f"dimension '{name}' ends at {high}, before it starts at {low}", first)
+    if chunk is not None and chunk < 1:
+        raise cursor.error(f"dimension '{name}' needs a positive chunk length, not {chunk}", first)
+    return DimensionSpec(name, low, high, chunk)
+
+
+def _integer_or_star(cursor: Cursor, what: str) -> int | None:
+    return None if cursor.accept("*") else cursor.integer(what)
+
+
+def _comma_within_dimension(cursor: Cursor) -> bool:
+    """Pass over a comma, unless it leads to the next dimension's name."""
+    return not (cursor.at(TokenType.VAR, 1) or cursor.at(TokenType.IDENTIFIER, 1)) and cursor.accept(",")
