@@ -1,0 +1,126 @@
+"""Boxes of a row-major array that lies in a file, moved with positional calls.
+
+The file is never mapped, because mapped pages count in the process's resident memory.
+"""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.run import Run
+from arraydb_storage import Box
+from arraydb_storage.files import read_at, write_at
+from arraydb_storage.grid import Shape, ceil_div, shape_of
+from arraydb_storage.values import Values
+
+_CALL_BYTES = 1 << 15  # A call, with its hand-over of the GIL, takes about as long as copying this much.
+_SCRATCH_BYTES = 1 << 20  # A span is still in the cache when its wanted cells are picked out.
+_CALLS_PER_CHECK = 1 << 10
+
+
+@dataclass(frozen=True)
+class DenseFile:
+    """The cells start at byte `offset`."""
+
+    descriptor: int
+    offset: int
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def scratch_bytes(self, run: Run) -> int:
+        """The most that `read` takes besides its result."""
+        return min(_SCRATCH_BYTES, min(run.chunk_cells, prod(self.shape)) * self.dtype.itemsize)
+
+    def read(self, box: Box, run: Run) -> Values:
+        """The cells of a box, run by run, or out of longer spans where that costs less. EOFError if the file ends."""
+        out = np.empty(shape_of(box), self.dtype)
+        if out.size:
+            steps = self._steps(box)
+            axis = self._run_axis(steps)
+            cost = prod(out.shape[:axis]) * _CALL_BYTES + out.nbytes
+            spans = min(self._span_plans(steps, axis, self.scratch_bytes(run)), default=None)
+            if spans and spans[0] + out.nbytes < cost:
+                self._read_spans(steps, *spans[1:], out, run)
+            else:
+                self._read_runs(steps, axis, out, run)
+        return out
+
+    def write(self, box: Box, values: Values, run: Run) -> None:
+        steps = self._steps(box)
+        axis = self._run_axis(steps)
+        data = np.ascontiguousarray(values, self.dtype).data.cast("B")
+        size = len(data) // prod(map(len, steps[:axis]))
+        for index, start in self._starts(steps, axis, run):
+            write_at(self.descriptor, data[index * size : (index + 1) * size], start)
+
+    def _read_runs(self, steps: Box, axis: int, out: Values, run: Run) -> None:
+        descriptor, data = self.descriptor, out.reshape(-1).view(np.uint8)
+        view, size = data.data, out.nbytes // prod(out.shape[:axis])
+        for index, start in self._starts(steps, axis, run):
+            at = index * size
+            count = os.preadv(descriptor, [view[at : at + size]], start)
+            if count < size and not read_at(descriptor, data[at + count : at + size], start + count):
+                raise EOFError
+
+    def _read_spans(self, steps: Box, axis: int, group: int, out: Values, run: Run) -> None:
+        """Each call reads `group` positions along `axis`, with everything that lies between them."""
+        strides = [step.step for step in steps[axis:]]
+        length, pitch, extent = len(steps[axis]), strides[0], self._extent(steps[axis + 1 :])
+        scratch = np.empty((group - 1) * pitch + extent, np.uint8)
+        wanted: Values = np.ndarray((group, *out.shape[axis + 1 :]), self.dtype, scratch, 0, strides)
+        targets = out.reshape(-1, *out.shape[axis:])
+        for index, start in self._starts(steps, axis, run):
+            for first in range(0, length, group):
+                count = min(group, length - first)
+                if not read_at(self.descriptor, scratch[: (count - 1) * pitch + extent], start + first * pitch):
+                    raise EOFError
+                targets[index, first : first + count] = wanted[:count]
+
+    def _span_plans(self, steps: Box, run_axis: int, room: int) -> Iterator[tuple[int, int, int]]:
+        """The cost in bytes, the axis and the group of each way to read spans of no more than `room` bytes."""
+        for axis in range(run_axis):
+            length, pitch, extent = len(steps[axis]), steps[axis].step, self._extent(steps[axis + 1 :])
+            if extent <= room:
+                group = min(length, (room - extent) // pitch + 1)
+                calls = ceil_div(length, group)
+                cost = calls * (_CALL_BYTES + extent) + (length - calls) * pitch
+                yield prod(map(len, steps[:axis])) * cost, axis, group
+
+    def _steps(self, box: Box) -> Box:
+        """The box with positions turned into bytes: a cell lies at the sum of one number from each range."""
+        steps, stride = [], self.dtype.itemsize
+        for span, length in zip(box[::-1], self.shape[::-1], strict=True):
+            step = stride * (span.step if len(span) > 1 else 1)
+            steps.append(range(span.start * stride, span.start * stride + len(span) * step, step))
+            stride *= length
+        return tuple(steps[::-1])
+
+    def _extent(self, steps: Box) -> int:
+        """The bytes from the first cell to the end of the last."""
+        return sum(step[-1] - step[0] for step in steps) + self.dtype.itemsize
+
+    def _run_axis(self, steps: Box) -> int:
+        """The first axis from which on the box has no gaps."""
+        axis, size = len(steps), self.dtype.itemsize
+        while axis and (len(steps[axis - 1]) == 1 or steps[axis - 1].step == size):
+            axis -= 1
+            size *= len(steps[axis])
+        return axis
+
+    def _starts(self, steps: Box, axis: int, run: Run) -> Iterator[tuple[int, int]]:
+        """Number the positions before `axis`, each with the offset of its first cell."""
+        corner = self.offset + sum(step.start for step in steps[axis:])
+        *outer, inner = steps[:axis] or (range(1),)
+        index = 0
+        for parts in product(*outer):
+            base = corner + sum(parts)
+            for part in inner:
+                if index % _CALLS_PER_CHECK == 0:
+                    run.check()
+                yield index, base + part
+                index += 1
