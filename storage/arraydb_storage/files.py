@@ -50,12 +50,19 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
 
 
+def _unlock(descriptor: int, owner: int) -> None:
+    # A forked child shares the lock. Closing alone would leave it held there, and the child must not undo it here.
+    if os.getpid() == owner:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
 class FileLock:
     """An advisory lock that other threads and processes see, and that dies with its holder."""
 
     def __init__(self, path: Path, *, shared: bool = False, wait: bool = True, create: bool = False) -> None:
         self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
-        self.release = weakref.finalize(self, os.close, self.descriptor)
+        self.release = weakref.finalize(self, _unlock, self.descriptor, os.getpid())
         fcntl.flock(self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
 
     def __enter__(self) -> "FileLock":

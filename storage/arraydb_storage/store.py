@@ -154,6 +154,7 @@ class Store:
                 stack.enter_context(FileLock(first.folder / "writer.lock", create=True))
             latest = self.snapshot(name)
             if latest.folder == first.folder:
+                stack.enter_context(latest.lease)  # A finished `Writer` must not keep a dropped array on disk.
                 return latest
 
     def _writer(
