@@ -55,6 +55,7 @@ class Forward(Policy[P]):
             self._uses.setdefault(page, deque()).append(position)
         # Built at the first eviction. Stale entries stay in it until they surface.
         self._furthest: list[tuple[float, int, P]] = []
+        self._newest: dict[P, int] = {}
         self._built_from = 0
 
     def pinned(self, page: P) -> None:
@@ -72,15 +73,20 @@ class Forward(Policy[P]):
     def victim(self, candidates: OrderedDict[P, None]) -> P:
         while True:
             if not self._furthest:
+                self._newest.clear()
                 self._furthest = sorted(map(self._ranked, candidates))
                 self._built_from = len(candidates)
-            rank, _, page = heapq.heappop(self._furthest)
-            if page in candidates and rank == self._ranked(page)[0]:
+            rank, tie, page = heapq.heappop(self._furthest)
+            if page in candidates and (rank, tie) == (self._rank(page), self._newest[page]):
                 return page
 
     def _ranked(self, page: P) -> tuple[float, int, P]:
+        tie = self._newest[page] = next(self._ties)
+        return self._rank(page), tie, page
+
+    def _rank(self, page: P) -> float:
         uses = self._uses.get(page)
-        return -uses[0] if uses else -inf, next(self._ties), page
+        return -uses[0] if uses else -inf
 
 
 POLICIES: dict[str, type[Policy[Any]]] = {"forward": Forward, "lru": LeastRecentlyUsed, "mru": MostRecentlyUsed}

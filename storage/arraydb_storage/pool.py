@@ -127,7 +127,8 @@ class Reservation:
                     frame.loaded = True
                     self.counters.bytes_read += count
                     self.pool._loaded.notify_all()
-            frame.dirty |= write
+            if write:
+                frame.dirty = True
             data.flags.writeable = write
             yield data
         finally:

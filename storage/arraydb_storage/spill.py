@@ -1,6 +1,7 @@
 """Writable pages, which reach a nameless temporary file only when the pool evicts them."""
 
 import tempfile
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,12 +22,14 @@ class SpillFile:
         self._reservation, self._folder = reservation, folder
         self._pages: list[SpillPage] = []
         self._end = 0
+        self._allocating = threading.Lock()
 
     def page(self, nbytes: int) -> "SpillPage":
         """A new page. Its contents are arbitrary until it is written."""
-        self._pages.append(SpillPage(self, self._end, nbytes))
-        self._end += nbytes
-        return self._pages[-1]
+        with self._allocating:
+            self._pages.append(SpillPage(self, self._end, nbytes))
+            self._end += nbytes
+            return self._pages[-1]
 
     @cached_property
     def file(self) -> IO[bytes]:
