@@ -11,7 +11,7 @@ from itertools import pairwise, product
 from math import prod
 from typing import NamedTuple
 
-from .errors import LimitError
+from .errors import LimitError, PositionError
 
 Shape = tuple[int, ...]
 Key = tuple[int, ...]
@@ -139,12 +139,16 @@ class Grid:
 
     def overlaps(self, box: Box) -> Iterator[Overlap]:
         """The chunks that hold cells of `box`, in row-major order."""
+        if len(box) != len(self.edges):
+            raise PositionError(f"the box has {len(box)} dimensions, but the array has {len(self.edges)}")
         for meeting in product(*(self.meet(axis, span) for axis, span in enumerate(box))):
             yield Overlap(*zip(*meeting, strict=True)) if meeting else Overlap((), (), ())
 
     def meet(self, axis: int, span: range) -> list[tuple[int, slice, slice]]:
         """`overlaps` along one dimension."""
         edges, found, done = self.edges[axis], [], 0
+        if span and (span.step < 0 or span[0] < 0 or span[-1] >= edges[-1]):
+            raise PositionError(f"{span} is not an ascending part of dimension {axis}, whose length is {edges[-1]}")
         while done < len(span):
             first = span[done]
             index = bisect_right(edges, first) - 1

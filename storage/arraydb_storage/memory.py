@@ -2,6 +2,7 @@
 
 import os
 import re
+from decimal import Decimal
 from pathlib import Path
 
 from .errors import QueryError
@@ -21,7 +22,7 @@ def parse_size(size: str | int) -> int:
         raise QueryError(f"{size!r} is not a size; write one such as '512MB' or '2GiB'")
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    return int(float(number) * (1024 if binary else 1000) ** power)
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
 
 
 def format_size(size: float) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from math import prod
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,10 @@ class Schema:
         for name in names:
             if not name or names.count(name) > 1:
                 raise QueryError(f"dimensions and attributes need distinct, non-empty names; '{name}' is not one")
+        if not self.attributes:
+            raise QueryError("an array needs at least one attribute")
+        if min(self.shape, default=0) < 0:
+            raise QueryError(f"a dimension cannot have a negative length, as in {list(self.shape)}")
         if len(self.chunks) != len(self.dimensions) or min(self.chunks, default=1) < 1:
             raise QueryError(f"chunks needs {len(self.dimensions)} positive lengths, not {list(self.chunks)}")
         if self.cells > MAX_CELLS or any(abs(d.start) + d.length > MAX_CELLS for d in self.dimensions):
@@ -108,7 +113,8 @@ class Schema:
         names = [f"d{axis}" for axis in range(len(shape))] if dims is None else dims
         if len(names) != len(shape):
             raise QueryError(f"dims has {len(names)} names, but the array has {len(shape)} dimensions")
-        sides = automatic_chunks(shape) if chunks is None else tuple(chunks)
+        shape = tuple(map(index, shape))  # NumPy's integers overflow, and are not JSON.
+        sides = automatic_chunks(shape) if chunks is None else tuple(map(index, chunks))
         return cls(tuple(map(Dimension, names, shape)), (Attribute(type=type_name(dtype)),), sides)
 
     @cached_property

@@ -14,6 +14,8 @@ def cast_exactly(values: Values, dtype: np.dtype[Any]) -> Values:
     """`values` as `dtype`. A float may be rounded to a narrower float; any other change of value is refused."""
     if values.dtype == dtype:
         return values
+    if values.dtype.kind not in "biuf":
+        raise DataError(f"{values.dtype.name} values cannot be held as {dtype.name}")
     with np.errstate(all="ignore"):
         cast = values.astype(dtype)
         if dtype.kind == "f" and values.dtype.kind == "f":

@@ -54,8 +54,6 @@ class Writer:
         arrays = [np.asarray(array) for array in values]
         if [array.shape for array in arrays] != [shape_of(region)] * len(schema.attributes):
             raise QueryError(f"expected {len(schema.attributes)} array(s) of shape {shape_of(region)}")
-        if any(span and not 0 <= span[0] <= span[-1] < n for span, n in zip(region, schema.shape, strict=True)):
-            raise QueryError(f"the box {region} is not an ascending part of an array of shape {schema.shape}")
         for overlap in schema.grid.overlaps(region):
             self.write_chunk(
                 overlap.key, region, lambda box: nullcontext([a[slices(box)] for a in arrays]), reservation, part
