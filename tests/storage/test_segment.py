@@ -1,0 +1,61 @@
+import json
+import os
+import struct
+
+import numpy as np
+import pytest
+from xxhash import xxh3_64_intdigest
+
+from arraydb_storage import BufferPool, CorruptionError, Schema
+
+VALUES = np.random.default_rng(0).random((400, 401))
+
+
+@pytest.fixture
+def segment(store, reservation):
+    with store.create("x", Schema.of(VALUES.shape, chunks=VALUES.shape)) as writer:
+        writer.write(reservation, VALUES)
+    (path,) = store.path.rglob("*.seg")
+    return path
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def test_the_file_has_the_documented_format(segment):
+    data, raw = segment.read_bytes(), VALUES.astype("<f8").tobytes()
+    pieces = [xxh3_64_intdigest(raw[at : at + 32768], at) for at in range(0, len(raw), 32768)]
+    assert data.startswith(raw + struct.pack(f"<{len(pieces)}Q", *pieces))
+    length, checksum, magic = struct.unpack("<QQ8s", data[-24:])
+    record = data[-24 - length : -24]
+    assert (checksum, magic) == (xxh3_64_intdigest(record), b"ADBCOMMT")
+    assert json.loads(record[8 : 8 + int.from_bytes(record[:8], "little")])["name"] == "x"
+
+
+@pytest.mark.parametrize("capacity", [1_000_000, 100_000_000], ids=["in pieces", "whole"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (os.unlink, "missing"),
+        (lambda path: os.truncate(path, 0), "cut short"),
+        (lambda path: os.truncate(path, VALUES.nbytes - 1), "cut short"),
+        (lambda path: flip(path, 0), "checksum"),
+        (lambda path: flip(path, 700_001), "checksum"),
+        (lambda path: flip(path, VALUES.nbytes - 1), "checksum"),
+    ],
+)
+def test_damage_is_reported(store, segment, capacity, damage, message):
+    damage(segment)
+    with pytest.raises(CorruptionError, match=message):
+        store.snapshot("x").column().read(BufferPool(capacity).reserve())
+
+
+def test_a_small_pool_reads_only_the_pieces_that_it_needs(store, segment):
+    flip(segment, 0)
+    reservation = BufferPool(1_000_000).reserve()
+    row = store.snapshot("x").column().read(reservation, (range(399, 400), range(401)))
+    assert (row == VALUES[399]).all()
+    assert reservation.counters.bytes_read < VALUES.nbytes / 8

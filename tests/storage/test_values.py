@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from arraydb_storage import DataError
+from arraydb_storage.values import cast_exactly, sum_of_squares
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (256, "u1"),
+        (-1, "u8"),
+        (2**63, "i8"),
+        (0.5, "i4"),
+        (np.nan, "i4"),
+        (2, "?"),
+        (1e300, "f4"),
+        (2**53 + 1, "f8"),
+        (1j, "f8"),
+        ("1", "f8"),
+        (None, "f8"),
+    ],
+)
+def test_a_cast_that_changes_a_value_is_refused(value, dtype):
+    with pytest.raises(DataError, match="cannot be held"):
+        cast_exactly(np.array([value]), np.dtype(dtype))
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(255, "u1"), (3.0, "i2"), (1, "?"), (0.1, "f4"), (np.inf, "f4")])
+def test_a_cast_that_keeps_a_value_is_made(value, dtype):
+    assert cast_exactly(np.array([value]), np.dtype(dtype)).tobytes() == np.array([value], dtype).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f4", "f8"])
+def test_the_sum_of_squares_does_not_overflow_its_type(dtype):
+    values = np.random.default_rng(0).integers(0, 256, 20_001).astype(dtype)
+    assert sum_of_squares(values) == sum(int(value) ** 2 for value in values)
