@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Box, Grid, Page
+from arraydb_storage import Box, Grid, LimitError, Page
 from arraydb_storage.grid import CHUNK_CELLS, Shape, automatic_chunks
 from arraydb_storage.values import Values
 
@@ -16,6 +16,7 @@ from .run import Run
 from .threads import Out
 
 Modes = tuple[int, ...]
+MAX_CHUNKS = 1 << 22
 
 
 class ChunkedArray(ABC):
@@ -74,6 +75,8 @@ class ChunkedArray(ABC):
     ) -> None:
         """One declared pass: apply `function` to each chunk's values, and `consume` the results in order."""
         grid = grid or self.grid(run)
+        if grid.count > MAX_CHUNKS:
+            raise LimitError(f"a pass over {grid.count:,} chunks passes the limit of {MAX_CHUNKS:,}; take a slice")
         boxes = list(grid.boxes())
 
         def visit(box: Box) -> Out:

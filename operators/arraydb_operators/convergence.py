@@ -8,9 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .chunked import ChunkedArray
+from .chunked import ChunkedArray, Modes
 from .run import Run
-from .tensor.norms import distance
 
 M = TypeVar("M")
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -53,6 +52,7 @@ class Fitted(Generic[M]):
     estimate: Estimate = Estimate(1.0, 1.0)  # noqa: RUF009 (immutable)
     history: list[float] = field(default_factory=list)
     converged: bool = False
+    mode_order: Modes = ()
 
 
 Sweeps = Generator[tuple[M, Estimate], None, None]
@@ -89,10 +89,3 @@ def converge(
                         break
                 before = fit
     return fitted
-
-
-def true_fit(array: ChunkedArray, model: ChunkedArray, estimate: Estimate, sum_of_squares: float, run: Run) -> float:
-    """The estimate where it can be trusted, and otherwise the result of a pass over the residuals."""
-    if sum_of_squares == 0:
-        return 1.0
-    return estimate.fit if estimate.trusted else 1 - distance(array, model, run) / sqrt(sum_of_squares)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from arraydb_storage import Reservation
@@ -32,6 +33,12 @@ class Run:
     spill_folder: Path | None = None
     progress: Progress | None = None
     stats: dict[str, Any] = field(default_factory=dict)
+    """What operators add to the pool's counters."""
+    began: float = field(default_factory=perf_counter)
+
+    def measured(self) -> dict[str, Any]:
+        """What has happened so far."""
+        return {"seconds": perf_counter() - self.began, **vars(self.reservation.counters), **self.stats}
 
     @property
     def chunk_cells(self) -> int:

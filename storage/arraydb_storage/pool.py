@@ -65,6 +65,11 @@ class _Frame:
     dirty: bool = False
 
 
+def chunk_cells(capacity: int) -> int:
+    """The most cells to lend at once: a sixteenth of the pool in float64. Larger chunks are lent in parts."""
+    return max(1, capacity // 128)
+
+
 def _new_memory(nbytes: int) -> Values:
     if nbytes < _MAPPED_BYTES:
         return np.empty(nbytes, np.uint8)
@@ -93,8 +98,7 @@ class BufferPool:
 
     @property
     def chunk_cells(self) -> int:
-        """The most cells to lend at once: a sixteenth of the pool in float64. Larger chunks are lent in parts."""
-        return max(1, self.capacity // 128)
+        return chunk_cells(self.capacity)
 
     def reserve(self, policy: str = "forward") -> "Reservation":
         if policy not in POLICIES:

@@ -63,7 +63,8 @@ class Column:
         self.snapshot = snapshot
         self.schema = snapshot.version.parts[part]
         self.attribute = PRESENCE_ATTRIBUTE if number == PRESENCE else self.schema.attributes[number]
-        self.full = snapshot.version.present[part] == self.schema.cells
+        self._present = snapshot.version.present[part]
+        self.full = self._present == self.schema.cells
         self._dtype = self.attribute.dtype
         self._part, self._number = list(snapshot.version.parts).index(part), number
         self._entries: dict[tuple[int, Key], Entry | None] = {}
@@ -90,6 +91,8 @@ class Column:
 
     def sum_of_squares(self) -> float | None:
         """From the index alone; `None` if some cells are empty."""
+        if self._number == PRESENCE:
+            return self._present
         if not self.full:
             return None
         entries = map(self.entry, self.schema.grid.keys())

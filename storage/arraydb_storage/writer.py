@@ -59,9 +59,12 @@ class Writer:
                 overlap.key, region, lambda box: nullcontext([a[slices(box)] for a in arrays]), reservation, part
             )
 
-    def write_chunk(self, key: Key, region: Box, source: Source, reservation: Reservation, part: str = "") -> None:
+    def write_chunk(
+        self, key: Key, region: Box, source: Source, reservation: Reservation, part: str = "", *, masked: bool = False
+    ) -> None:
         """Write the cells of one chunk that lie in `region`; its other cells keep their values.
 
+        If `masked`, the source lends one more array, and only the cells where that is true are written.
         Threads may write different chunks at once. A chunk passes through in parts if it is large for the pool.
         """
         if (part, key) in self._gained:
@@ -71,7 +74,7 @@ class Writer:
         cells = prod(shape_of(chunk))
         old = [] if self._base is None else [self._base.column(field.name, part=part) for field in schema.attributes]
         before = entry.present if old and (entry := old[0].entry(key)) else 0
-        covered = cells == prod(shape_of(_meeting(chunk, region)[0]))
+        covered = not masked and cells == prod(shape_of(_meeting(chunk, region)[0]))
 
         fields = dict(enumerate(schema.attributes))
         if not covered and before < cells:
@@ -85,14 +88,14 @@ class Writer:
             inside, wanted = _meeting(piece, region)
             with source(wanted) if all(wanted) else nullcontext([]) as new:
                 for index, (number, field) in enumerate(fields.items()):
-                    update = (
-                        np.asarray(True) if number == PRESENCE or not new else cast_exactly(new[index], field.dtype)
-                    )
                     if covered:
-                        values = update
+                        values = cast_exactly(new[index], field.dtype)
                     else:
                         values = old[index].read(reservation, piece) if before else field.blank(shape_of(piece))
-                        values[slices(inside)] = update
+                        if new:
+                            chosen = new[-1] if masked else ...
+                            update = True if number == PRESENCE else cast_exactly(new[index][chosen], field.dtype)
+                            values[slices(inside)][chosen] = update
                     sinks[index].append(values)
                     present += int(np.count_nonzero(values)) if number == PRESENCE else 0
 

@@ -41,7 +41,7 @@ class SpilledArray(ChunkedArray):
         if len(overlaps) == 1:
             key, in_chunk, _ = overlaps[0]
             with run.reservation.pin(self._pages[key]) as data:
-                yield data.view(self.dtype).reshape(shape_of(self._grid.box(key)))[(*in_chunk, ...)]
+                yield np.asarray(data.view(self.dtype).reshape(shape_of(self._grid.box(key)))[in_chunk])
         else:
             out = np.empty(shape_of(box), self.dtype)
             for overlap in overlaps:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
+import numpy as np
+
 from arraydb_storage import Box, Grid, Page
 from arraydb_storage.grid import shape_of, slices
 from arraydb_storage.values import Values
@@ -25,14 +27,14 @@ class Sliced(ChunkedArray):
     def __init__(self, source: ChunkedArray, selection: Selection) -> None:
         self._source, self._selection = source, selection
         self._kept = {mode: span for mode, span in enumerate(selection) if isinstance(span, range)}
-        self._direction = (*(slice(None, None, 1 if span.step > 0 else -1) for span in self._kept.values()), ...)
+        self._direction = tuple(slice(None, None, 1 if span.step > 0 else -1) for span in self._kept.values())
         self.shape, self.dtype = tuple(map(len, self._kept.values())), source.dtype
         self.computed = source.computed
 
     @contextmanager
     def lend(self, box: Box, run: Run) -> Iterator[Values]:
         with self._source.lend(self._in_source(box), run) as values:
-            yield values.reshape(shape_of(box))[self._direction]
+            yield np.asarray(values.reshape(shape_of(box))[self._direction])
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         modes = list(self._kept)

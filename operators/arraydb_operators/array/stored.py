@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import islice
 from math import prod
 
 import numpy as np
 
-from arraydb_storage import Box, Grid, Page, Snapshot, Writer
-from arraydb_storage.grid import whole
+from arraydb_storage import Box, Column, Grid, LimitError, Page, Writer
+from arraydb_storage.grid import Overlap, whole
 from arraydb_storage.values import Values, cast_exactly
 
-from ..chunked import ChunkedArray, Modes
+from ..chunked import MAX_CHUNKS, ChunkedArray, Modes
 from ..run import Run
 
 
@@ -19,12 +20,11 @@ class StoredArray(ChunkedArray):
 
     computed = False
 
-    def __init__(self, snapshot: Snapshot, attribute: str | None = None, part: str = "") -> None:
-        self.column = column = snapshot.column(attribute, part=part)
-        self.shape = column.schema.shape
+    def __init__(self, column: Column, presence: Column | None = None) -> None:
+        self.column, self.shape = column, column.schema.shape
         widen = not column.full and column.attribute.default is None and column.attribute.dtype.kind != "f"
-        self._presence = snapshot.presence(part) if widen else None
-        self.dtype = np.dtype(np.float64) if widen else column.attribute.dtype
+        self._presence = presence if widen else None
+        self.dtype = np.dtype(np.float64) if self._presence else column.attribute.dtype
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         return self.column.lend(box, run.reservation) if self._presence is None else self._lend_widened(box, run)
@@ -49,23 +49,38 @@ class StoredArray(ChunkedArray):
         return self.column.sum_of_squares()
 
 
-def store(arrays: list[ChunkedArray], writer: Writer, run: Run, *, region: Box | None = None, part: str = "") -> None:
-    """Write one array per attribute to a region of the writer's array, by default the whole, chunks in parallel."""
+def store(
+    array: ChunkedArray,
+    writer: Writer,
+    run: Run,
+    *,
+    region: Box | None = None,
+    part: str = "",
+    presence: ChunkedArray | None = None,
+) -> None:
+    """Write to a region of the writer's array, by default the whole, chunks in parallel.
+
+    Where `presence` is false nothing is written, so an empty cell stays empty.
+    """
     schema = writer.parts[part]
+    if presence is not None and presence.known_sum_of_squares() == 0:
+        return
     target = whole(schema.shape) if region is None else region
-    overlaps = list(schema.grid.overlaps(target))
+    overlaps = list(islice(schema.grid.overlaps(target), MAX_CHUNKS + 1))
+    if len(overlaps) > MAX_CHUNKS:
+        raise LimitError(f"a write passes the limit of {MAX_CHUNKS:,} chunks; choose larger chunks")
     cells = min(prod(schema.grid.largest), run.chunk_cells)
+    arrays = [array] if presence is None else [array, presence]
 
     @contextmanager
     def source(box: Box) -> Iterator[list[Values]]:
         with ExitStack() as stack:
-            yield [stack.enter_context(array.lend(box, run)) for array in arrays]
+            yield [stack.enter_context(each.lend(box, run)) for each in arrays]
+
+    def write(overlap: Overlap) -> None:
+        writer.write_chunk(overlap.key, target, source, run.reservation, part, masked=presence is not None)
 
     boxes = (tuple(range(span.start, span.stop) for span in overlap.in_box) for overlap in overlaps)
-    with run.reservation.declare(page for box in boxes for array in arrays for page in array.pages(box, run)):
-        run.map(
-            lambda overlap: writer.write_chunk(overlap.key, target, source, run.reservation, part),
-            overlaps,
-            task_bytes=sum(array.footprint(cells, run) for array in arrays) + 16 * cells,
-            stage="Storing",
-        )
+    with run.reservation.declare(array.pages_of(boxes, run)):
+        task_bytes = sum(each.footprint(cells, run) for each in arrays) + 16 * cells
+        run.map(write, overlaps, task_bytes=task_bytes, stage="Storing")

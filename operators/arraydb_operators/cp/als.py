@@ -1,7 +1,9 @@
 """CP-ALS on a dimension tree (Kaya and Robert, 2018). The iterates are the textbook's, whatever the tree."""
 
+from collections.abc import Callable
 from contextlib import closing
-from functools import reduce
+from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,23 @@ import numpy as np
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray
-from ..convergence import Estimate, Sweeps
+from ..convergence import Estimate, Fitted, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.tree import Node
 from .model import CpModel
 from .mttkrps import mttkrps
+
+
+@dataclass(frozen=True)
+class Als:
+    tree: Node
+    start: Callable[[ChunkedArray, Run], CpModel]
+    stopping: Stopping
+
+    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        fitted = Fitted(self.start(array, run), mode_order=self.tree.mode_order)
+        sweeps = partial(als, array, sum_of_squares, self.tree, run)
+        return converge(fitted, sweeps, precisions(array, sum_of_squares), self.stopping, run, "ALS")
 
 
 def als(
@@ -45,7 +59,7 @@ def als(
 
 
 def solve(system: Values, right: Values) -> Values:
-    """The least-norm solution of the normal equations, which may be singular (a rank above the data's, a zero slice)."""
+    """The least-norm solution of the normal equations, which are singular at a rank above the data's."""
     try:
         inverse = np.linalg.inv(system)
         # Each product on the diagonal tells how nearly its component is a mix of the others.

@@ -25,6 +25,14 @@ class CpModel(ChunkedArray):
     def rank(self) -> int:
         return len(self.weights)
 
+    @property
+    def magnitude(self) -> float:
+        """For a normalised model: the size of its terms before any of them cancel."""
+        return float(np.linalg.norm(self.weights))
+
+    def reconstruction(self) -> ChunkedArray:
+        return self
+
     def astype(self, dtype: DTypeLike) -> "CpModel":
         return CpModel(self.weights.astype(dtype), [factor.astype(dtype) for factor in self.factors])
 

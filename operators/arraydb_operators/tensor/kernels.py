@@ -1,4 +1,4 @@
-"""The arithmetic on one chunk. Nothing here unfolds a chunk: it is viewed as (before, mode, after) and left in place."""
+"""The arithmetic on one chunk. A chunk is never unfolded: it is viewed as (before, mode, after) and left in place."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -66,8 +66,8 @@ class Unfolding:
         """R with R'R equal to the Gram matrix, but to full precision."""
         folded = [np.zeros((self.height, self.height))]
         self.scan(
-            lambda block: np.linalg.qr(block.T, "r"),
-            lambda _, part: folded.append(np.linalg.qr(np.vstack([folded.pop(), part]), "r")),
+            lambda block: _triangle(block.T),
+            lambda _, part: folded.append(_triangle(np.vstack([folded.pop(), part]))),
             2 * self.height**2,
         )
         return folded[0]
@@ -117,6 +117,10 @@ def leading_basis(
     return np.ascontiguousarray(np.linalg.qr(images).Q.T)
 
 
+def _triangle(matrix: Values) -> Values:
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
 def _descending(symmetric: Values) -> tuple[Values, Values]:
     """Eigenvalues, largest first, and eigenvectors as rows."""
     energies, vectors = np.linalg.eigh(symmetric)
@@ -142,7 +146,7 @@ def _refine(gram: Values, guess: Values) -> Values | None:
             return None
         basis, image = rotation @ basis, rotation @ image
         if np.abs(image - energies[:, None] * basis).max() <= 1e-14 * energies[0]:
-            return basis
+            return np.asarray(basis)
     return None
 
 
@@ -165,7 +169,7 @@ def _subspace_iteration(unfolding: Unfolding, rank: int | None, discard: float, 
                     break
             basis = rotation @ columns.T
         if rank:
-            return basis[:rank].copy()
+            return np.array(basis[:rank])
         if total - energies.sum() <= discard or width == length:
-            return basis[: _enough(energies, total, discard)].copy()
+            return np.array(basis[: _enough(energies, total, discard)])
         count = 2 * width

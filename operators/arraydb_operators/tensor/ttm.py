@@ -28,7 +28,8 @@ class Ttm(ChunkedArray):
         self._source_grids: dict[int, Grid] = {}
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        mode, sums = self._mode, []
+        mode = self._mode
+        sums: list[Values] = []
         rows = self._matrix[slices(box)[mode]]
 
         def multiply(piece: Box) -> Values:
@@ -45,7 +46,7 @@ class Ttm(ChunkedArray):
         return nullcontext(sums[0] if sums else np.zeros(shape_of(box), self.dtype))
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
-        """The source's chunks, with the multiplied mode whole if possible, since each cut of it reads the source again."""
+        """The source's chunks, with the multiplied mode whole if possible: each cut of it reads the source again."""
         rows, cells = self.shape[self._mode], max(1, min(CHUNK_CELLS, run.chunk_cells // 2))
         grid = self._source_grid(run).with_edges(self._mode, (0, rows) if rows else (0,))
         return grid.refine(cells, (*other_modes(self.order, [self._mode]), self._mode))

@@ -1,21 +1,45 @@
 """Higher-order orthogonal iteration on a dimension tree (Kaya and Robert, 2018)."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.materialise import to_numpy
 from ..chunked import ChunkedArray
-from ..convergence import Estimate, Sweeps
+from ..convergence import Estimate, Fitted, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.singular import leading_basis
 from ..tensor.tree import Node, walk
 from ..tensor.ttm import Step, Ttm, computed_chain, first_stage
 from .model import TuckerModel
+
+
+@dataclass(frozen=True)
+class Hooi:
+    tree_for: Callable[[Shape], Node]
+    """The start may choose the ranks, and the tree depends on them."""
+    start: Callable[[ChunkedArray, float, Run], TuckerModel]
+    stopping: Stopping
+
+    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        start = self.start(array, sum_of_squares, run)
+        tree = self.tree_for(start.core.shape)
+        fitted, sweeps = Fitted(start, mode_order=tree.mode_order), partial(hooi, array, sum_of_squares, tree, run)
+        return converge(fitted, sweeps, precisions(array, sum_of_squares), self.stopping, run, "HOOI")
+
+
+def orthonormal_start(factors: list[Values]) -> TuckerModel:
+    """Bases that span the given rows."""
+    bases = [np.ascontiguousarray(np.linalg.qr(factor.T).Q.T) for factor in factors]
+    return TuckerModel(np.zeros(tuple(map(len, bases))), bases)
 
 
 def hooi(

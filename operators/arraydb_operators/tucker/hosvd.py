@@ -2,15 +2,29 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..array.materialise import load, materialise
 from ..chunked import ChunkedArray
+from ..convergence import FLOAT64, Fitted
 from ..run import Run
 from ..tensor.singular import leading_basis
 from ..tensor.ttm import Ttm
+from .hooi import estimate_of
 from .model import TuckerModel
+
+
+@dataclass(frozen=True)
+class Hosvd:
+    ranks: tuple[int | None, ...]
+    error: float
+    """The relative error that the modes without a rank share equally."""
+
+    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        model = hosvd(array, self.ranks, run, self.error**2 * sum_of_squares / array.order)
+        return Fitted(model, estimate_of(model.core, sum_of_squares, FLOAT64), converged=True)
 
 
 def hosvd(array: ChunkedArray, ranks: Sequence[int | None], run: Run, discard: float = 0.0) -> TuckerModel:

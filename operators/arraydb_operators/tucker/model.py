@@ -24,6 +24,10 @@ class TuckerModel:
     def shape(self) -> Shape:
         return tuple(factor.shape[1] for factor in self.factors)
 
+    @property
+    def magnitude(self) -> float:
+        return float(np.linalg.norm(self.core))
+
     def astype(self, dtype: DTypeLike) -> "TuckerModel":
         return TuckerModel(self.core.astype(dtype), [factor.astype(dtype) for factor in self.factors])
 

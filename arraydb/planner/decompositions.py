@@ -1,0 +1,177 @@
+"""What the plans for CP and Tucker share: options, the preparation of the source, the record and EXPLAIN."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.array.converted import Converted
+from arraydb_operators.array.materialise import materialise
+from arraydb_operators.chunked import float_type
+from arraydb_operators.convergence import Stopping
+from arraydb_operators.decompose import Method, decompose
+from arraydb_operators.run import Run, working_bytes
+from arraydb_operators.tensor.norms import finite_sum_of_squares
+from arraydb_operators.tensor.tree import Node
+from arraydb_storage import DataError, Dimension, LimitError, QueryError
+from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
+from arraydb_storage.memory import format_size
+from arraydb_storage.pool import chunk_cells
+from arraydb_storage.values import Values
+
+from .costs import TREES, Layout
+from .explain import draw_tree
+from .models import ModelPlan, ModelValue
+from .operands import as_step
+from .options import Expected, number, one_of, option, positive, whole_number
+from .plans import Plan, Step, shape_text
+from .products import factor_plans
+from .settings import Settings
+from .trees import Costs, flat_tree
+
+_SMALL_CHUNK_CELLS = 1 << 14
+
+
+def _start(value: Any) -> Any:
+    value = as_step(value)
+    if isinstance(value, ModelPlan | list | tuple):
+        return value
+    if not isinstance(value, str) or value.lower() not in ("random", "svd"):
+        raise Expected("'random', 'svd', a model or a list of factor matrices")
+    return value.lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    tree: str = option(one_of(*TREES), "the dimension tree", "optimal")
+    init: Any = option(_start, "'random', 'svd', a model or a list of factor matrices", None)
+    seed: int = option(whole_number(0), "governs all randomness", 0)
+    tol: float = option(number(lambda tol: tol >= 0, "of at least 0"), "stop when the fit changes by less", 1e-8)
+    max_iter: int = option(positive, "the most sweeps", 1000)
+
+
+class Decompose(ModelPlan):
+    """`model_bytes` is the size of the model, or of as much of it as is known beforehand."""
+
+    def __init__(self, source: Plan, options: FitOptions, settings: Settings, model_bytes: int, needs: str) -> None:
+        if not source.shape or not source.schema.cells:
+            raise QueryError(f"{source.name} has no {'cells' if source.shape else 'dimensions'} to decompose")
+        self.source, self.options, self.limit = source, options, settings.memory_limit
+        self.name = f"{self.kind.upper()}({source.name})"
+        self.dimensions = tuple(Dimension(each.name, each.length, each.start) for each in source.schema.dimensions)
+        self.dtype = float_type(source.dtype)
+        self.stopping = Stopping(options.tol, options.max_iter)
+        self.given = self._given_factors()
+        self.inputs = [source, *self.given]
+        self._value: ModelValue | None = None
+
+        # An update holds the model as it was, as it is multiplied, as it will be, and what it is solved from.
+        self.held = 3 * model_bytes
+        if 4 * model_bytes > self.limit * 3 // 4:
+            raise LimitError(
+                f"the memory limit of {format_size(self.limit)} is too small for {needs} ({format_size(model_bytes)} "
+                f"and working copies); raise memory_limit to {format_size(model_bytes * 5.4)} or lower the rank"
+            )
+        self.room = max(0, working_bytes(self.limit) - self.held)
+        self.copy, self.layout = self._prepare()
+
+    @abstractmethod
+    def method(self) -> Method: ...
+
+    def _given_factors(self) -> list[Plan]:
+        start = self.options.init
+        if start is None or isinstance(start, str):
+            return []
+        if self.ranks is None:
+            raise QueryError("init needs rank, not error")
+        if isinstance(start, ModelPlan):
+            if len(start.dimensions) != len(self.dimensions):
+                raise QueryError(f"init has {len(start.dimensions)} modes, but the array has {len(self.dimensions)}")
+            start = [start.part(f"factor_{each.name}") for each in start.dimensions]
+        return list(factor_plans(self.source, start, self.ranks).values())
+
+    def read_given(self, run: Run) -> list[Values]:
+        """Copies of the starting factors, R x I."""
+        factors = []
+        for plan, dimension in zip(self.given, self.dimensions, strict=True):
+            with plan.values(run, "a starting factor") as values:
+                factors.append(np.array(values.T, np.float64, order="C"))
+            if not np.isfinite(factors[-1]).all():
+                raise DataError(f"the starting factor for '{dimension.name}' holds a NULL or infinite value")
+        return factors
+
+    def _prepare(self) -> tuple[str | None, Layout]:
+        """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
+        source, shape, cells = self.source, self.source.shape, self.source.schema.cells
+        itemsize, most = np.dtype(self.dtype).itemsize, min(CHUNK_CELLS, chunk_cells(self.limit))
+        chunks = source.lent_chunks(chunk_cells(self.limit)) if source.paged else None
+        awkward = source.computed or prod(chunks or shape) < min(_SMALL_CHUNK_CELLS, most // 8, cells // 2)
+        if (awkward or source.dtype != self.dtype) and cells * itemsize <= self.room // 2:
+            self.room -= cells * itemsize
+            return "memory", Layout(shape, itemsize)
+        if not awkward and not source.paged:
+            return None, Layout(shape, source.dtype.itemsize, fortran=source.fortran)
+        nbytes, cached = cells * source.dtype.itemsize, (self.limit - self.held) * 3 // 4
+        chunks = automatic_chunks(shape, most // 2) if awkward else chunks
+        missed = 1 - cached / nbytes if nbytes > cached else 0.0
+        return "pages" if awkward else None, Layout(shape, source.dtype.itemsize, chunks, missed=missed)
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ModelValue]:
+        if self._value is None:
+            with ExitStack() as held:
+                array = held.enter_context(self.source.open(run))
+                held.enter_context(run.reservation.hold(self.held, "the model"))
+                if self.copy == "memory":
+                    array = held.enter_context(materialise(Converted(array, np.dtype(self.dtype)), run, self.limit))
+                elif self.copy:
+                    array = held.enter_context(materialise(array, run, 0))
+                result = decompose(array, finite_sum_of_squares(array, run), self.method(), run)
+            record = {"source": _source_text(self.source), "options": self._recorded_options(), **result.summary}
+            self._value = ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
+        run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
+        yield self._value
+
+    def _recorded_options(self) -> dict[str, Any]:
+        options = {each.name: getattr(self.options, each.name) for each in fields(self.options)}
+        options["init"] = "given factors" if self.given else options["init"]
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in options.items() if v is not None}
+
+    def explain_tree(self, tree: Node, operations: Costs, time: Costs, node_bytes: int) -> list[str]:
+        """The lines that every method with a dimension tree shows."""
+        layout, flat, passes = self.layout, flat_tree(time), len(tree.children) / tree.sweeps
+        ours, theirs = operations.of(tree) / tree.sweeps, operations.of(flat)
+        paged = layout.chunks is not None
+        peak = self.held + node_bytes + (layout.nbytes if paged or self.copy else 0) + 4 * 8 * prod(layout.chunk(()))
+        reads = (
+            f"{format_size(passes * layout.nbytes * layout.missed)} per sweep" if layout.missed else "none per sweep"
+        )
+        return [
+            *([f"the source is first copied to {self.copy}"] if self.copy else []),
+            f"tree: {self.options.tree}" + (f", repeating every {tree.sweeps} sweeps" if tree.sweeps > 1 else ""),
+            *(f"  {line}" for line in draw_tree(tree, self.source.schema.dims)),
+            f"operations per sweep: {ours:,.0f} (flat tree: {theirs:,.0f}, {theirs / max(1, ours):.2f}x)",
+            f"predicted time per sweep: {time.of(tree) / tree.sweeps / 1e6:.3g} ms "
+            f"(flat tree: {time.of(flat) / 1e6:.3g} ms)",
+            f"passes over the array per sweep: {passes:.3g}",
+            f"expected reads: {format_size(layout.nbytes)} at first, then {reads}" if paged else "expected reads: none",
+            f"peak memory: {format_size(min(self.limit, peak))} of {format_size(self.limit)}",
+        ]
+
+    def heading(self, method: str) -> str:
+        ranks = "chosen by error" if self.ranks is None else self.ranks[0] if self.kind == "cp" else list(self.ranks)
+        return f"{self.kind.upper()} of {shape_text(self.source.shape)}, rank {ranks}, by {method}"
+
+
+def _source_text(source: Step) -> str:
+    """The source's name, with the version of the array that it reads."""
+    first = source
+    while first.inputs:
+        first = first.inputs[0]
+    before, _, after = source.name.rpartition(f"({first.name}")
+    versioned: str = getattr(first, "versioned_name", first.name)
+    return f"{before}({versioned}{after}" if before else source.name.replace(first.name, versioned, 1)

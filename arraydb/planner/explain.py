@@ -1,0 +1,44 @@
+"""Plans, dimension trees and measurements as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from arraydb_operators.tensor.tree import Node
+from arraydb_storage.memory import format_size
+
+from .plans import Plan, Step, shape_text
+
+
+def _branches(blocks: Sequence[list[str]]) -> list[str]:
+    lines = []
+    for at, (first, *rest) in enumerate(blocks, 1):
+        head, tail = ("└─ ", "   ") if at == len(blocks) else ("├─ ", "│  ")
+        lines += [head + first, *(tail + line for line in rest)]
+    return lines
+
+
+def draw_tree(node: Node, dims: Sequence[str]) -> list[str]:
+    """Each node shows the modes that it keeps, and those that are multiplied to reach it."""
+    label = "{" + ", ".join(dims[mode] for mode in node.modes) + "}"
+    if node.steps:
+        label += " by " + ", ".join(dims[mode] for mode in node.steps)
+    return [label, *_branches([draw_tree(child, dims) for child in node.children])]
+
+
+def draw_plan(step: Step) -> list[str]:
+    heading, *details = step.explain()
+    if isinstance(step, Plan):
+        heading += f" -> {shape_text(step.shape)}, {step.dtype.name}"
+    margin = "│  " if step.inputs else "   "
+    return [heading, *(margin + line for line in details), *_branches([draw_plan(each) for each in step.inputs])]
+
+
+def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:
+    lines = []
+    for name, value in stats.items():
+        if isinstance(value, Mapping):
+            lines += [f"{indent}{name}:", *draw_stats(value, indent + "  ")]
+        else:
+            text = format_size(value) if "bytes" in name else f"{value:.6g}" if isinstance(value, float) else value
+            lines.append(f"{indent}{name}: {text}")
+    return lines

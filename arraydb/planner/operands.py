@@ -1,0 +1,112 @@
+"""What an operator's arguments mean: values as arrays, names as modes, brackets as selections."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.array.foreign import ForeignArray
+from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.array.slicing import Selection
+from arraydb_storage import DataError, PositionError, QueryError, Schema
+from arraydb_storage.errors import suggest
+
+from .. import formats
+from .options import Expected, is_whole, shown
+from .plans import Given, Plan, Slice, Step
+
+_COPIED_BYTES = 1 << 22
+
+
+def as_step(value: Any) -> Any:
+    """The plan behind an `Array`, a `Result` or a `Model`; any other value as it is."""
+    return value.__arraydb_plan__() if hasattr(type(value), "__arraydb_plan__") else value
+
+
+def as_array(value: Any, name: str = "the array") -> Plan:
+    """A plan, a file's path, or anything that NumPy indexing reads."""
+    value = as_step(value)
+    if isinstance(value, Plan):
+        return value
+    if isinstance(value, Step):
+        raise QueryError(f"{value.name} is a model, not an array; use RECONSTRUCT, or a part such as its factors")
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return Given(formats.read(str(value)), repr(str(value)))
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        value = np.where(value.mask, np.nan, value.data)
+    if all(hasattr(value, needed) for needed in ("shape", "dtype")) and not isinstance(value, np.ndarray | np.generic):
+        foreign = ForeignArray(value)
+        dims = [str(dim) for dim in value.dims] if hasattr(value, "dims") else None
+        return Given(foreign, name, Schema.of(foreign.shape, foreign.dtype, dims=dims))
+    try:
+        values = np.asarray(value)
+    except ValueError as error:
+        raise DataError(f"{shown(value)} is not an array: its rows differ in length") from error
+    if values.dtype.kind in "OSU":
+        raise DataError(f"{shown(value)} is not an array of numbers")
+    # A small operand is copied, so that a result that uses it can stay lazy.
+    small = values.nbytes <= _COPIED_BYTES
+    array = MemoryArray(values.copy("K") if small else values)
+    return Given(array, name, borrowed=not small and not isinstance(value, np.memmap))
+
+
+def matching(name: str, known: Iterable[str]) -> list[str]:
+    """The exact name if there is one, and otherwise those that differ only in letter case."""
+    known = list(known)
+    return [name] if name in known else [each for each in known if each.casefold() == name.casefold()]
+
+
+def mode_name(value: Any) -> str | int:
+    if not (isinstance(value, str) or is_whole(value)):
+        raise Expected("a dimension's name or position")
+    return value if isinstance(value, str) else int(value)
+
+
+def find_mode(source: Plan, mode: str | int) -> int:
+    dims = source.schema.dims
+    if isinstance(mode, int):
+        if not -len(dims) <= mode < len(dims):
+            raise QueryError(
+                f"{source.name} has {len(dims)} dimensions, so there is no mode {mode}; modes count from 0"
+            )
+        return mode % len(dims)
+    if not (found := matching(mode, dims)):
+        raise QueryError(f"{source.name} has no dimension '{mode}'{suggest(mode, dims)}")
+    return dims.index(found[0])
+
+
+def select(schema: Schema, key: Any) -> Selection:
+    """NumPy's basic indexing: whole numbers, slices and one ellipsis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    missing = len(schema.shape) - sum(item is not Ellipsis for item in items)
+    if missing < 0:
+        raise PositionError(f"{len(schema.shape) - missing} indices are too many for {len(schema.shape)} dimensions")
+    at = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
+    items[at : at + 1] = [slice(None)] * missing
+    selection: list[range | int] = []
+    for item, dimension in zip(items, schema.dimensions, strict=False):
+        bounds = [item.start, item.stop, item.step] if isinstance(item, slice) else []
+        if not (all(bound is None or is_whole(bound) for bound in bounds) if bounds else is_whole(item)):
+            raise PositionError(f"an index is a whole number or a slice of whole numbers, not {shown(item)}")
+        if bounds and item.step == 0:
+            raise PositionError("a slice's step cannot be 0")
+        if not bounds and not -dimension.length <= item < dimension.length:
+            raise PositionError(f"index {item} is outside '{dimension.name}', which has {dimension.length} cells")
+        selection.append(range(dimension.length)[item])
+    if len(items) > len(selection):
+        raise PositionError("an index can have only one ellipsis")
+    return tuple(selection)
+
+
+def sliced(source: Plan, key: Any) -> Plan:
+    selection = select(source.schema, key)
+    return Slice(source, selection, _bracket_text(selection, source.shape))
+
+
+def _bracket_text(selection: Selection, shape: Sequence[int]) -> str:
+    def text(span: range | int, length: int) -> str:
+        if isinstance(span, int) or span == range(length):
+            return str(span) if isinstance(span, int) else ":"
+        return f"{span.start}:{span.stop if span.stop >= 0 else ''}" + (f":{span.step}" if span.step != 1 else "")
+
+    return f"[{', '.join(map(text, selection, shape))}]"

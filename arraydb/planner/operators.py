@@ -1,0 +1,61 @@
+"""The table of operators. SQL and the Python functions both bind through it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from arraydb_storage import Error, QueryError
+from arraydb_storage.errors import suggest
+
+from . import products
+from .cp import CpOptions, bind_cp
+from .models import bind_reconstruct
+from .options import read_options
+from .plans import Step
+from .settings import Settings
+from .tucker import TuckerOptions, bind_tucker
+
+
+@dataclass(frozen=True)
+class Operator:
+    arguments: tuple[str, ...]
+    options: type
+    bind: Callable[..., Step]
+    """Takes the settings, the options and then the arguments."""
+
+
+OPERATORS = {
+    "ttm": Operator(("array", "matrix"), products.TtmOptions, products.bind_ttm),
+    "ttv": Operator(("array", "vector"), products.TtvOptions, products.bind_ttv),
+    "mttkrp": Operator(("array", "factors"), products.MttkrpOptions, products.bind_mttkrp),
+    "khatri_rao": Operator(("matrices",), products.NoOptions, products.bind_khatri_rao),
+    "cp": Operator(("array",), CpOptions, bind_cp),
+    "tucker": Operator(("array",), TuckerOptions, bind_tucker),
+    "reconstruct": Operator(("model",), products.NoOptions, bind_reconstruct),
+}
+
+
+@contextmanager
+def blame(culprit: str) -> Iterator[None]:
+    """Start the message of any error with `culprit`."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{culprit}: {error}",)
+        raise
+
+
+def find_operator(name: str) -> Operator:
+    if name not in OPERATORS:
+        raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), 'build'])}")
+    return OPERATORS[name]
+
+
+def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], settings: Settings) -> Step:
+    operator = find_operator(name)
+    with blame(name.upper()):
+        if len(arguments) != len(operator.arguments):
+            usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
+            raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
+        return operator.bind(settings, read_options(operator.options, options), *arguments)

@@ -1,0 +1,119 @@
+"""Declaring options once, for SQL, Python keywords and the manual alike.
+
+A set of options is a frozen dataclass whose fields are made by `option`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, field, fields
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from arraydb_storage import QueryError
+from arraydb_storage.errors import suggest
+
+T = TypeVar("T")
+
+
+class Expected(Exception):
+    """Raised by a conversion; says what would have been accepted."""
+
+
+def option(convert: Callable[[Any], Any], meaning: str, default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"convert": convert, "meaning": meaning})
+
+
+def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "option") -> T:
+    """Check and convert. A value of `None` asks for the default."""
+    known = {each.name: each for each in fields(declared)}  # type: ignore[arg-type]
+    values = {}
+    for name, value in given.items():
+        if name not in known:
+            raise QueryError(f"there is no {noun} '{name}'{suggest(name, known)}")
+        try:
+            if value is not None:
+                values[name] = known[name].metadata["convert"](value)
+        except Expected as expected:
+            raise QueryError(f"{name} must be {expected}, not {shown(value)}") from None
+    for name, each in known.items():
+        if each.default is MISSING and name not in values:
+            raise QueryError(f"the {noun} {name} is required: {each.metadata['meaning']}")
+    return declared(**values)
+
+
+def shown(value: Any) -> str:
+    """A value as an error message quotes it."""
+    text = "NULL" if value is None else repr(value) if isinstance(value, str | list | tuple) else str(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def anything(value: Any) -> Any:
+    return value
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise Expected("true or false")
+    return bool(value)
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise Expected("text in single quotes")
+    return value
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def whole_number(low: int, high: int = (1 << 63) - 1) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        if not is_whole(value) or value < low:
+            raise Expected(f"a whole number of at least {low}")
+        if value > high:
+            raise Expected(f"at most {high:,}")
+        return int(value)
+
+    return convert
+
+
+positive = whole_number(1)
+
+
+def number(accept: Callable[[float], bool], wording: str) -> Callable[[Any], float]:
+    def convert(value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, Real) or not isfinite(value) or not accept(float(value)):
+            raise Expected(f"a number {wording}")
+        return float(value)
+
+    return convert
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise Expected(", ".join(map(repr, choices[:-1])) + f" or {choices[-1]!r}")
+        return value.lower()
+
+    return convert
+
+
+def one_or_list(convert: Callable[[Any], T]) -> Callable[[Any], T | tuple[T, ...]]:
+    def convert_each(value: Any) -> T | tuple[T, ...]:
+        listed = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        return tuple(map(convert, value)) if listed else convert(value)
+
+    return convert_each
+
+
+def list_of(convert: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
+    """A lone value counts as a list of one."""
+
+    def convert_each(value: Any) -> tuple[T, ...]:
+        converted = one_or_list(convert)(value)
+        return converted if isinstance(converted, tuple) else (converted,)
+
+    return convert_each

@@ -1,0 +1,211 @@
+"""Plans for TTM, TTV, MTTKRP and the Khatri-Rao product."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.array.slicing import Sliced
+from arraydb_operators.chunked import ChunkedArray, float_type
+from arraydb_operators.run import Run
+from arraydb_operators.tensor.chain import chain_cost, chain_order
+from arraydb_operators.tensor.contraction import Contraction
+from arraydb_operators.tensor.khatri_rao import KhatriRao
+from arraydb_operators.tensor.ttm import lazy_chain
+from arraydb_storage import Dimension, QueryError
+
+from .operands import as_array, find_mode, mode_name
+from .options import flag, one_or_list, option
+from .plans import Plan, derived_schema, shape_text
+from .settings import Settings
+
+COMPONENT = "component"
+
+
+@dataclass(frozen=True)
+class TtvOptions:
+    mode: Any = option(one_or_list(mode_name), "the dimension to multiply, or a list of them")
+
+
+@dataclass(frozen=True)
+class TtmOptions(TtvOptions):
+    transpose: bool = option(flag, "true if each matrix is I x J, like a factor", False)
+
+
+@dataclass(frozen=True)
+class MttkrpOptions:
+    mode: str | int = option(mode_name, "the dimension to keep")
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A matrix, or a vector, which drops its mode."""
+
+    plan: Plan
+    transposed: bool = False
+
+    @property
+    def drops(self) -> bool:
+        return len(self.plan.shape) == 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As J x I."""
+        return (1, *self.plan.shape) if self.drops else self.plan.shape[:: -1 if self.transposed else 1]
+
+
+class Multiply(Plan):
+    """A chain of TTMs and TTVs on different modes, in its cheapest order."""
+
+    def __init__(self, source: Plan, operands: dict[int, Operand], name: str) -> None:
+        self.source, self.operands, self.name = source, operands, name
+        self.inputs = [source, *(operand.plan for operand in operands.values())]
+        self._rows = {mode: operand.shape[0] for mode, operand in operands.items()}
+        self._order = chain_order(source.shape, self._rows)
+        self._dropped = {mode for mode, operand in operands.items() if operand.drops}
+        dimensions = [
+            Dimension(each.name, self._rows[mode]) if mode in operands else each
+            for mode, each in enumerate(source.schema.dimensions)
+            if mode not in self._dropped
+        ]
+        dtype = float_type(source.dtype, *(operand.plan.dtype for operand in operands.values()))
+        self.schema = derived_schema(dimensions, dtype, source.schema.attributes[0].name)
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        with ExitStack() as held:
+            steps = []
+            for mode in self._order:
+                operand = self.operands[mode]
+                values = held.enter_context(operand.plan.values(run, "a matrix")).astype(self.dtype, copy=False)
+                steps.append((mode, values.T if operand.transposed else values.reshape(operand.shape)))
+            chain = lazy_chain(held.enter_context(self.source.open(run)), steps)
+            selection = tuple(0 if mode in self._dropped else range(side) for mode, side in enumerate(chain.shape))
+            yield Sliced(chain, selection) if self._dropped else chain
+
+    def explain(self) -> list[str]:
+        dims, shape = self.source.schema.dims, self.source.shape
+        best, written = (chain_cost(shape, self._rows, order) for order in (self._order, list(self.operands)))
+        return [
+            f"Multiply {', then '.join(dims[mode] for mode in self._order)}",
+            f"operations: {best:,} (in the order written: {written:,})",
+        ]
+
+
+def bind_ttm(settings: Settings, options: TtmOptions, array: Any, matrices: Any) -> Plan:
+    return _multiply("TTM", as_array(array), matrices, options.mode, 2, options.transpose)
+
+
+def bind_ttv(settings: Settings, options: TtvOptions, array: Any, vectors: Any) -> Plan:
+    return _multiply("TTV", as_array(array), vectors, options.mode, 1, False)
+
+
+def _multiply(operator: str, source: Plan, given: Any, named: Any, order: int, transposed: bool) -> Plan:
+    noun = "matrix" if order == 2 else "vector"
+    names = named if isinstance(named, tuple) else [named]
+    values = given if isinstance(named, tuple) and isinstance(given, list | tuple) else [given]
+    if not names or len(values) != len(names):
+        raise QueryError(f"each mode needs one {noun}, but there are {len(names)} mode(s) and {len(values)} of those")
+    operands: dict[int, Operand] = {}
+    for name, value in zip(names, values, strict=True):
+        mode, operand = find_mode(source, name), Operand(as_array(value, f"the {noun}"), transposed)
+        dimension, plan = source.schema.dimensions[mode], operand.plan
+        if mode in operands:
+            raise QueryError(f"mode '{dimension.name}' is listed twice")
+        if len(plan.shape) != order or operand.shape[1] != dimension.length:
+            wanted = "cells" if order == 1 else "rows" if transposed else "columns"
+            flipped = order == len(plan.shape) == 2 and operand.shape[0] == dimension.length
+            raise QueryError(
+                f"mode '{dimension.name}' needs a {noun} of {dimension.length} {wanted}, but {plan.name} is "
+                + shape_text(plan.shape)
+                + (f"; try transpose => {str(not transposed).lower()}" if flipped else "")
+            )
+        operands[mode] = operand
+    return Multiply(source, operands, f"{operator}({source.name})")
+
+
+class Mttkrp(Plan):
+    def __init__(self, source: Plan, factors: dict[int, Plan], mode: int, rank: int) -> None:
+        self._source, self._factors, self._mode, self._rank = source, factors, mode, rank
+        self.inputs, self.name = [source, *factors.values()], f"MTTKRP({source.name})"
+        dtype = float_type(source.dtype, *(factor.dtype for factor in factors.values()))
+        self.schema = derived_schema([source.schema.dimensions[mode], Dimension(COMPONENT, rank)], dtype)
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        with run.reservation.allocate(self.shape[::-1], self.dtype, "the result") as out:
+            with ExitStack() as held:
+                factors = [out] * len(self._source.shape)
+                for mode, plan in self._factors.items():
+                    factors[mode] = held.enter_context(
+                        run.reservation.allocate(plan.shape[::-1], self.dtype, "a factor")
+                    )
+                    with plan.values(run, "a factor") as values:
+                        factors[mode][...] = values.T
+                source = held.enter_context(self._source.open(run))
+                Contraction(source, (self._mode,), self._rank, self.dtype, run).into(out, factors)
+            yield MemoryArray(out.T)
+
+    def explain(self) -> list[str]:
+        operations = self._source.schema.cells * self._rank
+        return [f"MTTKRP onto {self.schema.dims[0]}", f"operations: {operations:,}, in one pass"]
+
+
+def factor_plans(source: Plan, given: Any, ranks: Sequence[int] | None, skip: int | None = None) -> dict[int, Plan]:
+    """One I x R matrix per mode, checked. Without `ranks`, they need only agree with each other."""
+    dimensions = source.schema.dimensions
+    if not isinstance(given, list | tuple) or len(given) != len(dimensions):
+        raise QueryError(f"{source.name} has {len(dimensions)} modes, so it needs a list of {len(dimensions)} matrices")
+    plans = {mode: as_array(value, "the matrix") for mode, value in enumerate(given) if mode != skip}
+    for mode, plan in plans.items():
+        wanted = (dimensions[mode].length, *([ranks[mode]] if ranks else next(iter(plans.values())).shape[1:2] or [1]))
+        if plan.shape != wanted:
+            name, found = dimensions[mode].name, shape_text(plan.shape)
+            raise QueryError(f"the factor for '{name}' must be {shape_text(wanted)}, but {plan.name} is {found}")
+    return plans
+
+
+def bind_mttkrp(settings: Settings, options: MttkrpOptions, array: Any, factors: Any) -> Plan:
+    source = as_array(array)
+    if len(source.shape) < 2:
+        raise QueryError(f"{source.name} needs at least two dimensions")
+    mode = find_mode(source, options.mode)
+    plans = factor_plans(source, factors, None, skip=mode)
+    if not (rank := next(iter(plans.values())).shape[1]):
+        raise QueryError("the factors have no columns")
+    return Mttkrp(source, plans, mode, rank)
+
+
+class KhatriRaoProduct(Plan):
+    name = "KHATRI_RAO(...)"
+
+    def __init__(self, matrices: list[Plan]) -> None:
+        self.inputs = self._matrices = matrices
+        rows = Dimension("row", prod(matrix.shape[0] for matrix in matrices))
+        columns = replace(matrices[0].schema.dimensions[1], name=COMPONENT)
+        self.schema = derived_schema([rows, columns], float_type(*(matrix.dtype for matrix in matrices)))
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        with ExitStack() as held:
+            yield KhatriRao([np.asarray(held.enter_context(plan.values(run, "a matrix"))) for plan in self._matrices])
+
+    def explain(self) -> list[str]:
+        return ["Khatri-Rao product"]
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+def bind_khatri_rao(settings: Settings, options: NoOptions, matrices: Any) -> Plan:
+    plans = [as_array(value, "the matrix") for value in matrices] if isinstance(matrices, list | tuple) else []
+    if not plans or any(len(plan.shape) != 2 or plan.shape[1:] != plans[0].shape[1:] for plan in plans):
+        found = f", not {', '.join(shape_text(plan.shape) for plan in plans)}" if plans else ""
+        raise QueryError(f"it needs a list of matrices with the same number of columns{found}")
+    return KhatriRaoProduct(plans)

@@ -1,0 +1,35 @@
+"""The settings of a connection."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from arraydb_operators.threads import MAX_THREADS, default_threads
+from arraydb_storage.memory import MIN_MEMORY_LIMIT, default_memory_limit, format_size, parse_size
+from arraydb_storage.policies import POLICIES
+
+from .options import Expected, flag, one_of, option, read_options, whole_number
+
+
+def _memory_limit(value: Any) -> int:
+    size = parse_size(value)
+    if size < MIN_MEMORY_LIMIT:
+        raise Expected(f"at least {format_size(MIN_MEMORY_LIMIT)}")
+    return size
+
+
+@dataclass(frozen=True)
+class Settings:
+    memory_limit: int = option(_memory_limit, "the memory for chunks, intermediates and scratch")
+    threads: int = option(whole_number(1, MAX_THREADS), "the most threads that a statement uses")
+    buffer_policy: str = option(one_of(*POLICIES), "which chunk leaves a full pool", "forward")
+    progress: bool = option(flag, "whether long work shows a progress bar in a terminal", True)
+    seed: int = option(whole_number(0), "starts the sequence that random() draws from", 0)
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        chosen = {name: value for name, value in given.items() if value is not None}
+        return read_options(cls, {"memory_limit": _default_limit(), "threads": default_threads(), **chosen}, "setting")
+
+
+_default_limit = cache(default_memory_limit)

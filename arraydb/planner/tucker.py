@@ -1,0 +1,99 @@
+"""The plan for Tucker."""
+
+from dataclasses import dataclass
+from math import prod
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.decompose import Method
+from arraydb_operators.run import Run
+from arraydb_operators.tensor.tree import Node
+from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
+from arraydb_operators.tucker.hosvd import Hosvd
+from arraydb_operators.tucker.model import TuckerModel
+from arraydb_storage import QueryError
+from arraydb_storage.grid import Shape
+
+from .costs import TuckerTime, choose_tucker_tree
+from .decompositions import Decompose, FitOptions
+from .operands import as_array
+from .operations import TuckerOperations
+from .options import number, one_of, one_or_list, option, positive
+from .plans import Plan
+from .settings import Settings
+from .trees import mask_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuckerOptions(FitOptions):
+    rank: int | Shape | None = option(one_or_list(positive), "the core's shape, or one length for all its modes", None)
+    error: float | None = option(
+        number(lambda error: 0 < error < 1, "between 0 and 1"), "instead of rank: the largest relative error", None
+    )
+    method: str = option(one_of("auto", "hooi", "hosvd"), "the algorithm", "auto")
+
+
+class Tucker(Decompose):
+    kind = "tucker"
+
+    def __init__(self, source: Plan, options: TuckerOptions, settings: Settings) -> None:
+        self.ranks = _ranks(source, options)
+        known = self.ranks or (1,) * len(source.shape)
+        model_bytes = 8 * (prod(known) + sum(map(mul, known, source.shape)))
+        super().__init__(source, options, settings, model_bytes, "the core and the factors")
+        self.hosvd = Hosvd(self.ranks or (None,) * len(source.shape), options.error or 0.0)
+        self.iterates = options.method == "hooi" or (options.method == "auto" and self.ranks is not None)
+        if options.init not in (None, "svd") and (not self.iterates or self.ranks is None):
+            raise QueryError("init needs rank, and a method that iterates")
+
+    def method(self) -> Method:
+        return Hooi(self.tree_for, self.start, self.stopping) if self.iterates else self.hosvd
+
+    def tree_for(self, ranks: Shape) -> Node:
+        return choose_tucker_tree(self.layout, ranks, self.options.tree, self.room)
+
+    def start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> TuckerModel:
+        if self.given:
+            return orthonormal_start(self.read_given(run))
+        if self.options.init == "random" and self.ranks:
+            random = np.random.default_rng(self.options.seed)
+            return orthonormal_start(
+                [random.standard_normal(size) for size in zip(self.ranks, array.shape, strict=True)]
+            )
+        return self.hosvd.fit(array, sum_of_squares, run).model
+
+    def explain(self) -> list[str]:
+        if not self.iterates or self.ranks is None:
+            return [self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"), "passes over the array: 2"]
+        tree, time = self.tree_for(self.ranks), TuckerTime(self.layout, self.ranks, self.room * 2 // 3)
+
+        def path_bytes(node: Node) -> int:
+            return max(
+                (time.node_bytes(mask_of(child.modes)) + path_bytes(child) for child in node.children), default=0
+            )
+
+        operations = TuckerOperations(self.source.shape, self.ranks)
+        return [self.heading("HOOI"), *self.explain_tree(tree, operations, time, path_bytes(tree))]
+
+
+def _ranks(source: Plan, options: TuckerOptions) -> Shape | None:
+    if (options.rank is None) == (options.error is None):
+        raise QueryError("give either rank, the shape of the core, or error, the largest relative error")
+    if options.rank is None:
+        return None
+    ranks = (options.rank,) * len(source.shape) if isinstance(options.rank, int) else options.rank
+    if len(ranks) != len(source.shape):
+        raise QueryError(f"rank has {len(ranks)} entries, but {source.name} has {len(source.shape)} modes")
+    for mode, (dimension, rank) in enumerate(zip(source.schema.dimensions, ranks, strict=True)):
+        if rank > dimension.length > 0:
+            raise QueryError(
+                f"mode {mode} ('{dimension.name}') allows a rank of at most {dimension.length}, not {rank}"
+            )
+    return ranks
+
+
+def bind_tucker(settings: Settings, options: TuckerOptions, array: Any) -> Tucker:
+    return Tucker(as_array(array), options, settings)

@@ -1,0 +1,83 @@
+"""Independent references, written the slow and obvious way, and the arrays that tests decompose."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+
+def g(*shape):
+    return np.random.default_rng(0).random(shape)
+
+
+def ttm(x, matrix, mode):
+    return np.moveaxis(np.tensordot(matrix, x, (1, mode)), 0, mode)
+
+
+def mttkrp(x, factors, mode):
+    rank = x.ndim
+    others = [part for m, factor in enumerate(factors) if m != mode for part in (factor, [m, rank])]
+    return np.einsum(x, range(x.ndim), *others, [mode, rank], optimize=True)
+
+
+def outer_sum(weights, factors):
+    rank = len(factors)
+    parts = [part for mode, factor in enumerate(factors) for part in (np.float64(factor), [mode, rank])]
+    return np.einsum(np.float64(weights), [rank], *parts, range(rank), optimize=True)
+
+
+def full(model):
+    if model.kind == "cp":
+        return outer_sum(model.weights, model.factors)
+    x = np.float64(model.core)
+    for mode, factor in enumerate(model.factors):
+        x = ttm(x, np.float64(factor), mode)
+    return x
+
+
+def error(x, model):
+    return np.linalg.norm(np.float64(x) - full(model)) / np.linalg.norm(np.float64(x))
+
+
+def als(x, start, sweeps, mode_order):
+    """The reconstruction after plain ALS."""
+    factors = list(start)
+    for mode in list(mode_order) * sweeps:
+        system = np.prod([factor.T @ factor for m, factor in enumerate(factors) if m != mode], axis=0)
+        factors[mode] = mttkrp(x, factors, mode) @ np.linalg.pinv(system)
+    return outer_sum(np.ones(start[0].shape[1]), factors)
+
+
+def hooi(x, start, sweeps, mode_order):
+    """The reconstruction after plain HOOI."""
+    factors = [np.linalg.qr(factor).Q for factor in start]
+    for mode in list(mode_order) * sweeps:
+        y = x
+        for other, factor in enumerate(factors):
+            y = y if other == mode else ttm(y, factor.T, other)
+        factors[mode] = np.linalg.svd(np.moveaxis(y, mode, 0).reshape(x.shape[mode], -1)).U[:, : start[mode].shape[1]]
+    for mode, factor in enumerate(factors):
+        x = ttm(x, factor @ factor.T, mode)
+    return x
+
+
+def planted(shape, rank, noise=0.0, collinearity=0.0, seed=0, weights=None):
+    """An array with known factors, whose columns all have the given cosine, and those factors."""
+    random = np.random.default_rng(seed)
+    mix = np.linalg.cholesky(np.full((rank, rank), collinearity) + (1 - collinearity) * np.eye(rank)).T
+    factors = [np.linalg.qr(random.standard_normal((side, rank))).Q @ mix for side in shape]
+    x = outer_sum(np.ones(rank) if weights is None else weights, factors)
+    return x + noise * np.linalg.norm(x) / np.sqrt(x.size) * random.standard_normal(shape), factors
+
+
+def real_array(name):
+    """Public data from the development packages."""
+    if name == "a1b_anom":
+        import iris_sample_data
+        import netCDF4
+
+        with netCDF4.Dataset(Path(iris_sample_data.path, "A1B_north_america.nc")) as file:
+            air = np.array(file["air_temperature"][:], np.float64)
+        return air - air.mean(axis=0)
+    folder = Path(find_spec("tensorly").origin).parent / "datasets/data"
+    return np.load(folder / {"pines": "Indian_pines_corrected.npy", "covid": "COVID19_data.npy"}[name])
