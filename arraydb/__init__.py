@@ -1,0 +1,33 @@
+"""An array database with out-of-core CP and Tucker decompositions built in.
+
+>>> import arraydb, numpy as np
+>>> db = arraydb.connect()
+>>> db["x"] = np.ones((4, 5, 6))
+>>> round(arraydb.cp(db["x"], rank=1).fit, 9)
+1.0
+"""
+
+from arraydb_storage import (
+    ConflictError,
+    CorruptionError,
+    DataError,
+    Error,
+    InputOutputError,
+    LimitError,
+    NotFoundError,
+    PositionError,
+    QueryError,
+)
+
+from . import planner
+from .array import Array
+from .connection import Connection, connect
+from .functions import cp, khatri_rao, mttkrp, reconstruct, ttm, ttv, tucker
+from .model import Model
+from .result import ArrayResult, Result
+
+__all__ = [
+    "Array", "ArrayResult", "ConflictError", "Connection", "CorruptionError", "DataError", "Error", "InputOutputError",
+    "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "connect", "cp", "khatri_rao",
+    "mttkrp", "planner", "reconstruct", "ttm", "ttv", "tucker",
+]  # fmt: skip

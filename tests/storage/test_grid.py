@@ -37,7 +37,7 @@ def test_the_last_chunk_is_ragged():
 def test_chunks_cover_every_cell_once(case):
     cells, grid = case
     assert (coverage(cells, grid) == 1).all()
-    assert [grid.box(key) for key in grid.keys()] == list(grid.boxes())  # noqa: SIM118
+    assert [grid.box(key) for key in grid.keys()] == list(grid.boxes())
 
 
 @quick

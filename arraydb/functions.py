@@ -1,0 +1,86 @@
+"""The operators as Python functions. Their options are those of SQL.
+
+The array may be stored, a query's result, a `.npy` path or in memory. Work runs under the settings of the first
+argument's connection, or under the defaults if it has none.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .array import Array
+from .engine import Engine
+from .model import Model
+from .planner.operators import apply
+from .planner.settings import Settings
+from .result import ArrayResult
+
+
+def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Engine, Any]:
+    first = arguments[0]
+    engine = first.engine if isinstance(first, Array | ArrayResult | Model) else Engine(Settings.of({}))
+    if engine.closed and isinstance(first, Model):
+        engine = Engine(engine.settings)
+    return engine, apply(name, arguments, options, engine.settings)
+
+
+def cp(array: Any, rank: int | None = None, **options: Any) -> Model:
+    """Fit a CP model.
+
+    >>> cp([[1, 2], [2, 4]], rank=1).weights
+    array([5.])
+    """
+    return Model(*_bind("cp", [array], {"rank": rank, **options}))
+
+
+def tucker(array: Any, rank: int | Sequence[int] | None = None, **options: Any) -> Model:
+    """Fit a Tucker model, of a given `rank` or within a relative `error`.
+
+    >>> tucker([[1, 2], [2, 4]], error=0.01).ranks
+    (1, 1)
+    """
+    return Model(*_bind("tucker", [array], {"rank": rank, **options}))
+
+
+def ttm(array: Any, matrix: Any, mode: Any = None, **options: Any) -> ArrayResult:
+    """Multiply a mode by a J x I matrix, or each of a list of modes by its own.
+
+    >>> ttm([[1, 2], [3, 4]], [[1, 1]], mode=0).to_numpy()
+    array([[4., 6.]])
+    """
+    return ArrayResult(*_bind("ttm", [array, matrix], {"mode": mode, **options}))
+
+
+def ttv(array: Any, vector: Any, mode: Any = None, **options: Any) -> ArrayResult:
+    """Sum a mode against a vector, or each of a list of modes against its own.
+
+    >>> ttv([[1, 2], [3, 4]], [1, 1], mode=1).to_numpy()
+    array([3., 7.])
+    """
+    return ArrayResult(*_bind("ttv", [array, vector], {"mode": mode, **options}))
+
+
+def mttkrp(array: Any, factors: Sequence[Any], mode: Any = None, **options: Any) -> ArrayResult:
+    """A mode's unfolding times the Khatri-Rao product of the other modes' factors.
+
+    >>> mttkrp([[1, 2], [3, 4]], [None, [[1], [1]]], mode=0).to_numpy().tolist()
+    [[3.0], [7.0]]
+    """
+    return ArrayResult(*_bind("mttkrp", [array, factors], {"mode": mode, **options}))
+
+
+def khatri_rao(matrices: Sequence[Any]) -> ArrayResult:
+    """The column-wise Kronecker product; the last matrix's row runs fastest.
+
+    >>> khatri_rao([[[1], [2]], [[1], [10]]])[:, 0]
+    array([ 1., 10.,  2., 20.])
+    """
+    return ArrayResult(*_bind("khatri_rao", [matrices], {}))
+
+
+def reconstruct(model: Model) -> ArrayResult:
+    """The array that a model describes, computed only where it is read.
+
+    >>> reconstruct(cp([[1, 2], [2, 4]], rank=1))[1]
+    array([2., 4.])
+    """
+    return ArrayResult(*_bind("reconstruct", [model], {}))

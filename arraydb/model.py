@@ -1,0 +1,86 @@
+"""A fitted model, held in memory."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.cp.model import CpModel
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values
+
+from .engine import Engine
+from .planner.models import GivenModel, ModelPlan, ModelValue
+from .planner.plans import shape_text
+from .result import optional
+
+
+class Model:
+    """A CP or Tucker model. Its arrays are read-only, so that its fit stays true."""
+
+    def __init__(self, engine: Engine, plan: ModelPlan) -> None:
+        with engine.run() as run, plan.open(run) as value:
+            self._value = ModelValue(
+                value.numbers.astype(value.numbers.factors[0].dtype), value.dimensions, value.record
+            )
+        self.engine, record = engine, value.record
+        first, *factors = self._value.parts()
+        for part in (first, *factors):
+            part.flags.writeable = False
+        is_cp = isinstance(value.numbers, CpModel)
+
+        self.kind: str = value.kind
+        self.dims = tuple(each.name for each in value.dimensions)
+        self.shape: Shape = value.numbers.shape
+        self.ranks: Shape = value.ranks
+        self.weights: Values | None = first if is_cp else None
+        self.core: Values | None = None if is_cp else first
+        self.factors: list[Values] = factors
+        """One I x R matrix per mode."""
+        self.compression_ratio = prod(self.shape) / sum(part.size for part in (first, *factors))
+        self.fit: float = record["fit"]
+        """1 - |X - M| / |X|, against the data itself."""
+        self.rms_error: float = record["rms_error"]
+        self.iterations: int = record["iterations"]
+        self.converged: bool = record["converged"]
+        self.mode_order: tuple[int, ...] = tuple(record["mode_order"])
+        self.history: list[float] = list(record["history"])
+        """The estimated fit after each sweep."""
+        self.source: str = record["source"]
+        self.options: Mapping[str, Any] = dict(record["options"])
+        self.stats: Mapping[str, Any] = dict(record["stats"])
+
+    def summary(self) -> dict[str, Any]:
+        names = "kind source dims shape ranks fit rms_error compression_ratio iterations converged mode_order options"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def loadings(self) -> dict[str, Values]:
+        """The factors in long form, as columns."""
+        places = [np.indices(factor.shape).reshape(2, -1) for factor in self.factors]
+        starts = [each.start for each in self._value.dimensions]
+        return {
+            "dimension": np.repeat(self.dims, [factor.size for factor in self.factors]),
+            "coordinate": np.concatenate([place[0] + start for place, start in zip(places, starts, strict=True)]),
+            "component": np.concatenate([place[1] for place in places]),
+            "v": np.concatenate([factor.ravel() for factor in self.factors]),
+        }
+
+    def plot(self) -> Any:
+        """A matplotlib figure with one panel per mode and one line per component."""
+        pyplot = optional("matplotlib.pyplot", "plot")
+        count = len(self.factors)
+        figure, panels = pyplot.subplots(1, count, figsize=(3.6 * count, 3), squeeze=False, layout="constrained")
+        for panel, factor, dimension in zip(panels[0], self.factors, self._value.dimensions, strict=True):
+            panel.plot(np.arange(len(factor)) + dimension.start, factor, marker="o" if len(factor) <= 20 else None)
+            panel.set_xlabel(dimension.name, parse_math=False)
+        figure.suptitle(f"{self.kind.upper()} of {self.source}, fit {self.fit:.4f}", parse_math=False)
+        return figure
+
+    def __arraydb_plan__(self) -> GivenModel:
+        return GivenModel(self._value)
+
+    def __repr__(self) -> str:
+        rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
+        state = "" if self.converged else ", not converged"
+        return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, fit {self.fit:.6f}{state}>"

@@ -1,0 +1,64 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import arraydb
+
+COMMAND = [sys.executable, "-m", "arraydb"]
+SQUARES = "FROM build(<v: double> [i=1:3], CASE WHEN i > 1 THEN i * i END)"
+
+
+def run(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=60, **options)
+
+
+@pytest.mark.parametrize(
+    ("style", "expected"),
+    [("table", "i     v\n-  ----\n1  NULL\n2     4\n3     9\n"), ("csv", "i,v\n1,\n2,4.0\n3,9.0\n")],
+)
+def test_formats(style, expected):
+    assert run("-c", SQUARES, "--format", style).stdout == expected
+
+
+def test_piped_input_and_json():
+    rows = json.loads(run("--format", "json", input="SET threads = 1;\n" + SQUARES).stdout)
+    assert rows == [{"i": 1, "v": None}, {"i": 2, "v": 4}, {"i": 3, "v": 9}]
+
+
+def test_a_script_stops_at_its_first_error(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((30, 30)))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-8])
+    script = "COPY a FROM 'x.npy';\r\nCOPY b FROM 'cut.npy';\r\nCOPY c FROM 'x.npy';"
+    (tmp_path / "job.sql").write_text(script, encoding="utf-8-sig")
+    done = run("d.adb", "-f", "job.sql", cwd=tmp_path)
+    assert done.returncode == 1 and "'cut.npy' is cut off" in done.stderr and "Traceback" not in done.stderr
+    assert list(arraydb.connect(tmp_path / "d.adb")) == ["a"]
+
+
+def test_names_stay_text_in_a_spreadsheet():
+    done = run("-c", 'CREATE ARRAY "=1+1" AS [-1]; SHOW ARRAYS; FROM "=1+1"', "--format", "csv")
+    assert "\n'=1+1,1," in done.stdout and done.stdout.endswith("\n0,-1\n")
+
+
+def test_a_terminal_shows_progress_and_ctrl_c_changes_nothing(tmp_path):
+    arraydb.connect(tmp_path / "d")["x"] = np.random.default_rng(0).random((150, 150, 150))
+    ours, theirs = pty.openpty()
+    statement = "CREATE MODEL m AS CP(x, rank => 20, method => 'als', tol => 0, max_iter => 100000)"
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen([*COMMAND, tmp_path / "d", "-c", statement], stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        seen = b""
+        while b"fit ~0.5" not in seen:
+            seen += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+        while b"Interrupted" not in seen:
+            seen += os.read(ours, 4096)
+        assert process.wait(20) == 130 and b"Traceback" not in seen
+    os.close(ours)
+    assert list(arraydb.connect(tmp_path / "d")) == ["x"]
