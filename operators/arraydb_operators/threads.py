@@ -9,6 +9,8 @@ from contextvars import copy_context
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import numpy  # noqa: F401 (its BLAS must be loaded before it is looked for)
+
 Task = TypeVar("Task")
 Out = TypeVar("Out")
 MAX_THREADS = 1024
@@ -24,24 +26,32 @@ def _helpers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, "arraydb")
 
 
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def blas_kernel() -> str:
+    """The processor family that NumPy's OpenBLAS chose its code for; empty under another BLAS."""
+    return str(next((library.get("architecture") or "" for library in _blas().info()), ""))
+
+
 class _SerialBlas:
     """The limit is process-wide, so the first statement to begin sets it and the last to end restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._libraries: Any = None
         self._limit: Any = None
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
-            if self._libraries is None:
-                from threadpoolctl import ThreadpoolController
-
-                self._libraries = ThreadpoolController().select(user_api="blas")
             if self._users == 0:
-                self._limit = self._libraries.limit(limits=1)
+                self._limit = _blas().limit(limits=1)
             self._users += 1
         try:
             yield

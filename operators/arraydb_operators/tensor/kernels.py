@@ -4,59 +4,27 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 
-import numpy as np
-
-from arraydb_storage.grid import Shape, ceil_div
+from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from ..chunked import Modes
+from ..threads import blas_kernel
+from .tiles import TILE_WORK, UNPACKED_KERNELS, multiply_in_tiles
 
-# OpenBLAS multiplies without first packing its operands up to this many multiply-adds. On the skinny products of a
-# decomposition, packing costs more than the arithmetic, so they are cut into a batch of tiles of this size.
-_TILE_WORK = 1_000_000
-_TILE_DEPTH = 128
+_SMALL_CALL_WORK = 12_000
+"""Below this many multiply-adds, a call of BLAS costs more than rearranging its operand would."""
 
 
 def multiply(matrix: Values, block: Values) -> Values:
-    """`matrix` (J, K) times the middle mode of `block` (A, K, B), giving (A, J, B)."""
+    """`matrix` (J, K) times the middle mode of `block` (A, K, B), giving (A, J, B) in any layout."""
     rows, (before, depth, after) = len(matrix), block.shape
+    if rows > 1 and rows * block.size > TILE_WORK and blas_kernel() in UNPACKED_KERNELS:
+        return multiply_in_tiles(matrix, block)
     if after == 1:
-        return _multiply_last(np.ascontiguousarray(matrix.T), block[:, :, 0])[:, :, None]
-    if rows == 1 or rows * depth * after <= _TILE_WORK:
-        return matrix @ block
-    side = ceil_div(depth, ceil_div(depth, _TILE_DEPTH))
-    width = _TILE_WORK // (rows * side) // 8 * 8
-    if width < 96:
-        return matrix @ block
-    tiled = after // width * width
-    total = np.empty((before, rows, after), matrix.dtype)
-    out = total
-    for start in range(0, depth, side):
-        left, right = matrix[:, start : start + side], block[:, start : start + side]
-        if start == side:
-            out = np.empty_like(total)
-        if tiled:
-            np.matmul(left, _column_tiles(right[:, :, :tiled], width), out=_column_tiles(out[:, :, :tiled], width))
-        np.matmul(left, right[:, :, tiled:], out=out[:, :, tiled:])
-        if start:
-            total += out
-    return total
-
-
-def _column_tiles(block: Values, width: int) -> Values:
-    return block.reshape(*block.shape[:2], -1, width).swapaxes(1, 2)
-
-
-def _multiply_last(columns: Values, block: Values) -> Values:
-    (count, depth), rank = block.shape, columns.shape[1]
-    height = min(256, _TILE_WORK // columns.size)
-    if rank == 1 or height < 16 or count <= height:
-        return block @ columns
-    out = np.empty((count, rank), columns.dtype)
-    tiled = count // height * height
-    np.matmul(block[:tiled].reshape(-1, height, depth), columns, out=out[:tiled].reshape(-1, height, rank))
-    np.matmul(block[tiled:], columns, out=out[tiled:])
-    return out
+        return (matrix @ block[:, :, 0].T).T[:, :, None]
+    if before > 64 and after < 64 and rows > 1 and rows * depth * after < _SMALL_CALL_WORK:
+        return (matrix @ block.swapaxes(0, 1).reshape(depth, -1)).reshape(rows, before, after).swapaxes(0, 1)
+    return matrix @ block
 
 
 def multiply_mode(matrix: Values, block: Values, mode: int) -> Values:
@@ -138,8 +106,8 @@ WRITE_NANOSECONDS = 0.7
 
 
 def product_nanoseconds(cells: int, rows: int, after: int) -> float:
-    """`multiply` runs at the speed of memory or of arithmetic, and slower where few cells follow the mode."""
-    return cells * max(0.22, 0.05 + 0.02 * rows) * (1 if after == 1 else 1 + 12 / after)
+    """`multiply` reads and then computes, and is slower where few cells follow the mode."""
+    return cells * (0.2 + 0.022 * rows) * (1.15 if after == 1 else 1 + 15 / (after + 5))
 
 
 @lru_cache(4096)

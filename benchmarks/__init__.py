@@ -1,0 +1,1 @@
+"""Timings against other libraries. `python -m benchmarks --help` lists them; docs/benchmarks.md has the method."""

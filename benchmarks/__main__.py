@@ -1,0 +1,18 @@
+import argparse
+import warnings
+from importlib import import_module
+
+from .measure import describe_machine
+
+QUICK = ["sweeps", "products", "trees", "small"]
+LONG = ["memory"]
+
+parser = argparse.ArgumentParser("python -m benchmarks")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {QUICK + LONG}; by default {QUICK}")
+names = parser.parse_args().names or QUICK
+if unknown := set(names) - {*QUICK, *LONG}:
+    parser.error(f"there is no benchmark {unknown.pop()}")
+warnings.simplefilter("ignore")
+describe_machine()
+for name in names:
+    import_module(f"benchmarks.{name}").main()

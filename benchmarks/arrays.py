@@ -1,0 +1,62 @@
+"""The arrays that the benchmarks run on."""
+
+from contextlib import contextmanager
+from functools import reduce
+
+import numpy as np
+
+import arraydb
+
+HALF_GIGABYTE = [
+    ((400, 400, 400), 10),
+    ((400, 400, 400), 50),
+    ((2000, 320, 100), 16),
+    ((90, 90, 90, 90), 16),
+    ((40, 300, 25, 210), 8),
+    ((120, 50, 175, 60), 32),
+    ((36, 36, 36, 36, 36), 16),
+    ((100, 12, 60, 20, 44), 10),
+    ((20, 20, 20, 20, 20, 20), 10),
+    ((10, 40, 16, 30, 12, 28), 8),
+]
+"""Shapes and ranks."""
+
+
+@contextmanager
+def stored(shape, rank):
+    """Random values, in memory and stored under the default limit, and orthonormal factors to start from."""
+    random = np.random.default_rng(0)
+    x = random.random(shape)
+    with arraydb.connect() as db:
+        yield x, db.create("x", x), [random.standard_normal((side, rank)) for side in shape]
+
+
+def bases(factors):
+    """A Tucker start. No rank passes half its side, since Tucker is for compressing."""
+    return [np.linalg.qr(factor[:, : len(factor) // 2]).Q for factor in factors]
+
+
+class Planted:
+    """A sum of `rank` components plus noise, made a box at a time. In each mode, any two have the given cosine."""
+
+    def __init__(self, shape, rank, noise=0.1, collinearity=0.0, seed=0, dtype=np.float64):
+        self.shape, self.dtype, self._seed = shape, np.dtype(dtype), seed
+        random = np.random.default_rng(seed)
+        mix = np.linalg.cholesky(np.full((rank, rank), collinearity) + (1 - collinearity) * np.eye(rank)).T
+        drawn = [random.standard_normal((side, rank)) / np.sqrt(side) for side in shape]
+        self.factors = [(np.linalg.qr(factor).Q if len(factor) >= rank else factor) @ mix for factor in drawn]
+        energy = np.prod([factor.T @ factor for factor in self.factors], axis=0).sum()
+        self._deviation = noise * np.sqrt(energy / np.prod(shape, dtype=float))
+
+    def __getitem__(self, box):
+        rows = [factor[part] for factor, part in zip(self.factors, box, strict=True)]
+        left = reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[1]), rows[:-1])
+        values = np.random.default_rng([self._seed, *(part.start or 0 for part in box)]).standard_normal(
+            tuple(map(len, rows))
+        )
+        values *= self._deviation
+        values += (left @ rows[-1].T).reshape(values.shape)
+        return values.astype(self.dtype, copy=False)
+
+    def whole(self):
+        return self[(slice(None),) * len(self.shape)]

@@ -1,0 +1,91 @@
+"""Clocks and tables."""
+
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+from arraydb_operators.threads import blas_kernel, default_threads
+
+
+def describe_machine():
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "pyttb", "tensorly", "pyTensorlab"))
+    print(f"{default_threads()} cores, BLAS kernel {blas_kernel()}")
+    print(f"Python {platform.python_version()}, {packages}")
+
+
+def timed(work):
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
+
+
+def settle():
+    """BLAS threads spin for a while after a call, which would tax the next contender."""
+    time.sleep(0.15)
+
+
+def seconds(work, repeats=5):
+    """The median, after one run to warm up."""
+    settle()
+    work()
+    return median(timed(work)[0] for _ in range(repeats))
+
+
+def per_sweep(sweep, few, many, repeats=3):
+    """The difference between a long and a short run, so that setting up counts for nobody."""
+    settle()
+    return median((timed(lambda: sweep(many))[0] - timed(lambda: sweep(few))[0]) / (many - few) for _ in range(repeats))
+
+
+def fastest(contenders, measure):
+    """Each is tried once, and those near the best are measured in full. `measure` takes one and a number of repeats."""
+    first = {name: measure(contender, 1) for name, contender in contenders.items()}
+    near = [name for name in first if first[name] <= 1.3 * min(first.values())] or list(first)
+    return min((measure(contenders[name], 3), name) for name in near)
+
+
+def table(title, *columns):
+    """Print the head of a Markdown table, and return a function that prints a row."""
+
+    def row(*cells):
+        print(
+            "|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True
+        )
+
+    print(f"\n### {title}\n")
+    row(*columns)
+    row(*["---"] * len(columns))
+    return row
+
+
+def shape_text(shape):
+    return f"{shape[0]}^{len(shape)}" if len(set(shape)) == 1 else "x".join(map(str, shape))
+
+
+@contextmanager
+def scratch_folder(gigabytes):
+    with tempfile.TemporaryDirectory(prefix="arraydb-bench-") as folder:
+        if shutil.disk_usage(folder).free < gigabytes * 1e9:
+            sys.exit(f"this benchmark needs {gigabytes} GB free in {folder}; set TMPDIR")
+        yield Path(folder)
+
+
+_STATEMENT = """
+import json, re, sys, arraydb
+stats = arraydb.connect(sys.argv[1], memory_limit=sys.argv[2]).sql(sys.argv[3]).stats
+peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+print(json.dumps({**stats, "resident": int(peak) * 1024}))
+"""
+
+
+def in_own_process(database, limit, statement):
+    """A statement's stats, with the peak resident size of a process that did nothing else. Needs Linux."""
+    return json.loads(subprocess.check_output([sys.executable, "-c", _STATEMENT, database, limit, statement]))

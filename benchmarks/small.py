@@ -1,0 +1,35 @@
+"""Overhead: a 10 x 10 x 10 CP at default options, and the time to import."""
+
+import subprocess
+import sys
+
+import numpy as np
+from tensorly.decomposition import parafac
+
+import arraydb
+
+from .measure import seconds, table
+
+
+def main():
+    random = np.random.default_rng(0)
+    planted = np.einsum("ir,jr,kr->ijk", *random.standard_normal((3, 10, 3))) + 0.05 * random.standard_normal((10,) * 3)
+    row = table("CP of 10^3 at rank 3, in milliseconds", "Array", "Python", "SQL", "SQL, stored", "TensorLy", "Fits")
+    for name, x in [("uniform noise", random.random((10, 10, 10))), ("planted", planted)]:
+        with arraydb.connect() as db:
+            db["x"] = x
+            works = [
+                lambda x=x: arraydb.cp(x, rank=3),
+                lambda: db.sql("FROM CP(x, rank => 3)"),
+                lambda: db.sql("CREATE OR REPLACE MODEL m AS CP(x, rank => 3)"),
+                lambda x=x: parafac(x, 3),
+            ]
+            fits = works[0]().fit, 1 - np.linalg.norm(works[3]().to_tensor() - x) / np.linalg.norm(x)
+            row(name, *(1000 * seconds(work, 21) for work in works), "{:.5f} / {:.5f}".format(*fits))
+
+    def importing(module):
+        code = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+        return float(np.median([float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(11)]))
+
+    ours, numpy = importing("arraydb"), importing("numpy")
+    table("Import, in milliseconds", "arraydb", "NumPy", "Ratio")(1000 * ours, 1000 * numpy, ours / numpy)
