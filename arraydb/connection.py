@@ -110,7 +110,7 @@ class Connection:
         step = as_step(data)
         if isinstance(step, ModelPlan):
             with self.engine.run() as run:
-                store_model(self.store, self._stored_name(name), step, True, run)
+                store_model(self.store, self._stored_name(name), step, True, self.engine.settings, run)
         else:
             self.create(name, step, replace=True)
 

@@ -17,8 +17,9 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
-from .planner.operands import sliced
 from .planner.plans import Given, Plan, shape_text
+from .planner.rewrites import sliced
+from .shell.render import table_lines
 
 if TYPE_CHECKING:
     import pyarrow
@@ -65,6 +66,10 @@ class Result(ABC):
         """Every row as a tuple; NULL is `None`."""
         return list(self)
 
+    def to_text(self) -> str:
+        """The first rows, as the command line shows them."""
+        return "\n".join(table_lines(self.columns, self))
+
     def to_arrow(self) -> "pyarrow.Table":
         return self._reader().read_all()
 
@@ -107,9 +112,7 @@ class Table(Result):
         return np.array(list(zip(*self._batch, strict=True)), types)
 
     def __repr__(self) -> str:
-        from .shell.render import table_lines
-
-        return "\n".join(table_lines(self))
+        return self.to_text()
 
 
 class ArrayResult(Result):

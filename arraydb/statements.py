@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from arraydb_operators.run import Run
@@ -16,9 +17,8 @@ from .planner.binder import Binder, Parameters, stored_name, stored_step
 from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan, StoredModel
 from .planner.operands import as_array, as_step
-from .planner.options import read_options, shown
+from .planner.options import NoOptions, read_options, shown
 from .planner.plans import Plan, Step, shape_text
-from .planner.products import NoOptions
 from .result import ArrayResult, Result, Table
 from .writes import ArrayOptions, ImportOptions, import_schema, store_array, store_model
 
@@ -117,7 +117,8 @@ class Executor:
         read_options(NoOptions, given)
         if not isinstance(source, ModelPlan):
             raise QueryError(f"CREATE MODEL needs CP, TUCKER or a model, but {source.name} is an array")
-        return Write(f"Store the model {name}", [source], lambda run: store_model(store, name, source, replace, run))
+        perform = partial(store_model, store, name, source, replace, self._engine.settings)
+        return Write(f"Store the model {name}", [source], perform)
 
     def _array_write(self, name: str, source: Plan | None, schema: Schema, replace: bool) -> Write:
         return Write(
@@ -140,7 +141,7 @@ class Executor:
                 bare = isinstance(value, syntax.Reference) and value == syntax.Reference(value.name)
                 self._engine.set(name, value.name.text if bare else self._binder.value(value))  # type: ignore[union-attr]
             case syntax.Vacuum():
-                store.reclaim()
+                store.vacuum()
             case syntax.Describe(source):
                 return self._describe(self._source(source))
             case syntax.Show(subject, target):

@@ -1,5 +1,6 @@
 """Storing plans: new arrays, models, imports and assignments. Each is one atomic version."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from .planner.models import ModelPlan
 from .planner.operands import as_array, select
 from .planner.options import flag, list_of, option, positive, text
 from .planner.plans import Plan, shape_text
+from .planner.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,11 @@ def store_array(store: Store, name: str, source: Plan | None, schema: Schema, re
                 stored.store(array, writer, run, presence=source.presence())
 
 
-def store_model(store: Store, name: str, source: ModelPlan, replace: bool, run: Run) -> None:
+def store_model(store: Store, name: str, source: ModelPlan, replace: bool, settings: Settings, run: Run) -> None:
     store.check_free(name, "model", replace=replace)
+    work = source.identity
     with (
+        store.checkpoint(work, settings.checkpoint_seconds) if work else nullcontext() as run.checkpoint,
         source.open(run) as model,
         store.create(name, model.schemas(), kind="model", metadata=model.record, replace=replace) as writer,
     ):

@@ -12,10 +12,11 @@ from arraydb_storage.grid import automatic_chunks
 from ..language import syntax
 from .formulas import FUNCTIONS, compile_formula
 from .models import StoredModel
-from .operands import as_array, matching, sliced
+from .operands import as_array, matching
 from .operators import apply, blame, find_operator
 from .options import is_whole, shown
 from .plans import Given, Plan, Scan, Step
+from .rewrites import sliced
 from .settings import Settings
 
 Parameters = Mapping[str, Any] | Sequence[Any]

@@ -4,19 +4,30 @@ The constants come from one two-core machine. They only rank plans against each 
 threads or on what is resident, so the same statement under the same limit always takes the same plan.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf, prod
 
 from arraydb_operators.array.memory import strided_grid
-from arraydb_operators.chunked import Modes, other_modes
-from arraydb_operators.cp.mttkrps import SMALL_CELLS, path_cells
+from arraydb_operators.chunked import SMALL_CELLS, Modes, other_modes
+from arraydb_operators.cp.mttkrps import path_cells
 from arraydb_operators.tensor.kernels import WRITE_NANOSECONDS, best_run, product_nanoseconds
 from arraydb_operators.tensor.tree import Node
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 
 from .operations import CpOperations, TuckerOperations
-from .trees import MAX_EXHAUSTIVE_ORDER, Costs, balanced_tree, flat_tree, modes_of, multi_sweep_tree, optimal_tree
+from .trees import (
+    MAX_EXHAUSTIVE_ORDER,
+    Costs,
+    balanced_tree,
+    best_divisions,
+    flat_tree,
+    modes_of,
+    multi_sweep_tree,
+    optimal_tree,
+    runs,
+)
 
 TREES = ("optimal", "balanced", "flat")
 READ_NANOSECONDS = 0.15
@@ -43,6 +54,11 @@ class Layout:
     @property
     def nbytes(self) -> int:
         return self.cells * self.itemsize
+
+    def under(self, memory: int) -> "Layout":
+        """With `memory` bytes for the pool, of which forward replacement keeps most filled from pass to pass."""
+        cached = memory * 3 // 4
+        return replace(self, missed=1 - cached / self.nbytes if self.chunks and self.nbytes > cached else 0.0)
 
     def chunk(self, summed: Modes) -> Shape:
         if self.chunks is not None:
@@ -77,6 +93,9 @@ class CpTime(CpOperations):
             chunk, summed = chunk[::-1], tuple(self.order - 1 - mode for mode in summed[::-1])
         each = 2 * _CALL_NANOSECONDS + best_run(chunk, summed, self.rank)[0] + 0.2 * partial
         return layout.cells / prod(chunk) * each + WRITE_NANOSECONDS * written + layout.read_nanoseconds
+
+    def per_sweep(self, root: Node) -> float:
+        return super().per_sweep(root) - root.fused * self._layout.read_nanoseconds
 
 
 class TuckerTime(TuckerOperations):
@@ -119,24 +138,41 @@ class TuckerTime(TuckerOperations):
         return time
 
 
-def _choose(costs: Costs, kind: str, cells: int) -> Node:
+def _choose(costs: Costs, kind: str, cells: int, reuse: bool) -> Node:
     if kind != "optimal":
         return flat_tree(costs) if kind == "flat" else balanced_tree(costs)
     # The full search is skipped where it would take longer than a few sweeps.
     tree = optimal_tree(costs, binary=False, exhaustive=3**costs.order * _CALL_NANOSECONDS < cells)
-    if cells > SMALL_CELLS and 2 < costs.order <= MAX_EXHAUSTIVE_ORDER:
+    if reuse and cells > SMALL_CELLS and 2 < costs.order <= MAX_EXHAUSTIVE_ORDER:
         longer = multi_sweep_tree(costs, tree.mode_order)
-        if costs.of(longer) / longer.sweeps < 0.95 * costs.of(tree):
+        if costs.per_sweep(longer) < 0.95 * costs.of(tree):
             return longer
     return tree
 
 
+def _fused_trees(costs: CpTime, layout: Layout, room: int) -> Iterator[Node]:
+    """One for each mode whose slab of chunks stays in the pool between its two uses."""
+    if not (layout.chunks and layout.missed and costs.order > 1):
+        return
+    best = best_divisions(costs, runs(modes_of(costs.root)), False)
+    for mode, side in enumerate(layout.chunks):
+        if layout.nbytes // layout.shape[mode] * side <= room:
+            tree = costs.tree(lambda mask: best(mask)[1], [1 << mode, costs.root ^ 1 << mode])
+            yield replace(tree, fused=True)
+
+
 @lru_cache(256)
-def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int) -> Node:
-    """The quickest tree whose nodes fit in `room` bytes. The flat tree, which has only leaves, is the last resort."""
+def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int, reuse: bool = True) -> Node:
+    """The quickest tree whose nodes fit in `room` bytes. The flat tree, which has only leaves, is the last resort.
+
+    Without `reuse`, nothing may depend on the factors being updated in between, as for a gradient.
+    """
     largest = room // 8
     while True:
-        tree = _choose(CpTime(layout, rank, largest), kind, layout.cells)
+        costs = CpTime(layout, rank, largest)
+        tree = _choose(costs, kind, layout.cells, reuse)
+        if kind == "optimal" and reuse:
+            tree = min([tree, *_fused_trees(costs, layout, room)], key=costs.per_sweep)
         if kind != "optimal" or largest <= 0 or 8 * rank * path_cells(tree, layout.shape) <= room:
             return tree
         largest //= 2
@@ -144,4 +180,4 @@ def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int) -> Node:
 
 @lru_cache(256)
 def choose_tucker_tree(layout: Layout, ranks: Shape, kind: str, room: int) -> Node:
-    return _choose(TuckerTime(layout, ranks, room * 2 // 3), kind, layout.cells)
+    return _choose(TuckerTime(layout, ranks, room * 2 // 3), kind, layout.cells, True)

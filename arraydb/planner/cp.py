@@ -1,57 +1,92 @@
 """The plan for CP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.convergence import Fit, Fitted
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.mttkrps import path_cells
-from arraydb_operators.cp.start import random_start, svd_start
-from arraydb_operators.decompose import Method
+from arraydb_operators.cp.start import Drawn
 from arraydb_operators.run import Run
+from arraydb_operators.two_phase.schedules import SCHEDULES
+from arraydb_storage import QueryError
+from arraydb_storage.grid import Shape
 
-from .costs import CpTime, choose_cp_tree
+from .costs import CpTime
+from .cp_auto import automatic, finish, routes
 from .decompositions import Decompose, FitOptions
+from .explain import draw_routes
 from .operands import as_array
 from .operations import CpOperations
-from .options import one_of, option, positive
+from .options import number, one_of, one_or_list, option, positive, whole_number
 from .plans import Plan
 from .settings import Settings
+from .two_phase import TwoPhasePlan
+
+DEFAULT_POLISH = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class CpOptions(FitOptions):
     rank: int = option(positive, "the number of components")
-    method: str = option(one_of("auto", "als"), "the algorithm", "auto")
+    method: str = option(one_of("auto", "als", "2pcp"), "the algorithm", "auto")
+    blocks: int | Shape | None = option(one_or_list(positive), "2PCP: the partitions of each mode", None)
+    schedule: str | None = option(one_of(*SCHEDULES), "2PCP: the order of phase 2's updates", None)
+    buffer: float | None = option(
+        number(lambda share: 0 < share <= 1, "above 0 and at most 1"),
+        "2PCP: the resident share of phase 2's data",
+        None,
+    )
+    polish: int | None = option(whole_number(0), "2PCP: the most exact sweeps at the end", None)
 
 
 class Cp(Decompose):
     kind = "cp"
+    options: CpOptions
 
     def __init__(self, source: Plan, options: CpOptions, settings: Settings) -> None:
         self.rank, self.ranks = options.rank, (options.rank,) * len(source.shape)
         model_bytes = 8 * self.rank * (sum(source.shape) + (len(source.shape) + 3) * self.rank // 3)
         super().__init__(source, options, settings, model_bytes, "the factors")
-        self.tree = choose_cp_tree(self.layout, self.rank, options.tree, self.room)
+        self._polish = DEFAULT_POLISH if options.polish is None else options.polish
+        self._two_phase = None
+        if options.method == "2pcp":
+            self._two_phase = TwoPhasePlan(self.situation, options.blocks, options.schedule, options.buffer)
+        for name in ("blocks", "schedule", "buffer", "polish"):
+            if not self._two_phase and getattr(options, name) is not None:
+                raise QueryError(f"{name} is an option of 2PCP; add method => '2pcp'")
 
-    def method(self) -> Method:
-        return Als(self.tree, self.start, self.stopping)
+    def method(self) -> Fit[CpModel]:
+        situation, init = self.situation, self.options.init
+        start = self._given_start if self.given else Drawn(self.rank, situation.seed, singular=init == "svd")
+        if self._two_phase:
+            two_phase = self._two_phase.method(automatic, None if init is None else start)
+            stopping = replace(situation.stopping, max_iter=self._polish)
+            return Als(situation.cp_tree(), two_phase, stopping) if self._polish else two_phase
+        if self.options.method == "als":
+            return Als(situation.cp_tree(), start, situation.stopping)
+        return automatic(situation) if init is None else finish(situation, start)
 
-    def start(self, array: ChunkedArray, run: Run) -> CpModel:
-        if self.given:
-            return CpModel(np.ones(self.rank), self.read_given(run))
-        random = np.random.default_rng(self.options.seed)
-        if self.options.init == "svd":
-            return svd_start(array, self.rank, random, run)
-        return random_start(array.shape, self.rank, random)
+    def _given_start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        return Fitted(CpModel(np.ones(self.rank), self.read_given(run)))
 
     def explain(self) -> list[str]:
-        shape, rank = self.source.shape, self.rank
-        costs = CpOperations(shape, rank), CpTime(self.layout, rank)
-        return [self.heading("ALS"), *self.explain_tree(self.tree, *costs, 8 * rank * path_cells(self.tree, shape))]
+        situation, shape, rank = self.situation, self.source.shape, self.rank
+        if self._two_phase:
+            lines = [self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
+            if not self._polish:
+                return lines
+        elif self.options.method == "als":
+            lines = [self.heading("ALS")]
+        else:
+            considered = routes(situation) if self.options.init is None else []
+            lines = [self.heading("ALS, then Gauss-Newton if that crawls"), *draw_routes([r[:2] for r in considered])]
+        tree, costs = situation.cp_tree(), (CpOperations(shape, rank), CpTime(situation.layout, rank))
+        return [*lines, *self.explain_tree(tree, *costs, 8 * rank * path_cells(tree, shape))]
 
 
 def bind_cp(settings: Settings, options: CpOptions, array: Any) -> Cp:

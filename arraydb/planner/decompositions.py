@@ -11,9 +11,9 @@ import numpy as np
 
 from arraydb_operators.array.converted import Converted
 from arraydb_operators.array.materialise import materialise
-from arraydb_operators.chunked import float_type
-from arraydb_operators.convergence import Stopping
-from arraydb_operators.decompose import Method, decompose
+from arraydb_operators.chunked import SMALL_CELLS, float_type
+from arraydb_operators.convergence import Fit, Stopping
+from arraydb_operators.decompose import decompose
 from arraydb_operators.run import Run, working_bytes
 from arraydb_operators.tensor.norms import finite_sum_of_squares
 from arraydb_operators.tensor.tree import Node
@@ -31,9 +31,12 @@ from .options import Expected, number, one_of, option, positive, whole_number
 from .plans import Plan, Step, shape_text
 from .products import factor_plans
 from .settings import Settings
+from .situation import Situation
 from .trees import Costs, flat_tree
 
 _SMALL_CHUNK_CELLS = 1 << 14
+AUTO_TOL, PLAIN_TOL = 1e-6, 1e-8
+"""A small change in a method that does not crawl says more about how much is left."""
 
 
 def _start(value: Any) -> Any:
@@ -47,10 +50,11 @@ def _start(value: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
+    method: str
     tree: str = option(one_of(*TREES), "the dimension tree", "optimal")
     init: Any = option(_start, "'random', 'svd', a model or a list of factor matrices", None)
     seed: int = option(whole_number(0), "governs all randomness", 0)
-    tol: float = option(number(lambda tol: tol >= 0, "of at least 0"), "stop when the fit changes by less", 1e-8)
+    tol: float | None = option(number(lambda tol: tol >= 0, "of at least 0"), "stop when the fit changes by less", None)
     max_iter: int = option(positive, "the most sweeps", 1000)
 
 
@@ -64,7 +68,7 @@ class Decompose(ModelPlan):
         self.name = f"{self.kind.upper()}({source.name})"
         self.dimensions = tuple(Dimension(each.name, each.length, each.start) for each in source.schema.dimensions)
         self.dtype = float_type(source.dtype)
-        self.stopping = Stopping(options.tol, options.max_iter)
+        tol = options.tol if options.tol is not None else AUTO_TOL if options.method == "auto" else PLAIN_TOL
         self.given = self._given_factors()
         self.inputs = [source, *self.given]
         self._value: ModelValue | None = None
@@ -76,11 +80,22 @@ class Decompose(ModelPlan):
                 f"the memory limit of {format_size(self.limit)} is too small for {needs} ({format_size(model_bytes)} "
                 f"and working copies); raise memory_limit to {format_size(model_bytes * 5.4)} or lower the rank"
             )
-        self.room = max(0, working_bytes(self.limit) - self.held)
-        self.copy, self.layout = self._prepare()
+        room, itemsize = max(0, working_bytes(self.limit) - self.held), np.dtype(self.dtype).itemsize
+        self.copy, layout = self._prepare(room)
+        self.situation = Situation(
+            layout,
+            itemsize,
+            max(self.ranks or [1]),
+            self.limit,
+            room - (layout.nbytes if self.copy == "memory" else 0),
+            options.tree,
+            Stopping(tol, options.max_iter),
+            options.seed,
+            settings.buffer_policy,
+        )
 
     @abstractmethod
-    def method(self) -> Method: ...
+    def method(self) -> Fit[Any]: ...
 
     def _given_factors(self) -> list[Plan]:
         start = self.options.init
@@ -98,33 +113,31 @@ class Decompose(ModelPlan):
         """Copies of the starting factors, R x I."""
         factors = []
         for plan, dimension in zip(self.given, self.dimensions, strict=True):
-            with plan.values(run, "a starting factor") as values:
+            with plan.values(run.aside(), "a starting factor") as values:
                 factors.append(np.array(values.T, np.float64, order="C"))
             if not np.isfinite(factors[-1]).all():
                 raise DataError(f"the starting factor for '{dimension.name}' holds a NULL or infinite value")
         return factors
 
-    def _prepare(self) -> tuple[str | None, Layout]:
+    def _prepare(self, room: int) -> tuple[str | None, Layout]:
         """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
         source, shape, cells = self.source, self.source.shape, self.source.schema.cells
         itemsize, most = np.dtype(self.dtype).itemsize, min(CHUNK_CELLS, chunk_cells(self.limit))
         chunks = source.lent_chunks(chunk_cells(self.limit)) if source.paged else None
         awkward = source.computed or prod(chunks or shape) < min(_SMALL_CHUNK_CELLS, most // 8, cells // 2)
-        if (awkward or source.dtype != self.dtype) and cells * itemsize <= self.room // 2:
-            self.room -= cells * itemsize
+        gains = awkward or source.dtype != self.dtype or (source.paged and cells <= SMALL_CELLS)
+        if gains and cells * itemsize <= room // 2:
             return "memory", Layout(shape, itemsize)
         if not awkward and not source.paged:
             return None, Layout(shape, source.dtype.itemsize, fortran=source.fortran)
-        nbytes, cached = cells * source.dtype.itemsize, (self.limit - self.held) * 3 // 4
         chunks = automatic_chunks(shape, most // 2) if awkward else chunks
-        missed = 1 - cached / nbytes if nbytes > cached else 0.0
-        return "pages" if awkward else None, Layout(shape, source.dtype.itemsize, chunks, missed=missed)
+        return "pages" if awkward else None, Layout(shape, source.dtype.itemsize, chunks).under(self.limit - self.held)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:
         if self._value is None:
             with ExitStack() as held:
-                array = held.enter_context(self.source.open(run))
+                array = held.enter_context(self.source.open(run.aside()))
                 held.enter_context(run.reservation.hold(self.held, "the model"))
                 if self.copy == "memory":
                     array = held.enter_context(materialise(Converted(array, np.dtype(self.dtype)), run, self.limit))
@@ -136,15 +149,21 @@ class Decompose(ModelPlan):
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
         yield self._value
 
+    @property
+    def signature(self) -> str:
+        # The limit is part of it, since it shapes the plan.
+        return f"{self.kind} {self._recorded_options()} {self.limit}"
+
     def _recorded_options(self) -> dict[str, Any]:
         options = {each.name: getattr(self.options, each.name) for each in fields(self.options)}
+        options["tol"] = self.situation.stopping.tol
         options["init"] = "given factors" if self.given else options["init"]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in options.items() if v is not None}
 
     def explain_tree(self, tree: Node, operations: Costs, time: Costs, node_bytes: int) -> list[str]:
         """The lines that every method with a dimension tree shows."""
-        layout, flat, passes = self.layout, flat_tree(time), len(tree.children) / tree.sweeps
-        ours, theirs = operations.of(tree) / tree.sweeps, operations.of(flat)
+        layout, flat, passes = self.situation.layout, flat_tree(time), tree.reads
+        ours, theirs = operations.per_sweep(tree), operations.of(flat)
         paged = layout.chunks is not None
         peak = self.held + node_bytes + (layout.nbytes if paged or self.copy else 0) + 4 * 8 * prod(layout.chunk(()))
         reads = (
@@ -155,9 +174,8 @@ class Decompose(ModelPlan):
             f"tree: {self.options.tree}" + (f", repeating every {tree.sweeps} sweeps" if tree.sweeps > 1 else ""),
             *(f"  {line}" for line in draw_tree(tree, self.source.schema.dims)),
             f"operations per sweep: {ours:,.0f} (flat tree: {theirs:,.0f}, {theirs / max(1, ours):.2f}x)",
-            f"predicted time per sweep: {time.of(tree) / tree.sweeps / 1e6:.3g} ms "
-            f"(flat tree: {time.of(flat) / 1e6:.3g} ms)",
-            f"passes over the array per sweep: {passes:.3g}",
+            f"predicted time per sweep: {time.per_sweep(tree) / 1e6:.3g} ms (flat tree: {time.of(flat) / 1e6:.3g} ms)",
+            f"passes over the array per sweep: {passes:.3g}" + (", a slab at a time" if tree.fused else ""),
             f"expected reads: {format_size(layout.nbytes)} at first, then {reads}" if paged else "expected reads: none",
             f"peak memory: {format_size(min(self.limit, peak))} of {format_size(self.limit)}",
         ]

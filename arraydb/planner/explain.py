@@ -42,3 +42,11 @@ def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:
             text = format_size(value) if "bytes" in name else f"{value:.6g}" if isinstance(value, float) else value
             lines.append(f"{indent}{name}: {text}")
     return lines
+
+
+def draw_routes(routes: Sequence[tuple[float, str]]) -> list[str]:
+    """The start that was chosen, then the alternatives, each with its predicted nanoseconds."""
+    return [
+        f"{'rather than' if at else 'start'}: {name}, predicted {nanoseconds / 1e9:.3g} s in all"
+        for at, (nanoseconds, name) in enumerate(routes)
+    ]

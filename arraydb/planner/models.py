@@ -1,4 +1,4 @@
-"""Plans whose result is a model, and the arrays that come from one: its parts and its reconstruction."""
+"""Plans whose result is a model, and the parts of one."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,11 +18,8 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
-from .operands import as_step, matching
-from .options import shown
-from .plans import Plan, Scan, Step, derived_schema
-from .products import COMPONENT, NoOptions
-from .settings import Settings
+from .operands import matching
+from .plans import COMPONENT, Plan, Scan, Step, derived_schema
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,8 @@ class ModelValue:
 
     def parts(self) -> list[Values]:
         """In the order of `schemas`."""
-        numbers = self.numbers
-        return [numbers.weights if isinstance(numbers, CpModel) else numbers.core, *(f.T for f in numbers.factors)]
+        first, *factors = self.numbers.arrays
+        return [first, *(factor.T for factor in factors)]
 
 
 def part_schemas(kind: str, dimensions: Sequence[Dimension], ranks: Shape, dtype: DTypeLike) -> dict[str, Schema]:
@@ -102,7 +99,7 @@ class StoredModel(ModelPlan):
         return Scan(self._snapshot, find_part(self, name, self._snapshot.version.parts))
 
     @property
-    def identity(self) -> str:
+    def signature(self) -> str:
         return f"{self._snapshot.version.identity}@{self._snapshot.version.number}"
 
     def explain(self) -> list[str]:
@@ -139,26 +136,3 @@ class ModelPart(Plan):
 
     def explain(self) -> list[str]:
         return [f"Part {self._part}"]
-
-
-class Reconstruct(Plan):
-    """The array that a model describes. Only the cells that are asked for are computed."""
-
-    def __init__(self, model: ModelPlan) -> None:
-        self.model, self.inputs, self.name = model, [model], f"RECONSTRUCT({model.name})"
-        self.schema = derived_schema(model.dimensions, model.dtype)
-
-    @contextmanager
-    def open(self, run: Run) -> Iterator[ChunkedArray]:
-        with self.model.open(run) as value:
-            yield value.numbers.astype(self.dtype).reconstruction()
-
-    def explain(self) -> list[str]:
-        return ["Reconstruct"]
-
-
-def bind_reconstruct(settings: Settings, options: NoOptions, model: Any) -> Plan:
-    model = as_step(model)
-    if not isinstance(model, ModelPlan):
-        raise QueryError(f"{shown(model)} is not a model")
-    return Reconstruct(model)

@@ -1,6 +1,6 @@
 """What an operator's arguments mean: values as arrays, names as modes, brackets as selections."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from arraydb_storage.errors import suggest
 
 from .. import formats
 from .options import Expected, is_whole, shown
-from .plans import Given, Plan, Slice, Step
+from .plans import Given, Plan, Step
 
 _COPIED_BYTES = 1 << 22
 
@@ -96,17 +96,3 @@ def select(schema: Schema, key: Any) -> Selection:
     if len(items) > len(selection):
         raise PositionError("an index can have only one ellipsis")
     return tuple(selection)
-
-
-def sliced(source: Plan, key: Any) -> Plan:
-    selection = select(source.schema, key)
-    return Slice(source, selection, _bracket_text(selection, source.shape))
-
-
-def _bracket_text(selection: Selection, shape: Sequence[int]) -> str:
-    def text(span: range | int, length: int) -> str:
-        if isinstance(span, int) or span == range(length):
-            return str(span) if isinstance(span, int) else ":"
-        return f"{span.start}:{span.stop if span.stop >= 0 else ''}" + (f":{span.step}" if span.step != 1 else "")
-
-    return f"[{', '.join(map(text, selection, shape))}]"

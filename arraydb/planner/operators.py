@@ -10,9 +10,9 @@ from arraydb_storage.errors import suggest
 
 from . import products
 from .cp import CpOptions, bind_cp
-from .models import bind_reconstruct
-from .options import read_options
+from .options import NoOptions, read_options
 from .plans import Step
+from .reconstruct import bind_reconstruct
 from .settings import Settings
 from .tucker import TuckerOptions, bind_tucker
 
@@ -29,10 +29,10 @@ OPERATORS = {
     "ttm": Operator(("array", "matrix"), products.TtmOptions, products.bind_ttm),
     "ttv": Operator(("array", "vector"), products.TtvOptions, products.bind_ttv),
     "mttkrp": Operator(("array", "factors"), products.MttkrpOptions, products.bind_mttkrp),
-    "khatri_rao": Operator(("matrices",), products.NoOptions, products.bind_khatri_rao),
+    "khatri_rao": Operator(("matrices",), NoOptions, products.bind_khatri_rao),
     "cp": Operator(("array",), CpOptions, bind_cp),
     "tucker": Operator(("array",), TuckerOptions, bind_tucker),
-    "reconstruct": Operator(("model",), products.NoOptions, bind_reconstruct),
+    "reconstruct": Operator(("model",), NoOptions, bind_reconstruct),
 }
 
 

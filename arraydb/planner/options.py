@@ -4,7 +4,7 @@ A set of options is a frozen dataclass whose fields are made by `option`.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -19,6 +19,11 @@ T = TypeVar("T")
 
 class Expected(Exception):
     """Raised by a conversion; says what would have been accepted."""
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
 
 
 def option(convert: Callable[[Any], Any], meaning: str, default: Any = MISSING) -> Any:

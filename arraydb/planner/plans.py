@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from xxhash import xxh3_128_hexdigest
 
 from arraydb_operators.array.materialise import load
 from arraydb_operators.array.memory import MemoryArray
@@ -19,6 +20,8 @@ from arraydb_storage import Attribute, Dimension, QueryError, Schema, Snapshot
 from arraydb_storage.grid import Shape, automatic_chunks
 from arraydb_storage.schema import type_name
 from arraydb_storage.values import Values
+
+COMPONENT = "component"
 
 
 class Step(ABC):
@@ -38,9 +41,15 @@ class Step(ABC):
         return any(step.borrowed for step in self.inputs)
 
     @property
+    def signature(self) -> str | None:
+        """What, besides its inputs, decides the values; `None` if no short text does."""
+        return self.explain()[0] if self.inputs else None
+
+    @property
     def identity(self) -> str | None:
-        """A text that differs whenever the values may, or `None` if there is no cheap one."""
-        return None
+        """A text that differs whenever the values may."""
+        parts = [self.signature, *(step.identity for step in self.inputs)]
+        return None if None in parts else xxh3_128_hexdigest(repr(parts).encode())
 
     def __repr__(self) -> str:
         return self.name
@@ -131,7 +140,7 @@ class Scan(Plan):
         return None if self._array.column.full else StoredArray(self._snapshot.presence(self._part))
 
     @property
-    def identity(self) -> str:
+    def signature(self) -> str:
         return f"{self._snapshot.version.identity}:{self.versioned_name}"
 
     def explain(self) -> list[str]:
@@ -156,6 +165,13 @@ class Given(Plan):
     def borrowed(self) -> bool:
         return self._borrowed
 
+    @property
+    def signature(self) -> str | None:
+        """Only a small array in memory is cheap enough to hash."""
+        if not isinstance(self._array, MemoryArray) or self._array.nbytes > 1 << 26:
+            return None
+        return f"{self.shape} {self._array.values.dtype.str} {xxh3_128_hexdigest(self._array.values.tobytes())}"
+
     def explain(self) -> list[str]:
         return [f"Read {self.name}"]
 
@@ -163,8 +179,9 @@ class Given(Plan):
 class Slice(Plan):
     """Brackets. A dimension that is cut counts from 0 again, as in NumPy."""
 
-    def __init__(self, source: Plan, selection: Selection, text: str) -> None:
-        self._source, self._selection, self._text = source, selection, text
+    def __init__(self, source: Plan, selection: Selection) -> None:
+        self.source, self.selection = source, selection
+        self._text = text = f"[{', '.join(map(_span_text, selection, source.shape))}]"
         self.inputs, self.name = [source], source.name + text
         self.computed, self.paged, self.fortran = source.computed, source.paged, source.fortran
         dimensions = tuple(
@@ -176,25 +193,28 @@ class Slice(Plan):
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
-        with self._source.open(run) as source:
-            yield Sliced(source, self._selection)
+        with self.source.open(run) as source:
+            yield Sliced(source, self.selection)
 
     @property
     def declared(self) -> Schema:
-        return replace(self.schema, attributes=self._source.declared.attributes)
+        return replace(self.schema, attributes=self.source.declared.attributes)
 
     def presence(self) -> ChunkedArray | None:
-        source = self._source.presence()
-        return source and Sliced(source, self._selection)
+        source = self.source.presence()
+        return source and Sliced(source, self.selection)
 
     def lent_chunks(self, cells: int) -> Shape:
-        pairs = zip(self._source.lent_chunks(cells), self._selection, strict=True)
+        pairs = zip(self.source.lent_chunks(cells), self.selection, strict=True)
         return tuple(max(1, min(len(span), side // abs(span.step))) for side, span in pairs if isinstance(span, range))
-
-    @property
-    def identity(self) -> str | None:
-        source = self._source.identity
-        return source and f"{source}{self._selection}"
 
     def explain(self) -> list[str]:
         return [f"Slice {self._text}"]
+
+
+def _span_text(span: range | int, length: int) -> str:
+    if isinstance(span, int) or span == range(length):
+        return str(span) if isinstance(span, int) else ":"
+    if not span:
+        return "0:0"
+    return f"{span.start}:{span.stop if span.stop >= 0 else ''}" + (f":{span.step}" if span.step != 1 else "")

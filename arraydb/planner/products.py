@@ -1,4 +1,4 @@
-"""Plans for TTM, TTV, MTTKRP and the Khatri-Rao product."""
+"""The operators TTM, TTV, MTTKRP and KHATRI_RAO: their options, their checks and their plans."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,21 +9,18 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.array.slicing import Sliced
 from arraydb_operators.chunked import ChunkedArray, float_type
 from arraydb_operators.run import Run
-from arraydb_operators.tensor.chain import chain_cost, chain_order
 from arraydb_operators.tensor.contraction import Contraction
 from arraydb_operators.tensor.khatri_rao import KhatriRao
-from arraydb_operators.tensor.ttm import lazy_chain
 from arraydb_storage import Dimension, QueryError
 
+from .multiply import Multiply, Operand
 from .operands import as_array, find_mode, mode_name
-from .options import flag, one_or_list, option
-from .plans import Plan, derived_schema, shape_text
+from .options import NoOptions, flag, one_or_list, option
+from .plans import COMPONENT, Plan, derived_schema, shape_text
+from .rewrites import rewritten
 from .settings import Settings
-
-COMPONENT = "component"
 
 
 @dataclass(frozen=True)
@@ -39,61 +36,6 @@ class TtmOptions(TtvOptions):
 @dataclass(frozen=True)
 class MttkrpOptions:
     mode: str | int = option(mode_name, "the dimension to keep")
-
-
-@dataclass(frozen=True)
-class Operand:
-    """A matrix, or a vector, which drops its mode."""
-
-    plan: Plan
-    transposed: bool = False
-
-    @property
-    def drops(self) -> bool:
-        return len(self.plan.shape) == 1
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """As J x I."""
-        return (1, *self.plan.shape) if self.drops else self.plan.shape[:: -1 if self.transposed else 1]
-
-
-class Multiply(Plan):
-    """A chain of TTMs and TTVs on different modes, in its cheapest order."""
-
-    def __init__(self, source: Plan, operands: dict[int, Operand], name: str) -> None:
-        self.source, self.operands, self.name = source, operands, name
-        self.inputs = [source, *(operand.plan for operand in operands.values())]
-        self._rows = {mode: operand.shape[0] for mode, operand in operands.items()}
-        self._order = chain_order(source.shape, self._rows)
-        self._dropped = {mode for mode, operand in operands.items() if operand.drops}
-        dimensions = [
-            Dimension(each.name, self._rows[mode]) if mode in operands else each
-            for mode, each in enumerate(source.schema.dimensions)
-            if mode not in self._dropped
-        ]
-        dtype = float_type(source.dtype, *(operand.plan.dtype for operand in operands.values()))
-        self.schema = derived_schema(dimensions, dtype, source.schema.attributes[0].name)
-
-    @contextmanager
-    def open(self, run: Run) -> Iterator[ChunkedArray]:
-        with ExitStack() as held:
-            steps = []
-            for mode in self._order:
-                operand = self.operands[mode]
-                values = held.enter_context(operand.plan.values(run, "a matrix")).astype(self.dtype, copy=False)
-                steps.append((mode, values.T if operand.transposed else values.reshape(operand.shape)))
-            chain = lazy_chain(held.enter_context(self.source.open(run)), steps)
-            selection = tuple(0 if mode in self._dropped else range(side) for mode, side in enumerate(chain.shape))
-            yield Sliced(chain, selection) if self._dropped else chain
-
-    def explain(self) -> list[str]:
-        dims, shape = self.source.schema.dims, self.source.shape
-        best, written = (chain_cost(shape, self._rows, order) for order in (self._order, list(self.operands)))
-        return [
-            f"Multiply {', then '.join(dims[mode] for mode in self._order)}",
-            f"operations: {best:,} (in the order written: {written:,})",
-        ]
 
 
 def bind_ttm(settings: Settings, options: TtmOptions, array: Any, matrices: Any) -> Plan:
@@ -125,7 +67,7 @@ def _multiply(operator: str, source: Plan, given: Any, named: Any, order: int, t
                 + (f"; try transpose => {str(not transposed).lower()}" if flipped else "")
             )
         operands[mode] = operand
-    return Multiply(source, operands, f"{operator}({source.name})")
+    return rewritten(Multiply(source, operands, f"{operator}({source.name})"))
 
 
 class Mttkrp(Plan):
@@ -196,11 +138,6 @@ class KhatriRaoProduct(Plan):
 
     def explain(self) -> list[str]:
         return ["Khatri-Rao product"]
-
-
-@dataclass(frozen=True)
-class NoOptions:
-    pass
 
 
 def bind_khatri_rao(settings: Settings, options: NoOptions, matrices: Any) -> Plan:

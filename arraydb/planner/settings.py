@@ -8,7 +8,7 @@ from arraydb_operators.threads import MAX_THREADS, default_threads
 from arraydb_storage.memory import MIN_MEMORY_LIMIT, default_memory_limit, format_size, parse_size
 from arraydb_storage.policies import POLICIES
 
-from .options import Expected, flag, one_of, option, read_options, whole_number
+from .options import Expected, flag, number, one_of, option, read_options, whole_number
 
 
 def _memory_limit(value: Any) -> int:
@@ -24,6 +24,9 @@ class Settings:
     threads: int = option(whole_number(1, MAX_THREADS), "the most threads that a statement uses")
     buffer_policy: str = option(one_of(*POLICIES), "which chunk leaves a full pool", "forward")
     progress: bool = option(flag, "whether long work shows a progress bar in a terminal", True)
+    checkpoint_seconds: float = option(
+        number(lambda seconds: seconds >= 0, "of at least 0"), "how often CREATE MODEL saves its progress", 10.0
+    )
     seed: int = option(whole_number(0), "starts the sequence that random() draws from", 0)
 
     @classmethod

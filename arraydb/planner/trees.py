@@ -46,6 +46,9 @@ class Costs(ABC):
         parent = mask_of(node.modes)
         return sum(self.edge(parent, mask_of(child.modes)) + self.of(child) for child in node.children)
 
+    def per_sweep(self, root: Node) -> float:
+        return self.of(root) / root.sweeps
+
     def tree(self, children: Callable[[int], Sequence[int]], top: Sequence[int] | None = None) -> Node:
         """Grow the tree in which each set has the given children. The root's are `top`, if that is given."""
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.decompose import Method
+from arraydb_operators.convergence import Fit, Fitted
 from arraydb_operators.run import Run
 from arraydb_operators.tensor.tree import Node
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
@@ -17,14 +17,17 @@ from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import QueryError
 from arraydb_storage.grid import Shape
 
-from .costs import TuckerTime, choose_tucker_tree
 from .decompositions import Decompose, FitOptions
+from .explain import draw_routes
 from .operands import as_array
 from .operations import TuckerOperations
 from .options import number, one_of, one_or_list, option, positive
 from .plans import Plan
 from .settings import Settings
+from .situation import oversampled
 from .trees import mask_of
+
+Route = tuple[float, str, Fit[TuckerModel]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,26 +52,34 @@ class Tucker(Decompose):
         if options.init not in (None, "svd") and (not self.iterates or self.ranks is None):
             raise QueryError("init needs rank, and a method that iterates")
 
-    def method(self) -> Method:
-        return Hooi(self.tree_for, self.start, self.stopping) if self.iterates else self.hosvd
+    def method(self) -> Fit[TuckerModel]:
+        situation, init = self.situation, self.options.init
+        if not self.iterates:
+            return self.hosvd
+        start = self._routes()[0][2] if init is None else self.hosvd if init == "svd" else self._given_start
+        return Hooi(situation.tucker_tree, start, situation.stopping)
 
-    def tree_for(self, ranks: Shape) -> Node:
-        return choose_tucker_tree(self.layout, ranks, self.options.tree, self.room)
+    def _routes(self) -> list[Route]:
+        """The starts, quickest first, with the sweeps that each is taken to need."""
+        situation, ranks = self.situation, self.ranks
+        if ranks is None:
+            return [(0, "HOSVD", self.hosvd)]
+        tree = situation.tucker_tree(ranks)
+        sweep = situation.tucker_time(ranks).per_sweep(tree)
+        routes: list[Route] = [(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", self.hosvd)]
+        randomised = self.options.method == "auto" and not situation.is_small
+        if randomised and (sketch := situation.sketch(ranks, oversampled(max(ranks)), tree.mode_order)):
+            routes.append((situation.sketch_time(sketch) + 2.5 * sweep, "randomised HOSVD", sketch.start))
+        return sorted(routes, key=lambda route: route[0])
 
-    def start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> TuckerModel:
-        if self.given:
-            return orthonormal_start(self.read_given(run))
-        if self.options.init == "random" and self.ranks:
-            random = np.random.default_rng(self.options.seed)
-            return orthonormal_start(
-                [random.standard_normal(size) for size in zip(self.ranks, array.shape, strict=True)]
-            )
-        return self.hosvd.fit(array, sum_of_squares, run).model
+    def _given_start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        random, sizes = np.random.default_rng(self.options.seed), zip(self.ranks or (), array.shape, strict=True)
+        return orthonormal_start(self.read_given(run) if self.given else list(map(random.standard_normal, sizes)))
 
     def explain(self) -> list[str]:
         if not self.iterates or self.ranks is None:
             return [self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"), "passes over the array: 2"]
-        tree, time = self.tree_for(self.ranks), TuckerTime(self.layout, self.ranks, self.room * 2 // 3)
+        tree, time = self.situation.tucker_tree(self.ranks), self.situation.tucker_time(self.ranks)
 
         def path_bytes(node: Node) -> int:
             return max(
@@ -76,7 +87,8 @@ class Tucker(Decompose):
             )
 
         operations = TuckerOperations(self.source.shape, self.ranks)
-        return [self.heading("HOOI"), *self.explain_tree(tree, operations, time, path_bytes(tree))]
+        routes = draw_routes([route[:2] for route in self._routes()] if self.options.init is None else [])
+        return [self.heading("HOOI"), *routes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
 
 
 def _ranks(source: Plan, options: TuckerOptions) -> Shape | None:

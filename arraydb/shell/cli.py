@@ -50,7 +50,7 @@ def _read(file: TextIO) -> str:
 def _show(result: Result, style: str) -> None:
     with io_errors("write the output"):
         try:
-            WRITERS[style](result, sys.stdout)
+            WRITERS[style](result.columns, result, sys.stdout)
             sys.stdout.flush()
         except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
             sys.stdout = None

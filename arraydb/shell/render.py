@@ -2,13 +2,12 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from math import isinf
 from typing import Any, TextIO
 
-from ..result import ArrayResult, Result
-
+Rows = Iterable[Sequence[Any]]
 TABLE_ROWS = 100
 
 
@@ -23,24 +22,24 @@ def _cell(value: Any) -> str:
     return "NULL" if value is None else f"{value:.8g}" if isinstance(value, float) else printable(str(value))
 
 
-def table_lines(result: Result) -> Iterator[str]:
-    if result.columns == ("plan",):
-        yield from (printable(line) for (line,) in result)
-    elif result.columns:
-        rows = list(islice(result, TABLE_ROWS + 1))
-        cells = [list(map(_cell, row)) for row in (result.columns, *rows[:TABLE_ROWS])]
+def table_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
+    if columns == ("plan",):
+        yield from (printable(line) for (line,) in rows)
+    elif columns:
+        first = list(islice(rows, TABLE_ROWS + 1))
+        cells = [list(map(_cell, row)) for row in (columns, *first[:TABLE_ROWS])]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        aligned = [str.ljust if isinstance(value, str) else str.rjust for value in (rows or [result.columns])[0]]
+        aligned = [str.ljust if isinstance(value, str) else str.rjust for value in (first or [columns])[0]]
         for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
             yield "  ".join(
                 align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)
             ).rstrip()
-        if len(rows) > TABLE_ROWS:
+        if len(first) > TABLE_ROWS:
             yield f"(the first {TABLE_ROWS} rows; the csv and json formats give them all)"
 
 
-def write_table(result: Result, out: TextIO) -> None:
-    out.writelines(line + "\n" for line in table_lines(result))
+def write_table(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
+    out.writelines(line + "\n" for line in table_lines(columns, rows))
 
 
 def _as_text(value: Any) -> Any:
@@ -48,19 +47,23 @@ def _as_text(value: Any) -> Any:
     return "'" + value if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
-def write_csv(result: Result, out: TextIO) -> None:
+def write_csv(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(_as_text, result.columns))
-    writer.writerows(result if isinstance(result, ArrayResult) else (map(_as_text, row) for row in result))
+    writer.writerow(map(_as_text, columns))
+    writer.writerows(map(_as_text, row) for row in rows)
 
 
-def write_json(result: Result, out: TextIO) -> None:
+def write_json(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
     """An array of objects. JSON has no infinity, so that is written as text."""
     out.write("[")
-    for at, row in enumerate(result):
+    for at, row in enumerate(rows):
         values = (str(value) if isinstance(value, float) and isinf(value) else value for value in row)
-        out.write(("," if at else "") + "\n" + json.dumps(dict(zip(result.columns, values, strict=True))))
+        out.write(("," if at else "") + "\n" + json.dumps(dict(zip(columns, values, strict=True))))
     out.write("\n]\n")
 
 
-WRITERS: dict[str, Callable[[Result, TextIO], None]] = {"table": write_table, "csv": write_csv, "json": write_json}
+WRITERS: dict[str, Callable[[Sequence[str], Rows, TextIO], None]] = {
+    "table": write_table,
+    "csv": write_csv,
+    "json": write_json,
+}

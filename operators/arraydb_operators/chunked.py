@@ -17,6 +17,7 @@ from .threads import Out
 
 Modes = tuple[int, ...]
 MAX_CHUNKS = 1 << 22
+SMALL_CELLS = 1 << 17
 
 
 class ChunkedArray(ABC):
@@ -60,6 +61,10 @@ class ChunkedArray(ABC):
     def nbytes(self) -> int:
         return self.cells * self.dtype.itemsize
 
+    def is_small(self, run: Run) -> bool:
+        """Whether to treat it as one block, since handing out tasks would cost more than the arithmetic."""
+        return self.cells <= min(SMALL_CELLS, run.chunk_cells)
+
     def pages_of(self, boxes: Iterable[Box], run: Run) -> Iterator[Page]:
         return (page for box in boxes for page in self.pages(box, run))
 
@@ -83,6 +88,9 @@ class ChunkedArray(ABC):
             with self.lend(box, run) as values:
                 return function(box, values)
 
+        if len(boxes) == 1 and not self.computed and self.is_small(run):
+            consume(boxes[0], visit(boxes[0]))
+            return
         with run.reservation.declare(self.pages_of(boxes, run)):
             task_bytes = self.footprint(prod(grid.largest), run) + scratch_bytes
             run.map(visit, boxes, consume, task_bytes=task_bytes, stage=stage)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from math import sqrt
+from dataclasses import dataclass, field, replace
+from math import inf, sqrt
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from .chunked import ChunkedArray, Modes
+from .cp.model import CpModel
 from .run import Run
+from .tucker.model import TuckerModel
 
-M = TypeVar("M")
+M = TypeVar("M", CpModel, TuckerModel)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _EPSILON = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 
@@ -33,9 +35,17 @@ class Estimate(NamedTuple):
         return 1 - sqrt(self.squared_error)
 
     @property
+    def resolution(self) -> float:
+        """The smallest change of fit that rounding cannot explain."""
+        return sqrt(self.squared_error + self.noise) - sqrt(self.squared_error)
+
+    @property
     def trusted(self) -> bool:
         """Whether the error is surely within 0.1% of the true one."""
         return self.squared_error >= 1e4 * self.noise
+
+
+UNKNOWN = Estimate(1.0, 1e9)
 
 
 @dataclass(frozen=True)
@@ -49,13 +59,36 @@ class Fitted(Generic[M]):
     """A model on its way. `history` holds the estimated fit after each sweep."""
 
     model: M
-    estimate: Estimate = Estimate(1.0, 1.0)  # noqa: RUF009 (immutable)
+    estimate: Estimate = UNKNOWN
     history: list[float] = field(default_factory=list)
     converged: bool = False
     mode_order: Modes = ()
+    state: dict[str, float] = field(default_factory=dict)
+    """What else the iteration needs in order to go on from here."""
+
+
+Fit = Callable[[ChunkedArray, float, Run], Fitted[M]]
+"""A method, with every choice made by the planner. It takes an array and its squared norm, and may start another."""
+
+
+def fixed(fitted: Fitted[M]) -> Fit[M]:
+    """A start that is already known."""
+    return lambda array, sum_of_squares, run: fitted
 
 
 Sweeps = Generator[tuple[M, Estimate], None, None]
+
+
+class Stage(NamedTuple, Generic[M]):
+    """One way of sweeping, in one precision."""
+
+    name: str
+    sweeps: Callable[[Fitted[M], np.dtype[Any]], Sweeps[M]]
+    dtype: np.dtype[Any]
+    period: int = 1
+    """After this many sweeps nothing is carried over but the model, so a restart there changes no digit."""
+    patience: float = inf
+    """It hands over to the next stage once it seems to need more sweeps than this."""
 
 
 def precisions(array: ChunkedArray, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
@@ -64,28 +97,48 @@ def precisions(array: ChunkedArray, sum_of_squares: float) -> Sequence[np.dtype[
 
 
 def converge(
-    fitted: Fitted[M],
-    sweeps: Callable[[M, np.dtype[Any]], Sweeps[M]],
-    dtypes: Sequence[np.dtype[Any]],
-    stopping: Stopping,
-    run: Run,
-    stage: str,
+    start: Callable[[], Fitted[M]], kind: type[M], stages: Sequence[Stage[M]], stopping: Stopping, run: Run
 ) -> Fitted[M]:
-    """Sweep until the fit changes by less than the tolerance, moving to the next precision when one is exhausted."""
-    history, tol = fitted.history, stopping.tol
-    for dtype in dtypes:
-        before = None
-        with closing(sweeps(fitted.model, dtype)) as stream:
-            while len(history) < stopping.max_iter and not fitted.converged:
-                fitted.model, fitted.estimate = next(stream)
-                squared_error, noise = fitted.estimate
-                history.append(fit := fitted.estimate.fit)
-                if run.progress:
-                    run.report(stage, len(history), stopping.max_iter, f"fit ~{fit:.6f}")
-                if tol and before is not None:
-                    resolution = sqrt(squared_error + noise) - sqrt(squared_error)
-                    if abs(fit - before) < max(tol, resolution):
-                        fitted.converged = resolution <= tol or dtype == dtypes[-1]
-                        break
-                before = fit
+    """Sweep until the fit changes by less than the tolerance, moving to the next stage when one is exhausted."""
+    fitted = _restore(kind, run) or replace(start(), converged=False)
+    state = fitted.state = {"stage": 0, "sweeps": 0, "change": inf, **fitted.state}
+    with run.phase("sweeps"):
+        while state["stage"] < len(stages) and state["sweeps"] < stopping.max_iter and not fitted.converged:
+            _run_stage(fitted, stages[int(state["stage"])], stopping, run)
+            state["stage"], state["change"] = state["stage"] + 1, inf
+    fitted.state = {}
     return fitted
+
+
+def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run) -> None:
+    state, tol = fitted.state, stopping.tol
+    with closing(stage.sweeps(fitted, stage.dtype)) as sweeps:
+        for done, (model, estimate) in enumerate(sweeps, 1):
+            before, fitted.model, fitted.estimate = fitted.estimate, model, estimate
+            fitted.history.append(estimate.fit)
+            state["sweeps"] += 1
+            run.check()
+            if run.progress:
+                run.report(stage.name, int(state["sweeps"]), stopping.max_iter, f"fit ~{estimate.fit:.6f}")
+            if before.resolution <= max(tol, 100 * estimate.resolution):
+                change, previous = abs(estimate.fit - before.fit), state["change"]
+                if tol and change < max(tol, estimate.resolution):
+                    fitted.converged = estimate.resolution <= tol or stage.dtype == FLOAT64
+                    return
+                if stage.patience < inf and change * min(1.0, change / (previous or inf)) ** stage.patience > tol:
+                    return
+                state["change"] = change
+            if state["sweeps"] >= stopping.max_iter:
+                return
+            if run.checkpoint and run.checkpoint.due and done % stage.period == 0:
+                record = {"estimate": estimate, "history": fitted.history, "state": state, "stats": run.stats}
+                run.checkpoint.save("sweeps", record, model.arrays)
+
+
+def _restore(kind: type[M], run: Run) -> Fitted[M] | None:
+    if (saved := run.restore("sweeps")) is None:
+        return None
+    record, (first, *factors) = saved
+    run.stats |= record["stats"]
+    run.resumed(f"after sweep {record['state']['sweeps']}")
+    return Fitted(kind(first, factors), Estimate(*record["estimate"]), record["history"], state=record["state"])

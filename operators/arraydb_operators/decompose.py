@@ -2,22 +2,16 @@
 
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from .chunked import ChunkedArray
-from .convergence import Fitted
+from .convergence import Fit
 from .cp.model import CpModel
 from .run import Run
 from .tensor.norms import distance
 from .tucker.model import TuckerModel
-
-
-class Method(Protocol):
-    """An algorithm, with every choice already made by the planner."""
-
-    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -26,8 +20,8 @@ class Decomposition:
     summary: dict[str, Any]
 
 
-def decompose(array: ChunkedArray, sum_of_squares: float, method: Method, run: Run) -> Decomposition:
-    fitted = method.fit(array, sum_of_squares, run)
+def decompose(array: ChunkedArray, sum_of_squares: float, method: Fit[Any], run: Run) -> Decomposition:
+    fitted = method(array, sum_of_squares, run)
     model, norm = fitted.model.canonical(), sqrt(sum_of_squares)
     if fitted.estimate.trusted:
         error = norm * sqrt(fitted.estimate.squared_error)

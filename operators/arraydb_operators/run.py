@@ -1,13 +1,16 @@
 """What an operator works with: a share of the buffer pool, an executor and somewhere to report progress."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from arraydb_storage import Reservation
+from arraydb_storage import Checkpoint, Reservation
+from arraydb_storage.checkpoint import Saved
 
 from .threads import Abandoned, OrderedMap, Out, Task
 
@@ -35,6 +38,32 @@ class Run:
     stats: dict[str, Any] = field(default_factory=dict)
     """What operators add to the pool's counters."""
     began: float = field(default_factory=perf_counter)
+    checkpoint: Checkpoint | None = None
+
+    def aside(self) -> "Run":
+        """The same resources for a fit inside a fit, which keeps no checkpoint and no stats."""
+        return Run(self.reservation, self.threads, self.spill_folder, self.progress)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[dict[str, Any]]:
+        """Put the time and the pool's traffic of a stretch of work in the stats. The caller may add to them."""
+        counters, began = self.reservation.counters, perf_counter()
+        before, own = (counters.evictions, counters.bytes_read, counters.bytes_spilled), dict[str, Any]()
+        yield own
+        self.stats[name] = {
+            "seconds": perf_counter() - began,
+            "swaps": counters.evictions - before[0],
+            "bytes_read": counters.bytes_read - before[1],
+            "bytes_spilled": counters.bytes_spilled - before[2],
+            **own,
+        }
+
+    def restore(self, name: str) -> Saved | None:
+        return self.checkpoint.load(name) if self.checkpoint else None
+
+    def resumed(self, where: str) -> None:
+        self.stats["resumed"] = where
+        logging.getLogger("arraydb").warning("Resuming from a checkpoint, %s.", where)
 
     def measured(self) -> dict[str, Any]:
         """What has happened so far."""

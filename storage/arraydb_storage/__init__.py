@@ -1,6 +1,7 @@
 """An embedded store for chunked, versioned arrays, with its own buffer pool. See docs/storage.md."""
 
 from .catalog import Version
+from .checkpoint import Checkpoint
 from .errors import (
     ConflictError,
     CorruptionError,
@@ -21,7 +22,8 @@ from .store import FORMAT_VERSION, Store
 from .writer import Writer
 
 __all__ = [
-    "FORMAT_VERSION", "Attribute", "Box", "BufferPool", "Column", "ConflictError", "CorruptionError", "Counters",
+    "FORMAT_VERSION", "Attribute", "Box", "BufferPool", "Checkpoint",
+    "Column", "ConflictError", "CorruptionError", "Counters",
     "DataError", "Dimension", "Error", "Grid", "InputOutputError", "LimitError", "NotFoundError", "Page",
     "PositionError", "QueryError", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Version", "Writer",
 ]  # fmt: skip

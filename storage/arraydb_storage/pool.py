@@ -192,6 +192,21 @@ class Reservation:
                     del pool._unpinned[page]
                     self._set_aside(pool._frames.pop(page).memory)
 
+    def flush(self, pages: Iterable[Page]) -> None:
+        """Evict pages now, writing back those that changed."""
+        with self.pool._lock:
+            for page in pages:
+                if page in self.pool._unpinned:
+                    self._evict(page)
+
+    def peek(self, page: Page) -> Values:
+        """A copy of a page's bytes that neither the policy nor the counters notice."""
+        with self.pool._lock:
+            if (frame := self.pool._frames.get(page)) is not None and frame.loaded:
+                return frame.memory[: page.nbytes].copy()
+        page.load(copy := np.empty(page.nbytes, np.uint8))
+        return copy
+
     def _follow(self, order: list[Page], cyclic: bool) -> None:
         with self.pool._lock:
             self._order, self._cyclic, self._declared = order, cyclic, set(order)

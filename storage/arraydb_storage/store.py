@@ -4,6 +4,7 @@ FORMAT                      "arraydb <format version>"
 catalog.mdb                 see catalog.py
 arrays/<identity>/*.seg     see segment.py; a shared lock on the folder is a reader's lease
 staging/                    segments being written, and spilled pages
+checkpoints/<digest>/       see checkpoint.py; locked while its work runs
 """
 
 import os
@@ -14,7 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_128_hexdigest
+
 from .catalog import Catalog, Transaction, Version
+from .checkpoint import Checkpoint
 from .errors import ConflictError, CorruptionError, DataError, LimitError, NotFoundError, QueryError, io_errors, suggest
 from .files import FileLock, opened, sync_folder, write_at
 from .schema import Schema
@@ -140,6 +144,25 @@ class Store:
                     if FileLock.if_free(path):
                         path.unlink(missing_ok=True)
                 guard.release()
+
+    @contextmanager
+    def checkpoint(self, work: str, interval: float) -> Iterator[Checkpoint]:
+        """The saved progress of the work that the text describes. It is deleted if the block succeeds."""
+        with io_errors(f"open a checkpoint in {self.path}"):
+            checkpoint = Checkpoint(self.path / "checkpoints" / xxh3_128_hexdigest(work.encode()), interval)
+        finished = False
+        try:
+            yield checkpoint
+            finished = True
+        finally:
+            checkpoint.close(finished=finished)
+
+    def vacuum(self) -> None:
+        """`reclaim`, and delete the checkpoints of work that is not running."""
+        self.reclaim()
+        with io_errors(f"clean up {self.path}"):
+            for folder in self.path.glob("checkpoints/*"):
+                Checkpoint(folder, 0).close(finished=True)
 
     def _existing(self, name: str) -> Version:
         if (version := self.latest(name)) is None:

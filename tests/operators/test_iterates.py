@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import assume, given
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import textbook
 from arraydb_operators.array.stored import StoredArray
-from arraydb_operators.convergence import Stopping
+from arraydb_operators.convergence import Fitted, Stopping
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.run import Run
@@ -24,7 +25,9 @@ def stored(x, chunks, policy, capacity):
         store, run = Store(folder), Run(BufferPool(capacity).reserve(policy), threads=2)
         with store.create("x", Schema.of(x.shape, chunks=chunks)) as writer:
             writer.write(run.reservation, x)
-        yield StoredArray(store.snapshot("x").column()), run
+        array = StoredArray(store.snapshot("x").column())
+        array.is_small = lambda run: False  # Chunk by chunk, as a large one would be.
+        yield array, run
         assert run.reservation.pool.held == 0
         assert run.reservation.counters.peak_bytes <= capacity
 
@@ -33,10 +36,11 @@ def stored(x, chunks, policy, capacity):
 def test_als(case, rank, policy, capacity, data):
     x, chunks = case
     tree = data.draw(trees(x.ndim))
+    tree = replace(tree, fused=len(tree.children) == 2 and tree.sweeps == 1 and not tree.children[0].children)
     start = [np.random.default_rng(mode).standard_normal((side, rank)) for mode, side in enumerate(x.shape)]
     with stored(x, chunks, policy, capacity) as (array, run):
-        method = Als(tree, lambda *_: CpModel(np.ones(rank), [factor.T for factor in start]), Stopping(0, 3))
-        fitted = method.fit(array, np.vdot(x, x), run)
+        method = Als(tree, lambda *_: Fitted(CpModel(np.ones(rank), [factor.T for factor in start])), Stopping(0, 3))
+        fitted = method(array, np.vdot(x, x), run)
     found = textbook.outer_sum(fitted.model.weights, [factor.T for factor in fitted.model.factors])
     np.testing.assert_allclose(found, textbook.als(x, start, 3, tree.mode_order), atol=1e-8)
     assert abs(fitted.history[-1] - 1 + np.linalg.norm(x - found) / np.linalg.norm(x)) < 1e-6
@@ -52,7 +56,7 @@ def test_hooi(case, policy, capacity, data):
     ]
     with stored(x, chunks, policy, capacity) as (array, run):
         method = Hooi(lambda _: tree, lambda *_: orthonormal_start([factor.T for factor in start]), Stopping(0, 3))
-        model = method.fit(array, np.vdot(x, x), run).model
+        model = method(array, np.vdot(x, x), run).model
     found = model.core
     for mode, factor in enumerate(model.factors):
         found = textbook.ttm(found, factor.T, mode)

@@ -1,48 +1,49 @@
 """CP-ALS on a dimension tree (Kaya and Robert, 2018). The iterates are the textbook's, whatever the tree."""
 
-from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage.values import Values
-
 from ..chunked import ChunkedArray
-from ..convergence import Estimate, Fitted, Stopping, Sweeps, converge, precisions
+from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.tree import Node
 from .model import CpModel
 from .mttkrps import mttkrps
+from .normal_equations import others, solve
 
 
 @dataclass(frozen=True)
 class Als:
     tree: Node
-    start: Callable[[ChunkedArray, Run], CpModel]
+    start: Fit[CpModel]
     stopping: Stopping
 
-    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        fitted = Fitted(self.start(array, run), mode_order=self.tree.mode_order)
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        stages = self.stages(array, sum_of_squares, run)
+        fitted = converge(partial(self.start, array, sum_of_squares, run), CpModel, stages, self.stopping, run)
+        return replace(fitted, mode_order=self.tree.mode_order)
+
+    def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
         sweeps = partial(als, array, sum_of_squares, self.tree, run)
-        return converge(fitted, sweeps, precisions(array, sum_of_squares), self.stopping, run, "ALS")
+        return [Stage("ALS", sweeps, dtype, self.tree.sweeps) for dtype in precisions(array, sum_of_squares)]
 
 
 def als(
-    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: CpModel, dtype: np.dtype[Any]
+    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
 ) -> Sweeps[CpModel]:
     """Yield the model after each sweep. Passes over the array run in `dtype`, and the small solves in float64."""
-    factors = start.normalised().factors
+    factors = start.model.normalised().factors
     grams = [factor @ factor.T for factor in factors]
     multiplied = [factor.astype(dtype) for factor in factors]
     last = tree.mode_order[-1]
-    ones = np.ones_like(grams[0])
 
     with closing(mttkrps(array, tree, multiplied, run)) as leaves:
         for mode, mttkrp in leaves:
-            system = reduce(np.multiply, grams[:mode] + grams[mode + 1 :] or [ones])
+            system = others(grams, mode)
             factor = solve(system, mttkrp)
             gram = factor @ factor.T
             weights = np.sqrt(gram.diagonal())
@@ -56,18 +57,3 @@ def als(
                     float(residual), sum_of_squares + float(np.abs(terms).sum()), sum_of_squares, dtype
                 )
                 yield CpModel(weights, factors), estimate
-
-
-def solve(system: Values, right: Values) -> Values:
-    """The least-norm solution of the normal equations, which are singular at a rank above the data's."""
-    try:
-        inverse = np.linalg.inv(system)
-        # Each product on the diagonal tells how nearly its component is a mix of the others.
-        if np.vdot(np.abs(inverse.diagonal()), system.diagonal()) < 1e6:
-            return inverse @ right
-    except np.linalg.LinAlgError:
-        pass
-    energies, vectors = np.linalg.eigh(system)
-    vectors, energies = vectors[:, (kept := energies > 1e-14 * energies[-1])], energies[kept]
-    solution: Values = vectors @ (vectors.T @ right / energies[:, None])
-    return solution

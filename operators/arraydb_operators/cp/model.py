@@ -30,6 +30,10 @@ class CpModel(ChunkedArray):
         """For a normalised model: the size of its terms before any of them cancel."""
         return float(np.linalg.norm(self.weights))
 
+    @property
+    def arrays(self) -> list[Values]:
+        return [self.weights, *self.factors]
+
     def reconstruction(self) -> ChunkedArray:
         return self
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import cycle
 from math import prod
 
 from arraydb_storage.grid import Shape, whole
@@ -12,9 +14,10 @@ from ..run import Run
 from ..tensor.contraction import Contraction, contract_held
 from ..tensor.kernels import contract_chunk, contract_node
 from ..tensor.tree import Node, walk
+from .slabs import SlabPass
 
-SMALL_CELLS = 1 << 17
-"""Up to this size an array is one block in memory, and a pass is one call of the kernel."""
+Held = tuple[Values, Values]
+"""A node's tensor, and the rest of the buffer. The nodes of a path lie one after another, so no sweep allocates."""
 
 
 def path_cells(node: Node, shape: Shape) -> int:
@@ -26,7 +29,7 @@ def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
     """Yield each mode and its MTTKRP, valid until the next. The caller replaces `factors[mode]` in between."""
-    small = array.order > 1 and array.cells <= min(SMALL_CELLS, run.chunk_cells // len(factors[0]))
+    small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
     yield from (_in_one_block if small else _by_chunks)(array, tree, factors, run)
 
 
@@ -50,30 +53,39 @@ def _in_one_block(
         yield from walk(tree, block, descend)
 
 
+def _below(run: Run, factors: Sequence[Values], above: Held, parent: Node, child: Node) -> AbstractContextManager[Held]:
+    tensor, free = above
+    out, free = _place(free, child, factors)
+    contract_held(tensor, *_summed(parent, child, factors), out, run)
+    return nullcontext((out, free))
+
+
+def _place(free: Values, node: Node, factors: Sequence[Values]) -> Held:
+    shape = (len(factors[0]), *(factors[mode].shape[1] for mode in node.modes))
+    return free[: prod(shape)].reshape(shape), free[prod(shape) :]
+
+
 def _by_chunks(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
     rank, dtype = len(factors[0]), factors[0].dtype
-    passes = {child.modes: Contraction(array, child.modes, rank, dtype, run) for child in tree.children}
-
-    def descend(
-        above: tuple[Values, Values], parent: Node, child: Node
-    ) -> AbstractContextManager[tuple[Values, Values]]:
-        """The nodes of a path lie one after another in one buffer, so no sweep allocates."""
-        tensor, free = above
-        shape = (rank, *(array.shape[mode] for mode in child.modes))
-        out = free[: prod(shape)].reshape(shape)
-        if parent is tree:
-            passes[child.modes].into(out, factors)
-        else:
-            contract_held(tensor, *_summed(parent, child, factors), out, run)
-        return nullcontext((out, free[out.size :]))
-
-    order = (page for child in tree.children for page in passes[child.modes].pages())
+    children = tree.children[1:] if tree.fused else tree.children
+    passes = [
+        SlabPass(array, tree.mode_order[0], rank, dtype, run)
+        if tree.fused
+        else Contraction(array, child.modes, rank, dtype, run)
+        for child in children
+    ]
     with (
         run.reservation.allocate((rank * path_cells(tree, array.shape),), dtype, "the dimension tree") as buffer,
-        run.reservation.declare(order, cyclic=True),
+        run.reservation.declare((page for each in passes for page in each.pages()), cyclic=True),
     ):
-        while True:
-            for mode, (tensor, _) in walk(tree, (buffer, buffer), descend):
+        for child, each in cycle(zip(children, passes, strict=True)):
+            out, free = _place(buffer, child, factors)
+            filled = each.into(out, factors)
+            if tree.fused:
+                yield tree.mode_order[0], filled
+            if not child.children:
+                yield child.modes[0], out
+            for mode, (tensor, _) in walk(child, (out, free), partial(_below, run, factors)):
                 yield mode, tensor

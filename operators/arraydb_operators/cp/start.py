@@ -1,23 +1,33 @@
-"""Starting points for CP."""
+"""Plain starting points for CP."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from arraydb_storage.grid import Shape
 
 from ..chunked import ChunkedArray
+from ..convergence import Fitted
 from ..run import Run
 from ..tensor.singular import leading_basis
 from .model import CpModel
 
 
 def random_start(shape: Shape, rank: int, random: np.random.Generator) -> CpModel:
-    return CpModel(np.ones(rank), [random.random((rank, length)) for length in shape])
+    return CpModel(np.ones(rank), [random.standard_normal((rank, length)) for length in shape])
 
 
-def svd_start(array: ChunkedArray, rank: int, random: np.random.Generator, run: Run) -> CpModel:
-    """Each mode's leading singular vectors, and random ones where a mode has fewer than the rank."""
-    model = random_start(array.shape, rank, random)
-    for mode, length in enumerate(array.shape):
-        count = min(rank, length, array.cells // length)
-        model.factors[mode][:count] = leading_basis(array, mode, run, count)
-    return model
+@dataclass(frozen=True)
+class Drawn:
+    """Random factors or, if `singular`, each mode's leading singular vectors as far as it has any."""
+
+    rank: int
+    seed: int
+    singular: bool = False
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        model = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
+        for mode, length in enumerate(array.shape if self.singular else ()):
+            count = min(self.rank, length, array.cells // length)
+            model.factors[mode][:count] = leading_basis(array, mode, run, count)
+        return Fitted(model)

@@ -52,8 +52,8 @@ class Contraction:
     def pages(self) -> Iterator[Page]:
         return self._array.pages_of((box for _, boxes in self._tasks for box in boxes), self._run)
 
-    def into(self, out: Values, factors: Sequence[Values]) -> Values:
-        """Fill `out`, which has `self.shape`. `factors` has an R x I matrix for every mode."""
+    def into(self, out: Values, factors: Sequence[Values], *, add: bool = False) -> Values:
+        """Fill, or `add` to, `out`, which has `self.shape`. `factors` has an R x I matrix for every mode."""
         array, summed, run = self._array, self._summed, self._run
 
         def term(box: Box) -> Values:
@@ -72,7 +72,7 @@ class Contraction:
         def place(task: tuple[bool, list[Box]], total: Values) -> None:
             first, boxes = task
             block = out[(slice(None), *slices(tuple([boxes[0][mode] for mode in self._kept])))]
-            if first:
+            if first and not add:
                 block[...] = total
             else:
                 block += total

@@ -13,8 +13,11 @@ from ..run import Run
 _SMALLEST, _LARGEST = 1e-280, 1e280
 
 
-def finite_sum_of_squares(array: ChunkedArray, run: Run) -> float:
-    """The squared norm. Refuses, naming the cell, an array that a decomposition cannot use."""
+def finite_sum_of_squares(array: ChunkedArray, run: Run, *, strict: bool = True) -> float:
+    """The squared norm. Refuses, naming the cell, an array that a decomposition cannot use.
+
+    Unless `strict`, values too small to square count as zeros.
+    """
     known = array.known_sum_of_squares()
     if known is not None and _SMALLEST < known < _LARGEST:
         return known
@@ -32,6 +35,8 @@ def finite_sum_of_squares(array: ChunkedArray, run: Run) -> float:
     parts: list[tuple[float, bool]] = []
     array.scan(run, check, lambda _, part: parts.append(part), stage="Checking")
     total = sum(part[0] for part in parts)
+    if total <= _SMALLEST and not strict:
+        return 0.0
     if any(part[1] for part in parts) and not _SMALLEST < total < _LARGEST:
         raise DataError(f"the values are too {'large' if total > 1 else 'small'} to square in float64; rescale them")
     return total

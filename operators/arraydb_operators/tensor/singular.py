@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from arraydb_storage import Box
-from arraydb_storage.grid import CHUNK_CELLS
+from arraydb_storage.grid import CHUNK_CELLS, whole
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes, other_modes
@@ -40,15 +40,19 @@ class Unfolding:
     def scan(self, function: Callable[[Values], Values], consume: Callable[[Box, Values], object], size: int) -> None:
         """`function` gets float64 blocks, and returns about `size` cells."""
         array, run = self.array, self.run
-        grid = array.grid(run, self.rows)
-        for mode in self.rows:
-            grid = grid.with_edges(mode, (0, array.shape[mode]))
         columns = other_modes(array.order, self.rows)
-        grid = grid.refine(min(run.chunk_cells, 4 * CHUNK_CELLS), columns)
 
         def unfolded(_: Box, values: Values) -> Values:
             return function(np.asarray(values.transpose(*self.rows, *columns).reshape(self.height, -1), np.float64))
 
+        if array.is_small(run):
+            with array.lend(box := whole(array.shape), run) as values:
+                consume(box, unfolded(box, values))
+            return
+        grid = array.grid(run, self.rows)
+        for mode in self.rows:
+            grid = grid.with_edges(mode, (0, array.shape[mode]))
+        grid = grid.refine(min(run.chunk_cells, 4 * CHUNK_CELLS), columns)
         array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
 
     def sum(self, function: Callable[[Values], Values], width: int) -> Values:

@@ -24,6 +24,8 @@ class Node:
     steps: Modes = ()
     """The modes that turn the parent into this node, in the order to multiply them."""
     children: tuple["Node", ...] = ()
+    fused: bool = False
+    """For a CP root whose children are one leaf and the rest: both come from one read, a slab of the leaf at a time."""
 
     @cached_property
     def leaves(self) -> Modes:
@@ -38,6 +40,11 @@ class Node:
     def sweeps(self) -> int:
         """For a root: how many sweeps one walk makes."""
         return len(self.leaves) // len(self.modes)
+
+    @property
+    def reads(self) -> float:
+        """For a root: how many times a sweep reads the array."""
+        return 1 if self.fused else len(self.children) / self.sweeps
 
 
 def walk(

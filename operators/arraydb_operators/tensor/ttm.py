@@ -7,10 +7,11 @@ from math import prod
 import numpy as np
 
 from arraydb_storage import Box, Grid, Page
-from arraydb_storage.grid import CHUNK_CELLS, shape_of, slices
+from arraydb_storage.grid import CHUNK_CELLS, shape_of, slices, whole
 from arraydb_storage.values import Values
 
 from ..array.materialise import materialise
+from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, Modes, float_type, other_modes, replaced
 from ..run import Run
 from .kernels import multiply_mode
@@ -105,9 +106,17 @@ def staged_chain(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterat
 
 
 @contextmanager
-def computed_chain(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterator[ChunkedArray]:
+def computed_chain(
+    array: ChunkedArray, steps: Sequence[Step], run: Run, room: int | None = None
+) -> Iterator[ChunkedArray]:
     """The materialised result of a chain. Its intermediates are freed before it is handed over."""
+    if array.is_small(run) and all(len(matrix) <= array.shape[mode] for mode, matrix in steps):
+        with array.lend(whole(array.shape), run) as values:
+            for mode, matrix in steps:
+                values = multiply_mode(np.asarray(matrix, float_type(values.dtype, matrix.dtype)), values, mode)
+            yield MemoryArray(values)
+        return
     with ExitStack() as result:
         with staged_chain(array, steps, run) as last:
-            computed = result.enter_context(materialise(last, run)) if steps else array
+            computed = result.enter_context(materialise(last, run, room)) if steps else array
         yield computed

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,11 @@ from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.materialise import to_numpy
 from ..chunked import ChunkedArray
-from ..convergence import Estimate, Fitted, Stopping, Sweeps, converge, precisions
+from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.singular import leading_basis
 from ..tensor.tree import Node, walk
-from ..tensor.ttm import Step, Ttm, computed_chain, first_stage
+from ..tensor.ttm import Step, computed_chain, first_stage
 from .model import TuckerModel
 
 
@@ -26,20 +26,22 @@ from .model import TuckerModel
 class Hooi:
     tree_for: Callable[[Shape], Node]
     """The start may choose the ranks, and the tree depends on them."""
-    start: Callable[[ChunkedArray, float, Run], TuckerModel]
+    start: Fit[TuckerModel]
     stopping: Stopping
 
-    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
-        start = self.start(array, sum_of_squares, run)
-        tree = self.tree_for(start.core.shape)
-        fitted, sweeps = Fitted(start, mode_order=tree.mode_order), partial(hooi, array, sum_of_squares, tree, run)
-        return converge(fitted, sweeps, precisions(array, sum_of_squares), self.stopping, run, "HOOI")
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        def sweeps(start: Fitted[TuckerModel], dtype: np.dtype[Any]) -> Sweeps[TuckerModel]:
+            return hooi(array, sum_of_squares, self.tree_for(start.model.core.shape), run, start.model, dtype)
+
+        stages = [Stage("HOOI", sweeps, dtype) for dtype in precisions(array, sum_of_squares)]
+        fitted = converge(partial(self.start, array, sum_of_squares, run), TuckerModel, stages, self.stopping, run)
+        return replace(fitted, mode_order=self.tree_for(fitted.model.core.shape).mode_order)
 
 
-def orthonormal_start(factors: list[Values]) -> TuckerModel:
+def orthonormal_start(factors: list[Values]) -> Fitted[TuckerModel]:
     """Bases that span the given rows."""
     bases = [np.ascontiguousarray(np.linalg.qr(factor.T).Q.T) for factor in factors]
-    return TuckerModel(np.zeros(tuple(map(len, bases))), bases)
+    return Fitted(TuckerModel(np.zeros(tuple(map(len, bases))), bases))
 
 
 def hooi(
@@ -62,7 +64,8 @@ def hooi(
                 for mode, leaf in leaves:
                     factors[mode] = leading_basis(leaf, mode, run, len(factors[mode]), guess=factors[mode])
                     if mode == last:
-                        core = to_numpy(Ttm(leaf, mode, factors[mode]), run)
+                        with computed_chain(leaf, [(mode, factors[mode])], run) as computed:
+                            core = to_numpy(computed, run)
                         yield TuckerModel(core, list(factors)), estimate_of(core, sum_of_squares, dtype)
 
 

@@ -1,17 +1,19 @@
 """The sequentially truncated HOSVD (Vannieuwenhoven, Vandebril and Meerbergen, 2012)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..array.materialise import load, materialise
+from arraydb_storage.values import Values
+
+from ..array.materialise import load
 from ..chunked import ChunkedArray
 from ..convergence import FLOAT64, Fitted
 from ..run import Run
 from ..tensor.singular import leading_basis
-from ..tensor.ttm import Ttm
+from ..tensor.ttm import computed_chain
 from .hooi import estimate_of
 from .model import TuckerModel
 
@@ -22,23 +24,26 @@ class Hosvd:
     error: float
     """The relative error that the modes without a rank share equally."""
 
-    def fit(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
-        model = hosvd(array, self.ranks, run, self.error**2 * sum_of_squares / array.order)
-        return Fitted(model, estimate_of(model.core, sum_of_squares, FLOAT64), converged=True)
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        with run.phase("hosvd"):
+            core, bases = hosvd(array, dict(enumerate(self.ranks)), run, self.error**2 * sum_of_squares / array.order)
+        return Fitted(TuckerModel(core, bases), estimate_of(core, sum_of_squares, FLOAT64), converged=True)
 
 
-def hosvd(array: ChunkedArray, ranks: Sequence[int | None], run: Run, discard: float = 0.0) -> TuckerModel:
-    """Truncate each mode in turn, so that later modes see a smaller tensor.
+def hosvd(
+    array: ChunkedArray, ranks: Mapping[int, int | None], run: Run, discard: float = 0.0
+) -> tuple[Values, list[Values]]:
+    """Truncate the modes of `ranks` in turn, so that later ones see a smaller tensor. Returns the core and the bases.
 
     Where a rank is `None`, the mode drops as many vectors as it can while losing at most `discard` of the squared norm.
     """
-    factors = []
+    bases: list[Values] = []
     with ExitStack() as held:
-        for mode, rank in enumerate(ranks):
-            run.report("HOSVD", mode, array.order)
-            factors.append(leading_basis(array, mode, run, rank, discard=discard))
-            # Half the room stays free for the next mode's Gram matrix and result.
+        for mode, rank in ranks.items():
+            run.report("HOSVD", len(bases), len(ranks))
+            bases.append(leading_basis(array, mode, run, rank, discard=discard))
             with held.pop_all():
-                array = held.enter_context(materialise(Ttm(array, mode, factors[-1]), run, run.spare_bytes // 2))
+                # Half the room stays free for the next mode's Gram matrix and result.
+                array = held.enter_context(computed_chain(array, [(mode, bases[-1])], run, run.spare_bytes // 2))
         with load(array, run, "the core") as core:
-            return TuckerModel(np.array(core, np.float64), factors)
+            return np.array(core, np.float64, order="C"), bases

@@ -28,6 +28,10 @@ class TuckerModel:
     def magnitude(self) -> float:
         return float(np.linalg.norm(self.core))
 
+    @property
+    def arrays(self) -> list[Values]:
+        return [self.core, *self.factors]
+
     def astype(self, dtype: DTypeLike) -> "TuckerModel":
         return TuckerModel(self.core.astype(dtype), [factor.astype(dtype) for factor in self.factors])
 

@@ -1,0 +1,77 @@
+"""Rules that turn a slice or a product into a cheaper plan with the same values. Each is tried as a plan is built."""
+
+from collections.abc import Callable
+from typing import Any
+
+from arraydb_operators.array.slicing import Selection
+
+from .multiply import Multiply, Operand
+from .operands import select
+from .plans import Plan, Slice
+from .reconstruct import Reconstruct
+
+
+def rewritten(plan: Plan) -> Plan:
+    for rule in RULES:
+        if (better := rule(plan)) is not None:
+            better.name, better.schema = plan.name, plan.schema
+            return better
+    return plan
+
+
+def sliced(source: Plan, key: Any) -> Plan:
+    """`source[key]`, with NumPy's meaning."""
+    return rewritten(Slice(source, select(source.schema, key)))
+
+
+def _slice(source: Plan, selection: Selection) -> Plan:
+    everything = selection == tuple(map(range, source.shape))
+    return source if everything else rewritten(Slice(source, selection))
+
+
+def merge_products(plan: Plan) -> Plan | None:
+    """Nested products become one chain, which is then ordered as a whole.
+
+    Two matrices on one mode are multiplied together, unless the second enlarges it again, which would cost more.
+    """
+    if not (isinstance(plan, Multiply) and isinstance(inner := plan.source, Multiply)):
+        return None
+    operands = dict(inner.operands)
+    for at, operand in plan.operands.items():
+        mode = inner.kept[at]
+        if (first := operands.get(mode)) is not None:
+            if operand.shape[0] > first.shape[0]:
+                return None
+            product = Multiply(first.plan, {int(first.transposed): operand}, f"TTM({first.plan.name})")
+            operand = Operand(product, first.transposed and not operand.drops)
+        operands[mode] = operand
+    return rewritten(Multiply(inner.source, operands, plan.name))
+
+
+def slice_below_product(plan: Plan) -> Plan | None:
+    """A slice of a multiplied mode takes rows of its matrix, and any other is a slice of the array."""
+    if not (isinstance(plan, Slice) and isinstance(product := plan.source, Multiply)):
+        return None
+    selection: list[range | int] = list(map(range, product.source.shape))
+    operands = dict(product.operands)
+    for mode, span in zip(product.kept, plan.selection, strict=True):
+        if (operand := operands.get(mode)) is None:
+            selection[mode] = span
+        else:
+            rows = _slice(operand.plan, (span, range(operand.shape[1]))[:: -1 if operand.transposed else 1])
+            operands[mode] = Operand(rows, operand.transposed and isinstance(span, range))
+    left = [mode for mode, span in enumerate(selection) if isinstance(span, range)]
+    source = _slice(product.source, tuple(selection))
+    return rewritten(Multiply(source, {left.index(mode): operand for mode, operand in operands.items()}, plan.name))
+
+
+def act_on_factors(plan: Plan) -> Plan | None:
+    """A slice or a product of a model's reconstruction is one of its factors."""
+    if isinstance(plan, Slice) and isinstance(plan.source, Reconstruct):
+        return plan.source.with_changes(dict(enumerate(plan.selection)))
+    if isinstance(plan, Multiply) and isinstance(plan.source, Reconstruct):
+        return plan.source.with_changes(plan.operands)
+    return None
+
+
+RULES: list[Callable[[Plan], Plan | None]] = [merge_products, slice_below_product, act_on_factors]

@@ -1,0 +1,79 @@
+"""All that the choice of a method depends on. The same situation always gets the same plan."""
+
+from dataclasses import dataclass
+from math import prod
+
+from arraydb_operators.chunked import SMALL_CELLS, Modes, other_modes
+from arraydb_operators.convergence import Stopping
+from arraydb_operators.tensor.kernels import WRITE_NANOSECONDS, product_nanoseconds
+from arraydb_operators.tensor.tree import Node
+from arraydb_operators.tucker.sketch import Sketch
+from arraydb_storage.grid import Shape
+
+from .costs import CpTime, Layout, TuckerTime, choose_cp_tree, choose_tucker_tree
+from .trees import mask_of
+
+
+@dataclass(frozen=True)
+class Situation:
+    layout: Layout
+    computing_itemsize: int
+    rank: int
+    """For Tucker, the largest."""
+    limit: int
+    room: int
+    """The bytes left for intermediates."""
+    tree: str
+    stopping: Stopping
+    seed: int
+    policy: str
+    starts: int = 6
+
+    @property
+    def is_small(self) -> bool:
+        return self.layout.cells <= SMALL_CELLS
+
+    def cp_tree(self, *, reuse: bool = True) -> Node:
+        return choose_cp_tree(self.layout, self.rank, self.tree, self.room, reuse)
+
+    def cp_sweep_time(self) -> float:
+        return CpTime(self.layout, self.rank).per_sweep(self.cp_tree())
+
+    def tucker_tree(self, ranks: Shape) -> Node:
+        return choose_tucker_tree(self.layout, ranks, self.tree, self.room)
+
+    def tucker_time(self, ranks: Shape) -> TuckerTime:
+        return TuckerTime(self.layout, ranks, self.room * 2 // 3)
+
+    def hosvd_time(self, ranks: Shape) -> float:
+        """For each mode an unfolding, its Gram matrix, an eigendecomposition and a TTM."""
+        cells, time = self.layout.cells, 2 * self.layout.read_nanoseconds
+        for side, rank in zip(self.layout.shape, ranks, strict=True):
+            short = min(side, cells // side)
+            time += cells * (1 + 0.012 * short) + 0.15 * short**3 + product_nanoseconds(cells, rank, cells)
+            cells = cells // side * rank
+            time += WRITE_NANOSECONDS * cells
+        return time
+
+    def sketch(self, ranks: Shape, width: int, candidates: Modes) -> Sketch | None:
+        """Sum the fewest of `candidates`, in order, that leave little to hold and to work on; `None` if none do."""
+        shape, time = self.layout.shape, self.tucker_time(ranks)
+        for count in range(1, len(shape)):
+            kept = other_modes(len(shape), candidates[:count])
+            cells = width * prod(shape[mode] for mode in kept)
+            if cells <= self.layout.cells // 8 and 8 * cells <= self.room * 2 // 3:
+                return Sketch(ranks, time.steps(time.root, mask_of(candidates[:count])), width, self.seed)
+        return None
+
+    def sketch_time(self, sketch: Sketch) -> float:
+        """Of its first pass."""
+        time = CpTime(self.layout, sketch.width)
+        cells = sketch.width * time.cells(mask_of(sketch.kept))
+        return time.edge(time.root, mask_of(sketch.kept)) + cells * (
+            2 + 0.025 * min(time.cells(1 << m) for m in sketch.kept)
+        )
+
+
+def oversampled(rank: int) -> int:
+    """A few spare directions keep a weak component from being lost among the noise."""
+    return rank + max(2, rank // 4)

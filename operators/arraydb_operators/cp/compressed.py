@@ -1,0 +1,97 @@
+"""A start for CP that is nearly the answer: compress to a small Tucker core, fit there, and expand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod, sqrt
+
+import numpy as np
+
+from arraydb_storage.values import Values
+from arraydb_storage.values import sum_of_squares as squared_norm
+
+from ..array.memory import MemoryArray
+from ..chunked import ChunkedArray
+from ..convergence import Estimate, Fit, Fitted, fixed
+from ..run import Run
+from ..tucker.model import TuckerModel
+from .algebraic import algebraic_start
+from .model import CpModel
+from .start import random_start
+
+Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
+
+_WEAK = 0.05
+"""A basis is refined if noise may have turned its weakest wanted direction by a squared sine above this."""
+_AGREEMENT = 1e-6
+
+
+@dataclass(frozen=True)
+class Compressed:
+    rank: int
+    seed: int
+    compress: Fit[TuckerModel]
+    refine: Refine | None
+    """Improves a compression that was randomised."""
+    noise_gain: float
+    """How much the randomisation raises the noise against the signal, in energy."""
+    fit_core: Callable[[Fit[CpModel]], Fit[CpModel]] | None
+    """`None` where the core is hardly smaller than the array, and only yields the start."""
+    starts: int
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        with run.phase("compress"):
+            compressed = self.compress(array, sum_of_squares, run.aside())
+            if self.refine and self._is_blurred(compressed.model, sum_of_squares):
+                compressed = self.refine(fixed(compressed))(array, sum_of_squares, run.aside())
+        tucker = compressed.model
+        with run.phase("core") as stats:
+            fitted, stats["starts"] = self._best_on_core(tucker, sum_of_squares, run.aside())
+            stats["iterations"] = len(fitted.history)
+        factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
+        # The bases are orthonormal, so the two errors add.
+        share = squared_norm(tucker.core) / (sum_of_squares or 1.0)
+        estimate = Estimate(
+            *(outer + share * inner for outer, inner in zip(compressed.estimate, fitted.estimate, strict=True))
+        )
+        return Fitted(CpModel(fitted.model.weights, factors), estimate)
+
+    def _best_on_core(self, tucker: TuckerModel, sum_of_squares: float, run: Run) -> tuple[Fitted[CpModel], int]:
+        """Try starts until one leaves only noise or two agree. Returns the best, and how many were tried."""
+        core, random = tucker.core, np.random.default_rng(self.seed)
+        energy = squared_norm(core)
+        spare = sum(
+            side * (len(basis) - min(self.rank, len(basis))) for basis in tucker.factors for side in basis.shape[1:]
+        )
+        floor = 2 * _variance(tucker, sum_of_squares) * (sqrt(core.size) + sqrt(spare)) ** 2 + 1e-12 * energy
+
+        def draw(algebraic: bool) -> Fitted[CpModel]:
+            start = algebraic_start(core / sqrt(energy), self.rank, random, run) if algebraic and energy else None
+            if start is None:
+                return Fitted(random_start(core.shape, self.rank, random))
+            return Fitted(CpModel(start.weights * sqrt(energy), start.factors))
+
+        if self.fit_core is None:
+            return draw(algebraic=True), 1
+        fits: list[Fitted[CpModel]] = []
+        while len(fits) < self.starts:
+            fits.append(self.fit_core(fixed(draw(algebraic=len(fits) % 3 < 2)))(MemoryArray(core), energy, run))
+            fits.sort(key=lambda each: each.estimate.squared_error)
+            agree = len(fits) > 1 and fits[0].estimate.fit - fits[1].estimate.fit < _AGREEMENT
+            if agree or fits[0].estimate.squared_error * energy <= floor:
+                break
+        return fits[0], len(fits)
+
+    def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
+        variance = _variance(tucker, sum_of_squares) * self.noise_gain
+        for mode, basis in enumerate(tucker.factors):
+            rank, length = basis.shape
+            unfolded: Values = np.moveaxis(tucker.core, mode, 0).reshape(rank, -1)
+            weakest = np.linalg.eigvalsh(unfolded @ unfolded.T)[-min(self.rank, rank)]
+            if variance * (length - rank) > _WEAK * weakest + 1e-12 * sum_of_squares * self.noise_gain:
+                return True
+        return False
+
+
+def _variance(tucker: TuckerModel, sum_of_squares: float) -> float:
+    """Of the noise in one cell, if noise is all that the compression lost."""
+    return max(0.0, sum_of_squares - squared_norm(tucker.core)) / max(1, prod(tucker.shape) - tucker.core.size)

@@ -1,0 +1,135 @@
+"""Damped Gauss-Newton for CP, which moves all factors at once and so does not crawl on collinear data.
+
+Only the gradient needs the array. The step comes from conjugate gradients on R x R matrices, since each factor's step
+is a combination of the rows of that factor and of its gradient.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations, islice
+from math import sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray
+from ..convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
+from ..run import Run
+from ..tensor.tree import Node
+from .als import Als, als
+from .model import CpModel
+from .mttkrps import mttkrps
+from .normal_equations import others
+
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12
+_INNER_STEPS, _INNER_TOLERANCE = 30, 1e-3
+_PATIENCE = 4
+
+
+@dataclass(frozen=True)
+class AlsThenGaussNewton(Als):
+    """ALS has the cheaper sweeps, so it goes first, for as long as it converges quickly."""
+
+    gradient_tree: Node
+    """It reaches each mode once, and keeps nothing between sweeps."""
+    extra_bytes: int
+
+    def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
+        dtypes = precisions(array, sum_of_squares)
+        alternating = partial(als, array, sum_of_squares, self.tree, run)
+
+        def together(start: Fitted[CpModel], dtype: np.dtype[Any]) -> Sweeps[CpModel]:
+            with run.reservation.hold(self.extra_bytes, "the gradient"):
+                yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
+
+        return [
+            Stage("ALS", alternating, FLOAT64, self.tree.sweeps, _PATIENCE),
+            *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes),
+        ]
+
+
+class _Point(NamedTuple):
+    """A model with unit factors. `slopes` point downhill, for the array scaled to norm 1."""
+
+    model: CpModel
+    grams: list[Values]
+    slopes: list[Values]
+    estimate: Estimate
+
+
+def gauss_newton(
+    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+) -> Sweeps[CpModel]:
+    """Yield the model after each step that lowers the error, or unchanged when none can."""
+    norm, state = sqrt(sum_of_squares) or 1.0, start.state
+    multiplied = [factor.astype(dtype) for factor in start.model.factors]
+
+    def evaluate(model: CpModel) -> _Point:
+        multiplied[:] = [factor.astype(dtype, copy=False) for factor in model.factors]
+        weights, grams = model.weights / norm, [factor @ factor.T for factor in model.factors]
+        slopes = list(model.factors)
+        for mode, mttkrp in islice(leaves, array.order):
+            slopes[mode] = np.divide(mttkrp, norm, dtype=np.float64) - (others(grams, mode) * weights) @ slopes[mode]
+        terms = others(grams) * weights * weights[:, None]
+        residual = 1 - terms.sum() - 2 * weights @ np.vecdot(slopes[0], model.factors[0])
+        return _Point(model, grams, slopes, Estimate.of(float(residual), 1 + float(np.abs(terms).sum()), 1, dtype))
+
+    with closing(mttkrps(array, tree, multiplied, run)) as leaves:
+        here, growth = evaluate(start.model.normalised()), 2
+        while True:
+            damping = state.setdefault("damping", _FIRST_DAMPING)
+            moved, promised = _step(here, norm, damping)
+            if not promised > here.estimate.noise:
+                yield here.model, here.estimate
+                continue
+            there = evaluate(moved)
+            gain = (here.estimate.squared_error - there.estimate.squared_error) / promised
+            # Nielsen's rule: the better the step kept its promise, the less the next is damped.
+            if gain > 0 and np.isfinite(there.estimate.noise):
+                state["damping"] = max(_LEAST_DAMPING, damping * max(1 / 5, 1 - (2 * min(gain, 1) - 1) ** 3))
+                here, growth = there, 2
+                yield here.model, here.estimate
+            else:
+                state["damping"], growth = damping * growth, 2 * growth
+                run.check()
+
+
+def _step(point: _Point, norm: float, damping: float) -> tuple[CpModel, float]:
+    """The next model, and the fall in the squared relative error that the linearisation promises for it."""
+    model, grams, slopes, _ = point
+    order, rank = model.order, model.rank
+    weights = np.maximum(model.weights / norm, 1e-30)
+    # The unknowns are steps times weights. This damps them as a multiple of I would on factors of equal norms.
+    penalty = damping * np.minimum(weights.max() / weights, 1e8) ** (2 - 2 / order)
+    diagonal = np.array([others(grams, mode) for mode in range(order)]) + np.diag(penalty)
+    coupling = np.zeros((order, order, rank, rank))
+    for first, second in combinations(range(order), 2):
+        coupling[first, second] = coupling[second, first] = others(grams, first, second)
+    spans = [np.concatenate(pair) for pair in zip(model.factors, slopes, strict=True)]
+    metric = np.array([span @ span.T for span in spans])
+
+    inverse, residual = np.linalg.inv(diagonal), np.zeros((order, rank, 2 * rank))
+    residual[:, :, rank:] = np.eye(rank)
+    step, direction = np.zeros_like(residual), inverse @ residual
+    size = first_size = np.vdot(direction @ metric, residual)
+    for _ in range(_INNER_STEPS):
+        measured, image = direction @ metric, diagonal @ direction
+        image[:, :, :rank] += np.einsum("nmrs,msr->nrs", coupling, measured[:, :, :rank])
+        if not (curvature := np.vdot(measured, image)) > 0:
+            break
+        step += size / curvature * direction
+        residual -= size / curvature * image
+        improved = inverse @ residual
+        size, last_size = np.vdot(improved @ metric, residual), size
+        if size <= _INNER_TOLERANCE**2 * first_size:
+            break
+        direction = improved + size / last_size * direction
+
+    measured = step @ metric
+    promised = np.einsum("nrr->", measured[:, :, rank:]) + np.vdot(measured, penalty[:, None] * step)
+    step /= weights[:, None]
+    factors = [factor + part @ span for factor, part, span in zip(model.factors, step, spans, strict=True)]
+    return CpModel(model.weights, factors).normalised(), float(promised)

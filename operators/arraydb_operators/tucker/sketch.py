@@ -1,0 +1,64 @@
+"""A randomised, sequentially truncated HOSVD.
+
+One pass sums some modes against random vectors. That leaves a small tensor whose other modes span what they span in
+the array. A second pass multiplies by their bases, and leaves a small tensor for the summed modes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values
+
+from ..array.memory import MemoryArray
+from ..chunked import ChunkedArray, Modes, other_modes
+from ..convergence import Fitted, precisions
+from ..run import Run
+from ..tensor.contraction import Contraction
+from ..tensor.ttm import computed_chain
+from .hooi import estimate_of, orthonormal_start
+from .hosvd import hosvd
+from .model import TuckerModel
+
+
+@dataclass(frozen=True)
+class Sketch:
+    ranks: Shape
+    kept: Modes
+    """The modes that are not summed, in the order to multiply them."""
+    width: int
+    """How many random sums are taken."""
+    seed: int
+
+    def start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        """One pass, for a HOOI that updates the summed modes first. Their bases are left random."""
+        with run.phase("sketch"):
+            bases = self._bases(array, sum_of_squares, run)
+        return orthonormal_start(bases)
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        """Both passes."""
+        bases, dtype = self._bases(array, sum_of_squares, run), precisions(array, sum_of_squares)[0]
+        summed = {mode: self.ranks[mode] for mode in other_modes(array.order, self.kept)}
+        with computed_chain(array, [(mode, bases[mode].astype(dtype)) for mode in self.kept], run) as rest:
+            core, found = hosvd(rest, summed, run)
+        for mode, basis in zip(summed, found, strict=True):
+            bases[mode] = basis
+        return Fitted(TuckerModel(core, bases), estimate_of(core, sum_of_squares, dtype))
+
+    def _bases(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Values]:
+        random, kept = np.random.default_rng(self.seed), sorted(self.kept)
+        dtype = precisions(array, sum_of_squares)[0]
+        drawn = [
+            random.standard_normal((max(self.width, rank), side)) / np.sqrt(side)
+            for side, rank in zip(array.shape, self.ranks, strict=True)
+        ]
+        contraction = Contraction(array, tuple(kept), self.width, dtype, run)
+        with run.reservation.allocate(contraction.shape, dtype, "the sketch") as sums:
+            contraction.into(sums, [vectors[: self.width].astype(dtype, copy=False) for vectors in drawn])
+            # Short modes first: they are cheap, and each leaves less noise for the next.
+            kept.sort(key=array.shape.__getitem__)
+            axes = {1 + sorted(kept).index(mode): self.ranks[mode] for mode in kept}
+            found = dict(zip(kept, hosvd(MemoryArray(sums), axes, run)[1], strict=True))
+        return [found.get(mode, drawn[mode][:rank]) for mode, rank in enumerate(self.ranks)]

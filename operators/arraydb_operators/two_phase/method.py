@@ -1,0 +1,57 @@
+"""The two phases together. They give no exact fit, so the result is scored against the array, or polished."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from arraydb_storage import SpillFile
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray
+from ..convergence import Fit, Fitted
+from ..cp.model import CpModel
+from ..run import Run
+from .phase_one import PhaseOne
+from .phase_two import PhaseTwo, Refinement
+from .units import Blocks, Units
+
+
+@dataclass(frozen=True)
+class TwoPhase:
+    blocks: Blocks
+    one: PhaseOne
+    two: PhaseTwo
+    start: Fit[CpModel] | None
+    """For phase 2. By default it starts from the strongest block."""
+    seed: int
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        with SpillFile(run.reservation, run.spill_folder) as spill:
+            units = Units(self.blocks, spill)
+            with run.phase("phase_1"):
+                energies = self.one(array, units, run)
+            history: list[float] = []
+            with run.reservation.hold(self.blocks.product_bytes, "the blocks' R x R matrices"):
+                refinement, swaps = Refinement(units), 0
+                if saved := run.restore("refinement"):
+                    (history, swaps), factors = saved
+                    run.resumed(f"after virtual iteration {len(history)}")
+                elif self.start:
+                    model = self.start(array, sum_of_squares, run.aside()).model.normalised()
+                    # On the scale of the data, or else the partitions that are updated first would dwarf the rest.
+                    factors = [f * (sum_of_squares / model.rank) ** (0.5 / array.order) for f in model.factors]
+                else:
+                    refinement.stitch(
+                        tuple(map(int, np.unravel_index(energies.argmax(), energies.shape))), run.reservation
+                    )
+                    factors = self._revived(units.factors(run.reservation))
+                refinement.start_from(factors, run.reservation)
+                factors, converged = self.two(refinement, sum_of_squares or 1.0, history, swaps, run)
+        return Fitted(CpModel(np.ones(self.blocks.rank), factors), history=history, converged=converged)
+
+    def _revived(self, factors: list[Values]) -> list[Values]:
+        """A trace of noise, since a component that the strongest block lacks would stay zero for ever."""
+        random = np.random.default_rng(self.seed)
+        return [
+            factor + 1e-3 * np.sqrt(np.mean(factor**2)) * random.standard_normal(factor.shape) for factor in factors
+        ]

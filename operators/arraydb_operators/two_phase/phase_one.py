@@ -1,0 +1,86 @@
+"""Phase 1: a CP of each block, whose sub-factors go into the units."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from arraydb_storage import BufferPool
+from arraydb_storage.grid import Key, Shape
+from arraydb_storage.values import Values
+
+from ..array.converted import Converted
+from ..array.materialise import to_numpy
+from ..array.memory import MemoryArray
+from ..array.slicing import Sliced
+from ..chunked import ChunkedArray, float_type
+from ..convergence import Fit
+from ..cp.model import CpModel
+from ..run import Run
+from ..tensor.norms import finite_sum_of_squares
+from .units import Units
+
+
+@dataclass(frozen=True)
+class PhaseOne:
+    method_for: Callable[[Shape], Fit[CpModel]]
+    task_bytes: int | None
+    """If blocks are copied to memory and fitted in parallel, what each takes. Otherwise threads share one block."""
+
+    def __call__(self, array: ChunkedArray, units: Units, run: Run) -> Values:
+        """Fill the units, and return the squared norm of each block's model."""
+        grid, energies = units.blocks.grid, np.zeros(units.blocks.partitions)
+        blocks, unsaved = list(grid.keys()), list[Values]()
+        done = 0
+
+        def keep(block: Key, factors: list[Values]) -> None:
+            nonlocal done
+            for mode, factor in enumerate(factors):
+                with units.pin((mode, block[mode]), run.reservation) as stack:
+                    stack[units.blocks.slot(block, mode)] = factor
+            energies[block] = np.prod([factor @ factor.T for factor in factors], axis=0).sum()
+            done += 1
+
+        def keep_and_save(block: Key, factors: list[Values]) -> None:
+            keep(block, factors)
+            if run.checkpoint:
+                unsaved.extend(factors)
+                full = sum(factor.nbytes for factor in unsaved) > 8 * run.chunk_cells
+                if run.checkpoint.due or full:
+                    run.checkpoint.save(f"blocks-{done - len(unsaved) // array.order}", None, unsaved)
+                    unsaved.clear()
+
+        while saved := run.restore(f"blocks-{done}"):
+            for start in range(0, len(saved[1]), array.order):
+                keep(blocks[done], saved[1][start : start + array.order])
+        if done:
+            run.resumed(f"after block {done} of {len(blocks)}")
+
+        def fit(block: Key) -> list[Values]:
+            return self._sub_factors(Sliced(array, grid.box(block)), units.blocks.rank, run)
+
+        with ExitStack() as declared:
+            if self.task_bytes is None:
+                for block in blocks[done:]:
+                    run.report("Phase 1", done, len(blocks))
+                    keep_and_save(block, fit(block))
+            else:
+                views = (Sliced(array, grid.box(block)) for block in blocks[done:])
+                order = (page for view in views for page in view.pages_of(view.grid(run).boxes(), run))
+                declared.enter_context(run.reservation.declare(order))
+                run.map(fit, blocks[done:], keep_and_save, task_bytes=self.task_bytes, stage="Phase 1")
+        return energies
+
+    def _sub_factors(self, block: ChunkedArray, rank: int, run: Run) -> list[Values]:
+        """Each carries an equal share of the weights. A block of zeros has zeros."""
+        own = run.aside()
+        if self.task_bytes is not None:
+            block = MemoryArray(to_numpy(Converted(block, float_type(block.dtype)), run))
+            # Its memory is already counted, and a pool of its own keeps its choices apart from other threads' work.
+            own = Run(BufferPool(run.reservation.pool.capacity).reserve(), 1, run.spill_folder)
+        own.progress = None
+        if not (sum_of_squares := finite_sum_of_squares(block, own, strict=False)):
+            return [np.zeros((rank, side)) for side in block.shape]
+        model = self.method_for(block.shape)(block, sum_of_squares, own).model.canonical()
+        return [factor * model.weights[:, None] ** (1 / block.order) for factor in model.factors]

@@ -1,0 +1,59 @@
+"""The manual's examples run, each page in a folder of its own."""
+
+import doctest
+import re
+import runpy
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import arraydb
+from arraydb.planner.formulas import FUNCTIONS
+from arraydb.planner.operators import OPERATORS
+from arraydb.planner.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name)
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testfile(str(page), module_relative=False, optionflags=doctest.ELLIPSIS)
+    assert attempted and not failed
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sql")], ids=lambda page: page.name)
+def test_sql_examples(page, db, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for result in db.script("\n".join(blocks(page, "sql"))):
+        assert not result.columns or result.fetchall()
+    assert list(db)
+
+
+def test_the_manual_names_every_option_setting_and_function():
+    manual = "".join(page.read_text() for page in PAGES)
+    for declared in [Settings, *(operator.options for operator in OPERATORS.values())]:
+        assert [each.name for each in fields(declared) if f"`{each.name}`" not in manual] == []
+    assert [
+        name for name in FUNCTIONS if name not in {"neg", "power", "<>", "<=", ">="} and name not in manual.lower()
+    ] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        targets = re.findall(r"\]\(([^)#]+)", page.read_text())
+        assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_demo_reaches_the_known_fits(monkeypatch, capsys):
+    models = {}
+    monkeypatch.setattr(arraydb.Connection, "__exit__", lambda db, *_: models.update(t=db["t"], m=db["m"]))
+    runpy.run_path(str(ROOT / "examples/demo.py"))
+    assert models["t"].fit == pytest.approx(0.92478, abs=1e-4) and models["m"].fit >= 0.905
+    assert models["m"].stats["peak_bytes"] <= 6e6 and "0.9247" in capsys.readouterr().out
