@@ -16,11 +16,11 @@ SEED = int(os.environ.get("SEED", "2027"))
 COLUMNS = "Array", "Work", "arraydb (s)", "Below the best fit", "Fastest peer (s)", "Peer", "Ratio"
 
 
-def compare(row, label, x, array, rank, known=0.0, patience=20.0):
+def compare(row, label, x, array, rank, known=0.0, patience=20.0, at_most_known=False):
     """`known` is a fit that is known to be reachable. A peer that does not arrive counts as taking `patience`."""
     fit = arraydb.cp if isinstance(rank, int) else arraydb.tucker
     ours, found = seconds(lambda: fit(array, rank), 3), fit(array, rank).fit
-    best = max(found, known)
+    best = known if at_most_known else max(found, known)
     theirs, peer, _ = race(x, rank, best - 1e-4, patience, repeats=3 if x.size < 10**7 else 1)
     work = f"CP {rank}" if fit is arraydb.cp else f"Tucker {shape_text(rank)}"
     ratio = theirs / ours if found >= best - 1e-4 else float("nan")

@@ -27,7 +27,7 @@ CONVERGED = {
 }
 """The best of several starts of pyttb or TensorLy, at a tolerance of 1e-10."""
 DEGENERATE = {"amino": [(4, 0.97753447)], "covid": [(3, 0.53029602), (6, 0.61688331)], "pines": [(5, 0.90572156)]}
-"""Where those libraries do not converge, the fits that they reach."""
+"""Where those libraries do not converge, the fits that they reach. They are not asked to match a better one."""
 
 
 def main():
@@ -35,5 +35,8 @@ def main():
     for name, cases in CONVERGED.items():
         if name != "amino" or "AMINO" in os.environ:
             x = np.load(os.environ["AMINO"]) if name == "amino" else real_array(name)
-            ratios += [compare(row, name, x, x, *case, patience=5.0) for case in cases + DEGENERATE.get(name, [])]
+            ratios += [
+                compare(row, name, x, x, *case, patience=5.0, at_most_known=True)
+                for case in cases + DEGENERATE.get(name, [])
+            ]
     row("Geometric mean", "", "", "", "", "", geometric_mean(ratios))

@@ -13,8 +13,8 @@ from arraydb_operators.cp.compressed import Compressed, Refine
 from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.start import Drawn
+from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
 from arraydb_operators.tucker.hooi import Hooi
-from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import Error
 from arraydb_storage.grid import Shape
@@ -27,6 +27,7 @@ from .two_phase import TwoPhasePlan
 
 _SWEEPS_FROM_RANDOM, _SWEEPS_FROM_ALGEBRAIC, _SWEEPS_FROM_NEAR = 50, 10, 3
 """What a fit is taken to need."""
+_CORE_COPIES = 6
 _TINY_CELLS = 4096
 """Up to here a sweep of the array costs no more than one of a core: it is all overhead."""
 
@@ -48,7 +49,10 @@ def finish(situation: Situation, start: Fit[CpModel]) -> Als:
     if extra > situation.room or len(situation.layout.shape) < 2:
         return Als(situation.cp_tree(), start, situation.stopping)
     gradient_tree = replace(situation, room=situation.room - extra).cp_tree(reuse=False)
-    return AlsThenGaussNewton(situation.cp_tree(), start, situation.stopping, gradient_tree, extra)
+    order, rank, sweep = len(situation.layout.shape), situation.rank, situation.cp_sweep_time()
+    inner = 0 if order * rank**2 <= DIRECT_UNKNOWNS else INNER_STEPS * (20_000 + 0.8 * order * rank**3)
+    patience = 3 * (1.3 * sweep + 300_000 + inner) / (sweep + 100_000)
+    return AlsThenGaussNewton(situation.cp_tree(), start, situation.stopping, gradient_tree, extra, patience)
 
 
 def automatic(situation: Situation) -> Als:
@@ -66,23 +70,34 @@ def routes(situation: Situation) -> list[Route]:
 
 def _compressed(situation: Situation) -> Iterator[Route]:
     layout, rank, sweep = situation.layout, situation.rank, situation.cp_sweep_time()
-    # Spare directions are given up where they would leave the core nearly as large as the array.
-    for width in (oversampled(rank), rank + 1, rank):
-        ranks = tuple(min(side, layout.cells // side, width) for side in layout.shape)
-        if (fits := 6 * 8 * prod(ranks) <= situation.room) and prod(ranks) <= layout.cells // 16:
-            break
-    if len(ranks) < 2 or not fits:
+    ranks = _core_shape(situation)
+    if len(ranks) < 2 or _CORE_COPIES * 8 * prod(ranks) > situation.room:
         return
-    stopping = Stopping(situation.stopping.tol / 10 or 1e-8, 200)
-    on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", stopping=stopping, room=situation.room // 2)
+    on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", room=situation.room // 2)
+
+    def fit_core(start: Fit[CpModel], to_the_end: bool) -> Fit[CpModel]:
+        tol, max_iter = (situation.stopping.tol / 4 or 1e-8, 300) if to_the_end else (3e-6, 60)
+        return finish(replace(on_core, stopping=Stopping(tol, max_iter, situation.stopping.relative)), start)
+
     compressing, compress, refine, gain = _compression(situation, ranks)
     if prod(ranks) <= layout.cells // 4 and layout.cells > _TINY_CELLS:
-        start = Compressed(rank, situation.seed, compress, refine, gain, partial(finish, on_core), situation.starts)
+        start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, situation.starts if rank > 1 else 1)
         rest = _SWEEPS_FROM_ALGEBRAIC * on_core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
         yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)
     elif sorted(ranks)[-2] >= rank:
         start = Compressed(rank, situation.seed, compress, refine, gain, None, 1)
         yield Route(compressing + _SWEEPS_FROM_ALGEBRAIC * sweep, "an algebraic start", start)
+
+
+def _core_shape(situation: Situation) -> Shape:
+    """Spare directions are given up where they would leave the core large, and added where they cost nothing."""
+    shape, cells, rank = situation.layout.shape, situation.layout.cells, situation.rank
+    most = min(cells // 16, situation.room // (8 * _CORE_COPIES))
+    widths = [(oversampled(rank), most), (rank + 1, most), (rank, cells)]
+    if situation.is_small and cells > _TINY_CELLS:
+        widths[:0] = [(width, min(_TINY_CELLS, cells // 4)) for width in (64, 32, 16, 12, 8) if width > widths[0][0]]
+    cores = ((tuple(min(side, cells // side, width) for side in shape), limit) for width, limit in widths)
+    return next(core for core, limit in cores if prod(core) <= limit)
 
 
 def _compression(situation: Situation, ranks: Shape) -> tuple[float, Fit[TuckerModel], Refine | None, float]:
@@ -91,10 +106,13 @@ def _compression(situation: Situation, ranks: Shape) -> tuple[float, Fit[TuckerM
     longest_first = tuple(sorted(range(len(shape)), key=lambda mode: -shape[mode]))
     if not situation.is_small and (sketch := situation.sketch(ranks, oversampled(situation.rank), longest_first)):
         summed, time = other_modes(len(shape), sketch.kept), situation.tucker_time(ranks)
-        if (randomised := situation.sketch_time(sketch) + time.edge(time.root, mask_of(summed))) < exact:
-            refine = partial(Hooi, situation.tucker_tree, stopping=Stopping(0, 1))
-            return randomised, sketch, refine, prod(shape[mode] for mode in summed) / sketch.width
-    return exact, Hosvd(ranks, 0.0), None, 0.0
+        gain = prod(shape[mode] for mode in summed) / sketch.width
+        randomised = situation.sketch_time(sketch) + time.edge(time.root, mask_of(summed))
+        if gain > 1000:  # So few sums of so many cells will need refining.
+            randomised += time.per_sweep(situation.tucker_tree(ranks))
+        if randomised < exact:
+            return randomised, sketch, partial(Hooi, situation.tucker_tree, stopping=Stopping(0, 1)), gain
+    return exact, situation.quick_hosvd(ranks), None, 0.0
 
 
 def _two_phase(situation: Situation) -> Iterator[Route]:

@@ -68,7 +68,7 @@ class Decompose(ModelPlan):
         self.name = f"{self.kind.upper()}({source.name})"
         self.dimensions = tuple(Dimension(each.name, each.length, each.start) for each in source.schema.dimensions)
         self.dtype = float_type(source.dtype)
-        tol = options.tol if options.tol is not None else AUTO_TOL if options.method == "auto" else PLAIN_TOL
+        tol = options.tol if options.tol is not None else PLAIN_TOL if options.method in ("als", "hooi") else AUTO_TOL
         self.given = self._given_factors()
         self.inputs = [source, *self.given]
         self._value: ModelValue | None = None

@@ -7,6 +7,7 @@ from arraydb_operators.chunked import SMALL_CELLS, Modes, other_modes
 from arraydb_operators.convergence import Stopping
 from arraydb_operators.tensor.kernels import WRITE_NANOSECONDS, product_nanoseconds
 from arraydb_operators.tensor.tree import Node
+from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.sketch import Sketch
 from arraydb_storage.grid import Shape
 
@@ -45,10 +46,14 @@ class Situation:
     def tucker_time(self, ranks: Shape) -> TuckerTime:
         return TuckerTime(self.layout, ranks, self.room * 2 // 3)
 
+    def quick_hosvd(self, ranks: Shape) -> Hosvd:
+        """Short modes first: their Gram matrices are cheap, and each leaves less for the long ones."""
+        return Hosvd(ranks, 0.0, tuple(sorted(range(len(ranks)), key=self.layout.shape.__getitem__)))
+
     def hosvd_time(self, ranks: Shape) -> float:
         """For each mode an unfolding, its Gram matrix, an eigendecomposition and a TTM."""
         cells, time = self.layout.cells, 2 * self.layout.read_nanoseconds
-        for side, rank in zip(self.layout.shape, ranks, strict=True):
+        for side, rank in sorted(zip(self.layout.shape, ranks, strict=True)):
             short = min(side, cells // side)
             time += cells * (1 + 0.012 * short) + 0.15 * short**3 + product_nanoseconds(cells, rank, cells)
             cells = cells // side * rank

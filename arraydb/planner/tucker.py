@@ -47,7 +47,9 @@ class Tucker(Decompose):
         known = self.ranks or (1,) * len(source.shape)
         model_bytes = 8 * (prod(known) + sum(map(mul, known, source.shape)))
         super().__init__(source, options, settings, model_bytes, "the core and the factors")
-        self.hosvd = Hosvd(self.ranks or (None,) * len(source.shape), options.error or 0.0)
+        self.hosvd = Hosvd(
+            self.ranks or (None,) * len(source.shape), options.error or 0.0, tuple(range(len(source.shape)))
+        )
         self.iterates = options.method == "hooi" or (options.method == "auto" and self.ranks is not None)
         if options.init not in (None, "svd") and (not self.iterates or self.ranks is None):
             raise QueryError("init needs rank, and a method that iterates")
@@ -66,7 +68,7 @@ class Tucker(Decompose):
             return [(0, "HOSVD", self.hosvd)]
         tree = situation.tucker_tree(ranks)
         sweep = situation.tucker_time(ranks).per_sweep(tree)
-        routes: list[Route] = [(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", self.hosvd)]
+        routes: list[Route] = [(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", situation.quick_hosvd(ranks))]
         randomised = self.options.method == "auto" and not situation.is_small
         if randomised and (sketch := situation.sketch(ranks, oversampled(max(ranks)), tree.mode_order)):
             routes.append((situation.sketch_time(sketch) + 2.5 * sweep, "randomised HOSVD", sketch.start))
@@ -78,7 +80,7 @@ class Tucker(Decompose):
 
     def explain(self) -> list[str]:
         if not self.iterates or self.ranks is None:
-            return [self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"), "passes over the array: 2"]
+            return [self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"), "passes over the array: at least 2"]
         tree, time = self.situation.tucker_tree(self.ranks), self.situation.tucker_time(self.ranks)
 
         def path_bytes(node: Node) -> int:

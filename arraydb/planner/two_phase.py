@@ -21,7 +21,8 @@ from .plans import shape_text
 from .situation import Situation
 
 MAX_BLOCKS = 1 << 18
-BLOCK_STOPPING = Stopping(1e-6, 50)
+BLOCK_STOPPING = Stopping(1e-6, 50, relative=2e-4)
+"""Fitting a block's noise ever closer would gain the whole nothing."""
 _COPIES = 3
 """A block in memory, and the intermediates of fitting it."""
 

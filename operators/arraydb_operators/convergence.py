@@ -52,6 +52,8 @@ UNKNOWN = Estimate(1.0, 1e9)
 class Stopping:
     tol: float
     max_iter: int
+    relative: float = 0.0
+    """A change below this share of the error ends the run too."""
 
 
 @dataclass
@@ -88,7 +90,7 @@ class Stage(NamedTuple, Generic[M]):
     period: int = 1
     """After this many sweeps nothing is carried over but the model, so a restart there changes no digit."""
     patience: float = inf
-    """It hands over to the next stage once it seems to need more sweeps than this."""
+    """After half this many sweeps, it hands over to the next stage if it seems to need this many more."""
 
 
 def precisions(array: ChunkedArray, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
@@ -122,10 +124,11 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
                 run.report(stage.name, int(state["sweeps"]), stopping.max_iter, f"fit ~{estimate.fit:.6f}")
             if before.resolution <= max(tol, 100 * estimate.resolution):
                 change, previous = abs(estimate.fit - before.fit), state["change"]
-                if tol and change < max(tol, estimate.resolution):
+                if tol and change < max(tol, estimate.resolution, stopping.relative * (1 - estimate.fit)):
                     fitted.converged = estimate.resolution <= tol or stage.dtype == FLOAT64
                     return
-                if stage.patience < inf and change * min(1.0, change / (previous or inf)) ** stage.patience > tol:
+                rate = min(1.0, change / (previous or inf))
+                if state["sweeps"] >= stage.patience / 2 and change * rate**stage.patience > tol:
                     return
                 state["change"] = change
             if state["sweeps"] >= stopping.max_iter:

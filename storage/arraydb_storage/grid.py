@@ -137,6 +137,14 @@ class Grid:
             grid = grid.with_edges(axis, edges)
         return grid
 
+    def coarsen(self, cells: int) -> "Grid":
+        """Join neighbours along the shortest side that can grow, until chunks have at least `cells` cells."""
+        grid = self
+        while prod(grid.largest) < cells and grid.count > 1:
+            axis = min((axis for axis, spans in enumerate(grid.spans) if len(spans) > 1), key=grid.largest.__getitem__)
+            grid = grid.with_edges(axis, (*grid.edges[axis][:-1:2], grid.edges[axis][-1]))
+        return grid
+
     def overlaps(self, box: Box) -> Iterator[Overlap]:
         """The chunks that hold cells of `box`, in row-major order."""
         if len(box) != len(self.edges):

@@ -22,9 +22,8 @@ class SpilledArray(ChunkedArray):
 
     computed = False
 
-    def __init__(self, shape: Shape, dtype: np.dtype[Any], spill: SpillFile, run: Run) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._grid = super().grid(run)
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], grid: Grid, spill: SpillFile) -> None:
+        self.shape, self.dtype, self._grid = shape, dtype, grid
         self._pages = {
             key: spill.page(prod(shape_of(self._grid.box(key))) * dtype.itemsize) for key in self._grid.keys()
         }
@@ -90,6 +89,8 @@ def materialise(array: ChunkedArray, run: Run, room: int | None = None) -> Itera
             yield MemoryArray(values)
     else:
         with SpillFile(run.reservation, run.spill_folder) as spill:
-            copy = SpilledArray(array.shape, array.dtype, spill, run)
+            # The source's own boxes are the cheapest to compute, but tiny ones would be dear to read again.
+            grid = array.grid(run).coarsen(min(run.chunk_cells // 8, 1 << 16))
+            copy = SpilledArray(array.shape, array.dtype, grid, spill)
             array.scan(run, lambda box, values: copy.write(box, values, run), grid=copy.grid(run), stage="Copying")
             yield copy

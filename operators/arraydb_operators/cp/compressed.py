@@ -22,7 +22,8 @@ Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
 
 _WEAK = 0.05
 """A basis is refined if noise may have turned its weakest wanted direction by a squared sine above this."""
-_AGREEMENT = 1e-6
+_AGREEMENT = 3e-5
+"""Two rough fits this close are taken to be on their way to the same optimum."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Compressed:
     """Improves a compression that was randomised."""
     noise_gain: float
     """How much the randomisation raises the noise against the signal, in energy."""
-    fit_core: Callable[[Fit[CpModel]], Fit[CpModel]] | None
-    """`None` where the core is hardly smaller than the array, and only yields the start."""
+    fit_core: Callable[[Fit[CpModel], bool], Fit[CpModel]] | None
+    """Goes on from a start, roughly or to the end. `None` where the core only yields a start, being hardly smaller."""
     starts: int
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
@@ -48,15 +49,14 @@ class Compressed:
             fitted, stats["starts"] = self._best_on_core(tucker, sum_of_squares, run.aside())
             stats["iterations"] = len(fitted.history)
         factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
-        # The bases are orthonormal, so the two errors add.
-        share = squared_norm(tucker.core) / (sum_of_squares or 1.0)
-        estimate = Estimate(
-            *(outer + share * inner for outer, inner in zip(compressed.estimate, fitted.estimate, strict=True))
-        )
+        estimate = Estimate(fitted.estimate.squared_error, max(fitted.estimate.noise, compressed.estimate.noise))
         return Fitted(CpModel(fitted.model.weights, factors), estimate)
 
     def _best_on_core(self, tucker: TuckerModel, sum_of_squares: float, run: Run) -> tuple[Fitted[CpModel], int]:
-        """Try starts until one leaves only noise or two agree. Returns the best, and how many were tried."""
+        """Try starts until one leaves only noise or two agree. Returns the best, and how many were tried.
+
+        The bases are orthonormal, so with the array's norm in place of the core's, each fit is the one to the array.
+        """
         core, random = tucker.core, np.random.default_rng(self.seed)
         energy = squared_norm(core)
         spare = sum(
@@ -74,12 +74,14 @@ class Compressed:
             return draw(algebraic=True), 1
         fits: list[Fitted[CpModel]] = []
         while len(fits) < self.starts:
-            fits.append(self.fit_core(fixed(draw(algebraic=len(fits) % 3 < 2)))(MemoryArray(core), energy, run))
+            fits.append(
+                self.fit_core(fixed(draw(algebraic=len(fits) % 3 < 2)), False)(MemoryArray(core), sum_of_squares, run)
+            )
             fits.sort(key=lambda each: each.estimate.squared_error)
             agree = len(fits) > 1 and fits[0].estimate.fit - fits[1].estimate.fit < _AGREEMENT
-            if agree or fits[0].estimate.squared_error * energy <= floor:
+            if agree or fits[0].estimate.squared_error * sum_of_squares <= sum_of_squares - energy + floor:
                 break
-        return fits[0], len(fits)
+        return self.fit_core(fixed(fits[0]), True)(MemoryArray(core), sum_of_squares, run), len(fits)
 
     def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
         variance = _variance(tucker, sum_of_squares) * self.noise_gain

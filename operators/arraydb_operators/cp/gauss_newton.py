@@ -1,7 +1,6 @@
 """Damped Gauss-Newton for CP, which moves all factors at once and so does not crawl on collinear data.
 
-Only the gradient needs the array. The step comes from conjugate gradients on R x R matrices, since each factor's step
-is a combination of the rows of that factor and of its gradient.
+Only the gradient needs the array. The step comes from R x R matrices alone.
 """
 
 from contextlib import closing
@@ -23,10 +22,9 @@ from .als import Als, als
 from .model import CpModel
 from .mttkrps import mttkrps
 from .normal_equations import others
+from .step_equations import StepEquations
 
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12
-_INNER_STEPS, _INNER_TOLERANCE = 30, 1e-3
-_PATIENCE = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,8 @@ class AlsThenGaussNewton(Als):
     gradient_tree: Node
     """It reaches each mode once, and keeps nothing between sweeps."""
     extra_bytes: int
+    patience: float
+    """About how many ALS sweeps a run of Gauss-Newton costs."""
 
     def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
         dtypes = precisions(array, sum_of_squares)
@@ -46,7 +46,7 @@ class AlsThenGaussNewton(Als):
                 yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
 
         return [
-            Stage("ALS", alternating, FLOAT64, self.tree.sweeps, _PATIENCE),
+            Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience),
             *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes),
         ]
 
@@ -81,14 +81,18 @@ def gauss_newton(
         here, growth = evaluate(start.model.normalised()), 2
         while True:
             damping = state.setdefault("damping", _FIRST_DAMPING)
-            moved, promised = _step(here, norm, damping)
-            if not promised > here.estimate.noise:
+            try:
+                moved, promised = _step(here, norm, damping)
+            except np.linalg.LinAlgError:  # Components have merged, and only more damping tells them apart.
+                state["damping"] = 100 * damping
+                continue
+            if not abs(promised) > here.estimate.noise:
                 yield here.model, here.estimate
                 continue
             there = evaluate(moved)
             gain = (here.estimate.squared_error - there.estimate.squared_error) / promised
             # Nielsen's rule: the better the step kept its promise, the less the next is damped.
-            if gain > 0 and np.isfinite(there.estimate.noise):
+            if gain > 0 and promised > 0 and np.isfinite(there.estimate.noise):
                 state["damping"] = max(_LEAST_DAMPING, damping * max(1 / 5, 1 - (2 * min(gain, 1) - 1) ** 3))
                 here, growth = there, 2
                 yield here.model, here.estimate
@@ -111,23 +115,7 @@ def _step(point: _Point, norm: float, damping: float) -> tuple[CpModel, float]:
     spans = [np.concatenate(pair) for pair in zip(model.factors, slopes, strict=True)]
     metric = np.array([span @ span.T for span in spans])
 
-    inverse, residual = np.linalg.inv(diagonal), np.zeros((order, rank, 2 * rank))
-    residual[:, :, rank:] = np.eye(rank)
-    step, direction = np.zeros_like(residual), inverse @ residual
-    size = first_size = np.vdot(direction @ metric, residual)
-    for _ in range(_INNER_STEPS):
-        measured, image = direction @ metric, diagonal @ direction
-        image[:, :, :rank] += np.einsum("nmrs,msr->nrs", coupling, measured[:, :, :rank])
-        if not (curvature := np.vdot(measured, image)) > 0:
-            break
-        step += size / curvature * direction
-        residual -= size / curvature * image
-        improved = inverse @ residual
-        size, last_size = np.vdot(improved @ metric, residual), size
-        if size <= _INNER_TOLERANCE**2 * first_size:
-            break
-        direction = improved + size / last_size * direction
-
+    step = StepEquations(diagonal, coupling, metric).solve()
     measured = step @ metric
     promised = np.einsum("nrr->", measured[:, :, rank:]) + np.vdot(measured, penalty[:, None] * step)
     step /= weights[:, None]

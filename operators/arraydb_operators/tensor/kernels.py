@@ -15,13 +15,16 @@ _SMALL_CALL_WORK = 12_000
 """Below this many multiply-adds, a call of BLAS costs more than rearranging its operand would."""
 
 
-def multiply(matrix: Values, block: Values) -> Values:
-    """`matrix` (J, K) times the middle mode of `block` (A, K, B), giving (A, J, B) in any layout."""
+def multiply(matrix: Values, block: Values, *, rows_first: bool = False) -> Values:
+    """`matrix` (J, K) times the middle mode of `block` (A, K, B), giving (A, J, B).
+
+    Where it is free to choose, the result lies in memory in that order or, if `rows_first`, as (J, A, B).
+    """
     rows, (before, depth, after) = len(matrix), block.shape
     if rows > 1 and rows * block.size > TILE_WORK and blas_kernel() in UNPACKED_KERNELS:
         return multiply_in_tiles(matrix, block)
     if after == 1:
-        return (matrix @ block[:, :, 0].T).T[:, :, None]
+        return ((matrix @ block[:, :, 0].T).T if rows_first else block[:, :, 0] @ matrix.T)[:, :, None]
     if before > 64 and after < 64 and rows > 1 and rows * depth * after < _SMALL_CALL_WORK:
         return (matrix @ block.swapaxes(0, 1).reshape(depth, -1)).reshape(rows, before, after).swapaxes(0, 1)
     return matrix @ block
@@ -56,7 +59,8 @@ def contract_chunk(block: Values, summed: Modes, factors: Sequence[Values]) -> V
     first, last = best_run(shape, summed, rank)[1:]
     start, stop = summed[first], summed[last - 1] + 1
     view = block.astype(factors[0].dtype, copy=False).reshape(prod(shape[:start]), prod(shape[start:stop]), -1)
-    node = multiply(khatri_rao(factors[first:last]), view).swapaxes(0, 1).reshape(rank, *shape[:start], *shape[stop:])
+    node = multiply(khatri_rao(factors[first:last]), view, rows_first=True).swapaxes(0, 1)
+    node = node.reshape(rank, *shape[:start], *shape[stop:])
     if last - first == len(summed):
         return node
     rest = (*summed[:first], *[mode - (stop - start) for mode in summed[last:]])

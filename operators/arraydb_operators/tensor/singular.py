@@ -118,7 +118,17 @@ def leading_basis(
         lambda box, part: images.__setitem__((slice(box[mode].start, box[mode].stop), slice(len(vectors))), part),
         0,
     )
-    return np.ascontiguousarray(np.linalg.qr(images).Q.T)
+    return orthonormal(images.T)
+
+
+def orthonormal(rows: Values) -> Values:
+    """Gram-Schmidt's result, completed if the rows are dependent. Far from that, Cholesky is several times faster."""
+    if rows.size > 4096:
+        gram = rows @ rows.T
+        norms = np.sqrt(gram.diagonal())
+        if norms.min() > 0 and np.linalg.eigvalsh(cosines := gram / norms / norms[:, None])[0] > 0.1:
+            return np.asarray(np.linalg.inv(np.linalg.cholesky(cosines)) / norms @ rows)
+    return np.ascontiguousarray(np.linalg.qr(rows.T).Q.T)
 
 
 def _triangle(matrix: Values) -> Values:
@@ -142,7 +152,7 @@ def _refine(gram: Values, guess: Values) -> Values | None:
         return None
     image = guess @ gram
     for _ in range(6):
-        basis = np.linalg.qr(image.T).Q.T
+        basis = orthonormal(image)
         image = basis @ gram
         energies, rotation = _descending(image @ basis.T)
         # No other eigenvalue can exceed the trace that is left, so these are the leading ones.
@@ -165,7 +175,7 @@ def _subspace_iteration(unfolding: Unfolding, rank: int | None, discard: float, 
         with run.reservation.hold(4 * 8 * width * length, f"a basis of {width} vectors of length {length:,}"):
             image, captured = np.vstack([basis, random.standard_normal((width - len(basis), length))]).T, 0.0
             for _ in range(_SUBSPACE_PASSES):
-                columns = np.linalg.qr(image).Q
+                columns = orthonormal(image.T).T
                 image = unfolding.gram_times(columns)
                 energies, rotation = _descending(columns.T @ image)
                 before, captured = captured, energies[:count].sum()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -18,6 +19,8 @@ from .kernels import multiply_mode
 
 Step = tuple[int, Values]
 """A mode, and the J x I matrix that multiplies it."""
+Piece = tuple[Box, tuple[slice, ...]]
+"""A box of the source, and where its product goes in a box of the result."""
 
 
 class Ttm(ChunkedArray):
@@ -29,22 +32,25 @@ class Ttm(ChunkedArray):
         self._source_grids: dict[int, Grid] = {}
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        mode = self._mode
-        sums: list[Values] = []
-        rows = self._matrix[slices(box)[mode]]
+        mode, shape = self._mode, shape_of(box)
+        rows, pieces = self._matrix[slices(box)[mode]], self._pieces(box, run)
+        out: Values | None = None
 
-        def multiply(piece: Box) -> Values:
-            with self._source.lend(piece, run) as values:
-                return multiply_mode(rows[:, piece[mode].start : piece[mode].stop], values, mode)
+        def multiply(task: Piece) -> Values:
+            with self._source.lend(task[0], run) as values:
+                return multiply_mode(rows[:, task[0][mode].start : task[0][mode].stop], values, mode)
 
-        def add(_: Box, partial: Values) -> None:
-            if sums:
-                sums[0] += partial
-            else:
-                sums.append(partial)
+        def add(task: Piece, partial: Values) -> None:
+            nonlocal out
+            if out is None:
+                out = partial if partial.shape == shape else np.empty(shape, self.dtype)
+            if task[0][mode].start:
+                out[task[1]] += partial
+            elif out is not partial:
+                out[task[1]] = partial
 
-        run.map(multiply, self._pieces(box, run), add, task_bytes=self.footprint(prod(shape_of(box)), run))
-        return nullcontext(sums[0] if sums else np.zeros(shape_of(box), self.dtype))
+        run.map(multiply, pieces, add, task_bytes=self.footprint(prod(shape), run))
+        return nullcontext(np.zeros(shape, self.dtype) if out is None else out)
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         """The source's chunks, with the multiplied mode whole if possible: each cut of it reads the source again."""
@@ -53,27 +59,27 @@ class Ttm(ChunkedArray):
         return grid.refine(cells, (*other_modes(self.order, [self._mode]), self._mode))
 
     def footprint(self, cells: int, run: Run) -> int:
-        fibers = max(1, cells // max(1, self.shape[self._mode]))
-        sides = self._source_grid(run).largest
-        piece = min(run.chunk_cells, max(prod(sides), fibers * sides[self._mode]))
+        piece = prod(self._source_grid(run).largest)
         converted = piece if self._source.dtype != self.dtype else 0
         return (2 * cells + converted) * self.dtype.itemsize + self._source.footprint(piece, run)
 
     def pages(self, box: Box, run: Run) -> Iterable[Page]:
-        return self._source.pages_of(self._pieces(box, run), run)
+        return self._source.pages_of((piece for piece, _ in self._pieces(box, run)), run)
 
     def _source_grid(self, run: Run) -> Grid:
         if run.chunk_cells not in self._source_grids:
             self._source_grids[run.chunk_cells] = self._source.grid(run, (self._mode,))
         return self._source_grids[run.chunk_cells]
 
-    def _pieces(self, box: Box, run: Run) -> list[Box]:
-        """The boxes of the source whose products add up to `box`."""
-        if not all(box):
-            return []
-        fibers = prod(shape_of(box)) // len(box[self._mode])
-        line = Grid((self._source_grid(run).edges[self._mode],)).refine(max(1, run.chunk_cells // fibers))
-        return [replaced(box, self._mode, span) for span in line.spans[0]]
+    def _pieces(self, box: Box, run: Run) -> list[Piece]:
+        """Each chunk of the source that `box` needs, in the order to add them. None is gathered or read twice."""
+        grid, mode = self._source_grid(run), self._mode
+        parts = [
+            [(span, slice(None))] if axis == mode else [(span[part], part) for _, _, part in grid.meet(axis, span)]
+            for axis, span in enumerate(box)
+        ]
+        columns = (tuple(zip(*column, strict=True)) for column in product(*parts)) if all(box) else ()
+        return [(replaced(spans, mode, span), place) for spans, place in columns for span in grid.spans[mode]]
 
 
 def lazy_chain(array: ChunkedArray, steps: Sequence[Step]) -> ChunkedArray:

@@ -16,7 +16,7 @@ from ..array.materialise import to_numpy
 from ..chunked import ChunkedArray
 from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
-from ..tensor.singular import leading_basis
+from ..tensor.singular import leading_basis, orthonormal
 from ..tensor.tree import Node, walk
 from ..tensor.ttm import Step, computed_chain, first_stage
 from .model import TuckerModel
@@ -40,7 +40,7 @@ class Hooi:
 
 def orthonormal_start(factors: list[Values]) -> Fitted[TuckerModel]:
     """Bases that span the given rows."""
-    bases = [np.ascontiguousarray(np.linalg.qr(factor.T).Q.T) for factor in factors]
+    bases = list(map(orthonormal, factors))
     return Fitted(TuckerModel(np.zeros(tuple(map(len, bases))), bases))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from arraydb_storage.values import Values
 
 from ..array.materialise import load
-from ..chunked import ChunkedArray
+from ..chunked import ChunkedArray, Modes
 from ..convergence import FLOAT64, Fitted
 from ..run import Run
 from ..tensor.singular import leading_basis
@@ -23,11 +23,14 @@ class Hosvd:
     ranks: tuple[int | None, ...]
     error: float
     """The relative error that the modes without a rank share equally."""
+    order: Modes
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        ranks = {mode: self.ranks[mode] for mode in self.order}
         with run.phase("hosvd"):
-            core, bases = hosvd(array, dict(enumerate(self.ranks)), run, self.error**2 * sum_of_squares / array.order)
-        return Fitted(TuckerModel(core, bases), estimate_of(core, sum_of_squares, FLOAT64), converged=True)
+            core, bases = hosvd(array, ranks, run, self.error**2 * sum_of_squares / array.order)
+        model = TuckerModel(core, [bases[self.order.index(mode)] for mode in range(array.order)])
+        return Fitted(model, estimate_of(core, sum_of_squares, FLOAT64), converged=True)
 
 
 def hosvd(

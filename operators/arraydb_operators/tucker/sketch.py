@@ -51,7 +51,7 @@ class Sketch:
         random, kept = np.random.default_rng(self.seed), sorted(self.kept)
         dtype = precisions(array, sum_of_squares)[0]
         drawn = [
-            random.standard_normal((max(self.width, rank), side)) / np.sqrt(side)
+            (random.random((max(self.width, rank), side)) - 0.5) / np.sqrt(side)
             for side, rank in zip(array.shape, self.ranks, strict=True)
         ]
         contraction = Contraction(array, tuple(kept), self.width, dtype, run)
