@@ -12,15 +12,13 @@ from arraydb_storage.errors import io_errors
 
 from .array import Array
 from .engine import Engine
-from .language import syntax
 from .model import Model
-from .planner.binder import Parameters, stored_name, stored_step
 from .planner.models import ModelPlan, StoredModel
+from .planner.names import Parameters, stored_name, stored_step
 from .planner.operands import as_array, as_step
 from .planner.options import read_options, shown
 from .planner.settings import Settings
 from .result import Result
-from .statements import Executor
 from .writes import ArrayOptions, store_array, store_model
 
 
@@ -69,7 +67,9 @@ class Connection:
 
     def script(self, text: str, parameters: Parameters | None = None) -> Iterator[Result]:
         """Run statements one at a time, yielding each result. A syntax error in any of them runs none."""
+        # SQL costs more to import than NumPy does, and not every program uses it.
         from .language.parser import parse
+        from .statements import Executor
 
         if not isinstance(text, str):
             raise QueryError(f"SQL is text, not {shown(text)}")
@@ -139,4 +139,4 @@ class Connection:
     def _stored_name(self, name: str) -> str:
         if not isinstance(name, str):
             raise QueryError(f"a name is text, not {shown(name)}")
-        return stored_name(self.store, syntax.Name(name))
+        return stored_name(self.store, name)

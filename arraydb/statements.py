@@ -13,9 +13,10 @@ from . import formats
 from .engine import Engine
 from .language import syntax
 from .model import Model
-from .planner.binder import Binder, Parameters, stored_name, stored_step
+from .planner.binder import Binder
 from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan, StoredModel
+from .planner.names import Parameters, stored_name, stored_step
 from .planner.operands import as_array, as_step
 from .planner.options import NoOptions, read_options, shown
 from .planner.plans import Plan, Step, shape_text
@@ -54,6 +55,9 @@ class Executor:
         columns = self._administer(statement)
         return Table(columns, self._idle_stats())
 
+    def _name(self, name: syntax.Name) -> str:
+        return stored_name(self._store, name.text, name.quoted)
+
     def _idle_stats(self) -> dict[str, Any]:
         return Run(self._engine.pool.reserve()).measured()
 
@@ -76,7 +80,7 @@ class Executor:
             case syntax.Create():
                 return self._create(statement)
             case syntax.CopyFrom(target, path, given):
-                name, options = stored_name(store, target), read_options(ImportOptions, binder.options(given))
+                name, options = self._name(target), read_options(ImportOptions, binder.options(given))
                 file, existing = as_array(self._path(path)), store.latest(name)
                 schema = import_schema(existing, file, options)
                 return self._array_write(name, file, schema, existing is not None)
@@ -102,7 +106,7 @@ class Executor:
 
     def _create(self, statement: syntax.Create) -> Write:
         store, kind, replace = self._store, statement.kind, statement.replace
-        name = stored_name(store, statement.name)
+        name = self._name(statement.name)
         if statement.if_not_exists and store.check_free(name, kind, replace=True):
             return Write(f"Keep the {kind} {name}, which exists", [], lambda run: None)
         store.check_free(name, kind, replace=replace)
@@ -131,7 +135,7 @@ class Executor:
         store = self._store
         match statement:
             case syntax.Drop(kind, target, if_exists):
-                name = stored_name(store, target)
+                name = self._name(target)
                 existing = store.latest(name)
                 if existing and existing.kind != kind:
                     raise NotFoundError(f"there is no {kind} '{name}'; use DROP {existing.kind.upper()}")
@@ -168,7 +172,7 @@ class Executor:
             settings = {**vars(self._engine.settings), "memory_limit": format_size(self._engine.settings.memory_limit)}
             return {"name": list(settings), "value": list(map(_plain, settings.values()))}
         if target is not None:
-            versions = store.versions(stored_name(store, target))
+            versions = store.versions(self._name(target))
             return _columns(
                 "version committed cells", [(v.number, _time(v), sum(v.present.values())) for v in versions]
             )

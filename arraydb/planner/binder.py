@@ -5,33 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arraydb_operators.array.build import Built
-from arraydb_storage import Attribute, Dimension, QueryError, Schema, Snapshot, Store
+from arraydb_storage import Attribute, Dimension, QueryError, Schema, Store
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
 from ..language import syntax
 from .formulas import FUNCTIONS, compile_formula
 from .models import StoredModel
+from .names import Parameters, stored_name, stored_step
 from .operands import as_array, matching
 from .operators import apply, blame, find_operator
 from .options import is_whole, shown
 from .plans import Given, Plan, Scan, Step
 from .rewrites import sliced
 from .settings import Settings
-
-Parameters = Mapping[str, Any] | Sequence[Any]
-
-
-def stored_name(store: Store, name: syntax.Name) -> str:
-    """The spelling under which a name is stored, or the name as typed if nothing has it."""
-    found = [] if name.quoted else matching(name.text, store.names(name.text))
-    if len(found) > 1:
-        raise QueryError(f"'{name.text}' may mean {' or '.join(map(repr, found))}; write the one in double quotes")
-    return found[0] if found else name.text
-
-
-def stored_step(snapshot: Snapshot) -> Scan | StoredModel:
-    return StoredModel(snapshot) if snapshot.version.kind == "model" else Scan(snapshot)
 
 
 @dataclass
@@ -93,7 +80,10 @@ class Binder:
         number = self.value(reference.version)
         if reference.version is not None and not is_whole(number):
             raise QueryError(f"a version is a whole number, not {shown(number)}")
-        key = stored_name(self.store, reference.name), None if number is None else int(number)
+        key = (
+            stored_name(self.store, reference.name.text, reference.name.quoted),
+            None if number is None else int(number),
+        )
         if key not in self._steps:
             self._steps[key] = stored_step(self.store.snapshot(*key))
         step = self._steps[key]

@@ -28,8 +28,10 @@ from .two_phase import TwoPhasePlan
 _SWEEPS_FROM_RANDOM, _SWEEPS_FROM_ALGEBRAIC, _SWEEPS_FROM_NEAR = 50, 10, 3
 """What a fit is taken to need."""
 _CORE_COPIES = 6
+_FREE_CELLS = 1 << 15
+"""A sweep of a core up to this size is mostly overhead, so nothing is gained by truncating it."""
 _TINY_CELLS = 4096
-"""Up to here a sweep of the array costs no more than one of a core: it is all overhead."""
+"""Up to here the answer is expected at once, so fewer starts are tried."""
 
 
 class Route(NamedTuple):
@@ -80,8 +82,9 @@ def _compressed(situation: Situation) -> Iterator[Route]:
         return finish(replace(on_core, stopping=Stopping(tol, max_iter, situation.stopping.relative)), start)
 
     compressing, compress, refine, gain = _compression(situation, ranks)
-    if prod(ranks) <= layout.cells // 4 and layout.cells > _TINY_CELLS:
-        start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, situation.starts if rank > 1 else 1)
+    if prod(ranks) <= max(layout.cells // 4, _FREE_CELLS):
+        starts = 1 if rank == 1 else 2 if layout.cells <= _TINY_CELLS else situation.starts
+        start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, starts)
         rest = _SWEEPS_FROM_ALGEBRAIC * on_core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
         yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)
     elif sorted(ranks)[-2] >= rank:
@@ -94,8 +97,9 @@ def _core_shape(situation: Situation) -> Shape:
     shape, cells, rank = situation.layout.shape, situation.layout.cells, situation.rank
     most = min(cells // 16, situation.room // (8 * _CORE_COPIES))
     widths = [(oversampled(rank), most), (rank + 1, most), (rank, cells)]
-    if situation.is_small and cells > _TINY_CELLS:
-        widths[:0] = [(width, min(_TINY_CELLS, cells // 4)) for width in (64, 32, 16, 12, 8) if width > widths[0][0]]
+    if situation.is_small and rank > 1:
+        free = min(_FREE_CELLS, situation.room // (8 * _CORE_COPIES))
+        widths[:0] = [(cells, free), *((width, min(free, 4096)) for width in (32, 16, 8) if width > widths[0][0])]
     cores = ((tuple(min(side, cells // side, width) for side in shape), limit) for width, limit in widths)
     return next(core for core, limit in cores if prod(core) <= limit)
 

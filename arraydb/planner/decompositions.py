@@ -89,7 +89,7 @@ class Decompose(ModelPlan):
             self.limit,
             room - (layout.nbytes if self.copy == "memory" else 0),
             options.tree,
-            Stopping(tol, options.max_iter),
+            Stopping(tol, options.max_iter, tightens=options.tol is None and options.method == "auto"),
             options.seed,
             settings.buffer_policy,
         )

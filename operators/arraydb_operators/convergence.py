@@ -54,6 +54,11 @@ class Stopping:
     max_iter: int
     relative: float = 0.0
     """A change below this share of the error ends the run too."""
+    tightens: bool = False
+    """Whether the tolerance shrinks, up to a hundredfold, for fits below 0.1, where all progress is small."""
+
+    def tolerance(self, fit: float) -> float:
+        return self.tol * (min(1.0, max(0.01, 10 * fit)) if self.tightens else 1)
 
 
 @dataclass
@@ -113,7 +118,7 @@ def converge(
 
 
 def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run) -> None:
-    state, tol = fitted.state, stopping.tol
+    state = fitted.state
     with closing(stage.sweeps(fitted, stage.dtype)) as sweeps:
         for done, (model, estimate) in enumerate(sweeps, 1):
             before, fitted.model, fitted.estimate = fitted.estimate, model, estimate
@@ -122,6 +127,7 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
             run.check()
             if run.progress:
                 run.report(stage.name, int(state["sweeps"]), stopping.max_iter, f"fit ~{estimate.fit:.6f}")
+            tol = stopping.tolerance(estimate.fit)
             if before.resolution <= max(tol, 100 * estimate.resolution):
                 change, previous = abs(estimate.fit - before.fit), state["change"]
                 if tol and change < max(tol, estimate.resolution, stopping.relative * (1 - estimate.fit)):

@@ -11,7 +11,7 @@ from ..tensor.singular import leading_basis
 from .model import CpModel
 
 
-def algebraic_start(core: Values, rank: int, random: np.random.Generator, run: Run) -> CpModel | None:
+def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run: Run) -> CpModel | None:
     """`core` has its strongest slices first in every mode. `None` unless two modes are as long as the rank."""
     if core.ndim < 2 or sorted(core.shape)[-2] < rank:
         return None

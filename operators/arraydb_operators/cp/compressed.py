@@ -79,8 +79,12 @@ class Compressed:
             )
             fits.sort(key=lambda each: each.estimate.squared_error)
             agree = len(fits) > 1 and fits[0].estimate.fit - fits[1].estimate.fit < _AGREEMENT
-            if agree or fits[0].estimate.squared_error * sum_of_squares <= sum_of_squares - energy + floor:
+            # Where the algebraic start needed no correcting, the array has the structure that it assumes.
+            at_once = len(fits) == 1 and len(fits[0].history) <= 3 and fits[0].estimate.fit > 0.8
+            if agree or at_once or fits[0].estimate.squared_error * sum_of_squares <= sum_of_squares - energy + floor:
                 break
+        if core.size == prod(tucker.shape):  # Nothing was truncated, so the polish does the rest at the same cost.
+            return fits[0], len(fits)
         return self.fit_core(fixed(fits[0]), True)(MemoryArray(core), sum_of_squares, run), len(fits)
 
     def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:

@@ -13,7 +13,7 @@ from ..tensor.singular import leading_basis
 from .model import CpModel
 
 
-def random_start(shape: Shape, rank: int, random: np.random.Generator) -> CpModel:
+def random_start(shape: Shape, rank: int, random: "np.random.Generator") -> CpModel:
     return CpModel(np.ones(rank), [random.standard_normal((rank, length)) for length in shape])
 
 
