@@ -45,6 +45,8 @@ class Connection:
         if path is None:
             with io_errors("create a temporary database"):
                 path = tempfile.mkdtemp(prefix="arraydb-")
+        elif not isinstance(path, str | os.PathLike):
+            raise QueryError(f"a database is opened by the path of its folder, not by {shown(path)}")
         elif "://" in os.fspath(path):
             raise QueryError(f"{path} is a URL; a database is opened by the path of its folder")
         self._store: Store | None = Store(os.path.expanduser(path))

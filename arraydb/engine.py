@@ -25,6 +25,10 @@ class Engine:
         self._turn = threading.RLock()
         self._draws = 0
 
+    def __reduce__(self) -> tuple[type["Engine"], tuple[Settings]]:
+        """A pickled model takes its settings along, and nothing of the pool."""
+        return Engine, (self.settings,)
+
     def set(self, name: str, value: Any) -> None:
         with self._turn:
             capacity = self.pool.capacity

@@ -111,6 +111,9 @@ class Table(Result):
         types = [(name, values.dtype) for name, values in zip(self.columns, self._batch, strict=True)]
         return np.array(list(zip(*self._batch, strict=True)), types)
 
+    def __getitem__(self, key: Any) -> Any:
+        raise QueryError("this result is a table, not an array; use fetchall or to_pandas")
+
     def __repr__(self) -> str:
         return self.to_text()
 

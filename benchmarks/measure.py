@@ -14,6 +14,8 @@ from statistics import median
 
 from arraydb_operators.threads import blas_kernel, default_threads
 
+PLOTS = Path(__file__).parent.parent / "docs/plots"
+
 
 def describe_machine():
     packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "pyttb", "tensorly", "pyTensorlab"))

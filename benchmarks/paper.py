@@ -1,7 +1,5 @@
 """The experiments of the 2PCP paper (Li, Huang, Candan and Sapino, 2016), on two threads under a 1 GB limit."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -10,9 +8,8 @@ from arraydb_operators.two_phase.schedules import SCHEDULES
 from tests.textbook import real_array
 
 from .arrays import Planted
-from .measure import scratch_folder, table
+from .measure import PLOTS, scratch_folder, table
 
-PLOTS = Path(__file__).parent.parent / "docs/plots"
 POLICIES = ("lru", "mru", "forward")
 PARTITIONS = (2, 4, 8)
 

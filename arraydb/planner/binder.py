@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from arraydb_operators.array.build import Built
 from arraydb_storage import Attribute, Dimension, QueryError, Schema, Store
 from arraydb_storage.errors import suggest
@@ -53,7 +55,8 @@ class Binder:
                 with blame("build"):
                     return self._build(arguments, options)
             case syntax.Call(name, _, _) if name in FUNCTIONS:
-                return self._formula(expression, Schema.of(()))(()).item()
+                with np.errstate(all="ignore"):
+                    return self._formula(expression, Schema.of(()))(()).item()
             case syntax.Call(name, arguments, options):
                 find_operator(name)
                 return apply(name, [self.value(each) for each in arguments], self.options(options), self.settings)

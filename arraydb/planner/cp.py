@@ -13,8 +13,9 @@ from arraydb_operators.cp.mttkrps import path_cells
 from arraydb_operators.cp.start import Drawn
 from arraydb_operators.run import Run
 from arraydb_operators.two_phase.schedules import SCHEDULES
-from arraydb_storage import QueryError
+from arraydb_storage import LimitError, QueryError
 from arraydb_storage.grid import Shape
+from arraydb_storage.memory import format_size
 
 from .costs import CpTime
 from .cp_auto import automatic, finish, routes
@@ -54,6 +55,12 @@ class Cp(Decompose):
         super().__init__(source, options, settings, model_bytes, "the factors")
         self._polish = DEFAULT_POLISH if options.polish is None else options.polish
         self._two_phase = None
+        if options.tree == "balanced":
+            needed = 8 * self.rank * path_cells(self.situation.cp_tree(), source.shape)
+            if needed > self.situation.room + self.limit // 4:
+                raise LimitError(
+                    f"the balanced tree needs {format_size(needed)}; raise memory_limit, or drop the option"
+                )
         if options.method == "2pcp":
             self._two_phase = TwoPhasePlan(self.situation, options.blocks, options.schedule, options.buffer)
         for name in ("blocks", "schedule", "buffer", "polish"):

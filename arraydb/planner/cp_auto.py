@@ -46,14 +46,18 @@ def gauss_newton_bytes(situation: Situation) -> int:
     return 8 * rank * (5 * sum(shape) + len(shape) * (len(shape) + 22) * rank)
 
 
+def _gauss_newton_time(situation: Situation) -> float:
+    order, rank = len(situation.layout.shape), situation.rank
+    inner = 0 if order * rank**2 <= DIRECT_UNKNOWNS else INNER_STEPS * (20_000 + 0.8 * order * rank**3)
+    return 1.3 * situation.cp_sweep_time() + 300_000 + inner
+
+
 def finish(situation: Situation, start: Fit[CpModel]) -> Als:
     extra = gauss_newton_bytes(situation)
     if extra > situation.room or len(situation.layout.shape) < 2:
         return Als(situation.cp_tree(), start, situation.stopping)
     gradient_tree = replace(situation, room=situation.room - extra).cp_tree(reuse=False)
-    order, rank, sweep = len(situation.layout.shape), situation.rank, situation.cp_sweep_time()
-    inner = 0 if order * rank**2 <= DIRECT_UNKNOWNS else INNER_STEPS * (20_000 + 0.8 * order * rank**3)
-    patience = 3 * (1.3 * sweep + 300_000 + inner) / (sweep + 100_000)
+    patience = 3 * _gauss_newton_time(situation) / (situation.cp_sweep_time() + 100_000)
     return AlsThenGaussNewton(situation.cp_tree(), start, situation.stopping, gradient_tree, extra, patience)
 
 
@@ -76,19 +80,22 @@ def _compressed(situation: Situation) -> Iterator[Route]:
     if len(ranks) < 2 or _CORE_COPIES * 8 * prod(ranks) > situation.room:
         return
     on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", room=situation.room // 2)
+    # The cheaper the core is beside the array, the more closely it is fitted.
+    ease, tiny = min(1.0, _gauss_newton_time(on_core) / sweep), layout.cells <= _TINY_CELLS
+    rough = Stopping(3e-6 * ease, 25 if tiny else 60, situation.stopping.relative * ease)
+    close = replace(rough, tol=(situation.stopping.tol or 1e-8) / 4 * ease, max_iter=300)
 
     def fit_core(start: Fit[CpModel], to_the_end: bool) -> Fit[CpModel]:
-        tol, max_iter = (situation.stopping.tol / 4 or 1e-8, 300) if to_the_end else (3e-6, 60)
-        return finish(replace(on_core, stopping=Stopping(tol, max_iter, situation.stopping.relative)), start)
+        return finish(replace(on_core, stopping=close if to_the_end else rough), start)
 
     compressing, compress, refine, gain = _compression(situation, ranks)
     if prod(ranks) <= max(layout.cells // 4, _FREE_CELLS):
-        starts = 1 if rank == 1 else 2 if layout.cells <= _TINY_CELLS else situation.starts
-        start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, starts)
+        starts = 1 if rank == 1 else 2 if tiny else situation.starts
+        start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, starts, 10 * rough.tol)
         rest = _SWEEPS_FROM_ALGEBRAIC * on_core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
         yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)
     elif sorted(ranks)[-2] >= rank:
-        start = Compressed(rank, situation.seed, compress, refine, gain, None, 1)
+        start = Compressed(rank, situation.seed, compress, refine, gain, None)
         yield Route(compressing + _SWEEPS_FROM_ALGEBRAIC * sweep, "an algebraic start", start)
 
 

@@ -110,13 +110,15 @@ class Decompose(ModelPlan):
         return list(factor_plans(self.source, start, self.ranks).values())
 
     def read_given(self, run: Run) -> list[Values]:
-        """Copies of the starting factors, R x I."""
-        factors = []
+        """Copies of the starting factors, R x I, on a safe scale. A component of zeros is drawn at random."""
+        factors, random = [], np.random.default_rng(self.options.seed)
         for plan, dimension in zip(self.given, self.dimensions, strict=True):
             with plan.values(run.aside(), "a starting factor") as values:
                 factors.append(np.array(values.T, np.float64, order="C"))
             if not np.isfinite(factors[-1]).all():
                 raise DataError(f"the starting factor for '{dimension.name}' holds a NULL or infinite value")
+            for row in factors[-1]:
+                row[:] = row / largest if (largest := np.abs(row).max()) else random.standard_normal(len(row))
         return factors
 
     def _prepare(self, room: int) -> tuple[str | None, Layout]:
@@ -152,11 +154,10 @@ class Decompose(ModelPlan):
     @property
     def signature(self) -> str:
         # The limit is part of it, since it shapes the plan.
-        return f"{self.kind} {self._recorded_options()} {self.limit}"
+        return f"{self.kind} {self._recorded_options()} {self.situation.stopping} {self.limit}"
 
     def _recorded_options(self) -> dict[str, Any]:
         options = {each.name: getattr(self.options, each.name) for each in fields(self.options)}
-        options["tol"] = self.situation.stopping.tol
         options["init"] = "given factors" if self.given else options["init"]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in options.items() if v is not None}
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arraydb_operators.array.slicing import Sliced
 from arraydb_operators.chunked import ChunkedArray, Modes, float_type, other_modes
@@ -43,7 +44,7 @@ class Operand:
 class Multiply(Plan):
     """A chain of TTMs and TTVs on different modes, in its cheapest order."""
 
-    def __init__(self, source: Plan, operands: dict[int, Operand], name: str) -> None:
+    def __init__(self, source: Plan, operands: dict[int, Operand], name: str, at_least: DTypeLike = "float32") -> None:
         self.source, self.operands, self.name = source, operands, name
         self.inputs = [source, *(operand.plan for operand in operands.values())]
         self._rows = {mode: operand.shape[0] for mode, operand in operands.items()}
@@ -55,7 +56,7 @@ class Multiply(Plan):
             for mode, each in enumerate(source.schema.dimensions)
             if mode in self.kept
         ]
-        dtype = float_type(source.dtype, *(operand.plan.dtype for operand in operands.values()))
+        dtype = float_type(np.dtype(at_least), source.dtype, *(operand.plan.dtype for operand in operands.values()))
         self.schema = derived_schema(dimensions, dtype, source.schema.attributes[0].name)
 
     @contextmanager

@@ -42,7 +42,7 @@ def merge_products(plan: Plan) -> Plan | None:
         if (first := operands.get(mode)) is not None:
             if operand.shape[0] > first.shape[0]:
                 return None
-            product = Multiply(first.plan, {int(first.transposed): operand}, f"TTM({first.plan.name})")
+            product = Multiply(first.plan, {int(first.transposed): operand}, f"TTM({first.plan.name})", plan.dtype)
             operand = Operand(product, first.transposed and not operand.drops)
         operands[mode] = operand
     return rewritten(Multiply(inner.source, operands, plan.name))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from math import prod
 
+from arraydb_operators.chunked import replaced
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.two_phase.method import TwoPhase
@@ -28,15 +29,23 @@ _COPIES = 3
 
 
 def default_partitions(situation: Situation) -> Shape:
-    """Two along each mode that is long enough. Then the longest side is cut until two blocks fit in memory at once."""
+    """Two along each mode that is long enough, then the longest side cut until two blocks fit in memory at once.
+
+    More blocks leave phase 2 more to hold, so the finest of these that it has room for is taken.
+    """
     shape, rank = situation.layout.shape, situation.rank
-    partitions = [2 if side >= 4 * rank else 1 for side in shape]
-    while True:
-        sides = list(map(ceil_div, shape, partitions))
-        if _task_bytes(situation, tuple(sides)) <= situation.room // 2 or max(sides) <= 2 * rank:
-            return tuple(partitions)
+    tried = [(1,) * len(shape), tuple(2 if side >= 4 * rank else 1 for side in shape)]
+    while _task_bytes(situation, sides := tuple(map(ceil_div, shape, tried[-1]))) > situation.room // 2:
         longest = sides.index(max(sides))
-        partitions[longest] += max(1, partitions[longest] // 8)
+        if sides[longest] <= 2 * rank or prod(tried[-1]) > MAX_BLOCKS // 2:
+            break
+        tried.append(replaced(tried[-1], longest, tried[-1][longest] + max(1, tried[-1][longest] // 8)))
+
+    def has_room(partitions: Shape) -> bool:
+        blocks = Blocks.even(shape, partitions, rank)
+        return blocks.product_bytes + max(blocks.unit_bytes().values()) <= situation.room
+
+    return next(filter(has_room, reversed(tried)), tried[1])
 
 
 def _task_bytes(situation: Situation, sides: Shape) -> int:

@@ -1,5 +1,6 @@
 """The `arraydb` command."""
 
+import os
 import sys
 from typing import TextIO
 
@@ -37,7 +38,8 @@ def main(database: str | None, commands: tuple[str, ...], file: TextIO | None, s
         raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
     except KeyboardInterrupt:
         click.echo("Interrupted. The statement changed nothing.", err=True)
-        sys.exit(130)
+        sys.stdout.flush()
+        os._exit(130)  # Everything is closed, and an abandoned LAPACK call may still be running.
 
 
 def _read(file: TextIO) -> str:

@@ -73,6 +73,11 @@ class Fitted(Generic[M]):
     state: dict[str, float] = field(default_factory=dict)
     """What else the iteration needs in order to go on from here."""
 
+    @property
+    def is_swept(self) -> bool:
+        """Whether a sweep left the model. Normalising it again would change its last digits, and so a resumed run."""
+        return self.state.get("sweeps", 0) > 0
+
 
 Fit = Callable[[ChunkedArray, float, Run], Fitted[M]]
 """A method, with every choice made by the planner. It takes an array and its squared norm, and may start another."""

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
@@ -63,6 +63,20 @@ class _SerialBlas:
 
 
 serial_blas = _SerialBlas()
+
+
+def interruptibly(function: Callable[[], Out]) -> Out:
+    """Make one long LAPACK call on another thread, so that Ctrl-C reaches this one. The call is then left to finish."""
+    future: Future[Out] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    return future.result()
 
 
 class Abandoned(Exception):

@@ -84,3 +84,13 @@ def test_without_a_tolerance_it_runs_every_sweep_and_a_seed_repeats(fit):
     x = planted((60, 60, 60), 2, noise=0.1)[0]
     first, second = (fit(x, rank=2, tol=0, max_iter=7, seed=3) for _ in range(2))
     assert first.iterations == 7 and not first.converged and (textbook.full(first) == textbook.full(second)).all()
+
+
+def test_on_a_few_scattered_cells_auto_is_no_worse_than_als():
+    gaps = []
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        x = random.standard_normal((2, 5, 70)) ** 3 * (random.random((2, 5, 70)) < 0.02)
+        fits = [[arraydb.cp(x, 4, method=method, seed=each).fit for each in range(5)] for method in ("auto", "als")]
+        gaps.append(np.median(fits[0]) - np.median(fits[1]))
+    assert np.median(gaps) > -1e-4 and min(gaps) > -0.05

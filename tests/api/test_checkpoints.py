@@ -84,3 +84,12 @@ def test_vacuum_spares_the_checkpoint_of_running_work(db):
         checkpoint.save("step", [1], [np.arange(3)])
         db.sql("VACUUM")
         assert checkpoint.load("step")[1][0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("count", [1, 5, 12])
+def test_a_sensitive_run_resumes_to_the_very_same_digits(db, count):
+    db["x"], call = np.float32(g(12, 11, 10, 9) - 0.5), "CP(x, rank => 4, init => 'random')"
+    run_until_killed(db.store.path, call, "sweeps", count)
+    assert "resumed" in db.sql(f"CREATE MODEL m AS {call}").stats
+    db.sql(f"CREATE MODEL whole AS {call}")
+    assert db["m"].history == db["whole"].history

@@ -1,3 +1,6 @@
+import pickle
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -68,7 +71,6 @@ def test_forward_reads_no_more_than_lru_or_mru_and_the_policy_changes_nothing(tm
 @pytest.mark.parametrize("init", [None, "svd"])
 @pytest.mark.parametrize(("shape", "rank"), [((512, 3, 3, 512), 4), ((3000, 3000, 2), 20)])
 def test_long_sides_stay_inside_a_small_limit(shape, rank, init):
-    import tracemalloc
 
     with arraydb.connect(memory_limit="32MB") as db:
         db["x"] = g(*shape)
@@ -200,3 +202,14 @@ def test_a_slice_of_a_huge_reconstruction_is_computed_alone():
         np.testing.assert_allclose(
             result, np.einsum("ijk,i,aj,k->a", textbook.full(model), wide[5], wide[6:8], wide[9])
         )
+
+
+@pytest.mark.parametrize("scale", [0, 1e-200, 1e200])
+def test_a_start_on_any_scale_works(scale):
+    x = planted((6, 7, 8), 2, collinearity=0.3)[0]
+    assert arraydb.cp(x, rank=2, init=[g(side, 2) * scale for side in x.shape]).fit > 0.9999
+
+
+def test_a_model_can_be_pickled(db):
+    model = arraydb.cp(db.create("x", g(4, 5, 6)), rank=2)
+    np.testing.assert_allclose(arraydb.reconstruct(pickle.loads(pickle.dumps(model))), textbook.full(model))

@@ -50,3 +50,9 @@ def test_a_product_with_a_model_never_reconstructs_it(db):
     db["m"] = MODELS[0]
     plan = headings(db, "FROM TTV(RECONSTRUCT(m), $w, mode => 1)[:2]", {"w": g(5)})
     assert plan == ["Reconstruct, after slicing or multiplying the factors of d1, d0", "Read the vector"]
+
+
+def test_merged_float32_matrices_keep_a_float64_result_exact():
+    first, second = np.float32(g(3, 4)), np.float32(g(2, 3))
+    expected = textbook.ttm(X, np.float64(second) @ np.float64(first), 0)
+    np.testing.assert_allclose(arraydb.ttm(arraydb.ttm(X, first, 0), second, 0), expected, rtol=1e-13)

@@ -36,7 +36,7 @@ def als(
     array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
 ) -> Sweeps[CpModel]:
     """Yield the model after each sweep. Passes over the array run in `dtype`, and the small solves in float64."""
-    factors = start.model.normalised().factors
+    factors = list((start.model if start.is_swept else start.model.normalised()).factors)
     grams = [factor @ factor.T for factor in factors]
     multiplied = [factor.astype(dtype) for factor in factors]
     last = tree.mode_order[-1]
@@ -45,13 +45,12 @@ def als(
         for mode, mttkrp in leaves:
             system = others(grams, mode)
             factor = solve(system, mttkrp)
-            gram = factor @ factor.T
-            weights = np.sqrt(gram.diagonal())
-            scale = 1 / np.where(weights, weights, 1)[:, None]
-            factors[mode], grams[mode] = factor * scale, gram * (scale * scale.T)
+            weights = np.sqrt(np.vecdot(factor, factor))
+            factors[mode] = unit = factor / np.where(weights, weights, 1)[:, None]
+            grams[mode] = unit @ unit.T
             multiplied[mode] = factors[mode].astype(dtype, copy=False)
             if mode == last:
-                terms = gram * system
+                terms = grams[mode] * system * weights * weights[:, None]
                 residual = sum_of_squares - 2 * np.vdot(factor, mttkrp) + terms.sum()
                 estimate = Estimate.of(
                     float(residual), sum_of_squares + float(np.abs(terms).sum()), sum_of_squares, dtype

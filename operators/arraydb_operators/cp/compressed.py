@@ -22,8 +22,6 @@ Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
 
 _WEAK = 0.05
 """A basis is refined if noise may have turned its weakest wanted direction by a squared sine above this."""
-_AGREEMENT = 3e-5
-"""Two rough fits this close are taken to be on their way to the same optimum."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,9 @@ class Compressed:
     """How much the randomisation raises the noise against the signal, in energy."""
     fit_core: Callable[[Fit[CpModel], bool], Fit[CpModel]] | None
     """Goes on from a start, roughly or to the end. `None` where the core only yields a start, being hardly smaller."""
-    starts: int
+    starts: int = 1
+    agreement: float = 0.0
+    """Two rough fits this close are taken to be on their way to the same optimum."""
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("compress"):
@@ -73,15 +73,18 @@ class Compressed:
         if self.fit_core is None:
             return draw(algebraic=True), 1
         fits: list[Fitted[CpModel]] = []
+        # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
         while len(fits) < self.starts:
             fits.append(
-                self.fit_core(fixed(draw(algebraic=len(fits) % 3 < 2)), False)(MemoryArray(core), sum_of_squares, run)
+                self.fit_core(fixed(draw(algebraic=len(fits) % 2 == 0)), False)(MemoryArray(core), sum_of_squares, run)
             )
-            fits.sort(key=lambda each: each.estimate.squared_error)
-            agree = len(fits) > 1 and fits[0].estimate.fit - fits[1].estimate.fit < _AGREEMENT
-            # Where the algebraic start needed no correcting, the array has the structure that it assumes.
-            at_once = len(fits) == 1 and len(fits[0].history) <= 3 and fits[0].estimate.fit > 0.8
-            if agree or at_once or fits[0].estimate.squared_error * sum_of_squares <= sum_of_squares - energy + floor:
+            # Where components cancel, an error can seem small by rounding alone.
+            fits.sort(key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
+            agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
+            residual = (fits[0].estimate.squared_error + 100 * fits[0].estimate.noise) * sum_of_squares
+            # The start needed no correcting, and all that is left out weighs less than any one component.
+            settled = len(fits[0].history) <= 3 and 4 * residual < fits[0].model.weights.min() ** 2
+            if agree or settled or residual <= sum_of_squares - energy + floor:
                 break
         if core.size == prod(tucker.shape):  # Nothing was truncated, so the polish does the rest at the same cost.
             return fits[0], len(fits)

@@ -78,7 +78,7 @@ def gauss_newton(
         return _Point(model, grams, slopes, Estimate.of(float(residual), 1 + float(np.abs(terms).sum()), 1, dtype))
 
     with closing(mttkrps(array, tree, multiplied, run)) as leaves:
-        here, growth = evaluate(start.model.normalised()), 2
+        here, growth = evaluate(start.model if start.is_swept else start.model.normalised()), 2
         while True:
             damping = state.setdefault("damping", _FIRST_DAMPING)
             try:

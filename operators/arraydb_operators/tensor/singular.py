@@ -6,7 +6,9 @@ a QR factorisation takes over when those are wanted; and where no square matrix 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +18,15 @@ from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes, other_modes
 from ..run import Run
+from ..threads import interruptibly
 from .norms import finite_sum_of_squares
 
 _GRAM_RESOLVES = 1e-9
 """The smallest eigenvalue, relative to the largest, that is taken from a Gram matrix."""
 _SQUARES = 5
 """How many matrices of the Gram matrix's size an eigendecomposition needs."""
-_SUBSPACE_PASSES = 12
+_PASSES_FOR_A_START, _PASSES_FOR_AN_UPDATE = 12, 1000
+"""The most passes of subspace iteration. HOOI's are over a small tensor, and must give the textbook's update."""
 
 
 @dataclass(frozen=True)
@@ -89,36 +93,49 @@ def leading_basis(
     """Orthonormal rows that span the leading left singular vectors of `mode`, strongest first.
 
     There are `rank` of them or, if that is `None`, the fewest whose omitted squared singular values sum to at most
-    `discard`. A `guess` at the answer only saves time.
+    `discard`. HOOI passes the basis that it is updating as a `guess`.
     """
     length = array.shape[mode]
     wide = length * length <= array.cells
     unfolding = Unfolding(array, (mode,) if wide else other_modes(array.order, [mode]), run)
-    squares = _SQUARES * 8 * unfolding.height**2
-    if squares > max(run.spare_bytes, 8 * run.chunk_cells) and unfolding.height > 2 * (rank or 0):
-        return _subspace_iteration(Unfolding(array, (mode,), run), rank, discard, guess)
-
-    with run.reservation.hold(squares, f"the Gram matrix of mode {mode}"):
-        gram = unfolding.gram()
-        if wide and guess is not None and (refined := _refine(gram, guess)) is not None:
-            return refined
-        energies, vectors = _descending(gram)
-        count = rank or _enough(energies, energies.sum(), discard)
-        smallest = energies[min(count, len(energies)) - 1] if rank else discard
-        if smallest < _GRAM_RESOLVES * energies[0] and not (wide and rank == length):
-            _, singular, vectors = np.linalg.svd(unfolding.triangle())
-            count = rank or _enough(singular**2, (singular**2).sum(), discard)
-        vectors = vectors[:count].copy()
+    squares, start = _SQUARES * 8 * unfolding.height**2, guess if wide else None
+    if squares > max(run.spare_bytes, 8 * run.chunk_cells) and 10 * unfolding.height > 11 * (rank or 0):
+        passes = _PASSES_FOR_A_START if guess is None else _PASSES_FOR_AN_UPDATE
+        vectors = _subspace_iteration(unfolding, rank, discard, start, passes)
+    else:
+        with run.reservation.hold(squares, f"the Gram matrix of mode {mode}"):
+            vectors = _from_square(unfolding, rank, discard, start, complete=wide and rank == length)
     if wide:
         return vectors
     # These are right singular vectors. QR scales their images, and completes them if there are too few.
-    images = np.zeros((length, count))
+    images = np.zeros((length, rank or len(vectors)))
     unfolding.scan(
         lambda block: block.T @ vectors.T,
         lambda box, part: images.__setitem__((slice(box[mode].start, box[mode].stop), slice(len(vectors))), part),
         0,
     )
     return orthonormal(images.T)
+
+
+def _from_square(
+    unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, complete: bool
+) -> Values:
+    """If the basis is to be `complete`, its weakest vectors need no precision."""
+    gram = unfolding.gram()
+    if guess is not None and (refined := _refine(gram, guess)) is not None:
+        return refined
+    energies, vectors = _descending(gram)
+    count = rank or _enough(energies, energies.sum(), discard)
+    smallest = energies[min(count, len(energies)) - 1] if rank else discard
+    if smallest < _GRAM_RESOLVES * energies[0] and not complete:
+        _, singular, vectors = _lapack(np.linalg.svd, unfolding.triangle())
+        count = rank or _enough(singular**2, (singular**2).sum(), discard)
+    return vectors[:count].copy()
+
+
+def _lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
+    is_long = matrix.size * min(matrix.shape) > 1 << 29
+    return interruptibly(partial(function, matrix, *options)) if is_long else function(matrix, *options)
 
 
 def orthonormal(rows: Values) -> Values:
@@ -132,12 +149,12 @@ def orthonormal(rows: Values) -> Values:
 
 
 def _triangle(matrix: Values) -> Values:
-    return np.asarray(np.linalg.qr(matrix, "r"))
+    return np.asarray(_lapack(np.linalg.qr, matrix, "r"))
 
 
 def _descending(symmetric: Values) -> tuple[Values, Values]:
     """Eigenvalues, largest first, and eigenvectors as rows."""
-    energies, vectors = np.linalg.eigh(symmetric)
+    energies, vectors = _lapack(np.linalg.eigh, symmetric)
     return np.maximum(energies[::-1], 0), vectors.T[::-1]
 
 
@@ -164,26 +181,29 @@ def _refine(gram: Values, guess: Values) -> Values | None:
     return None
 
 
-def _subspace_iteration(unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None) -> Values:
+def _subspace_iteration(
+    unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, passes: int
+) -> Values:
+    """Without a rank, the subspace widens until it holds all but `discard`."""
     run, length = unfolding.run, unfolding.height
     random = np.random.default_rng(0)  # A fixed start: the result is meant to be the singular vectors, not a draw.
     basis = np.empty((0, length)) if guess is None else guess
     total = 0.0 if rank else finite_sum_of_squares(unfolding.array, run)
-    count = rank or 8
+    count, room = min(length, rank or 8), run.spare_bytes // (4 * 8 * length)
     while True:
-        width = min(length, count + max(4, count // 2))
+        width = min(length, max(count, min(room, count + max(4, count // 2))))
         with run.reservation.hold(4 * 8 * width * length, f"a basis of {width} vectors of length {length:,}"):
-            image, captured = np.vstack([basis, random.standard_normal((width - len(basis), length))]).T, 0.0
-            for _ in range(_SUBSPACE_PASSES):
-                columns = orthonormal(image.T).T
-                image = unfolding.gram_times(columns)
-                energies, rotation = _descending(columns.T @ image)
-                before, captured = captured, energies[:count].sum()
-                if captured - before <= 1e-13 * captured:
+            image = np.vstack([basis, random.standard_normal((width - len(basis), length))])
+            for _ in range(passes):
+                run.check()
+                basis = orthonormal(image)
+                image = unfolding.gram_times(basis.T).T
+                energies, rotation = _descending(image @ basis.T)
+                basis, image = rotation @ basis, rotation @ image
+                if np.abs(image - energies[:, None] * basis)[:count].max() <= 1e-12 * energies[0]:
                     break
-            basis = rotation @ columns.T
         if rank:
             return np.array(basis[:rank])
         if total - energies.sum() <= discard or width == length:
             return np.array(basis[: _enough(energies, total, discard)])
-        count = 2 * width
+        count = width + max(1, width // 8)
