@@ -9,10 +9,11 @@ from ..chunked import other_modes
 from ..run import Run
 from ..tensor.singular import leading_basis
 from .model import CpModel
+from .normal_equations import others
 
 
 def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run: Run) -> CpModel | None:
-    """`core` has its strongest slices first in every mode. `None` unless two modes are as long as the rank."""
+    """`core` has its strongest slices first in every mode. `None` where the method does not apply."""
     if core.ndim < 2 or sorted(core.shape)[-2] < rank:
         return None
     pair = sorted(np.argsort(core.shape, kind="stable")[-2:].tolist())
@@ -37,4 +38,7 @@ def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run:
         unfolded = terms.reshape(rank, core.shape[mode], -1)
         factors[mode] = np.linalg.eigh(unfolded @ unfolded.mT).eigenvectors[:, :, -1]
         terms = factors[mode][:, None] @ unfolded
+    cosines = np.triu(others([factor @ factor.T for factor in factors.values()]), 1)
+    if np.abs(cosines).max() > 1 - 1e-6:  # A repeated eigenvalue, whose twin components no sweep would separate.
+        return None
     return CpModel(terms.reshape(rank), [factors[mode] for mode in range(core.ndim)])

@@ -82,8 +82,9 @@ class Compressed:
             fits.sort(key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
             agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
             residual = (fits[0].estimate.squared_error + 100 * fits[0].estimate.noise) * sum_of_squares
-            # The start needed no correcting, and all that is left out weighs less than any one component.
-            settled = len(fits[0].history) <= 3 and 4 * residual < fits[0].model.weights.min() ** 2
+            # The start needed no correcting, no components cancel, and each outweighs all that is left out.
+            squares = fits[0].model.weights ** 2
+            settled = len(fits[0].history) <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy
             if agree or settled or residual <= sum_of_squares - energy + floor:
                 break
         if core.size == prod(tucker.shape):  # Nothing was truncated, so the polish does the rest at the same cost.
