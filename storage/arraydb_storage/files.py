@@ -4,7 +4,7 @@ import fcntl
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .values import Values
@@ -39,6 +39,10 @@ def write_at(descriptor: int, data: memoryview | bytes, offset: int) -> None:
 
 def advise_reading(descriptor: int, offset: int, nbytes: int) -> None:
     """Have the system read a range into its cache in the background, where it offers that."""
+    # Advice costs a twelfth of a sweep where all is cached, so it is left out if the last byte can be had at once.
+    with suppress(AttributeError, OSError):
+        if os.preadv(descriptor, [bytearray(1)], offset + nbytes - 1, os.RWF_NOWAIT):
+            return
     step = 1 << 21  # Linux cuts each piece of advice down to the device's largest request.
     for at in range(0, nbytes if hasattr(os, "posix_fadvise") else 0, step):
         os.posix_fadvise(descriptor, offset + at, min(step, nbytes - at), os.POSIX_FADV_WILLNEED)
