@@ -91,7 +91,7 @@ class Cp(Decompose):
             lines = [self.heading("ALS")]
         else:
             considered = routes(situation) if self.options.init is None else []
-            lines = [self.heading("ALS, then Gauss-Newton if that crawls"), *draw_routes([r[:2] for r in considered])]
+            lines = [self.heading("ALS, then Gauss-Newton if that crawls"), *draw_routes(considered)]
         tree, costs = situation.cp_tree(), (CpOperations(shape, rank), CpTime(situation.layout, rank))
         return [*lines, *self.explain_tree(tree, *costs, 8 * rank * path_cells(tree, shape))]
 

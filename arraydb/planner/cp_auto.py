@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
-from typing import NamedTuple
 
 from arraydb_operators.chunked import other_modes
 from arraydb_operators.convergence import Fit, Stopping
@@ -21,7 +20,7 @@ from arraydb_storage.grid import Shape
 
 from .costs import Layout
 from .plans import shape_text
-from .situation import Situation, oversampled
+from .situation import Route, Situation, oversampled
 from .trees import mask_of
 from .two_phase import TwoPhasePlan
 
@@ -32,12 +31,6 @@ _FREE_CELLS = 1 << 15
 """A sweep of a core up to this size is mostly overhead, so nothing is gained by truncating it."""
 _TINY_CELLS = 4096
 """Up to here the answer is expected at once, so fewer starts are tried."""
-
-
-class Route(NamedTuple):
-    nanoseconds: float
-    name: str
-    start: Fit[CpModel]
 
 
 def gauss_newton_bytes(situation: Situation) -> int:

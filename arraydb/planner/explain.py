@@ -7,6 +7,7 @@ from arraydb_operators.tensor.tree import Node
 from arraydb_storage.memory import format_size
 
 from .plans import Plan, Step, shape_text
+from .situation import Route
 
 
 def _branches(blocks: Sequence[list[str]]) -> list[str]:
@@ -44,9 +45,9 @@ def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:
     return lines
 
 
-def draw_routes(routes: Sequence[tuple[float, str]]) -> list[str]:
+def draw_routes(routes: Sequence[Route]) -> list[str]:
     """The start that was chosen, then the alternatives, each with its predicted nanoseconds."""
     return [
         f"{'rather than' if at else 'start'}: {name}, predicted {nanoseconds / 1e9:.3g} s in all"
-        for at, (nanoseconds, name) in enumerate(routes)
+        for at, (nanoseconds, name, _) in enumerate(routes)
     ]

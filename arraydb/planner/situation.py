@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import Any, NamedTuple
 
 from arraydb_operators.chunked import SMALL_CELLS, Modes, other_modes
-from arraydb_operators.convergence import Stopping
+from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.tensor.kernels import WRITE_NANOSECONDS, product_nanoseconds
 from arraydb_operators.tensor.tree import Node
 from arraydb_operators.tucker.hosvd import Hosvd
@@ -13,6 +14,14 @@ from arraydb_storage.grid import Shape
 
 from .costs import CpTime, Layout, TuckerTime, choose_cp_tree, choose_tucker_tree
 from .trees import mask_of
+
+
+class Route(NamedTuple):
+    """A way to start a fit, and the predicted time of the whole fit from there."""
+
+    nanoseconds: float
+    name: str
+    start: Fit[Any]
 
 
 @dataclass(frozen=True)

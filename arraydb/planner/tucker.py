@@ -24,10 +24,8 @@ from .operations import TuckerOperations
 from .options import number, one_of, one_or_list, option, positive
 from .plans import Plan
 from .settings import Settings
-from .situation import oversampled
+from .situation import Route, oversampled
 from .trees import mask_of
-
-Route = tuple[float, str, Fit[TuckerModel]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,21 +56,21 @@ class Tucker(Decompose):
         situation, init = self.situation, self.options.init
         if not self.iterates:
             return self.hosvd
-        start = self._routes()[0][2] if init is None else self.hosvd if init == "svd" else self._given_start
+        start = self._routes()[0].start if init is None else self.hosvd if init == "svd" else self._given_start
         return Hooi(situation.tucker_tree, start, situation.stopping)
 
     def _routes(self) -> list[Route]:
         """The starts, quickest first, with the sweeps that each is taken to need."""
         situation, ranks = self.situation, self.ranks
         if ranks is None:
-            return [(0, "HOSVD", self.hosvd)]
+            return [Route(0, "HOSVD", self.hosvd)]
         tree = situation.tucker_tree(ranks)
         sweep = situation.tucker_time(ranks).per_sweep(tree)
-        routes: list[Route] = [(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", situation.quick_hosvd(ranks))]
+        routes = [Route(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", situation.quick_hosvd(ranks))]
         randomised = self.options.method == "auto" and not situation.is_small
         if randomised and (sketch := situation.sketch(ranks, oversampled(max(ranks)), tree.mode_order)):
-            routes.append((situation.sketch_time(sketch) + 2.5 * sweep, "randomised HOSVD", sketch.start))
-        return sorted(routes, key=lambda route: route[0])
+            routes.append(Route(situation.sketch_time(sketch) + 2.5 * sweep, "randomised HOSVD", sketch.start))
+        return sorted(routes, key=lambda route: route.nanoseconds)
 
     def _given_start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         random, sizes = np.random.default_rng(self.options.seed), zip(self.ranks or (), array.shape, strict=True)
@@ -89,7 +87,7 @@ class Tucker(Decompose):
             )
 
         operations = TuckerOperations(self.source.shape, self.ranks)
-        routes = draw_routes([route[:2] for route in self._routes()] if self.options.init is None else [])
+        routes = draw_routes(self._routes() if self.options.init is None else [])
         return [self.heading("HOOI"), *routes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
 
 

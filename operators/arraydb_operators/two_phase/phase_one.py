@@ -1,7 +1,6 @@
 """Phase 1: a CP of each block, whose sub-factors go into the units."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..array.slicing import Sliced
 from ..chunked import ChunkedArray, float_type
 from ..convergence import Fit
 from ..cp.model import CpModel
+from ..cp.normal_equations import others
 from ..run import Run
 from ..tensor.norms import finite_sum_of_squares
 from .units import Units
@@ -32,24 +32,26 @@ class PhaseOne:
         """Fill the units, and return the squared norm of each block's model."""
         grid, energies = units.blocks.grid, np.zeros(units.blocks.partitions)
         blocks, unsaved = list(grid.keys()), list[Values]()
-        done = 0
+        done = unsaved_bytes = 0
 
         def keep(block: Key, factors: list[Values]) -> None:
             nonlocal done
             for mode, factor in enumerate(factors):
                 with units.pin((mode, block[mode]), run.reservation) as stack:
                     stack[units.blocks.slot(block, mode)] = factor
-            energies[block] = np.prod([factor @ factor.T for factor in factors], axis=0).sum()
+            energies[block] = others([factor @ factor.T for factor in factors]).sum()
             done += 1
 
         def keep_and_save(block: Key, factors: list[Values]) -> None:
+            nonlocal unsaved_bytes
             keep(block, factors)
             if run.checkpoint:
                 unsaved.extend(factors)
-                full = sum(factor.nbytes for factor in unsaved) > 8 * run.chunk_cells
-                if run.checkpoint.due or full:
+                unsaved_bytes += sum(factor.nbytes for factor in factors)
+                if run.checkpoint.due or unsaved_bytes > 8 * run.chunk_cells:
                     run.checkpoint.save(f"blocks-{done - len(unsaved) // array.order}", None, unsaved)
                     unsaved.clear()
+                    unsaved_bytes = 0
 
         while saved := run.restore(f"blocks-{done}"):
             for start in range(0, len(saved[1]), array.order):
@@ -60,15 +62,14 @@ class PhaseOne:
         def fit(block: Key) -> list[Values]:
             return self._sub_factors(Sliced(array, grid.box(block)), units.blocks.rank, run)
 
-        with ExitStack() as declared:
-            if self.task_bytes is None:
-                for block in blocks[done:]:
-                    run.report("Phase 1", done, len(blocks))
-                    keep_and_save(block, fit(block))
-            else:
-                views = (Sliced(array, grid.box(block)) for block in blocks[done:])
-                order = (page for view in views for page in view.pages_of(view.grid(run).boxes(), run))
-                declared.enter_context(run.reservation.declare(order))
+        if self.task_bytes is None:
+            for block in blocks[done:]:
+                run.report("Phase 1", done, len(blocks))
+                keep_and_save(block, fit(block))
+        else:
+            views = (Sliced(array, grid.box(block)) for block in blocks[done:])
+            order = (page for view in views for page in view.pages_of(view.grid(run).boxes(), run))
+            with run.reservation.declare(order):
                 run.map(fit, blocks[done:], keep_and_save, task_bytes=self.task_bytes, stage="Phase 1")
         return energies
 
