@@ -169,7 +169,10 @@ class Executor:
     def _show(self, subject: str, target: syntax.Name | None) -> Columns:
         store = self._store
         if subject == "settings":
-            settings = {**vars(self._engine.settings), "memory_limit": format_size(self._engine.settings.memory_limit)}
+            settings = {
+                name: (format_size(value) if value else "automatic") if name.endswith("memory_limit") else value
+                for name, value in vars(self._engine.settings).items()
+            }
             return {"name": list(settings), "value": list(map(_plain, settings.values()))}
         if target is not None:
             versions = store.versions(self._name(target))

@@ -5,7 +5,7 @@ from importlib import import_module
 from .measure import describe_machine
 
 QUICK = ["sweeps", "products", "trees", "small"]
-LONG = ["memory", "out_of_core", "paper", "answer", "real", "awkward", "quality", "plot"]
+LONG = ["memory", "out_of_core", "paper", "answer", "real", "awkward", "quality", "plot", "gpu"]
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {QUICK + LONG}; by default {QUICK}")

@@ -8,17 +8,19 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from statistics import median
 
 from arraydb_operators.threads import blas_kernel, default_threads
 
 PLOTS = Path(__file__).parent.parent / "docs/plots"
+_PACKAGES = "numpy", "pyttb", "tensorly", "pytensorlab", "cupy-cuda13x", "torch"
 
 
 def describe_machine():
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "pyttb", "tensorly", "pyTensorlab"))
+    installed = {each.name.lower(): each.version for each in distributions()}
+    packages = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
     print(f"{default_threads()} cores, BLAS kernel {blas_kernel()}")
     print(f"Python {platform.python_version()}, {packages}")
 

@@ -57,7 +57,7 @@ class Cp(Decompose):
         self._two_phase = None
         if options.tree == "balanced":
             needed = 8 * self.rank * path_cells(self.situation.cp_tree(), source.shape)
-            if needed > self.situation.room + self.limit // 4:
+            if needed > self.situation.node_room + self.limit // 4:
                 raise LimitError(
                     f"the balanced tree needs {format_size(needed)}; raise memory_limit, or drop the option"
                 )

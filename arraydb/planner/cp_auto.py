@@ -72,7 +72,7 @@ def _compressed(situation: Situation) -> Iterator[Route]:
     ranks = _core_shape(situation)
     if len(ranks) < 2 or _CORE_COPIES * 8 * prod(ranks) > situation.room:
         return
-    on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", room=situation.room // 2)
+    on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", room=situation.room // 2, device_room=None)
     # The cheaper the core is beside the array, the more closely it is fitted.
     ease, tiny = min(1.0, _gauss_newton_time(on_core) / sweep), layout.cells <= _TINY_CELLS
     rough = Stopping(3e-6 * ease, 25 if tiny else 60, situation.stopping.relative * ease)

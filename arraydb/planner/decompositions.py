@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -28,6 +29,7 @@ from .explain import draw_tree
 from .models import ModelPlan, ModelValue
 from .operands import as_step
 from .options import Expected, number, one_of, option, positive, whole_number
+from .placement import draw_placement, place
 from .plans import Plan, Step, shape_text
 from .products import factor_plans
 from .settings import Settings
@@ -82,8 +84,10 @@ class Decompose(ModelPlan):
             )
         room, itemsize = max(0, working_bytes(self.limit) - self.held), np.dtype(self.dtype).itemsize
         self.copy, layout = self._prepare(room)
+        self._in_main_memory = layout
+        self._placement = None if options.method == "2pcp" else place(layout, settings)
         self.situation = Situation(
-            layout,
+            Layout(layout.shape, layout.itemsize, self._placement.blocks) if self._placement else layout,
             itemsize,
             max(self.ranks or [1]),
             self.limit,
@@ -92,6 +96,7 @@ class Decompose(ModelPlan):
             Stopping(tol, options.max_iter, tightens=options.tol is None and options.method == "auto"),
             options.seed,
             settings.buffer_policy,
+            device_room=working_bytes(self._placement.working_bytes) if self._placement else None,
         )
 
     @abstractmethod
@@ -113,7 +118,7 @@ class Decompose(ModelPlan):
         """Copies of the starting factors, R x I, on a safe scale. A component of zeros is drawn at random."""
         factors, random = [], np.random.default_rng(self.options.seed)
         for plan, dimension in zip(self.given, self.dimensions, strict=True):
-            with plan.values(run.aside(), "a starting factor") as values:
+            with plan.values(run.host.aside(), "a starting factor") as values:
                 factors.append(np.array(values.T, np.float64, order="C"))
             if not np.isfinite(factors[-1]).all():
                 raise DataError(f"the starting factor for '{dimension.name}' holds a NULL or infinite value")
@@ -145,7 +150,8 @@ class Decompose(ModelPlan):
                     array = held.enter_context(materialise(Converted(array, np.dtype(self.dtype)), run, self.limit))
                 elif self.copy:
                     array = held.enter_context(materialise(array, run, 0))
-                result = decompose(array, finite_sum_of_squares(array, run), self.method(), run)
+                method = partial(self._placement.fit, self.method()) if self._placement else self.method()
+                result = decompose(array, finite_sum_of_squares(array, run), method, run)
             record = {"source": _source_text(self.source), "options": self._recorded_options(), **result.summary}
             self._value = ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
@@ -154,7 +160,7 @@ class Decompose(ModelPlan):
     @property
     def signature(self) -> str:
         # The limit is part of it, since it shapes the plan.
-        return f"{self.kind} {self._recorded_options()} {self.situation.stopping} {self.limit}"
+        return f"{self.kind} {self._recorded_options()} {self.situation.stopping} {self.limit} {bool(self._placement)}"
 
     def _recorded_options(self) -> dict[str, Any]:
         options = {each.name: getattr(self.options, each.name) for each in fields(self.options)}
@@ -163,15 +169,21 @@ class Decompose(ModelPlan):
 
     def explain_tree(self, tree: Node, operations: Costs, time: Costs, node_bytes: int) -> list[str]:
         """The lines that every method with a dimension tree shows."""
-        layout, flat, passes = self.situation.layout, flat_tree(time), tree.reads
+        layout, flat, passes = self._in_main_memory, flat_tree(time), tree.reads
         ours, theirs = operations.per_sweep(tree), operations.of(flat)
         paged = layout.chunks is not None
-        peak = self.held + node_bytes + (layout.nbytes if paged or self.copy else 0) + 4 * 8 * prod(layout.chunk(()))
-        reads = (
-            f"{format_size(passes * layout.nbytes * layout.missed)} per sweep" if layout.missed else "none per sweep"
+        peak = (
+            self.held
+            + (0 if self._placement else node_bytes)
+            + (layout.nbytes if paged or self.copy else 0)
+            + 4 * 8 * prod(layout.chunk(()))
         )
+        wanted = layout.nbytes - (self._placement.resident_bytes if self._placement else 0)
+        missed = passes * min(wanted, layout.nbytes * layout.missed)
+        reads = f"{format_size(missed) if missed else 'none'} per sweep"
         return [
             *([f"the source is first copied to {self.copy}"] if self.copy else []),
+            *(draw_placement(self._placement, layout.nbytes) if self._placement else []),
             f"tree: {self.options.tree}" + (f", repeating every {tree.sweeps} sweeps" if tree.sweeps > 1 else ""),
             *(f"  {line}" for line in draw_tree(tree, self.source.schema.dims)),
             f"operations per sweep: {ours:,.0f} (flat tree: {theirs:,.0f}, {theirs / max(1, ours):.2f}x)",

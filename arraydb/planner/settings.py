@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from arraydb_operators.devices.cuda import Cuda
 from arraydb_operators.threads import MAX_THREADS, default_threads
 from arraydb_storage.memory import MIN_MEMORY_LIMIT, default_memory_limit, format_size, parse_size
 from arraydb_storage.policies import POLICIES
@@ -18,6 +19,13 @@ def _memory_limit(value: Any) -> int:
     return size
 
 
+def _device(value: Any) -> str:
+    name = one_of("cpu", "cuda")(value)
+    if name == "cuda":
+        Cuda()  # Says at once what is missing.
+    return name
+
+
 @dataclass(frozen=True)
 class Settings:
     memory_limit: int = option(_memory_limit, "the memory for chunks, intermediates and scratch")
@@ -28,6 +36,8 @@ class Settings:
         number(lambda seconds: seconds >= 0, "of at least 0"), "how often CREATE MODEL saves its progress", 10.0
     )
     seed: int = option(whole_number(0), "starts the sequence that random() draws from", 0)
+    device: str = option(_device, "where CP and TUCKER make their passes over the array", "cpu")
+    device_memory_limit: int | None = option(_memory_limit, "the memory to use on the GPU", None)
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":

@@ -38,22 +38,28 @@ class Situation:
     seed: int
     policy: str
     starts: int = 6
+    device_room: int | None = None
+    """On a GPU: the bytes left there for the nodes of a tree."""
+
+    @property
+    def node_room(self) -> int:
+        return self.device_room or self.room
 
     @property
     def is_small(self) -> bool:
         return self.layout.cells <= SMALL_CELLS
 
     def cp_tree(self, *, reuse: bool = True) -> Node:
-        return choose_cp_tree(self.layout, self.rank, self.tree, self.room, reuse)
+        return choose_cp_tree(self.layout, self.rank, self.tree, self.node_room, reuse)
 
     def cp_sweep_time(self) -> float:
         return CpTime(self.layout, self.rank).per_sweep(self.cp_tree())
 
     def tucker_tree(self, ranks: Shape) -> Node:
-        return choose_tucker_tree(self.layout, ranks, self.tree, self.room)
+        return choose_tucker_tree(self.layout, ranks, self.tree, self.node_room)
 
     def tucker_time(self, ranks: Shape) -> TuckerTime:
-        return TuckerTime(self.layout, ranks, self.room * 2 // 3)
+        return TuckerTime(self.layout, ranks, self.node_room * 2 // 3)
 
     def quick_hosvd(self, ranks: Shape) -> Hosvd:
         """Short modes first: their Gram matrices are cheap, and each leaves less for the long ones."""
@@ -75,7 +81,7 @@ class Situation:
         for count in range(1, len(shape)):
             kept = other_modes(len(shape), candidates[:count])
             cells = width * prod(shape[mode] for mode in kept)
-            if cells <= self.layout.cells // 8 and 8 * cells <= self.room * 2 // 3:
+            if cells <= self.layout.cells // 8 and 8 * cells <= self.node_room * 2 // 3:
                 return Sketch(ranks, time.steps(time.root, mask_of(candidates[:count])), width, self.seed)
         return None
 

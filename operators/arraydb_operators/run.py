@@ -2,16 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from math import prod
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from arraydb_storage import Checkpoint, Reservation
 from arraydb_storage.checkpoint import Saved
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values
 
+from .devices.device import CPU, Device
 from .threads import Abandoned, OrderedMap, Out, Task
 
 Progress = Callable[[str, int, int, str], None]
@@ -39,15 +45,32 @@ class Run:
     """What operators add to the pool's counters."""
     began: float = field(default_factory=perf_counter)
     checkpoint: Checkpoint | None = None
+    device: Device = CPU
+    """Where lent values and intermediates lie. The reservation is of this device's memory."""
+    parent: "Run | None" = None
+
+    @property
+    def host(self) -> "Run":
+        """The run on the CPU, for the small solves and whatever else takes main memory."""
+        return self.parent or self
 
     def aside(self) -> "Run":
         """The same resources for a fit inside a fit, which keeps no checkpoint and no stats."""
-        return Run(self.reservation, self.threads, self.spill_folder, self.progress)
+        return replace(self, stats={}, checkpoint=None)
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any], purpose: str) -> AbstractContextManager[Values]:
+        """Lend an uninitialised array, inside the limit."""
+        return (self.reservation.allocate if self.device is CPU else self._allocate_on_device)(shape, dtype, purpose)
+
+    @contextmanager
+    def _allocate_on_device(self, shape: Shape, dtype: np.dtype[Any], purpose: str) -> Iterator[Values]:
+        with self.reservation.hold(prod(shape) * dtype.itemsize, f"{purpose} on the GPU"):
+            yield self.device.arrays.empty(shape, dtype)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[dict[str, Any]]:
         """Put the time and the pool's traffic of a stretch of work in the stats. The caller may add to them."""
-        counters, began = self.reservation.counters, perf_counter()
+        counters, began = self.host.reservation.counters, perf_counter()
         before, own = (counters.evictions, counters.bytes_read, counters.bytes_spilled), dict[str, Any]()
         yield own
         self.stats[name] = {
@@ -73,6 +96,11 @@ class Run:
     def chunk_cells(self) -> int:
         """The most cells to ask of an array at once."""
         return self.reservation.pool.chunk_cells
+
+    @property
+    def block_cells(self) -> int:
+        """How many cells to work on at once, where an operator is free to choose."""
+        return min(self.device.block_cells, self.chunk_cells)
 
     @property
     def spare_bytes(self) -> int:

@@ -84,10 +84,10 @@ def _new_memory(nbytes: int) -> Values:
 
 
 class BufferPool:
-    """`capacity` bytes of frames and working memory, safe to share between threads."""
+    """`capacity` bytes of frames and working memory, safe to share between threads. Errors name its `setting`."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, setting: str = "memory_limit") -> None:
+        self.capacity, self.setting = capacity, setting
         self.used = 0
         self.held = 0
         self._frames: dict[Page, _Frame] = {}
@@ -283,7 +283,7 @@ class Reservation:
             else:
                 raise LimitError(
                     f"the memory limit of {format_size(pool.capacity)} has no room for {purpose} "
-                    f"({format_size(nbytes)}); raise memory_limit"
+                    f"({format_size(nbytes)}); raise {pool.setting}"
                 )
 
     def _evict(self, page: Page) -> None:

@@ -13,6 +13,7 @@ from arraydb_storage.memory import format_size
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes
+from ..devices.device import CPU
 from ..run import Run
 from .memory import MemoryArray
 
@@ -58,16 +59,14 @@ class SpilledArray(ChunkedArray):
         return [self._pages[overlap.key] for overlap in self._grid.overlaps(box)]
 
 
-def to_numpy(array: ChunkedArray, run: Run, out: Values | None = None, stage: str | None = None) -> Values:
-    """Copy a whole array into `out`, or into a new array that is the caller's and outside the memory limit."""
-    if out is None:
-        try:
-            out = np.empty(array.shape, array.dtype)
-        except (MemoryError, ValueError) as error:
-            size = format_size(array.nbytes)
-            raise LimitError(f"a result of {size} does not fit in memory; slice it, store it or COPY it") from error
-    target = out
-    array.scan(run, lambda box, values: target.__setitem__(slices(box), values), stage=stage)
+def to_numpy(array: ChunkedArray, run: Run, stage: str | None = None) -> Values:
+    """Copy a whole array into a new one, which is the caller's and outside the memory limit."""
+    try:
+        out = np.empty(array.shape, array.dtype)
+    except (MemoryError, ValueError) as error:
+        size = format_size(array.nbytes)
+        raise LimitError(f"a result of {size} does not fit in memory; slice it, store it or COPY it") from error
+    array.scan(run, lambda box, values: out.__setitem__(slices(box), run.device.get(values)), stage=stage)
     return out
 
 
@@ -75,10 +74,11 @@ def to_numpy(array: ChunkedArray, run: Run, out: Values | None = None, stage: st
 def load(array: ChunkedArray, run: Run, purpose: str) -> Iterator[Values]:
     """The whole array in memory, inside the limit."""
     if isinstance(array, MemoryArray):
-        yield np.asarray(array.values, array.dtype)
+        yield run.device.put(array.values, array.dtype)
     else:
-        with run.reservation.allocate(array.shape, array.dtype, purpose) as out:
-            yield to_numpy(array, run, out)
+        with run.allocate(array.shape, array.dtype, purpose) as out:
+            array.scan(run, lambda box, values: out.__setitem__(slices(box), values))
+            yield out
 
 
 @contextmanager
@@ -87,6 +87,8 @@ def materialise(array: ChunkedArray, run: Run, room: int | None = None) -> Itera
     if array.nbytes <= (run.spare_bytes if room is None else room):
         with load(array, run, "an intermediate result") as values:
             yield MemoryArray(values)
+    elif run.device is not CPU:  # A GPU has nowhere to spill to, and computes again instead.
+        yield array
     else:
         with SpillFile(run.reservation, run.spill_folder) as spill:
             # The source's own boxes are the cheapest to compute, but tiny ones would be dear to read again.

@@ -7,7 +7,7 @@ from math import isqrt, prod
 import numpy as np
 
 from arraydb_storage import Box, Grid
-from arraydb_storage.grid import CHUNK_CELLS, Shape, slices
+from arraydb_storage.grid import Shape, slices
 from arraydb_storage.schema import type_name
 from arraydb_storage.values import Values
 
@@ -26,10 +26,10 @@ class MemoryArray(ChunkedArray):
         self.dtype = values.dtype if values.dtype == np.float64 else np.dtype(type_name(values.dtype))
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        return nullcontext(np.asarray(self.values[slices(box)], self.dtype))
+        return nullcontext(run.device.put(self.values[slices(box)], self.dtype))
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
-        return strided_grid(self.shape, self.values.strides, summed, min(CHUNK_CELLS, run.chunk_cells))
+        return strided_grid(self.shape, self.values.strides, summed, run.block_cells)
 
 
 @lru_cache(256)

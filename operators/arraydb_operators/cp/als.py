@@ -38,7 +38,7 @@ def als(
     """Yield the model after each sweep. Passes over the array run in `dtype`, and the small solves in float64."""
     factors = list((start.model if start.is_swept else start.model.normalised()).factors)
     grams = [factor @ factor.T for factor in factors]
-    multiplied = [factor.astype(dtype) for factor in factors]
+    multiplied = [run.device.put(factor, dtype) for factor in factors]
     last = tree.mode_order[-1]
 
     with closing(mttkrps(array, tree, multiplied, run)) as leaves:
@@ -48,7 +48,7 @@ def als(
             weights = np.sqrt(np.vecdot(factor, factor))
             factors[mode] = unit = factor / np.where(weights, weights, 1)[:, None]
             grams[mode] = unit @ unit.T
-            multiplied[mode] = factors[mode].astype(dtype, copy=False)
+            multiplied[mode] = run.device.put(unit, dtype)
             if mode == last:
                 terms = grams[mode] * system * weights * weights[:, None]
                 residual = sum_of_squares - 2 * np.vdot(factor, mttkrp) + terms.sum()

@@ -46,7 +46,7 @@ class Compressed:
                 compressed = self.refine(fixed(compressed))(array, sum_of_squares, run.aside())
         tucker = compressed.model
         with run.phase("core") as stats:
-            fitted, stats["starts"] = self._best_on_core(tucker, sum_of_squares, run.aside())
+            fitted, stats["starts"] = self._best_on_core(tucker, sum_of_squares, run.host.aside())
             stats["iterations"] = len(fitted.history)
         factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
         estimate = Estimate(fitted.estimate.squared_error, max(fitted.estimate.noise, compressed.estimate.noise))

@@ -42,7 +42,7 @@ class AlsThenGaussNewton(Als):
         alternating = partial(als, array, sum_of_squares, self.tree, run)
 
         def together(start: Fitted[CpModel], dtype: np.dtype[Any]) -> Sweeps[CpModel]:
-            with run.reservation.hold(self.extra_bytes, "the gradient"):
+            with run.host.reservation.hold(self.extra_bytes, "the gradient"):
                 yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
 
         return [
@@ -65,10 +65,10 @@ def gauss_newton(
 ) -> Sweeps[CpModel]:
     """Yield the model after each step that lowers the error, or unchanged when none can."""
     norm, state = sqrt(sum_of_squares) or 1.0, start.state
-    multiplied = [factor.astype(dtype) for factor in start.model.factors]
+    multiplied = [run.device.put(factor, dtype) for factor in start.model.factors]
 
     def evaluate(model: CpModel) -> _Point:
-        multiplied[:] = [factor.astype(dtype, copy=False) for factor in model.factors]
+        multiplied[:] = [run.device.put(factor, dtype) for factor in model.factors]
         weights, grams = model.weights / norm, [factor @ factor.T for factor in model.factors]
         slopes = list(model.factors)
         for mode, mttkrp in islice(leaves, array.order):

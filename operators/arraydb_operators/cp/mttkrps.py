@@ -1,7 +1,7 @@
 """The endless sequence of MTTKRPs that ALS asks for, sharing work along a dimension tree."""
 
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from itertools import cycle
 from math import prod
@@ -28,9 +28,14 @@ def path_cells(node: Node, shape: Shape) -> int:
 def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
-    """Yield each mode and its MTTKRP, valid until the next. The caller replaces `factors[mode]` in between."""
+    """Yield each mode and its MTTKRP, in main memory and valid until the next.
+
+    `factors` lie on the run's device, and the caller replaces `factors[mode]` in between.
+    """
     small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
-    yield from (_in_one_block if small else _by_chunks)(array, tree, factors, run)
+    with closing((_in_one_block if small else _by_chunks)(array, tree, factors, run)) as leaves:
+        for mode, mttkrp in leaves:
+            yield mode, run.device.get(mttkrp)
 
 
 def _summed(parent: Node, child: Node, factors: Sequence[Values]) -> tuple[Modes, list[Values]]:
@@ -77,7 +82,7 @@ def _by_chunks(
         for child in children
     ]
     with (
-        run.reservation.allocate((rank * path_cells(tree, array.shape),), dtype, "the dimension tree") as buffer,
+        run.allocate((rank * path_cells(tree, array.shape),), dtype, "the dimension tree") as buffer,
         run.reservation.declare((page for each in passes for page in each.pages()), cyclic=True),
     ):
         for child, each in cycle(zip(children, passes, strict=True)):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Box, Page
-from arraydb_storage.grid import CHUNK_CELLS, ceil_div, slices
+from arraydb_storage.grid import ceil_div, slices
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes, other_modes
@@ -31,7 +31,7 @@ class Contraction:
         self.shape = (rank, *(array.shape[mode] for mode in kept))
         grid = array.grid(run, summed)
         while summed and (cells := prod(grid.largest)) > 1:
-            if contraction_scratch(grid.largest, summed, rank) <= min(run.chunk_cells, 4 * CHUNK_CELLS) * 2:
+            if contraction_scratch(grid.largest, summed, rank) <= min(run.chunk_cells, 4 * run.block_cells) * 2:
                 break
             grid = grid.refine(cells // 2, (*kept, *summed))
         cells = prod(grid.largest)
@@ -87,7 +87,7 @@ class Contraction:
 def contract_held(node: Values, summed: Modes, factors: Sequence[Values], out: Values, run: Run) -> Values:
     """An edge below the root: the components are independent, so threads take a few each."""
     cells = prod(node.shape[1:])
-    size = max(1, min(CHUNK_CELLS, run.chunk_cells) // cells)
+    size = max(1, run.block_cells // cells)
     if size >= len(node):
         out[...] = contract_node(node, summed, factors)
         return out

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 
+import numpy as np
+
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
@@ -21,10 +23,17 @@ def multiply(matrix: Values, block: Values, *, rows_first: bool = False) -> Valu
     Where it is free to choose, the result lies in memory in that order or, if `rows_first`, as (J, A, B).
     """
     rows, (before, depth, after) = len(matrix), block.shape
-    if rows > 1 and rows * block.size > TILE_WORK and blas_kernel() in UNPACKED_KERNELS:
+    if (
+        rows > 1
+        and rows * block.size > TILE_WORK
+        and blas_kernel() in UNPACKED_KERNELS
+        and isinstance(block, np.ndarray)
+    ):
         return multiply_in_tiles(matrix, block)
     if after == 1:
         return ((matrix @ block[:, :, 0].T).T if rows_first else block[:, :, 0] @ matrix.T)[:, :, None]
+    if before == 1:
+        return (matrix @ block.reshape(depth, after))[None]
     if before > 64 and after < 64 and rows > 1 and rows * depth * after < _SMALL_CALL_WORK:
         return (matrix @ block.swapaxes(0, 1).reshape(depth, -1)).reshape(rows, before, after).swapaxes(0, 1)
     return matrix @ block

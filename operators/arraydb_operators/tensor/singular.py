@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Box
-from arraydb_storage.grid import CHUNK_CELLS, whole
+from arraydb_storage.grid import whole
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes, other_modes
 from ..run import Run
 from ..threads import interruptibly
-from .norms import finite_sum_of_squares
 
 _GRAM_RESOLVES = 1e-9
 """The smallest eigenvalue, relative to the largest, that is taken from a Gram matrix."""
@@ -42,12 +41,13 @@ class Unfolding:
         return prod(self.array.shape[mode] for mode in self.rows)
 
     def scan(self, function: Callable[[Values], Values], consume: Callable[[Box, Values], object], size: int) -> None:
-        """`function` gets float64 blocks, and returns about `size` cells."""
+        """`function` gets float64 blocks on the run's device, and returns about `size` cells, which are fetched."""
         array, run = self.array, self.run
         columns = other_modes(array.order, self.rows)
 
         def unfolded(_: Box, values: Values) -> Values:
-            return function(np.asarray(values.transpose(*self.rows, *columns).reshape(self.height, -1), np.float64))
+            block = values.transpose(*self.rows, *columns).reshape(self.height, -1)
+            return run.device.get(function(block.astype(np.float64, copy=False)))
 
         if array.is_small(run):
             with array.lend(box := whole(array.shape), run) as values:
@@ -56,7 +56,7 @@ class Unfolding:
         grid = array.grid(run, self.rows)
         for mode in self.rows:
             grid = grid.with_edges(mode, (0, array.shape[mode]))
-        grid = grid.refine(min(run.chunk_cells, 4 * CHUNK_CELLS), columns)
+        grid = grid.refine(min(run.chunk_cells, 4 * run.block_cells), columns)
         array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
 
     def sum(self, function: Callable[[Values], Values], width: int) -> Values:
@@ -68,7 +68,11 @@ class Unfolding:
         return self.sum(lambda block: block @ block.T, self.height)
 
     def gram_times(self, columns: Values) -> Values:
+        columns = self.run.device.put(columns)
         return self.sum(lambda block: block @ (block.T @ columns), columns.shape[1])
+
+    def sum_of_squares(self) -> float:
+        return float(self.sum(lambda block: (block * block).sum(axis=1, keepdims=True), 1).sum())
 
     def triangle(self) -> Values:
         """R with R'R equal to the Gram matrix, but to full precision."""
@@ -99,18 +103,19 @@ def leading_basis(
     wide = length * length <= array.cells
     unfolding = Unfolding(array, (mode,) if wide else other_modes(array.order, [mode]), run)
     squares, start = _SQUARES * 8 * unfolding.height**2, guess if wide else None
-    if squares > max(run.spare_bytes, 8 * run.chunk_cells) and 10 * unfolding.height > 11 * (rank or 0):
+    room = min(max(each.spare_bytes, 8 * each.chunk_cells) for each in (run, run.host))
+    if squares > room and 10 * unfolding.height > 11 * (rank or 0):
         passes = _PASSES_FOR_A_START if guess is None else _PASSES_FOR_AN_UPDATE
         vectors = _subspace_iteration(unfolding, rank, discard, start, passes)
     else:
-        with run.reservation.hold(squares, f"the Gram matrix of mode {mode}"):
+        with run.host.reservation.hold(squares, f"the Gram matrix of mode {mode}"):
             vectors = _from_square(unfolding, rank, discard, start, complete=wide and rank == length)
     if wide:
         return vectors
     # These are right singular vectors. QR scales their images, and completes them if there are too few.
-    images = np.zeros((length, rank or len(vectors)))
+    images, columns = np.zeros((length, rank or len(vectors))), run.device.put(vectors.T)
     unfolding.scan(
-        lambda block: block.T @ vectors.T,
+        lambda block: block.T @ columns,
         lambda box, part: images.__setitem__((slice(box[mode].start, box[mode].stop), slice(len(vectors))), part),
         0,
     )
@@ -149,7 +154,8 @@ def orthonormal(rows: Values) -> Values:
 
 
 def _triangle(matrix: Values) -> Values:
-    return np.asarray(_lapack(np.linalg.qr, matrix, "r"))
+    triangle: Values = _lapack(np.linalg.qr, matrix, "r")
+    return triangle
 
 
 def _descending(symmetric: Values) -> tuple[Values, Values]:
@@ -185,10 +191,10 @@ def _subspace_iteration(
     unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, passes: int
 ) -> Values:
     """Without a rank, the subspace widens until it holds all but `discard`."""
-    run, length = unfolding.run, unfolding.height
+    run, length = unfolding.run.host, unfolding.height
     random = np.random.default_rng(0)  # A fixed start: the result is meant to be the singular vectors, not a draw.
     basis = np.empty((0, length)) if guess is None else guess
-    total = 0.0 if rank else finite_sum_of_squares(unfolding.array, run)
+    total = 0.0 if rank else unfolding.sum_of_squares()
     count, room = min(length, rank or 8), run.spare_bytes // (4 * 8 * length)
     while True:
         width = min(length, max(count, min(room, count + max(4, count // 2))))

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from arraydb_storage import Box, Grid, Page
-from arraydb_storage.grid import CHUNK_CELLS, shape_of, slices, whole
+from arraydb_storage.grid import shape_of, slices, whole
 from arraydb_storage.values import Values
 
 from ..array.materialise import materialise
@@ -33,7 +33,7 @@ class Ttm(ChunkedArray):
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         mode, shape = self._mode, shape_of(box)
-        rows, pieces = self._matrix[slices(box)[mode]], self._pieces(box, run)
+        rows, pieces = run.device.put(self._matrix[slices(box)[mode]]), self._pieces(box, run)
         out: Values | None = None
 
         def multiply(task: Piece) -> Values:
@@ -43,18 +43,18 @@ class Ttm(ChunkedArray):
         def add(task: Piece, partial: Values) -> None:
             nonlocal out
             if out is None:
-                out = partial if partial.shape == shape else np.empty(shape, self.dtype)
+                out = partial if partial.shape == shape else run.device.arrays.empty(shape, self.dtype)
             if task[0][mode].start:
                 out[task[1]] += partial
             elif out is not partial:
                 out[task[1]] = partial
 
         run.map(multiply, pieces, add, task_bytes=self.footprint(prod(shape), run))
-        return nullcontext(np.zeros(shape, self.dtype) if out is None else out)
+        return nullcontext(run.device.arrays.zeros(shape, self.dtype) if out is None else out)
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         """The source's chunks, with the multiplied mode whole if possible: each cut of it reads the source again."""
-        rows, cells = self.shape[self._mode], max(1, min(CHUNK_CELLS, run.chunk_cells // 2))
+        rows, cells = self.shape[self._mode], max(1, min(run.block_cells, run.chunk_cells // 2))
         grid = self._source_grid(run).with_edges(self._mode, (0, rows) if rows else (0,))
         return grid.refine(cells, (*other_modes(self.order, [self._mode]), self._mode))
 
@@ -119,7 +119,7 @@ def computed_chain(
     if array.is_small(run) and all(len(matrix) <= array.shape[mode] for mode, matrix in steps):
         with array.lend(whole(array.shape), run) as values:
             for mode, matrix in steps:
-                values = multiply_mode(np.asarray(matrix, float_type(values.dtype, matrix.dtype)), values, mode)
+                values = multiply_mode(run.device.put(matrix, float_type(values.dtype, matrix.dtype)), values, mode)
             yield MemoryArray(values)
         return
     with ExitStack() as result:

@@ -49,4 +49,4 @@ def hosvd(
                 # Half the room stays free for the next mode's Gram matrix and result.
                 array = held.enter_context(computed_chain(array, [(mode, bases[-1])], run, run.spare_bytes // 2))
         with load(array, run, "the core") as core:
-            return np.array(core, np.float64, order="C"), bases
+            return np.array(run.device.get(core), np.float64, order="C"), bases

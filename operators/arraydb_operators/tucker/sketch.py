@@ -55,8 +55,8 @@ class Sketch:
             for side, rank in zip(array.shape, self.ranks, strict=True)
         ]
         contraction = Contraction(array, tuple(kept), self.width, dtype, run)
-        with run.reservation.allocate(contraction.shape, dtype, "the sketch") as sums:
-            contraction.into(sums, [vectors[: self.width].astype(dtype, copy=False) for vectors in drawn])
+        with run.allocate(contraction.shape, dtype, "the sketch") as sums:
+            contraction.into(sums, [run.device.put(vectors[: self.width], dtype) for vectors in drawn])
             # Short modes first: they are cheap, and each leaves less noise for the next.
             kept.sort(key=array.shape.__getitem__)
             axes = {1 + sorted(kept).index(mode): self.ranks[mode] for mode in kept}
