@@ -11,7 +11,7 @@ from .arrays import Planted
 from .measure import seconds, shape_text, table
 from .race import race
 
-SEED = int(os.environ.get("SEED", "2027"))
+SEED = int(os.environ.get("SEED", "2028"))
 """Draws the arrays. The method was tuned on seed 1."""
 COLUMNS = "Array", "Work", "arraydb (s)", "Below the best fit", "Fastest peer (s)", "Peer", "Ratio"
 

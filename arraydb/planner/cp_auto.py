@@ -9,6 +9,7 @@ from arraydb_operators.chunked import other_modes
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.compressed import Compressed, Refine
+from arraydb_operators.cp.dominant import Dominant
 from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.start import Drawn
@@ -64,7 +65,11 @@ def routes(situation: Situation) -> list[Route]:
     direct = Route(
         _SWEEPS_FROM_RANDOM * situation.cp_sweep_time(), "a random start", Drawn(situation.rank, situation.seed)
     )
-    return sorted([*_compressed(situation), *_two_phase(situation), direct], key=lambda route: route.nanoseconds)
+    found = sorted([*_compressed(situation), *_two_phase(situation), direct], key=lambda route: route.nanoseconds)
+    if situation.rank == 1:
+        dominant = Dominant(situation.cp_tree(reuse=False), situation.seed, found[0].start)
+        found.insert(0, Route(_SWEEPS_FROM_NEAR * situation.cp_sweep_time(), "the dominant component", dominant))
+    return found
 
 
 def _compressed(situation: Situation) -> Iterator[Route]:

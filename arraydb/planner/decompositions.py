@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.converted import Converted
-from arraydb_operators.array.materialise import materialise
+from arraydb_operators.array.materialise import converted, materialise
+from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.chunked import SMALL_CELLS, float_type
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.decompose import decompose
@@ -134,7 +134,7 @@ class Decompose(ModelPlan):
         awkward = source.computed or prod(chunks or shape) < min(_SMALL_CHUNK_CELLS, most // 8, cells // 2)
         gains = awkward or source.dtype != self.dtype or (source.paged and cells <= SMALL_CELLS)
         if gains and cells * itemsize <= room // 2:
-            return "memory", Layout(shape, itemsize)
+            return "memory", Layout(shape, itemsize, fortran=source.fortran)
         if not awkward and not source.paged:
             return None, Layout(shape, source.dtype.itemsize, fortran=source.fortran)
         chunks = automatic_chunks(shape, most // 2) if awkward else chunks
@@ -146,12 +146,14 @@ class Decompose(ModelPlan):
             with ExitStack() as held:
                 array = held.enter_context(self.source.open(run.aside()))
                 held.enter_context(run.reservation.hold(self.held, "the model"))
+                known = array.known_sum_of_squares()
                 if self.copy == "memory":
-                    array = held.enter_context(materialise(Converted(array, np.dtype(self.dtype)), run, self.limit))
+                    copy = converted(array, np.dtype(self.dtype), run, "a copy", fortran=self.source.fortran)
+                    array = MemoryArray(held.enter_context(copy))
                 elif self.copy:
                     array = held.enter_context(materialise(array, run, 0))
                 method = partial(self._placement.fit, self.method()) if self._placement else self.method()
-                result = decompose(array, finite_sum_of_squares(array, run), method, run)
+                result = decompose(array, finite_sum_of_squares(array, run, known), method, run)
             record = {"source": _source_text(self.source), "options": self._recorded_options(), **result.summary}
             self._value = ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from math import prod
 from operator import le
@@ -56,6 +57,12 @@ class _Place(NamedTuple):
     stop: int
 
 
+@lru_cache(16)
+def _known(*column: object) -> tuple[dict[tuple[int, Key], Entry | None], dict[int, Grid], dict[Box, _Place | bool]]:
+    """What has been looked up about a column. A version never changes, so later statements can use it too."""
+    return {}, {}, {}
+
+
 class Column:
     """One attribute of one part of a snapshot. Empty cells read as `Attribute.blank`."""
 
@@ -67,9 +74,7 @@ class Column:
         self.full = self._present == self.schema.cells
         self._dtype = self.attribute.dtype
         self._part, self._number = list(snapshot.version.parts).index(part), number
-        self._entries: dict[tuple[int, Key], Entry | None] = {}
-        self._grids: dict[int, Grid] = {}
-        self._places: dict[Box, _Place | bool] = {}
+        self._entries, self._grids, self._places = _known(snapshot.folder, snapshot.version.number, part, number)
 
     def grid(self, pool: BufferPool) -> Grid:
         """The boxes that can be lent without a copy: the chunks, in parts if they are large for the pool."""

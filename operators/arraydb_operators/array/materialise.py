@@ -59,10 +59,10 @@ class SpilledArray(ChunkedArray):
         return [self._pages[overlap.key] for overlap in self._grid.overlaps(box)]
 
 
-def to_numpy(array: ChunkedArray, run: Run, stage: str | None = None) -> Values:
+def to_numpy(array: ChunkedArray, run: Run, stage: str | None = None, dtype: np.dtype[Any] | None = None) -> Values:
     """Copy a whole array into a new one, which is the caller's and outside the memory limit."""
     try:
-        out = np.empty(array.shape, array.dtype)
+        out = np.empty(array.shape, dtype or array.dtype)
     except (MemoryError, ValueError) as error:
         size = format_size(array.nbytes)
         raise LimitError(f"a result of {size} does not fit in memory; slice it, store it or COPY it") from error
@@ -76,9 +76,19 @@ def load(array: ChunkedArray, run: Run, purpose: str) -> Iterator[Values]:
     if isinstance(array, MemoryArray):
         yield run.device.put(array.values, array.dtype)
     else:
-        with run.allocate(array.shape, array.dtype, purpose) as out:
-            array.scan(run, lambda box, values: out.__setitem__(slices(box), values))
+        with converted(array, array.dtype, run, purpose) as out:
             yield out
+
+
+@contextmanager
+def converted(
+    array: ChunkedArray, dtype: np.dtype[Any], run: Run, purpose: str, *, fortran: bool = False
+) -> Iterator[Values]:
+    """A copy in memory, inside the limit, in any type and in either order."""
+    with run.allocate(array.shape[::-1] if fortran else array.shape, dtype, purpose) as memory:
+        out = memory.T if fortran else memory
+        array.scan(run, lambda box, values: out.__setitem__(slices(box), values))
+        yield out
 
 
 @contextmanager

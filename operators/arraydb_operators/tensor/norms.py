@@ -13,12 +13,12 @@ from ..run import Run
 _SMALLEST, _LARGEST = 1e-280, 1e280
 
 
-def finite_sum_of_squares(array: ChunkedArray, run: Run, *, strict: bool = True) -> float:
+def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = None, *, strict: bool = True) -> float:
     """The squared norm. Refuses, naming the cell, an array that a decomposition cannot use.
 
-    Unless `strict`, values too small to square count as zeros.
+    A copy's may be `known` from its original. Unless `strict`, values too small to square count as zeros.
     """
-    known = array.known_sum_of_squares()
+    known = known or array.known_sum_of_squares()
     if known is not None and _SMALLEST < known < _LARGEST:
         return known
 

@@ -9,7 +9,6 @@ from arraydb_storage import BufferPool
 from arraydb_storage.grid import Key, Shape
 from arraydb_storage.values import Values
 
-from ..array.converted import Converted
 from ..array.materialise import to_numpy
 from ..array.memory import MemoryArray
 from ..array.slicing import Sliced
@@ -77,7 +76,7 @@ class PhaseOne:
         """Each carries an equal share of the weights. A block of zeros has zeros."""
         own = run.aside()
         if self.task_bytes is not None:
-            block = MemoryArray(to_numpy(Converted(block, float_type(block.dtype)), run))
+            block = MemoryArray(to_numpy(block, run, dtype=float_type(block.dtype)))
             # Its memory is already counted, and a pool of its own keeps its choices apart from other threads' work.
             own = Run(BufferPool(run.reservation.pool.capacity).reserve(), 1, run.spill_folder)
         own.progress = None

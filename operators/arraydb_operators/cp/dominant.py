@@ -1,0 +1,31 @@
+"""A start for rank 1, where a sweep is so cheap that compressing first would cost more than it saves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..chunked import ChunkedArray
+from ..convergence import Fit, Fitted, Stopping, fixed
+from ..run import Run
+from ..tensor.tree import Node
+from .als import Als
+from .model import CpModel
+
+
+@dataclass(frozen=True)
+class Dominant:
+    """A component that outweighs all that it leaves has no rival. Failing one, the `careful` start compares them."""
+
+    tree: Node
+    seed: int
+    careful: Fit[CpModel]
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        random = np.random.default_rng(self.seed)
+        fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in array.shape]))
+        for _ in range(2):
+            swept = Als(self.tree, fixed(fitted), Stopping(0, 1))(array, sum_of_squares, run.aside())
+            fitted = Fitted(swept.model, swept.estimate)
+            if fitted.estimate.squared_error < 1 / 2:
+                return fitted
+        return self.careful(array, sum_of_squares, run)
