@@ -12,9 +12,10 @@ from math import prod
 from typing import Any
 
 from arraydb_storage import Box, BufferPool, Grid
-from arraydb_storage.grid import Key, Overlap, Shape, shape_of, within
+from arraydb_storage.grid import Key, Shape, shape_of, slices, within
 from arraydb_storage.values import Values
 
+from ..array.slicing import Sliced
 from ..chunked import ChunkedArray, Modes
 from ..convergence import Fit, Fitted
 from ..run import Run
@@ -86,16 +87,15 @@ class Streamed(ChunkedArray):
         return 0 if cells <= prod(self._grid.largest) else cells * self.dtype.itemsize
 
     def _upload(self, box: Box, target: Values, host: Run) -> None:
-        source, grid = self._source, self._source.grid(host)
-        overlaps, cells = list(grid.overlaps(box)), prod(grid.largest)
-
-        def send(overlap: Overlap) -> None:
-            with source.lend(within(box, overlap.in_box), host) as values:
-                self._gpu.upload(values, target[overlap.in_box])
-
-        # Pinned memory comes in powers of two. The hold is for the first thread, which a map inside a map leaves out.
-        task_bytes = source.footprint(cells, host) + 2 * cells * self.dtype.itemsize
-        pages = source.pages_of((within(box, overlap.in_box) for overlap in overlaps), host)
-        with host.reservation.hold(task_bytes, "an upload"), host.reservation.declare(pages):
-            host.map(send, overlaps, task_bytes=task_bytes)
+        part = Sliced(self._source, box)
+        grid = part.grid(host).coarsen(host.block_cells // 2)  # Each piece costs several calls of CUDA.
+        pinned = 2 * prod(grid.largest) * self.dtype.itemsize  # It comes in powers of two.
+        # The hold is for the first thread, which a map inside a map leaves out.
+        with host.reservation.hold(part.footprint(prod(grid.largest), host) + pinned, "an upload"):
+            part.scan(
+                host,
+                lambda piece, values: self._gpu.upload(values, target[slices(piece)]),
+                grid=grid,
+                scratch_bytes=pinned,
+            )
         host.stats["bytes_to_device"] = host.stats.get("bytes_to_device", 0) + target.nbytes
