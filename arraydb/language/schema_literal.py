@@ -3,12 +3,12 @@
 from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage.errors import suggest
-from arraydb_storage.schema import TYPES
+from arraydb_storage.types import NUMBERS
 
 from .cursor import Cursor
 from .syntax import AttributeSpec, DimensionSpec, SchemaLiteral
 
-_TYPES = {name: name for name in TYPES} | {
+_TYPES = {name: name for name in NUMBERS} | {
     "boolean": "bool",
     "tinyint": "int8",
     "smallint": "int16",
@@ -35,7 +35,7 @@ def _attribute(cursor: Cursor) -> AttributeSpec:
     cursor.expect(":")
     first, typed = cursor.peek(), cursor.word("a type").text
     if typed.lower() not in _TYPES:
-        hint = suggest(typed[:40], _TYPES) or f"; choose from {', '.join(TYPES)}"
+        hint = suggest(typed[:40], _TYPES) or f"; choose from {', '.join(NUMBERS)}"
         raise cursor.error(f"there is no type '{typed[:40]}'{hint}", first)
     default: float | None = None
     if cursor.at(TokenType.VAR):

@@ -80,8 +80,7 @@ class ChunkedArray(ABC):
     ) -> None:
         """One declared pass: apply `function` to each chunk's values, and `consume` the results in order."""
         grid = grid or self.grid(run)
-        if grid.count > MAX_CHUNKS:
-            raise LimitError(f"a pass over {grid.count:,} chunks passes the limit of {MAX_CHUNKS:,}; take a slice")
+        check_chunk_count(grid.count)
         boxes = list(grid.boxes())
 
         def visit(box: Box) -> Out:
@@ -94,6 +93,11 @@ class ChunkedArray(ABC):
         with run.reservation.declare(self.pages_of(boxes, run)):
             task_bytes = self.footprint(prod(grid.largest), run) + scratch_bytes
             run.map(visit, boxes, consume, task_bytes=task_bytes, stage=stage)
+
+
+def check_chunk_count(count: int) -> None:
+    if count > MAX_CHUNKS:
+        raise LimitError(f"a pass passes the limit of {MAX_CHUNKS:,} chunks; take a slice, or choose larger chunks")
 
 
 def replaced(items: Sequence[Any], index: int, item: Any) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """An embedded store for chunked, versioned arrays, with its own buffer pool. See docs/storage.md."""
 
+from .block import Block, Vector
 from .catalog import Version
 from .checkpoint import Checkpoint
 from .errors import (
@@ -14,6 +15,7 @@ from .errors import (
     QueryError,
 )
 from .grid import Box, Grid
+from .labels import Labels
 from .pool import BufferPool, Counters, Page, Reservation
 from .schema import Attribute, Dimension, Schema
 from .snapshot import Column, Snapshot
@@ -22,8 +24,10 @@ from .store import FORMAT_VERSION, Store
 from .writer import Writer
 
 __all__ = [
-    "FORMAT_VERSION", "Attribute", "Box", "BufferPool", "Checkpoint",
+    "FORMAT_VERSION", "Attribute", "Block", "Box", "BufferPool", "Checkpoint",
     "Column", "ConflictError", "CorruptionError", "Counters",
-    "DataError", "Dimension", "Error", "Grid", "InputOutputError", "LimitError", "NotFoundError", "Page",
-    "PositionError", "QueryError", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Version", "Writer",
+    "DataError", "Dimension", "Error", "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError",
+    "Page",
+    "PositionError", "QueryError", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Vector", "Version",
+    "Writer",
 ]  # fmt: skip

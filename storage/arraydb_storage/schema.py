@@ -12,9 +12,10 @@ from numpy.typing import DTypeLike
 
 from .errors import DataError, LimitError, QueryError
 from .grid import Grid, Shape, automatic_chunks
+from .labels import Labels
+from .types import DTYPES, NUMBERS, Type
 from .values import Values, cast_exactly
 
-TYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64")
 MAX_ORDER = 24
 MAX_CHUNK_CELLS = 1 << 30
 MAX_CELLS = 1 << 62
@@ -25,7 +26,7 @@ def type_name(dtype: DTypeLike) -> str:
     name = np.dtype(dtype).name
     if name == "float16":
         return "float32"
-    if name not in TYPES:
+    if name not in NUMBERS:
         raise DataError(f"{name} values are not supported; an array holds bool, integers, float32 or float64")
     return name
 
@@ -38,6 +39,26 @@ class Dimension:
     length: int
     start: int = 0
     unbounded: bool = False
+    labels: tuple[Labels, ...] = ()
+
+    @property
+    def own_labels(self) -> Labels | None:
+        return next((labels for labels in self.labels if not labels.name), None)
+
+    @property
+    def meaning(self) -> Labels:
+        """What the dimension's name means: its own labels or, without any, its coordinates."""
+        return self.own_labels or Labels("", "int64", np.arange(self.start, self.start + self.length))
+
+    def take(self, positions: range | Values) -> "Dimension":
+        """Some positions, with their labels, counted from 0 again."""
+        index = (
+            np.arange(positions.start, positions.stop, positions.step)
+            if isinstance(positions, range) and self.labels
+            else positions
+        )
+        labels = tuple(Labels(each.name, each.type, each.values[index]) for each in self.labels)
+        return Dimension(self.name, len(positions), labels=labels)
 
     def __str__(self) -> str:
         return f"{self.name}={self.start}:{'*' if self.unbounded else self.start + self.length - 1}"
@@ -48,18 +69,18 @@ class Attribute:
     """One value per cell. An empty cell reads as `default`; `None` is NULL."""
 
     name: str = "v"
-    type: str = "float64"
+    type: Type = "float64"
     default: float | None = None
 
     def __post_init__(self) -> None:
-        if self.type not in TYPES:
+        if self.type not in DTYPES:
             raise QueryError(f"attribute '{self.name}' has the unknown type '{self.type}'")
         if self.default is not None:
             cast_exactly(np.asarray(self.default), self.dtype)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.type).newbyteorder("<")
+        return DTYPES[self.type].newbyteorder("<")
 
     def blank(self, shape: Shape) -> Values:
         """What empty cells hold in a stored chunk."""
@@ -81,14 +102,22 @@ class Schema:
     dimensions: tuple[Dimension, ...]
     attributes: tuple[Attribute, ...]
     chunks: Shape
+    automatic: bool = False
+    """Whether nobody asked for these chunks, so that the first data to arrive may choose others."""
 
     def __post_init__(self) -> None:
         if len(self.dimensions) > MAX_ORDER:
             raise LimitError(f"{len(self.dimensions)} dimensions pass the limit of {MAX_ORDER}")
         names = [field.name.casefold() for field in self.dimensions] + [a.name.casefold() for a in self.attributes]
+        names += [each.name.casefold() for field in self.dimensions for each in field.labels if each.name]
         for name in names:
             if not name or names.count(name) > 1:
-                raise QueryError(f"dimensions and attributes need distinct, non-empty names; '{name}' is not one")
+                raise QueryError(
+                    f"dimensions, labels and attributes need distinct, non-empty names; '{name}' is not one"
+                )
+        for field in self.dimensions:
+            if wrong := [len(each.values) for each in field.labels if len(each.values) != field.length]:
+                raise QueryError(f"'{field.name}' has {field.length} positions, but {wrong[0]} labels")
         if not self.attributes:
             raise QueryError("an array needs at least one attribute")
         if min(self.shape, default=0) < 0:
@@ -97,8 +126,6 @@ class Schema:
             raise QueryError(f"chunks needs {len(self.dimensions)} positive lengths, not {list(self.chunks)}")
         if self.cells > MAX_CELLS or any(abs(d.start) + d.length > MAX_CELLS for d in self.dimensions):
             raise LimitError("the array's coordinates or its number of cells pass the limit of 2^62")
-        if prod(map(min, self.chunks, self.shape)) > MAX_CHUNK_CELLS:
-            raise LimitError(f"chunks of {list(self.chunks)} pass the limit of {MAX_CHUNK_CELLS:,} cells")
 
     @classmethod
     def of(
@@ -115,7 +142,7 @@ class Schema:
             raise QueryError(f"dims has {len(names)} names, but the array has {len(shape)} dimensions")
         shape = tuple(map(index, shape))  # NumPy's integers overflow, and are not JSON.
         sides = automatic_chunks(shape) if chunks is None else tuple(map(index, chunks))
-        return cls(tuple(map(Dimension, names, shape)), (Attribute(type=type_name(dtype)),), sides)
+        return cls(tuple(map(Dimension, names, shape)), (Attribute(type=type_name(dtype)),), sides, chunks is None)
 
     @cached_property
     def shape(self) -> Shape:
@@ -139,9 +166,10 @@ class Schema:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":
         return cls(
-            tuple(Dimension(**dimension) for dimension in fields["dimensions"]),
+            tuple(Dimension(**{**dimension, "labels": ()}) for dimension in fields["dimensions"]),
             tuple(Attribute(**attribute) for attribute in fields["attributes"]),
             tuple(fields["chunks"]),
+            fields["automatic"],
         )
 
     def __str__(self) -> str:

@@ -1,0 +1,67 @@
+"""Gathering whatever blocks an array hands out into one dense block."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Block, Box, Vector
+from arraydb_storage.grid import Shape, shape_of
+from arraydb_storage.types import DTYPES, Type
+from arraydb_storage.values import Values
+
+from ..run import Run
+from .array import CellArray, Wanted
+
+
+def filler(shape: Shape, type: Type) -> Values:
+    """Values for cells that are empty or NULL."""
+    return np.full(shape, "", object) if type == "text" else np.zeros(shape, DTYPES[type])
+
+
+class Canvas:
+    """A block under construction. Its cells are empty until they are painted."""
+
+    def __init__(self, shape: Shape, types: Sequence[Type], wanted: Wanted, *, full: bool = False) -> None:
+        """If it will be `full`, no mask is kept."""
+        self.shape = shape
+        self._values = {
+            number: np.empty(shape, DTYPES[types[number]]) if full else filler(shape, types[number])
+            for number in wanted
+        }
+        self._nulls: dict[int, Values] = {}
+        self._present = None if full else np.zeros(shape, bool)
+
+    def paint(self, index: Any, block: Block) -> None:
+        """`index` selects as many cells as the block has, none of which is painted yet."""
+        for number, out in self._values.items():
+            values, null = block.vectors[number]
+            out[index] = values[()]
+            if null is not None:
+                if number not in self._nulls:
+                    self._nulls[number] = np.zeros(self.shape, bool)
+                self._nulls[number][index] = null
+        if self._present is not None:
+            self._present[index] = True if block.present is None else block.present
+
+    def finish(self) -> tuple[dict[int, Vector], Values | None]:
+        """The vectors, and where cells are present."""
+        vectors = {number: Vector(values, self._nulls.get(number)) for number, values in self._values.items()}
+        return vectors, None if self._present is None or self._present.all() else self._present
+
+
+def index_in(box: Box, block: Block) -> tuple[Any, ...]:
+    """Where a block that was read for `box` lies in an array of that box's shape."""
+    if block.box is None:
+        return tuple([(at - span.start) // span.step for at, span in zip(block.listed, box, strict=True)])
+    starts = [(part.start - span.start) // span.step for part, span in zip(block.box, box, strict=True)]
+    return tuple([slice(start, start + side) for start, side in zip(starts, block.shape, strict=True)])
+
+
+def dense(array: CellArray, box: Box, wanted: Wanted, run: Run) -> Block:
+    """A block that is the caller's to keep. Its vectors have the box's whole shape."""
+    canvas = Canvas(shape_of(box), array.types, wanted, full=array.full)
+    if prod(canvas.shape):
+        array.read(box, wanted, run, lambda block: canvas.paint(index_in(box, block), block))
+    return Block.dense(box, *canvas.finish())

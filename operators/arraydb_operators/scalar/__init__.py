@@ -1,0 +1,1 @@
+"""Typed expressions over blocks, with DuckDB's meanings, except that NaN is NULL."""
