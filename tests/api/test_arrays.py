@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 import arraydb
-from arraydb_storage.schema import TYPES
+from arraydb_storage.types import NUMBERS
 from strategies import chunked
 from textbook import g
 
@@ -30,7 +30,7 @@ def test_indexing_reads_and_writes_as_numpy_does(case, data):
         assert db.sql("FROM x").fetchall() == [(*at, x[at]) for at in np.ndindex(x.shape)]
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", NUMBERS)
 @pytest.mark.parametrize("shape", [(), (0, 3), (5, 4)])
 def test_every_type_goes_through_a_file_and_back(db, tmp_path, dtype, shape):
     x = np.asarray(g(*shape) * 3 // 1, dtype)

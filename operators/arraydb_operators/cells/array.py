@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from math import prod
 from typing import Any
@@ -68,7 +69,7 @@ class CellArray(ABC):
     def cells(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
         """Whether work must follow the cells that exist, and never the boxes around them."""
         return self.population * _SPARSE_RATIO < self.cells
@@ -112,3 +113,20 @@ class Outline(CellArray):
 
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
         raise NotImplementedError
+
+
+class Over(CellArray):
+    """An operator that is like its source in all that it does not override."""
+
+    def __init__(self, source: CellArray) -> None:
+        self._source, self.shape, self.types, self.nullable = source, source.shape, source.types, source.nullable
+        self.population, self.full, self.sparse = source.population, source.full, source.sparse
+
+    def grid(self, run: Run) -> Grid:
+        return self._source.grid(run)
+
+    def boxes(self, region: Box, run: Run) -> list[Box]:
+        return self._source.boxes(region, run)
+
+    def task_bytes(self, wanted: Wanted, run: Run) -> int:
+        return self._source.task_bytes(wanted, run)

@@ -1,13 +1,14 @@
 """Gathering whatever blocks an array hands out into one dense block."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Block, Box, Vector
-from arraydb_storage.grid import Shape, shape_of
+from arraydb_storage import Block, Box, Grid, Vector
+from arraydb_storage.grid import Shape, shape_of, slices, within
 from arraydb_storage.types import DTYPES, Type
 from arraydb_storage.values import Values
 
@@ -49,6 +50,43 @@ class Canvas:
         """The vectors, and where cells are present."""
         vectors = {number: Vector(values, self._nulls.get(number)) for number, values in self._values.items()}
         return vectors, None if self._present is None or self._present.all() else self._present
+
+
+def rearranged(block: Block, box: Box, change: Callable[[Values], Values]) -> Block:
+    """A dense block with `change` applied to each of its arrays. They have all its axes, but some of length 1."""
+
+    def apply(values: Values) -> Values:
+        return np.asarray(change(values.reshape((1,) * (len(block.shape) - values.ndim) + values.shape)))
+
+    vectors = {
+        n: Vector(apply(values), None if null is None else apply(null)) for n, (values, null) in block.vectors.items()
+    }
+    return Block.dense(box, vectors, None if block.present is None else apply(block.present))
+
+
+def tiles(block: Block, cells: int) -> Iterator[Block]:
+    """A block in parts of at most `cells` cells, in row-major order."""
+    if prod(block.shape) <= cells:
+        yield block
+    elif block.box is None:
+        yield from (block.pick(slice(start, start + cells)) for start in range(0, block.shape[0], cells))
+    else:
+        for parts in _tile_slices(block.shape, cells):
+            yield rearranged(block, within(block.box, parts), partial(_cut, parts))
+
+
+@lru_cache(256)
+def _tile_slices(shape: Shape, cells: int) -> list[tuple[slice, ...]]:
+    return list(map(slices, Grid.single(shape).refine(cells).boxes()))
+
+
+def _cut(parts: tuple[slice, ...], values: Values) -> Values:
+    return values[tuple([part if side > 1 else slice(None) for part, side in zip(parts, values.shape, strict=True)])]
+
+
+def pieces(box: Box, cells: int) -> list[Box]:
+    """A box in parts of at most `cells` cells, in row-major order."""
+    return [within(box, parts) for parts in _tile_slices(shape_of(box), max(1, cells))]
 
 
 def index_in(box: Box, block: Block) -> tuple[Any, ...]:

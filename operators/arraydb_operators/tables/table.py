@@ -28,6 +28,11 @@ def batch_rows(columns: int, run: Run) -> int:
     return max(16, min(1 << 18, run.chunk_cells // (2 * max(1, columns))))
 
 
+def row_bytes(types: Sequence[Type]) -> int:
+    """An estimate, with NULL masks."""
+    return sum(64 if type == "text" else 9 for type in types)
+
+
 def joined(batches: Sequence[Block], types: Sequence[Type], wanted: Wanted) -> Block:
     """Batches end to end. There may be none."""
     if len(batches) == 1:

@@ -1,0 +1,110 @@
+"""Arrays that are computed once and then read at will: dense in memory, or listed and spilled if need be."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import pairwise
+from threading import Lock
+
+import numpy as np
+
+from arraydb_storage import Block, Box, Grid, Vector
+from arraydb_storage.grid import Key, Shape, automatic_chunks, slices, whole, within
+
+from ..run import Run
+from ..tables.spool import Shelf
+from ..tables.table import Table
+from .array import CellArray, Visit, Wanted
+from .chunked_rows import Describe, by_chunk
+from .dense import Canvas, index_in, pieces, rearranged
+from .rows import positioned
+
+
+class _Like(CellArray):
+    def __init__(self, like: CellArray) -> None:
+        self.shape, self.types, self.nullable = like.shape, like.types, like.nullable
+        self.population, self.full, self.sparse = like.population, like.full, like.sparse
+
+
+class MemoryCells(_Like):
+    """`block` covers the whole array, with vectors of its whole shape."""
+
+    def __init__(self, like: CellArray, block: Block) -> None:
+        super().__init__(like)
+        self._block = block
+
+    def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
+        block = Block(self.shape, {n: self._block.vectors[n] for n in wanted}, self._block.box, (), self._block.present)
+        for part in pieces(box, run.block_cells):
+            visit(rearranged(block, part, lambda values, part=part: values[slices(part)]))  # type: ignore[misc]
+
+
+class ListedCells(_Like):
+    def __init__(self, like: CellArray, chunks: Shape, shelf: Shelf) -> None:
+        super().__init__(like)
+        self._grid, self._shelf = Grid.regular(self.shape, chunks), shelf
+        self._chunks: dict[Key, list[tuple[int, int, int]]] = defaultdict(list)
+        """For each batch of a chunk: its number on the shelf, and its first and last position in mode 0."""
+
+    def add(self, key: Key, block: Block) -> None:
+        vectors = [*(block.vectors[number] for number in range(len(self.types))), *map(Vector, block.listed)]
+        number = self._shelf.put(Block(block.shape, dict(enumerate(vectors))))
+        self._chunks[key].append((number, int(block.listed[0][0]), int(block.listed[0][-1])))
+
+    def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
+        for key, _, _ in self._grid.overlaps(box):
+            for number, first, last in self._chunks.get(key, ()):
+                if first < box[0].stop and last >= box[0].start:
+                    rows = self._shelf.get(number)
+                    listed = tuple([rows.vectors[len(self.types) + mode].values for mode in range(self.order)])
+                    inside = np.ones(rows.shape, bool)
+                    for at, span in zip(listed, box, strict=True):
+                        inside &= (at >= span.start) & (at < span.stop)
+                        inside &= span.step == 1 or (at - span.start) % span.step == 0
+                    if inside.any():
+                        block = Block(rows.shape, {n: rows.vectors[n] for n in wanted}, None, listed)
+                        visit(block if inside.all() else block.pick(inside))
+
+    def grid(self, run: Run) -> Grid:
+        return self._grid
+
+    def boxes(self, region: Box, run: Run) -> list[Box]:
+        """A crowded chunk is cut in mode 0, between its batches."""
+        found = []
+        for key, _, in_region in self._grid.overlaps(region):
+            if key in self._chunks:
+                first, *rest = within(region, in_region)
+                cuts = sorted({0, len(first), *(bisect_left(first, each[1]) for each in self._chunks[key][1:])})
+                found += [(first[start:stop], *rest) for start, stop in pairwise(cuts)]
+        return found
+
+
+@contextmanager
+def from_rows(like: CellArray, rows: Table, describe: Describe, run: Run) -> Iterator[CellArray]:
+    """`rows` has a position for each mode of `like`, and then its attributes."""
+    chunks = automatic_chunks(like.shape, max(1 << 10, run.block_cells), like.population)
+    with Shelf([*like.types, *["int64"] * like.order], run) as shelf:
+        array = ListedCells(like, chunks, shelf)
+        with closing(by_chunk(rows, like.shape, chunks, describe, run)) as blocks:  # type: ignore[type-var]
+            for key, block in blocks:
+                array.add(key, block)
+        yield array
+
+
+@contextmanager
+def kept(array: CellArray, run: Run) -> Iterator[CellArray]:
+    wanted, nbytes = range(len(array.types)), array.cells * (1 + 9 * len(array.types))
+    if array.order and (array.sparse or nbytes > run.spare_bytes // 2):
+        with from_rows(array, positioned(array), str, run) as listed:
+            yield listed
+        return
+    with run.reservation.hold(nbytes, "an intermediate result"):
+        canvas, box, painting = Canvas(array.shape, array.types, wanted, full=array.full), whole(array.shape), Lock()
+
+        def paint(block: Block) -> None:
+            with painting:
+                canvas.paint(index_in(box, block), block)
+
+        array.scan(run, wanted, paint)
+        yield MemoryCells(array, Block.dense(box, *canvas.finish()))

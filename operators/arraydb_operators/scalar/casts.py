@@ -1,0 +1,143 @@
+"""Changing types: as CAST asks, and to make operands meet."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Block, DataError, QueryError, Vector
+from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, TIMES, Type
+from arraydb_storage.values import Values
+
+from ..cells.dense import filler
+from . import calendars
+from .expressions import Constant, Expression, Mask, Strict, may_be_null, null_of
+
+_REAL_TIMES = ("date", "timestamp", "timestamp_ns")
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def folded(expression: Expression) -> Expression:
+    """Its value, if its operands are constants. A failure is left to the cells that really meet it."""
+    if expression.operands and all(isinstance(each, Constant) for each in expression.operands):
+        with suppress(DataError), np.errstate(all="ignore"):
+            return Constant.of(expression.evaluate(Block((), {}), None), expression.type)
+    return expression
+
+
+def strict(
+    name: str,
+    type: Type,
+    function: Callable[..., Any],
+    *operands: Expression,
+    undefined: Callable[..., Mask] | None = None,
+    fault: str | None = None,
+) -> Expression:
+    nullable = may_be_null(*operands) or (undefined is not None and fault is None)
+    return folded(Strict(type, name, function, undefined, fault, operands=operands, may_be_null=nullable))
+
+
+def each_distinct(function: Callable[[Any], Any], type: Type) -> Callable[[Values], Values]:
+    """A Python function on an array of text, called once for each distinct value."""
+
+    def apply(texts: Values) -> Values:
+        flat = texts.ravel().tolist()
+        results = {text: function(text) for text in set(flat)}
+        return np.fromiter(map(results.__getitem__, flat), DTYPES[type], len(flat)).reshape(texts.shape)
+
+    return apply
+
+
+def to_text(values: Values, type: Type) -> Values:
+    if type in TIMES:
+        return calendars.to_text(values, type)
+    return np.asarray(np.where(values, "true", "false") if type == "bool" else values.astype(str), object)
+
+
+def _parse(text: str, type: Type) -> Any:
+    """`None` if the text is no value of the type."""
+    if type in TIMES:
+        return None if (time := calendars.parse(text, type)) is None else time[()]
+    if type == "bool":
+        return _TRUTHS.get(text.strip().lower())
+    for read in (float,) if DTYPES[type].kind == "f" else (int, lambda text: round(float(text))):
+        with suppress(ValueError, OverflowError):
+            return DTYPES[type].type(read(text))
+    return None
+
+
+def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expression:
+    """What does not fit the type is an error or, if `lenient`, NULL. Floats are rounded to whole numbers."""
+    source, dtype = operand.type, DTYPES[type]
+    if source == type:
+        return operand
+    if source == "null":
+        return null_of(type)
+
+    def conversion(function: Callable[[Values], Any], undefined: Callable[..., Mask] | None = None) -> Expression:
+        fault = None if lenient else f"{'{!r}' if source == 'text' else '{}'} cannot be cast to {type}"
+        return strict("try_cast" if lenient else "cast", type, function, operand, undefined=undefined, fault=fault)
+
+    if type == "text":
+        return conversion(lambda values: to_text(values, source))
+    if source == "text":
+        blank, unreadable = filler((), type)[()], each_distinct(lambda text: _parse(text, type) is None, "bool")
+        read = each_distinct(lambda text: blank if (value := _parse(text, type)) is None else value, type)
+        return conversion(read, lambda _, texts: unreadable(texts))
+    if source in _REAL_TIMES and type in _REAL_TIMES:
+        wraps = (lambda result, times: result.astype(times.dtype) != times) if type == "timestamp_ns" else None
+        return conversion(lambda times: times.astype(dtype), wraps)
+    if source in CALENDARS and type == "date":
+        raise QueryError(f"a {source} is not a real date; use date_trunc('day', ...), or its year, month and day")
+    if source not in NUMBERS or type not in NUMBERS:
+        raise QueryError(f"{source} cannot be cast to {type}")
+    if dtype.kind in "bf" or np.can_cast(DTYPES[source], dtype):
+        overflows = (
+            (lambda result, values: np.isinf(result) & ~np.isinf(values))
+            if source == "float64" and type == "float32"
+            else None
+        )
+        return conversion(lambda values: values.astype(dtype), overflows)
+    rounded, limits = np.rint if operand.is_float else np.asarray, np.iinfo(dtype)
+
+    def outside(_: Values, values: Values) -> Mask:
+        whole = rounded(values)
+        return (whole < limits.min) | (whole >= float(limits.max + 1) if operand.is_float else whole > limits.max)
+
+    return conversion(lambda values: rounded(values).astype(dtype), outside)
+
+
+def common_type(name: str, operands: Sequence[Expression]) -> Type:
+    """Where operands meet. A constant takes the type of the rest: text that of a time, a number that of a float32."""
+    types = {each.type for each in operands} - {"null"}
+    firm = {each.type for each in operands if not isinstance(each, Constant)} - {"null"}
+    if len(types) > 1 and "text" not in firm:
+        types -= {"text"}
+        if types <= {*NUMBERS} - {"bool"} and any(each.type == "text" for each in operands):
+            types |= {"float64"}
+    if len(types) <= 1:
+        return types.pop() if types else "int32"
+    if types <= {*_REAL_TIMES}:
+        return max(types, key=_REAL_TIMES.index)
+    if not types <= {*NUMBERS}:
+        raise QueryError(f"{name} cannot mix {' and '.join(sorted(types))}; cast one of them")
+    if "float32" in types and "float64" not in firm and ("float32" in firm or "float64" not in types):
+        return "float32"
+    return "float64" if types & {"float32", "float64"} else "int64"
+
+
+def unified(name: str, operands: Sequence[Expression]) -> list[Expression]:
+    type = common_type(name, operands)
+    return [cast(each, type) for each in operands]
+
+
+def to_python(vector: Vector, type: Type) -> list[Any]:
+    """The values of a column as a program gets them. NULL is `None`, and a time of a model calendar is text."""
+    values, null = vector.values, vector.nulls()
+    if type in CALENDARS or type == "timestamp_ns":
+        values = to_text(values, type) if type in CALENDARS else values.astype("M8[us]")
+    found: list[Any] = (
+        values if null is None or not null.any() else np.where(null, np.array(None), values.astype(object))
+    ).tolist()
+    return found

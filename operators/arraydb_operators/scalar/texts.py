@@ -1,0 +1,70 @@
+"""Functions of text, for labels."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import QueryError
+from arraydb_storage.types import Type
+
+from .casts import cast, each_distinct, strict
+from .expressions import Constant, Expression
+from .numbers import Builder
+
+
+def constant_text(name: str, operand: Expression) -> str:
+    if not isinstance(operand, Constant) or not isinstance(operand.value, str):
+        raise QueryError(f"{name} needs text in single quotes here")
+    return operand.value
+
+
+def _text(name: str, operand: Expression) -> Expression:
+    if operand.type not in ("text", "null"):
+        raise QueryError(f"{name} takes text, not {operand.type}")
+    return cast(operand, "text")
+
+
+def _function(name: str, type: Type, function: Callable[..., Any], *others: Type) -> tuple[int, int, Builder]:
+    def build(operand: Expression, *rest: Expression) -> Expression:
+        applied = np.frompyfunc(function, 1 + len(rest), 1) if rest else each_distinct(function, type)
+        return strict(name, type, applied, _text(name, operand), *map(cast, rest, others))
+
+    return 1 + len(others) - (name == "substr"), 1 + len(others), build
+
+
+def _substr(text: str, start: int, length: int = 1 << 62) -> str:
+    """Counted from 1, or from the end if negative."""
+    first = start - 1 if start >= 0 else len(text) + start
+    return text[max(0, min(first, first + length)) : max(0, first, first + length)]
+
+
+def _like(name: str, flags: int) -> tuple[int, int, Builder]:
+    def build(operand: Expression, given: Expression) -> Expression:
+        pattern = constant_text(name, given)
+        *parts, last = (".".join(map(re.escape, part.split("_"))) for part in pattern.split("%"))
+        # The first match of each part is as good as any, which rules out backtracking.
+        middle = "".join(f"(?>.*?{part})" for part in parts[1:])
+        compiled = re.compile(f"{parts[0]}{middle}.*{last}" if parts else last, flags | re.DOTALL)
+        matches = each_distinct(lambda text: compiled.fullmatch(text) is not None, "bool")
+        return strict(f"{name} {pattern}", "bool", matches, _text(name, operand))
+
+    return 2, 2, build
+
+
+FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
+    "lower": _function("lower", "text", str.lower),
+    "upper": _function("upper", "text", str.upper),
+    "trim": _function("trim", "text", lambda text: text.strip(" ")),
+    "length": _function("length", "int64", len),
+    "replace": _function(
+        "replace", "text", lambda text, old, new: text.replace(old, new) if old else text, "text", "text"
+    ),
+    "contains": _function("contains", "bool", str.__contains__, "text"),
+    "starts_with": _function("starts_with", "bool", str.startswith, "text"),
+    **dict.fromkeys(("substr", "substring"), _function("substr", "text", _substr, "int64", "int64")),
+    "||": (2, 2, lambda *operands: strict("||", "text", np.add, *(cast(each, "text") for each in operands))),
+    "is like": _like("LIKE", 0),
+    "is ilike": _like("ILIKE", re.IGNORECASE),
+}

@@ -1,0 +1,130 @@
+"""GROUP BY on a table: fold each batch, sort the partial results, and merge those that then lie together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from arraydb_storage import Block, Vector
+from arraydb_storage.values import Values
+
+from ..aggregates.folds import Count, Fold
+from ..aggregates.functions import Aggregate, Quantile
+from ..aggregates.groups import RowGroups
+from ..cells.array import Wanted
+from ..cells.dense import filler
+from ..run import Run
+from ..scalar.expressions import Column, Expression
+from ..scalar.logic import is_null, negate
+from .computed import ComputedTable
+from .keys import SortKey, group_numbers
+from .sort import Sorted, Sorter
+from .table import Table, joined
+
+
+class Grouped(Table):
+    """The keys, then the aggregates, in the order of the keys. Without keys there is always one row."""
+
+    def __init__(self, source: Table, keys: Sequence[Expression], aggregates: Sequence[Aggregate]) -> None:
+        self._source, self._keys, self._aggregates = source, keys, aggregates
+        self.types = tuple(each.type for each in (*keys, *aggregates))  # type: ignore[attr-defined]
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        first = len(self._keys)
+        aggregates = {number: self._aggregates[number - first] for number in wanted if number >= first}
+        folds = [
+            each.method if isinstance(each.method, Fold) and each.streams else Count() for each in aggregates.values()
+        ]
+        with ExitStack() as held:
+            # What cannot be folded comes from a stream of its own, whose groups are in the same order.
+            cursors = {
+                number: _Cursor(held.enter_context(closing(self._stream(each).batches([first], run))), first)  # type: ignore[type-var]
+                for number, each in aggregates.items()
+                if not each.streams
+            }
+            for rows, states in self._folded([each.argument for each in aggregates.values()], folds, run):
+                vectors = dict(rows.vectors)
+                for (number, each), fold, state in zip(aggregates.items(), folds, states, strict=True):
+                    if each.streams:
+                        vectors[number] = fold.finish(state)
+                    elif isinstance(each.method, Quantile) and not each.distinct:
+                        vectors[number] = cursors[number].quantiles(each.method, state[0], each.argument.type)
+                    else:
+                        vectors[number] = cursors[number].take(np.arange(rows.shape[0]), rows.shape[0], each.type)
+                yield Block(rows.shape, {number: vectors[number] for number in wanted})
+
+    def _stream(self, aggregate: Aggregate) -> Table:
+        """After the keys: one result per group for DISTINCT, and otherwise all the values that are not NULL."""
+        both, count = [*self._keys, aggregate.argument], len(self._keys)
+        if not aggregate.distinct:
+            values = ComputedTable(self._source, both, negate(is_null(aggregate.argument)))
+            return Sorted(values, list(map(SortKey, range(count + 1))))
+        *keys, value = (Column(each.type, number, may_be_null=True) for number, each in enumerate(both))
+        return Grouped(Grouped(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
+
+    def _folded(
+        self, arguments: list[Expression], folds: list[Fold], run: Run
+    ) -> Iterator[tuple[Block, list[Sequence[Values]]]]:
+        """Batches of whole groups, with each fold's state."""
+        count, keys = len(self._keys), range(len(self._keys))
+        types = [*self.types[:count], *(total.dtype.name for fold in folds for total in fold.totals)]
+        ends = list(accumulate((len(fold.totals) for fold in folds), initial=count))
+
+        def states_of(rows: Block) -> list[Sequence[Values]]:
+            return [[rows.vectors[n].values for n in range(*ends[at : at + 2])] for at in range(len(folds))]
+
+        def regroup(rows: Block, started: bool) -> Block:
+            numbers, examples = group_numbers(rows, keys)
+            groups = RowGroups(numbers, len(examples))
+            if started:
+                states = [fold.merge(groups, state) for fold, state in zip(folds, states_of(rows), strict=True)]
+            else:
+                states = [fold.start(groups, rows.vectors[count + at], None) for at, fold in enumerate(folds)]
+            vectors = [rows.vectors[key].pick(rows.shape, examples) for key in keys]
+            return Block(examples.shape, dict(enumerate(vectors + [Vector(v) for state in states for v in state])))
+
+        source = ComputedTable(self._source, [*self._keys, *arguments])
+        with Sorter(types, list(map(SortKey, keys)), run) as sorter:
+            for rows in source.batches(range(len(source.types)), run):
+                sorter.add(regroup(rows, started=False))
+            # The last group of a batch may go on in the next.
+            last = (
+                [] if count else [Block((1,), dict(enumerate(Vector(v) for fold in folds for v in fold.blank((1,)))))]
+            )
+            for rows in sorter.batches():
+                merged = regroup(joined([*last, rows], types, range(len(types))), started=True)
+                last = [merged.pick(slice(-1, None))]
+                if merged.shape[0] > 1:
+                    yield (done := merged.pick(slice(-1))), states_of(done)
+            yield from ((rows, states_of(rows)) for rows in last)
+
+
+class _Cursor:
+    """Reads one column of a stream, forwards only."""
+
+    def __init__(self, batches: Iterator[Block], column: int) -> None:
+        self._batches, self._column = batches, column
+        self._rows, self._used = Block((0,), {}), 0
+
+    def take(self, places: Values, length: int, type: str) -> Vector:
+        """The values at some ascending places among the next `length` rows, which are then passed."""
+        places, parts = places + self._used, []
+        self._used += length
+        while len(places):
+            if cut := np.searchsorted(places, self._rows.shape[0]):
+                parts.append(self._rows.pick(places[:cut]))
+            if len(places := places[cut:]):
+                places, self._used = places - self._rows.shape[0], self._used - self._rows.shape[0]
+                self._rows = next(self._batches)
+        return joined(parts, [type] * (self._column + 1), [self._column]).vectors[self._column]
+
+    def quantiles(self, quantile: Quantile, counts: Values, type: str) -> Vector:
+        def fetch(ranks: Values) -> Values:
+            found, places = filler(ranks.shape, type), (np.cumsum(counts) - counts)[:, None] + ranks
+            taken = self.take(places[counts > 0].ravel(), int(counts.sum()), type)
+            found[counts > 0] = taken.values.reshape(-1, ranks.shape[1])
+            return found
+
+        return quantile.of(counts, fetch)

@@ -1,0 +1,121 @@
+"""An external merge sort, on which ORDER BY, DISTINCT, GROUP BY, quantiles and sparse arrays all rest.
+
+Runs are spilled in pages. The merge reads pages in the order of their first rows, so whatever sorts before the first
+row of the next page is final, and no more than a page of each run waits in memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Self
+
+import numpy as np
+
+from arraydb_storage import Block
+from arraydb_storage.types import Type
+
+from ..cells.array import Wanted
+from ..run import Run
+from .keys import SortKey, sort_order
+from .spool import Place, Spool
+from .table import Table, batch_rows, joined, row_bytes
+
+_PAGES_PER_RUN = 64
+_SortedRun = list[tuple[Block, Place]]
+"""The first row of each page, and where the page lies."""
+
+
+class Sorter:
+    """Takes batches that have every column, and gives the rows back in order. Ties keep theirs."""
+
+    def __init__(self, types: Sequence[Type], keys: Sequence[SortKey], run: Run, limit: int | None = None) -> None:
+        """Rows after the first `limit` may be dropped."""
+        self._types, self._keys, self._run, self._limit = types, keys, run, limit
+        self._columns = range(len(types))
+        # Sorting takes a copy of the rows and a few numbers for each.
+        self._row_bytes = 40 + 2 * row_bytes(types)
+        self._capacity = max(256, min(1 << 24, run.spare_bytes // 3 // self._row_bytes))
+        self._batches: list[Block] = []
+        self._count = self._held = 0
+        self._runs: list[_SortedRun] = []
+        self._spool: Spool | None = None
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._resources.close()
+
+    def add(self, rows: Block) -> None:
+        self._batches.append(rows)
+        self._count += rows.shape[0]
+        if (wanted := min(self._count, self._capacity)) > self._held:
+            more = min(2 * wanted, self._capacity) - self._held
+            self._resources.enter_context(self._run.reservation.hold(more * self._row_bytes, "sorting"))
+            self._held += more
+        if self._limit is not None and 2 * self._limit < min(self._count, self._capacity):
+            self._batches, self._count = [self._sorted_buffer().pick(slice(self._limit))], self._limit
+        elif self._count >= self._capacity:
+            self._runs.append(self._spill([self._sorted_buffer()]))
+
+    def batches(self) -> Iterator[Block]:
+        if self._runs:
+            runs = [*self._runs, self._spill([self._sorted_buffer()])]
+            while len(runs) > _PAGES_PER_RUN // 2:
+                groups = [runs[at : at + _PAGES_PER_RUN // 2] for at in range(0, len(runs), _PAGES_PER_RUN // 2)]
+                runs = [self._spill(self._merge(group)) for group in groups]
+        size = batch_rows(len(self._types), self._run)
+        for rows in self._merge(runs) if self._runs else [self._sorted_buffer()]:
+            yield from (rows.pick(slice(start, start + size)) for start in range(0, rows.shape[0], size))
+
+    def _sorted_buffer(self) -> Block:
+        rows = joined(self._batches, self._types, self._columns)
+        self._batches, self._count = [], 0
+        return rows.pick(sort_order(rows, self._keys))
+
+    def _spill(self, batches: Iterator[Block] | list[Block]) -> _SortedRun:
+        if self._spool is None:
+            self._spool = Spool(self._types, self._run)
+            self._resources.callback(self._spool.close)
+        size = max(16, self._capacity // _PAGES_PER_RUN)
+        pages = (rows.pick(slice(start, start + size)) for rows in batches for start in range(0, rows.shape[0], size))
+        return [(page.pick([0]), self._spool.write(page)) for page in pages]
+
+    def _merge(self, runs: list[_SortedRun]) -> Iterator[Block]:
+        assert self._spool is not None
+        types, columns = self._types, self._columns
+        pages = [(number, first, place) for number, run in enumerate(runs) for first, place in run]
+        pages = [pages[at] for at in sort_order(joined([page[1] for page in pages], types, columns), self._keys)]
+        waiting: list[list[Block]] = [[] for _ in runs]
+        step = _PAGES_PER_RUN // 2
+        for start in range(0, len(pages), step):
+            self._run.check()
+            for number, _, place in pages[start : start + step]:
+                waiting[number].append(self._spool.read(place))
+            fence = pages[start + step] if start + step < len(pages) else None
+            if fence:
+                waiting[fence[0]].append(fence[1])
+            # Runs are joined in their own order, which is what keeps ties in theirs.
+            ends = np.cumsum([sum(rows.shape[0] for rows in each) for each in waiting])
+            rows = joined([rows for each in waiting for rows in each], types, columns)
+            order = sort_order(rows, self._keys)
+            cut = int(np.flatnonzero(order == ends[fence[0]] - 1)[0]) if fence else len(order)
+            yield rows.pick(order[:cut])
+            rest = np.sort(order[cut + 1 :])
+            waiting = [[rows.pick(part)] for part in np.split(rest, np.searchsorted(rest, ends[:-1]))]
+
+
+class Sorted(Table):
+    """ORDER BY."""
+
+    def __init__(self, source: Table, keys: Sequence[SortKey], limit: int | None = None) -> None:
+        self._source, self._keys, self._limit, self.types = source, keys, limit, source.types
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        read = list(dict.fromkeys([*wanted, *(key.column for key in self._keys)]))
+        keys = [key._replace(column=read.index(key.column)) for key in self._keys]
+        with Sorter([self.types[number] for number in read], keys, run, self._limit) as sorter:
+            for rows in self._source.batches(read, run):
+                sorter.add(Block(rows.shape, {at: rows.vectors[number] for at, number in enumerate(read)}))
+            for rows in sorter.batches():
+                yield Block(rows.shape, {number: rows.vectors[read.index(number)] for number in wanted})
