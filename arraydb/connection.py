@@ -13,10 +13,10 @@ from arraydb_storage.errors import io_errors
 from .array import Array
 from .engine import Engine
 from .model import Model
+from .options import read_options, shown
 from .planner.models import ModelPlan, StoredModel
 from .planner.names import Parameters, stored_name, stored_step
 from .planner.operands import as_array, as_step
-from .planner.options import read_options, shown
 from .planner.settings import Settings
 from .result import Result
 from .writes import ArrayOptions, store_array, store_model

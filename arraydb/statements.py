@@ -13,12 +13,12 @@ from . import formats
 from .engine import Engine
 from .language import syntax
 from .model import Model
+from .options import NoOptions, read_options, shown
 from .planner.binder import Binder
 from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan, StoredModel
 from .planner.names import Parameters, stored_name, stored_step
 from .planner.operands import as_array, as_step
-from .planner.options import NoOptions, read_options, shown
 from .planner.plans import Plan, Step, shape_text
 from .result import ArrayResult, Result, Table
 from .writes import ArrayOptions, ImportOptions, import_schema, store_array, store_model

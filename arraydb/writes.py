@@ -14,9 +14,9 @@ from arraydb_operators.run import Run
 from arraydb_storage import ConflictError, Dimension, QueryError, Schema, Store, Version
 from arraydb_storage.grid import Shape, shape_of
 
+from .options import flag, list_of, option, positive, text
 from .planner.models import ModelPlan
 from .planner.operands import as_array, select
-from .planner.options import flag, list_of, option, positive, text
 from .planner.plans import Plan, shape_text
 from .planner.settings import Settings
 

@@ -12,12 +12,12 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
 from ..language import syntax
+from ..options import is_whole, shown
 from .formulas import FUNCTIONS, compile_formula
 from .models import StoredModel
 from .names import Parameters, stored_name, stored_step
 from .operands import as_array, matching
 from .operators import apply, blame, find_operator
-from .options import is_whole, shown
 from .plans import Given, Plan, Scan, Step
 from .rewrites import sliced
 from .settings import Settings

@@ -17,13 +17,13 @@ from arraydb_storage import LimitError, QueryError
 from arraydb_storage.grid import Shape
 from arraydb_storage.memory import format_size
 
+from ..options import number, one_of, one_or_list, option, positive, whole_number
 from .costs import CpTime
 from .cp_auto import automatic, finish, routes
 from .decompositions import Decompose, FitOptions
 from .explain import draw_routes
 from .operands import as_array
 from .operations import CpOperations
-from .options import number, one_of, one_or_list, option, positive, whole_number
 from .plans import Plan
 from .settings import Settings
 from .two_phase import TwoPhasePlan

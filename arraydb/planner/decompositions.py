@@ -24,11 +24,11 @@ from arraydb_storage.memory import format_size
 from arraydb_storage.pool import chunk_cells
 from arraydb_storage.values import Values
 
+from ..options import Expected, number, one_of, option, positive, whole_number
 from .costs import TREES, Layout
 from .explain import draw_tree
 from .models import ModelPlan, ModelValue
 from .operands import as_step
-from .options import Expected, number, one_of, option, positive, whole_number
 from .placement import draw_placement, place
 from .plans import Plan, Step, shape_text
 from .products import factor_plans

@@ -15,8 +15,8 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.values import Values
 
 from ..language import syntax
+from ..options import shown
 from .operands import matching
-from .options import shown
 
 
 def _real(values: Values) -> Values:

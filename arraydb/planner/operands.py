@@ -12,7 +12,7 @@ from arraydb_storage import DataError, PositionError, QueryError, Schema
 from arraydb_storage.errors import suggest
 
 from .. import formats
-from .options import Expected, is_whole, shown
+from ..options import Expected, is_whole, shown
 from .plans import Given, Plan, Step
 
 _COPIED_BYTES = 1 << 22

@@ -11,7 +11,7 @@ from arraydb_operators.tensor.tree import Node
 from arraydb_storage import LimitError, QueryError
 from arraydb_storage.schema import MAX_ORDER
 
-from .options import Expected, positive
+from ..options import Expected, positive
 from .trees import Costs, modes_of, optimal_tree
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from arraydb_storage import Error, QueryError
 from arraydb_storage.errors import suggest
 
+from ..options import NoOptions, read_options
 from . import products
 from .cp import CpOptions, bind_cp
-from .options import NoOptions, read_options
 from .plans import Step
 from .reconstruct import bind_reconstruct
 from .settings import Settings

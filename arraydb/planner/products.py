@@ -15,9 +15,9 @@ from arraydb_operators.tensor.contraction import Contraction
 from arraydb_operators.tensor.khatri_rao import KhatriRao
 from arraydb_storage import Dimension, QueryError
 
+from ..options import NoOptions, flag, one_or_list, option
 from .multiply import Multiply, Operand
 from .operands import as_array, find_mode, mode_name
-from .options import NoOptions, flag, one_or_list, option
 from .plans import COMPONENT, Plan, derived_schema, shape_text
 from .rewrites import rewritten
 from .settings import Settings

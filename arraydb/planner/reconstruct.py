@@ -10,10 +10,10 @@ from arraydb_operators.chunked import ChunkedArray, other_modes
 from arraydb_operators.run import Run
 from arraydb_storage import QueryError
 
+from ..options import NoOptions, shown
 from .models import ModelPlan
 from .multiply import Operand, without_modes
 from .operands import as_step
-from .options import NoOptions, shown
 from .plans import Plan, derived_schema
 from .settings import Settings
 

@@ -9,7 +9,7 @@ from arraydb_operators.threads import MAX_THREADS, default_threads
 from arraydb_storage.memory import MIN_MEMORY_LIMIT, default_memory_limit, format_size, parse_size
 from arraydb_storage.policies import POLICIES
 
-from .options import Expected, flag, number, one_of, option, read_options, whole_number
+from ..options import Expected, flag, number, one_of, option, read_options, whole_number
 
 
 def _memory_limit(value: Any) -> int:

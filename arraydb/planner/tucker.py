@@ -17,11 +17,11 @@ from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import QueryError
 from arraydb_storage.grid import Shape
 
+from ..options import number, one_of, one_or_list, option, positive
 from .decompositions import Decompose, FitOptions
 from .explain import draw_routes
 from .operands import as_array
 from .operations import TuckerOperations
-from .options import number, one_of, one_or_list, option, positive
 from .plans import Plan
 from .settings import Settings
 from .situation import Route, oversampled
