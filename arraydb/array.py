@@ -1,18 +1,24 @@
 """A handle on a stored array."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_storage import QueryError, Schema, Snapshot
+from arraydb_operators.array.slicing import Selection, ascending
+from arraydb_storage import Box, Schema, Vector
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
+from .indexing import is_basic
+from .planner.operands import as_array, select
 from .planner.plans import Scan
-from .result import ArrayResult
-from .writes import assign
+from .planner.sources import resolved
+from .planner.tables import TablePlan, vector_of
+from .result import ArrayResult, as_numpy
+from .writes.change import Change, array_of, commit
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -30,7 +36,7 @@ class Array:
 
     @property
     def schema(self) -> Schema:
-        return self._snapshot().schema
+        return self.__arraydb_plan__().schema
 
     @property
     def shape(self) -> Shape:
@@ -42,7 +48,8 @@ class Array:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.schema.attributes[0].dtype
+        """Of what indexing returns: integers that must hold NULL are read as float64."""
+        return self._result().dtype
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -54,19 +61,73 @@ class Array:
 
     @property
     def version(self) -> int:
-        return self._snapshot().version.number
+        return self.connection.store.snapshot(self.name).version.number
+
+    @property
+    def labels(self) -> dict[str, Values]:
+        """A dimension's own labels are under its name, and further ones under theirs."""
+        return {
+            labels.name or each.name: as_numpy(Vector(labels.values), labels.type).copy()
+            for each in self.schema.dimensions
+            for labels in each.labels
+        }
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return dict(self.__arraydb_plan__().metadata)
+
+    def set_labels(self, dimension: str | int, values: Any, name: str = "") -> None:
+        """Label a dimension with numbers, text or times; with a `name`, beside its own labels. `None` drops them."""
+        from .writes.alter import set_labels
+
+        given = None if values is None else vector_of(np.asarray(values) if hasattr(values, "__array__") else values)
+        self._change(lambda target: set_labels(target, dimension, name, given))
+
+    def set_metadata(self, **entries: Any) -> None:
+        """The values are plain JSON data. `None` removes an entry."""
+        from .writes.alter import set_metadata
+
+        self._change(lambda target: set_metadata(target, entries))
+
+    def append(self, data: Any, along: str | int | None = None) -> None:
+        """Add to the end of the unbounded dimension, or of the one named. One slice may leave that dimension out."""
+        from .writes.insert import append
+
+        source = resolved(data, self.engine)
+        source = source if isinstance(source, TablePlan) else as_array(source)
+        self._change(lambda target: append(target, source, along, None, self.engine))
 
     def to_numpy(self) -> Values:
         return self._result().to_numpy()
 
+    def to_xarray(self) -> Any:
+        return self._result().to_xarray()
+
     def __getitem__(self, key: Any) -> Any:
-        return self._result()[key]
+        selections: list[Selection] = []
+
+        def box(schema: Schema) -> Box:
+            selections.append(select(schema, key))
+            return tuple([ascending(span) for span in selections[-1]])
+
+        values = self.engine.read(self.connection.store, self.name, box) if is_basic(key) else None
+        if values is None:
+            return self._result()[key]
+        return values[
+            tuple(
+                [
+                    0 if isinstance(span, int) else slice(None, None, 1 if span.step > 0 else -1)
+                    for span in selections[-1]
+                ]
+            )
+        ]
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        """One atomic write, which makes a new version. `values` broadcast as in NumPy."""
-        self._snapshot()
-        with self.engine.run() as run:
-            assign(self.connection.store, self.name, key, values, run)
+        """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN is NULL."""
+        from .writes.update import assign
+
+        source = as_array(resolved(values, self.engine))
+        self._change(lambda target: assign(target, key, source))
 
     def __len__(self) -> int:
         return len(np.broadcast_to(False, self.shape[:1]))
@@ -75,17 +136,18 @@ class Array:
         return np.asarray(self.to_numpy(), dtype)
 
     def __arraydb_plan__(self) -> Scan:
-        return Scan(self._snapshot())
+        return array_of(self.connection.store.snapshot(self.name))
+
+    def __dask_tokenize__(self) -> str:
+        return self.__arraydb_plan__().signature
 
     def __repr__(self) -> str:
-        snapshot = self._snapshot()
-        return f"<arraydb.Array {self.name}@{snapshot.version.number} {snapshot.schema}>"
+        plan = self.__arraydb_plan__()
+        return f"<arraydb.Array {plan.versioned_name} {plan.schema}>"
 
     def _result(self) -> ArrayResult:
         return ArrayResult(self.engine, self.__arraydb_plan__())
 
-    def _snapshot(self) -> Snapshot:
-        snapshot = self.connection.store.snapshot(self.name)
-        if snapshot.version.kind != "array":
-            raise QueryError(f"'{self.name}' is a {snapshot.version.kind}, not an array")
-        return snapshot
+    def _change(self, plan: Callable[[Scan], Change]) -> None:
+        with self.engine.run() as run:
+            commit(self.connection.store, self.name, plan, run)

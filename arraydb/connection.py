@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from arraydb_storage import QueryError, Store
 from arraydb_storage.errors import io_errors
 
@@ -18,8 +20,9 @@ from .planner.models import ModelPlan, StoredModel
 from .planner.names import Parameters, stored_name, stored_step
 from .planner.operands import as_array, as_step
 from .planner.settings import Settings
+from .planner.sources import resolved
+from .planner.tables import TablePlan
 from .result import Result
-from .writes import ArrayOptions, store_array, store_model
 
 
 def connect(path: str | os.PathLike[str] | None = None, **settings: Any) -> "Connection":
@@ -88,12 +91,25 @@ class Connection:
         dims: Sequence[str] | None = None,
         chunks: Sequence[int] | None = None,
         replace: bool = False,
+        **options: Any,
     ) -> Array:
-        """Store an array, streaming it from NumPy, Zarr, HDF5, xarray, Dask, a `.npy` path or a query's result."""
-        source, name = as_array(data), self._stored_name(name)
-        schema = read_options(ArrayOptions, {"dims": dims, "chunks": chunks}).schema(source.declared)
+        """Store an array, streaming it from NumPy, Zarr, HDF5, xarray, Dask, a file or a query's result.
+
+        A table, such as pandas', needs `dims`. The other options are those of CREATE ARRAY.
+        """
+        from .writes.create import ArrayOptions, arranged, store_array
+
+        source, name = resolved(data, self.engine), self._stored_name(name)
+        options = {"dims": dims, "chunks": chunks, **options} | (
+            {"default": np.nan} if options.get("default", 0) is None else {}
+        )
+        plan = arranged(
+            source if isinstance(source, TablePlan) else as_array(source),
+            read_options(ArrayOptions, options),
+            self.engine,
+        )
         with self.engine.run() as run:
-            store_array(self.store, name, source, schema, replace, run)
+            store_array(self.store, name, plan, replace, run)
         return Array(self, name)
 
     def model(self, name: str) -> Model:
@@ -111,6 +127,8 @@ class Connection:
         """Store an array or a model. What had the name stays readable as an earlier version."""
         step = as_step(data)
         if isinstance(step, ModelPlan):
+            from .writes.create import store_model
+
             with self.engine.run() as run:
                 store_model(self.store, self._stored_name(name), step, True, self.engine.settings, run)
         else:

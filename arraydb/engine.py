@@ -1,7 +1,7 @@
 """A connection's settings and buffer pool, and the bracket in which all its work runs."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 
 from arraydb_operators.run import Run
 from arraydb_operators.threads import serial_blas
-from arraydb_storage import BufferPool, LimitError, QueryError
+from arraydb_storage import Box, BufferPool, LimitError, QueryError, Schema, Store
+from arraydb_storage.values import Values
 
 from .planner.settings import Settings
 from .shell.progress import progress_bar
@@ -57,6 +58,15 @@ class Engine:
     def close(self) -> None:
         with self._turn:
             self._pool = None
+
+    def read(self, store: Store, name: str, select: Callable[[Schema], Box]) -> Values | None:
+        """`Store.read`, without the cost of setting up a run."""
+        with self._turn:
+            try:
+                return store.read(name, select, self.pool.reserve(self.settings.buffer_policy))
+            except KeyboardInterrupt:
+                self._pool = BufferPool(self.settings.memory_limit)
+                raise
 
     @contextmanager
     def run(self, resumed: Run | None = None) -> Iterator[Run]:

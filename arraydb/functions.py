@@ -20,7 +20,7 @@ def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple
     engine = first.engine if isinstance(first, Array | ArrayResult | Model) else Engine(Settings.of({}))
     if engine.closed and isinstance(first, Model):
         engine = Engine(engine.settings)
-    return engine, apply(name, arguments, options, engine.settings)
+    return engine, apply(name, arguments, options, engine)
 
 
 def cp(array: Any, rank: int | None = None, **options: Any) -> Model:

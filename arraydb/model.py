@@ -11,9 +11,9 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
+from .formats.extras import optional
 from .planner.models import GivenModel, ModelPlan, ModelValue
 from .planner.plans import shape_text
-from .result import optional
 
 
 class Model:

@@ -3,7 +3,7 @@
 A set of options is a frozen dataclass whose fields are made by `option`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from math import isfinite
 from numbers import Integral, Real
@@ -30,13 +30,13 @@ def option(convert: Callable[[Any], Any], meaning: str, default: Any = MISSING) 
     return field(default=default, metadata={"convert": convert, "meaning": meaning})
 
 
-def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "option") -> T:
-    """Check and convert. A value of `None` asks for the default."""
+def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "option", also: Iterable[str] = ()) -> T:
+    """Check and convert. A value of `None` asks for the default. A wrong name may `also` be meant as one of others."""
     known = {each.name: each for each in fields(declared)}  # type: ignore[arg-type]
     values = {}
     for name, value in given.items():
         if name not in known:
-            raise QueryError(f"there is no {noun} '{name}'{suggest(name, known)}")
+            raise QueryError(f"there is no {noun} '{name}'{suggest(name, [*known, *also])}")
         try:
             if value is not None:
                 values[name] = known[name].metadata["convert"](value)

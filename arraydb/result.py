@@ -1,9 +1,8 @@
-"""What a statement returns: a table, or an array that is computed when it is read."""
+"""What a statement returns: an array or a table, which is computed when it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,60 +10,67 @@ from numpy.typing import DTypeLike
 
 from arraydb_operators.array.materialise import to_numpy
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.array.rows import row_boxes, rows_of
-from arraydb_storage import QueryError
-from arraydb_storage.grid import Shape
+from arraydb_operators.cells.dense import dense
+from arraydb_operators.cells.taken import Taken
+from arraydb_operators.cells.views import Tensor
+from arraydb_operators.run import Run
+from arraydb_operators.tables.table import MemoryTable, joined
+from arraydb_storage import Block, QueryError, Vector
+from arraydb_storage.grid import Shape, whole
+from arraydb_storage.types import CALENDARS, NUMBERS, Type
 from arraydb_storage.values import Values
 
 from .engine import Engine
+from .formats.extras import optional
+from .indexing import arranged, is_basic, touched
 from .planner.plans import Given, Plan, shape_text
 from .planner.rewrites import sliced
+from .planner.tables import TablePlan, given_table
 from .shell.render import table_lines
 
 if TYPE_CHECKING:
     import pyarrow
 
-Batch = Sequence[Values]
-"""Some rows, as one array per column."""
-
-
-def optional(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise QueryError(f"this needs {module.partition('.')[0]}, which arraydb's [{extra}] extra installs") from error
-
 
 class Result(ABC):
-    """Rows. In an array each row is a cell that is not empty: its coordinates, then its value."""
+    """Rows. In an array each row is a cell that is not empty. A result keeps to the versions that its query saw."""
 
-    columns: tuple[str, ...]
-
-    @property
-    @abstractmethod
-    def stats(self) -> Mapping[str, Any]:
-        """`seconds`, `bytes_read`, `peak_bytes` and more."""
+    def __init__(self, engine: Engine, columns: tuple[str, ...], stats: Mapping[str, Any] | None = None) -> None:
+        self.engine, self.columns, self._stats = engine, tuple(map(str.__str__, columns)), stats
+        self._fixed_stats = stats is not None
 
     @abstractmethod
-    def batches(self) -> Iterator[Batch]:
-        """The rows in order, in pieces that fit the memory limit. There is always at least one piece."""
+    def _rows(self) -> TablePlan: ...
 
     @abstractmethod
     def to_numpy(self) -> Values: ...
+
+    @property
+    def stats(self) -> Mapping[str, Any]:
+        """`seconds`, `bytes_read`, `peak_bytes` and more, of the last time that it was computed, which may be now."""
+        if self._stats is None:
+            self._compute()
+        return self._stats or {}
 
     def to_xarray(self) -> Any:
         raise QueryError("this result is a table, not an array; use to_pandas")
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for batch in self.batches():
-            nulled = (
-                np.where(np.isnan(each), np.array(None), each) if each.dtype.kind == "f" else each for each in batch
+        from arraydb_operators.scalar.casts import to_python
+
+        rows = self._rows()
+        for batch in self._batches(rows):
+            yield from zip(
+                *(to_python(batch.vectors[n], type) for n, type in enumerate(rows.outline.types)), strict=True
             )
-            yield from zip(*(column.tolist() for column in nulled), strict=True)
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         """Every row as a tuple; NULL is `None`."""
         return list(self)
+
+    def fetchone(self) -> tuple[Any, ...] | None:
+        """The first row."""
+        return next(iter(self), None)
 
     def to_text(self) -> str:
         """The first rows, as the command line shows them."""
@@ -83,104 +89,206 @@ class Result(ABC):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         return np.array(self.to_numpy(), dtype, copy=copy or None)
 
+    def _compute(self) -> None:
+        for _ in self._batches(self._rows()):
+            pass
+
+    def _measured(self, run: Run) -> None:
+        self._stats = self._stats if self._fixed_stats else run.measured()
+
+    def _batches(self, rows: TablePlan) -> Iterator[Block]:
+        """Other statements can run between two batches."""
+        with ExitStack() as held:
+            with self.engine.run() as run:
+                batches = held.enter_context(rows.open(run)).batches(range(len(rows.columns)), run)
+            while True:
+                with self.engine.run(run):
+                    batch = next(batches, None)
+                    self._measured(run)
+                if batch is None:
+                    return
+                yield batch
+
+    def _collected(self, rows: TablePlan) -> Block:
+        return joined(list(self._batches(rows)), rows.outline.types, range(len(rows.columns)))
+
     def _reader(self) -> "pyarrow.RecordBatchReader":
         import pyarrow
 
+        from arraydb_operators.tables.arrow import arrow_type, to_arrow
+
+        rows = self._rows()
+        types = rows.outline.types
+        shown = ["text" if type in CALENDARS else type for type in types]
+        schema = pyarrow.schema(zip(self.columns, map(arrow_type, shown), strict=True))
         batches = (
-            pyarrow.record_batch([pyarrow.array(column, from_pandas=True) for column in batch], list(self.columns))
-            for batch in self.batches()
+            pyarrow.record_batch(
+                [to_arrow(_readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
+            )
+            for batch in self._batches(rows)
         )
-        first = next(batches)
-        return pyarrow.RecordBatchReader.from_batches(first.schema, (b for some in ([first], batches) for b in some))
+        return pyarrow.RecordBatchReader.from_batches(schema, batches)
 
 
-class Table(Result):
-    def __init__(self, columns: Mapping[str, Any], stats: Mapping[str, Any]) -> None:
-        self.columns, self._stats = tuple(columns), stats
-        self._batch = [np.asarray(values, None if len(values) else str) for values in columns.values()]
+def _readable(vector: Vector, type: Type) -> Vector:
+    """Other programs would take a time of a model calendar for a real one, so it becomes text."""
+    if type not in CALENDARS:
+        return vector
+    from arraydb_operators.scalar.calendars import to_text
 
-    @property
-    def stats(self) -> Mapping[str, Any]:
-        return self._stats
+    return Vector(to_text(vector.values, type), vector.null)
 
-    def batches(self) -> Iterator[Batch]:
-        yield self._batch
+
+def as_numpy(vector: Vector, type: Type) -> Values:
+    """NULL becomes NaN, NaT or `None`."""
+    values, null = _readable(vector, type)
+    if null is None or not null.any():
+        return values
+    return np.where(
+        null,
+        np.array({"M": "NaT", "O": None}.get(values.dtype.kind, np.nan), float if type in NUMBERS else values.dtype),
+        values,
+    )
+
+
+def _structured(columns: Mapping[str, Values]) -> Values:
+    out = np.empty(
+        next(iter(columns.values()), np.empty(0)).shape, [(name, each.dtype) for name, each in columns.items()]
+    )
+    for name, values in columns.items():
+        out[name] = values
+    return out
+
+
+class TableResult(Result):
+    def __init__(self, engine: Engine, plan: TablePlan, stats: Mapping[str, Any] | None = None) -> None:
+        super().__init__(engine, plan.columns, stats)
+        self._plan = plan
+        if plan.borrowed:
+            self._plan = given_table(plan.name, plan.columns, MemoryTable(plan.outline.types, self._collected(plan)))
+            self._fixed_stats = True
 
     def to_numpy(self) -> Values:
         """A structured array, with one field per column."""
-        types = [(name, values.dtype) for name, values in zip(self.columns, self._batch, strict=True)]
-        return np.array(list(zip(*self._batch, strict=True)), types)
+        rows, types = self._collected(self._plan), self._plan.outline.types
+        return _structured({name: as_numpy(rows.vectors[n], types[n]) for n, name in enumerate(self.columns)})
 
     def __getitem__(self, key: Any) -> Any:
         raise QueryError("this result is a table, not an array; use fetchall or to_pandas")
 
+    def __arraydb_plan__(self) -> TablePlan:
+        return self._plan
+
     def __repr__(self) -> str:
         return self.to_text()
 
+    def _rows(self) -> TablePlan:
+        return self._plan
+
 
 class ArrayResult(Result):
-    """It keeps to the versions that its query saw. One that reads the caller's memory is computed at once."""
+    """One that reads the caller's memory is computed at once."""
 
     def __init__(self, engine: Engine, plan: Plan) -> None:
-        self.engine, self._plan = engine, plan
-        self.columns = (*plan.schema.dims, plan.schema.attributes[0].name)
-        self._stats: Mapping[str, Any] | None = None
+        super().__init__(engine, plan.columns)
+        self._plan = plan
         self._computed: Values | None = None
         if plan.borrowed:
-            self._computed = self.to_numpy()
-            self._plan = Given(MemoryArray(self._computed), plan.name, plan.schema)
+            self._detach(plan)
+            self._fixed_stats = True
 
     @property
     def shape(self) -> Shape:
         return self._plan.shape
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        return self._plan.dtype
+        """Of what `to_numpy` returns."""
+        return self._plan.dtype if self._is_tensor else self[(slice(0),) * self.ndim].dtype
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return self._plan.schema.dims
-
-    @property
-    def stats(self) -> Mapping[str, Any]:
-        """Of the last time that the result was computed. If it never was, this computes it."""
-        if self._stats is None:
-            with self.engine.run() as run, self._plan.open(run) as array:
-                array.scan(run, lambda box, values: None, stage="Computing")
-                self._stats = run.measured()
-        return self._stats
+        return tuple(map(str.__str__, self._plan.schema.dims))
 
     def to_numpy(self) -> Values:
-        """The whole array. Empty cells read as the attribute's default, and NULL as NaN."""
+        """The whole array, in which empty cells read as the default, and NULL as NaN. Several attributes are fields."""
         if self._computed is not None:
             return self._computed
-        with self.engine.run() as run, self._plan.open(run) as array:
-            values = to_numpy(array, run, stage="Computing")
-            self._stats = run.measured()
-        return values
+        return self._combined(self._attributes())
 
     def to_xarray(self) -> Any:
-        coordinates = {each.name: np.arange(each.length) + each.start for each in self._plan.schema.dimensions}
-        return optional("xarray", "formats").DataArray(self.to_numpy(), coordinates, self.dims, self.columns[-1])
+        """A DataArray with the labels as coordinates, or a Dataset for several attributes."""
+        from .formats.objects import to_xarray
 
-    def batches(self) -> Iterator[Batch]:
-        starts, presence = [each.start for each in self._plan.schema.dimensions], self._plan.presence()
-        with ExitStack() as held:
-            with self.engine.run() as run:
-                array = held.enter_context(self._plan.open(run))
-            for box in row_boxes(array, presence, run):
-                with self.engine.run(run):
-                    positions, values = rows_of(array, presence, box, run)
-                    self._stats = run.measured()
-                yield [*map(np.add, positions, starts), values]
+        return to_xarray(self._plan.schema, self._attributes(), self._plan.metadata)
 
     def __getitem__(self, key: Any) -> Any:
-        """NumPy's basic indexing. Only the selected cells are computed."""
-        return ArrayResult(self.engine, sliced(self._plan, key)).to_numpy()[()]
+        """NumPy's indexing. Only the selected positions are computed."""
+        if is_basic(key):
+            return ArrayResult(self.engine, sliced(self._plan, key)).to_numpy()[()]
+        choices, index = touched(self._plan.schema, key)
+        return arranged(self._combined(self._attributes(choices)), index)
 
     def __arraydb_plan__(self) -> Plan:
         return self._plan
 
     def __repr__(self) -> str:
-        return f"<arraydb result {self._plan.name}: {shape_text(self.shape)}, {self.dtype.name}>"
+        types = ", ".join(each.type for each in self._plan.schema.attributes)
+        return f"<arraydb result {self._plan.name}: {shape_text(self.shape)}, {types}>"
+
+    @property
+    def _is_tensor(self) -> bool:
+        first, *others = self._plan.schema.attributes
+        return not others and first.type in NUMBERS
+
+    def _combined(self, values: list[Values]) -> Values:
+        names = [str.__str__(each.name) for each in self._plan.schema.attributes]
+        return values[0] if len(values) == 1 else _structured(dict(zip(names, values, strict=True)))
+
+    def _attributes(self, choices: list[range | Values] | None = None) -> list[Values]:
+        with self.engine.run() as run, ExitStack() as held:
+            if self._is_tensor and choices is None:
+                found = [to_numpy(held.enter_context(self._plan.open(run)), run, stage="Computing")]
+            else:
+                array, found = held.enter_context(self._plan.cells(run)), []
+                array = array if choices is None else Taken(array, choices)
+                for number, each in enumerate(self._plan.schema.attributes):
+                    if each.type in NUMBERS:
+                        found.append(to_numpy(Tensor(array, each.default, number), run, stage="Computing"))
+                        continue
+                    block = dense(array, whole(array.shape), [number], run)
+                    values, null = block.vectors[number]
+                    if block.present is not None:
+                        null = ~block.present if null is None else null | ~block.present
+                    found.append(as_numpy(Vector(values, null), each.type))
+            self._measured(run)
+        return found
+
+    def _detach(self, plan: Plan) -> None:
+        if self._is_tensor and plan.outline.full and not plan.outline.nullable[0]:
+            self._computed = self.to_numpy()
+            self._plan = Given(MemoryArray(self._computed), plan.name, plan.schema)
+        else:
+            from arraydb_operators.cells.rows import positioned
+
+            from .planner.derived import FromRows
+
+            columns = (*plan.schema.dims, *(each.name for each in plan.schema.attributes))
+            rows = TableResult(self.engine, TablePlan("Rows", [plan], columns, positioned))
+            like, self._stats = plan.outline, rows.stats
+            self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
+        self._plan.visible, self._plan.metadata = plan.visible, plan.metadata
+
+    def _compute(self) -> None:
+        with self.engine.run() as run, self._plan.cells(run) as array:
+            array.scan(run, range(len(array.types)), lambda block: None, stage="Computing")
+            self._measured(run)
+
+    def _rows(self) -> TablePlan:
+        from .planner.sql.scope import as_table
+
+        return as_table(self._plan)

@@ -1,36 +1,53 @@
 """Carrying out statements. Each is bound first, so EXPLAIN shows the very plan that would run."""
 
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
 from arraydb_operators.run import Run
-from arraydb_storage import NotFoundError, QueryError, Schema, Store, Version
-from arraydb_storage.memory import format_size
+from arraydb_operators.tables.table import collect
+from arraydb_storage import LimitError, NotFoundError, QueryError, Schema, Store, Vector
+from arraydb_storage.types import Type
 
-from . import formats
+from . import formats, listings
 from .engine import Engine
+from .formats.contents import Gridded, LongForm
 from .language import syntax
+from .language.afl import as_statement
 from .model import Model
-from .options import NoOptions, read_options, shown
+from .options import NoOptions, is_whole, read_options, shown
 from .planner.binder import Binder
 from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan, StoredModel
-from .planner.names import Parameters, stored_name, stored_step
-from .planner.operands import as_array, as_step
-from .planner.plans import Plan, Step, shape_text
-from .result import ArrayResult, Result, Table
-from .writes import ArrayOptions, ImportOptions, import_schema, store_array, store_model
-
-Columns = dict[str, Any]
+from .planner.names import Parameters
+from .planner.operands import find_mode
+from .planner.plans import Plan, Scan, Step
+from .planner.sources import path_of, read_file
+from .planner.sql.formulas import Formulas
+from .planner.sql.scope import Scope, as_table
+from .planner.tables import Relation, TablePlan, table_of, vector_of
+from .planner.to_array import find_column
+from .result import ArrayResult, Result, TableResult
+from .writes import alter
+from .writes.change import Change, array_of, commit
+from .writes.create import ArrayOptions, arranged, store_array, store_model
+from .writes.imports import ImportOptions, import_into
+from .writes.insert import insert
+from .writes.update import update
 
 
 class Write(Step):
     """The root of a plan that changes the database or a file."""
 
-    def __init__(self, name: str, inputs: list[Step], perform: Callable[[Run], None]) -> None:
-        self.name, self.inputs, self.perform = name, inputs, perform
+    def __init__(
+        self, name: str, inputs: Callable[[], list[Step]] | list[Step], perform: Callable[[Run], None]
+    ) -> None:
+        self.name, self._inputs, self.perform = name, inputs, perform
+
+    @property
+    def inputs(self) -> list[Step]:  # type: ignore[override]
+        return self._inputs() if callable(self._inputs) else self._inputs
 
     def explain(self) -> list[str]:
         return [self.name]
@@ -41,170 +58,213 @@ class Executor:
 
     def __init__(self, store: Store, engine: Engine, parameters: Parameters) -> None:
         self._store, self._engine = store, engine
-        self._binder = Binder(store, engine.settings, parameters, engine.draw_seed)
+        self._binder = Binder(store, engine, parameters)
 
     def execute(self, statement: syntax.Statement) -> Result:
-        match statement:
-            case syntax.Query() | syntax.Create() | syntax.CopyFrom() | syntax.CopyTo():
-                return self._perform(self._plan(statement))
-            case syntax.Explain(inner, analyze):
-                step = self._plan(inner)
-                stats = self._perform(step).stats if analyze else {}
-                lines = [*draw_plan(step), *(["Measured", *draw_stats(stats)] if analyze else [])]
-                return Table({"plan": lines}, stats or self._idle_stats())
-        columns = self._administer(statement)
-        return Table(columns, self._idle_stats())
+        try:
+            return self._execute(as_statement(statement))
+        except RecursionError:
+            raise LimitError("the statement is nested too deeply") from None
 
-    def _name(self, name: syntax.Name) -> str:
-        return stored_name(self._store, name.text, name.quoted)
+    def _execute(self, statement: syntax.Statement) -> Result:
+        if isinstance(statement, syntax.Planned):
+            return self._perform(self._plan(statement))
+        if isinstance(statement, syntax.Explain):
+            step = self._plan(statement.statement)
+            lines = draw_plan(step)
+            stats = self._perform(step).stats if statement.analyze else None
+            return self._table({"plan": [*lines, *(["Measured", *draw_stats(stats)] if stats else [])]}, stats)
+        return self._table(self._administer(statement) or {})
 
-    def _idle_stats(self) -> dict[str, Any]:
-        return Run(self._engine.pool.reserve()).measured()
+    def _table(self, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Result:
+        return TableResult(
+            self._engine, table_of("the result", columns), stats or Run(self._engine.pool.reserve()).measured()
+        )
 
     def _perform(self, step: Step) -> Result:
         if isinstance(step, Plan):
             return ArrayResult(self._engine, step)
+        if isinstance(step, TablePlan):
+            return TableResult(self._engine, step)
         if isinstance(step, ModelPlan):
             model = Model(self._engine, step)
-            return Table(model.loadings(), self._idle_stats() if isinstance(step, StoredModel) else model.stats)
+            return self._table(model.loadings(), None if isinstance(step, StoredModel) else model.stats)
         assert isinstance(step, Write)
         with self._engine.run() as run:
             step.perform(run)
-            return Table({}, run.measured())
+            return self._table({}, run.measured())
 
-    def _plan(self, statement: syntax.Query | syntax.Create | syntax.CopyFrom | syntax.CopyTo) -> Step:
-        binder, store = self._binder, self._store
+    def _plan(self, statement: syntax.Planned) -> Step:
+        binder = self._binder
         match statement:
             case syntax.Query(source):
-                return self._source(source)
+                return binder.step(source)
             case syntax.Create():
                 return self._create(statement)
-            case syntax.CopyFrom(target, path, given):
-                name, options = self._name(target), read_options(ImportOptions, binder.options(given))
-                file, existing = as_array(self._path(path)), store.latest(name)
-                schema = import_schema(existing, file, options)
-                return self._array_write(name, file, schema, existing is not None)
+            case syntax.CopyFrom():
+                return self._import(statement)
             case syntax.CopyTo(source, path, given):
-                read_options(NoOptions, binder.options(given))
-                plan, destination = binder.array(source), self._path(path)
+                relation, destination = binder.relation(source), path_of(binder.value(path))
+                return Write(
+                    f"Write {destination!r}", [relation], partial(_export, relation, destination, binder.options(given))
+                )
+            case syntax.Insert(name, source, columns):
+                names = [each.text for each in columns]
+                return self._change(
+                    "Insert into", name, lambda target: insert(target, binder.relation(source), names, self._engine)
+                )
+            case syntax.Update(name, assignments):
+                return self._change("Update" if assignments else "Delete from", name, partial(self._update, statement))
 
-                def export(run: Run) -> None:
-                    with plan.open(run) as array:
-                        formats.write(array, destination, run)
+    def _change(self, action: str, given: syntax.Name, plan: Callable[[Scan], Change]) -> Write:
+        """It is bound only once it has the array to itself, so that it reads the version that it follows."""
+        name = self._binder.name(given)
 
-                return Write(f"Write {destination!r}", [plan], export)
+        def bind(target: Scan) -> Change:
+            self._binder.steps[name, None] = target
+            return plan(target)
 
-    def _source(self, expression: syntax.Expression) -> Plan | ModelPlan:
-        value = as_step(self._binder.value(expression))
-        return value if isinstance(value, ModelPlan) else as_array(value)
+        return Write(
+            f"{action} {name}",
+            lambda: list(bind(array_of(self._store.snapshot(name))).inputs),
+            partial(commit, self._store, name, bind),
+        )
 
-    def _path(self, expression: syntax.Expression) -> str:
-        path = self._binder.value(expression)
-        if not (isinstance(path, str) or hasattr(path, "__fspath__")):
-            raise QueryError(f"COPY needs a path in single quotes, not {shown(path)}")
-        return str(path)
+    def _update(self, statement: syntax.Update, target: Scan) -> Change:
+        formulas = Formulas(self._binder, Scope.of(target, target.name), "UPDATE or DELETE")
+        values, order = {}, len(target.shape)
+        for each in statement.assignments:
+            number = find_column(each.name.text, target.columns, target.name) - order
+            if number < 0 or number in values:
+                raise QueryError(
+                    f"UPDATE cannot set '{each.name.text}' {'twice' if number >= 0 else 'as it is a dimension'}"
+                )
+            values[number] = formulas.bind(each.expression)
+        return update(target, values, formulas.condition(statement.where) if statement.where else None)
 
     def _create(self, statement: syntax.Create) -> Write:
         store, kind, replace = self._store, statement.kind, statement.replace
-        name = self._name(statement.name)
+        name = self._binder.name(statement.name)
         if statement.if_not_exists and store.check_free(name, kind, replace=True):
             return Write(f"Keep the {kind} {name}, which exists", [], lambda run: None)
         store.check_free(name, kind, replace=replace)
         given = self._binder.options(statement.options)
         if isinstance(statement.source, syntax.SchemaLiteral):
-            schema = read_options(ArrayOptions, given).schema(self._binder.value(statement.source))
-            return self._array_write(name, None, schema, replace)
-        source = self._source(statement.source)
+            return self._array_write(
+                name, read_options(ArrayOptions, given).schema(self._binder.value(statement.source)), replace
+            )
         if kind == "array":
-            plan = as_array(source)
-            return self._array_write(name, plan, read_options(ArrayOptions, given).schema(plan.declared), replace)
+            options = read_options(ArrayOptions, given)
+            return self._array_write(
+                name, arranged(self._binder.relation(statement.source), options, self._engine), replace
+            )
         read_options(NoOptions, given)
-        if not isinstance(source, ModelPlan):
+        if not isinstance(source := self._binder.step(statement.source), ModelPlan):
             raise QueryError(f"CREATE MODEL needs CP, TUCKER or a model, but {source.name} is an array")
-        perform = partial(store_model, store, name, source, replace, self._engine.settings)
-        return Write(f"Store the model {name}", [source], perform)
-
-    def _array_write(self, name: str, source: Plan | None, schema: Schema, replace: bool) -> Write:
         return Write(
-            f"Store {name} {schema}",
-            [source] if source else [],
-            lambda run: store_array(self._store, name, source, schema, replace, run),
+            f"Store the model {name}",
+            [source],
+            partial(store_model, store, name, source, replace, self._engine.settings),
         )
 
-    def _administer(self, statement: syntax.Statement) -> Columns:
-        store = self._store
+    def _array_write(self, name: str, source: Plan | Schema, replace: bool) -> Write:
+        schema, inputs = (source, []) if isinstance(source, Schema) else (source.schema, list[Step]([source]))
+        return Write(f"Store {name} {schema}", inputs, partial(store_array, self._store, name, source, replace))
+
+    def _import(self, statement: syntax.CopyFrom) -> Write:
+        binder, own = self._binder, {each.name for each in fields(ImportOptions)}
+        name, given, path = (
+            binder.name(statement.name),
+            binder.options(statement.options),
+            path_of(binder.value(statement.path)),
+        )
+        read_options(formats.ReadOptions, {key: value for key, value in given.items() if key not in own}, also=own)
+        options = read_options(ImportOptions, {key: given.pop(key) for key in own & given.keys()})
+        if options.append and options.replace:
+            raise QueryError("append and replace contradict each other")
+        source = read_file(path, given, self._engine)
+        if self._store.check_free(name, "array", replace=True):
+            return self._change(
+                "Copy into",
+                statement.name,
+                lambda target: import_into(target, source, options, given.get("along"), self._engine),
+            )
+        return self._array_write(name, arranged(source, options, self._engine), False)
+
+    def _administer(self, statement: syntax.Statement) -> Mapping[str, Any] | None:
+        store, binder = self._store, self._binder
         match statement:
             case syntax.Drop(kind, target, if_exists):
-                name = self._name(target)
+                name = binder.name(target)
                 existing = store.latest(name)
-                if existing and existing.kind != kind:
+                if existing and kind and existing.kind != kind:
                     raise NotFoundError(f"there is no {kind} '{name}'; use DROP {existing.kind.upper()}")
                 if existing or not if_exists:
                     store.drop(name)
             case syntax.Set(name, value):
                 bare = isinstance(value, syntax.Reference) and value == syntax.Reference(value.name)
-                self._engine.set(name, value.name.text if bare else self._binder.value(value))  # type: ignore[union-attr]
-            case syntax.Vacuum():
-                store.vacuum()
+                self._engine.set(name, value.name.text if bare else binder.value(value))  # type: ignore[union-attr]
+            case syntax.Vacuum(target, keep):
+                store.vacuum(binder.name(target) if target else None, self._whole(keep, "KEEP") if keep else None)
+            case syntax.Restore(target, version):
+                store.restore(binder.name(target), self._whole(version, "VERSION"))
+            case syntax.Rename(target, to, None):
+                name = binder.name(target)
+                store.rename(name, to.text if binder.name(to) == name else binder.name(to))
+            case syntax.Rename(target, to, syntax.Name() as column):
+                self._perform(
+                    self._change("Rename in", target, lambda scan: alter.rename_column(scan, column.text, to.text))
+                )
+            case syntax.SetLabels():
+                self._perform(self._change("Label", statement.name, partial(self._set_labels, statement)))
+            case syntax.SetMetadata(target, entries):
+                values = {key: binder.value(value) for key, value in entries.items()}
+                self._perform(self._change("Describe", target, lambda scan: alter.set_metadata(scan, values)))
             case syntax.Describe(source):
-                return self._describe(self._source(source))
+                return listings.describe(binder.step(source), self._engine)
             case syntax.Show(subject, target):
-                return self._show(subject, target)
-        return {}
+                return listings.show(subject, binder.name(target) if target else None, store, self._engine)
+        return None
 
-    def _describe(self, source: Plan | ModelPlan) -> Columns:
-        if isinstance(source, ModelPlan):
-            summary = Model(self._engine, source).summary()
-            return {"property": list(summary), "value": list(map(_plain, summary.values()))}
-        schema = source.declared
-        rows = [
-            (each.name, "dimension", "int64", str(each).rpartition("=")[2], str(side), "")
-            for each, side in zip(schema.dimensions, schema.chunks, strict=True)
-        ] + [
-            (a.name, "attribute", a.type, "", "", "NULL" if a.default is None else str(a.default))
-            for a in schema.attributes
-        ]
-        return _columns("name role type range chunk default", rows)
+    def _whole(self, expression: syntax.Expression, word: str) -> int:
+        if not is_whole(value := self._binder.value(expression)) or value < 1:
+            raise QueryError(f"{word} needs a whole number of at least 1, not {shown(value)}")
+        return int(value)
 
-    def _show(self, subject: str, target: syntax.Name | None) -> Columns:
-        store = self._store
-        if subject == "settings":
-            settings = {
-                name: (format_size(value) if value else "automatic") if name.endswith("memory_limit") else value
-                for name, value in vars(self._engine.settings).items()
-            }
-            return {"name": list(settings), "value": list(map(_plain, settings.values()))}
-        if target is not None:
-            versions = store.versions(self._name(target))
-            return _columns(
-                "version committed cells", [(v.number, _time(v), sum(v.present.values())) for v in versions]
-            )
-        latest = [
-            version for name in store.names() if (version := store.latest(name)) and version.kind + "s" == subject
-        ]
-        if subject == "arrays":
-            rows = [(v.name, v.number, shape_text(v.parts[""].shape), str(v.parts[""])) for v in latest]
-            return _columns("name version shape schema", rows)
-        return _columns("name version kind ranks source fit converged", list(map(self._model_row, latest)))
+    def _set_labels(self, statement: syntax.SetLabels, target: Scan) -> Change:
+        mode, name = find_mode(target, statement.dimension.text), statement.labels.text if statement.labels else ""
+        return alter.set_labels(
+            target, mode, name, self._labels(statement.values, target, mode) if statement.values else None
+        )
 
-    def _model_row(self, version: Version) -> tuple[Any, ...]:
-        model = stored_step(self._store.snapshot(version.name, version.number))
-        assert isinstance(model, StoredModel) and model.ranks
-        ranks = _plain(model.ranks[:1] if model.kind == "cp" else model.ranks)
-        return version.name, version.number, model.kind, ranks, *map(model.record.get, ("source", "fit", "converged"))
+    def _labels(self, node: syntax.Expression, target: Scan, mode: int) -> tuple[Vector, Type]:
+        """From a list, from a query of one column, or from a formula of the dimension."""
+        if isinstance(node, syntax.List | syntax.Parameter):
+            return vector_of(self._binder.value(node))
+        if isinstance(node, syntax.Select | syntax.Values):
+            plan = as_table(self._binder.relation(node))
+            if len(plan.columns) != 1:
+                raise QueryError(f"a query for labels needs one column, not {len(plan.columns)}")
+            with self._engine.run() as run, plan.open(run) as table:
+                return collect(table, run).vectors[0], table.types[0]
+        formula = Formulas(self._binder, Scope.of(target, target.name), "labels").bind(node)
+        if formula.only_mode != mode:
+            raise QueryError(f"labels come from a list, a query, or a formula of '{target.schema.dims[mode]}' alone")
+        return formula.along(target.shape[mode]), formula.type
 
 
-def _columns(names: str, rows: list[Any]) -> Columns:
-    return {name: [row[at] for row in rows] for at, name in enumerate(names.split())}
-
-
-def _time(version: Version) -> str:
-    return datetime.fromtimestamp(version.committed, UTC).isoformat(" ", "seconds")
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name} => {each!r}" for name, each in value.items())
-    if isinstance(value, tuple):
-        return ", ".join(map(str, value))
-    return f"{value:.8g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:
+    if isinstance(source, TablePlan):
+        with source.open(run) as table:
+            formats.write(path, options, LongForm(tuple(map(str.__str__, source.columns)), table), None, run)
+        return
+    schema, rows = ArrayOptions().schema(source.schema), as_table(source)
+    # Rows that leave a dimension out do not say which array they came from.
+    whole = set(source.columns) == {*source.schema.dims, *(each.name for each in source.schema.attributes)}
+    names = dict(
+        zip([each.name for each in source.schema.attributes], [each.name for each in schema.attributes], strict=True)
+    )
+    with source.cells(run) as array:
+        columns = tuple(names.get(name, str.__str__(name)) for name in source.columns)
+        long = LongForm(columns, rows.over(array), schema if whole else None, source.metadata)
+        formats.write(path, options, long, Gridded(schema, array, source.metadata), run)

@@ -7,9 +7,9 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from arraydb.planner.formulas import FUNCTIONS
 
 import arraydb
-from arraydb.planner.formulas import FUNCTIONS
 from arraydb.planner.operators import OPERATORS
 from arraydb.planner.settings import Settings
 

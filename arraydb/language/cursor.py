@@ -96,6 +96,20 @@ class Cursor:
             raise self.expected(what)
         return Name(self.take().text, quoted)
 
+    def names(self, what: str) -> tuple[Name, ...]:
+        """One or more, in parentheses."""
+        self.expect("(")
+        if self.key() == ")":
+            raise self.expected(what)
+        return self.items(lambda: self.word(what), ")")
+
+    def several(self, item: Callable[[], Item]) -> tuple[Item, ...]:
+        """One or more, with commas between."""
+        found = [item()]
+        while self.accept(","):
+            found.append(item())
+        return tuple(found)
+
     def name(self, what: str) -> Name:
         if (key := self.key()) in RESERVED:
             raise self.error(f"expected {what}, not {key.upper()}, which needs double quotes to be a name")
@@ -138,6 +152,10 @@ class Cursor:
             raise self.error("parameters are numbered from $1", first)
         return Parameter(number - 1)
 
+    def text_from(self, first: Token) -> str:
+        """What was typed from a token up to the next one, on one line."""
+        return " ".join(self._text[self._start + first.start : self._start + self.peek(-1).end + 1].split())
+
     def error(self, cause: str, token: Token | None = None, kind: type[Error] = QueryError) -> Error:
         """A failure at `token`, by default the next one."""
         return kind(f"{place(self._text, self._start + (self.peek() if token is None else token).start)}: {cause}")
@@ -148,4 +166,6 @@ class Cursor:
         token = self.peek()
         typed = self._text[self._start + token.start : self._start + token.end + 1][:40]
         shown = f"'{typed}'" if self.key() else typed
-        return self.error(f"expected {what}, not {shown}{near_keyword(self.key(), keywords)}")
+        # A mistyped keyword may have passed for an alias.
+        hint = near_keyword(self.key(), keywords) or near_keyword(self.key(-1), keywords)
+        return self.error(f"expected {what}, not {shown}{hint}")

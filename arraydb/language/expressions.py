@@ -1,30 +1,34 @@
-"""The token pass over expressions.
+"""Formulas, with DuckDB's precedence.
 
-sqlglot misreads our operands (`x@3`, `x[::2]`, schemas, calls and names that are SQL keywords), so they are read here,
-and it is left what lies between them. It thus never sees a bracket, and never recurses far.
+sqlglot's parser misreads our operands (`x@3`, `x[::2]`, schemas, calls and names that are SQL keywords) and accepts
+much that is wrong, so only its tokens are used.
 """
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import LimitError
 
 from .cursor import MAX_NESTING, Cursor
-from .schema_literal import schema_literal
-from .stock import Phrase, refuse_clause
-from .syntax import Call, Expression, List, Literal, Range, Reference, Subscript
+from .schema_literal import CAST_TYPES, read_type, schema_literal
+from .syntax import Aliased, Call, Cast, Expression, List, Literal, Order, Range, Reference, Star, Subscript
 
 MAX_HEIGHT = 256
 """`a + b + c + ...` has no nesting but makes a tall tree, which every later stage walks by recursion."""
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
-_PREFIXES = frozenset({"-", "+", "not"})
-_INFIXES = frozenset(
-    {"+", "-", "*", "/", "//", "%", "**", "^", "=", "==", "<>", "!=", "<", "<=", ">", ">=", "and", "or", "between"}
-)
-_UNSUPPORTED = frozenset({"is", "in", "like", "ilike", "over"})
+_TIERS = ["or", "and", "", "is", "= == <> != < <= > >=", "between in like ilike not", "||", "+ -", "* / // %", "** ^"]
+_PRECEDENCE = {key: tier for tier, keys in enumerate(_TIERS, 1) for key in keys.split()}
+_NOT, _SIGN = 3, len(_TIERS) + 1
+_SPELLINGS = {"==": "=", "!=": "<>", "**": "pow", "^": "pow"}
+_UNSUPPORTED = frozenset({"collate", "similar", "glob", "escape", "~", "&", "|"})
 
 
-class Expressions:
+class Expressions(ABC):
     """Reads expressions at a cursor."""
 
     def __init__(self, cursor: Cursor) -> None:
@@ -32,79 +36,111 @@ class Expressions:
         self._nesting = 0
         self._height = 0  # An upper bound for the tallest operand of the formula being read.
 
-    def at_query(self) -> bool:
-        return self._cursor.key() in ("select", "from")
+    @abstractmethod
+    def query(self) -> Expression: ...
+
+    def at_query(self, ahead: int = 0) -> bool:
+        key, following = self._cursor.key(ahead), self._cursor.key(ahead + 1)
+        if key == "with":
+            return following == "recursive" or self._cursor.key(ahead + 2) in ("as", "(")
+        return key in ("select", "from") or (key, following) == ("values", "(")
 
     def source(self) -> Expression:
         """A query or a formula."""
-        return self._query() if self.at_query() else self.formula()
+        return self.query() if self.at_query() else self.formula()
 
-    def formula(self) -> Expression:
-        cursor, phrase = self._cursor, Phrase(self._cursor)
-        nesting, outer, symbols = self._nesting, self._height, 0
-        self._height = 0
-        while True:
-            while cursor.key() in _PREFIXES and (cursor.key() == "not" or not cursor.at_number(1)):
-                self._nest()
-                phrase.add(cursor.take())
-                symbols += 1
-            phrase.add_operand(self.operand())
-            self._nesting = nesting
-            self._check_height(symbols)
-            if cursor.key() == "not" and cursor.key(1) == "between":
-                phrase.add(cursor.take())
-            if cursor.key() not in _INFIXES:
-                break
-            phrase.add(cursor.take())
-            symbols += 1
-        if cursor.key() in _UNSUPPORTED:
-            raise cursor.error(f"{cursor.key().upper()} is not supported yet")
-        self._height = max(outer, self._height + symbols + 1)
-        return phrase.formula()
+    def after(self, *keys: str) -> Expression | None:
+        """The formula that follows some keywords, if they come next."""
+        return self.formula() if self._cursor.accept(*keys) else None
+
+    def formula(self, above: int = 0) -> Expression:
+        """It ends at a symbol that binds no tighter than `above`."""
+        cursor, outer = self._cursor, self._height
+        self._height, steps, left = 0, 0, self._signed()
+        while (tier := _PRECEDENCE.get(key := cursor.key(), 0)) > above:
+            left, steps = self._infix(left, key, tier), steps + 1
+            self._check_height(steps)
+        if key in _UNSUPPORTED:
+            raise cursor.error(f"{key.upper()} is not supported")
+        self._height = max(outer, self._height + steps)
+        return left
 
     def operand(self) -> Expression:
         """A formula with no symbol outside its brackets."""
-        outer, self._height = self._height, 0
+        cursor, outer = self._cursor, self._height
+        self._height = 0
         operand = self._primary()
-        while self._cursor.accept("["):
-            if self._cursor.key() == "]":
-                raise self._cursor.expected("a position or a range")
-            self._nest()
-            operand = Subscript(operand, self._cursor.items(self._position, "]"))
-            self._nesting -= 1
+        while True:
+            if cursor.key() == cursor.key(1) == ":" and cursor.key(2) in CAST_TYPES and cursor.accept(":", ":"):
+                operand = Cast(operand, read_type(cursor, CAST_TYPES))
+            elif cursor.accept("["):
+                if cursor.key() == "]":
+                    raise cursor.expected("a position or a range")
+                with self._nested():
+                    operand = Subscript(operand, cursor.items(self._position, "]"))
+            else:
+                self._height = max(outer, self._height)
+                return operand
             self._height += 1
             self._check_height(0)
-        self._height = max(outer, self._height)
-        return operand
 
     def option(self, options: dict[str, Expression], arrow: bool = False) -> None:
         """Add `key value` or a bare `key` to `options`, or with `arrow`, `key => value`."""
         cursor = self._cursor
-        first, key = cursor.peek(), cursor.word("an option's name").text.lower()
-        if key in options:
+        first, name = cursor.peek(), cursor.word("an option's name")
+        if (key := name.text if name.quoted else name.text.lower()) in options:
             raise cursor.error(f"the option '{key}' is given twice", first)
         if arrow:
             cursor.expect("=>")
         options[key] = Literal(True) if not arrow and cursor.key() in (",", ")") else self.formula()
 
-    def _query(self) -> Expression:
-        cursor, phrase = self._cursor, Phrase(self._cursor)
-        if cursor.key() == "select":
-            phrase.add(cursor.take())
-            if cursor.key() == "distinct":
-                raise refuse_clause(cursor)
-            if cursor.ended or cursor.key() == "from":
-                raise cursor.expected("'*'")
-            if cursor.key() != "*" or cursor.key(1) in (",", "exclude", "replace"):
-                raise cursor.error("a projection other than SELECT * is not supported yet")
-            phrase.add(cursor.take())
-            if cursor.key() != "from":
-                raise cursor.expected("FROM", ["from"])
-        phrase.add(cursor.take())
-        phrase.add_operand(self.operand())
-        if not (cursor.ended or cursor.key() == ")"):
-            raise refuse_clause(cursor)
-        return phrase.source()
+    def ordered(self, expression: Expression) -> Order:
+        cursor = self._cursor
+        descending = not cursor.accept("asc") and cursor.accept("desc")
+        return Order(expression, descending, cursor.accept("nulls") and cursor.expect("first", "last") == "first")
+
+    def _signed(self) -> Expression:
+        cursor, key = self._cursor, self._cursor.key()
+        if key != "not" and (key not in ("-", "+") or cursor.at_number(1)):
+            return self.operand()
+        cursor.take()
+        with self._nested():
+            operand = self.formula(_NOT if key == "not" else _SIGN)
+        return operand if key == "+" else Call("neg" if key == "-" else key, (operand,))
+
+    def _infix(self, left: Expression, key: str, tier: int) -> Expression:
+        cursor = self._cursor
+        cursor.take()
+        if key in ("and", "or"):
+            operands = [left, self.formula(tier)]
+            while cursor.accept(key):
+                operands.append(self.formula(tier))
+            return Call(key, tuple(operands))
+        if key == "not":
+            if cursor.key() not in ("between", "in", "like", "ilike"):
+                raise cursor.expected("BETWEEN, IN or LIKE")
+            return Call("not", (self._infix(left, cursor.key(), tier),))
+        if key == "is":
+            negated, test = cursor.accept("not"), cursor.expect("null", "true", "false", "distinct")
+            if test == "distinct" and cursor.expect("from"):
+                found = Call("is distinct", (left, self.formula(tier)))
+            elif test == "null":
+                found = Call("is null", (left,))
+            else:
+                found = Call("case", (left if test == "true" else Call("not", (left,)), Literal(True), Literal(False)))
+            return Call("not", (found,)) if negated else found
+        if key == "between":
+            low = self.formula(tier)
+            if not cursor.accept("and"):
+                raise cursor.error("BETWEEN is written as: value BETWEEN low AND high")
+            return Call("is between", (left, low, self.formula(tier)))
+        if key == "in":
+            if cursor.key() != "(" or self.at_query(1):
+                return Call("is among", (left, self.operand()))
+            cursor.take()
+            with self._nested():
+                return Call("is in", (left, *cursor.items(self.formula, ")")))
+        return Call(f"is {key}" if key.isalpha() else _SPELLINGS.get(key, key), (left, self.formula(tier)))
 
     def _primary(self) -> Expression:
         cursor, key = self._cursor, self._cursor.key()
@@ -116,14 +152,19 @@ class Expressions:
             return Literal(_CONSTANTS[cursor.expect(key)])
         if key == "<":
             return schema_literal(cursor)
+        if key in CAST_TYPES and cursor.at(TokenType.STRING, 1):
+            type = read_type(cursor, CAST_TYPES)
+            return Cast(Literal(cursor.take().text), type)
+        if key == "interval" and (cursor.at(TokenType.STRING, 1) or cursor.at_number(1) or cursor.key(1) == "("):
+            return self._interval()
         if key in ("(", "[", "case") or (cursor.at(TokenType.VAR) and cursor.key(1) == "("):
-            self._nest()
-            nested = self._nested(key)
-            self._nesting -= 1
-            return nested
+            with self._nested():
+                inner = self._bracketed(key)
+            self._height += 1
+            return inner
         return cursor.parameter() or self._reference()
 
-    def _nested(self, key: str) -> Expression:
+    def _bracketed(self, key: str) -> Expression:
         cursor = self._cursor
         if cursor.accept("["):
             return List(cursor.items(self.formula, "]"))
@@ -131,32 +172,73 @@ class Expressions:
             return self._case()
         if cursor.accept("("):
             inner = self.source()
-            cursor.expect(")")
-            return inner
+        elif cursor.accept("cast", "(") or cursor.accept("try_cast", "("):
+            operand = self.formula()
+            cursor.expect("as")
+            inner = Cast(operand, read_type(cursor, CAST_TYPES), key == "try_cast")
+        elif cursor.accept("extract", "("):
+            part = cursor.take().text if cursor.at(TokenType.STRING) else cursor.word("a part of a date").text
+            cursor.expect("from")
+            inner = Call("date_part", (Literal(part), self.formula()))
+        elif key == "exists":
+            cursor.take()
+            return Call("is any", (self._bracketed("("),))
+        else:
+            return self._call(key)
+        cursor.expect(")")
+        return inner
+
+    def _call(self, name: str) -> Call:
+        cursor = self._cursor
         cursor.name("an expression")
         cursor.expect("(")
-        arguments: list[Expression] = []
-        options: dict[str, Expression] = {}
+        distinct, arguments, options = cursor.accept("distinct"), list[Expression](), dict[str, Expression]()
         cursor.items(lambda: self._argument(arguments, options), ")")
-        return Call(key, tuple(arguments), options)
+        call = Call(name, tuple(arguments), options, distinct)
+        if cursor.accept("filter", "("):
+            cursor.expect("where")
+            call = replace(call, filter=self.formula())
+            cursor.expect(")")
+        if cursor.accept("over"):
+            cursor.expect("(")
+            call = replace(call, partition=cursor.several(self.formula) if cursor.accept("partition", "by") else ())
+            if cursor.key() in ("order", "rows", "range", "groups"):
+                raise cursor.error("ORDER BY and frames are not supported in OVER; use cumulate or window")
+            cursor.expect(")")
+        return call
 
     def _argument(self, arguments: list[Expression], options: dict[str, Expression]) -> None:
         cursor, first = self._cursor, self._cursor.peek()
         if cursor.key(1) == "=>":
             self.option(options, arrow=True)
-        elif self.at_query():
+            return
+        if self.at_query():
             raise cursor.error("a query needs parentheses of its own to be an argument")
-        else:
-            arguments.append(self.formula())
-            if options:
-                raise cursor.error("a positional argument cannot follow a named one; write name => value", first)
+        if options:
+            raise cursor.error("a positional argument cannot follow a named one; write name => value", first)
+        argument = Star() if cursor.accept("*") else self.formula()
+        if cursor.accept("as"):
+            argument = Aliased(argument, cursor.word("a name"))
+        elif cursor.key() in ("asc", "desc"):
+            argument = self.ordered(argument)
+        elif cursor.key() == "order":
+            raise cursor.error("ORDER BY is not supported among arguments")
+        arguments.append(argument)
+
+    def _interval(self) -> Call:
+        cursor = self._cursor
+        cursor.take()
+        if not cursor.at(TokenType.STRING):
+            return Call("an interval", (self.operand(), Literal(cursor.word("a unit, such as DAY").text)))
+        amount, _, unit = cursor.take().text.strip().partition(" ")
+        return Call("an interval", (Literal(amount), Literal(unit.strip() or cursor.word("a unit, such as DAY").text)))
 
     def _reference(self) -> Reference:
         cursor = self._cursor
         name, version = cursor.name("an expression"), None
         if cursor.accept("@"):
             version = cursor.parameter() or Literal(cursor.integer("the version"))
-        return Reference(name, version, cursor.word("a part's name") if cursor.accept(".") else None)
+        return Reference(name, version, cursor.word("a name") if cursor.accept(".") else None)
 
     def _position(self) -> Expression | Range:
         cursor = self._cursor
@@ -183,11 +265,14 @@ class Expressions:
             cursor.expect("end")
         return Call("case", tuple(arguments))
 
-    def _nest(self) -> None:
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
         self._nesting += 1
         if self._nesting > MAX_NESTING:
             raise self._cursor.error(f"nesting passes the limit of {MAX_NESTING}", kind=LimitError)
+        yield
+        self._nesting -= 1
 
-    def _check_height(self, symbols: int) -> None:
-        if self._height + symbols > MAX_HEIGHT:
+    def _check_height(self, steps: int) -> None:
+        if self._height + steps > MAX_HEIGHT:
             raise self._cursor.error(f"the formula passes the limit of {MAX_HEIGHT} chained steps", kind=LimitError)

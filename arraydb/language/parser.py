@@ -8,7 +8,7 @@ from arraydb_storage import LimitError
 
 from . import syntax
 from .cursor import Cursor
-from .expressions import Expressions
+from .queries import CLAUSES, Queries
 from .schema_literal import schema_literal
 from .tokens import statements
 
@@ -26,7 +26,7 @@ def parse(text: str) -> list[syntax.Statement]:
         except RecursionError:  # The limits leave room, unless the caller's own stack is already deep.
             raise cursor.error("the statement is nested too deeply", kind=LimitError) from None
         if not cursor.ended:
-            raise cursor.expected("the end of the statement")
+            raise cursor.expected("the end of the statement", CLAUSES)
     return parsed
 
 
@@ -34,18 +34,18 @@ class _Parser:
     """One method per statement, called once its first word is read."""
 
     def __init__(self, cursor: Cursor) -> None:
-        self._cursor, self._read = cursor, Expressions(cursor)
+        self._cursor, self._read = cursor, Queries(cursor)
 
     def statement(self) -> syntax.Statement:
         cursor = self._cursor
-        if cursor.key() in _HEADS:
+        if cursor.key() in _HEADS and not (cursor.key() in _ALSO_OPERATORS and cursor.key(1) == "("):
             return _HEADS[cursor.take().text.lower()](self)
         if self._read.at_query():
             return syntax.Query(self._read.source())
         if cursor.key() == "(" or (cursor.at(TokenType.VAR) and cursor.key(1) == "("):
             return syntax.Query(self._read.operand())
-        if cursor.key() == "with":
-            raise cursor.error("WITH is not supported yet")
+        if cursor.key() in _UNSUPPORTED:
+            raise cursor.error(f"{cursor.key().upper()} is not supported")
         raise cursor.expected("a statement", ["select", "from", *_HEADS])
 
     def create(self) -> syntax.Create:
@@ -73,6 +73,64 @@ class _Parser:
             raise self._cursor.error("COPY ... FROM needs the plain name of an array to fill", first)
         return syntax.CopyFrom(source.name, self._path(), self._options())
 
+    def insert(self) -> syntax.Insert:
+        cursor = self._cursor
+        cursor.accept("or", "replace")
+        cursor.expect("into")
+        name = cursor.name("an array's name")
+        listed = cursor.key() == "(" and not self._read.at_query(1)
+        columns = cursor.names("a column's name") if listed else ()
+        return syntax.Insert(name, self._read.source(), columns)
+
+    def update(self) -> syntax.Update:
+        cursor, name = self._cursor, self._cursor.name("an array's name")
+        cursor.expect("set")
+
+        def assignment() -> syntax.Aliased:
+            attribute = cursor.word("an attribute's name")
+            cursor.expect("=")
+            return syntax.Aliased(self._read.formula(), attribute)
+
+        assignments = cursor.several(assignment)
+        if cursor.key() == "from":
+            raise cursor.error("UPDATE ... FROM is not supported; INSERT the result of a join instead")
+        return syntax.Update(name, assignments, self._read.after("where"))
+
+    def delete(self) -> syntax.Update:
+        self._cursor.expect("from")
+        return syntax.Update(self._cursor.name("an array's name"), (), self._read.after("where"))
+
+    def rename(self) -> syntax.Rename:
+        cursor = self._cursor
+        if cursor.key(1) != "to":
+            cursor.expect("array", "model")
+        name = cursor.name("a name")
+        cursor.expect("to")
+        return syntax.Rename(name, cursor.name("the new name"))
+
+    def alter(self) -> syntax.Rename | syntax.SetLabels | syntax.SetMetadata | syntax.Restore:
+        cursor = self._cursor
+        name = cursor.name(f"the {cursor.expect('array', 'model')}'s name")
+        action = cursor.expect("rename", "set", "drop", "restore")
+        if action == "restore":
+            cursor.expect("version")
+            return syntax.Restore(name, self._read.formula())
+        if action == "rename":
+            if cursor.accept("to"):
+                return syntax.Rename(name, cursor.name("the new name"))
+            if cursor.key(1) != "to":
+                cursor.expect("column", "dimension", "attribute")
+            column = cursor.word("a column's name")
+            cursor.expect("to")
+            return syntax.Rename(name, cursor.word("the new name"), column)
+        if cursor.expect("labels", *["metadata"] * (action == "set")) == "metadata":
+            return syntax.SetMetadata(name, self._options(needed=True))
+        labels = None if cursor.key() == "of" else cursor.word("OF, or a name for the labels")
+        cursor.expect("of")
+        dimension = cursor.word("a dimension's name")
+        values = self._read.formula() if action == "set" and cursor.expect("=", "to") else None
+        return syntax.SetLabels(name, dimension, labels, values)
+
     def drop(self) -> syntax.Drop:
         kind = self._cursor.expect("array", "model")
         if if_exists := self._cursor.key() == "if" and not self._cursor.at(TokenType.SENTINEL, 1):
@@ -86,8 +144,8 @@ class _Parser:
         return syntax.Set(name, self._read.formula())
 
     def show(self) -> syntax.Show:
-        subject = self._cursor.expect("arrays", "models", "settings", "versions")
-        if subject != "versions":
+        subject = self._cursor.expect("arrays", "models", "settings", "versions", "metadata")
+        if subject not in ("versions", "metadata"):
             return syntax.Show(subject)
         self._cursor.expect("of")
         return syntax.Show(subject, self._cursor.name("an array's name"))
@@ -96,9 +154,9 @@ class _Parser:
         return syntax.Describe(self._read.source())
 
     def vacuum(self) -> syntax.Vacuum:
-        if not self._cursor.ended:
-            raise self._cursor.error("VACUUM takes no arguments yet")
-        return syntax.Vacuum()
+        cursor = self._cursor
+        unnamed = cursor.ended or (cursor.key() == "keep" and (cursor.at_number(1) or cursor.key(1) in ("?", "$")))
+        return syntax.Vacuum(None if unnamed else cursor.name("an array's name"), self._read.after("keep"))
 
     def explain(self) -> syntax.Explain:
         cursor = self._cursor
@@ -107,8 +165,8 @@ class _Parser:
             raise cursor.expected("ANALYZE or a statement", ["analyze"])
         first = cursor.peek()
         statement = None if cursor.key() == "explain" else self.statement()
-        if not isinstance(statement, syntax.Query | syntax.Create | syntax.CopyFrom | syntax.CopyTo):
-            raise cursor.error(f"EXPLAIN takes a query, CREATE or COPY, not {first.text.upper()}", first)
+        if not isinstance(statement, syntax.Planned):
+            raise cursor.error(f"EXPLAIN takes a query or a write, not {first.text.upper()}", first)
         return syntax.Explain(statement, analyze)
 
     def _path(self) -> syntax.Expression:
@@ -118,14 +176,21 @@ class _Parser:
             return parameter
         raise self._cursor.expected("a path in single quotes or a parameter")
 
-    def _options(self) -> syntax.Options:
+    def _options(self, needed: bool = False) -> syntax.Options:
         options: dict[str, syntax.Expression] = {}
-        if self._cursor.accept("("):
+        if self._cursor.expect("(") if needed else self._cursor.accept("("):
             self._cursor.items(lambda: self._read.option(options), ")")
         return options
 
 
+_ALSO_OPERATORS = frozenset({"insert", "rename", "show"})
+_UNSUPPORTED = frozenset({"begin", "commit", "rollback", "merge", "pivot", "unpivot", "truncate", "pragma", "attach"})
 _HEADS: dict[str, Callable[[_Parser], syntax.Statement]] = {
+    "alter": _Parser.alter,
+    "delete": _Parser.delete,
+    "insert": _Parser.insert,
+    "rename": _Parser.rename,
+    "update": _Parser.update,
     "copy": _Parser.copy,
     "create": _Parser.create,
     "describe": _Parser.describe,

@@ -3,7 +3,7 @@
 from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage.errors import suggest
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.types import DTYPES, NUMBERS
 
 from .cursor import Cursor
 from .syntax import AttributeSpec, DimensionSpec, SchemaLiteral
@@ -18,7 +18,22 @@ _TYPES = {name: name for name in NUMBERS} | {
     "float": "float32",
     "real": "float32",
     "double": "float64",
+    "utinyint": "uint8",
+    "usmallint": "uint16",
+    "uinteger": "uint32",
+    "ubigint": "uint64",
 }
+CAST_TYPES = _TYPES | {name: name for name in DTYPES} | {"varchar": "text", "string": "text", "datetime": "timestamp"}
+
+
+def read_type(cursor: Cursor, types: dict[str, str]) -> str:
+    first, typed = cursor.peek(), cursor.word("a type").text
+    if typed.lower() not in types:
+        hint = suggest(typed[:40], types) or f"; choose from {', '.join(dict.fromkeys(types.values()))}"
+        raise cursor.error(f"there is no type '{typed[:40]}' here{hint}", first)
+    if typed.lower() == "double":
+        cursor.accept("precision")
+    return types[typed.lower()]
 
 
 def schema_literal(cursor: Cursor) -> SchemaLiteral:
@@ -33,10 +48,7 @@ def schema_literal(cursor: Cursor) -> SchemaLiteral:
 def _attribute(cursor: Cursor) -> AttributeSpec:
     name = cursor.word("an attribute's name").text
     cursor.expect(":")
-    first, typed = cursor.peek(), cursor.word("a type").text
-    if typed.lower() not in _TYPES:
-        hint = suggest(typed[:40], _TYPES) or f"; choose from {', '.join(NUMBERS)}"
-        raise cursor.error(f"there is no type '{typed[:40]}'{hint}", first)
+    type = read_type(cursor, _TYPES)
     default: float | None = None
     if cursor.at(TokenType.VAR):
         cursor.expect("default")
@@ -44,7 +56,7 @@ def _attribute(cursor: Cursor) -> AttributeSpec:
             default = cursor.expect("true", "false") == "true"
         elif not cursor.accept("null"):
             default = cursor.number("a number or NULL")
-    return AttributeSpec(name, _TYPES[typed.lower()], default)
+    return AttributeSpec(name, type, default)
 
 
 def _dimension(cursor: Cursor) -> DimensionSpec:

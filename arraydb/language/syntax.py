@@ -26,7 +26,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Reference:
-    """`x`, `x@3`, `m.weights` or `m@2.weights`. Inside a formula, a dimension."""
+    """`x`, `x@3`, `m.weights` or `m@2.weights`. Inside a formula, a column: `v` or `x.v`."""
 
     name: Name
     version: "Expression | None" = None
@@ -60,6 +60,81 @@ class Call:
     name: str
     arguments: tuple["Expression", ...]
     options: Mapping[str, "Expression"] = field(default_factory=dict)
+    distinct: bool = False
+    filter: "Expression | None" = None
+    partition: tuple["Expression", ...] | None = None
+    """From OVER."""
+
+
+@dataclass(frozen=True)
+class Cast:
+    operand: "Expression"
+    type: str
+    lenient: bool = False
+
+
+@dataclass(frozen=True)
+class Star:
+    """`*`, `x.*` or `* EXCLUDE (a, b)`."""
+
+    table: Name | None = None
+    exclude: tuple[Name, ...] = ()
+
+
+class Unnamed(str):
+    """The text of an expression, standing in for the name that it was not given."""
+
+
+@dataclass(frozen=True)
+class Aliased:
+    """An item of a SELECT, a source in its FROM, a query in its WITH, or an argument with AS."""
+
+    expression: "Expression"
+    name: Name
+    columns: tuple[Name, ...] = ()
+
+
+@dataclass(frozen=True)
+class Order:
+    """A key of ORDER BY, or an argument with ASC or DESC."""
+
+    expression: "Expression"
+    descending: bool = False
+    nulls_first: bool = False
+
+
+@dataclass(frozen=True)
+class Join:
+    """`kind` is "inner", "left" or "right". A cross join is an inner one without a condition."""
+
+    left: "Expression"
+    right: "Expression"
+    kind: str = "inner"
+    on: "Expression | None" = None
+    using: tuple[Name, ...] = ()
+    natural: bool = False
+
+
+@dataclass(frozen=True)
+class Select:
+    """In `group` and `order`, ALL is a lone `Star`."""
+
+    items: tuple[Aliased | Star, ...] = (Star(),)
+    source: "Expression | None" = None
+    where: "Expression | None" = None
+    group: tuple["Expression", ...] = ()
+    having: "Expression | None" = None
+    order: tuple[Order, ...] = ()
+    limit: "Expression | None" = None
+    offset: "Expression | None" = None
+    distinct: bool = False
+    named: tuple[Aliased, ...] = ()
+    """From WITH."""
+
+
+@dataclass(frozen=True)
+class Values:
+    rows: tuple[tuple["Expression", ...], ...]
 
 
 @dataclass(frozen=True)
@@ -87,13 +162,16 @@ class SchemaLiteral:
     dimensions: tuple[DimensionSpec, ...]
 
 
-Expression = Literal | Parameter | Reference | List | Subscript | Call | SchemaLiteral
+Expression = (
+    Literal | Parameter | Reference | List | Subscript | Call | SchemaLiteral
+    | Cast | Star | Aliased | Order | Join | Select | Values
+)  # fmt: skip
 Options = Mapping[str, Expression]
 
 
 @dataclass(frozen=True)
 class Query:
-    """`SELECT * FROM source`, `FROM source`, or an operator call alone."""
+    """A SELECT, or an operator call alone."""
 
     source: Expression
 
@@ -125,6 +203,53 @@ class CopyTo:
 
 
 @dataclass(frozen=True)
+class Insert:
+    name: Name
+    source: Expression
+    columns: tuple[Name, ...] = ()
+
+
+@dataclass(frozen=True)
+class Update:
+    """Without `assignments` it is a DELETE."""
+
+    name: Name
+    assignments: tuple[Aliased, ...]
+    where: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Rename:
+    """Of the array or model itself or, with `column`, of a dimension, labels or an attribute."""
+
+    name: Name
+    to: Name
+    column: Name | None = None
+
+
+@dataclass(frozen=True)
+class SetLabels:
+    """Without `values` they are dropped. Without `labels` they are those that the dimension's name means."""
+
+    name: Name
+    dimension: Name
+    labels: Name | None
+    values: Expression | None
+
+
+@dataclass(frozen=True)
+class SetMetadata:
+    name: Name
+    entries: Options
+
+
+@dataclass(frozen=True)
+class Restore:
+    name: Name
+    version: Expression
+
+
+@dataclass(frozen=True)
 class Drop:
     kind: str
     name: Name
@@ -139,7 +264,7 @@ class Set:
 
 @dataclass(frozen=True)
 class Show:
-    """`subject` is "arrays", "models", "settings", or "versions" with the `name` that follows OF."""
+    """`subject` is "arrays", "models", "settings", or "versions" or "metadata" with the `name` that follows OF."""
 
     subject: str
     name: Name | None = None
@@ -152,13 +277,17 @@ class Describe:
 
 @dataclass(frozen=True)
 class Vacuum:
-    pass
+    name: Name | None = None
+    keep: Expression | None = None
+
+
+Planned = Query | Create | CopyFrom | CopyTo | Insert | Update
 
 
 @dataclass(frozen=True)
 class Explain:
-    statement: "Query | Create | CopyFrom | CopyTo"
+    statement: Planned
     analyze: bool = False
 
 
-Statement = Query | Create | CopyFrom | CopyTo | Drop | Set | Show | Describe | Vacuum | Explain
+Statement = Planned | Rename | SetLabels | SetMetadata | Restore | Drop | Set | Show | Describe | Vacuum | Explain

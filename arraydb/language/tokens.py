@@ -25,7 +25,7 @@ class _Tokenizer(DuckDB.Tokenizer):
     """Knows no keywords, since only its position tells whether `order` or `time` is one. `::` is two colons."""
 
     KEYWORDS: ClassVar = {
-        symbol: DuckDB.Tokenizer.KEYWORDS[symbol] for symbol in ("==", "!=", "<>", "<=", ">=", "=>", "//", "**")
+        symbol: DuckDB.Tokenizer.KEYWORDS[symbol] for symbol in ("==", "!=", "<>", "<=", ">=", "=>", "//", "**", "||")
     }
     HEREDOC_STRINGS: ClassVar = []  # They would swallow `$a+$b`.
 

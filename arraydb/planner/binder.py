@@ -1,26 +1,32 @@
 """The binder gives an expression its value: a plan, a number, a text or a list of them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from arraydb_operators.array.build import Built
-from arraydb_storage import Attribute, Dimension, QueryError, Schema, Store
+from arraydb_operators.scalar.casts import to_python
+from arraydb_operators.scalar.functions import FUNCTIONS
+from arraydb_storage import Attribute, Block, Dimension, QueryError, Schema, Store
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
+from ..engine import Engine
 from ..language import syntax
+from ..model import Model
 from ..options import is_whole, shown
-from .formulas import FUNCTIONS, compile_formula
-from .models import StoredModel
+from .afl import AFL
+from .models import ModelPlan, StoredModel
 from .names import Parameters, stored_name, stored_step
-from .operands import as_array, matching
-from .operators import apply, blame, find_operator
-from .plans import Given, Plan, Scan, Step
+from .operands import as_array, as_step, matching
+from .operators import OPERATORS, apply, blame
+from .plans import Plan, Scan, Step
 from .rewrites import sliced
-from .settings import Settings
+from .sources import resolved
+from .sql.formulas import Formulas
+from .sql.scope import means
+from .sql.select import ONE_ROW, bind_select, bind_values
+from .tables import Relation, TablePlan, table_of
+from .to_array import MISSING
 
 
 @dataclass
@@ -28,10 +34,11 @@ class Binder:
     """Binds one statement. Each stored name means one version throughout it."""
 
     store: Store
-    settings: Settings
+    engine: Engine
     parameters: Parameters
-    draw_seed: Callable[[], int]
-    _steps: dict[tuple[str, int | None], Scan | StoredModel] = field(default_factory=dict)
+    named: tuple[tuple[syntax.Name, Any], ...] = ()
+    """The queries of enclosing WITH clauses, innermost first."""
+    steps: dict[tuple[str, int | None], Scan | StoredModel] = field(default_factory=dict)
 
     def value(self, expression: syntax.Expression | syntax.Range | None) -> Any:
         match expression:
@@ -51,22 +58,66 @@ class Binder:
                 return self._reference(expression)
             case syntax.SchemaLiteral():
                 return _schema(expression)
-            case syntax.Call("build", arguments, options):
-                with blame("build"):
-                    return self._build(arguments, options)
-            case syntax.Call(name, _, _) if name in FUNCTIONS:
-                with np.errstate(all="ignore"):
-                    return self._formula(expression, Schema.of(()))(()).item()
-            case syntax.Call(name, arguments, options):
-                find_operator(name)
-                return apply(name, [self.value(each) for each in arguments], self.options(options), self.settings)
+            case syntax.Select():
+                return self._select(expression)
+            case syntax.Values():
+                return bind_values(self, expression)
+            case syntax.Call(name) if name in AFL or name in OPERATORS:
+                return self._operator(expression)
+            case syntax.Call(name) if name not in FUNCTIONS and name.isidentifier():
+                raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), *AFL])}")
+        return self.scalar(expression)
+
+    def scalar(self, expression: syntax.Expression) -> Any:
+        """The value of a formula that uses no column."""
+        bound = Formulas(self, ONE_ROW, "a constant").bind(expression)
+        return to_python(bound.evaluate(Block.dense((range(1),), {}), None).pick((1,), ...), bound.type)[0]
+
+    def step(self, expression: syntax.Expression) -> Relation | ModelPlan:
+        name = f"${expression.key}" if isinstance(expression, syntax.Parameter) else "the array"
+        value = as_step(self.value(expression))
+        value = value if isinstance(expression, syntax.List) else resolved(value, self.engine, name)
+        return value if isinstance(value, ModelPlan | TablePlan) else as_array(value, name)
+
+    def relation(self, expression: syntax.Expression) -> Relation:
+        """A model stands for its loadings."""
+        step = self.step(expression)
+        return table_of(step.name, Model(self.engine, step).loadings()) if isinstance(step, ModelPlan) else step
 
     def array(self, expression: syntax.Expression) -> Plan:
-        name = f"${expression.key}" if isinstance(expression, syntax.Parameter) else "the array"
-        return as_array(self.value(expression), name)
+        return as_array(self.step(expression))
 
     def options(self, options: syntax.Options) -> dict[str, Any]:
-        return {name: self.value(value) for name, value in options.items()}
+        """NULL asks for an option's default, except that `default NULL` says that empty cells are missing."""
+        values = {name: self.value(value) for name, value in options.items()}
+        return values | {"default": MISSING} if values.get("default", 0) is None else values
+
+    def name(self, name: syntax.Name) -> str:
+        return stored_name(self.store, name.text, name.quoted)
+
+    def _operator(self, call: syntax.Call) -> Step:
+        if call.distinct or call.filter or call.partition is not None:
+            raise QueryError(f"{call.name} takes no DISTINCT, FILTER or OVER")
+        if call.name in OPERATORS:
+            return apply(
+                call.name, [self.value(each) for each in call.arguments], self.options(call.options), self.engine
+            )
+        with blame(call.name):
+            return AFL[call.name](self, call)
+
+    def _select(self, select: syntax.Select) -> Any:
+        binder = self
+        for each in select.named:
+            value = binder.step(each.expression)
+            if each.columns:
+                renamed = syntax.Select(source=syntax.Aliased(syntax.Literal(value), each.name, each.columns))  # type: ignore[arg-type]
+                value = bind_select(binder, renamed)
+            binder = replace(binder, named=((each.name, value), *binder.named))
+        source = select.source
+        bare = select == syntax.Select(source=source, named=select.named)
+        if bare and source is not None and not isinstance(source, syntax.Aliased | syntax.Join):
+            return binder.step(source)
+        return bind_select(binder, select)
 
     def _parameter(self, key: str | int) -> Any:
         given = self.parameters
@@ -83,44 +134,29 @@ class Binder:
         number = self.value(reference.version)
         if reference.version is not None and not is_whole(number):
             raise QueryError(f"a version is a whole number, not {shown(number)}")
-        key = (
-            stored_name(self.store, reference.name.text, reference.name.quoted),
-            None if number is None else int(number),
+        step: Step | None = next(
+            (value for name, value in self.named if number is None and means(reference.name, name.text)), None
         )
-        if key not in self._steps:
-            self._steps[key] = stored_step(self.store.snapshot(*key))
-        step = self._steps[key]
+        if step is None:
+            key = self.name(reference.name), None if number is None else int(number)
+            if key not in self.steps:
+                self.steps[key] = stored_step(self.store.snapshot(*key))
+            step = self.steps[key]
         if reference.part is None:
             return step
-        if not isinstance(step, StoredModel):
+        if not isinstance(step, ModelPlan):
             raise QueryError(f"{step.name} is an array, and only a model has parts such as '{reference.part.text}'")
         return step.part(reference.part.text)
 
-    def _build(self, arguments: Sequence[syntax.Expression], options: syntax.Options) -> Plan:
-        if len(arguments) != 2 or options:
-            raise QueryError("it takes a schema and a formula, such as build(<v: double> [i=0:9], i * i)")
-        like = self.value(arguments[0])
-        schema = like if isinstance(like, Schema) else as_array(like).schema
-        if any(dimension.unbounded for dimension in schema.dimensions):
-            raise QueryError("every dimension needs an upper bound")
-        array = Built(schema.shape, schema.attributes[0].dtype, self._formula(arguments[1], schema))
-        return Given(array, "build(...)", schema)
-
-    def _formula(self, expression: syntax.Expression, schema: Schema) -> Callable[[Any], Any]:
-        return compile_formula(expression, schema, self.value, self.draw_seed)
-
 
 def _schema(literal: syntax.SchemaLiteral) -> Schema:
-    if len(literal.attributes) != 1:
-        raise QueryError(f"an array has one attribute; {len(literal.attributes)} are not supported")
-    dimensions = []
-    for each in literal.dimensions:
-        if each.high is not None and each.high < each.low - 1:
-            raise QueryError(f"dimension '{each.name}' ends at {each.high}, before its start at {each.low}")
-        length = 0 if each.high is None else each.high - each.low + 1
-        dimensions.append(Dimension(each.name, length, each.low, each.high is None))
+    dimensions = [
+        Dimension(each.name, 0 if each.high is None else each.high - each.low + 1, each.low, each.high is None)
+        for each in literal.dimensions
+    ]
     automatic = automatic_chunks([None if each.unbounded else each.length for each in dimensions])
-    chunks = tuple(
-        side if each.chunk is None else each.chunk for each, side in zip(literal.dimensions, automatic, strict=True)
+    given = [each.chunk for each in literal.dimensions]
+    chunks = tuple(side or chosen for side, chosen in zip(given, automatic, strict=True))
+    return Schema(
+        tuple(dimensions), tuple(Attribute(**vars(each)) for each in literal.attributes), chunks, not any(given)
     )
-    return Schema(tuple(dimensions), tuple(Attribute(**vars(each)) for each in literal.attributes), chunks)

@@ -29,7 +29,7 @@ def draw_tree(node: Node, dims: Sequence[str]) -> list[str]:
 def draw_plan(step: Step) -> list[str]:
     heading, *details = step.explain()
     if isinstance(step, Plan):
-        heading += f" -> {shape_text(step.shape)}, {step.dtype.name}"
+        heading += f" -> {shape_text(step.shape)}, {', '.join(each.type for each in step.schema.attributes)}"
     margin = "│  " if step.inputs else "   "
     return [heading, *(margin + line for line in details), *_branches([draw_plan(each) for each in step.inputs])]
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.foreign import ForeignArray
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.array.slicing import Selection
 from arraydb_storage import DataError, PositionError, QueryError, Schema
 from arraydb_storage.errors import suggest
 
-from .. import formats
 from ..options import Expected, is_whole, shown
 from .plans import Given, Plan, Step
+from .tables import TablePlan
 
 _COPIED_BYTES = 1 << 22
 
@@ -24,20 +23,18 @@ def as_step(value: Any) -> Any:
 
 
 def as_array(value: Any, name: str = "the array") -> Plan:
-    """A plan, a file's path, or anything that NumPy indexing reads."""
+    """A plan, or whatever NumPy can make an array of."""
     value = as_step(value)
     if isinstance(value, Plan):
         return value
+    if isinstance(value, TablePlan):
+        raise QueryError(
+            f"{value.name} is a table, not an array; name its dimensions with to_array(..., dims => [...])"
+        )
     if isinstance(value, Step):
         raise QueryError(f"{value.name} is a model, not an array; use RECONSTRUCT, or a part such as its factors")
-    if isinstance(value, str) or hasattr(value, "__fspath__"):
-        return Given(formats.read(str(value)), repr(str(value)))
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         value = np.where(value.mask, np.nan, value.data)
-    if all(hasattr(value, needed) for needed in ("shape", "dtype")) and not isinstance(value, np.ndarray | np.generic):
-        foreign = ForeignArray(value)
-        dims = [str(dim) for dim in value.dims] if hasattr(value, "dims") else None
-        return Given(foreign, name, Schema.of(foreign.shape, foreign.dtype, dims=dims))
     try:
         values = np.asarray(value)
     except ValueError as error:

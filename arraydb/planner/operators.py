@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from arraydb_storage import Error, QueryError
-from arraydb_storage.errors import suggest
 
+from ..engine import Engine
 from ..options import NoOptions, read_options
 from . import products
 from .cp import CpOptions, bind_cp
 from .plans import Step
 from .reconstruct import bind_reconstruct
-from .settings import Settings
+from .sources import resolved
 from .tucker import TuckerOptions, bind_tucker
 
 
@@ -46,16 +46,12 @@ def blame(culprit: str) -> Iterator[None]:
         raise
 
 
-def find_operator(name: str) -> Operator:
-    if name not in OPERATORS:
-        raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), 'build'])}")
-    return OPERATORS[name]
-
-
-def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], settings: Settings) -> Step:
-    operator = find_operator(name)
+def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:
+    operator = OPERATORS[name]
     with blame(name.upper()):
         if len(arguments) != len(operator.arguments):
             usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
             raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
-        return operator.bind(settings, read_options(operator.options, options), *arguments)
+        return operator.bind(
+            engine.settings, read_options(operator.options, options), *(resolved(each, engine) for each in arguments)
+        )

@@ -1,9 +1,11 @@
 """The plan of an array: what it will be, known without computing it, and how to open it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,16 @@ from arraydb_operators.array.materialise import load
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.array.slicing import Selection, Sliced
 from arraydb_operators.array.stored import StoredArray
+from arraydb_operators.cells.array import CellArray, Outline
+from arraydb_operators.cells.stored import StoredCells
+from arraydb_operators.cells.taken import Taken
+from arraydb_operators.cells.views import Cells, Tensor, tensor_type
 from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.run import Run
 from arraydb_storage import Attribute, Dimension, QueryError, Schema, Snapshot
 from arraydb_storage.grid import Shape, automatic_chunks
 from arraydb_storage.schema import type_name
+from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
 COMPONENT = "component"
@@ -56,24 +63,34 @@ class Step(ABC):
 
 
 class Plan(Step):
+    """An array. A subclass gives it as a tensor, in `open`, or as `cells`, and each follows from the other."""
+
     schema: Schema
     """Its chunk shape is the one that the result is stored with, unless another is asked for."""
+    metadata: Mapping[str, Any] = MappingProxyType({})
+    visible: tuple[str, ...] | None = None
+    """The dimensions, labels and attributes that its rows show, unless that is every dimension and attribute."""
     computed = True
     paged = False
     """Whether it is read through the buffer pool, in the chunks of `lent_chunks`."""
     fortran = False
 
-    @abstractmethod
-    def open(self, run: Run) -> AbstractContextManager[ChunkedArray]: ...
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        """Its one attribute, with empty cells as the default and NULL as NaN."""
+        attribute = self.attribute
+        with self.cells(run) as array:
+            yield Tensor(array, attribute.default)
 
-    def presence(self) -> ChunkedArray | None:
-        """True where a cell is not empty; `None` if none is."""
-        return None
+    @contextmanager
+    def cells(self, run: Run) -> Iterator[CellArray]:
+        with self.open(run) as tensor:
+            yield Cells(tensor)
 
-    @property
-    def declared(self) -> Schema:
-        """The schema to store a copy with. Integers stay integers here, even where reading widens them for NULL."""
-        return self.schema
+    @cached_property
+    def outline(self) -> CellArray:
+        """What `cells` will be. It is not to be read."""
+        return Outline(self.shape, [self.schema.attributes[0].type], [False], self.schema.cells, True)
 
     def lent_chunks(self, cells: int) -> Shape:
         return self.schema.grid.refine(cells).largest
@@ -89,23 +106,63 @@ class Plan(Step):
         return self.schema.shape
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        return self.visible or (*self.schema.dims, *(each.name for each in self.schema.attributes))
+
+    @property
+    def attribute(self) -> Attribute:
+        """The one that a tensor is made of."""
+        first, *others = self.schema.attributes
+        if others:
+            names = ", ".join(each.name for each in self.schema.attributes)
+            raise QueryError(
+                f"{self.name} has several attributes ({names}); select one, as in (SELECT {first.name} FROM ...)"
+            )
+        if first.type not in NUMBERS:
+            raise QueryError(f"the attribute '{first.name}' of {self.name} is {first.type}, not a number")
+        return first
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        return self.schema.attributes[0].dtype
+        """Of the tensor, in which integers are widened if they must hold NULL."""
+        return DTYPES[tensor_type(self.outline, self.attribute.default)]
+
+
+def plan_schema(
+    dimensions: Sequence[Dimension], attributes: Sequence[Attribute], population: int | None = None
+) -> Schema:
+    """With automatic chunks."""
+    chunks = automatic_chunks([each.length for each in dimensions], population=population)
+    return Schema(tuple(dimensions), tuple(attributes), chunks, automatic=True)
+
+
+class Names:
+    """Hands out names that differ in more than letter case. One that is taken gains underscores."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def free(self, name: str) -> str:
+        while name.casefold() in self._taken:
+            name += "_"
+        self._taken.add(name.casefold())
+        return name
+
+    def labelled(self, dimension: Dimension) -> Dimension:
+        """With free names for its further labels."""
+        labels = (
+            each if not each.name or (name := self.free(each.name)) == each.name else replace(each, name=name)
+            for each in dimension.labels
+        )
+        return replace(dimension, labels=tuple(labels))
 
 
 def derived_schema(dimensions: Sequence[Dimension], dtype: DTypeLike, attribute: str = "v") -> Schema:
-    """A result's schema. A name that an earlier dimension has taken gains an underscore."""
-    taken: list[str] = []
-
-    def free(name: str) -> str:
-        while name.casefold() in taken:
-            name += "_"
-        taken.append(name.casefold())
-        return name
-
-    named = tuple(Dimension(free(each.name), each.length, each.start) for each in dimensions)
-    chunks = automatic_chunks([each.length for each in named])
-    return Schema(named, (Attribute(free(attribute), type_name(dtype)),), chunks)
+    """A tensor's schema, with the dimensions' labels. A name that comes twice gains an underscore."""
+    names = Names()
+    named = [replace(each, name=names.free(each.name), unbounded=False) for each in dimensions]
+    attributes = [Attribute(names.free(attribute), type_name(dtype))]
+    return plan_schema(list(map(names.labelled, named)), attributes)
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -115,29 +172,29 @@ def shape_text(shape: Sequence[int]) -> str:
 class Scan(Plan):
     """One version of a stored array, or of a part of a stored model."""
 
-    computed = False
-    paged = True
-
     def __init__(self, snapshot: Snapshot, part: str = "") -> None:
         version = snapshot.version
         self._snapshot, self._part = snapshot, part
         self.name = version.name + (part and f".{part}")
         self.versioned_name = f"{version.name}@{version.number}" + (part and f".{part}")
-        stored = version.parts[part]
-        if len(stored.attributes) != 1:
-            raise QueryError(f"{self.name} has {len(stored.attributes)} attributes; queries read arrays that have one")
-        self._array = StoredArray(snapshot.column(part=part), snapshot.presence(part))
-        self.schema = replace(stored, attributes=(replace(stored.attributes[0], type=self._array.dtype.name),))
+        self.schema, self.metadata = version.parts[part], {} if part else version.metadata
+        self.outline = cells = StoredCells(snapshot.cells(part))
+        # Pages serve as a tensor as they are, unless integers must be widened or the chunks are far too large.
+        self.paged = not cells.sparse and tensor_type(cells, self.schema.attributes[0].default) == cells.types[0]
+        self.computed = not self.paged
 
-    def open(self, run: Run) -> AbstractContextManager[ChunkedArray]:
-        return nullcontext(self._array)
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        attribute = self.attribute
+        yield (
+            StoredArray(self._snapshot.column(part=self._part))
+            if self.paged
+            else Tensor(self.outline, attribute.default)
+        )
 
-    @property
-    def declared(self) -> Schema:
-        return self._snapshot.version.parts[self._part]
-
-    def presence(self) -> ChunkedArray | None:
-        return None if self._array.column.full else StoredArray(self._snapshot.presence(self._part))
+    @contextmanager
+    def cells(self, run: Run) -> Iterator[CellArray]:
+        yield self.outline
 
     @property
     def signature(self) -> str:
@@ -148,7 +205,7 @@ class Scan(Plan):
 
 
 class Given(Plan):
-    """An array from outside the database: a parameter, a file or a formula."""
+    """An array from outside the database: a parameter or a file."""
 
     def __init__(self, array: ChunkedArray, name: str, schema: Schema | None = None, borrowed: bool = False) -> None:
         self._array, self.name, self._borrowed = array, name, borrowed
@@ -158,8 +215,9 @@ class Given(Plan):
             self.computed = not (flags.forc and array.values.dtype == array.dtype)
             self.fortran = flags.f_contiguous and not flags.c_contiguous
 
-    def open(self, run: Run) -> AbstractContextManager[ChunkedArray]:
-        return nullcontext(self._array)
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        yield self._array
 
     @property
     def borrowed(self) -> bool:
@@ -184,25 +242,23 @@ class Slice(Plan):
         self._text = text = f"[{', '.join(map(_span_text, selection, source.shape))}]"
         self.inputs, self.name = [source], source.name + text
         self.computed, self.paged, self.fortran = source.computed, source.paged, source.fortran
-        dimensions = tuple(
-            Dimension(each.name, len(span), each.start if span == range(each.length) else 0)
+        dimensions = [
+            replace(each, unbounded=False) if span == range(each.length) else each.take(span)
             for each, span in zip(source.schema.dimensions, selection, strict=True)
             if isinstance(span, range)
-        )
-        self.schema = Schema(dimensions, source.schema.attributes, automatic_chunks([d.length for d in dimensions]))
+        ]
+        self.outline, self.metadata = Taken(source.outline, selection), source.metadata
+        self.schema = plan_schema(dimensions, source.schema.attributes, self.outline.population)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
         with self.source.open(run) as source:
             yield Sliced(source, self.selection)
 
-    @property
-    def declared(self) -> Schema:
-        return replace(self.schema, attributes=self.source.declared.attributes)
-
-    def presence(self) -> ChunkedArray | None:
-        source = self.source.presence()
-        return source and Sliced(source, self.selection)
+    @contextmanager
+    def cells(self, run: Run) -> Iterator[CellArray]:
+        with self.source.cells(run) as source:
+            yield Taken(source, self.selection)
 
     def lent_chunks(self, cells: int) -> Shape:
         pairs = zip(self.source.lent_chunks(cells), self.selection, strict=True)

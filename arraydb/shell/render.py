@@ -58,7 +58,7 @@ def write_json(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
     out.write("[")
     for at, row in enumerate(rows):
         values = (str(value) if isinstance(value, float) and isinf(value) else value for value in row)
-        out.write(("," if at else "") + "\n" + json.dumps(dict(zip(columns, values, strict=True))))
+        out.write(("," if at else "") + "\n" + json.dumps(dict(zip(columns, values, strict=True)), default=str))
     out.write("\n]\n")
 
 

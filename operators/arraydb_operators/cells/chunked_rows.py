@@ -18,7 +18,7 @@ Describe = Callable[[Sequence[int]], str]
 
 
 def by_chunk(rows: Table, shape: Shape, chunks: Shape, describe: Describe, run: Run) -> Iterator[tuple[Key, Block]]:
-    """`rows` has a position for each mode, and then the attributes. Chunks, and cells in each, come in row-major order."""
+    """`rows` has a position for each mode, and then the attributes. Chunks and their cells come row-major."""
     order, types = len(shape), rows.types[len(shape) :]
     counts = [-(-length // side) for length, side in zip(shape, chunks, strict=True)]
     with Sorter(["int64", "int64", *types], [SortKey(0), SortKey(1)], run) as sorter:

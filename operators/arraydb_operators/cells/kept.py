@@ -14,7 +14,7 @@ from arraydb_storage.grid import Key, Shape, automatic_chunks, slices, whole, wi
 
 from ..run import Run
 from ..tables.spool import Shelf
-from ..tables.table import Table
+from ..tables.table import Table, collect
 from .array import CellArray, Visit, Wanted
 from .chunked_rows import Describe, by_chunk
 from .dense import Canvas, index_in, pieces, rearranged
@@ -83,6 +83,10 @@ class ListedCells(_Like):
 @contextmanager
 def from_rows(like: CellArray, rows: Table, describe: Describe, run: Run) -> Iterator[CellArray]:
     """`rows` has a position for each mode of `like`, and then its attributes."""
+    if not like.order:
+        row = collect(rows, run)
+        yield MemoryCells(like, Block.dense((), {n: each.pick((1,), 0) for n, each in row.vectors.items()}))
+        return
     chunks = automatic_chunks(like.shape, max(1 << 10, run.block_cells), like.population)
     with Shelf([*like.types, *["int64"] * like.order], run) as shelf:
         array = ListedCells(like, chunks, shelf)

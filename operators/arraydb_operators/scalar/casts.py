@@ -108,6 +108,18 @@ def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expressio
     return conversion(lambda values: rounded(values).astype(dtype), outside)
 
 
+def exactly(operand: Expression, type: Type, purpose: str = "") -> Expression:
+    """As `cast`, but a number that would be rounded to a whole one, or to true, is an error."""
+    if operand.type in NUMBERS and operand.type != type and (type == "bool" or (operand.is_float and "int" in type)):
+
+        def changes(values: Values, _: Values) -> Mask:
+            return np.asarray((values != 0) & (values != 1) if type == "bool" else values != np.rint(values))
+
+        fault = "{} cannot be held as " + f"{type}{purpose}".replace("{", "{{").replace("}", "}}")
+        operand = strict("exactly", operand.type, np.asarray, operand, undefined=changes, fault=fault)
+    return cast(operand, type)
+
+
 def common_type(name: str, operands: Sequence[Expression]) -> Type:
     """Where operands meet. A constant takes the type of the rest: text that of a time, a number that of a float32."""
     types = {each.type for each in operands} - {"null"}

@@ -67,9 +67,15 @@ class Expression(ABC):
         return self.may_be_null and not self.is_float
 
     def walk(self) -> Iterator["Expression"]:
-        yield self
-        for operand in self.operands:
-            yield from operand.walk()
+        waiting = [self]
+        while waiting:
+            yield (each := waiting.pop())
+            waiting += each.operands[::-1]
+
+    @cached_property
+    def size(self) -> int:
+        """The steps of one evaluation. An operand that is used twice counts twice."""
+        return 1 + sum([operand.size for operand in self.operands])
 
     @cached_property
     def columns(self) -> frozenset[int]:

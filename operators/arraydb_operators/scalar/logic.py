@@ -120,15 +120,20 @@ def _picking(name: str, prefers: Callable[[Values, Values], Values] | None) -> B
 
 coalesce = _picking("coalesce", None)
 
+
+def _between(value: Expression, low: Expression, high: Expression) -> Expression:
+    return connect(False, compare(">=", value, low), compare("<=", value, high))
+
+
+def _null_if(left: Expression, right: Expression) -> Expression:
+    return case(compare("=", left, right), null_of("null"), left)
+
+
 FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
-    "and": (2, MANY, lambda *operands: connect(False, *operands)),
-    "or": (2, MANY, lambda *operands: connect(True, *operands)),
+    "and": (2, MANY, partial(connect, False)),
+    "or": (2, MANY, partial(connect, True)),
     "not": (1, 1, negate),
-    "is between": (
-        3,
-        3,
-        lambda value, low, high: connect(False, compare(">=", value, low), compare("<=", value, high)),
-    ),
+    "is between": (3, 3, _between),
     "is in": (2, MANY, _in_list),
     "is distinct": (2, 2, _is_distinct),
     "is null": (1, 1, is_null),
@@ -139,7 +144,7 @@ FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
     "iif": (3, 3, case),
     "coalesce": (1, MANY, coalesce),
     "ifnull": (2, 2, coalesce),
-    "nullif": (2, 2, lambda left, right: case(compare("=", left, right), null_of("null"), left)),
+    "nullif": (2, 2, _null_if),
     "least": (1, MANY, _picking("least", np.less)),
     "greatest": (1, MANY, _picking("greatest", np.greater)),
 }

@@ -6,7 +6,7 @@ row of the next page is final, and no more than a page of each run waits in memo
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Sorter:
         self._capacity = max(256, min(1 << 24, run.spare_bytes // 3 // self._row_bytes))
         self._batches: list[Block] = []
         self._count = self._held = 0
+        self._worst: Any = None
+        """The first key of the last row inside the limit."""
         self._runs: list[_SortedRun] = []
         self._spool: Spool | None = None
         self._resources = ExitStack()
@@ -47,6 +49,10 @@ class Sorter:
         self._resources.close()
 
     def add(self, rows: Block) -> None:
+        if self._worst is not None:
+            values, null = rows.vectors[self._keys[0].column]
+            beaten = values < self._worst if self._keys[0].descending else values > self._worst
+            rows = rows.pick(~beaten if null is None else ~beaten | null)
         self._batches.append(rows)
         self._count += rows.shape[0]
         if (wanted := min(self._count, self._capacity)) > self._held:
@@ -55,6 +61,8 @@ class Sorter:
             self._held += more
         if self._limit is not None and 2 * self._limit < min(self._count, self._capacity):
             self._batches, self._count = [self._sorted_buffer().pick(slice(self._limit))], self._limit
+            values, null = self._batches[0].vectors[self._keys[0].column]
+            self._worst = values[-1] if self._limit and (null is None or not null[-1]) else None
         elif self._count >= self._capacity:
             self._runs.append(self._spill([self._sorted_buffer()]))
 

@@ -1,0 +1,89 @@
+"""SHOW and DESCRIBE, as columns."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from arraydb_operators.scalar.calendars import to_text
+from arraydb_storage import Labels, Store, Version
+from arraydb_storage.memory import format_size
+from arraydb_storage.types import TIMES
+
+from .engine import Engine
+from .model import Model
+from .planner.models import ModelPlan, StoredModel
+from .planner.plans import shape_text
+from .planner.tables import Relation, TablePlan
+
+Columns = dict[str, Any]
+
+
+def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
+    if isinstance(source, ModelPlan):
+        summary = Model(engine, source).summary()
+        return {"property": list(summary), "value": list(map(_plain, summary.values()))}
+    rows: list[tuple[str, ...]] = []
+    if isinstance(source, TablePlan):
+        rows = [
+            (name, "column", type, "", "", "") for name, type in zip(source.columns, source.outline.types, strict=True)
+        ]
+    else:
+        for each, side in zip(source.schema.dimensions, source.schema.chunks, strict=True):
+            rows.append((each.name, "dimension", "int64", str(each).rpartition("=")[2], str(side), ""))
+            rows += [(x.name or each.name, f"labels of {each.name}", x.type, _ends(x), "", "") for x in each.labels]
+        rows += [
+            (a.name, "attribute", a.type, "", "", "NULL" if a.default is None else str(a.default))
+            for a in source.schema.attributes
+        ]
+    return _columns("name role type range chunk default", rows)
+
+
+def show(subject: str, name: str | None, store: Store, engine: Engine) -> Columns:
+    if subject == "settings":
+        settings = {
+            name: (format_size(value) if value else "automatic") if name.endswith("memory_limit") else value
+            for name, value in vars(engine.settings).items()
+        }
+        return {"name": list(settings), "value": list(map(_plain, settings.values()))}
+    if name is not None and subject == "metadata":
+        entries = store.snapshot(name).version.metadata.items()
+        return _columns("name value", [(key, v if isinstance(v, str) else json.dumps(v)) for key, v in entries])
+    if name is not None:
+        return _columns(
+            "version committed cells", [(v.number, _time(v), sum(v.present.values())) for v in store.versions(name)]
+        )
+    latest = [version for name in store.names() if (version := store.latest(name)) and version.kind + "s" == subject]
+    if subject == "arrays":
+        return _columns(
+            "name version shape schema",
+            [(v.name, v.number, shape_text(v.parts[""].shape), str(v.parts[""])) for v in latest],
+        )
+    return _columns("name version kind ranks source fit converged", [_model_row(store, each) for each in latest])
+
+
+def _model_row(store: Store, version: Version) -> tuple[Any, ...]:
+    model = StoredModel(store.snapshot(version.name, version.number))
+    assert model.ranks
+    ranks = _plain(model.ranks[:1] if model.kind == "cp" else model.ranks)
+    return version.name, version.number, model.kind, ranks, *map(model.record.get, ("source", "fit", "converged"))
+
+
+def _ends(labels: Labels) -> str:
+    ends = labels.values[[0, -1]] if len(labels.values) > 1 else labels.values
+    return " to ".join(map(_plain, (to_text(ends, labels.type) if labels.type in TIMES else ends).tolist()))
+
+
+def _columns(names: str, rows: list[Any]) -> Columns:
+    return {name: [row[at] for row in rows] for at, name in enumerate(names.split())}
+
+
+def _time(version: Version) -> str:
+    return datetime.fromtimestamp(version.committed, UTC).isoformat(" ", "seconds")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} => {each!r}" for name, each in value.items())
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value))
+    return f"{value:.8g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,61 @@
+"""Files and other libraries' objects, as plans."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.cells.views import Cells
+from arraydb_storage import QueryError
+
+from .. import formats
+from ..engine import Engine
+from ..formats.contents import Gridded, LongForm
+from ..options import shown
+from .operands import as_step
+from .plans import Given, Plan, Step
+from .tables import Relation, given_table
+
+
+def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
+    """The plan of a path, of a handle of ours or of another library's array or table, also inside a list."""
+    value = as_step(value)
+    if isinstance(value, list | tuple) and not (value and isinstance(value[0], int | float | list)):
+        return [resolved(each, engine, name) for each in value]
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return read_file(str(value), {}, engine)
+    if value is None or isinstance(value, Step | np.ndarray | np.generic | list | tuple | int | float):
+        return value
+    from ..formats.objects import from_object
+
+    return value if (contents := from_object(value)) is None else _planned(contents, name, engine)
+
+
+def path_of(value: Any) -> str:
+    if not (isinstance(value, str) or hasattr(value, "__fspath__")):
+        raise QueryError(f"a path is text in single quotes, not {shown(value)}")
+    return str(value)
+
+
+def read_file(path: str, options: Mapping[str, Any], engine: Engine) -> Relation:
+    with engine.run() as run:
+        return _planned(formats.read(path, options, run), repr(path), engine)
+
+
+def _planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:
+    plan: Plan
+    if isinstance(contents, LongForm):
+        from .to_array import columns_for, into_schema
+
+        table = given_table(name, contents.names, contents.table)
+        if contents.schema is None:
+            return table
+        plan = into_schema(table, columns_for(table, contents.schema), contents.schema, None, engine, empty=True)
+    elif isinstance(array := contents.array, Cells) and len(array.tensors) == 1:
+        plan = Given(array.tensors[0], name, contents.schema)
+    else:
+        from .derived import Derived
+
+        plan = Derived(f"Read {name}", [], contents.schema.dimensions, contents.schema.attributes, lambda: array)
+    plan.name, plan.metadata = name, contents.metadata
+    return plan

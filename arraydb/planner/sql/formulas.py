@@ -1,0 +1,195 @@
+"""From the syntax of a formula to a typed expression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from arraydb_operators.aggregates.functions import AGGREGATES, Aggregate, aggregate
+from arraydb_operators.scalar.casts import cast
+from arraydb_operators.scalar.expressions import Constant, Expression, Mask, Random, null_of
+from arraydb_operators.scalar.functions import FUNCTIONS, call
+from arraydb_operators.scalar.logic import case, condition, is_in
+from arraydb_operators.tables.grouped import Grouped
+from arraydb_operators.tables.table import Limited, Table, collect
+from arraydb_storage import Block, DataError, LimitError, QueryError, Vector
+from arraydb_storage.errors import suggest
+
+from ...language import syntax
+from ...options import shown
+from ..plans import Plan
+from ..tables import TablePlan, vector_of
+from ..to_array import columns_of
+from .scope import Scope, as_table
+
+if TYPE_CHECKING:
+    from ..binder import Binder
+
+MAX_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Total(Expression):
+    """An aggregate, until grouping puts a column in its place."""
+
+    aggregate: Aggregate
+
+    def evaluate(self, block: Block, active: Mask) -> Vector:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Window(Total):
+    """An aggregate with OVER. Its operands are its argument, and then what it is partitioned by."""
+
+
+def constant(value: Any) -> Constant:
+    if value is None:
+        return null_of("null")
+    if isinstance(value, list | tuple | dict) or np.ndim(value):
+        raise QueryError(f"a formula needs a single value here, not {shown(value)}")
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        value = float(value)
+    try:
+        return Constant.of(*vector_of([value[()] if isinstance(value, np.ndarray) else value]))
+    except DataError:
+        raise QueryError(f"a formula is made of numbers, text and times; {shown(value)} is none of those") from None
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """Binds the formulas of one clause."""
+
+    binder: "Binder"
+    scope: Scope
+    clause: str | None
+    """What to call a clause that allows no aggregates."""
+    aliases: Mapping[str, Expression] = field(default_factory=dict)
+    """By their folded names. They count where no column has the name."""
+
+    def bind(self, node: syntax.Expression) -> Expression:
+        match node:
+            case syntax.Literal() | syntax.Parameter():
+                return constant(self.binder.value(node))
+            case syntax.Reference(owner, None, syntax.Name() as name):
+                return self.scope.need(name, owner).expression
+            case syntax.Reference(name, None, None):
+                alias = None if self.scope.find(name) else self.aliases.get(name.text.casefold())
+                return alias or self.scope.need(name).expression
+            case syntax.Cast(operand, type, lenient):
+                return cast(self.bind(operand), type, lenient=lenient)
+            case syntax.Select() | syntax.Values() | syntax.Subscript():
+                table = self._one_column(node)
+                rows = self._collect(table, Limited, 2, 0)
+                if rows.shape[0] > 1:
+                    raise DataError("a subquery that stands for one value has more than one row")
+                return (
+                    Constant.of(rows.vectors[0], table.outline.types[0])
+                    if rows.shape[0]
+                    else null_of(table.outline.types[0])
+                )
+            case syntax.Call():
+                if (bound := self._call(node)).size > MAX_STEPS:
+                    raise LimitError(f"a formula passes the limit of {MAX_STEPS:,} steps")
+                return bound
+        raise QueryError(f"a formula cannot hold {_KINDS.get(node.__class__, 'an array')}")
+
+    def condition(self, node: syntax.Expression) -> Expression:
+        return condition(self.bind(node))
+
+    def _call(self, node: syntax.Call) -> Expression:
+        name, arguments = node.name, node.arguments
+        if name in AGGREGATES:
+            return self._aggregate(node)
+        if name not in FUNCTIONS and name not in _SPECIAL:
+            known = [each for each in (*FUNCTIONS, *AGGREGATES, *_SPECIAL) if each.isidentifier()]
+            raise QueryError(f"the function '{name}' is not supported{suggest(name, known)}")
+        if node.options or node.distinct or node.filter or node.partition is not None:
+            raise QueryError(f"{name} takes no options, DISTINCT, FILTER or OVER")
+        match name, arguments:
+            case ("+" | "-", (time, syntax.Call("an interval", (amount, unit)))) | (
+                "+",
+                (syntax.Call("an interval", (amount, unit)), time),
+            ):
+                count = cast(self.bind(amount), "int64")
+                return call(
+                    "add interval", [self.bind(time), count if name == "+" else call("neg", [count]), self.bind(unit)]
+                )
+            case "random", ():
+                shape = self.scope.source.shape if isinstance(self.scope.source, Plan) else (1 << 62,)
+                return Random("float64", self.binder.engine.draw_seed(), shape)
+            case "index", (syntax.Reference(first, None, second),):
+                found = self.scope.need(second or first, second and first)
+                if found.index is None:
+                    raise QueryError(f"index takes a dimension, and '{found.name}' is not one")
+                return found.index
+            case "is among", (operand, members):
+                return self._among(operand, members)
+            case "is any", (query,):
+                rows = self._collect(as_table(self.binder.relation(query), ordered=False), Limited, 1, 0)
+                return Constant("bool", bool(rows.shape[0]))
+        if name in _SPECIAL:
+            raise QueryError(_SPECIAL[name])
+        return call(name, [self.bind(each) for each in arguments])
+
+    def _aggregate(self, node: syntax.Call) -> Expression:
+        if self.clause is not None:
+            raise QueryError(f"an aggregate such as {node.name} cannot stand in {self.clause}")
+        if node.options:
+            raise QueryError(f"{node.name} takes no options")
+        inner = self if node.partition is not None else replace(self, clause="another aggregate")
+        counts_rows = node.name == "count" and node.arguments in ((), (syntax.Star(),))
+        operands: list[Expression] = (
+            [Constant("bool", True)] if counts_rows else [inner.bind(each) for each in node.arguments]
+        )
+        if node.filter is not None and operands:
+            operands[0] = case(inner.condition(node.filter), operands[0], null_of("null"))
+        total, keys = aggregate(node.name, operands, node.distinct), [inner.bind(each) for each in node.partition or ()]
+        nested = Total if node.partition is None else Window
+        if any(isinstance(part, nested) for each in (total.argument, *keys) for part in each.walk()):
+            raise QueryError(f"an aggregate cannot stand in another, such as {node.name}")
+        if node.partition is None:
+            return Total(total.type, total, may_be_null=node.name != "count")
+        return Window(total.type, total, operands=(total.argument, *keys), may_be_null=node.name != "count")
+
+    def _among(self, operand: syntax.Expression, members: syntax.Expression) -> Expression:
+        if isinstance(members, syntax.List):
+            return self.bind(syntax.Call("is in", (operand, *members.items)))
+        given = self.binder.value(members) if isinstance(members, syntax.Parameter) else None
+        if isinstance(given, list | tuple | set | np.ndarray):
+            vector, type = vector_of(given)
+            if type == "text" and len(given):  # They may stand for times.
+                return call("is in", [self.bind(operand), *map(constant, given)])
+            return is_in(self.bind(operand), vector, type)
+        table = self._one_column(members)
+        return is_in(
+            self.bind(operand), self._collect(table, Grouped, columns_of(table), []).vectors[0], table.outline.types[0]
+        )
+
+    def _one_column(self, node: syntax.Expression) -> TablePlan:
+        relation = self.binder.relation(node)
+        if isinstance(relation, Plan) and prod(relation.shape) == 1 and relation.visible is None:
+            return Scope.of(relation).rows(
+                ["v"], [Scope.of(relation).need(syntax.Name(relation.attribute.name, True)).expression]
+            )
+        if len(relation.columns) != 1:
+            raise QueryError(f"a subquery in a formula needs one column, not {len(relation.columns)}")
+        return as_table(relation, ordered=False)
+
+    def _collect(self, plan: TablePlan, operator: type[Table], *arguments: Any) -> Block:
+        """A subquery runs while its statement is bound, so that its value can rule chunks out."""
+        with self.binder.engine.run() as run, plan.open(run) as table:
+            return collect(operator(table, *arguments), run)  # type: ignore[call-arg]
+
+
+_SPECIAL = {
+    "random": "random takes no arguments",
+    "index": "index takes the name of a dimension",
+    "an interval": "an INTERVAL can only be added to a time, or taken from one",
+    "is among": "",
+    "is any": "",
+}
+"""The functions that need more than their operands' values, and what to say when they are misused."""
+_KINDS: dict[type, str] = {syntax.List: "a list", syntax.Star: "*", syntax.Aliased: "AS", syntax.Order: "ASC or DESC"}

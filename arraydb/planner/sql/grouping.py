@@ -1,0 +1,162 @@
+"""GROUP BY. Keys that each follow one dimension are folded along axes and give an array; any others give a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from arraydb_operators.aggregates.folds import Count
+from arraydb_operators.aggregates.functions import Aggregate, aggregate
+from arraydb_operators.cells.aggregated import Aggregated, Grouping, largest_group
+from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression
+from arraydb_operators.scalar.ranges import MAX_TESTED
+from arraydb_operators.tables.grouped import Grouped
+from arraydb_operators.tables.keys import group_numbers
+from arraydb_storage import Attribute, Block, DataError, Dimension, Labels, QueryError
+from arraydb_storage.pool import chunk_cells
+from arraydb_storage.types import NUMBERS
+
+from ..coordinates import distinct, meaning
+from ..derived import Derived, FromRows, Kept
+from ..plans import Names, Plan, plan_schema
+from ..settings import Settings
+from ..tables import TablePlan
+from .formulas import Total, Window
+from .projection import default_of
+from .scope import Change, Scope
+
+_KEPT_CELLS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How the positions of one mode are grouped: the result's dimension, and each key's value along it."""
+
+    grouping: Grouping
+    dimension: Dimension
+    keys: dict[Expression, Labels]
+
+
+def axes_of(source: Plan, keys: Sequence[Expression]) -> dict[int, Axis] | None:
+    """By mode. `None` unless each key is a function of one dimension, and is never NULL."""
+    axes = {}
+    if any(key.only_mode is None for key in keys):
+        return None
+    for mode, dimension in enumerate(source.schema.dimensions):
+        own, labels = [key for key in keys if key.only_mode == mode], dimension.own_labels
+        if meaning(dimension, mode) in own and not (labels and len(distinct(labels.values)) < dimension.length):
+            axes[mode] = Axis(True, replace(dimension, unbounded=False), {})
+        elif own:
+            try:
+                vectors = [key.along(dimension.length) for key in own] if dimension.length <= MAX_TESTED else None
+            except DataError:  # It may be at a position that has no cell.
+                return None
+            if vectors is None or any((null := each.nulls()) is not None and null.any() for each in vectors):
+                return None
+            numbers, examples = group_numbers(Block((dimension.length,), dict(enumerate(vectors))), range(len(own)))
+            values = {key: Labels("", key.type, each.values[examples]) for key, each in zip(own, vectors, strict=True)}
+            axes[mode] = Axis(numbers, _dimension(dimension.name, list(values.values())), values)
+    return axes
+
+
+def _dimension(name: str, keys: list[Labels]) -> Dimension:
+    values = keys[0].values
+    if len(keys) == 1 and keys[0].type == "int64" and len(values) and int(values[-1]) - int(values[0]) < len(values):
+        return Dimension(name, len(values), int(values[0]))
+    return Dimension(name, len(values), labels=tuple(keys) if len(keys) == 1 else ())
+
+
+def aggregated(
+    scope: Scope, axes: dict[int, Axis], totals: Sequence[Aggregate], names: Sequence[str], settings: Settings
+) -> Plan:
+    """An array over the dimensions of `axes`. `names` are its attributes'."""
+    source = scope.array
+    groupings = [axes[mode].grouping if mode in axes else False for mode in range(len(source.shape))]
+    taken = Names()
+    free = list(map(taken.free, names))
+    dimensions = [replace(axis.dimension, name=taken.free(axis.dimension.name)) for axis in axes.values()]
+    dimensions = list(map(taken.labelled, dimensions))
+    attributes = [Attribute(name, each.type, _default(each, scope)) for name, each in zip(free, totals, strict=True)]
+    heading = f"Aggregate {', '.join(each.name for each in totals)}" + (
+        f" by {', '.join(each.name for each in dimensions)}" if axes else ""
+    )
+    plan = Derived(heading, [source], dimensions, attributes, lambda array: Aggregated(array, groupings, totals))
+    cells, room = plan.schema.cells, chunk_cells(settings.memory_limit)
+    if source.outline.sparse:
+        direct = all(each.streams for each in totals) and cells <= min(
+            max(_KEPT_CELLS, source.outline.population), room // 8
+        )
+    else:
+        ranked = [each for each in totals if not each.streams]
+        fits = not ranked or 0 < largest_group(source.shape, groupings) <= room
+        direct = fits and not any(each.distinct or each.argument.type not in NUMBERS[1:] for each in ranked)
+    if direct:
+        return Kept(plan) if cells <= min(_KEPT_CELLS, room) else plan
+    positions = [
+        Along("int64", mode, 0, None if isinstance(axis.grouping, bool) else Labels("", "int64", axis.grouping))
+        for mode, axis in axes.items()
+    ]
+    rows = grouped_rows(scope, positions, totals)
+    like = plan.outline
+    return FromRows(
+        rows, plan_schema(dimensions, attributes, like.population), like.population, like.nullable, like.full
+    )
+
+
+def _default(total: Aggregate, scope: Scope) -> float | None:
+    """A group without cells counts none, and its sum is 0 if that is what empty cells mean."""
+    return (
+        0
+        if isinstance(total.method, Count) or (total.name == "sum" and default_of(total.argument, scope) == 0)
+        else None
+    )
+
+
+def grouped_rows(scope: Scope, keys: Sequence[Expression], totals: Sequence[Aggregate]) -> TablePlan:
+    """The keys, and then the aggregates."""
+    inputs = [*keys, *(each.argument for each in totals)]
+    names = [f"column{number}" for number in range(len(inputs))]
+    columns = [Column(each.type, number, may_be_null=True) for number, each in enumerate(inputs)]
+    moved = [replace(each, argument=column) for each, column in zip(totals, columns[len(keys) :], strict=True)]
+    heading = f"Group rows by {len(keys)} key(s): {', '.join(each.name for each in totals)}".removesuffix(": ")
+    return TablePlan(
+        heading,
+        [scope.rows(names, inputs, ordered=False)],
+        names,
+        lambda rows: Grouped(rows, columns[: len(keys)], moved),
+    )
+
+
+def group(
+    scope: Scope, keys: Sequence[Expression], used: Sequence[Expression], settings: Settings
+) -> tuple[Scope, Change, bool]:
+    """The groups, how the formulas in `used` change to be evaluated on them, and whether they are an array's cells."""
+    keys = list(dict.fromkeys(keys))
+    found = (part for each in used for part in each.walk() if isinstance(part, Total) and not isinstance(part, Window))
+    totals = list(dict.fromkeys(part.aggregate for part in found))
+    axes = axes_of(scope.source, keys) if isinstance(scope.source, Plan) else None
+    replacements: dict[Expression, Expression] = {}
+    if axes is None:
+        result = Scope.of(grouped_rows(scope, keys, totals))
+        replacements, columns = dict(zip(keys, result.attributes, strict=False)), result.attributes[len(keys) :]
+    else:
+        computed = totals or [aggregate("count", [])]
+        result = Scope.of(aggregated(scope, axes, computed, [f"total{n}" for n in range(len(computed))], settings))
+        columns = result.attributes
+        for mode, (axis, dimension) in enumerate(zip(axes.values(), result.array.schema.dimensions, strict=True)):
+            for key, labels in axis.keys.items():
+                replacements[key] = (
+                    meaning(dimension, mode) if len(axis.keys) == 1 else Along(key.type, mode, 0, labels)
+                )
+
+    def change(each: Expression) -> Expression | None:
+        if each in replacements:
+            return replacements[each]
+        if isinstance(each, Total) and not isinstance(each, Window):
+            return columns[totals.index(each.aggregate)]
+        if isinstance(each, Along) and axes and each.mode in axes and axes[each.mode].grouping is True:
+            return replace(each, mode=list(axes).index(each.mode))
+        if isinstance(each, Along | Column):
+            name = next((field.name for field in scope.fields if each in (field.expression, field.index)), "a column")
+            raise QueryError(f"'{name}' must be in GROUP BY, or inside an aggregate")
+        return each if isinstance(each, Constant) else None
+
+    return result, change, axes is not None and all(len(axis.keys) < 2 for axis in axes.values())

@@ -1,0 +1,241 @@
+"""Joins on dimensions. Each side is repeated along the dimensions that only the other has."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.joined import Expanded, Joined
+from arraydb_operators.cells.lookup import Link
+from arraydb_operators.scalar.expressions import Along, Column, Expression, Strict
+from arraydb_operators.scalar.logic import conjuncts, connect
+from arraydb_operators.scalar.ranges import regular
+from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError
+from arraydb_storage.values import Values
+
+from ...engine import Engine
+from ..coordinates import matched
+from ..derived import Derived, Kept, transposed
+from ..plans import Names, Plan
+from ..tables import TablePlan
+from ..to_array import MISSING, CellOptions, to_array
+from .scope import Change, Scope, following
+
+Pair = tuple[Expression, Expression]
+"""Formulas of the left side and of the right, which are to be equal."""
+Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
+"""Binds, on both sides together, the join's own conditions and those of WHERE, which may help."""
+
+
+def _moved(modes: int, columns: int) -> Change:
+    def change(each: Expression) -> Expression | None:
+        if isinstance(each, Along):
+            return replace(each, mode=each.mode + modes)
+        return replace(each, number=each.number + columns) if isinstance(each, Column) else None
+
+    return change
+
+
+def _order(scope: Scope) -> int:
+    return len(scope.source.shape) if isinstance(scope.source, Plan) else 0
+
+
+def _split(left: Scope, right: Scope, conditions: Conditions) -> tuple[list[Pair], Sequence[Expression]]:
+    """The equalities that can match the sides' positions, and the rest of the join's own conditions."""
+    modes, columns = _order(left), len(left.attributes)
+    together = replace(left, fields=left.fields + right.changed(right.source, _moved(modes, columns)).fields)
+
+    def side(each: Expression) -> int | None:
+        if each.only_mode is not None:
+            return int(each.only_mode >= modes)
+        of_table = isinstance(each, Column) and isinstance((left, right)[each.number >= columns].source, TablePlan)
+        return int(each.number >= columns) if of_table and isinstance(each, Column) else None
+
+    (own, helping), pairs, rest = conditions(together), [], []
+    linked: set[object] = set()
+    for each in (part for condition in (*own, *helping) for part in conjuncts(condition)):
+        sides = {side(part): part for part in each.operands} if isinstance(each, Strict) and each.name == "=" else {}
+        ends = {part if part.only_mode is None else part.only_mode for part in sides.values()}
+        if set(sides) == {0, 1} and not ends & linked:
+            pairs.append((sides[0], sides[1].substitute(_moved(-modes, -columns))))
+            linked |= ends
+        elif any(each in conjuncts(condition) for condition in own):
+            rest.append(each)
+    return pairs, rest
+
+
+def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine) -> Scope:
+    """A table joins as an array whose dimensions are the columns that it is joined on."""
+    if isinstance(table := scope.source, Plan):
+        return scope
+    dims = tuple(table.columns[key.number] for key in keys if isinstance(key, Column))
+    if not dims or len(dims) == len(table.columns):
+        raise QueryError(f"{table.name} is a table, which joins only on equal columns, and needs one more to bring")
+    array = to_array(table, CellOptions(dims, MISSING), engine)
+    fields = {each.name: each for each in Scope.of(array).fields}
+    others = iter(Scope.of(array).attributes)
+    columns = [fields[name].expression if name in dims else next(others) for name in table.columns]
+    return scope.changed(array, lambda each: columns[each.number] if isinstance(each, Column) else None)
+
+
+@dataclass(frozen=True)
+class _Match:
+    link: Link
+    mode: int
+    """Of the right side."""
+    inside: range | Values
+    """The left side's positions that have a partner."""
+
+
+def _match(left: Plan, right: Plan, pair: Pair) -> _Match:
+    ours, theirs = pair
+    assert ours.only_mode is not None and theirs.only_mode is not None
+    length, other = left.shape[ours.only_mode], right.schema.dimensions[theirs.only_mode]
+    if isinstance(ours, Along) and isinstance(theirs, Along) and ours.labels == theirs.labels is None:
+        shift = ours.start - theirs.start
+        return _Match(Link(ours.mode, shift), theirs.mode, range(length)[max(0, -shift) : max(0, other.length - shift)])
+    own, offered = ours.along(length), theirs.along(other.length)
+    usable = np.flatnonzero(~offered.null) if offered.null is not None else np.arange(other.length)
+    found = matched(Labels("", ours.type, own.values), Labels("", theirs.type, offered.values[usable]), other.name)
+    places = np.append(usable, -1)[found if own.null is None else np.where(own.null, -1, found)]
+    return _Match(Link(ours.only_mode, places), theirs.only_mode, regular(np.flatnonzero(places >= 0)))
+
+
+def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine: Engine) -> Scope:
+    """The left side's fields, then the right's. Only an inner join shrinks a dimension to what both sides have."""
+    pairs, rest = _split(left, right, conditions)
+    if isinstance(left.source, TablePlan) or isinstance(right.source, TablePlan):
+        left, right = _as_array(left, [p[0] for p in pairs], engine), _as_array(right, [p[1] for p in pairs], engine)
+        pairs, rest = _split(left, right, conditions)
+    if outer and (rest or len(pairs) < _order(right)):
+        raise QueryError(
+            "an outer join must equate each dimension of its optional side, and can have no other condition"
+        )
+    if outer:
+        return _looked_up(left, right, pairs, outer=True)[0]
+    scope, change = _inner(left, right, pairs)
+    return scope.filtered(connect(False, *rest).substitute(change))[0] if rest else scope
+
+
+def _inner(left: Scope, right: Scope, pairs: list[Pair]) -> tuple[Scope, Change]:
+    """The side that gives fewer cells is read. So is one whose values repeat, since those cannot be looked up."""
+    sides, modes, columns = (left, right), _order(left), len(left.attributes)
+
+    def cost(side: int) -> int:
+        own, other, linked = sides[side].array, sides[1 - side].array, {pair[1 - side].only_mode for pair in pairs}
+        return own.outline.population * prod(length for mode, length in enumerate(other.shape) if mode not in linked)
+
+    if cost(0) <= 4 * cost(1):
+        with suppress(DataError):
+            return _looked_up(left, right, pairs, outer=False)
+    try:
+        scope, change = _looked_up(right, left, [(theirs, ours) for ours, theirs in pairs], outer=False)
+    except DataError:
+        return _looked_up(left, right, pairs, outer=False)
+    # The dimensions go back into the order in which the query names the sides.
+    partners = {ours.only_mode: theirs.only_mode for ours, theirs in pairs}
+    extra = iter(range(_order(right), _order(scope)))
+    first = [next(extra) if (partner := partners.get(mode)) is None else partner for mode in range(modes)]
+    order = (*first, *(mode for mode in range(_order(right)) if mode not in first))
+
+    def turned(each: Expression) -> Expression | None:
+        return replace(each, mode=order.index(each.mode)) if isinstance(each, Along) else None
+
+    def both(each: Expression) -> Expression | None:
+        if not isinstance(each, Along | Column):
+            return None
+        theirs = each.mode >= modes if isinstance(each, Along) else each.number >= columns
+        swapped = each.substitute(_moved(-modes, -columns) if theirs else _moved(_order(right), len(right.attributes)))
+        return swapped.substitute(change).substitute(turned)
+
+    count = len(right.fields)
+    return replace(scope, fields=scope.fields[count:] + scope.fields[:count]).changed(
+        transposed(scope.array, order), turned
+    ), both
+
+
+def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> tuple[Scope, Change]:
+    """Also returns how a formula of both sides together changes."""
+    other = right.array
+    matches, modes, columns = [_match(left.array, other, pair) for pair in pairs], _order(left), len(left.attributes)
+    narrow: Change = lambda each: None  # noqa: E731
+    if not outer:
+        inside = {each.link.mode: each.inside for each in matches}
+        left, narrow = left.taken([inside.get(mode, range(length)) for mode, length in enumerate(left.array.shape)])
+        matches = [_match(left.array, other, (ours.substitute(narrow), theirs)) for ours, theirs in pairs]
+    source = left.array
+    links = {each.mode: each.link for each in matches}
+    extra = [mode for mode in range(len(other.shape)) if mode not in links]
+    links |= {mode: Link(modes + at) for at, mode in enumerate(extra)}
+    covered = all(len(each.inside) == source.shape[each.link.mode] for each in matches)
+
+    # In an outer join, the right side's dimensions can be NULL like its attributes, and so become attributes.
+    carried = [
+        part for each in right.fields for part in (each.expression, each.index) if outer and isinstance(part, Along)
+    ]
+    outputs = [*right.attributes, *dict.fromkeys(carried)]
+    taken = Names()
+    dimensions = [*source.schema.dimensions, *(other.schema.dimensions[mode] for mode in extra)]
+    for each in matches if not outer else ():
+        dimensions[each.link.mode] = _with_labels(
+            dimensions[each.link.mode], other.schema.dimensions[each.mode], each.link
+        )
+    dimensions = list(
+        map(taken.labelled, [replace(each, name=taken.free(each.name), unbounded=False) for each in dimensions])
+    )
+    attributes = [
+        *source.schema.attributes,
+        *other.schema.attributes,
+        *(Attribute("key", x.type) for x in outputs[len(right.attributes) :]),
+    ]
+    lengths, ordered = tuple(other.shape[mode] for mode in extra), [links[mode] for mode in sorted(links)]
+    repeats = other.computed and len(links) < len(dimensions) and not isinstance(other, Kept)
+    plan = Derived(
+        f"Join on {', '.join(dimensions[each.link.mode].name for each in matches) or 'nothing'}",
+        [source, Kept(other) if repeats else other],
+        dimensions,
+        [replace(each, name=taken.free(each.name)) for each in attributes],
+        lambda ours, theirs: Joined(
+            Expanded(ours, lengths) if extra else ours, Computed(theirs, outputs), ordered, outer=outer, covered=covered
+        ),
+    )
+    nullable = plan.outline.nullable
+
+    def from_right(each: Expression) -> Expression | None:
+        if isinstance(each, Column) or (outer and isinstance(each, Along)):
+            return Column(each.type, number := columns + outputs.index(each), may_be_null=nullable[number])
+        if not isinstance(each, Along):
+            return None
+        mode, places = links[each.mode]
+        if isinstance(places, int) and (
+            each.labels is None or (not places and len(each.labels.values) == plan.shape[mode])
+        ):
+            return replace(each, mode=mode, start=each.start + places)
+        return following(each, mode, _places(links[each.mode], plan.shape[mode]))
+
+    def change(each: Expression) -> Expression | None:
+        if not isinstance(each, Along | Column):
+            return None
+        theirs = each.mode >= modes if isinstance(each, Along) else each.number >= columns
+        return from_right(each.substitute(_moved(-modes, -columns))) if theirs else each.substitute(narrow)
+
+    filled = left.filled | {columns + number for number in right.filled if covered}
+    return Scope(plan, left.fields + right.changed(other, from_right).fields, filled), change
+
+
+def _places(link: Link, length: int) -> Values:
+    return np.arange(length) + link.places if isinstance(link.places, int) else link.places
+
+
+def _with_labels(dimension: Dimension, partner: Dimension, link: Link) -> Dimension:
+    """The partner's further labels come along."""
+    names = {"", *(each.name for each in dimension.labels)}
+    more = (
+        replace(each, values=each.values[_places(link, dimension.length)])
+        for each in partner.labels
+        if each.name not in names
+    )
+    return replace(dimension, labels=(*dimension.labels, *more))

@@ -1,0 +1,169 @@
+"""The names that a formula can use, and the relation that it is evaluated on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.rows import OrderedRows, Rows, attributes_of
+from arraydb_operators.scalar.expressions import Along, Expression
+from arraydb_operators.scalar.logic import connect
+from arraydb_operators.scalar.ranges import split_condition
+from arraydb_operators.tables.computed import ComputedTable
+from arraydb_storage import Labels, QueryError
+from arraydb_storage.errors import suggest
+from arraydb_storage.values import Values
+
+from ...language.syntax import Name
+from ..coordinates import meaning
+from ..derived import Derived, take
+from ..plans import Plan
+from ..tables import Relation, TablePlan
+from ..to_array import columns_of
+
+Change = Callable[[Expression], Expression | None]
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    table: str | None
+    expression: Expression
+    shown: bool = True
+    """Whether `*` gives it. A name that is shown is preferred to one that is not."""
+    index: Expression | None = None
+    """For a dimension: its coordinate."""
+    merged: bool = False
+    """Whether it is not shown only because USING shows another for it."""
+
+    def changed(self, change: Change) -> "Field":
+        return replace(
+            self, expression=self.expression.substitute(change), index=self.index and self.index.substitute(change)
+        )
+
+
+def means(name: Name, known: str | None) -> bool:
+    return known is not None and (name.text == known if name.quoted else name.text.casefold() == known.casefold())
+
+
+@dataclass(frozen=True)
+class Scope:
+    source: Relation
+    fields: tuple[Field, ...]
+    filled: frozenset[int] = frozenset()
+    """The attributes that have a value at every position, even where the cell as a whole is empty."""
+
+    @classmethod
+    def of(cls, source: Relation, table: str | None = None, columns: Sequence[Name] = ()) -> "Scope":
+        """`columns` renames the first of those that are shown."""
+        if isinstance(source, TablePlan):
+            fields = [Field(name, table, each) for name, each in zip(source.columns, columns_of(source), strict=True)]
+        else:
+            schema, found = source.schema, {}
+            for mode, each in enumerate(schema.dimensions):
+                found[each.name] = Field(each.name, table, meaning(each, mode), False, Along("int64", mode, each.start))
+                found |= {x.name: Field(x.name, table, Along(x.type, mode, 0, x), False) for x in each.labels if x.name}
+            for attribute, column in zip(schema.attributes, attributes_of(source.outline), strict=True):
+                found[attribute.name] = Field(attribute.name, table, column, False)
+            fields = [*(replace(found.pop(name), shown=True) for name in source.columns), *found.values()]
+        if len(columns) > len(source.columns):
+            raise QueryError(f"{table} is given {len(columns)} names, but has {len(source.columns)} columns")
+        fields[: len(columns)] = (replace(field, name=name.text) for field, name in zip(fields, columns, strict=False))
+        full = isinstance(source, Plan) and source.outline.full
+        return cls(source, tuple(fields), frozenset(range(len(source.outline.types) * full)))
+
+    @property
+    def array(self) -> Plan:
+        assert isinstance(self.source, Plan)
+        return self.source
+
+    @property
+    def attributes(self) -> list[Expression]:
+        return attributes_of(self.source.outline) if isinstance(self.source, Plan) else columns_of(self.source)
+
+    def find(self, name: Name, table: Name | None = None) -> Field | None:
+        found = [each for each in self.fields if means(name, each.name) and (table is None or means(table, each.table))]
+        found = [each for each in found if each.shown] or found
+        found = [each for each in found if each.name == name.text] or found
+        if len({each.expression for each in found}) > 1:
+            choices = " or ".join(f"{each.table or 'an alias'}.{each.name}" for each in found)
+            raise QueryError(f"'{name.text}' is ambiguous; write {choices}")
+        return found[0] if found else None
+
+    def need(self, name: Name, table: Name | None = None) -> Field:
+        if found := self.find(name, table):
+            return found
+        if table is not None and not any(means(table, each.table) for each in self.fields):
+            raise QueryError(
+                f"there is no '{table.text}' in FROM{suggest(table.text, filter(None, (f.table for f in self.fields)))}"
+            )
+        names = [each.name for each in self.fields if table is None or means(table, each.table)]
+        raise QueryError(f"there is no dimension, attribute or column '{name.text}'{suggest(name.text, names)}")
+
+    def starred(self, table: Name | None) -> list[Field]:
+        if table is None:
+            return [each for each in self.fields if each.shown]
+        found = [each for each in self.fields if means(table, each.table) and (each.shown or each.merged)]
+        return found or [self.need(Name("*"), table)]
+
+    def changed(self, source: Relation, change: Change) -> "Scope":
+        return replace(self, source=source, fields=tuple(each.changed(change) for each in self.fields))
+
+    def taken(self, choices: Sequence[range | Values]) -> tuple["Scope", Change]:
+        """Some positions of each dimension, and how that changes a formula."""
+        source = self.array
+
+        def change(each: Expression) -> Expression | None:
+            if not isinstance(each, Along) or len(choice := choices[each.mode]) == source.shape[each.mode]:
+                return None
+            if each.labels is None and isinstance(choice, range) and (choice.step == 1 or len(choice) < 2):
+                return replace(each, start=each.start + choice.start)
+            return following(each, each.mode, np.asarray(choice, np.int64))
+
+        return self.changed(take(source, choices), change), change
+
+    def filtered(self, predicate: Expression) -> tuple["Scope", Change]:
+        """WHERE, and how it changes a formula. A condition on one dimension alone shrinks that dimension."""
+        outputs = self.attributes
+        if isinstance(source := self.source, TablePlan):
+            table = TablePlan("Filter", [source], source.columns, lambda rows: ComputedTable(rows, outputs, predicate))
+            return replace(self, source=table), lambda each: None
+        choices, rest = split_condition(predicate, source.shape)
+        scope, change = self.taken(choices)
+        return (scope.where(connect(False, *rest).substitute(change)) if rest else scope), change
+
+    def where(self, predicate: Expression) -> "Scope":
+        """The cells of an array for which a condition does not hold become empty."""
+        source = self.array
+        schema, outputs = source.schema, self.attributes
+        plan = Derived(
+            "Filter", [source], schema.dimensions, schema.attributes, lambda array: Computed(array, outputs, predicate)
+        )
+        plan.metadata = source.metadata
+        return replace(self, source=plan)
+
+    def rows(
+        self, names: Sequence[str], outputs: Sequence[Expression], *, ordered: bool = True, limit: int | None = None
+    ) -> TablePlan:
+        """A table of some formulas. Those of an array come in row-major order, if they are to be `ordered`."""
+        if isinstance(self.source, TablePlan):
+            return TablePlan("Compute", [self.source], names, lambda table: ComputedTable(table, outputs))
+        if ordered:
+            return TablePlan("Rows", [self.source], names, lambda array: OrderedRows(Computed(array, outputs), limit))
+        return TablePlan("Rows, in any order", [self.source], names, lambda array: Rows(Computed(array, outputs)))
+
+
+def following(along: Along, mode: int, places: Values) -> Along:
+    """What `along` is at `places`, as a function of `mode`."""
+    labels = along.labels
+    values = places + along.start if labels is None else labels.values[places]
+    return Along(along.type, mode, 0, Labels(labels.name if labels else "", along.type, values))
+
+
+def as_table(source: Relation, *, ordered: bool = True) -> TablePlan:
+    """The rows that an array shows."""
+    if isinstance(source, TablePlan):
+        return source
+    scope = Scope.of(source)
+    return scope.rows(source.columns, [each.expression for each in scope.fields if each.shown], ordered=ordered)

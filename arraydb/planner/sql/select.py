@@ -1,0 +1,259 @@
+"""A SELECT, clause by clause."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from arraydb_operators.scalar.casts import cast, unified
+from arraydb_operators.scalar.expressions import Constant, Expression
+from arraydb_operators.scalar.logic import compare
+from arraydb_operators.tables.keys import SortKey
+from arraydb_operators.tables.sort import Sorted
+from arraydb_operators.tables.table import Limited, MemoryTable, joined
+from arraydb_storage import Block, Error, QueryError
+
+from ...language import syntax
+from ...options import is_whole, shown
+from ..plans import Names, Plan
+from ..tables import Relation, TablePlan, given_table
+from .formulas import Formulas, Total, Window
+from .grouping import group, grouped_rows
+from .joins import join
+from .projection import project
+from .scope import Change, Scope, means
+from .windows import with_windows
+
+if TYPE_CHECKING:
+    from ..binder import Binder
+
+ONE_ROW = Scope.of(given_table("one row", [], MemoryTable([], Block((1,), {}))))
+
+
+def bind_values(binder: "Binder", values: syntax.Values) -> TablePlan:
+    formulas, width = Formulas(binder, ONE_ROW, "VALUES"), len(values.rows[0])
+    if any(len(row) != width for row in values.rows):
+        raise QueryError("the rows of VALUES differ in length")
+    columns = [unified("VALUES", list(map(formulas.bind, column))) for column in zip(*values.rows, strict=True)]
+    types, one = [column[0].type for column in columns], Block.dense((range(1),), {})
+    rows = [
+        Block((1,), {n: each.evaluate(one, None).pick((1,), ...) for n, each in enumerate(row)})
+        for row in zip(*columns, strict=True)
+    ]
+    return given_table(
+        "VALUES", [f"col{n}" for n in range(width)], MemoryTable(types, joined(rows, types, range(width)))
+    )
+
+
+def bind_source(binder: "Binder", node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
+    """What follows FROM."""
+    if isinstance(node, syntax.Aliased):
+        return Scope.of(binder.relation(node.expression), node.name.text, node.columns)
+    if not isinstance(node, syntax.Join):
+        named: syntax.Expression = node
+        while isinstance(named, syntax.Subscript):
+            named = named.source
+        return Scope.of(
+            binder.relation(node), (named.part or named.name).text if isinstance(named, syntax.Reference) else None
+        )
+    left, right = (
+        bind_source(binder, node.left, where if node.kind == "inner" else None),
+        bind_source(binder, node.right),
+    )
+    shared = [syntax.Name(each.name) for each in left.fields if each.shown]
+    using = [name for name in shared if (found := right.find(name)) and found.shown] if node.natural else node.using
+    keys = [(left.fields.index(left.need(name)), right.fields.index(right.need(name))) for name in using]
+    sides = (right, left) if node.kind == "right" else (left, right)
+    starts = (len(right.fields), 0) if node.kind == "right" else (0, len(left.fields))
+
+    def conditions(scope: Scope) -> tuple[list[Expression], list[Expression]]:
+        formulas, helping = Formulas(binder, scope, "a join's condition"), []
+        own = [
+            compare("=", *(scope.fields[start + at].expression for start, at in zip(starts, pair, strict=True)))
+            for pair in keys
+        ]
+        for each in (
+            (where.arguments if isinstance(where, syntax.Call) and where.name == "and" else [where])
+            if node.kind == "inner"
+            else []
+        ):
+            if (
+                isinstance(each, syntax.Call)
+                and each.name == "="
+                and all(isinstance(part, syntax.Reference) for part in each.arguments)
+            ):
+                with suppress(Error):
+                    helping.append(formulas.bind(each))
+        return own + ([formulas.condition(node.on)] if node.on else []), helping
+
+    scope = join(*sides, conditions, node.kind != "inner", binder.engine)
+    ours, theirs = (
+        list(scope.fields[start : start + len(side.fields)]) for start, side in zip(starts, (left, right), strict=True)
+    )
+    standing = {}
+    for first, second in keys:  # The two columns of USING show as one.
+        theirs[second] = replace(theirs[second], shown=False, merged=True)
+        if node.kind == "right":
+            ours[first], standing[first] = replace(ours[first], shown=False, merged=True), theirs[second]
+    fields = [
+        part
+        for at, each in enumerate(ours)
+        for part in ([replace(standing[at], shown=True, table=None)] if at in standing else []) + [each]
+    ]
+    return replace(scope, fields=(*fields, *theirs))
+
+
+def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
+    scope = ONE_ROW if select.source is None else bind_source(binder, select.source, select.where)
+    names, outputs, aliases = _items(binder, scope, select.items)
+    formulas = Formulas(binder, scope, None, aliases)
+    keys = _keys(replace(formulas, clause="GROUP BY"), select.group, outputs)
+    having = [formulas.condition(select.having)] if select.having else []
+    sorting = [each for key in select.order for each in _sort_keys(formulas, key, names, outputs)]
+    where = _plain(replace(formulas, clause="WHERE").condition(select.where), "WHERE") if select.where else None
+    used, cells = [*outputs, *(expression for expression, _ in sorting), *having], isinstance(scope.source, Plan)
+
+    def apply(change: Change) -> None:
+        used[:] = [each.substitute(change) for each in used]
+
+    if where is not None:
+        scope, change = scope.filtered(where)
+        apply(_also_in_totals(change))
+        keys = [key.substitute(change) for key in keys]
+    if select.group or having or any(_aggregates(each) for each in used):
+        scope, change, cells = group(scope, keys, used, binder.engine.settings)
+        apply(change)
+    if having:
+        scope, change = scope.filtered(_plain(used.pop(), "HAVING"))
+        apply(change)
+    scope, change = with_windows(scope, used, binder.engine)
+    apply(change)
+    used = [cast(each, "int32") if each.type == "null" else each for each in used]
+    limit, offset = (
+        _count(binder, node, clause) for node, clause in ((select.limit, "LIMIT"), (select.offset, "OFFSET"))
+    )
+    if cells and not (select.distinct or select.order or select.limit or select.offset):
+        return project(scope, names, used)
+    names = list(map(Names().free, names))
+    return _table(scope, names, used, [key for _, key in sorting], select.distinct, limit, offset or 0)
+
+
+def _table(
+    scope: Scope,
+    names: list[str],
+    used: list[Expression],
+    order: list[syntax.Order],
+    distinct: bool,
+    limit: int | None,
+    offset: int,
+) -> TablePlan:
+    """`used` has the outputs, and then the formula of each key of `order`."""
+    outputs, sorting = used[: len(names)], used[len(names) :]
+    hidden = [each for each in dict.fromkeys(sorting) if each not in outputs]
+    end = None if limit is None else limit + offset
+    if distinct and hidden:
+        raise QueryError("with DISTINCT, ORDER BY can use only what is selected")
+    columns = [*names, *(f"key{number}" for number in range(len(hidden)))]
+    plan = (
+        grouped_rows(scope, outputs, [])
+        if distinct
+        else scope.rows(columns, outputs + hidden, limit=None if order else end)
+    )
+    if order:
+        keys = [
+            SortKey((outputs + hidden).index(each), key.descending, key.nulls_first)
+            for each, key in zip(sorting, order, strict=True)
+        ]
+        plan = TablePlan("Sort", [plan], columns, lambda table: Sorted(table, keys, end))
+    if limit is not None or offset:
+        plan = TablePlan(
+            f"Limit to {'all' if limit is None else limit} from {offset}",
+            [plan],
+            columns,
+            lambda table: Limited(table, limit, offset),
+        )
+    if hidden:
+        return Scope.of(plan).rows(names, Scope.of(plan).attributes[: len(names)])
+    plan.columns = tuple(names)
+    return plan
+
+
+def _items(
+    binder: "Binder", scope: Scope, items: Sequence[syntax.Aliased | syntax.Star]
+) -> tuple[list[str], list[Expression], dict[str, Expression]]:
+    """The outputs' names and formulas, and the aliases."""
+    names, outputs, aliases = [], [], dict[str, Expression]()
+    for item in items:
+        if isinstance(item, syntax.Star):
+            excluded = [scope.need(name, item.table).name for name in item.exclude]
+            fields = scope.starred(item.table)
+            names += [each.name for each in fields if each.name not in excluded]
+            outputs += [each.expression for each in fields if each.name not in excluded]
+            continue
+        node, name = item.expression, item.name.text
+        outputs.append(Formulas(binder, scope, None, aliases).bind(node))
+        if not isinstance(name, syntax.Unnamed):
+            aliases[name.casefold()] = outputs[-1]
+        elif isinstance(node, syntax.Reference):
+            found = scope.find(node.part or node.name, node.part and node.name)
+            name = found.name if found else node.name.text
+        names.append(name)
+    if not names:
+        raise QueryError("the query selects nothing; * needs FROM")
+    return names, outputs, aliases
+
+
+def _aggregates(expression: Expression) -> bool:
+    return any(isinstance(each, Total) and not isinstance(each, Window) for each in expression.walk())
+
+
+def _plain(expression: Expression, clause: str) -> Expression:
+    if any(isinstance(each, Total) for each in expression.walk()):
+        raise QueryError(f"an aggregate or OVER cannot stand in {clause}; filter the result of a subquery")
+    return expression
+
+
+def _also_in_totals(change: Change) -> Change:
+    def deeper(each: Expression) -> Expression | None:
+        if isinstance(each, Total) and not isinstance(each, Window):
+            return replace(each, aggregate=replace(each.aggregate, argument=each.aggregate.argument.substitute(change)))
+        return change(each)
+
+    return deeper
+
+
+def _by_position(node: syntax.Expression, outputs: Sequence[Expression], clause: str) -> Expression | None:
+    if not (isinstance(node, syntax.Literal) and is_whole(node.value)):
+        return None
+    if node.value not in range(1, len(outputs) + 1):
+        raise QueryError(f"{clause} {node.value} is not among the {len(outputs)} selected columns")
+    return outputs[int(node.value) - 1]  # type: ignore[arg-type]
+
+
+def _keys(formulas: Formulas, nodes: Sequence[syntax.Expression], outputs: Sequence[Expression]) -> list[Expression]:
+    if list(nodes) == [syntax.Star()]:
+        return [
+            each
+            for each in outputs
+            if not isinstance(each, Constant) and not any(isinstance(part, Total) for part in each.walk())
+        ]
+    return [_plain(_by_position(node, outputs, "GROUP BY") or formulas.bind(node), "GROUP BY") for node in nodes]
+
+
+def _sort_keys(
+    formulas: Formulas, key: syntax.Order, names: Sequence[str], outputs: Sequence[Expression]
+) -> list[tuple[Expression, syntax.Order]]:
+    """A bare name means an output before it means a column."""
+    node = key.expression
+    if isinstance(node, syntax.Star):
+        return [(each, key) for each in outputs]
+    bare = node.name if isinstance(node, syntax.Reference) and node.part is None else None
+    named = next((each for name, each in zip(names, outputs, strict=True) if bare and means(bare, name)), None)
+    return [(named or _by_position(node, outputs, "ORDER BY") or formulas.bind(node), key)]
+
+
+def _count(binder: "Binder", node: syntax.Expression | None, clause: str) -> int | None:
+    value = binder.scalar(node) if node else None
+    if value is not None and not (is_whole(value) and value >= 0):
+        raise QueryError(f"{clause} needs a whole number of at least 0, not {shown(value)}")
+    return None if value is None else int(value)

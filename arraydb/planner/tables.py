@@ -1,0 +1,110 @@
+"""The plan of a table: rows that are not the cells of an array."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, date, datetime
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.run import Run
+from arraydb_operators.tables.table import MemoryTable, Table
+from arraydb_storage import Block, DataError, Vector
+from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, Type
+
+from ..options import shown
+from .plans import Plan, Step
+
+
+class TablePlan(Step):
+    """`build` makes the table from the opened inputs, and does no work."""
+
+    def __init__(
+        self, heading: str, inputs: Sequence["Relation"], columns: Sequence[str], build: Callable[..., Table]
+    ) -> None:
+        self._heading, self._relations, self.columns, self._build = heading, inputs, tuple(columns), build
+        self.inputs, self.name = inputs, inputs[0].name if inputs else heading
+        self.outline: Table = build(*(each.outline for each in inputs))
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[Table]:
+        with opened(self._relations, run) as inputs:
+            yield self._build(*inputs)
+
+    def over(self, *inputs: Any) -> Table:
+        """The table, from inputs that are already open."""
+        return self._build(*inputs)
+
+    @property
+    def signature(self) -> None:
+        return None
+
+    def explain(self) -> list[str]:
+        return [self._heading]
+
+
+Relation = Plan | TablePlan
+
+
+@contextmanager
+def opened(relations: Sequence[Relation], run: Run) -> Iterator[list[Any]]:
+    """Arrays as cells, and tables."""
+    with ExitStack() as held:
+        yield [held.enter_context(each.cells(run) if isinstance(each, Plan) else each.open(run)) for each in relations]
+
+
+def given_table(name: str, columns: Sequence[str], table: Table) -> TablePlan:
+    plan = TablePlan(f"Read {name}", [], columns, lambda: table)
+    plan.name = name
+    return plan
+
+
+def table_of(name: str, columns: Mapping[str, Any]) -> TablePlan:
+    """From a list or a NumPy array for each column."""
+    found = list(map(vector_of, columns.values()))
+    rows = Block(found[0][0].values.shape if found else (0,), {n: vector for n, (vector, _) in enumerate(found)})
+    return given_table(name, list(columns), MemoryTable([type for _, type in found], rows))
+
+
+def vector_of(given: Any) -> tuple[Vector, Type]:
+    """Python's values, in which `None` is NULL, or a NumPy array. No values at all are taken to be text."""
+    null = None
+    if not isinstance(given, np.ndarray) or given.dtype == object:
+        items = list(given)
+        known = next((item for item in items if item is not None), "")
+        null = np.array([item is None for item in items], bool)
+        given = _from_objects([known if item is None else item for item in items], known)
+        if isinstance(given, tuple):
+            return Vector(given[0], null if null.any() else None), given[1]
+    if given.dtype.kind == "M":
+        unit = np.datetime_data(given.dtype)[0]
+        type = "date" if unit in "YMWD" else "timestamp_ns" if unit == "ns" else "timestamp"
+        null = np.isnat(given) if null is None else null | np.isnat(given)
+    else:
+        type = "text" if given.dtype.kind in "UT" else "float32" if given.dtype == np.float16 else given.dtype.name
+    if type not in DTYPES or given.ndim != 1:
+        raise DataError(f"{shown(given.tolist())} is not a list of numbers, of text or of times")
+    values = given.astype(DTYPES[type])
+    if null is None or not null.any():
+        return Vector(values), type
+    return (Vector(np.where(null, np.nan, values)) if values.dtype.kind == "f" else Vector(values, null)), type
+
+
+def _from_objects(items: list[Any], example: Any) -> Any:
+    """An array whose dtype tells its type, or else an array and its type."""
+    if (calendar := f"timestamp_{getattr(example, 'calendar', '')}") in CALENDARS:
+        from arraydb_operators.scalar.calendars import parse
+
+        return np.array([parse(str(item), calendar) for item in items]), calendar
+    if isinstance(example, date):
+        plain = (each.astimezone(UTC).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in items)
+        return np.array(list(plain), "M8[us]" if any(isinstance(each, datetime) for each in items) else "M8[D]")
+    if all(isinstance(item, str) for item in items):
+        return np.array(items, object), "text"
+    try:
+        values = np.array(items)
+    except ValueError:
+        values = np.array([items])
+    if values.dtype.name not in NUMBERS and values.dtype.kind not in "fM":
+        raise DataError(f"{shown(items)} is not a list of numbers, of text or of times")
+    return values

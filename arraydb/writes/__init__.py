@@ -1,0 +1,1 @@
+"""Everything that changes a database. Each change is one atomic version."""

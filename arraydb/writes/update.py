@@ -1,0 +1,77 @@
+"""UPDATE, DELETE, and assigning with NumPy's brackets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.array.broadcast import Broadcast
+from arraydb_operators.array.slicing import Sliced, ascending
+from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.rows import attributes_of
+from arraydb_operators.cells.store import store, store_rows
+from arraydb_operators.cells.taken import enclosing
+from arraydb_operators.cells.views import Cells
+from arraydb_operators.run import Run
+from arraydb_operators.scalar.casts import exactly
+from arraydb_operators.scalar.expressions import Expression
+from arraydb_operators.scalar.ranges import split_condition
+from arraydb_operators.tables.table import MemoryTable
+from arraydb_storage import Block, QueryError, Vector, Writer
+from arraydb_storage.grid import shape_of
+
+from ..indexing import is_basic, positions_of
+from ..planner.operands import select
+from ..planner.plans import Plan, Scan
+from .change import Change
+
+
+def update(target: Scan, values: Mapping[int, Expression], where: Expression | None) -> Change:
+    """Without `values` the cells become empty. Only chunks in which a cell changes are written."""
+    outputs, attributes = attributes_of(target.outline), target.schema.attributes
+    for number, value in values.items():
+        outputs[number] = exactly(value, attributes[number].type, f", as '{attributes[number].name}' needs")
+    if where is None and not values:
+        return Change(target.schema, clears=True)
+    array = Computed(target.outline, outputs, where)
+    only = None if where is None else tuple(map(enclosing, split_condition(where, target.shape)[0]))
+    return Change(target.schema, [target], lambda writer, run: store(array, writer, run, only=only, erase=not values))
+
+
+def assign(target: Scan, key: Any, source: Plan) -> Change:
+    _ = target.attribute
+    write = _assign_box if is_basic(key) else _assign_cells
+    return Change(target.schema, [source], lambda writer, run: write(writer, key, source, run))
+
+
+def _check_fit(given: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    try:
+        np.broadcast_to(np.broadcast_to(False, given), shape)
+    except ValueError:
+        raise QueryError(f"values of shape {given} do not fit a selection of shape {shape}") from None
+
+
+def _assign_box(writer: Writer, key: Any, source: Plan, run: Run) -> None:
+    selection = select(writer.parts[""], key)
+    region = tuple(map(ascending, selection))
+    shape = tuple(len(span) for span in selection if isinstance(span, range))
+    _check_fit(source.shape, shape)
+    # Back to the region's own order of cells and number of modes.
+    lengths = iter((1,) * (len(shape) - len(source.shape)) + source.shape)
+    placed = tuple(next(lengths) if isinstance(span, range) else 1 for span in selection)
+    flips = zip(selection, shape_of(region), strict=True)
+    directions = tuple(range(side)[:: -1 if isinstance(span, range) and span.step < 0 else 1] for span, side in flips)
+    with source.open(run) as array:
+        store(Cells(Sliced(Broadcast(array, placed, shape_of(region)), directions)), writer, run, region=region)
+
+
+def _assign_cells(writer: Writer, key: Any, source: Plan, run: Run) -> None:
+    """Of two values for one cell the last counts, as in NumPy."""
+    schema = writer.parts[""]
+    positions = positions_of(schema, key)
+    _check_fit(source.shape, positions[0].shape)
+    with source.values(run, "the values") as values:
+        columns = [each.ravel()[::-1] for each in (*positions, np.broadcast_to(values, positions[0].shape))]
+        last = np.unique(np.ravel_multi_index(columns[:-1], schema.shape), return_index=True)[1]
+        rows = Block(last.shape, {number: Vector(each[last]) for number, each in enumerate(columns)})
+    store_rows(MemoryTable([each.dtype.name for each in columns], rows), len(last), str, writer, run)

@@ -1,0 +1,90 @@
+"""`xarray.open_dataset(path, engine="arraydb")`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import xarray
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.core import indexing
+
+from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.rows import attributes_of
+from arraydb_storage import Dimension, NotFoundError
+
+from .connection import connect
+from .formats.objects import to_xarray
+from .planner.derived import Derived
+from .planner.plans import Scan
+from .result import ArrayResult
+
+
+class _Lazy(BackendArray):
+    def __init__(self, result: ArrayResult) -> None:
+        self._result, self.shape, self.dtype = result, result.shape, result.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER_1VECTOR, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Any:
+        # NumPy would move an array's axis to the front if a whole number stood apart from it.
+        values = self._result[tuple([slice(item, item + 1 or None) if isinstance(item, int) else item for item in key])]
+        return values[(*[0 if isinstance(item, int) else slice(None) for item in key], ...)]
+
+
+class Backend(BackendEntrypoint):
+    description = "Open the arrays of an arraydb database, lazily"
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        arrays: Iterable[str] | None = None,
+        memory_limit: Any = None,
+    ) -> xarray.Dataset:
+        """Each array is a variable, or one for each of its attributes, at the version that it has now."""
+        if not self.guess_can_open(filename_or_obj):
+            raise NotFoundError(f"there is no arraydb database at {filename_or_obj}")
+        db, variables, seen = connect(filename_or_obj, memory_limit=memory_limit), {}, dict[str, Dimension]()
+        names = (
+            [name for name, *_ in db.sql("SHOW ARRAYS")]
+            if arrays is None
+            else [arrays]
+            if isinstance(arrays, str)
+            else arrays
+        )
+        for scan in (db[name].__arraydb_plan__() for name in names):
+            dimensions = [replace(each, unbounded=False) for each in scan.schema.dimensions]
+            # Dimensions of one name must be the same in a dataset.
+            dimensions = [
+                each if seen.setdefault(each.name, each) == each else replace(each, name=f"{scan.name}_{each.name}")
+                for each in dimensions
+            ]
+            for number, attribute in enumerate(scan.schema.attributes):
+                plan = scan if len(scan.schema.attributes) == 1 else _attribute(scan, number)
+                lazy = indexing.LazilyIndexedArray(_Lazy(ArrayResult(db.engine, plan)))
+                schema = replace(scan.schema, dimensions=tuple(dimensions), attributes=(attribute,))
+                variable = variables[scan.name if plan is scan else f"{scan.name}_{attribute.name}"] = to_xarray(
+                    schema, [lazy], scan.metadata
+                )
+                variable.encoding["preferred_chunks"] = dict(zip(schema.dims, schema.chunks, strict=True))
+        dataset = xarray.Dataset(variables).drop_vars(drop_variables or [], errors="ignore")
+        dataset.set_close(db.close)
+        return dataset
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        is_path = isinstance(filename_or_obj, str | os.PathLike)
+        return is_path and os.path.isfile(os.path.join(os.path.expanduser(filename_or_obj), "catalog.mdb"))
+
+
+def _attribute(scan: Scan, number: int) -> Derived:
+    output = attributes_of(scan.outline)[number]
+    return Derived(
+        "Project",
+        [scan],
+        scan.schema.dimensions,
+        [scan.schema.attributes[number]],
+        lambda array: Computed(array, [output]),
+    )
