@@ -1,0 +1,45 @@
+"""`QUERIES=20000 pytest tests/sql/test_against_duckdb.py` runs the long campaign."""
+
+import os
+from math import isclose
+
+import pytest
+from random_queries import ARRAYS, Queries, World
+
+PER_WORLD = 40
+
+
+def same(ours, theirs):
+    if isinstance(ours, float) and theirs is not None:
+        return isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-9)
+    return ours == theirs
+
+
+def in_order(rows):
+    def key(value):
+        return (value is None, round(value, 6) if isinstance(value, float) else value)
+
+    return sorted(rows, key=lambda row: list(map(key, row)))
+
+
+def check(world, text, ordered):
+    ours, theirs = world.ours.sql(text).fetchall(), world.theirs.sql(text).fetchall()
+    ours, theirs = (ours, theirs) if ordered else (in_order(ours), in_order(theirs))
+    assert len(ours) == len(theirs), text
+    for own, expected in zip(ours, theirs, strict=True):
+        assert len(own) == len(expected) and all(map(same, own, expected)), f"{own} != {expected}: {text}"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("QUERIES", "600")) // PER_WORLD))
+def test_random_queries(seed):
+    world = World(seed)
+    queries = Queries(world)
+    for number in range(PER_WORLD):
+        check(world, *queries.query())
+        if number % 10 == 9:
+            change = queries.change()
+            world.ours.sql(change)
+            world.theirs.sql(change)
+    for name in ARRAYS:
+        check(world, f"FROM {name}", ordered=False)
+    world.close()
