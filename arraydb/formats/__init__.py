@@ -1,39 +1,108 @@
-"""Files in and out. The suffix of a path picks the format."""
+"""Files in and out. The suffix of a path picks the format, whose module is imported only then.
 
-import os
-from collections.abc import Callable
-from typing import NamedTuple
+A format's module has `write`, and either `read` for one file or `read_all` for files that settle their types together.
+"""
 
-from arraydb_operators.chunked import ChunkedArray
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import Any, NamedTuple
+
 from arraydb_operators.run import Run
-from arraydb_storage import QueryError
+from arraydb_storage import DataError, QueryError
 
-from . import npy
+from ..options import read_options
+from .contents import Gridded, LongForm
+from .options import ReadOptions, WriteOptions
+from .paths import checked, matches, split_suffix
+from .source import Scratch, Source, failures
+
+__all__ = ["FORMATS", "Gridded", "LongForm", "ReadOptions", "WriteOptions", "read", "write"]
 
 
 class Format(NamedTuple):
-    read: Callable[[str], ChunkedArray]
-    write: Callable[[ChunkedArray, str, Run], None]
+    module: str
+    suffixes: tuple[str, ...]
+    reading: tuple[str, ...] = ()
+    """The options that apply, besides `format` and those of a glob."""
+    writing: tuple[str, ...] = ()
+    rows: bool = False
+    """Whether it holds a table, and so is written from rows."""
 
 
-FORMATS = {".npy": Format(npy.NpyArray, npy.write)}
+_DATASET = ("variable", "decode_times")
+_TEXT = ("matrix", "header", "skip", "delimiter", "decimal", "dateformat", "calendar", "missing", "encoding")
+FORMATS = {
+    "npy": Format("npy", (".npy",)),
+    "npz": Format("npz", (".npz",), ("variable",), ("variable",)),
+    "zarr": Format("cf.zarr", (".zarr",), _DATASET, ("variable", "zarr_format")),
+    "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, ("variable",)),
+    "netcdf": Format("cf.netcdf", (".nc", ".nc4", ".cdf"), _DATASET, ("variable",)),
+    "mat": Format("matlab", (".mat",), ("variable",), ("variable", "version", "sparse")),
+    "tns": Format("tns", (".tns", ".tns.gz"), ("base", "encoding"), ("header",)),
+    "parquet": Format("parquet", (".parquet", ".pq"), rows=True),
+    "arrow": Format("ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True),
+    "csv": Format("csv", (".csv", ".csv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
+    "tsv": Format("csv", (".tsv", ".tsv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
+}
 
 
-def read(path: str) -> ChunkedArray:
-    """Open a file as a lazy array."""
-    return _format(path).read(os.path.expanduser(path))
+def read(path: str, options: Mapping[str, Any], run: Run) -> Gridded | LongForm:
+    """Open a file, or all that a glob matches. Values are read as they are asked for."""
+    from .globs import joined
+
+    chosen = read_options(ReadOptions, options)
+    if chosen.along and chosen.stack:
+        raise QueryError("give along or stack, not both")
+    path = checked(path)
+    paths = matches(path)
+    name = chosen.format or _format_of(paths[0])
+    for other in paths if not chosen.format else ():
+        if _format_of(other) != name:
+            raise DataError(f"'{other}' is not in the format of '{paths[0]}'; narrow the glob")
+    _refuse_others(options, name, (*FORMATS[name].reading, "along", "stack"))
+    module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
+    sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
+    if hasattr(module, "read_all"):
+        return joined(paths, module.read_all(sources, chosen, run), chosen)
+    parts = []
+    for source in sources:
+        with source.reading():
+            parts.append(module.read(source, chosen, run))
+        if len(sources) > 1:
+            run.report("Opening", len(parts), len(sources))
+    return joined(paths, parts, chosen)
 
 
-def write(array: ChunkedArray, path: str, run: Run) -> None:
-    """Stream an array into a file. A failure leaves what was at `path` as it was."""
-    _format(path).write(array, os.path.expanduser(path), run)
+def write(path: str, options: Mapping[str, Any], rows: LongForm, gridded: Gridded | None, run: Run) -> None:
+    """Stream an array or a table into a file. A failure leaves what was at `path` as it was."""
+    chosen, path = read_options(WriteOptions, options), checked(path)
+    name = chosen.format or _format_of(path)
+    _refuse_others(options, name, FORMATS[name].writing)
+    if name == "tsv":
+        chosen = replace(chosen, delimiter=chosen.delimiter or "\t")
+    from_rows = FORMATS[name].rows and not chosen.matrix
+    with failures("write", path):
+        if gridded is None and not from_rows:
+            raise QueryError(
+                f"{'a matrix' if chosen.matrix else name} holds an array, and this is a table; "
+                "write it to .csv, .parquet or .arrow, or name its dimensions with CREATE ARRAY ... (dims [...]) AS"
+            )
+        import_module(f".{FORMATS[name].module}", __name__).write(path, rows if from_rows else gridded, chosen, run)
 
 
-def _format(path: str) -> Format:
-    if "\0" in path:
-        raise QueryError(f"{path!r} is not a path: it holds a NUL character")
-    suffix = os.path.splitext(path)[1].lower()
-    if suffix not in FORMATS:
-        cause = f"the suffix {suffix} is not supported" if suffix else "it has no suffix"
-        raise QueryError(f"cannot tell the format of '{path}': {cause}; use {', '.join(FORMATS)}")
-    return FORMATS[suffix]
+def _format_of(path: str) -> str:
+    suffix = split_suffix(path)[1].lower()
+    for name, each in FORMATS.items():
+        if suffix in each.suffixes:
+            return name
+    cause = f"the suffix {suffix} is not supported" if suffix else "it has no suffix"
+    suffixes = ", ".join(each.suffixes[0] for each in FORMATS.values())
+    raise QueryError(f"cannot tell the format of '{path}': {cause}; use {suffixes}, or give the option format")
+
+
+def _refuse_others(options: Mapping[str, Any], name: str, allowed: tuple[str, ...]) -> None:
+    for option, value in options.items():
+        if value is not None and option not in (*allowed, "format"):
+            others = f"; it takes {', '.join(allowed)}" if allowed else ""
+            raise QueryError(f"the option {option} does not apply to the format {name}{others}")

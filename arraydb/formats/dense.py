@@ -5,18 +5,23 @@ The file is never mapped, because mapped pages count in the process's resident m
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from arraydb_operators.chunked import ChunkedArray, Modes
 from arraydb_operators.run import Run
-from arraydb_storage import Box
+from arraydb_storage import Box, DataError, Grid
 from arraydb_storage.files import read_at, write_at
-from arraydb_storage.grid import Shape, ceil_div, shape_of
+from arraydb_storage.grid import CHUNK_CELLS, Shape, ceil_div, shape_of
+from arraydb_storage.schema import type_name
 from arraydb_storage.values import Values
+
+from .source import Scratch, Source
 
 _CALL_BYTES = 1 << 15  # A call, with its hand-over of the GIL, takes about as long as copying this much.
 _SCRATCH_BYTES = 1 << 20  # A span is still in the cache when its wanted cells are picked out.
@@ -124,3 +129,41 @@ class DenseFile:
                     run.check()
                 yield index, base + part
                 index += 1
+
+
+class DenseArray(ChunkedArray):
+    """An array whose cells lie in C or Fortran order from an offset in a file."""
+
+    def __init__(
+        self, file: Source | Scratch, offset: int, shape: Shape, stored: np.dtype[Any], *, fortran: bool = False
+    ) -> None:
+        self.shape, self.dtype = shape, np.dtype(type_name(stored))
+        self._file, self._fortran = file, fortran
+        self._cells = DenseFile(-1, offset, shape[::-1] if fortran else shape, stored)
+
+    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
+        with self._file.descriptor() as descriptor:
+            try:
+                values = replace(self._cells, descriptor=descriptor).read(box[::-1] if self._fortran else box, run)
+            except EOFError:
+                raise DataError("the file was cut off while it was being read") from None
+        if not values.dtype.isnative:
+            values = values.byteswap(inplace=True).view(values.dtype.newbyteorder())
+        values = values.astype(self.dtype, copy=False)
+        return nullcontext(values.T if self._fortran else values)
+
+    def grid(self, run: Run, summed: Modes = ()) -> Grid:
+        slowest_first = range(self.order)[:: -1 if self._fortran else 1]
+        return Grid.single(self.shape).refine(min(CHUNK_CELLS, run.chunk_cells), slowest_first)
+
+    def footprint(self, cells: int, run: Run) -> int:
+        stored = self._cells.dtype.itemsize
+        widened = self.dtype.itemsize if self.dtype.itemsize > stored else 0
+        return cells * (stored + widened) + self._cells.scratch_bytes(run)
+
+
+def spilled(values: Values, scratch: Scratch) -> DenseArray:
+    """A copy that takes no memory."""
+    fortran = values.flags.f_contiguous
+    offset = scratch.append([values.ravel("F" if fortran else "C").view(np.uint8).data])
+    return DenseArray(scratch, offset, values.shape, values.dtype, fortran=fortran)

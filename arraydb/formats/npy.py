@@ -2,104 +2,85 @@
 
 import io
 import os
-import stat
-import weakref
-from contextlib import AbstractContextManager, nullcontext
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from arraydb_operators.chunked import ChunkedArray, Modes
+from arraydb_operators.cells.views import Cells
+from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.run import Run
-from arraydb_storage import Box, DataError, Grid
-from arraydb_storage.errors import io_errors
-from arraydb_storage.files import write_at
-from arraydb_storage.grid import CHUNK_CELLS, Shape, ceil_div, shape_of
+from arraydb_storage import Box, DataError, Grid, Schema
+from arraydb_storage.files import opened, write_at
+from arraydb_storage.grid import Shape, ceil_div, shape_of
 from arraydb_storage.schema import type_name
 from arraydb_storage.values import Values
 
-from .dense import DenseFile
+from .contents import Gridded
+from .dense import DenseArray, DenseFile
+from .exports import only_attribute, tensors
+from .options import ReadOptions, WriteOptions
 from .replacing import replacing
+from .source import Source
 
-_HEADER_BYTES = 1 << 14  # More than NumPy accepts, so that a false length cannot make us read much.
+HEADER_BYTES = 1 << 14  # More than NumPy accepts, so that a false length cannot make us read much.
 _SHORT_WRITE_BYTES = 1 << 12
 _LONG_WRITE_BYTES = 1 << 17
 
 
-class NpyArray(ChunkedArray):
-    """A .npy file, read as it is asked for. It stays open, so replacing the file does not change the array."""
+class Header(NamedTuple):
+    shape: Shape
+    fortran: bool
+    dtype: np.dtype[Any]
+    size: int
+    """In bytes."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        with io_errors(f"read '{path}'"):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe would wait for a writer.
-            close = weakref.finalize(self, os.close, descriptor)
-            try:
-                self._open(descriptor)
-            except BaseException:
-                close()
-                raise
-
-    def _open(self, descriptor: int) -> None:
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
-            raise DataError(f"'{self._path}' is not a regular file")
-        head = io.BytesIO(os.pread(descriptor, _HEADER_BYTES, 0))
-        self.shape, self._fortran, stored = _read_header(head, self._path)
-        try:
-            if stored.kind == "V":
-                raise DataError("structured values are not supported; save each field as an array of its own")
-            self.dtype = np.dtype(type_name(stored))
-        except DataError as error:
-            raise DataError(f"cannot read '{self._path}': {error}") from None
-        needed = head.tell() + self.cells * stored.itemsize
-        if status.st_size < needed:
-            raise DataError(f"'{self._path}' is cut off: it has {status.st_size:,} bytes of {needed:,}")
-        self._file = DenseFile(descriptor, head.tell(), self.shape[::-1] if self._fortran else self.shape, stored)
-
-    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        try:
-            with io_errors(f"read '{self._path}'"):
-                values = self._file.read(box[::-1] if self._fortran else box, run)
-        except EOFError:
-            raise DataError(f"'{self._path}' was cut off while it was being read") from None
-        if not values.dtype.isnative:
-            values = values.byteswap(inplace=True).view(values.dtype.newbyteorder())
-        values = values.astype(self.dtype, copy=False)
-        return nullcontext(values.T if self._fortran else values)
-
-    def grid(self, run: Run, summed: Modes = ()) -> Grid:
-        slowest_first = range(self.order)[:: -1 if self._fortran else 1]
-        return Grid.single(self.shape).refine(min(CHUNK_CELLS, run.chunk_cells), slowest_first)
-
-    def footprint(self, cells: int, run: Run) -> int:
-        stored = self._file.dtype.itemsize
-        widened = self.dtype.itemsize if self.dtype.itemsize > stored else 0
-        return cells * (stored + widened) + self._file.scratch_bytes(run)
+    def check(self, available: int) -> None:
+        """That the values are ones we hold, and that `available` bytes have room for the header and them."""
+        if self.dtype.kind == "V":
+            raise DataError("structured values are not supported; save each field as an array of its own")
+        type_name(self.dtype)
+        if available < (needed := self.size + prod(self.shape) * self.dtype.itemsize):
+            raise DataError(f"it is cut off: it has {available:,} bytes of {needed:,}")
 
 
-def _read_header(head: io.BytesIO, path: str) -> tuple[Shape, bool, np.dtype[Any]]:
-    if not head.getvalue().startswith(npy_format.MAGIC_PREFIX):
-        raise DataError(f"'{path}' is not a .npy file: {'it lacks the signature' if head.read(1) else 'it is empty'}")
+def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
+    with source.descriptor() as descriptor:
+        header = read_header(os.pread(descriptor, HEADER_BYTES, 0))
+    header.check(source.size)
+    array = DenseArray(source, header.size, header.shape, header.dtype, fortran=header.fortran)
+    return Gridded(Schema.of(array.shape, array.dtype), Cells(array))
+
+
+def read_header(start: bytes) -> Header:
+    if not start.startswith(npy_format.MAGIC_PREFIX):
+        raise DataError(f"it is not a .npy file: {'it lacks the signature' if start else 'it is empty'}")
+    head = io.BytesIO(start)
     try:
         version = npy_format.read_magic(head)
         if version not in ((1, 0), (2, 0), (3, 0)):
-            raise DataError(f"'{path}' is in version {version[0]}.{version[1]} of .npy; only 1 to 3 are supported")
+            raise DataError(f"it is in version {version[0]}.{version[1]} of .npy; only 1 to 3 are supported")
         # Version 3 differs from 2 only in how it encodes the names of fields, which are refused anyway.
         read = npy_format.read_array_header_1_0 if version == (1, 0) else npy_format.read_array_header_2_0
         shape, fortran, dtype = read(head)
     except DataError:
         raise
     except Exception as error:  # The header is a Python literal, and fails in as many ways.
-        raise DataError(f"'{path}' has a damaged or cut-off .npy header") from error
+        raise DataError("it has a damaged or cut-off .npy header") from error
     if min(shape, default=0) < 0:
-        raise DataError(f"'{path}' has a damaged .npy header: its shape is {shape}")
-    return tuple(map(int, shape)), fortran, dtype
+        raise DataError(f"it has a damaged .npy header: its shape is {shape}")
+    return Header(tuple(map(int, shape)), fortran, dtype, head.tell())
 
 
-def write(array: ChunkedArray, path: str, run: Run) -> None:
+def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
+    only_attribute(gridded, ".npy")
+    (tensor,) = tensors(gridded, path)
+    with replacing(path) as temporary, opened(temporary, os.O_WRONLY) as descriptor:
+        write_into(descriptor, tensor, run)
+
+
+def write_into(descriptor: int, array: ChunkedArray, run: Run) -> None:
     """Each box of the array's own grid is lent once, so nothing is read or computed twice.
 
     The file is in C order, unless the source lies in Fortran order and is too large to turn in memory.
@@ -113,17 +94,16 @@ def write(array: ChunkedArray, path: str, run: Run) -> None:
     head = io.BytesIO()
     header = {"descr": array.dtype.str, "fortran_order": fortran, "shape": tuple(map(int, array.shape))}
     npy_format.write_array_header_1_0(head, header)
-    with replacing(path) as descriptor:
-        write_at(descriptor, head.getvalue(), 0)
-        file = DenseFile(descriptor, head.tell(), array.shape[::-1] if fortran else array.shape, array.dtype)
+    write_at(descriptor, head.getvalue(), 0)
+    file = DenseFile(descriptor, head.tell(), array.shape[::-1] if fortran else array.shape, array.dtype)
 
-        def put(box: Box, values: Values) -> None:
-            file.write(box[::-1] if fortran else box, values.T if fortran else values, run)
+    def put(box: Box, values: Values) -> None:
+        file.write(box[::-1] if fortran else box, values.T if fortran else values, run)
 
-        if fortran or wide == grid:
-            array.scan(run, put, grid=grid, scratch_bytes=prod(grid.largest) * size, stage="Writing")
-        else:
-            _write_gathered(array, grid, wide, file, run)
+    if fortran or wide == grid:
+        array.scan(run, put, grid=grid, scratch_bytes=prod(grid.largest) * size, stage="Writing")
+    else:
+        _write_gathered(array, grid, wide, file, run)
 
 
 def _write_gathered(array: ChunkedArray, grid: Grid, wide: Grid, file: DenseFile, run: Run) -> None:

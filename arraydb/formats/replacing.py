@@ -1,33 +1,82 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing a file or a folder so that it appears whole or not at all."""
 
 import errno
+import gzip
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedIOBase
 from pathlib import Path
 
-from arraydb_storage.errors import io_errors
 from arraydb_storage.files import opened, sync_folder
+
+from .paths import is_gzip
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[int]:
-    """A descriptor for a new file, which takes the place of `path` if the block succeeds."""
-    with io_errors(f"write '{path}'"):
-        target = Path(os.path.realpath(path))  # A symbolic link stays one.
-        if target.is_dir():  # The rename would say so too, but only after all the work.
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-        temporary = target.with_name(f".arraydb-{os.urandom(8).hex()}.tmp")
-        try:
-            with opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
-                with suppress(FileNotFoundError, PermissionError):  # Some file systems have no modes to keep.
-                    os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode))
-                yield descriptor
-                os.fsync(descriptor)
-            os.replace(temporary, target)
-        except BaseException:
-            with suppress(OSError):
-                temporary.unlink()
-            raise
-        sync_folder(target.parent)
+def replacing(path: str) -> Iterator[str]:
+    """The path of a new, empty file, which takes the place of `path` if the block succeeds."""
+    target = Path(os.path.realpath(path))  # A symbolic link stays one.
+    if target.is_dir():  # The rename would say so too, but only after all the work.
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    temporary = _beside(target)
+    try:
+        temporary.touch(exist_ok=False)
+        _copy_mode(target, temporary, stat.S_IRUSR | stat.S_IWUSR)
+        yield str(temporary)
+        with opened(temporary) as descriptor:
+            _copy_mode(target, temporary)
+            os.fsync(descriptor)
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
+    sync_folder(target.parent)
+
+
+@contextmanager
+def replacing_text(path: str) -> Iterator[BufferedIOBase]:
+    """A file for encoded text, which is compressed if the path ends in .gz."""
+    with replacing(path) as temporary, open(temporary, "wb") as file:
+        if is_gzip(path):
+            with gzip.GzipFile("", "wb", 6, file) as compressed:
+                yield compressed
+        else:
+            yield file
+
+
+@contextmanager
+def replacing_folder(path: str) -> Iterator[str]:
+    """Likewise for a folder. The caller has made sure that what is at `path` may be deleted."""
+    target = Path(os.path.realpath(path))
+    temporary, old = _beside(target), _beside(target)
+    try:
+        temporary.mkdir()
+        _copy_mode(target, temporary, stat.S_IRWXU)
+        yield str(temporary)
+        for folder, _, names in os.walk(temporary):
+            for name in (*names, "."):
+                with opened(Path(folder, name)) as descriptor:
+                    os.fsync(descriptor)
+        with suppress(FileNotFoundError):  # A rename cannot replace a folder that holds anything.
+            target.rename(old)
+        temporary.rename(target)
+    except BaseException:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        shutil.rmtree(temporary, ignore_errors=True)
+        raise
+    sync_folder(target.parent)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _beside(target: Path) -> Path:
+    return target.with_name(f".arraydb-{os.urandom(8).hex()}.tmp")
+
+
+def _copy_mode(target: Path, temporary: Path, extra: int = 0) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # Some file systems have no modes to keep.
+        temporary.chmod(stat.S_IMODE(target.stat().st_mode) | extra)

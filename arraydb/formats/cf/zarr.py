@@ -1,0 +1,98 @@
+"""Zarr 2 and 3 in a folder: one array, or a group as xarray lays it out."""
+
+import base64
+import os
+import struct
+import warnings
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.run import Run
+from arraydb_storage import DataError, InputOutputError
+
+from ..contents import Gridded
+from ..exports import copy_chunks
+from ..extras import optional
+from ..options import ReadOptions, WriteOptions
+from ..replacing import replacing_folder
+from ..source import Source
+from .dataset import Dataset
+from .export import prepare
+from .variable import Variable
+
+_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_DIMS = "_ARRAY_DIMENSIONS"
+
+
+def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
+    zarr = optional("zarr", "formats")
+    if not _is_store(source.absolute):
+        raise DataError(f"it is not a Zarr store: it has none of {', '.join(_MARKERS)}")
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # About stray files, and unsettled types.
+        root = zarr.open(zarr.storage.LocalStore(source.absolute, read_only=True), mode="r")
+        members = [("v", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
+    variables = {name: _variable(each, source) for name, each in members if isinstance(each, zarr.Array)}
+    return Dataset(variables, dict(root.attrs)).read(options, run)
+
+
+def _is_store(path: str) -> bool:
+    return any(os.path.isfile(os.path.join(path, marker)) for marker in _MARKERS)
+
+
+def dimension_names(array: Any) -> tuple[str, ...]:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get(_DIMS) or ()
+    return tuple(name or "" for name in names) if len(names) == array.ndim else ("",) * array.ndim
+
+
+def _variable(array: Any, source: Source) -> Variable:
+    attrs, dtype = dict(array.attrs), np.dtype(array.dtype)
+    # Only xarray means NULL by the fill value. To everyone else it is the value of chunks that were never written.
+    if array.metadata.zarr_format == 2 and _DIMS in attrs and array.fill_value is not None and dtype.kind != "b":
+        attrs.setdefault("_FillValue", array.fill_value)
+    elif isinstance(attrs.get("_FillValue"), str) and dtype.kind == "f" and len(attrs["_FillValue"]) == 12:
+        (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))
+    codecs = (*array.filters, *array.compressors, getattr(array, "serializer", None))
+    pickled = any("pickle" in repr(codec).lower() for codec in codecs)
+
+    def fetch(key: tuple[slice, ...]) -> Any:
+        with source.reading():
+            if pickled:
+                raise DataError("it holds pickled values, which could run code if they were read")
+            return array[key]
+
+    return Variable(array.shape, dtype, fetch, dimension_names(array), attrs, array.chunks)
+
+
+def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
+    zarr = optional("zarr", "formats")
+    if os.path.exists(path) and not (os.path.isdir(path) and (_is_store(path) or not os.listdir(path))):
+        raise InputOutputError(
+            f"cannot write '{path}': it exists and is not a Zarr store; move it, or use another path"
+        )
+    export = prepare(path, gridded, options, run)
+    with replacing_folder(path) as temporary:
+        store = zarr.storage.LocalStore(temporary)
+        group = zarr.create_group(store, zarr_format=options.zarr_format, attributes=export.attrs)
+        for name, dim, values, attrs in export.coordinates:
+            dtype, whole = str if values.dtype == object else values.dtype, (max(1, len(values)),)
+            _create(group, name, (dim,), None, attrs, shape=values.shape, dtype=dtype, chunks=whole)[:] = values
+        for name, tensor, chunks, fill, attrs in export.fields:
+            target = _create(
+                group, name, export.dims, fill, attrs, shape=tensor.shape, dtype=tensor.dtype, chunks=chunks
+            )
+            copy_chunks(tensor, chunks, target.__setitem__, run)
+        # xarray warns of a store without consolidated metadata, and Zarr 3 of one with it.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            zarr.consolidate_metadata(store)
+
+
+def _create(
+    group: Any, name: str, dims: tuple[str, ...], fill: float | None, attrs: dict[str, Any], **layout: Any
+) -> Any:
+    if group.metadata.zarr_format == 2:
+        # Without a fill value, a chunk that is left out has no defined contents.
+        attrs, layout["config"] = {**attrs, _DIMS: list(dims)}, {"write_empty_chunks": fill is None}
+    else:
+        attrs, layout["dimension_names"] = {**attrs, **({"_FillValue": fill} if isinstance(fill, int) else {})}, dims
+    return group.create_array(name, fill_value=fill, attributes=attrs, **layout)

@@ -1,0 +1,22 @@
+"""CSV and TSV as people save them: rows under a header, or a matrix with labels in its first row and column."""
+
+from collections.abc import Sequence
+
+from arraydb_operators.run import Run
+
+from ..contents import Gridded, LongForm
+from ..options import ReadOptions
+from ..source import Source
+from .matrix import read_matrices
+from .rows import read_tables
+from .sheet import Sheet
+from .writing import write
+
+__all__ = ["read_all", "write"]
+
+
+def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> Sequence[Gridded | LongForm]:
+    """The files of a glob settle their types and spellings together."""
+    sheets = [Sheet(source, options) for source in sources]
+    matrix = bool(options.along or options.stack) if options.matrix is None else options.matrix
+    return read_matrices(sheets, options, run) if matrix else read_tables(sheets, options, run)

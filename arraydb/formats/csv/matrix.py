@@ -1,0 +1,98 @@
+"""A CSV as a matrix. Its values are parsed into a temporary file, from which any box can be read."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from arraydb_operators.cells.array import CellArray
+from arraydb_operators.cells.views import Cells
+from arraydb_operators.run import Run
+from arraydb_storage import DataError, Dimension, Labels, Vector
+from arraydb_storage.types import DTYPES
+
+from ..contents import Gridded
+from ..decoded import Decoded, Decoder
+from ..dense import DenseArray
+from ..description import named_schema, unnamed
+from ..labelling import labelled
+from ..options import ReadOptions
+from ..source import Scratch
+from .columns import Column
+from .sheet import Sheet
+from .sighting import Sighting, notice_total
+
+_FIRST = slice(0, 1)
+
+
+def read_matrices(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[Gridded]:
+    down, across, body = Column(options), Column(options), Column(options)
+    edge = 0 if options.header is False else 1
+    for sheet in sheets:
+        if sheet.layout.width <= edge:
+            raise DataError(f"cannot read '{sheet.source.path}' as a matrix: it has one column; give its delimiter")
+        if sheet.header:
+            across.see(pa.array(sheet.header[1:]), sheet)
+        stretch = []
+        for stretch in sheet.stretches(run):
+            if edge:
+                down.see(stretch[0], sheet, _FIRST)
+            body.see(pa.concat_arrays(stretch[edge:]), sheet, slice(edge, None))
+        notice_total(stretch, sheet)
+    marks = down.marks | across.marks | body.marks
+    body.settle_as_values(marks)
+    down.settle(marks)
+    across.settle(marks)
+    names = _dimension_names(sheets)
+    masks, found = Scratch(run.spill_folder), []
+    for sheet in sheets:
+        with sheet.source.reading():
+            array, row_labels = _parse(sheet, edge, body, masks, run)
+            dimensions = unnamed(array.shape)
+            if sheet.header:
+                dimensions[0] = _dimension(names[0], down, pa.concat_arrays(row_labels), sheet, _FIRST)
+                dimensions[1] = _dimension(names[1], across, pa.array(sheet.header[1:]), sheet, None)
+            found.append(Gridded(named_schema(dimensions, ["v"], array.types), array))
+    return found
+
+
+def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> tuple[CellArray, list[pa.Array]]:
+    width, dtype, scratch = sheet.layout.width - edge, DTYPES[body.type], sheet.source.scratch
+    labels, rows, has_null, mask_offset = [pa.array([], pa.string())], 0, False, masks.append([])
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal rows, has_null
+        for stretch in sheet.stretches(run):
+            values, null = body.convert(pa.concat_arrays(stretch[edge:]))
+            labels.extend(stretch[:edge])
+            rows, has_null = rows + len(stretch[0]), has_null or null is not None
+            if dtype.kind != "f":
+                masks.append([bytes(len(values)) if null is None else null.reshape(width, -1).T.tobytes()])
+            yield values.reshape(width, -1).T.tobytes()
+
+    offset = scratch.append(pieces())
+    tensor = DenseArray(scratch, offset, (rows, width), dtype)
+    if not has_null:
+        return Cells(tensor), labels
+    both = Cells(tensor, DenseArray(masks, mask_offset, tensor.shape, np.dtype(bool)))
+    return Decoded(both, [Decoder(body.type, True, lambda values, null: Vector(values[0], null[0]))], 2), labels
+
+
+def _dimension(name: str, column: Column, texts: pa.Array, sheet: Sheet, where: slice | None) -> Dimension:
+    vector = column.convert(texts)
+    if (null := vector.nulls()) is not None and null.any():
+        raise Sighting(texts[int(null.argmax())].as_py(), sheet, where).error(
+            f"is no label, and every {'row' if where else 'column'} needs one; add it, or give header false"
+        )
+    return labelled(name, len(texts), [Labels("", column.type, vector.values)])
+
+
+def _dimension_names(sheets: Sequence[Sheet]) -> tuple[str, str]:
+    """From a corner such as "rows/columns", or one that names the rows alone, if every file has the same."""
+    corners = [sheet.header[0] if sheet.header else "" for sheet in sheets]
+    name = r"([^\W\d](?:[\w ]*\w)?)"
+    found = re.fullmatch(rf"{name}(?:\s*[\\/]\s*{name})?", corners[0])
+    if not found or len({corner.casefold() for corner in corners}) > 1:
+        return "d0", "d1"
+    return found[1], found[2] or "d1"

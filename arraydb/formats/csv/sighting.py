@@ -1,0 +1,44 @@
+"""A value that a message may have to point at. Its line is looked for only then."""
+
+import logging
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from arraydb_storage import DataError
+
+from ...options import shown
+from .sheet import Sheet
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    value: str
+    sheet: Sheet | None
+    columns: slice | None
+
+    def __str__(self) -> str:
+        where = f" on line {self.sheet.line_of(self.value, self.columns)}" if self.sheet else ""
+        return f"{shown(self.value)}{where}"
+
+    @property
+    def path(self) -> str:
+        return self.sheet.source.path if self.sheet else ""
+
+    def error(self, complaint: str) -> DataError:
+        return DataError(f"cannot read '{self.path}': {self} {complaint}")
+
+    def notice(self, remark: str) -> None:
+        logging.getLogger("arraydb").warning("In '%s', %s %s.", self.path, self, remark)
+
+    def beside(self, other: "Sighting") -> str:
+        return str(other) if other.path == self.path else f"{other} of '{other.path}'"
+
+
+def notice_total(last: list[pa.Array], sheet: Sheet) -> None:
+    """`last` is the file's last stretch. The row is kept, since "Total" may be a label like any other."""
+    if last and _TOTAL.fullmatch(label := last[0][-1].as_py()):
+        Sighting(label, sheet, slice(0, 1)).notice("may begin a row of totals, which is read like any other row")

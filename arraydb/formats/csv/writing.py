@@ -1,0 +1,131 @@
+"""Rows or a matrix as text that our reader, and a spreadsheet, take for what it was."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arraydb_operators.cells.dense import dense
+from arraydb_operators.run import Run
+from arraydb_operators.tables.arrow import to_arrow
+from arraydb_operators.tables.table import batch_rows
+from arraydb_storage import DataError, Vector
+from arraydb_storage.types import TIMES, Type
+from arraydb_storage.values import Values
+
+from ..contents import Gridded, LongForm
+from ..exports import check_numbers, check_room, only_attribute, with_default
+from ..options import ReadOptions, WriteOptions
+from ..replacing import replacing_text
+from ..spreadsheet import NULL, guarded
+from .columns import Column, map_distinct
+from .dates import from_times
+from .layout import DELIMITERS, NUMBER
+
+
+def write(path: str, content: Gridded | LongForm, options: WriteOptions, run: Run) -> None:
+    delimiter, header = options.delimiter or ",", options.header is not False
+    if isinstance(content, Gridded):
+        _check_matrix(content, path)
+    with replacing_text(path) as file:
+        if isinstance(content, Gridded):
+            file.writelines(_matrix_lines(content, delimiter, header, run))
+        else:
+            file.writelines(_row_lines(content, delimiter, header, run))
+
+
+def spelled(values: Values, null: Values | None = None) -> pa.Array:
+    """Numbers in the fewest digits that read back as the same float64, and with a point if they are floats."""
+    if values.dtype.kind != "f":
+        return pa.array(values, mask=null).cast(pa.string())
+    texts = pa.array(values.astype(np.float64), mask=np.isnan(values) | (null is not None and null)).cast(pa.string())
+    return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0")
+
+
+def joined_lines(columns: Sequence[pa.Array], delimiter: str) -> memoryview:
+    lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
+    return memoryview(_join(pc.binary_join_element_wise(lines, "", "\n"), len(lines), "")[0].as_buffer())
+
+
+def _join(texts: pa.Array, count: int, delimiter: str) -> pa.Array:
+    """Each `count` texts as one."""
+    offsets = pa.array(np.arange(0, len(texts) + 1, count), pa.int32())
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, texts.fill_null("")), delimiter)
+
+
+class _Speller:
+    """Turns the batches of one column into fields."""
+
+    def __init__(self, type: Type, delimiter: str) -> None:
+        self._type, self._delimiter, self._is_text = type, delimiter, False
+        self._looks_typed = False
+
+    def __call__(self, vector: Vector) -> pa.Array:
+        if self._type == "text":
+            return _quoted(self._guarded(to_arrow(vector, "text")), self._delimiter)
+        if self._type in TIMES:
+            return _quoted(from_times(vector, self._type), self._delimiter)
+        texts = spelled(*vector)
+        # Among semicolons, 1.234 could be a thousand and more.
+        return pc.replace_substring_regex(texts, r"(\.\d{3})$", r"\10") if self._delimiter == ";" else texts
+
+    def _guarded(self, texts: pa.Array) -> pa.Array:
+        """One value that can only be text makes its whole column text, so the first values decide for all."""
+        if not self._is_text and texts.null_count < len(texts):
+            column = Column(ReadOptions())
+            column.see(map_distinct(texts.drop_null(), guarded))
+            self._is_text, self._looks_typed = True, not ("text" in column.seen or "code" in column.seen)
+        return map_distinct(texts, lambda text: guarded(text, self._looks_typed))
+
+
+def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
+    special = pc.match_substring_regex(texts, f'^[#\ufeff]|["\r\n{DELIMITERS}\\x{ord(delimiter):02x}]')
+    if not pc.any(special).as_py():
+        return texts
+    return pc.if_else(special, pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', ""), texts)
+
+
+def _names(names: Sequence[str], delimiter: str) -> pa.Array:
+    """A header of nothing but numbers would be taken for a row."""
+    typed = all(map(NUMBER.fullmatch, names))
+    return _quoted(pa.array([guarded(name, typed) for name in names]), delimiter)
+
+
+def _row_lines(rows: LongForm, delimiter: str, header: bool, run: Run) -> Iterator[memoryview]:
+    if header:
+        yield joined_lines([_join(_names(rows.names, delimiter), len(rows.names), delimiter)], "")
+    spellers = [_Speller(type, delimiter) for type in rows.table.types]
+    for batch in rows.table.batches(range(len(spellers)), run):
+        if batch.shape[0]:
+            columns = [spell(batch.vectors[number]) for number, spell in enumerate(spellers)]
+            if all(each.null_count for each in columns):
+                columns[0] = pc.if_else(reduce(pc.and_, (each.is_null() for each in columns)), NULL, columns[0])
+            yield joined_lines(columns, delimiter)
+
+
+def _check_matrix(gridded: Gridded, path: str) -> None:
+    check_numbers(gridded)
+    only_attribute(gridded, "a matrix")
+    if gridded.array.order != 2 or not gridded.array.cells:
+        raise DataError(f"a matrix has rows and columns, and the shape is {gridded.array.shape}; leave matrix out")
+    check_room(path, gridded.array.cells)
+
+
+def _matrix_lines(gridded: Gridded, delimiter: str, header: bool, run: Run) -> Iterator[memoryview]:
+    schema, (height, width) = gridded.schema, gridded.array.shape
+    (attribute,), labels = schema.attributes, list[pa.Array]()
+    if header:
+        down, across = (_Speller(d.meaning.type, delimiter)(Vector(d.meaning.values)) for d in schema.dimensions)
+        corner = pa.array([""]) if schema.dims == ("d0", "d1") else _names(["\\".join(schema.dims)], delimiter)
+        yield joined_lines([corner, _join(across, width, delimiter)], delimiter)
+        labels.append(down)
+    spell, step = _Speller(attribute.type, delimiter), max(1, batch_rows(2, run) // width)
+    for start in range(0, height, step):
+        box = (range(start, min(start + step, height)), range(width))
+        values, null = with_default(dense(gridded.array, box, [0], run), 0, attribute)
+        texts = spell(Vector(values.ravel(), null.ravel()))
+        body = _join(texts if header else texts.fill_null("NaN"), width, delimiter)  # A blank row would be skipped.
+        yield joined_lines([*(each[start : start + step] for each in labels), body], delimiter)
+        run.report("Writing", box[0].stop, height)

@@ -1,0 +1,68 @@
+"""The rows of several files, one file after another."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from arraydb_operators.cells.array import Wanted
+from arraydb_operators.run import Run
+from arraydb_operators.tables.table import Table
+from arraydb_storage import Block, DataError, Dimension, Schema, Vector
+from arraydb_storage.types import Type
+
+from ..contents import LongForm
+from ..description import automatic_schema
+from ..names import listing
+from .common import common_type, file_dimension, widened
+
+
+def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:
+    """Columns are matched by name. `stack` names a first column that says which file a row is from."""
+    (first, head), *_ = files.items()
+    folded, numbers = [name.casefold() for name in head.names], {}
+    for path, each in files.items():
+        own = {name.casefold(): number for number, name in enumerate(each.names)}
+        if own.keys() != set(folded):
+            raise DataError(f"'{path}' has the columns {listing(each.names)}, but '{first}' has {listing(head.names)}")
+        numbers[path] = [own[name] for name in folded]
+    types = {
+        name: common_type(name, {path: each.table.types[numbers[path][at]] for path, each in files.items()})
+        for at, name in enumerate(head.names)
+    }
+    added = [file_dimension(stack, files, head.names)] if stack else []
+    table = _Chained([(each.table, numbers[path]) for path, each in files.items()], list(types.values()), added)
+    schema = _common_schema([each.schema for each in files.values()], types, added)
+    return LongForm((*(each.name for each in added), *head.names), table, schema, head.metadata)
+
+
+def _common_schema(
+    schemas: Sequence[Schema | None], types: Mapping[str, Type], added: list[Dimension]
+) -> Schema | None:
+    """Known only if the files agree in all but their lengths, which a list of non-zeros does not record."""
+    known = [each for each in schemas if each]
+    outlines = {
+        (tuple(replace(d, length=0) for d in each.dimensions), tuple((a.name, a.default) for a in each.attributes))
+        for each in known
+    }
+    if len(known) < len(schemas) or len(outlines) > 1:
+        return None
+    lengths = np.max([each.shape for each in known], axis=0).tolist()
+    dimensions = [replace(each, length=length) for each, length in zip(known[0].dimensions, lengths, strict=True)]
+    return automatic_schema(added + dimensions, [replace(each, type=types[each.name]) for each in known[0].attributes])
+
+
+class _Chained(Table):
+    def __init__(self, parts: Sequence[tuple[Table, list[int]]], types: list[Type], added: list[Dimension]) -> None:
+        self._parts, self._stems = parts, [each.meaning.values for each in added]
+        self.types = (*("text" for _ in added), *types)
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        shift = len(self._stems)
+        for at, (table, numbers) in enumerate(self._parts):
+            own = {number: numbers[number - shift] for number in wanted if number >= shift}
+            for batch in table.batches(list(own.values()), run):
+                vectors = {number: widened(batch.vectors[own[number]], self.types[number]) for number in own}
+                if shift and 0 in wanted:
+                    vectors[0] = Vector(np.repeat(self._stems[0][at : at + 1], batch.shape[0]))
+                yield Block(batch.shape, vectors)

@@ -1,0 +1,59 @@
+"""MATLAB's .mat files: full and sparse arrays, and Tensor Toolbox's tensor and sptensor as objects or structs."""
+
+import os
+import re
+
+from arraydb_operators.run import Run
+from arraydb_storage import LimitError, QueryError
+from arraydb_storage.memory import format_size
+
+from ..contents import Gridded, LongForm
+from ..description import KEY, Description, from_tensors
+from ..entries import check_sparse
+from ..exports import dense_bytes, renamed, tensors
+from ..names import choose
+from ..options import ReadOptions, WriteOptions
+from ..replacing import replacing
+from ..source import Source
+from . import version5, version73
+
+_VERSION_5_BYTES = 1 << 31
+
+
+def read(source: Source, options: ReadOptions, run: Run) -> Gridded | LongForm:
+    with open(source.absolute, "rb") as stream:
+        is_hdf5 = os.pread(stream.fileno(), 4, version73.USER_BLOCK) == b"\x89HDF"
+    file = version73.File(source, run) if is_hdf5 else version5.File(source, run)
+    own = file.description()
+    larger = [name for name, is_scalar in file.arrays.items() if not is_scalar]
+    names = choose(options.variable, file.names, larger or list(file.arrays), own.names if own else ())
+    dense = {}
+    for name in names:
+        found = file.read(name, own if own and name in own.names else None)
+        if isinstance(found, LongForm):
+            if len(names) > 1:
+                raise QueryError(f"'{name}' is sparse, and must be read alone")
+            return found
+        dense[name] = found
+    return from_tensors(dense, own)
+
+
+def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
+    gridded = renamed(gridded, options.variable)
+    own, array, attributes = Description(gridded.schema, gridded.metadata), gridded.array, gridded.schema.attributes
+    for name in own.names:
+        if not re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII) or name == KEY:
+            raise QueryError(f"'{name}' cannot be a variable's name in MATLAB; give another, as in variable 'X'")
+    sparse = options.sparse
+    if sparse is None:
+        sparse = len(attributes) == 1 and attributes[0].default == 0 and not array.full and array.order > 0
+    if sparse:
+        check_sparse(gridded, "a sparse .mat variable")
+    values = None if sparse else tensors(gridded, path)
+    nbytes = array.population * 8 * (array.order + 1) if sparse else dense_bytes(gridded)
+    fits = nbytes < _VERSION_5_BYTES and version5.COPIES * nbytes <= run.spare_bytes
+    if options.version == "5" and not fits:
+        raise LimitError(f"version 5 is written whole, and {format_size(nbytes)} is too much; give version '7.3'")
+    note = own.to_json() if own.is_needed or array.order < 2 else None
+    with replacing(path) as temporary:
+        (version5 if fits and options.version != "7.3" else version73).write(temporary, gridded, values, note, run)

@@ -1,0 +1,38 @@
+"""What both versions share: MATLAB's classes, and its habits with shapes."""
+
+from math import prod
+
+import numpy as np
+
+from arraydb_storage import DataError
+from arraydb_storage.grid import Shape
+from arraydb_storage.types import NUMBERS
+from arraydb_storage.values import Values, cast_exactly
+
+CLASSES = {**{type: type for type in NUMBERS}, "bool": "logical", "float32": "single", "float64": "double"}
+TYPES = {name: type for type, name in CLASSES.items()}
+TENSOR, SPTENSOR = {"data", "size"}, {"subs", "vals", "size"}
+"""The fields of Tensor Toolbox's classes."""
+
+
+def matlab_shape(shape: Shape) -> Shape:
+    """Everything has at least two dimensions, and a vector is a column."""
+    return (*shape, 1, 1)[: max(2, len(shape))]
+
+
+def true_shape(stored: Shape, claimed: Shape | None) -> Shape:
+    """MATLAB adds and drops dimensions of length 1 at the end. A tensor's size or our description knows better."""
+    if claimed is None or prod(claimed) != prod(stored):
+        return stored
+    common = min(len(stored), len(claimed))
+    return claimed if stored[:common] == claimed[:common] else stored
+
+
+def size_of(size: Values) -> Shape:
+    return tuple(cast_exactly(np.ravel(size), np.dtype(np.int64)).tolist())
+
+
+def not_an_array(name: str, kind: str) -> DataError:
+    return DataError(
+        f"'{name}' is a MATLAB {kind}, not a real array, tensor or sptensor; save its numbers as a variable"
+    )

@@ -1,0 +1,129 @@
+"""Other libraries' arrays and tables. A library is consulted only if the caller has imported it already."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.array.foreign import ForeignArray
+from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.cells.views import Cells
+from arraydb_storage import DataError, Dimension, Schema
+from arraydb_storage.schema import type_name
+
+from .cf import hdf5, netcdf, zarr
+from .cf.dataset import Dataset, to_metadata
+from .cf.exclusive import exclusive
+from .cf.variable import OWN_TYPE, Variable
+from .contents import Gridded, LongForm
+from .description import named_schema
+from .entries import sparse_array
+from .extras import optional
+from .labelling import to_coordinate
+from .names import listing
+from .options import ReadOptions
+
+
+def from_object(value: Any) -> Gridded | LongForm | None:
+    """A lazy view of an array or a table; `None` for NumPy's own arrays, and for what is neither."""
+    if isinstance(value, np.ndarray | np.generic):
+        return None
+    if _is(value, "xarray", "DataArray") or _is(value, "xarray", "Dataset"):
+        return _from_xarray(value)
+    if _is(value, "netCDF4", "Variable"):
+        return _from_netcdf(value)
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
+        return _from_sparse(value)
+    if hasattr(type(value), "__arrow_c_stream__"):
+        from .frames import from_frame
+
+        return from_frame(value, is_pandas=_is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series"))
+    if all(hasattr(value, needed) for needed in ("shape", "dtype", "__getitem__")):
+        return _from_array(value)
+    return None
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_array(value: Any) -> Gridded:
+    tensor = ForeignArray(value)
+    names, attrs = ("",) * tensor.order, dict[str, Any]()
+    if _is(value, "h5py", "Dataset"):
+        names, attrs = hdf5.dimension_names(value), hdf5.attributes(value)
+    elif _is(value, "zarr", "Array"):
+        names, attrs = zarr.dimension_names(value), dict(value.attrs)
+    elif _is(value, "xarray", "Variable"):
+        names, attrs = tuple(map(str, value.dims)), value.attrs
+    dimensions = [Dimension(names[mode] or f"d{mode}", length) for mode, length in enumerate(tensor.shape)]
+    return Gridded(named_schema(dimensions, ["v"], [tensor.dtype.name]), Cells(tensor), to_metadata(attrs))
+
+
+def _from_netcdf(variable: Any) -> Gridded:
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        with exclusive():
+            if not variable.group().isopen():
+                raise DataError("the netCDF4 variable's file has been closed")
+            yield variable.group()
+
+    with opened():
+        name = variable.name
+    return netcdf.dataset(opened).read(ReadOptions(variable=(name,)), None)
+
+
+def _from_sparse(matrix: Any) -> LongForm:
+    entries = matrix.tocoo(copy=False)
+    if not entries.has_canonical_format:  # To SciPy, entries for one cell add up.
+        entries = entries.copy()
+        entries.sum_duplicates()
+    piece = [MemoryArray(each) for each in (*entries.coords, entries.data)]
+    return sparse_array([piece], tuple(map(int, entries.shape)), 0, "v", type_name(entries.dtype))
+
+
+def _from_xarray(value: Any) -> Gridded:
+    alone = _is(value, "xarray", "DataArray")
+    if alone:
+        usable = isinstance(value.name, str) and value.name.isidentifier() and value.name not in value.coords
+        data = {value.name if usable and value.name not in value.dims else "v": value}
+    else:
+        data = {str(name): each for name, each in value.data_vars.items()}
+    variables = {str(name): _variable(each.variable, {OWN_TYPE: None}) for name, each in value.coords.items()}
+    variables |= {name: _variable(each.variable, {}) for name, each in data.items()}
+    dataset = Dataset(variables, {} if alone else {str(key): each for key, each in value.attrs.items()}, decoded=True)
+    names = list(data) if alone else [name for name in dataset.arrays if name in data]
+    if len({variables[name].dims for name in names}) != 1:
+        raise DataError(f"a Dataset needs variables of numbers on one grid, and this has {listing(data)}; select some")
+    return dataset.read(ReadOptions(variable=tuple(names)), None)
+
+
+def _variable(variable: Any, marks: Mapping[str, Any]) -> Variable:
+    preferred = variable.encoding.get("preferred_chunks", {})
+    sides = [preferred.get(dim) for dim in variable.dims]
+    chunks = variable.chunks or (sides if all(isinstance(side, int) for side in sides) else None)
+    dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
+    attrs = {**{str(key): each for key, each in variable.attrs.items()}, **marks}
+    return Variable(
+        variable.shape, dtype, lambda key: variable[key].values, tuple(map(str, variable.dims)), attrs, chunks
+    )
+
+
+def to_xarray(schema: Schema, data: Sequence[Any], metadata: Mapping[str, Any]) -> Any:
+    """A DataArray, or a Dataset if there are several attributes. `data` may be lazy, and is not read."""
+    xarray = optional("xarray", "formats")
+    coordinates = {
+        labels.name or dimension.name: (dimension.name, to_coordinate(labels))
+        for dimension in schema.dimensions
+        for labels in (dimension.meaning, *dimension.labels)
+    }
+    names = [attribute.name for attribute in schema.attributes]
+    if len(names) == 1:
+        return xarray.Dataset({names[0]: xarray.Variable(schema.dims, data[0], dict(metadata))}, coordinates)[names[0]]
+    own = {name: metadata[name] for name in names if isinstance(metadata.get(name), Mapping)}
+    variables = {
+        name: xarray.Variable(schema.dims, each, own.get(name)) for name, each in zip(names, data, strict=True)
+    }
+    return xarray.Dataset(variables, coordinates, {key: each for key, each in metadata.items() if key not in own})

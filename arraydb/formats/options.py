@@ -1,0 +1,71 @@
+"""The options of reading and writing files. `None` leaves the choice to the file or the format."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+from ..options import Expected, flag, list_of, one_of, option, text, whole_number
+
+_format = one_of("npy", "npz", "zarr", "hdf5", "netcdf", "mat", "tns", "parquet", "arrow", "csv", "tsv")
+
+
+def _delimiter(value: Any) -> str:
+    character = "\t" if text(value).lower() in ("\\t", "tab") else str(value)
+    if len(character) != 1 or not character.isascii() or character.isalnum() or character in "\"\r\n\0.'-+":
+        raise Expected("one separating character, such as ';' or '\\t'")
+    return character
+
+
+def _encoding(value: Any) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), text(value))
+    except (LookupError, ValueError):
+        raise Expected("the name of a text encoding, such as 'latin-1' or 'utf-16'") from None
+    return str(value)
+
+
+def _name(value: Any) -> str:
+    if not text(value):
+        raise Expected("a name")
+    return str(value)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not (names := list_of(_name)(value)):
+        raise Expected("a name or a list of names")
+    return names
+
+
+def _version(value: Any) -> str:
+    return one_of("5", "7.3")(str(value))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = option(_format, "the format, where the suffix does not tell", None)
+    variable: tuple[str, ...] | None = option(_names, "the variables to read, each an attribute", None)
+    along: str | None = option(_name, "the dimension along which to join a glob's files", None)
+    stack: str | None = option(_name, "the name of a new first dimension, with a position for each file", None)
+    decode_times: bool = option(flag, "false to keep times as the numbers that the file holds", True)
+    base: int | None = option(whole_number(0, 1), "the first coordinate in a .tns file, 0 or 1", None)
+    matrix: bool | None = option(flag, "whether a CSV is a matrix, with labels in its first row and column", None)
+    header: bool | None = option(flag, "whether a CSV has names or labels before its values", None)
+    skip: int | None = option(whole_number(0), "the number of lines above a CSV's header", None)
+    delimiter: str | None = option(_delimiter, "what separates a CSV's fields", None)
+    decimal: str | None = option(one_of(".", ","), "the decimal mark", None)
+    dateformat: str | None = option(_name, "how dates are spelled, as in '%d/%m/%Y'", None)
+    calendar: str = option(one_of("standard", "360_day", "noleap"), "the calendar of a CSV's dates", "standard")
+    missing: tuple[str, ...] = option(list_of(str), "further spellings of NULL", ())
+    encoding: str = option(_encoding, "the text encoding", "utf-8")
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    format: str | None = option(_format, "the format, where the suffix does not tell", None)
+    variable: tuple[str, ...] | None = option(_names, "the name in the file of each attribute", None)
+    matrix: bool = option(flag, "whether to write a CSV as a matrix", False)
+    header: bool | None = option(flag, "false for a CSV of values alone; true for pyttb's header in .tns", None)
+    delimiter: str | None = option(_delimiter, "what separates a CSV's fields", None)
+    zarr_format: int = option(whole_number(2, 3), "2 or 3", 3)
+    version: str | None = option(_version, "the version of a .mat file, '5' or '7.3'", None)
+    sparse: bool | None = option(flag, "whether a .mat file lists only the non-zeros", None)

@@ -1,0 +1,54 @@
+"""Local paths and globs."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from arraydb_storage import InputOutputError, QueryError
+
+
+def checked(path: str) -> str:
+    if "\0" in path:
+        raise QueryError(f"{path!r} is not a path: it holds a NUL character")
+    if "://" in path:
+        raise QueryError(f"'{path}' is a URL, and only local files are read and written; download it first")
+    return os.path.expanduser(path).rstrip("/") or path
+
+
+def matches(path: str) -> list[str]:
+    """The file of that very name if there is one, and otherwise a glob's files, with 2 before 10."""
+    if os.path.lexists(path) or glob.escape(path) == path:
+        return [path]
+    if not (found := set(glob.glob(path, recursive=True))):
+        raise InputOutputError(f"no file matches '{path}'")
+    return sorted(found, key=_natural)
+
+
+def _natural(path: str) -> tuple[list[int | str], str]:
+    parts = re.split(r"([0-9]+)", path.casefold())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
+
+
+def is_gzip(path: str) -> bool:
+    return path.lower().endswith(".gz")
+
+
+def split_suffix(path: str) -> tuple[str, str]:
+    """
+    >>> split_suffix("a/b.1.csv.gz")
+    ('a/b.1', '.csv.gz')
+    """
+    stem = os.path.splitext(path[:-3] if is_gzip(path) else path)[0]
+    return stem, path[len(stem) :]
+
+
+def stems(paths: Sequence[str]) -> list[str]:
+    """What tells files apart: their stems or, where those repeat, as much more of the path as it takes."""
+    paths = [os.path.abspath(path) for path in paths]
+    folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+    relative = [os.path.relpath(path, folder) for path in paths]
+    bare = [split_suffix(path)[0] for path in relative]
+    return next(
+        names for names in (list(map(os.path.basename, bare)), bare, relative) if len(set(names)) == len(set(paths))
+    )

@@ -1,0 +1,122 @@
+"""A file that is being read. It is opened afresh for each read, so that a glob of thousands holds none open."""
+
+import gzip
+import os
+import stat
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+from arraydb_operators.threads import Abandoned
+from arraydb_storage import DataError, Error, InputOutputError, LimitError, QueryError
+from arraydb_storage.errors import io_errors
+from arraydb_storage.files import opened, write_at
+
+from .paths import is_gzip
+
+
+@contextmanager
+def failures(verb: str, path: str) -> Iterator[None]:
+    """Whatever goes wrong inside becomes one of our errors, and names the file."""
+    lead = f"cannot {verb} '{path}'"
+    try:
+        yield
+    except (DataError, QueryError, LimitError) as error:
+        if f"'{path}'" in str(error):
+            raise
+        raise type(error)(f"{lead}: {error}") from error
+    except (Error, Abandoned):
+        raise
+    except MemoryError as error:
+        raise LimitError(f"{lead}: it does not fit in memory") from error
+    except Exception as error:  # A library fails on a damaged file in more ways than it documents.
+        if isinstance(error, OSError) and (error.errno or 0) > 0:
+            raise InputOutputError(f"{lead}: {os.strerror(error.errno or 0)}") from error
+        cause = str(error).strip() or type(error).__name__
+        if verb == "write":
+            raise InputOutputError(f"{lead}: {cause}") from error
+        raise DataError(f"{lead}: it is damaged, cut off or in another format ({cause[:200]})") from error
+
+
+class Scratch:
+    """One nameless file for values that their own files cannot give a box at a time. Only one thread appends."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder, self._end = folder, 0
+
+    @cached_property
+    def _descriptor(self) -> int:
+        file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file.fileno()
+
+    def append(self, pieces: Iterable[bytes | memoryview]) -> int:
+        """The offset from which the pieces lie end to end."""
+        start = self._end
+        for piece in pieces:
+            with io_errors("spill to a temporary file"):
+                write_at(self._descriptor, piece, self._end)
+            self._end += memoryview(piece).nbytes
+        return start
+
+    @contextmanager
+    def descriptor(self) -> Iterator[int]:
+        with io_errors("read a temporary file"):
+            yield self._descriptor
+
+
+class Source:
+    def __init__(self, path: str, scratch: Scratch, *, alone: bool, folder: bool) -> None:
+        self.path, self.scratch, self._alone = path, scratch, alone
+        self.absolute = os.path.realpath(path)
+        """What libraries are given: it outlasts a change of folder, and none of them takes it for a URL."""
+        with failures("read", path):
+            status = os.stat(self.absolute)
+        if not (stat.S_ISDIR if folder else stat.S_ISREG)(status.st_mode):  # A named pipe would wait for a writer.
+            raise DataError(f"'{path}' is not a {'folder' if folder else 'regular file'}")
+        self.size, self._identity = status.st_size, _identity(status)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with failures("read", self.path):
+            if _identity(os.stat(self.absolute)) != self._identity:
+                raise DataError(f"'{self.path}' has changed since it was opened; run the query again")
+            yield
+
+    @contextmanager
+    def descriptor(self) -> Iterator[int]:
+        """A lone file stays open, so that replacing it does not change what is read."""
+        if self._alone:
+            with failures("read", self.path):
+                yield self._kept
+        else:
+            with self.reading(), opened(self.absolute) as descriptor:
+                yield descriptor
+
+    @cached_property
+    def _kept(self) -> int:
+        descriptor = os.open(self.absolute, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
+    @contextmanager
+    def text(self, encoding: str) -> Iterator[TextIO]:
+        """Line ends are left as they are."""
+        codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
+        opener = gzip.open if is_gzip(self.path) else open
+        with self.reading(), opener(self.absolute, "rt", encoding=codec, newline="") as file:
+            try:
+                yield file
+            except UnicodeError as error:
+                raise DataError(
+                    f"it is not {encoding} text; name its encoding, as in encoding 'cp1252' or encoding 'utf-16'"
+                ) from error
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    is_file = stat.S_ISREG(status.st_mode)
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if is_file else (status.st_ino,)
