@@ -12,17 +12,22 @@ from arraydb import formats
 from arraydb.formats import dense
 from arraydb_operators.array.materialise import to_numpy
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.run import Run
-from arraydb_storage import BufferPool, DataError, Grid, InputOutputError, QueryError
+from arraydb_operators.cells.views import Cells
+from arraydb_storage import DataError, Grid, InputOutputError, QueryError, Schema
 from arraydb_storage.grid import slices, whole
+from formats.files import new_run, save
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 shapes = array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=9) | array_shapes(min_side=4, max_side=12)
 dtypes = st.sampled_from(["?", "i1", ">u2", "<i4", ">i8", "<f2", ">f2", "<f4", "<f8", ">f8"])
 
 
-def new_run(limit=1 << 20, threads=2):
-    return Run(BufferPool(limit).reserve(), threads)
+def read(path):
+    return formats.read(path, {}, new_run()).array.tensors[0]
+
+
+def write(array, path, run):
+    save(formats.Gridded(Schema.of(array.shape, array.dtype), Cells(array)), path, run=run)
 
 
 def sample(shape, dtype="f8", order="C"):
@@ -62,7 +67,7 @@ def path(tmp_path):
 def test_any_box_equals_numpy(scratch, shape, dtype, order, version, data):
     with open(scratch, "wb") as file:
         np.lib.format.write_array(file, sample(shape, dtype, order), (version, 0))
-    expected, array = np.load(scratch), formats.read(scratch)
+    expected, array = np.load(scratch), read(scratch)
     assert array.shape == shape and array.dtype.isnative
     assert np.array_equal(to_numpy(array, new_run(1 << 14)), expected)
     box = tuple(
@@ -77,7 +82,7 @@ def test_any_box_equals_numpy(scratch, shape, dtype, order, version, data):
 @pytest.mark.parametrize("order", "CF")
 def test_boxes_take_few_reads(path, order, monkeypatch):
     np.save(path, sample((40, 40, 40), order=order))
-    array, run, reads, preadv = formats.read(path), new_run(), [], os.preadv
+    array, run, reads, preadv = read(path), new_run(), [], os.preadv
     monkeypatch.setattr(os, "preadv", lambda *arguments: reads.append(preadv(*arguments)) or reads[-1])
     to_numpy(array, run)
     assert len(reads) == array.grid(run).count and sum(reads) == array.nbytes
@@ -91,7 +96,7 @@ def test_boxes_take_few_reads(path, order, monkeypatch):
 def test_numpy_reads_what_is_written(scratch, shape, dtype, limit, data):
     array = Tiled(sample(shape, dtype), [data.draw(st.integers(1, 3)) for _ in shape])
     run = new_run(limit)
-    formats.write(array, scratch, run)
+    write(array, scratch, run)
     written = np.load(scratch)
     assert written.dtype == array.dtype and np.array_equal(written, array.values)
     assert array.lent == list(array.grid(run).boxes())
@@ -101,7 +106,7 @@ def test_writes_are_long_and_inside_the_limit(path, monkeypatch):
     values, run, sizes, write_at = sample((96, 128, 128)), new_run(1 << 23), [], dense.write_at
     monkeypatch.setattr(dense, "write_at", lambda *arguments: sizes.append(len(arguments[1])) or write_at(*arguments))
     for array in (Tiled(values, (32, 32, 32)), MemoryArray(values), MemoryArray(np.asfortranarray(values))):
-        formats.write(array, path, run)
+        write(array, path, run)
         assert np.array_equal(np.load(path), values)
     assert min(sizes) >= 1 << 15 and run.reservation.counters.peak_bytes <= 1 << 23
 
@@ -109,7 +114,7 @@ def test_writes_are_long_and_inside_the_limit(path, monkeypatch):
 def test_a_file_can_be_written_over_itself(path):
     np.save(path, values := sample((50, 60, 70)))
     os.chmod(path, 0o600)
-    formats.write(formats.read(path), path, new_run())
+    write(read(path), path, new_run())
     assert np.array_equal(np.load(path), values) and os.stat(path).st_mode & 0o777 == 0o600
 
 
@@ -119,7 +124,7 @@ def test_a_file_can_be_written_over_itself(path):
 def test_a_failed_write_changes_nothing(tmp_path, path, failure, raised):
     np.save(path, [1, 2])
     with pytest.raises(raised):
-        formats.write(Tiled(sample((8, 8)), (2, 2), failure), path, new_run())
+        write(Tiled(sample((8, 8)), (2, 2), failure), path, new_run())
     assert os.listdir(tmp_path) == ["x.npy"] and np.load(path).tolist() == [1, 2]
 
 
@@ -129,7 +134,7 @@ def test_a_failed_write_changes_nothing(tmp_path, path, failure, raised):
 def test_other_types_are_refused(path, dtype, cause):
     np.save(path, np.zeros(3, dtype))
     with pytest.raises(DataError, match=cause):
-        formats.read(path)
+        read(path)
 
 
 @pytest.mark.parametrize(
@@ -149,13 +154,13 @@ def test_damaged_files_are_refused(tmp_path, path, damage, cause):
     np.save(path, sample((10,)))
     (tmp_path / "x.npy").write_bytes(damage((tmp_path / "x.npy").read_bytes()))
     with pytest.raises(DataError, match=cause):
-        formats.read(path)
+        read(path)
 
 
 @pytest.mark.parametrize("box", [whole((9, 9)), (range(9), range(0, 9, 2))])
 def test_a_file_cut_off_later_is_noticed(path, box):
     np.save(path, sample((9, 9)))
-    array = formats.read(path)
+    array = read(path)
     os.truncate(path, 8 * prod(array.shape))
     with pytest.raises(DataError, match="cut off"):
         array.lend(box, new_run())
@@ -164,11 +169,11 @@ def test_a_file_cut_off_later_is_noticed(path, box):
 def test_paths(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     array = MemoryArray(sample((3,)))
-    formats.write(array, "~/X.NPY", new_run())
-    assert formats.read("~/X.NPY").shape == np.load(tmp_path / "X.NPY").shape == (3,)
-    with pytest.raises(QueryError, match=r"\.csv is not supported; use \.npy"):
-        formats.read("~/x.csv")
+    write(array, "~/X.NPY", new_run())
+    assert read("~/X.NPY").shape == np.load(tmp_path / "X.NPY").shape == (3,)
+    with pytest.raises(QueryError, match=r"\.xls is not supported; use \.npy"):
+        read("~/x.xls")
     with pytest.raises(InputOutputError, match="No such file"):
-        formats.read("~/missing.npy")
+        read("~/missing.npy")
     with pytest.raises(InputOutputError, match="No such file"):
-        formats.write(array, "~/missing/x.npy", new_run())
+        write(array, "~/missing/x.npy", new_run())
