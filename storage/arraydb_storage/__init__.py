@@ -1,8 +1,8 @@
 """An embedded store for chunked, versioned arrays, with its own buffer pool. See docs/storage.md."""
 
 from .block import Block, Vector
-from .catalog import Version
 from .checkpoint import Checkpoint
+from .column import Column
 from .errors import (
     ConflictError,
     CorruptionError,
@@ -14,20 +14,21 @@ from .errors import (
     PositionError,
     QueryError,
 )
+from .folder import FORMAT_VERSION
 from .grid import Box, Grid
 from .labels import Labels
+from .part import Part
 from .pool import BufferPool, Counters, Page, Reservation
 from .schema import Attribute, Dimension, Schema
-from .snapshot import Column, Snapshot
+from .snapshot import Snapshot
 from .spill import SpillFile
-from .store import FORMAT_VERSION, Store
+from .store import Store
+from .version import Version
 from .writer import Writer
 
 __all__ = [
-    "FORMAT_VERSION", "Attribute", "Block", "Box", "BufferPool", "Checkpoint",
-    "Column", "ConflictError", "CorruptionError", "Counters",
-    "DataError", "Dimension", "Error", "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError",
-    "Page",
-    "PositionError", "QueryError", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Vector", "Version",
-    "Writer",
+    "FORMAT_VERSION", "Attribute", "Block", "Box", "BufferPool", "Checkpoint", "Column", "ConflictError",
+    "CorruptionError", "Counters", "DataError", "Dimension", "Error", "Grid", "InputOutputError", "Labels",
+    "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError", "Reservation", "Schema", "Snapshot",
+    "SpillFile", "Store", "Vector", "Version", "Writer",
 ]  # fmt: skip

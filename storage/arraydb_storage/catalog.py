@@ -1,155 +1,18 @@
-"""The catalog: names, versions and the chunk index, in LMDB.
+"""The LMDB environment that holds the catalog, shared safely by threads, processes and forks. See records.py."""
 
-    N folded name, 0, name                                    -> identity, latest version number
-    V identity, number                                        -> the `Version`, as JSON
-    C identity, base, part, attribute, chunk key, ~number     -> an `Entry`
-    D identity                                                -> nothing: dropped, its files not yet deleted
-
-A commit adds entries only for the chunks that it changed. Numbers in keys are big-endian, and inverted in the index,
-so one seek finds the newest entry at or before a version. LMDB has no checksums, so each value ends in an XXH3-64 of
-its key and itself.
-"""
-
-import json
 import os
-import struct
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 from weakref import WeakValueDictionary, finalize
 
 import lmdb
-from xxhash import xxh3_64_digest
 
-from .errors import ConflictError, CorruptionError, DataError, InputOutputError
-from .grid import Key
-from .schema import Schema
-from .segment import Entry
+from .errors import ConflictError, CorruptionError, InputOutputError
+from .records import Transaction
 
 T = TypeVar("T")
-_NUMBER = struct.Struct(">Q")
-_LAST = (1 << 64) - 1
-
-
-@dataclass(frozen=True)
-class Version:
-    """One state of an array, or of a model, whose parts are arrays."""
-
-    name: str
-    kind: str
-    identity: str
-    """Names the folder of its segments. A name that is dropped and created again has a new identity."""
-    number: int
-    base: int
-    """The last version that replaced everything. Index entries from before it do not apply."""
-    committed: float
-    parts: Mapping[str, Schema]
-    present: Mapping[str, int]
-    """For each part, how many cells are not empty."""
-    metadata: Mapping[str, Any]
-
-    def encode(self) -> bytes:
-        parts = {name: schema.to_json() for name, schema in self.parts.items()}
-        try:
-            return json.dumps({**vars(self), "parts": parts}).encode()
-        except (TypeError, ValueError) as error:
-            raise DataError(f"the schema and metadata of '{self.name}' must be plain JSON values: {error}") from error
-
-    @classmethod
-    def decode(cls, data: bytes) -> "Version":
-        fields = json.loads(data)
-        return cls(**{**fields, "parts": {name: Schema.from_json(part) for name, part in fields["parts"].items()}})
-
-
-def column_key(part: int, attribute: int, chunk: Key) -> bytes:
-    return struct.pack(f">HH{len(chunk)}Q", part, attribute, *chunk)
-
-
-def _name_key(name: str) -> bytes:
-    return f"N{name.casefold()}\0{name}".encode()
-
-
-def _version_key(identity: str, number: int) -> bytes:
-    return f"V{identity}".encode() + _NUMBER.pack(number)
-
-
-def _index_key(version: Version, column: bytes) -> bytes:
-    return f"C{version.identity}".encode() + _NUMBER.pack(version.base) + column + _NUMBER.pack(_LAST - version.number)
-
-
-class Transaction:
-    """The catalog's records, as one short LMDB transaction sees them."""
-
-    def __init__(self, inner: lmdb.Transaction) -> None:
-        self._inner = inner
-
-    def names(self, like: str | None = None) -> list[str]:
-        """Every name, or those that differ from `like` in letter case at most."""
-        prefix = b"N" if like is None else f"N{like.casefold()}\0".encode()
-        return [key.decode().partition("\0")[2] for key, _ in self._scan(prefix)]
-
-    def latest(self, name: str) -> Version | None:
-        head = self._get(_name_key(name))
-        if head is None:
-            return None
-        identity, number = json.loads(head)
-        if (version := self.version(identity, number)) is None:
-            raise CorruptionError(f"the catalog has lost version {number} of '{name}'")
-        return version
-
-    def version(self, identity: str, number: int) -> Version | None:
-        data = self._get(_version_key(identity, number))
-        return None if data is None else Version.decode(data)
-
-    def versions(self, identity: str) -> list[Version]:
-        return [Version.decode(data) for _, data in self._scan(f"V{identity}".encode())]
-
-    def entry(self, version: Version, column: bytes) -> Entry | None:
-        key = _index_key(version, column)
-        found = next(self._scan(key[: -_NUMBER.size], key), None)
-        return None if found is None else Entry.unpack(found[1])
-
-    def add(self, version: Version, entries: Mapping[bytes, Entry]) -> None:
-        self._put(_name_key(version.name), json.dumps([version.identity, version.number]).encode())
-        self._put(_version_key(version.identity, version.number), version.encode())
-        for column, entry in entries.items():
-            self._put(_index_key(version, column), entry.pack())
-
-    def drop(self, version: Version) -> None:
-        """Free the name. The records stay for readers that hold a lease, until `forget`."""
-        self._inner.delete(_name_key(version.name))
-        self._put(f"D{version.identity}".encode(), b"")
-
-    def dropped(self) -> list[str]:
-        return [key[1:].decode() for key, _ in self._scan(b"D")]
-
-    def forget(self, identity: str) -> None:
-        for table in "CVD":
-            prefix, cursor = f"{table}{identity}".encode(), self._inner.cursor()
-            while cursor.set_range(prefix) and bytes(cursor.key()).startswith(prefix):
-                cursor.delete()
-
-    def _put(self, key: bytes, value: bytes) -> None:
-        self._inner.put(key, value + xxh3_64_digest(key + value))
-
-    def _get(self, key: bytes) -> bytes | None:
-        sealed = self._inner.get(key)
-        return None if sealed is None else self._unseal(key, bytes(sealed))
-
-    def _scan(self, prefix: bytes, start: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
-        cursor = self._inner.cursor()
-        found = cursor.set_range(start or prefix)
-        while found and (key := bytes(cursor.key())).startswith(prefix):
-            yield key, self._unseal(key, bytes(cursor.value()))
-            found = cursor.next()
-
-    @staticmethod
-    def _unseal(key: bytes, sealed: bytes) -> bytes:
-        if xxh3_64_digest(key + sealed[:-8]) != sealed[-8:]:
-            raise CorruptionError("a catalog record fails its checksum")
-        return sealed[:-8]
 
 
 class Catalog:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 from .errors import LimitError, PositionError
@@ -22,6 +22,9 @@ CHUNK_CELLS = 1 << 20
 """The size of an automatic chunk: large enough to hide Python's cost per chunk, small enough for the cache."""
 
 MAX_CHUNKS_PER_DIMENSION = 1 << 22
+_AUTOMATIC_CHUNKS_PER_DIMENSION = 1 << 18
+_SPARSE_CHUNK_CELLS = 240_000
+_GROWING_CHUNK_CELLS = 1 << 16
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -45,24 +48,109 @@ def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def automatic_chunks(shape: Sequence[int | None], cells: int = CHUNK_CELLS) -> Shape:
+def clip(box: Box, bounds: Box) -> Box:
+    """The cells of `box` that lie in `bounds`, which has no steps."""
+    return tuple(
+        [
+            span[max(0, -((span.start - own.start) // span.step)) : max(0, -((span.start - own.stop) // span.step))]
+            for span, own in zip(box, bounds, strict=True)
+        ]
+    )
+
+
+def check_box(box: Box, shape: Sequence[int]) -> None:
+    _check_order(box, len(shape))
+    for axis, (span, length) in enumerate(zip(box, shape, strict=True)):
+        _check_span(axis, span, length)
+
+
+def _check_order(box: Box, order: int) -> None:
+    if len(box) != order:
+        raise PositionError(f"the box has {len(box)} dimensions, but the array has {order}")
+
+
+def _check_span(axis: int, span: range, length: int) -> None:
+    if span and (span.step < 0 or span[0] < 0 or span[-1] >= length):
+        raise PositionError(f"{span} is not an ascending part of dimension {axis}, whose length is {length}")
+
+
+def chunk_box(key: Key, shape: Shape, chunks: Shape) -> Box:
+    """`Grid.regular(shape, chunks).box(key)`, without the cost of listing the grid's edges."""
+    sides = zip(key, shape, chunks, strict=True)
+    return tuple([range(number * side, min(length, (number + 1) * side)) for number, length, side in sides])
+
+
+@dataclass(frozen=True)
+class _Leaps:
+    """The chunks that hold positions which are further apart than a chunk is long."""
+
+    span: range
+    side: int
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    def __iter__(self) -> Iterator[int]:
+        return (position // self.side for position in self.span)
+
+
+def chunks_along(box: Box, shape: Shape, chunks: Shape) -> list[range | _Leaps]:
+    """For each dimension, the numbers of the regular chunks that `box` meets. They are counted without being listed."""
+    check_box(box, shape)
+    if not all(box):
+        return [range(0)] * len(box)
+    return [
+        range(span[0] // side, span[-1] // side + 1) if span.step <= side else _Leaps(span, side)
+        for span, side in zip(box, chunks, strict=True)
+    ]
+
+
+def automatic_chunks(shape: Sequence[int | None], cells: int = CHUNK_CELLS, population: int | None = None) -> Shape:
     """A near-cubic chunk shape of about `cells` cells; `None` is a dimension of unknown length.
 
-    A cube serves a contraction or a slice of any mode equally well. Sides divide their dimension
-    evenly, so that no sliver is left at the edge.
+    A cube serves a contraction or a slice of any mode equally well. Sides divide their dimension evenly, so that no
+    sliver is left at the edge. If the `population` of non-empty cells is thin, chunks are larger, to hold a fair number
+    of them. Unbounded dimensions get what the others leave of a small chunk, since an append rewrites its chunks.
 
-    >>> automatic_chunks((400, 400, 400))
-    (100, 100, 100)
+    >>> automatic_chunks((400, 400, 400)), automatic_chunks((None, 50, 100))
+    ((100, 100, 100), (13, 50, 100))
+    >>> automatic_chunks((100_000, 100_000, 100_000), population=1_000_000)
+    (50000, 100000, 33334)
     """
-    lengths = [max(1, length) if length is not None else 1 << 62 for length in shape]
-    sides = [1] * len(lengths)
-    room = float(cells)
-    for done, axis in enumerate(sorted(range(len(lengths)), key=lengths.__getitem__)):
+    lengths = {axis: max(1, length) for axis, length in enumerate(shape) if length is not None}
+    volume, density, room = prod(lengths.values()), 1.0, float(cells)
+    if population is not None and population * 8 < volume:
+        density = max(1, population) / volume
+        room = max(room, min(cells, _SPARSE_CHUNK_CELLS) / density)
+    sides = [1] * len(shape)
+    for done, axis in enumerate(sorted(lengths, key=lengths.__getitem__)):
         left = len(lengths) - done
         parts = lengths[axis] / max(1.0, room ** (1 / left))
-        sides[axis] = ceil_div(lengths[axis], max(1, round(parts) if left > 1 else int(-(-parts // 1))))
+        count = max(1, round(parts) if left > 1 else ceil(parts))
+        sides[axis] = ceil_div(lengths[axis], min(count, _AUTOMATIC_CHUNKS_PER_DIMENSION))
         room /= sides[axis]
+    if unbounded := len(shape) - len(lengths):
+        spare = min(cells, _GROWING_CHUNK_CELLS) / max(1.0, prod(sides) * density)
+        side = max(1, int(spare ** (1 / unbounded) + 1e-9))
+        return tuple(side if length is None else own for length, own in zip(shape, sides, strict=True))
     return tuple(sides)
+
+
+def refined_sides(shape: Shape, cells: int, axes: Sequence[int] | None = None) -> Shape:
+    """The longest sides that leave a box at most `cells` cells, using up each of `axes` before the next."""
+    sides = list(shape)
+    for axis in range(len(shape)) if axes is None else axes:
+        if (size := prod(sides)) > cells:
+            sides[axis] = max(1, cells // (size // sides[axis]))
+    return tuple(sides)
+
+
+def _check_chunk_count(length: int, side: int) -> None:
+    if length > MAX_CHUNKS_PER_DIMENSION * max(1, side):
+        raise LimitError(
+            f"a dimension of {length:,} cells in chunks of {side:,} passes the limit of "
+            f"{MAX_CHUNKS_PER_DIMENSION:,} chunks along one dimension"
+        )
 
 
 class Overlap(NamedTuple):
@@ -83,11 +171,7 @@ class Grid:
     def regular(cls, shape: Sequence[int], chunks: Sequence[int]) -> "Grid":
         """Equal chunks, cut short at the far edge."""
         for length, side in zip(shape, chunks, strict=True):
-            if length > MAX_CHUNKS_PER_DIMENSION * max(1, side):
-                raise LimitError(
-                    f"a dimension of {length:,} cells in chunks of {side:,} passes the limit of "
-                    f"{MAX_CHUNKS_PER_DIMENSION:,} chunks along one dimension"
-                )
+            _check_chunk_count(length, side)
         return cls(tuple((*range(0, length, max(1, side)), length) for length, side in zip(shape, chunks, strict=True)))
 
     @classmethod
@@ -124,17 +208,19 @@ class Grid:
 
         In the default order, first axis first, each piece is one contiguous run of its chunk.
         """
+        return self.split(refined_sides(self.largest, cells, axes))
+
+    def split(self, sides: Shape) -> "Grid":
+        """Cut each chunk evenly, into parts no longer than `sides`."""
         grid = self
-        for axis in range(len(self.edges)) if axes is None else axes:
-            size = prod(grid.largest)
-            if size <= cells:
-                break
-            side = max(1, cells // (size // grid.largest[axis]))
-            edges = [0]
-            for span in grid.spans[axis]:
-                parts = ceil_div(len(span), side)
-                edges += [span.start + len(span) * part // parts for part in range(1, parts + 1)]
-            grid = grid.with_edges(axis, edges)
+        for axis, side in enumerate(sides):
+            if side < self.largest[axis]:
+                _check_chunk_count(self.edges[axis][-1], side)
+                edges = [0]
+                for span in self.spans[axis]:
+                    parts = ceil_div(len(span), side)
+                    edges += [span.start + len(span) * part // parts for part in range(1, parts + 1)]
+                grid = grid.with_edges(axis, edges)
         return grid
 
     def coarsen(self, cells: int) -> "Grid":
@@ -147,16 +233,14 @@ class Grid:
 
     def overlaps(self, box: Box) -> Iterator[Overlap]:
         """The chunks that hold cells of `box`, in row-major order."""
-        if len(box) != len(self.edges):
-            raise PositionError(f"the box has {len(box)} dimensions, but the array has {len(self.edges)}")
+        _check_order(box, len(self.edges))
         for meeting in product(*(self.meet(axis, span) for axis, span in enumerate(box))):
             yield Overlap(*zip(*meeting, strict=True)) if meeting else Overlap((), (), ())
 
     def meet(self, axis: int, span: range) -> list[tuple[int, slice, slice]]:
         """`overlaps` along one dimension."""
         edges, found, done = self.edges[axis], [], 0
-        if span and (span.step < 0 or span[0] < 0 or span[-1] >= edges[-1]):
-            raise PositionError(f"{span} is not an ascending part of dimension {axis}, whose length is {edges[-1]}")
+        _check_span(axis, span, edges[-1])
         while done < len(span):
             first = span[done]
             index = bisect_right(edges, first) - 1

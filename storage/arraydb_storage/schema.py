@@ -1,7 +1,7 @@
 """What an array is: its dimensions, attributes and chunk shape."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from operator import index
@@ -19,6 +19,7 @@ from .values import Values, cast_exactly
 MAX_ORDER = 24
 MAX_CHUNK_CELLS = 1 << 30
 MAX_CELLS = 1 << 62
+_STORED_DTYPES = {name: dtype.newbyteorder("<") for name, dtype in DTYPES.items()}
 
 
 def type_name(dtype: DTypeLike) -> str:
@@ -80,7 +81,7 @@ class Attribute:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return DTYPES[self.type].newbyteorder("<")
+        return _STORED_DTYPES[self.type]
 
     def blank(self, shape: Shape) -> Values:
         """What empty cells hold in a stored chunk."""
@@ -161,7 +162,10 @@ class Schema:
         return Grid.regular(self.shape, self.chunks)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """Without the labels."""
+        dimensions = [{**vars(dimension), "labels": []} for dimension in self.dimensions]
+        attributes = [dict(vars(attribute)) for attribute in self.attributes]
+        return {"dimensions": dimensions, "attributes": attributes, "chunks": self.chunks, "automatic": self.automatic}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":

@@ -1,175 +1,179 @@
-"""Segments: immutable files that hold the chunks of one commit.
+"""Segments: files that hold what one commit wrote.
 
-    segment  = column* record
-    column   = bytes, then an 8-byte checksum for each 32 KiB piece of them; padded to 64 bytes
-    record   = bytes, their length (8 bytes), their checksum (8 bytes), "ADBCOMMT"
+    segment  = header, streams, map, record
+    header   = "ADBSEGMT", and the map's offset, length and checksum; padded to 64 bytes
+    map      = for each surviving range: its address, its length, and its offset in this file
+    record   = bytes, their length, their checksum, "ADBCOMMT"
 
-A column is one attribute of one chunk. Its `Entry`, kept in the catalog, has a checksum of the whole, so a full read
-hashes once, while the pieces let a small memory limit read and verify a part. The record repeats what the commit told
-the catalog. Numbers are little-endian, and checksums are XXH3-64; a piece's is seeded with its offset in the file.
-
-Only dense, uncompressed columns are written; `encoding` and `codec` name them, and a reader refuses any other.
+Everything refers to bytes by their address, which is the offset at which they were first written and never changes.
+A new segment has no map. Compacting one replaces the file by a shorter one with a map, in one rename, so no index
+entry, cached page or open snapshot has to learn of it. The record repeats what the commit told the catalog. Numbers
+are little-endian and of 8 bytes, and checksums are XXH3-64.
 """
 
 import os
 import struct
 import threading
-from contextlib import suppress
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
 
 from .errors import CorruptionError, io_errors
-from .files import FileLock, advise_reading, opened, read_at, sync_folder, write_at
-from .grid import ceil_div
-from .values import Values, sum_of_squares
+from .files import FileLock, advise_reading, read_at, sync_folder, write_at
+from .values import Values
 
-PIECE = 1 << 15
-DENSE = UNCOMPRESSED = 0
-_ENTRY = struct.Struct("<16sQQQQdBB")
+Range = tuple[int, int]
+"""An address and a length."""
 
-
-class Entry(NamedTuple):
-    """Where a column lies, and what is known of it without reading it."""
-
-    segment: bytes
-    offset: int
-    length: int
-    checksum: int
-    present: int
-    """How many of the chunk's cells are not empty."""
-    sum_of_squares: float
-    encoding: int = DENSE
-    codec: int = UNCOMPRESSED
-
-    def pack(self) -> bytes:
-        return _ENTRY.pack(*self)
-
-    @classmethod
-    def unpack(cls, data: bytes) -> "Entry":
-        entry = cls(*_ENTRY.unpack(data))
-        if (entry.encoding, entry.codec) != (DENSE, UNCOMPRESSED):
-            raise CorruptionError(f"a chunk has the unknown encoding {entry.encoding} or codec {entry.codec}")
-        return entry
+_HEADER = struct.Struct("<8sQQQ32x")
+_TRAILER = struct.Struct("<QQ8s")
+_OPENING, _CLOSING = b"ADBSEGMT", b"ADBCOMMT"
+_UNMAPPED = _HEADER.pack(_OPENING, 0, 0, 0)
+_COPIED_BYTES = 1 << 18
 
 
-def segment_path(folder: Path, segment: bytes) -> Path:
-    return folder / f"{segment.hex()}.seg"
+def segment_path(folder: Path | str, segment: str) -> str:
+    return f"{folder}/{segment}.seg"
 
 
-class ColumnPage(NamedTuple):
-    """A run of whole pieces of a column: a buffer pool page, and all that a reader needs to fetch it."""
-
-    path: str
-    offset: int
-    length: int
-    checksum: int
-    start: int
-    nbytes: int
-
-    @classmethod
-    def covering(cls, folder: Path, entry: Entry, start: int, stop: int) -> "ColumnPage":
-        start = start // PIECE * PIECE
-        stop = min(entry.length, ceil_div(stop, PIECE) * PIECE)
-        path = str(segment_path(folder, entry.segment))
-        return cls(path, entry.offset, entry.length, entry.checksum, start, stop - start)
-
-    def load(self, frame: Values) -> int:
-        with io_errors(f"read {self.path}"):
-            try:
-                with opened(self.path) as file:
-                    fault = self._read(file, frame)
-            except FileNotFoundError:
-                fault = "is missing"
-        if fault:
-            raise CorruptionError(f"segment {self.path} {fault}")
-        return self.nbytes
-
-    def _read(self, file: int, frame: Values) -> str | None:
-        first = self.offset + self.start
-        if not read_at(file, frame, first):
-            return "is cut short"
-        data = frame.data
-        if self.nbytes == self.length:
-            intact = xxh3_64_intdigest(data) == self.checksum
+def joined(ranges: Iterable[Range]) -> list[Range]:
+    """The same bytes in the same order, with neighbours that touch made one."""
+    found: list[Range] = []
+    for address, length in ranges:
+        if found and sum(found[-1]) == address:
+            found[-1] = found[-1][0], found[-1][1] + length
         else:
-            stored = np.empty(ceil_div(self.nbytes, PIECE), "<u8")
-            if not read_at(file, stored, self.offset + self.length + self.start // PIECE * 8):
-                return "is cut short"
-            found = [xxh3_64_intdigest(data[at : at + PIECE], first + at) for at in range(0, self.nbytes, PIECE)]
-            intact = found == stored.tolist()
-        return None if intact else f"fails its checksum in the chunk at byte {self.offset}"
+            found.append((address, length))
+    return found
 
-    def prefetch(self) -> None:
-        with suppress(OSError), opened(self.path) as file:  # The read itself reports any failure.
-            advise_reading(file, self.offset + self.start, self.nbytes)
+
+@lru_cache(64)
+def _known_map(header: bytes) -> list[list[int]]:
+    """A header holds the checksum of its map, so it can stand for it."""
+    return []
+
+
+class SegmentReader:
+    """An open segment. Whatever is wrong with it is a `CorruptionError`."""
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: str) -> Iterator["SegmentReader"]:
+        with io_errors(f"read {path}"):
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except FileNotFoundError:
+                raise CorruptionError(f"segment {path} is missing") from None
+            try:
+                yield cls(path, descriptor)
+            finally:
+                os.close(descriptor)
+
+    def __init__(self, path: str, descriptor: int) -> None:
+        self._path, self._descriptor = path, descriptor
+        self._header = os.pread(descriptor, _HEADER.size, 0)
+        if len(self._header) < _HEADER.size:
+            raise self.fault("is cut short")
+        self._map = None if self._header == _UNMAPPED else _known_map(self._header) or self._load_map()
+
+    def fault(self, problem: str) -> CorruptionError:
+        return CorruptionError(f"segment {self._path} {problem}")
+
+    def read(self, into: Values, address: int) -> Values:
+        offset = self._offset(address, into.nbytes)
+        if offset >> 62 or not read_at(self._descriptor, into, offset):
+            raise self.fault("is cut short")
+        return into
+
+    def advise(self, address: int, length: int) -> None:
+        advise_reading(self._descriptor, self._offset(address, 0), length)
+
+    def record(self) -> bytes:
+        end = os.fstat(self._descriptor).st_size - _TRAILER.size
+        length, checksum, closing = _TRAILER.unpack(os.pread(self._descriptor, _TRAILER.size, end))
+        if closing != _CLOSING:
+            raise self.fault("is cut short")
+        return self._verified(end - length, length, checksum, "commit record")
+
+    def stream_bytes(self) -> int:
+        """The room that streams take, dead or alive."""
+        if self._map is not None:
+            return sum(self._map[1])
+        return os.fstat(self._descriptor).st_size - _HEADER.size - len(self.record()) - _TRAILER.size
+
+    def _offset(self, address: int, length: int) -> int:
+        if self._map is None:
+            return address
+        addresses, lengths, offsets = self._map
+        at = bisect_right(addresses, address) - 1
+        if at < 0 or address + length > addresses[at] + lengths[at]:
+            raise self.fault(f"has lost the data at address {address}")
+        return offsets[at] + address - addresses[at]
+
+    def _load_map(self) -> list[list[int]]:
+        opening, offset, length, checksum = _HEADER.unpack(self._header)
+        if opening != _OPENING:
+            raise self.fault("has a damaged header")
+        known = _known_map(self._header)
+        known[:] = np.frombuffer(self._verified(offset, length, checksum, "map"), "<u8").reshape(-1, 3).T.tolist()
+        return known
+
+    def _verified(self, offset: int, length: int, checksum: int, what: str) -> bytes:
+        inside = 0 <= offset <= os.fstat(self._descriptor).st_size - length
+        if not inside or xxh3_64_intdigest(data := os.pread(self._descriptor, length, offset)) != checksum:
+            raise self.fault(f"fails the checksum of its {what}")
+        return data
 
 
 class SegmentWriter:
     """A segment under construction. It stays locked, so one that is found unlocked was abandoned."""
 
     def __init__(self, staging: Path) -> None:
-        self.name = os.urandom(16)
-        self.path = segment_path(staging, self.name)
+        self.name = os.urandom(16).hex()
+        self.path = Path(segment_path(staging, self.name))
         with FileLock(staging, shared=True):  # Keeps a clean-up away between creating the file and locking it.
             self._file = FileLock(self.path, create=True)
-        self._end = 0
+        self._end = _HEADER.size
         self._allocating = threading.Lock()
 
-    def column(self, length: int) -> "ColumnWriter":
-        """Set aside room for a column. Threads may fill different columns at once."""
+    def append(self, data: memoryview | bytes) -> int:
+        """Write at the end, and return the address. Threads may append at once."""
         with self._allocating:
-            offset = self._end
-            self._end += ceil_div(length + 8 * ceil_div(length, PIECE), 64) * 64
-        return ColumnWriter(self, offset, length)
-
-    def write(self, data: memoryview | bytes, offset: int) -> None:
+            address = self._end
+            self._end += len(data)
         with io_errors(f"write to {self.path.parent.parent}"):
-            write_at(self._file.descriptor, data, offset)
+            write_at(self._file.descriptor, data, address)
+        return address
 
     def publish(self, record: bytes, folder: Path) -> None:
         """Append the commit record, and move the segment durably into `folder`."""
-        self.write(record + struct.pack("<QQ8s", len(record), xxh3_64_intdigest(record), b"ADBCOMMT"), self._end)
-        os.fsync(self._file.descriptor)
+        self._seal(_UNMAPPED, record)
         self.path = self.path.rename(segment_path(folder, self.name))
         sync_folder(folder)
+
+    def replace(self, path: Path, old: SegmentReader, live: Iterable[Range]) -> None:
+        """Copy the live ranges and the record of the segment at `path`, and take its place."""
+        rows, buffer = [], np.empty(_COPIED_BYTES, np.uint8)
+        for address, length in joined(sorted(live)):
+            rows.append((address, length, self._end))
+            for done in range(0, length, buffer.size):
+                self.append(old.read(buffer[: length - done], address + done).data)
+        table = np.array(rows, "<u8").tobytes()
+        self._seal(_HEADER.pack(_OPENING, self.append(table), len(table), xxh3_64_intdigest(table)), old.record())
+        self.path.rename(path)
+        sync_folder(path.parent)
 
     def close(self, *, keep: bool) -> None:
         if not keep:
             self.path.unlink(missing_ok=True)
         self._file.release()
 
-
-class ColumnWriter:
-    """Takes a column's values in order, in runs of any size."""
-
-    def __init__(self, segment: SegmentWriter, offset: int, length: int) -> None:
-        self._segment, self._offset, self._length = segment, offset, length
-        self._written = 0
-        self._whole = xxh3_64()
-        self._piece = xxh3_64(seed=offset)
-        self._pieces: list[int] = []
-        self._sum_of_squares = 0.0
-
-    def append(self, values: Values) -> None:
-        values = np.ascontiguousarray(values).reshape(-1)
-        data = values.view(np.uint8).data
-        self._segment.write(data, self._offset + self._written)
-        self._whole.update(data)
-        self._sum_of_squares += sum_of_squares(values)
-        while data:
-            count = min(len(data), PIECE - self._written % PIECE)
-            self._piece.update(data[:count])
-            data = data[count:]
-            self._written += count
-            if self._written % PIECE == 0 or self._written == self._length:
-                self._pieces.append(self._piece.intdigest())
-                self._piece = xxh3_64(seed=self._offset + self._written)
-
-    def finish(self, present: int) -> Entry:
-        assert self._written == self._length
-        self._segment.write(np.array(self._pieces, "<u8").tobytes(), self._offset + self._length)
-        checksum = self._whole.intdigest()
-        return Entry(self._segment.name, self._offset, self._length, checksum, present, self._sum_of_squares)
+    def _seal(self, header: bytes, record: bytes) -> None:
+        self.append(record + _TRAILER.pack(len(record), xxh3_64_intdigest(record), _CLOSING))
+        write_at(self._file.descriptor, header, 0)
+        os.fsync(self._file.descriptor)

@@ -1,33 +1,35 @@
-"""A database folder: opening it, and the life of its named arrays.
-
-FORMAT                      "arraydb <format version>"
-catalog.mdb                 see catalog.py
-arrays/<identity>/*.seg     see segment.py; a shared lock on the folder is a reader's lease
-staging/                    segments being written, and spilled pages
-checkpoints/<digest>/       see checkpoint.py; locked while its work runs
-"""
+"""A database: the life of its named arrays and their versions."""
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from xxhash import xxh3_128_hexdigest
 
-from .catalog import Catalog, Transaction, Version
+from .catalog import Catalog
 from .checkpoint import Checkpoint
-from .errors import ConflictError, CorruptionError, DataError, LimitError, NotFoundError, QueryError, io_errors, suggest
-from .files import FileLock, opened, sync_folder, write_at
+from .errors import ConflictError, CorruptionError, LimitError, NotFoundError, QueryError, io_errors, suggest
+from .files import FileLock, sync_folder
+from .folder import ARRAYS, CATALOG, CHECKPOINTS, STAGING, open_folder
+from .grid import Box
+from .label_runs import LabelCache
+from .pool import Reservation
+from .recent import Recent
+from .records import Head, Transaction
 from .schema import Schema
 from .segment import SegmentWriter
-from .snapshot import Snapshot
+from .snapshot import Loaded, Snapshot, lease_path
+from .vacuum import reclaim_checkpoints, reclaim_dropped, reclaim_staging, reclaim_unrecorded, vacuum_array
+from .values import Values
+from .version import Version
 from .writer import Writer
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
 MAX_NAME_BYTES = 120
+_LOADED_VERSIONS = 32
 
 
 class Store:
@@ -35,11 +37,12 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
-        self.staging = self.path / "staging"
-        self._arrays = self.path / "arrays"
+        self.staging, self._arrays = self.path / STAGING, self.path / ARRAYS
+        self._loaded: Recent[Loaded] = Recent(_LOADED_VERSIONS)
+        self._labels = LabelCache()
         with io_errors(f"open the database {path}"):
-            self._check_format()
-            self._catalog = Catalog.open(self.path / "catalog.mdb")
+            open_folder(self.path)
+            self._catalog = Catalog.open(self.path / CATALOG)
             self.reclaim()
 
     def names(self, like: str | None = None) -> list[str]:
@@ -47,33 +50,53 @@ class Store:
         return self._catalog.run(lambda catalog: catalog.names(like)) if like is None or _is_name(like) else []
 
     def latest(self, name: str) -> Version | None:
-        return self._catalog.run(lambda catalog: catalog.latest(name)) if _is_name(name) else None
+        return self._without_lease(name, lambda head: self._load(name, head, head.latest).version)
 
     def versions(self, name: str) -> list[Version]:
-        identity = self._existing(name).identity
-        return self._catalog.run(lambda catalog: catalog.versions(identity))
+        """Those that are not discarded, oldest first."""
+
+        def load(head: Head) -> list[Version]:
+            numbers, folder = range(head.latest, head.oldest - 1, -1), self._arrays / head.identity
+            found = self._catalog.run(lambda catalog: [catalog.version(name, head.identity, n) for n in numbers])
+            return [self._labels.attach(version, folder) for version in found][::-1]  # The newest has the most labels.
+
+        if (versions := self._without_lease(name, load)) is None:
+            raise self._unknown(name)
+        return versions
 
     def snapshot(self, name: str, number: int | None = None) -> Snapshot:
         """The latest version of an array, or an earlier one."""
         while True:
-            identity = self._existing(name).identity
-            with io_errors(f"read '{name}'"):
-                try:
-                    lease = FileLock(self._arrays / identity, shared=True)
-                except FileNotFoundError:
-                    lease = None
-            latest = self._existing(name)  # It may have been dropped before the lease took hold.
-            if latest.identity == identity:
-                break
-        if lease is None:
-            raise CorruptionError(f"the folder {self._arrays / identity}, which holds '{name}', is missing")
-        version: Version | None = latest
-        if number is not None and number != latest.number:
-            known = 0 < number < latest.number
-            version = self._catalog.run(lambda catalog: catalog.version(identity, number)) if known else None
-        if version is None:
-            raise NotFoundError(f"'{name}' has no version {number}; its latest is {latest.number}")
-        return Snapshot(version, self._catalog, self._arrays / identity, lease)
+            head = self._existing(name)
+            wanted, folder = head.latest if number is None else number, self._arrays / head.identity
+            if not 0 < wanted <= head.latest:
+                raise NotFoundError(f"'{name}' has no version {wanted}; its latest is {head.latest}")
+            if wanted < head.oldest:
+                raise NotFoundError(
+                    f"version {wanted} of '{name}' was discarded by VACUUM; its oldest is {head.oldest}"
+                )
+            lease = None
+            with io_errors(f"read '{name}'"), suppress(FileNotFoundError):
+                lease = FileLock(lease_path(folder, wanted), shared=True, create=True)
+            now = self._existing(name)  # It may have been dropped or discarded before the lease took hold.
+            if now.identity == head.identity and now.oldest <= wanted:
+                if lease is None:
+                    raise CorruptionError(f"the folder {folder}, which holds '{name}', is missing")
+                return Snapshot(self._load(name, head, wanted), lease)
+
+    def read(self, name: str, select: Callable[[Schema], Box], reservation: Reservation) -> Values | None:
+        """A copy of a box of the latest version, by the shortest path.
+
+        `None` unless the name is that of an array with one attribute, whose type can hold all that it reads as.
+        """
+        if (head := self._head(name)) is None:
+            return None
+        try:
+            column = self._load(name, head, head.latest).plain
+            return column.read(reservation, select(column.schema)) if column else None
+        except CorruptionError:  # Without a lease, the data may just have been dropped or discarded.
+            snapshot = self.snapshot(name)
+            return snapshot.column().read(reservation, select(snapshot.schema)) if snapshot.loaded.plain else None
 
     @contextmanager
     def create(
@@ -87,9 +110,8 @@ class Store:
     ) -> Iterator[Writer]:
         """Write a new array or, with `replace`, a version that keeps nothing of the last. Commits on leaving."""
         self.check_free(name, kind, replace=replace)
-        parts = {"": schema} if isinstance(schema, Schema) else schema
         with ExitStack() as stack:
-            writer = self._writer(stack, name, kind, parts, metadata or {}, None)
+            writer = self._writer(stack, name, kind, schema, metadata or {}, None)
             yield writer
             with io_errors(f"store '{name}'"):
                 if self.check_free(name, kind, replace=replace):
@@ -110,46 +132,70 @@ class Store:
 
     def check_free(self, name: str, kind: str, *, replace: bool) -> bool:
         """Raise unless `create` may use this name. Returns whether it would replace something."""
-        if not _is_name(name):
-            problem = LimitError if name and name.isprintable() else QueryError
-            raise problem(f"a name needs 1 to {MAX_NAME_BYTES} bytes of printable text; {name[:40]!r} is not one")
+        _check_name(name)
         existing = self.latest(name)
         if existing and (existing.kind != kind or not replace):
             way_out = "replace or drop it" if existing.kind == kind else "drop it"
             raise ConflictError(f"the {existing.kind} '{name}' already exists; {way_out}, or choose another name")
         return existing is not None
 
+    def restore(self, name: str, number: int) -> Version:
+        """Make a new version that equals an earlier one, and shares its data."""
+        with self.update(name) as writer:
+            writer.share(self.snapshot(name, number))
+        assert writer.version is not None
+        return writer.version
+
+    def rename(self, old: str, new: str) -> None:
+        """Give an array and all its versions another name."""
+
+        def move(catalog: Transaction) -> Head | None:
+            if (head := catalog.head(old)) and new != old:
+                if catalog.head(new):
+                    raise ConflictError(f"'{new}' already exists; drop it, or choose another name")
+                catalog.set_head(old, None)
+                catalog.set_head(new, head)
+            return head
+
+        _check_name(new)
+        if not (_is_name(old) and self._catalog.run(move, write=True)):
+            raise self._unknown(old)
+
     def drop(self, name: str) -> None:
         """Remove a name and all its versions. The files go once no snapshot uses them."""
-
-        def free_name(catalog: Transaction) -> None:
-            if version := catalog.latest(name):
-                catalog.drop(version)
-
         self._existing(name)
-        self._catalog.run(free_name, write=True)
+        self._catalog.run(lambda catalog: catalog.drop(name), write=True)
         self.reclaim()
 
-    def reclaim(self) -> None:
-        """Delete what dropped arrays and killed writers left, unless it is still in use."""
+    def reclaim(self) -> int:
+        """Delete dropped arrays and abandoned staging files, unless they are still in use. Returns the bytes freed."""
         with io_errors(f"clean up {self.path}"):
-            for identity in self._catalog.run(Transaction.dropped):
-                folder = self._arrays / identity
-                # Nobody takes a new lease on a dropped array, so a folder that is free now stays free.
-                if FileLock.if_free(folder) or not folder.exists():
-                    shutil.rmtree(folder, ignore_errors=True)
-                    self._catalog.run(partial(Transaction.forget, identity=identity), write=True)
-            if guard := FileLock.if_free(self.staging):
-                for path in self.staging.glob("*.seg"):
-                    if FileLock.if_free(path):
-                        path.unlink(missing_ok=True)
-                guard.release()
+            return reclaim_dropped(self._catalog, self._arrays) + reclaim_staging(self.staging)
+
+    def vacuum(self, name: str | None = None, keep: int | None = None) -> int:
+        """Return the space that nothing uses, of one array or of the whole database, and say how many bytes it was.
+
+        With `keep`, all but that many of the newest versions are discarded first. It waits for an array's writer.
+        """
+        if keep is not None and keep < 1:
+            raise QueryError(f"VACUUM must keep at least 1 version, not {keep}; DROP removes them all")
+        freed = self.reclaim()
+        with io_errors(f"clean up {self.path}"):
+            if name is None:
+                freed += reclaim_unrecorded(self._catalog, self._arrays) + reclaim_checkpoints(self.path / CHECKPOINTS)
+            for each in self.names() if name is None else [name]:
+                with ExitStack() as stack:
+                    if name is None:
+                        stack.enter_context(suppress(NotFoundError))  # It was dropped or renamed meanwhile.
+                    latest = self._exclusive(stack, each)
+                    freed += vacuum_array(self._catalog, latest.version, latest.folder, self.staging, keep)
+        return freed
 
     @contextmanager
     def checkpoint(self, work: str, interval: float) -> Iterator[Checkpoint]:
         """The saved progress of the work that the text describes. It is deleted if the block succeeds."""
         with io_errors(f"open a checkpoint in {self.path}"):
-            checkpoint = Checkpoint(self.path / "checkpoints" / xxh3_128_hexdigest(work.encode()), interval)
+            checkpoint = Checkpoint(self.path / CHECKPOINTS / xxh3_128_hexdigest(work.encode()), interval)
         finished = False
         try:
             yield checkpoint
@@ -157,17 +203,35 @@ class Store:
         finally:
             checkpoint.close(finished=finished)
 
-    def vacuum(self) -> None:
-        """`reclaim`, and delete the checkpoints of work that is not running."""
-        self.reclaim()
-        with io_errors(f"clean up {self.path}"):
-            for folder in self.path.glob("checkpoints/*"):
-                Checkpoint(folder, 0).close(finished=True)
+    def _head(self, name: str) -> Head | None:
+        return self._catalog.run(lambda catalog: catalog.head(name)) if _is_name(name) else None
 
-    def _existing(self, name: str) -> Version:
-        if (version := self.latest(name)) is None:
-            raise NotFoundError(f"there is no array or model '{name}'{suggest(name, self.names())}")
-        return version
+    def _existing(self, name: str) -> Head:
+        if (head := self._head(name)) is None:
+            raise self._unknown(name)
+        return head
+
+    def _unknown(self, name: str) -> NotFoundError:
+        return NotFoundError(f"there is no array or model '{name}'{suggest(name, self.names())}")
+
+    def _load(self, name: str, head: Head, number: int) -> Loaded:
+        key = name if number == head.latest else (name, number)  # A new version pushes out the last, and no other.
+        loaded = self._loaded.get(key)
+        if loaded is None or loaded.version.number != number or loaded.version.identity != head.identity:
+            folder = self._arrays / head.identity
+            version = self._catalog.run(lambda catalog: catalog.version(name, head.identity, number))
+            loaded = self._loaded.put(key, Loaded(self._catalog, folder, self._labels.attach(version, folder)))
+        return loaded
+
+    def _without_lease(self, name: str, work: Callable[[Head], T]) -> T | None:
+        """Something that is missing is corruption only if nothing was dropped or discarded meanwhile."""
+        while head := self._head(name):
+            try:
+                return work(head)
+            except CorruptionError:
+                if self._head(name) == head:
+                    raise
+        return None
 
     def _exclusive(self, stack: ExitStack, name: str) -> Snapshot:
         """The latest version, with other writers of the array kept out until `stack` closes."""
@@ -185,64 +249,39 @@ class Store:
         stack: ExitStack,
         name: str,
         kind: str,
-        parts: Mapping[str, Schema],
+        parts: Schema | Mapping[str, Schema],
         metadata: Mapping[str, Any],
         base: Snapshot | None,
     ) -> Writer:
         with io_errors(f"write to {self.path}"):
             segment = SegmentWriter(self.staging)
+        writer = None
+        stack.callback(lambda: segment.close(keep=writer is not None and writer.in_catalog))
         writer = Writer(name, kind, parts, metadata, segment, base)
-        stack.callback(lambda: segment.close(keep=writer.in_catalog))
         return writer
 
     def _commit_after(self, previous: Snapshot, writer: Writer) -> None:
-        writer.commit(self._catalog, previous.version.identity, previous.version, previous.folder)
+        self._labels.remember(
+            writer.commit(self._catalog, previous.version.identity, previous.version, previous.folder)
+        )
 
     def _commit_first(self, writer: Writer) -> None:
         folder = self._arrays / os.urandom(16).hex()
-        folder.mkdir()
-        try:
-            sync_folder(self._arrays)
-            writer.commit(self._catalog, folder.name, None, folder)
-        finally:
-            if not writer.in_catalog:
-                shutil.rmtree(folder, ignore_errors=True)
-
-    def _check_format(self) -> None:
-        marker = self.path / "FORMAT"
-        if not marker.exists():
-            self._initialise(marker)
-        product, _, number = marker.read_bytes().strip().partition(b" ")
-        if product != b"arraydb" or not number.isdigit():
-            raise CorruptionError(f"{marker} is damaged")
-        if int(number) > FORMAT_VERSION:
-            raise DataError(f"{self.path} has format {int(number)}, but this arraydb reads up to {FORMAT_VERSION}")
-        catalog = self.path / "catalog.mdb"
-        for folder in (self._arrays, self.staging):  # Some ways of copying a database drop empty folders.
-            folder.mkdir(exist_ok=True)
-        if not catalog.exists() or (any(self._arrays.iterdir()) and catalog.stat().st_size == 0):
-            raise CorruptionError(f"the catalog {catalog} is missing or empty")
-
-    def _initialise(self, marker: Path) -> None:
-        """The marker comes last, so a folder without one holds no data."""
-        if self.path.is_file():
-            raise DataError(f"{self.path} is a file; a database is a folder")
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path):
-            if marker.exists():
-                return
-            draft = marker.with_suffix(".new")
-            if {entry.name for entry in self.path.iterdir()} - {"catalog.mdb", draft.name}:
-                raise DataError(f"{self.path} holds other files, and is not an arraydb database")
-            (self.path / "catalog.mdb").touch()
-            with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
-                write_at(file, f"arraydb {FORMAT_VERSION}\n".encode(), 0)
-                os.fsync(file)
-            draft.rename(marker)
-            self._arrays.mkdir(exist_ok=True)
-            sync_folder(self.path)
-            sync_folder(self.path.parent)
+        with FileLock(self._arrays, shared=True):  # Until it is in the catalog, VACUUM would take it for abandoned.
+            folder.mkdir()
+            try:
+                sync_folder(self._arrays)
+                self._labels.remember(writer.commit(self._catalog, folder.name, None, folder))
+            finally:
+                if not writer.in_catalog:
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_name(name: str) -> bool:
     return name.isprintable() and 0 < len(name.encode()) <= MAX_NAME_BYTES
+
+
+def _check_name(name: str) -> None:
+    if not _is_name(name):
+        problem = LimitError if name and name.isprintable() else QueryError
+        raise problem(f"a name needs 1 to {MAX_NAME_BYTES} bytes of printable text; {name[:40]!r} is not one")

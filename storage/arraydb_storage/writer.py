@@ -1,28 +1,33 @@
 """Writing one version: chunks go into a new segment, and one catalog transaction makes them visible."""
 
 import struct
+import threading
 import time
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from math import prod
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .catalog import Catalog, Transaction, Version, column_key
-from .errors import ConflictError, QueryError
-from .grid import Box, Grid, Key, shape_of, slices, whole, within
+from .batch import batches
+from .block import Block, Vector
+from .catalog import Catalog
+from .chunk import Chunk
+from .encoding import ChunkEncoder
+from .errors import ConflictError, PositionError, QueryError
+from .grid import Box, Key, chunk_box, chunks_along, clip, shape_of, whole
+from .label_runs import new_lineage, write_labels
+from .merge import interleave, overlay
 from .pool import Reservation
+from .records import Transaction, chunk_key
+from .row_major import RowMajor, index_of
 from .schema import Schema
-from .segment import Entry, SegmentWriter
-from .snapshot import PRESENCE, PRESENCE_ATTRIBUTE, Snapshot
-from .values import Values, cast_exactly
-
-Source = Callable[[Box], AbstractContextManager[Sequence[Values]]]
-"""Lends each attribute's values for a box, whose positions count from the corner of the region being written."""
+from .segment import SegmentWriter
+from .snapshot import Snapshot, lease_path
+from .types import NUMBERS
+from .version import StoredLabels, Version
 
 
 class Writer:
@@ -32,20 +37,57 @@ class Writer:
         self,
         name: str,
         kind: str,
-        parts: Mapping[str, Schema],
+        parts: Schema | Mapping[str, Schema],
         metadata: Mapping[str, Any],
         segment: SegmentWriter,
         base: Snapshot | None,
     ) -> None:
-        self.parts = parts
         self.metadata = dict(metadata)
+        self.base = base
+        """The snapshot that is being updated."""
+        self.compress = True
+        """Whether data may be compressed where that pays."""
         self.version: Version | None = None
         """The new version, once committed."""
         self.in_catalog = False
         """Whether the catalog may refer to the segment, which must then stay even if the commit seemed to fail."""
-        self._name, self._kind, self._segment, self._base = name, kind, segment, base
-        self._entries: dict[bytes, Entry] = {}
-        self._gained: dict[tuple[str, Key], int] = {}
+        self._name, self._kind, self._segment = name, kind, segment
+        self._entries: dict[bytes, bytes] = {}
+        self._labels: tuple[StoredLabels, ...] | None = None
+        self._counting = threading.Lock()
+        self.clear(parts)
+        if base is not None:
+            self._inherited: Snapshot | None = base
+            self._count_from(base.version)
+
+    def clear(self, schema: Schema | Mapping[str, Schema]) -> None:
+        """Keep no cell of the last version. This one may then have any schema."""
+        self._check_unwritten("cleared")
+        parts = {"": schema} if isinstance(schema, Schema) else dict(schema)
+        for field in (field for each in parts.values() for field in each.attributes):
+            if field.type not in NUMBERS:
+                raise QueryError(
+                    f"attribute '{field.name}' is {field.type}, but an array stores only numbers and booleans; "
+                    "cast it, leave it out, or make it a dimension"
+                )
+        self.parts: Mapping[str, Schema] = parts
+        self._inherited = None
+        self._present, self._chunks = dict.fromkeys(parts, 0), dict.fromkeys(parts, 0)
+        self._nulls = {part: [0] * len(each.attributes) for part, each in parts.items()}
+
+    def alter(self, schema: Schema, part: str = "") -> None:
+        """Change names, labels or defaults, or lengthen unbounded dimensions. No chunk is rewritten."""
+        self._check_unwritten("altered")
+        old = self.parts[part]
+        if schema.chunks != old.chunks or [a.type for a in schema.attributes] != [a.type for a in old.attributes]:
+            raise QueryError(f"'{self._name}' cannot change its dimensions, chunks or types in place; replace it")
+        for before, after in zip(old.dimensions, schema.dimensions, strict=True):
+            if after.length < before.length or (after.length > before.length and not before.unbounded):
+                raise QueryError(
+                    f"dimension '{before.name}' cannot go from length {before.length} to {after.length}: "
+                    "only an unbounded one can change, and only grow"
+                )
+        self.parts = {**self.parts, part: schema}
 
     def write(self, reservation: Reservation, *values: ArrayLike, box: Box | None = None, part: str = "") -> None:
         """Write one in-memory array per attribute to `box`, by default everywhere."""
@@ -54,86 +96,124 @@ class Writer:
         arrays = [np.asarray(array) for array in values]
         if [array.shape for array in arrays] != [shape_of(region)] * len(schema.attributes):
             raise QueryError(f"expected {len(schema.attributes)} array(s) of shape {shape_of(region)}")
-        for overlap in schema.grid.overlaps(region):
-            self.write_chunk(
-                overlap.key, region, lambda box: nullcontext([a[slices(box)] for a in arrays]), reservation, part
-            )
+        for key in product(*chunks_along(region, schema.shape, schema.chunks)):
+            cells = clip(region, chunk_box(key, schema.shape, schema.chunks))
+            index = index_of(cells, region)
+            block = Block.dense(cells, {number: Vector(array[index]) for number, array in enumerate(arrays)})
+            self.write_chunk(key, [block], reservation, part, at_most=block.count)
 
     def write_chunk(
-        self, key: Key, region: Box, source: Source, reservation: Reservation, part: str = "", *, masked: bool = False
+        self,
+        key: Key,
+        blocks: Iterable[Block],
+        reservation: Reservation,
+        part: str = "",
+        *,
+        at_most: int | None = None,
+        erase: bool = False,
     ) -> None:
-        """Write the cells of one chunk that lie in `region`; its other cells keep their values.
+        """Write or `erase` some cells of one chunk; its other cells keep their values.
 
-        If `masked`, the source lends one more array, and only the cells where that is true are written.
-        Threads may write different chunks at once. A chunk passes through in parts if it is large for the pool.
+        The blocks follow each other in row-major order, and each need be valid only until the next is pulled.
+        `at_most` bounds their cells, to help choose an encoding. Threads may write different chunks at once.
         """
-        if (part, key) in self._gained:
-            raise QueryError(f"chunk {key} is already written in this version")
+        given = iter(blocks)
+        try:
+            self._write_chunk(tuple(map(int, key)), given, reservation, part, at_most, erase)
+        finally:
+            if close := getattr(given, "close", None):
+                close()
+
+    def _write_chunk(
+        self, key: Key, blocks: Iterator[Block], reservation: Reservation, part: str, at_most: int | None, erase: bool
+    ) -> None:
         schema = self.parts[part]
-        chunk = schema.grid.box(key)
-        cells = prod(shape_of(chunk))
-        old = [] if self._base is None else [self._base.column(field.name, part=part) for field in schema.attributes]
-        before = entry.present if old and (entry := old[0].entry(key)) else 0
-        covered = not masked and cells == prod(shape_of(_meeting(chunk, region)[0]))
+        if len(key) != len(schema.shape) or min(key, default=0) < 0 or not all(box := _box(key, schema)):
+            raise PositionError(f"'{self._name}' has no chunk {key}")
+        if (first := next((block for block in blocks if block.count), None)) is None:
+            return
+        if chunk_key(list(self.parts).index(part), key) in self._entries:
+            raise QueryError(f"chunk {key} is already written in this version")
+        old = self._inherited and self._inherited.cells(part)
+        before = old.index.get(key) if old and all(_box(key, old.schema)) else None
+        if erase and before is None:
+            return
 
-        fields = dict(enumerate(schema.attributes))
-        if not covered and before < cells:
-            fields[PRESENCE] = PRESENCE_ATTRIBUTE
-            old += [self._base.presence(part)] if self._base else []
-        sinks = [self._segment.column(cells * field.dtype.itemsize) for field in fields.values()]
-        present = 0 if PRESENCE in fields else cells
+        layout, attributes = RowMajor(box), schema.attributes
+        encoder = ChunkEncoder(layout, attributes, self._segment, compressing=self.compress)
+        cells = batches(chain([first], blocks), layout, () if erase else attributes, reservation.pool.chunk_cells)
+        bound = 0 if erase else layout.cells if at_most is None else at_most
+        if old and before and (erase or first.count < layout.cells):
+            bound += before.population
+            if before.sparse or before.population < encoder.dense_from:
+                cells = interleave(cells, layout, reservation, old, erase=erase)
+            else:
+                cells = overlay(cells, layout, attributes, reservation, old, erase=erase)
+        self._enter(part, key, before, encoder.encode(cells, reservation, bound))
 
-        for local in Grid.single(shape_of(chunk)).refine(reservation.pool.chunk_cells).boxes():
-            piece = within(chunk, slices(local))
-            inside, wanted = _meeting(piece, region)
-            with source(wanted) if all(wanted) else nullcontext([]) as new:
-                for index, (number, field) in enumerate(fields.items()):
-                    if covered:
-                        values = cast_exactly(new[index], field.dtype)
-                    else:
-                        values = old[index].read(reservation, piece) if before else field.blank(shape_of(piece))
-                        if new:
-                            chosen = new[-1] if masked else ...
-                            update = True if number == PRESENCE else cast_exactly(new[index][chosen], field.dtype)
-                            values[slices(inside)][chosen] = update
-                    sinks[index].append(values)
-                    present += int(np.count_nonzero(values)) if number == PRESENCE else 0
+    def share(self, snapshot: Snapshot) -> None:
+        """Make this version equal to another of the same array, without copying its data."""
+        version = snapshot.version
+        self.clear(version.parts)
+        self.metadata = dict(version.metadata)
+        # Labels appended from here on may differ from those that once followed these.
+        self._labels = tuple(each._replace(lineage=new_lineage()) for each in version.labels)
+        for part in version.parts:
+            for key, chunk in snapshot.cells(part).index.all().items():
+                self._enter(part, key, None, chunk)
 
-        for number, sink in zip(fields, sinks, strict=True):
-            self._entries[column_key(list(self.parts).index(part), number, key)] = sink.finish(present)
-        self._gained[part, key] = present - before
-
-    def commit(self, catalog: Catalog, identity: str, previous: Version | None, folder: Path) -> None:
+    def commit(self, catalog: Catalog, identity: str, previous: Version | None, folder: Path) -> Version:
         """Make the segment durable, then add the version. The caller keeps other writers of this array out."""
         number = previous.number + 1 if previous else 1
-        present = dict(self._base.version.present) if self._base else dict.fromkeys(self.parts, 0)
-        for (part, _), gained in self._gained.items():
-            present[part] += gained
-        base = self._base.version.base if self._base else number
         version = Version(
-            self._name, self._kind, identity, number, base, time.time(), self.parts, present, self.metadata
+            name=self._name,
+            kind=self._kind,
+            identity=identity,
+            number=number,
+            base=self._inherited.version.base if self._inherited else number,
+            committed=time.time(),
+            segment=self._segment.name,
+            parts=self.parts,
+            present=self._present,
+            chunks=self._chunks,
+            nulls=self._nulls,
+            labels=self._labels or write_labels(self.parts, previous, self._segment, compressing=self.compress),
+            metadata=self.metadata,
         )
-        header = version.encode()
-        index = b"".join(struct.pack("<H", len(key)) + key + entry.pack() for key, entry in self._entries.items())
-        self._segment.publish(struct.pack("<Q", len(header)) + header + index, folder)
+        fields = [version.encode(), *chain.from_iterable(self._entries.items())]
+        self._segment.publish(b"".join(struct.pack("<Q", len(field)) + field for field in fields), folder)
+        lease_path(folder, number).touch()  # A reader could make it, but not on a full disk.
 
         def add(transaction: Transaction) -> None:
-            latest = transaction.latest(self._name)
-            if (latest and latest.identity) != (previous and previous.identity):
-                raise ConflictError(f"'{self._name}' was created or dropped by another writer meanwhile")
+            head = transaction.head(self._name)
+            if (head and head.identity) != (previous and previous.identity):
+                raise ConflictError(f"'{self._name}' was created, dropped or renamed by another writer meanwhile")
             self.in_catalog = True
-            transaction.add(version, self._entries)
+            transaction.add(version, self._entries, head.oldest if head else 1)
 
         catalog.run(add, write=True)
         self.version = version
+        return version
+
+    def _check_unwritten(self, change: str) -> None:
+        if self._entries:
+            raise QueryError(f"'{self._name}' can be {change} only before any chunk is written")
+
+    def _count_from(self, version: Version) -> None:
+        self._present, self._chunks = dict(version.present), dict(version.chunks)
+        self._nulls = {part: list(counts) for part, counts in version.nulls.items()}
+
+    def _enter(self, part: str, key: Key, before: Chunk | None, after: Chunk) -> None:
+        entry = after.encode()
+        with self._counting:
+            self._entries[chunk_key(list(self.parts).index(part), key)] = entry
+            for sign, chunk in (-1, before), (1, after):
+                if chunk and chunk.population:
+                    self._present[part] += sign * chunk.population
+                    self._chunks[part] += sign
+                    for number, column in enumerate(chunk.columns):
+                        self._nulls[part][number] += sign * column.nulls
 
 
-def _meeting(box: Box, region: Box) -> tuple[Box, Box]:
-    """The cells that a contiguous `box` shares with `region`, as positions in the one and in the other."""
-    in_box, in_region = [], []
-    for span, wanted in zip(box, region, strict=True):
-        positions = range(bisect_left(wanted, span.start), bisect_left(wanted, span.stop))
-        shared = wanted[positions.start : positions.stop]
-        in_box.append(range(shared.start - span.start, shared.stop - span.start, shared.step) if shared else range(0))
-        in_region.append(positions)
-    return tuple(in_box), tuple(in_region)
+def _box(key: Key, schema: Schema) -> Box:
+    return chunk_box(key, schema.shape, schema.chunks)

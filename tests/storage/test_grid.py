@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from arraydb_storage import Grid, LimitError, PositionError
-from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks, slices
+from arraydb_storage.grid import CHUNK_CELLS, MAX_CHUNKS_PER_DIMENSION, automatic_chunks, slices
 
 quick = settings(max_examples=80, derandomize=True, database=None, deadline=None)
 
@@ -82,7 +82,7 @@ def test_refining_takes_the_axes_in_the_given_order():
 
 
 @quick
-@given(st.lists(st.none() | st.integers(0, 50) | st.integers(0, 10**9), max_size=12))
+@given(st.lists(st.none() | st.integers(0, 50) | st.integers(0, 10**5), max_size=12))
 def test_automatic_chunks_are_bounded(shape):
     chunks = automatic_chunks(shape)
     assert all(1 <= side <= max(1, n) for side, n in zip(chunks, shape, strict=True) if n is not None)
@@ -92,6 +92,27 @@ def test_automatic_chunks_are_bounded(shape):
 @pytest.mark.parametrize("shape", [(400, 400, 400), (512, 3, 3, 512), (3000, 3000, 2), (10**9,), (30,) * 6])
 def test_automatic_chunks_of_a_large_array_are_not_tiny(shape):
     assert prod(automatic_chunks(shape)) >= CHUNK_CELLS / 4
+
+
+@pytest.mark.parametrize("shape", [(2**62,), (10**9, 10**9), (10**15, 3), (10**5,) * 3])
+def test_automatic_chunks_of_a_huge_array_are_within_the_limit(shape):
+    assert all(n <= side * MAX_CHUNKS_PER_DIMENSION for n, side in zip(shape, automatic_chunks(shape), strict=True))
+
+
+@pytest.mark.parametrize("shape", [(10**5,) * 3, (10**6, 10**5, 365), (10**12,), (2000,) * 4])
+@pytest.mark.parametrize("population", [10**6, 10**7, 10**8])
+def test_automatic_chunks_follow_the_population(shape, population):
+    chunks = automatic_chunks(shape, population=population)
+    assert 100_000 <= population * prod(chunks) / prod(shape) <= 250_000
+    assert automatic_chunks((400, 400, 400), population=400**3 // 2) == (100, 100, 100)
+
+
+@pytest.mark.parametrize("shape", [(None,), (None, 3), (100, 100, None), (None, 720, 1440), (None, None, 10)])
+def test_an_append_rewrites_little(shape):
+    chunks = automatic_chunks(shape)
+    bounded = tuple(side for side, n in zip(chunks, shape, strict=True) if n)
+    assert bounded == automatic_chunks([n for n in shape if n])
+    assert 2**14 <= prod(chunks) <= max(2**17, prod(bounded))
 
 
 def test_a_small_array_is_one_chunk():

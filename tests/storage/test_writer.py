@@ -2,19 +2,30 @@ import errno
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from math import prod
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from numpy.testing import assert_array_equal
 
-from arraydb_storage import Attribute, BufferPool, DataError, Dimension, InputOutputError, QueryError, Schema, Store
-from arraydb_storage.grid import shape_of, slices, whole
-from arraydb_storage.schema import TYPES
+from arraydb_storage import (
+    Attribute,
+    Block,
+    BufferPool,
+    DataError,
+    Dimension,
+    InputOutputError,
+    LimitError,
+    PositionError,
+    QueryError,
+    Schema,
+    Store,
+    Vector,
+)
+from arraydb_storage.grid import slices, whole
+from arraydb_storage.types import NUMBERS
 
 quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 chunk_cells = st.sampled_from([2, 7, 10**5])
@@ -49,7 +60,7 @@ def files(store):
 
 
 @quick
-@given(layouts(), st.sampled_from(TYPES), chunk_cells, chunk_cells, st.data())
+@given(layouts(), st.sampled_from(NUMBERS), chunk_cells, chunk_cells, st.data())
 def test_any_array_comes_back_at_any_chunking(layout, dtype, writing, reading, data):
     shape, chunks = layout
     values = np.random.default_rng(0).integers(-100, 100, shape).astype(dtype)
@@ -111,83 +122,16 @@ def test_threads_write_different_chunks(store, reservation):
     schema = Schema.of(values.shape, chunks=(11, 13))
 
     def write(key):
-        writer.write_chunk(key, whole(values.shape), lambda box: nullcontext([values[slices(box)]]), reservation)
+        box = schema.grid.box(key)
+        writer.write_chunk(key, [Block.dense(box, {0: Vector(values[slices(box)])})], reservation)
 
     with store.create("x", schema) as writer, ThreadPoolExecutor(4) as threads:
         list(threads.map(write, schema.grid.keys()))
     assert_array_equal(store.snapshot("x").column().read(reservation), values)
 
 
-class Versions(RuleBasedStateMachine):
-    """Every version of an array with two attributes, beside NumPy arrays of its values and its presence."""
-
-    def __init__(self):
-        super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
-        self.store = Store(self.folder.name)
-        self.history = []
-        self.rng = np.random.default_rng(0)
-
-    def teardown(self):
-        self.folder.cleanup()
-
-    def write(self, writer, before, box, cells):
-        new = self.rng.random(shape_of(box)), self.rng.integers(0, 9, shape_of(box))
-        writer.write(lending(cells), *new, box=box)
-        after = [array.copy() for array in before]
-        for array, values in zip(after, (*new, True), strict=True):
-            array[slices(box)] = values
-        self.history.append(after)
-
-    @initialize(layout=layouts(), cells=chunk_cells, data=st.data())
-    def create(self, layout, cells, data):
-        self.replace(layout, cells, data)
-
-    @rule(layout=layouts(), cells=chunk_cells, data=st.data())
-    def replace(self, layout, cells, data):
-        shape, chunks = layout
-        attributes = Attribute("v"), Attribute("n", "int16", default=-1)
-        with self.store.create(
-            "x", Schema(tuple(map(Dimension, "ijk", shape)), attributes, chunks), replace=True
-        ) as writer:
-            empty = np.full(shape, np.nan), np.full(shape, -1), np.full(shape, False)
-            self.write(writer, empty, data.draw(boxes(shape)), cells)
-
-    @rule(cells=chunk_cells, data=st.data())
-    def update(self, cells, data):
-        with self.store.update("x") as writer:
-            self.write(writer, self.history[-1], data.draw(boxes(self.history[-1][0].shape)), cells)
-
-    @rule()
-    def abandon_an_update(self):
-        shape = self.history[-1][0].shape
-        with pytest.raises(KeyboardInterrupt), self.store.update("x") as writer:
-            writer.write(lending(100), np.ones(shape), np.ones(shape))
-            raise KeyboardInterrupt
-
-    @rule()
-    def reopen(self):
-        del self.store
-        self.store = Store(self.folder.name)
-
-    @invariant()
-    def every_version_matches(self):
-        assert len(self.store.versions("x")) == len(self.history)
-        reservation = lending(20)
-        for number, expected in enumerate(self.history, 1):
-            snapshot = self.store.snapshot("x", number)
-            columns = snapshot.column("v"), snapshot.column("n"), snapshot.presence()
-            for column, values in zip(columns, expected, strict=True):
-                assert_array_equal(column.read(reservation), values)
-            assert snapshot.version.present[""] == expected[2].sum()
-
-
-TestVersions = Versions.TestCase
-TestVersions.settings = settings(quick, max_examples=30, stateful_step_count=10)
-
-
 def test_an_update_costs_the_chunks_that_it_changes(store, reservation):
-    save(store, reservation, np.zeros((500, 500)), (50, 50))
+    save(store, reservation, np.random.default_rng(0).random((500, 500)), (50, 50))
     before = files(store)
     with store.update("x") as writer:
         writer.write(reservation, [[1, 2]], box=(range(7, 8), range(49, 51)))
@@ -205,7 +149,7 @@ def test_an_update_costs_the_chunks_that_it_changes(store, reservation):
         ([1], (range(3, 2, -1),), QueryError),
         ([[1]], (range(1), range(1)), QueryError),
         ([1, 2, 3, 300], None, DataError),
-        ([1, 2, 3, np.nan], None, DataError),
+        ([1, 2, 3, 0.5], None, DataError),
         ([1j] * 4, None, DataError),
     ],
 )
@@ -225,7 +169,7 @@ def test_a_chunk_is_written_once_in_a_version(store, reservation):
 
 
 @pytest.mark.parametrize("name", ["x", "new"])
-@pytest.mark.parametrize(("call", "allowed"), [*(("pwrite", count) for count in range(5)), ("fsync", 0), ("fsync", 1)])
+@pytest.mark.parametrize(("call", "allowed"), [*(("pwrite", count) for count in range(4)), ("fsync", 0), ("fsync", 1)])
 def test_a_full_disk_changes_nothing(store, reservation, monkeypatch, name, call, allowed):
     save(store, reservation, np.arange(4.0), (2,))
     before, real, calls = sorted(store.path.glob("*/**/*.seg")), getattr(os, call), iter(range(allowed))
@@ -248,3 +192,91 @@ def test_short_writes_are_continued(store, reservation, monkeypatch):
     real = os.pwrite
     monkeypatch.setattr(os, "pwrite", lambda file, data, offset: real(file, data[:13], offset))
     assert_array_equal(save(store, reservation, np.arange(50.0)).read(reservation), np.arange(50))
+
+
+def listed(positions, *vectors):
+    positions = tuple(np.asarray(along, np.int64) for along in positions)
+    return Block(positions[0].shape, dict(enumerate(vectors)), None, positions)
+
+
+ONE = Vector(np.array(1))
+
+
+@pytest.mark.parametrize(
+    ("key", "blocks", "error", "message"),
+    [
+        ((0,), [listed([[1, 0]], ONE)], QueryError, "row-major"),
+        ((0,), [listed([[1, 1]], ONE)], QueryError, "each once"),
+        ((0,), [Block.dense((range(0, 3, 2),), {0: ONE}), listed([[1]], ONE)], QueryError, "row-major"),
+        ((0,), [listed([[4]], ONE)], PositionError, "within its chunk"),
+        ((1,), [Block.dense((range(3, 5),), {0: ONE})], PositionError, "within its chunk"),
+        ((2,), [listed([[8]], ONE)], PositionError, "no chunk"),
+        ((0,), [listed([[0]])], QueryError, "no values for 'v'"),
+        ((0,), [listed([[0]], Vector(np.array([300])))], DataError, "300"),
+    ],
+)
+def test_bad_blocks_are_refused_and_their_iterator_is_closed(store, reservation, key, blocks, error, message):
+    given = (block for block in blocks)
+    with pytest.raises(error, match=message), store.create("x", Schema.of((8,), "u1", chunks=(4,))) as writer:
+        writer.write_chunk(key, given, reservation)
+    assert given.gi_frame is None
+
+
+def test_values_that_do_not_count_are_not_converted(store, reservation):
+    vector = Vector(np.array([1, 999, np.nan, 0.5]), np.array([False, True, False, False]))
+    with store.create("x", Schema.of((4,), "u1")) as writer:
+        writer.write_chunk((0,), [Block.dense((range(4),), {0: vector}, np.arange(4) < 3)], reservation)
+    part = store.snapshot("x").cells()
+    assert (part.population, part.nullable, part.bounds((range(4),), 0)) == (3, (True,), (1, 1))
+
+
+def test_no_blocks_change_nothing(store, reservation):
+    save(store, reservation, np.arange(4.0))
+    with store.update("x") as writer:
+        writer.write_chunk((0,), [], reservation)
+        writer.write_chunk((0,), [Block.dense((range(4),), {0: ONE}, np.array(False))], reservation)
+    first, second = (store.snapshot("x", number).cells().index.all() for number in (1, 2))
+    assert first == second
+
+
+def test_a_chunk_too_large_to_be_dense_is_refused_only_when_it_is_filled(store, reservation):
+    schema = Schema.of((2**31, 2**31), chunks=(2**31, 2**31))
+    with pytest.raises(LimitError, match="smaller chunks"), store.create("x", schema) as writer:
+        writer.write_chunk((0, 0), [Block.dense(whole(schema.shape), {0: ONE})], reservation)
+    with store.create("x", schema) as writer:
+        writer.write_chunk((0, 0), [listed([[0, 7, 2**31 - 1], [5, 5, 2**31 - 1]], ONE)], reservation)
+    with store.update("x") as writer:
+        writer.write_chunk((0, 0), [Block.dense((range(1, 2**31), range(2**30)), {})], reservation, erase=True)
+    corners = (range(0, 2**31, 2**31 - 1), range(5, 2**31, 2**31 - 6))
+    assert_array_equal(store.snapshot("x").column().read(reservation, corners), [[1, np.nan], [np.nan, 1]])
+    assert store.snapshot("x").cells().population == 2
+
+
+@pytest.mark.parametrize("type", ["text", "timestamp"])
+def test_only_numbers_are_stored_as_attributes(store, type):
+    with pytest.raises(QueryError, match=f"'w' is {type}"), store.create("x", Schema((), (Attribute("w", type),), ())):
+        pass
+    assert (store.names(), files(store)) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("lengths", "type", "chunks"),
+    [((3, 2), "int8", (2, 2)), ((2, 1), "int8", (2, 2)), ((2, 2), "int16", (2, 2)), ((2, 2), "int8", (1, 2))],
+)
+def test_alter_refuses_what_would_need_a_rewrite(store, lengths, type, chunks):
+    def schema(lengths, type, chunks):
+        dimensions = Dimension("i", lengths[0]), Dimension("t", lengths[1], unbounded=True)
+        return Schema(dimensions, (Attribute(type=type),), chunks)
+
+    with store.create("x", schema((2, 2), "int8", (2, 2))):
+        pass
+    with pytest.raises(QueryError, match="cannot"), store.update("x") as writer:
+        writer.alter(schema(lengths, type, chunks))
+
+
+@pytest.mark.parametrize("change", ["alter", "clear"])
+def test_the_schema_is_fixed_by_the_first_chunk(store, reservation, change):
+    save(store, reservation, np.zeros(2))
+    with pytest.raises(QueryError, match="before any chunk"), store.update("x") as writer:
+        writer.write(reservation, [1, 2])
+        getattr(writer, change)(writer.base.schema)

@@ -7,8 +7,8 @@ from math import prod
 
 import numpy as np
 
-from arraydb_storage import Box, Column, Grid, LimitError, Page, Writer
-from arraydb_storage.grid import Overlap, whole
+from arraydb_storage import Block, Box, Column, Grid, LimitError, Page, Vector, Writer
+from arraydb_storage.grid import Overlap, shape_of, slices, whole, within
 from arraydb_storage.values import Values, cast_exactly
 
 from ..chunked import MAX_CHUNKS, ChunkedArray, Modes
@@ -72,13 +72,17 @@ def store(
     cells = min(prod(schema.grid.largest), run.chunk_cells)
     arrays = [array] if presence is None else [array, presence]
 
-    @contextmanager
-    def source(box: Box) -> Iterator[list[Values]]:
-        with ExitStack() as stack:
-            yield [stack.enter_context(each.lend(box, run)) for each in arrays]
+    def blocks(overlap: Overlap) -> Iterator[Block]:
+        local = within(whole(shape_of(target)), overlap.in_box)
+        for piece in Grid.single(shape_of(local)).refine(run.chunk_cells).boxes():
+            box = within(local, slices(piece))
+            with ExitStack() as stack:
+                values, *present = [stack.enter_context(each.lend(box, run)) for each in arrays]
+                yield Block.dense(within(target, slices(box)), {0: Vector(values)}, *present)
 
     def write(overlap: Overlap) -> None:
-        writer.write_chunk(overlap.key, target, source, run.reservation, part, masked=presence is not None)
+        at_most = prod(shape_of(within(target, overlap.in_box)))
+        writer.write_chunk(overlap.key, blocks(overlap), run.reservation, part, at_most=at_most)
 
     boxes = (tuple(range(span.start, span.stop) for span in overlap.in_box) for overlap in overlaps)
     with run.reservation.declare(array.pages_of(boxes, run)):

@@ -1,0 +1,128 @@
+"""Returning disk space.
+
+Every step makes something unreachable in the catalog first, and deletes it afterwards, so a crash leaves only garbage
+for the next time. A reader takes its lease and then checks that its version is reachable; so a lease that is found
+free once the version is unreachable stays free.
+"""
+
+import shutil
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from .catalog import Catalog
+from .checkpoint import Checkpoint
+from .files import FileLock
+from .records import Transaction
+from .segment import SegmentReader, SegmentWriter
+from .snapshot import lease_path
+from .stream import Stream
+from .version import Version
+
+_DEAD_SHARE = 0.25
+"""A segment is rewritten once this much of it is dead."""
+
+
+def reclaim_dropped(catalog: Catalog, arrays: Path) -> int:
+    freed = 0
+    for identity in catalog.run(Transaction.dropped):
+        folder = arrays / identity
+        if not any(map(_is_locked, _entries(folder, "*.lease"))):
+            freed += _delete(folder)
+            catalog.run(partial(Transaction.forget, identity=identity), write=True)
+    return freed
+
+
+def reclaim_staging(staging: Path) -> int:
+    if (guard := FileLock.if_free(staging)) is None:
+        return 0
+    with guard:
+        return sum(_delete(path) for path in staging.glob("*.seg") if not _is_locked(path))
+
+
+def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
+    """The folders of arrays whose first writer was killed. A live one holds a shared lock on `arrays`."""
+    with FileLock(arrays):
+        folders = _entries(arrays, "[0-9a-f]" * 32)
+        unknown = catalog.run(lambda records: [each for each in folders if not records.is_recorded(each.name)])
+    return sum(map(_delete, unknown))
+
+
+def reclaim_checkpoints(checkpoints: Path) -> int:
+    freed = 0
+    for folder in _entries(checkpoints, "*"):
+        size = _size(folder)
+        Checkpoint(folder, 0).close(finished=True)
+        freed += 0 if folder.exists() else size
+    return freed
+
+
+def vacuum_array(catalog: Catalog, latest: Version, folder: Path, staging: Path, keep: int | None) -> int:
+    """Discard all but `keep` versions, and what no version or reader uses. The caller keeps other writers out."""
+    name, identity = latest.name, latest.identity
+
+    def discard(records: Transaction) -> int | None:
+        head = records.head(name)
+        if head is None or head.identity != identity:
+            return None
+        if keep is not None and head.latest - keep >= head.oldest:
+            records.set_head(name, head := head._replace(oldest=head.latest - keep + 1))
+        return head.oldest
+
+    if (oldest := catalog.run(discard, write=True)) is None:
+        return 0
+    versions = catalog.run(lambda records: records.versions(name, identity))
+    kept = [each for each in versions if each.number >= oldest or _is_locked(lease_path(folder, each.number))]
+    live: dict[str, set[Stream]] = defaultdict(set, {version.segment: set() for version in kept})
+    for chunk in catalog.run(lambda records: records.retain(identity, kept), write=True):
+        live[chunk.segment].update(chunk.streams())
+    for run in (run for version in kept for labels in version.labels for run in labels.runs):
+        live[run.segment].add(run.stream)
+
+    for path in set(folder.glob("*.lease")) - {lease_path(folder, version.number) for version in kept}:
+        path.unlink(missing_ok=True)
+    segments = list(folder.glob("*.seg"))
+    freed = sum(_delete(path) for path in segments if path.stem not in live)  # First, to make room for the copies.
+    return freed + sum(_compact(path, live[path.stem], staging) for path in segments if path.stem in live)
+
+
+def _compact(path: Path, live: set[Stream], staging: Path) -> int:
+    before = _size(path)
+    with SegmentReader.open(str(path)) as old:
+        taken = old.stream_bytes()
+        dead = taken - sum(stream.stored + stream.table_bytes for stream in live)
+        if dead <= _DEAD_SHARE * taken:
+            return 0
+        new = SegmentWriter(staging)
+        try:
+            new.replace(path, old, [each for stream in live for each in stream.ranges(old)])
+        finally:
+            new.close(keep=False)
+    return max(0, before - _size(path))
+
+
+def _is_locked(path: Path) -> bool:
+    return FileLock.if_free(path) is None and path.exists()
+
+
+def _entries(folder: Path, pattern: str) -> list[Path]:
+    """Another process may be deleting the folder."""
+    with suppress(FileNotFoundError):
+        return list(folder.glob(pattern))
+    return []
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return sum(map(_size, _entries(path, "*"))) if path.is_dir() else path.stat().st_size
+    return 0
+
+
+def _delete(path: Path) -> int:
+    size = _size(path)
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+    return size

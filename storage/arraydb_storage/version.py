@@ -1,0 +1,73 @@
+"""What the catalog records of one version."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .errors import DataError
+from .schema import Schema
+from .stream import Stream
+
+
+class LabelRun(NamedTuple):
+    segment: str
+    length: int
+    stream: Stream
+
+
+class StoredLabels(NamedTuple):
+    """Where one set of labels lies."""
+
+    part: str
+    axis: int
+    name: str
+    type: str
+    lineage: str
+    """Of two sets with one lineage, the shorter is the beginning of the longer."""
+    runs: tuple[LabelRun, ...]
+
+
+@dataclass(frozen=True)
+class Version:
+    """One state of an array, or of a model, whose parts are arrays."""
+
+    name: str
+    kind: str
+    identity: str
+    """Names the folder of its segments. A name that is dropped and created again has a new identity."""
+    number: int
+    base: int
+    """The last version that replaced everything. Index entries from before it do not apply."""
+    committed: float
+    segment: str
+    """The one that holds its commit record."""
+    parts: Mapping[str, Schema]
+    present: Mapping[str, int]
+    """For each part, how many cells are not empty."""
+    chunks: Mapping[str, int]
+    """For each part, how many chunks exist."""
+    nulls: Mapping[str, Sequence[int]]
+    """For each part and attribute, how many integers or booleans are NULL."""
+    labels: tuple[StoredLabels, ...]
+    metadata: Mapping[str, Any]
+
+    def encode(self) -> bytes:
+        parts = {name: schema.to_json() for name, schema in self.parts.items()}
+        try:
+            return json.dumps({**vars(self), "parts": parts}).encode()
+        except (TypeError, ValueError) as error:
+            raise DataError(f"the schema and metadata of '{self.name}' must be plain JSON values: {error}") from error
+
+    @classmethod
+    def decode(cls, data: bytes, name: str) -> "Version":
+        """Under the name that the array has now. Its schemas lack their labels, which lie in segments."""
+        fields = json.loads(data)
+        parts = {part: Schema.from_json(schema) for part, schema in fields["parts"].items()}
+        labels = tuple(_stored_labels(*each) for each in fields["labels"])
+        return cls(**{**fields, "name": name, "parts": parts, "labels": labels})
+
+
+def _stored_labels(part: str, axis: int, name: str, type: str, lineage: str, runs: list[Any]) -> StoredLabels:
+    found = tuple(LabelRun(segment, length, Stream(*stream)) for segment, length, stream in runs)
+    return StoredLabels(part, axis, name, type, lineage, found)
