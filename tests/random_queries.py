@@ -147,7 +147,9 @@ class Queries:
         kinds = ["", "", *["LEFT"] * (len(shared) == len(other)), *["RIGHT"] * (len(shared) == len(own))]
         kind, columns = self.pick(kinds), world.columns[left] | world.columns[right]
         if self.coin():
-            join = f"NATURAL {kind} JOIN {right}" if self.coin(0.2) else f"{kind} JOIN {right} USING ({', '.join(shared)})"
+            join = (
+                f"NATURAL {kind} JOIN {right}" if self.coin(0.2) else f"{kind} JOIN {right} USING ({', '.join(shared)})"
+            )
             return Source(f"{left} {join}", columns, list(dict.fromkeys(own + other)))
         shifts = {dim: " + 1" if world.kinds[dim] == "int" and self.coin(0.2) else "" for dim in shared}
         conditions = [f"{left}.{dim} = {right}.{dim}{shift}" for dim, shift in shifts.items()]
@@ -191,7 +193,9 @@ class Queries:
         text = f"SELECT {'DISTINCT ' if exact and coin(0.15) else ''}{listed} FROM {source.text}{clauses}"
         if limited:
             order = self.world.random.sample(names, len(names))
-            text += " ORDER BY " + ", ".join(n + pick(["", " DESC", " NULLS FIRST", " DESC NULLS FIRST"]) for n in order)
+            text += " ORDER BY " + ", ".join(
+                n + pick(["", " DESC", " NULLS FIRST", " DESC NULLS FIRST"]) for n in order
+            )
             text += pick(["", " LIMIT 3", " LIMIT 7 OFFSET 2", " LIMIT 0"])
         kept = [name for (item, _), name in zip(items, names, strict=True) if item in dims]
         return Source(text, {name: kind for (_, kind), name in zip(items, names, strict=True)}, kept)

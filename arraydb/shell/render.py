@@ -7,6 +7,8 @@ from itertools import islice
 from math import isinf
 from typing import Any, TextIO
 
+from ..formats.spreadsheet import as_text
+
 Rows = Iterable[Sequence[Any]]
 TABLE_ROWS = 100
 
@@ -42,15 +44,10 @@ def write_table(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
     out.writelines(line + "\n" for line in table_lines(columns, rows))
 
 
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    return "'" + value if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
-
 def write_csv(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(_as_text, columns))
-    writer.writerows(map(_as_text, row) for row in rows)
+    writer.writerow(map(as_text, columns))
+    writer.writerows(map(as_text, row) for row in rows)
 
 
 def write_json(columns: Sequence[str], rows: Rows, out: TextIO) -> None:

@@ -82,7 +82,7 @@ class Writer:
         if schema.chunks != old.chunks or [a.type for a in schema.attributes] != [a.type for a in old.attributes]:
             raise QueryError(f"'{self._name}' cannot change its dimensions, chunks or types in place; replace it")
         for before, after in zip(old.dimensions, schema.dimensions, strict=True):
-            if after.length < before.length or (after.length > before.length and not before.unbounded):
+            if after.length < before.length or (after.length > before.length and not after.unbounded):
                 raise QueryError(
                     f"dimension '{before.name}' cannot go from length {before.length} to {after.length}: "
                     "only an unbounded one can change, and only grow"

@@ -4,6 +4,7 @@ import os
 from math import isclose
 
 import pytest
+
 from random_queries import ARRAYS, Queries, World
 
 PER_WORLD = 40

@@ -1,17 +1,11 @@
 """Vectors to and from Arrow's arrays. Importing this module imports pyarrow, which is slow."""
 
-from collections.abc import Callable, Iterable, Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_storage import Block, DataError, Vector
+from arraydb_storage import Vector
 from arraydb_storage.types import DTYPES, NUMBERS, Type
-
-from ..cells.array import Wanted
-from ..run import Run
-from .table import Table, batch_rows
 
 
 def arrow_type(type: Type) -> pa.DataType:
@@ -53,23 +47,3 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, type: Type) -> Vector:
         return Vector(array.to_numpy(zero_copy_only=False))
     blank = np.zeros(1, DTYPES[type])
     return Vector((array if null is None else array.fill_null(pa.array(blank)[0])).to_numpy(zero_copy_only=False), null)
-
-
-class ArrowTable(Table):
-    """`read` yields the named columns from the start, in batches of about the given size."""
-
-    def __init__(self, schema: pa.Schema, read: Callable[[list[str], int], Iterable[pa.RecordBatch]]) -> None:
-        self.names: tuple[str, ...] = tuple(schema.names)
-        self._schema, self._read = schema, read
-        # A column of another type is an error only if it is read.
-        self.types = tuple(our_type(field.type) or "text" for field in schema)
-
-    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        for field in (self._schema.field(number) for number in wanted):
-            if our_type(field.type) is None:
-                raise DataError(f"the column '{field.name}' has the type {field.type}, which is not supported")
-        size = batch_rows(len(wanted), run)
-        for batch in self._read([self.names[number] for number in wanted], size):
-            for start in range(0, batch.num_rows, size):
-                part = batch.slice(start, size)
-                yield Block((part.num_rows,), {n: from_arrow(part[self.names[n]], self.types[n]) for n in wanted})
