@@ -52,6 +52,11 @@ class Array:
         return self._result().dtype
 
     @property
+    def attributes(self) -> dict[str, str]:
+        """The stored type of each, by name."""
+        return {each.name: each.type for each in self.schema.attributes}
+
+    @property
     def dims(self) -> tuple[str, ...]:
         return self.schema.dims
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from .measure import describe_machine
 
-QUICK = ["sweeps", "products", "trees", "small"]
+QUICK = ["sweeps", "products", "trees", "small", "stores", "queries", "sparse"]
 LONG = ["memory", "out_of_core", "paper", "answer", "real", "awkward", "quality", "plot", "gpu"]
 
 parser = argparse.ArgumentParser("python -m benchmarks")

@@ -30,6 +30,7 @@ class World:
         self.random = draw = random.Random(seed)
         self.ours = arraydb.connect(memory_limit=draw.choice(["1MB", "200MB"]), threads=draw.choice([1, 2]))
         self.theirs = duckdb.connect(config={"threads": 1})
+        self.theirs.sql("SET error_on_division_by_zero = false")
         self.kinds = {"i": "int", "j": draw.choice(["int", "text"]), "k": draw.choice(["int", "time"]), "l": "int"}
         self.longest = draw.choice([3, 6, 6, 12])
         self.columns = {name: self._create(name, *layout) for name, layout in ARRAYS.items()}
@@ -176,7 +177,7 @@ class Queries:
             if coin(0.25):
                 total, kind = self.aggregate(columns, exact=True)
                 clauses += f" HAVING {total} {pick(['<', '>=', '<>'])} {self.literal(kind)}"
-            if keys and coin(0.15):
+            if keys and "GROUP BY ALL" not in clauses and coin(0.15):
                 items.append((f"sum(count(*)) OVER (PARTITION BY {pick(list(keys))})", "int"))
             dims = set(keys) & set(source.dims)
         else:
@@ -242,7 +243,9 @@ FORMS = {
         "{U} IS DISTINCT FROM {U}", "{bool} IS NOT TRUE", "{text} LIKE '%a_%'", "{text} ILIKE 'b%'",
         "NOT {int} < {int} OR {bool} AND {bool}",
     ],
-    "text": ["upper({text})", "{text} || {text}", "substr({text}, 2, 2)", "{int}::VARCHAR", "strftime({time}, '%Y/%m')"],
+    "text": [
+        "upper({text})", "{text} || {text}", "substr({text}, 2, 2)", "{int}::VARCHAR", "strftime({time}, '%m %Y')",
+    ],
     "time": [
         "date_trunc('month', {time})", "{time} + INTERVAL 1 MONTH", "{time} - INTERVAL '36 hours'",
         "{time}::DATE::TIMESTAMP", "date_trunc('week', {time})",

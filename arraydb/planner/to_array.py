@@ -202,5 +202,5 @@ def columns_for(table: TablePlan, schema: Schema) -> list[Expression]:
 
 
 def _dimension(name: str, values: Values, type: str) -> Dimension:
-    plain = "int" in type and (not len(values) or (values[0] == 0 and values[-1] == len(values) - 1))
+    plain = "int" in type and np.array_equal(values, np.arange(len(values)))
     return Dimension(name, len(values), unbounded=plain, labels=() if plain else (Labels("", type, values),))

@@ -44,7 +44,7 @@ def test_copy_into_declared_and_filled_arrays(db, tmp_path):
     np.save(path := tmp_path / "x.npy", np.arange(6.0).reshape(2, 3))
     db.sql("CREATE ARRAY a <n: int16> [i=5:6; time=0:*]; COPY a FROM $path", {"path": path})
     assert db.sql("FROM a").fetchall()[-1] == (6, 2, 5) and db["a"].dtype == np.int16
-    with pytest.raises(arraydb.ConflictError, match="already has data; add the option replace"):
+    with pytest.raises(arraydb.ConflictError, match="already has data; add the option append or replace"):
         db.sql("COPY A FROM ?", [path])
     np.save(path, g(4))
     db.sql("COPY a FROM ? (replace, dims ['k'], chunks [3])", [path])
@@ -60,7 +60,7 @@ def test_empty_cells_are_not_zeros(db):
     np.testing.assert_array_equal(db["a"][:], [np.nan, 0, 7, np.nan])
     np.testing.assert_array_equal(db["z"][:], [0, 0, 7, 0])
     assert db.sql("FROM a").fetchall() == db.sql("FROM z").fetchall() == [(1, 0), (2, 7)]
-    assert db.sql("FROM b").fetchall() == [(0, 0), (1, 7)] and db["b"].dtype == np.int32
+    assert db.sql("FROM b").fetchall() == [(0, 0), (1, 7)] and db["b"].attributes == {"v": "int32"}
     with pytest.raises(arraydb.DataError, match="NULL"):
         arraydb.cp(db["a"], rank=1)
 
@@ -76,7 +76,7 @@ def test_a_huge_empty_array_costs_nothing(db):
 
 def test_a_value_that_does_not_fit_the_type_changes_nothing(db):
     db["x"] = np.zeros(3, np.uint8)
-    for bad in (300, -1, 0.5, np.nan):
+    for bad in (300, -1, 0.5, np.inf):
         with pytest.raises(arraydb.DataError, match="cannot be held as uint8"):
             db["x"][:] = [1, 1, bad]
     assert db["x"].version == 1

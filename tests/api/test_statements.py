@@ -106,7 +106,7 @@ def test_explain_draws_the_tree_and_runs_nothing_until_analyze(db):
         ("CREATE MODEL m AS CP(x, rank => 1)", arraydb.ConflictError, "already exists"),
         ("CREATE OR REPLACE ARRAY m AS x", arraydb.ConflictError, "model 'm' already exists"),
         ("CREATE ARRAY n (chunks [1]) AS x", arraydb.QueryError, "chunks needs 3"),
-        ("CREATE ARRAY n AS build(<v: int8> [i=0:999], i)", arraydb.DataError, "128 cannot be held as int8"),
+        ("CREATE ARRAY n AS build(<v: int8> [i=0:999], i)", arraydb.DataError, "128 cannot be cast to int8"),
         ("CREATE ARRAY n AS build(<v: double> [i=0:9], i * 4611686018427387904)", arraydb.DataError, "overflows"),
         ("CREATE ARRAY n AS build(<v: double> [i=0:9], sinn(i))", arraydb.QueryError, "did you mean 'sin"),
         ("CREATE ARRAY n AS build(<v: double> [i=0:*], i)", arraydb.QueryError, "upper bound"),

@@ -14,6 +14,10 @@ def ref(name):
     return s.Reference(s.Name(name))
 
 
+def star(source):
+    return s.Select(source=source)
+
+
 def expression(text):
     (statement,) = parse(f"DESCRIBE {text}")
     return statement.source
@@ -29,13 +33,13 @@ X, NAME, PATH, ONE = ref("x"), s.Name("x"), s.Literal("x.npy"), s.Literal(1)
 CP = s.Call("cp", (X,), {"rank": ONE})
 SCHEMA = s.SchemaLiteral((s.AttributeSpec("v", "float64"),), (s.DimensionSpec("i", 0, 9),))
 STATEMENTS = {
-    "SELECT * FROM x": s.Query(X),
-    "from 'x.npy'": s.Query(PATH),
-    "FROM (SELECT * FROM (FROM x))": s.Query(X),
-    "CP((FROM x), RANK => 1)": s.Query(CP),
+    "SELECT * FROM x": s.Query(star(X)),
+    "from 'x.npy'": s.Query(star(PATH)),
+    "FROM (SELECT * FROM (FROM x))": s.Query(star(star(star(X)))),
+    "CP((FROM x), RANK => 1)": s.Query(s.Call("cp", (star(X),), {"rank": ONE})),
     "(CP(x, rank=>1))[1]": s.Query(s.Subscript(CP, (ONE,))),
-    'FROM "X y"@1.core': s.Query(s.Reference(s.Name("X y", True), ONE, s.Name("core"))),
-    "FROM x@$v[1:, ::1, :1, -1, :]": s.Query(
+    'FROM "X y"@1.core': s.Query(star(s.Reference(s.Name("X y", True), ONE, s.Name("core")))),
+    "DESCRIBE x@$v[1:, ::1, :1, -1, :]": s.Describe(
         s.Subscript(
             s.Reference(NAME, s.Parameter("v")),
             (
@@ -49,18 +53,32 @@ STATEMENTS = {
     ),
     "build(<v:double>[i=0:9], [x, []])": s.Query(s.Call("build", (SCHEMA, s.List((X, s.List(())))))),
     "CREATE ARRAY IF NOT EXISTS x <v: double> [i=0:9]": s.Create("array", NAME, SCHEMA, if_not_exists=True),
-    "CREATE ARRAY x (default 1) AS SELECT * FROM x": s.Create("array", NAME, X, {"default": ONE}),
+    "CREATE ARRAY x (default 1) AS SELECT * FROM x": s.Create("array", NAME, star(X), {"default": ONE}),
     "CREATE OR REPLACE MODEL x AS CP(x, rank => 1)": s.Create("model", NAME, CP, replace=True),
     "COPY x FROM 'x.npy' (Chunks [1], replace)": s.CopyFrom(
         NAME, PATH, {"chunks": s.List((ONE,)), "replace": s.Literal(True)}
     ),
-    "COPY (FROM x) TO $2": s.CopyTo(X, s.Parameter(1)),
+    "COPY (FROM x) TO $2": s.CopyTo(star(X), s.Parameter(1)),
     "DROP MODEL IF EXISTS x": s.Drop("model", NAME, True),
     "SET Threads TO 1": s.Set("threads", ONE),
     "SHOW ARRAYS": s.Show("arrays"),
     "SHOW VERSIONS OF x": s.Show("versions", NAME),
     "VACUUM": s.Vacuum(),
-    "EXPLAIN ANALYZE FROM x": s.Explain(s.Query(X), True),
+    "EXPLAIN ANALYZE FROM x": s.Explain(s.Query(star(X)), True),
+    "VACUUM x KEEP 1": s.Vacuum(NAME, ONE),
+    "INSERT INTO x (x) VALUES (1), (1)": s.Insert(NAME, s.Values(((ONE,), (ONE,))), (NAME,)),
+    "UPDATE x SET x = 1 WHERE x": s.Update(NAME, (s.Aliased(ONE, NAME),), X),
+    "ALTER ARRAY x SET LABELS OF x = [1]": s.SetLabels(NAME, NAME, None, s.List((ONE,))),
+    "SELECT DISTINCT x::int x FROM x x LEFT JOIN x USING (x) GROUP BY 1 ORDER BY x DESC LIMIT 1": s.Query(
+        s.Select(
+            (s.Aliased(s.Cast(X, "int32"), NAME),),
+            s.Join(s.Aliased(X, NAME), X, "left", using=(NAME,)),
+            group=(ONE,),
+            order=(s.Order(X, descending=True),),
+            limit=ONE,
+            distinct=True,
+        )
+    ),
 }
 
 
@@ -77,7 +95,7 @@ def test_statements(text):
         ("-a - -1 + +b", "(+ (- (neg a) -1) b)"),
         ("f(1e-8, .5, -.5e1, 1_000, 2., TRUE, null, 'it''s', '')", "(f 1e-08 0.5 -5.0 1000 2.0 True None \"it's\" '')"),
         ("NOT a < -1 AND b != 2 OR c == 3", "(or (and (not (< a -1)) (<> b 2)) (= c 3))"),
-        ("a NOT BETWEEN (1) AND 2 AND b >= 0", "(and (not (between a 1 2)) (>= b 0))"),
+        ("a NOT BETWEEN (1) AND 2 AND b >= 0", "(and (not (is between a 1 2)) (>= b 0))"),
         ("between(x, 0, 9) <= log(a, b)", "(<= (between x 0 9) (log a b))"),
         ("CASE WHEN a > 1 THEN 2 ELSE 3 END * 2", "(* (case (> a 1) 2 3) 2)"),
         ("CASE a WHEN 1 THEN 2 WHEN 3 THEN 4 END", "(case (= a 1) 2 (= a 3) 4 None)"),
@@ -124,19 +142,24 @@ def test_only_a_single_statement_is_limited_in_length():
         ("SELECT * FORM a", "did you mean FROM"),
         ("CREATE ARAY a AS b", "did you mean ARRAY"),
         ("EXPLAIN ANALYSE FROM a", "did you mean ANALYZE"),
-        ("SELECT v FROM a", "projection"),
-        ("SELECT DISTINCT * FROM a", "DISTINCT"),
-        ("FROM a WHERE v > 0", "WHERE is not supported"),
-        ("FROM (FROM a GROUP BY i)", "GROUP BY is not supported"),
-        ("FROM a, b", "JOIN"),
-        ("FROM a AS b", "alias"),
+        ("SELECT v FORM a", "did you mean FROM"),
+        ("FROM a WHER v > 0", "did you mean WHERE"),
+        ("SELECT DISTINCT ON (i) * FROM a", "DISTINCT ON is not supported"),
+        ("FROM a UNION FROM b", "UNION is not supported"),
+        ("FROM (FROM a GROUP BY ROLLUP (i))", "ROLLUP is not supported"),
+        ("FROM a FULL JOIN b USING (i)", "FULL is not supported"),
+        ("FROM a QUALIFY v", "QUALIFY is not supported"),
+        ("WITH RECURSIVE t AS (FROM a) FROM t", "RECURSIVE is not supported"),
+        ("SELECT sum(v) OVER (ORDER BY i) FROM a", "ORDER BY and frames are not supported"),
+        ("UPDATE a SET v = 1 FROM b", "FROM is not supported"),
+        ("BEGIN", "BEGIN is not supported"),
         ("f(a,,b)", "column 5: expected an expression, not ','"),
         ("f(a", "the statement ends"),
         ("f(a => 1, A => 2)", "'a' is given twice"),
         ("COPY a FROM 'a' (replace, replace)", "given twice"),
         ("f(a => 1, 2)", "positional"),
         ("f(a BETWEEN 1)", "BETWEEN low AND high"),
-        ("f(a IS NULL)", "IS is not supported"),
+        ("f(a & 1)", "& is not supported"),
         ("f(1e)", "not a number"),
         ("f(1e999)", "too large"),
         ("f($0)", r"from \$1"),

@@ -37,7 +37,7 @@ def test_a_script_stops_at_its_first_error(tmp_path):
     script = "COPY a FROM 'x.npy';\r\nCOPY b FROM 'cut.npy';\r\nCOPY c FROM 'x.npy';"
     (tmp_path / "job.sql").write_text(script, encoding="utf-8-sig")
     done = run("d.adb", "-f", "job.sql", cwd=tmp_path)
-    assert done.returncode == 1 and "'cut.npy' is cut off" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1 and "'cut.npy': it is cut off" in done.stderr and "Traceback" not in done.stderr
     assert list(arraydb.connect(tmp_path / "d.adb")) == ["a"]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.scalar.casts import folded
 from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Strict, null_of
+from arraydb_operators.scalar.matched import Matched
 from arraydb_storage import Attribute
 from arraydb_storage.types import NUMBERS
 
@@ -34,6 +35,8 @@ def default_of(expression: Expression, scope: Scope) -> float | None:
                 operand is not None and operand.value == 0 for operand in operands[: 2 if each.name == "*" else 1]
             )
             return Constant(each.type, 0) if zero else None
+        if isinstance(each, Matched):
+            return None
         result = folded(replace(each, operands=tuple(filter(None, operands)))) if None not in operands else None
         return result if isinstance(result, Constant) else None
 

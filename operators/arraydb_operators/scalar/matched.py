@@ -8,7 +8,7 @@ from arraydb_storage import Block, Vector
 
 from ..tables.keys import group_numbers
 from ..tables.table import joined
-from .expressions import Expression, Mask
+from .expressions import Expression, Mask, null_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Matched(Expression):
     identity: object = field(default_factory=object)
 
     def evaluate(self, block: Block, active: Mask) -> Vector:
+        if not self.rows.shape[0]:
+            return null_of(self.type).vector
         vectors = [operand.evaluate(block, active) for operand in self.operands]
         shape = np.broadcast_shapes(*(part.shape for vector in vectors for part in vector if part is not None))
         asked = Block.dense(tuple(map(range, shape)), dict(enumerate(vectors))).to_listed(positions=False)

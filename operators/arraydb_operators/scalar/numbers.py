@@ -45,10 +45,25 @@ def _exact(name: str, function: np.ufunc) -> Builder:
 def _dividing(name: str, function: Callable[[Values, Values], Any]) -> Builder:
     def build(left: Expression, right: Expression) -> Expression:
         left, right = as_numbers(name, left, right)
+        if name == "//" and not left.is_float and not (isinstance(right, Constant) and right.value != -1):
+            # The one quotient that does not fit.
+            left = strict(
+                "dividend",
+                "int64",
+                lambda value, _: value,
+                left,
+                right,
+                undefined=_overflows,
+                fault="{} // {} overflows int64",
+            )
         safe = isinstance(right, Constant) and right.value
         return strict(name, left.type, function, left, right, undefined=None if safe else lambda _, __, by: by == 0)
 
     return build
+
+
+def _overflows(_: Values, left: Values, right: Values) -> Mask:
+    return np.asarray((left == np.iinfo(np.int64).min) & (right == -1))
 
 
 def _quotient(left: Values, right: Values) -> Any:
