@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .block import Block
 from .errors import LimitError
-from .grid import Box, Grid, check_box, shape_of, whole, within
-from .part import Part, Place
+from .grid import Box, Grid, Key, Shape, check_box, shape_of, whole, within
+from .part import Part
 from .pool import BufferPool, Reservation
 from .row_major import index_of
 from .schema import Attribute
@@ -19,6 +19,14 @@ from .values import Values
 
 _PRESENCE = Attribute("present", "bool")
 _MOST_KNOWN_TILES = 1 << 17
+
+
+class _Tile(NamedTuple):
+    """A box of the grid that is stored just as it reads."""
+
+    page: StreamPage
+    start: int
+    shape: Shape
 
 
 class Column:
@@ -30,7 +38,7 @@ class Column:
         self._wanted = [] if number is None else [number]
         self._dtype = self.attribute.dtype
         self._tiled = number is not None and not part.sparse
-        self._known: dict[tuple[int, Box], Place | None] = part.index.derived.setdefault(("tiles", number), {})
+        self._known: dict[tuple[int, Key], _Tile | None] = part.index.derived.setdefault(("tiles", number), {})
 
     def grid(self, pool: BufferPool) -> Grid:
         """The chunks, in parts if they are large for the pool. Those of dense chunks are lent without a copy."""
@@ -50,32 +58,30 @@ class Column:
         """The pages that `lend` and `read` pin for `box`, in order."""
         if not self._tiled:
             return self.part.pages(box, self._wanted, pool)
-        if place := self._known.get((pool.chunk_cells, box)):
-            return [place.page]
-        grid, pages = self.grid(pool), []
-        for overlap in grid.overlaps(box):
-            place = self._ready(grid.box(overlap.key), pool)
-            pages += [place.page] if place else self.part.pages(within(box, overlap.in_box), self._wanted, pool)
+        pages = []
+        for key, _, in_box in self.grid(pool).overlaps(box):
+            tile = self._tile(key, pool)
+            pages += [tile.page] if tile else self.part.pages(within(box, in_box), self._wanted, pool)
         return pages
 
     @contextmanager
     def lend(self, box: Box, reservation: Reservation) -> Iterator[Values]:
         """The values in `box`, read-only and valid inside the block. A box within one dense page is not copied."""
-        pool, tile, index = reservation.pool, box, None
-        place = self._known.get((pool.chunk_cells, box))
-        if place is None and self._tiled and len(overlaps := list(islice(self.grid(pool).overlaps(box), 2))) == 1:
-            tile, index = self.grid(pool).box(overlaps[0].key), overlaps[0].in_chunk
-            place = self._ready(tile, pool)
-        if place is None:
+        pool = reservation.pool
+        overlaps = list(islice(self.grid(pool).overlaps(box), 2)) if self._tiled else []
+        if len(overlaps) == 1 and (tile := self._tile(overlaps[0].key, pool)):
+            with reservation.pin(tile.page) as data:
+                values = np.ndarray(tile.shape, self._dtype, data, tile.start)
+                yield values[overlaps[0].in_chunk] if box else values
+        else:
             yield self.read(reservation, box)
-            return
-        with reservation.pin(place.page) as data:
-            values = place.values(data).reshape(shape_of(tile))
-            yield values[index] if index else values
 
     def read(self, reservation: Reservation, box: Box | None = None) -> Values:
         """A copy of the values in `box`; by default of them all."""
         box, pool = whole(self.schema.shape) if box is None else box, reservation.pool
+        if self._tiled and (point := self.grid(pool).locate(box)) and (tile := self._tile(point[0], pool)):
+            with reservation.pin(tile.page) as data:
+                return np.array(np.ndarray(tile.shape, self._dtype, data, tile.start)[point[1]], ndmin=len(box))
         try:
             out = np.empty(shape_of(box), self._dtype)
         except (MemoryError, ValueError):
@@ -84,31 +90,25 @@ class Column:
         if not self._tiled:
             self._assemble(box, reservation, out)
             return out
-        grid = self.grid(pool)
-        for key, in_tile, in_box in grid.overlaps(box):
-            if place := self._ready(tile := grid.box(key), pool):
-                with reservation.pin(place.page) as data:
-                    out[in_box] = np.ndarray(shape_of(tile), self._dtype, data, place.start)[in_tile]
+        for key, in_tile, in_box in self.grid(pool).overlaps(box):
+            if tile := self._tile(key, pool):
+                with reservation.pin(tile.page) as data:
+                    out[in_box] = np.ndarray(tile.shape, self._dtype, data, tile.start)[in_tile]
             else:
                 self._assemble(within(box, in_box), reservation, out[in_box] if in_box else out)
         return out
 
-    def _ready(self, tile: Box, pool: BufferPool) -> Place | None:
-        """Where a box of the grid lies, if it is stored just as it reads."""
-        key = pool.chunk_cells, tile
+    def _tile(self, key: Key, pool: BufferPool) -> _Tile | None:
         try:
-            return self._known[key]
+            return self._known[pool.chunk_cells, key]
         except KeyError:
-            place = None
-        for slab in islice(self.part.slabs(tile, self._wanted, pool), 1):
-            chunk, column = slab.chunk, slab.chunk.columns[self._wanted[0]]
-            blanks_hold = column.default == self.attribute.default or not (chunk.cells or column.null)
-            if not chunk.sparse and slab.extent == tile and blanks_hold:
-                place = slab.places[1 if chunk.cells else 0]
+            tile, box = None, self.grid(pool).box(key)
+        if (found := self.part.place(box, self._wanted[0])) is not None:
+            tile = _Tile(found.page, found.start, shape_of(box))
         if len(self._known) >= _MOST_KNOWN_TILES:
             self._known.clear()
-        self._known[key] = place
-        return place
+        self._known[pool.chunk_cells, key] = tile
+        return tile
 
     def _assemble(self, box: Box, reservation: Reservation, out: Values) -> None:
         blank = self.attribute.blank(())

@@ -237,6 +237,18 @@ class Grid:
         for meeting in product(*(self.meet(axis, span) for axis, span in enumerate(box))):
             yield Overlap(*zip(*meeting, strict=True)) if meeting else Overlap((), (), ())
 
+    def locate(self, box: Box) -> tuple[Key, Key] | None:
+        """The chunk of a box of one cell, and the position in it, far sooner than `overlaps`. `None` for any other."""
+        if len(box) != len(self.edges):
+            return None
+        key, inner = [], []
+        for span, edges in zip(box, self.edges, strict=False):
+            if len(span) != 1 or not 0 <= (position := span.start) < edges[-1]:
+                return None
+            key.append(index := bisect_right(edges, position) - 1)
+            inner.append(position - edges[index])
+        return tuple(key), tuple(inner)
+
     def meet(self, axis: int, span: range) -> list[tuple[int, slice, slice]]:
         """`overlaps` along one dimension."""
         edges, found, done = self.edges[axis], [], 0

@@ -27,6 +27,8 @@ class ChunkIndex:
 
     def get(self, key: Key) -> Chunk | None:
         """`None` if all its cells are empty."""
+        if self._all is not None:
+            return self._all.get(key)
         return next((chunk for _, chunk in self._among([key])), None)
 
     def meeting(self, box: Box) -> list[tuple[Key, Chunk]]:

@@ -11,7 +11,7 @@ import numpy as np
 from .block import Block, Vector
 from .chunk import FENCE_CELLS, Chunk
 from .files import FileLock
-from .grid import Box, Grid, Key, Shape, clip, refined_sides, shape_of, within
+from .grid import Box, Grid, Key, Shape, chunk_box, clip, refined_sides, shape_of, within
 from .index import ChunkIndex
 from .pool import BufferPool, Reservation
 from .row_major import RowMajor, index_of, inside
@@ -36,7 +36,7 @@ class Place(NamedTuple):
         return data[self.start : self.stop].view(self.dtype)
 
 
-class Slab(NamedTuple):
+class _Slab(NamedTuple):
     """Consecutive cells of one chunk that are read together."""
 
     chunk: Chunk
@@ -90,7 +90,7 @@ class Part:
 
     def read(self, box: Box, wanted: Sequence[int], reservation: Reservation, visit: Callable[[Block], object]) -> None:
         """Visit disjoint blocks that hold all the cells of `box`. Each is read-only, and valid only during the call."""
-        for slab in self.slabs(box, wanted, reservation.pool):
+        for slab in self._slabs(box, wanted, reservation.pool):
             places = slab.places
             crowded = len(places) > 1 and sum([place.page.nbytes for place in places]) > reservation.pool.capacity // 4
             with ExitStack() as stack:
@@ -104,7 +104,7 @@ class Part:
 
     def pages(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> list[StreamPage]:
         """The pages that `read` pins, in order."""
-        return [place.page for slab in self.slabs(box, wanted, pool) for place in slab.places]
+        return [place.page for slab in self._slabs(box, wanted, pool) for place in slab.places]
 
     def bounds(self, box: Box, attribute: int) -> tuple[Any, Any] | None:
         """Values that enclose those in `box`, from the index alone. `None` if it can hold nothing but NULL."""
@@ -112,7 +112,7 @@ class Part:
         columns = [column for column in columns if column.low is not None]
         return (min(each.low for each in columns), max(each.high for each in columns)) if columns else None
 
-    def slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[Slab]:
+    def _slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[_Slab]:
         """The steps of a read. Their extents do not depend on `box`, so that reads share pages."""
         attributes = self.schema.attributes
         cell_bytes = sum([attributes[number].dtype.itemsize + self.nullable[number] for number in wanted])
@@ -123,11 +123,23 @@ class Part:
                 rows = chunk.rows(*layout.ends(part))
                 for start in range(rows.start // cells * cells, rows.stop, cells):
                     places = self._places(chunk, wanted, start, min(start + cells, chunk.population))
-                    yield Slab(chunk, layout.box, part, places)
+                    yield _Slab(chunk, layout.box, part, places)
             else:
                 for tile, tile_part in self._tiles(layout, part, cells):
                     first, last = layout.ends(tile)
-                    yield Slab(chunk, tile, tile_part, self._places(chunk, wanted, first, last + 1))
+                    yield _Slab(chunk, tile, tile_part, self._places(chunk, wanted, first, last + 1))
+
+    def place(self, tile: Box, attribute: int) -> Place | None:
+        """Where an attribute's values lie for a box of `refined`, if they can stand as a dense tensor."""
+        key = tuple([span.start // side for span, side in zip(tile, self.schema.chunks, strict=True)])
+        if (chunk := self.index.get(key)) is None or chunk.sparse:
+            return None
+        column, field, extent = chunk.columns[attribute], self.schema.attributes[attribute], self._extent(key, chunk)
+        has_grown = not self.full and extent != chunk_box(key, self.schema.shape, self.schema.chunks)
+        if has_grown or (column.default != field.default and (chunk.cells or column.null)):
+            return None
+        first, last = (0, prod(chunk.shape) - 1) if tile == extent else RowMajor(extent).ends(tile)
+        return self._place(chunk, column.values, field.dtype, first, last + 1)
 
     def _meeting(self, box: Box) -> Iterator[tuple[Chunk, RowMajor, Box]]:
         for key, chunk in self.index.meeting(box):
@@ -152,21 +164,20 @@ class Part:
             yield tuple(tile), within(box, overlap.in_box)
 
     def _places(self, chunk: Chunk, wanted: Sequence[int], start: int, stop: int) -> list[Place]:
-        path = segment_path(self.index.folder, chunk.segment)
-
-        def place(stream: Stream, dtype: np.dtype[Any]) -> Place:
-            page = StreamPage.covering(path, stream, start * stream.width, stop * stream.width)
-            return Place(page, start * stream.width - page.start, stop * stream.width - page.start, dtype)
-
-        places = []
+        streams = []
         if chunk.cells:
-            places.append(place(chunk.cells, np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL))
+            streams.append((chunk.cells, np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL))
         for number in wanted:
             column = chunk.columns[number]
-            places.append(place(column.values, self.schema.attributes[number].dtype))
+            streams.append((column.values, self.schema.attributes[number].dtype))
             if column.null:
-                places.append(place(column.null, _BOOL))
-        return places
+                streams.append((column.null, _BOOL))
+        return [self._place(chunk, stream, dtype, start, stop) for stream, dtype in streams]
+
+    def _place(self, chunk: Chunk, stream: Stream, dtype: np.dtype[Any], start: int, stop: int) -> Place:
+        start, stop = start * stream.width, stop * stream.width
+        page = StreamPage.covering(segment_path(self.index.folder, chunk.segment), stream, start, stop)
+        return Place(page, start - page.start, stop - page.start, dtype)
 
 
 def _copy(place: Place, reservation: Reservation) -> Values:
@@ -190,7 +201,7 @@ def _vectors(chunk: Chunk, wanted: Sequence[int], arrays: Sequence[Values]) -> d
     return {number: Vector(next(rest), next(rest) if chunk.columns[number].null else None) for number in wanted}
 
 
-def _dense_block(slab: Slab, wanted: Sequence[int], arrays: list[Values]) -> Block | None:
+def _dense_block(slab: _Slab, wanted: Sequence[int], arrays: list[Values]) -> Block | None:
     shape, index = shape_of(slab.extent), index_of(slab.box, slab.extent)
     arrays = [array.reshape(shape)[index] for array in arrays]
     present = arrays.pop(0) if slab.chunk.cells else None
@@ -199,7 +210,7 @@ def _dense_block(slab: Slab, wanted: Sequence[int], arrays: list[Values]) -> Blo
     return Block.dense(slab.box, _vectors(slab.chunk, wanted, arrays), present)
 
 
-def _listed_block(slab: Slab, wanted: Sequence[int], arrays: list[Values]) -> Block | None:
+def _listed_block(slab: _Slab, wanted: Sequence[int], arrays: list[Values]) -> Block | None:
     layout, offsets = RowMajor(slab.extent), arrays.pop(0)
     first, last = map(offsets.dtype.type, layout.ends(slab.box))  # Any other type would convert all the offsets.
     rows = slice(offsets.searchsorted(first), offsets.searchsorted(last, "right"))

@@ -76,6 +76,8 @@ class Attribute:
     def __post_init__(self) -> None:
         if self.type not in DTYPES:
             raise QueryError(f"attribute '{self.name}' has the unknown type '{self.type}'")
+        if isinstance(self.default, np.generic):  # It has to become JSON.
+            object.__setattr__(self, "default", self.default.item())
         if self.default is not None:
             cast_exactly(np.asarray(self.default), self.dtype)
 

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -125,7 +126,7 @@ class Store:
         with ExitStack() as stack:
             base = self._exclusive(stack, name)
             version = base.version
-            writer = self._writer(stack, name, version.kind, version.parts, version.metadata, base)
+            writer = self._writer(stack, name, version.kind, version.parts, deepcopy(version.metadata), base)
             yield writer
             with io_errors(f"store '{name}'"):
                 self._commit_after(base, writer)

@@ -53,12 +53,13 @@ class Writer:
         """Whether the catalog may refer to the segment, which must then stay even if the commit seemed to fail."""
         self._name, self._kind, self._segment = name, kind, segment
         self._entries: dict[bytes, bytes] = {}
-        self._labels: tuple[StoredLabels, ...] | None = None
+        self._inherited: Snapshot | None = None
         self._counting = threading.Lock()
         self.clear(parts)
         if base is not None:
-            self._inherited: Snapshot | None = base
-            self._count_from(base.version)
+            self._inherited = base
+            self._present, self._chunks = dict(base.version.present), dict(base.version.chunks)
+            self._nulls = {part: list(counts) for part, counts in base.version.nulls.items()}
 
     def clear(self, schema: Schema | Mapping[str, Schema]) -> None:
         """Keep no cell of the last version. This one may then have any schema."""
@@ -72,6 +73,7 @@ class Writer:
                 )
         self.parts: Mapping[str, Schema] = parts
         self._inherited = None
+        self._shared_labels: tuple[StoredLabels, ...] = ()
         self._present, self._chunks = dict.fromkeys(parts, 0), dict.fromkeys(parts, 0)
         self._nulls = {part: [0] * len(each.attributes) for part, each in parts.items()}
 
@@ -87,7 +89,7 @@ class Writer:
                     f"dimension '{before.name}' cannot go from length {before.length} to {after.length}: "
                     "only an unbounded one can change, and only grow"
                 )
-        self.parts = {**self.parts, part: schema}
+        self.parts, self._shared_labels = {**self.parts, part: schema}, ()
 
     def write(self, reservation: Reservation, *values: ArrayLike, box: Box | None = None, part: str = "") -> None:
         """Write one in-memory array per attribute to `box`, by default everywhere."""
@@ -157,7 +159,7 @@ class Writer:
         self.clear(version.parts)
         self.metadata = dict(version.metadata)
         # Labels appended from here on may differ from those that once followed these.
-        self._labels = tuple(each._replace(lineage=new_lineage()) for each in version.labels)
+        self._shared_labels = tuple(each._replace(lineage=new_lineage()) for each in version.labels)
         for part in version.parts:
             for key, chunk in snapshot.cells(part).index.all().items():
                 self._enter(part, key, None, chunk)
@@ -165,6 +167,7 @@ class Writer:
     def commit(self, catalog: Catalog, identity: str, previous: Version | None, folder: Path) -> Version:
         """Make the segment durable, then add the version. The caller keeps other writers of this array out."""
         number = previous.number + 1 if previous else 1
+        labels = self._shared_labels or write_labels(self.parts, previous, self._segment, compressing=self.compress)
         version = Version(
             name=self._name,
             kind=self._kind,
@@ -177,7 +180,7 @@ class Writer:
             present=self._present,
             chunks=self._chunks,
             nulls=self._nulls,
-            labels=self._labels or write_labels(self.parts, previous, self._segment, compressing=self.compress),
+            labels=labels,
             metadata=self.metadata,
         )
         fields = [version.encode(), *chain.from_iterable(self._entries.items())]
@@ -198,10 +201,6 @@ class Writer:
     def _check_unwritten(self, change: str) -> None:
         if self._entries:
             raise QueryError(f"'{self._name}' can be {change} only before any chunk is written")
-
-    def _count_from(self, version: Version) -> None:
-        self._present, self._chunks = dict(version.present), dict(version.chunks)
-        self._nulls = {part: list(counts) for part, counts in version.nulls.items()}
 
     def _enter(self, part: str, key: Key, before: Chunk | None, after: Chunk) -> None:
         entry = after.encode()

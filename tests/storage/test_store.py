@@ -83,6 +83,11 @@ def test_names_versions_and_metadata(store):
         (lambda store: store.snapshot("x", 2**70), NotFoundError, "its latest is 1"),
         (lambda store: store.snapshot("x").column("w"), NotFoundError, "no attribute 'w'"),
         (lambda store: store.drop("y"), NotFoundError, "'y'"),
+        (lambda store: store.rename("y", "z"), NotFoundError, "'y'"),
+        (lambda store: store.rename("x", ""), QueryError, "a name needs"),
+        (lambda store: store.restore("x", 2), NotFoundError, "no version 2"),
+        (lambda store: store.vacuum("y"), NotFoundError, "'y'"),
+        (lambda store: store.vacuum("x", 0), QueryError, "at least 1"),
         (lambda store: fill(store, 2), ConflictError, "already exists"),
         (lambda store: fill(store, 2, kind="model", replace=True), ConflictError, "drop it"),
         (lambda store: fill(store, 2, ""), QueryError, "a name needs"),
@@ -160,6 +165,50 @@ def test_updating_an_array_that_is_dropped_meanwhile_conflicts(store):
     assert read(store.snapshot("x")) == [2] * 6
 
 
+def test_a_rename_takes_no_name_that_is_in_use_and_stops_an_open_update(store):
+    fill(store, 1)
+    fill(store, 2, "y")
+    with pytest.raises(ConflictError, match="'y' already exists"):
+        store.rename("x", "y")
+    with pytest.raises(ConflictError, match="renamed"), store.update("x"):
+        store.rename("x", "X")
+    assert (store.names(), read(store.snapshot("X"))) == (["X", "y"], [1] * 6)
+
+
+def test_an_abandoned_update_leaves_the_metadata(store):
+    fill(store, 1, metadata={"notes": []})
+    with pytest.raises(KeyboardInterrupt), store.update("x") as writer:
+        writer.metadata["notes"].append("draft")
+        raise KeyboardInterrupt
+    assert store.latest("x").metadata == {"notes": []}
+
+
+def test_a_quick_read_follows_other_processes_and_holds_no_space(store, reservation):
+    def point():
+        return store.read("x", lambda schema: (range(3, 4),), reservation)
+
+    fill(store, 1)
+    point()[0] = 9
+    assert point().tolist() == [1]
+    with start(store.path, "with store.update('x') as writer: writer.write(reservation, np.arange(6))"):
+        pass
+    assert point().tolist() == [3]
+    with start(store.path, "store.drop('x')"):
+        pass
+    assert (point(), segments(store)) == (None, [])
+
+
+def test_a_quick_read_starts_again_if_its_version_is_discarded_under_it(store):
+    def select(schema):
+        if store.latest("x").number == 1:
+            increment(other)
+            other.vacuum(keep=1)
+        return (range(6),)
+
+    fill(other := Store(store.path), 1)
+    assert store.read("x", select, fresh()).tolist() == [2] * 6
+
+
 def test_the_first_of_two_creators_to_commit_wins(store):
     with pytest.raises(ConflictError), store.create("x", SCHEMA):
         fill(store, 2)
@@ -189,7 +238,7 @@ with store.update("x") as writer:
 def test_a_writer_killed_just_before_the_catalog_commits_leaves_the_old_version(store):
     fill(store, 1)
     script = """
-from arraydb_storage.catalog import Transaction
+from arraydb_storage.records import Transaction
 Transaction.add = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
 with store.update("x") as writer:
     writer.write(reservation, np.zeros(6))
