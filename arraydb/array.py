@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_operators.array.slicing import Selection, ascending
 from arraydb_storage import Box, Schema, Vector
-from arraydb_storage.grid import Shape
+from arraydb_storage.grid import CHUNK_CELLS, Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
-from .indexing import is_basic
-from .planner.operands import as_array, select
+from .planner.operands import as_array
 from .planner.plans import Scan
 from .planner.sources import resolved
 from .planner.tables import TablePlan, vector_of
@@ -22,6 +20,8 @@ from .writes.change import Change, array_of, commit
 
 if TYPE_CHECKING:
     from .connection import Connection
+
+_ALL = slice(None)
 
 
 class Array:
@@ -109,23 +109,12 @@ class Array:
         return self._result().to_xarray()
 
     def __getitem__(self, key: Any) -> Any:
-        selections: list[Selection] = []
-
-        def box(schema: Schema) -> Box:
-            selections.append(select(schema, key))
-            return tuple([ascending(span) for span in selections[-1]])
-
-        values = self.engine.read(self.connection.store, self.name, box) if is_basic(key) else None
-        if values is None:
-            return self._result()[key]
-        return values[
-            tuple(
-                [
-                    0 if isinstance(span, int) else slice(None, None, 1 if span.step > 0 else -1)
-                    for span in selections[-1]
-                ]
-            )
-        ]
+        items = key if type(key) is tuple else (key,)
+        if all([type(item) is int or type(item) is slice for item in items]):
+            values = self.engine.read(self.connection.store, self.name, lambda schema: _small_box(schema.shape, items))
+            if values is not None:
+                return values[tuple([0 if type(item) is int else _ALL for item in items])]
+        return self._result()[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
         """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN is NULL."""
@@ -156,3 +145,17 @@ class Array:
     def _change(self, plan: Callable[[Scan], Change]) -> None:
         with self.engine.run() as run:
             commit(self.connection.store, self.name, plan, run)
+
+
+def _small_box(shape: Shape, items: tuple[Any, ...]) -> Box | None:
+    """What is read quickest without a plan or threads. All else, errors too, is left to the general way."""
+    box, cells = list(map(range, shape)), 1
+    try:
+        for mode, item in enumerate(items):
+            span: Any = box[mode][item]
+            box[mode] = range(span, span + 1) if type(item) is int else span
+    except (IndexError, TypeError, ValueError):
+        return None
+    for span in box:
+        cells *= len(span) if span.step > 0 else CHUNK_CELLS + 1
+    return tuple(box) if 0 < cells <= CHUNK_CELLS else None

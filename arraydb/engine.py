@@ -10,7 +10,7 @@ import numpy as np
 
 from arraydb_operators.run import Run
 from arraydb_operators.threads import serial_blas
-from arraydb_storage import Box, BufferPool, LimitError, QueryError, Schema, Store
+from arraydb_storage import Box, BufferPool, LimitError, QueryError, Reservation, Schema, Store
 from arraydb_storage.values import Values
 
 from .planner.settings import Settings
@@ -25,6 +25,7 @@ class Engine:
         self._pool: BufferPool | None = BufferPool(settings.memory_limit)
         self._turn = threading.RLock()
         self._draws = 0
+        self._reading: Reservation | None = None
 
     def __reduce__(self) -> tuple[type["Engine"], tuple[Settings]]:
         """A pickled model takes its settings along, and nothing of the pool."""
@@ -35,7 +36,7 @@ class Engine:
             capacity = self.pool.capacity
             self.settings = Settings.of({**vars(self.settings), name: value})
             if self.settings.memory_limit != capacity:
-                self._pool = BufferPool(self.settings.memory_limit)
+                self._pool, self._reading = BufferPool(self.settings.memory_limit), None
             if name == "seed":
                 self._draws = 0
 
@@ -57,13 +58,15 @@ class Engine:
 
     def close(self) -> None:
         with self._turn:
-            self._pool = None
+            self._pool = self._reading = None
 
-    def read(self, store: Store, name: str, select: Callable[[Schema], Box]) -> Values | None:
+    def read(self, store: Store, name: str, select: Callable[[Schema], Box | None]) -> Values | None:
         """`Store.read`, without the cost of setting up a run."""
         with self._turn:
             try:
-                return store.read(name, select, self.pool.reserve(self.settings.buffer_policy))
+                if self._reading is None or self._reading.pool is not self._pool:
+                    self._reading = self.pool.reserve("lru")  # Such reads declare no order.
+                return store.read(name, select, self._reading)
             except KeyboardInterrupt:
                 self._pool = BufferPool(self.settings.memory_limit)
                 raise

@@ -31,6 +31,8 @@ from .shell.render import table_lines
 if TYPE_CHECKING:
     import pyarrow
 
+_PASSING_CELLS = 1 << 24
+
 
 class Result(ABC):
     """Rows. In an array each row is a cell that is not empty. A result keeps to the versions that its query saw."""
@@ -252,6 +254,8 @@ class ArrayResult(Result):
     def _attributes(self, choices: list[range | Values] | None = None) -> list[Values]:
         with self.engine.run() as run, ExitStack() as held:
             if self._is_tensor and choices is None:
+                # The caller will have these values, so the pool need not keep them too.
+                run.reservation.passing = self._plan.paged and self._plan.schema.cells >= _PASSING_CELLS
                 found = [to_numpy(held.enter_context(self._plan.open(run)), run, stage="Computing")]
             else:
                 array, found = held.enter_context(self._plan.cells(run)), []

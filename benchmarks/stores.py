@@ -15,6 +15,8 @@ import arraydb
 from .measure import scratch_folder, seconds, settle, table, timed
 
 SHAPE, CHUNKS = (400, 400, 400), (100, 100, 100)
+LZ4 = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "typesize": 4, "blocksize": 0}
+"""What we choose by ourselves for the counts."""
 
 
 class Ours:
@@ -28,7 +30,7 @@ class Ours:
 
 class Zarr:
     def write(self, path, x, compressed):
-        codecs = zarr.codecs.ZstdCodec(level=1) if compressed else None
+        codecs = zarr.codecs.BloscCodec(**LZ4) if compressed else None
         zarr.create_array(path, shape=x.shape, dtype=x.dtype, chunks=CHUNKS, compressors=codecs)[...] = x
         for written in (*Path(path).rglob("*"), path):  # The others make their writes durable by themselves.
             descriptor = os.open(written, os.O_RDONLY)
@@ -44,7 +46,7 @@ class TensorStore:
         self._cache = cache
 
     def write(self, path, x, compressed):
-        codecs = [{"name": "bytes"}, *[{"name": "zstd", "configuration": {"level": 1}}] * compressed]
+        codecs = [{"name": "bytes"}, *[{"name": "blosc", "configuration": LZ4}] * compressed]
         metadata = {"codecs": codecs, "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": CHUNKS}}}
         spec = {"driver": "zarr3", "kvstore": f"file://{path}", "metadata": metadata}
         tensorstore.open(spec, create=True, shape=x.shape, dtype=x.dtype).result().write(x).result()
@@ -60,7 +62,7 @@ class TensorStore:
 class TileDb:
     def write(self, path, x, compressed):
         dims = [tiledb.Dim(f"d{n}", (0, side - 1), CHUNKS[n], dtype=np.int64) for n, side in enumerate(x.shape)]
-        attribute = tiledb.Attr("", x.dtype, filters=[tiledb.ZstdFilter(1)] * compressed)
+        attribute = tiledb.Attr("", x.dtype, filters=[tiledb.ByteShuffleFilter(), tiledb.LZ4Filter()] * compressed)
         tiledb.Array.create(path, tiledb.ArraySchema(tiledb.Domain(*dims), [attribute]))
         with tiledb.open(path, "w") as array:
             array[...] = x
@@ -120,4 +122,4 @@ def main():
     random = np.random.default_rng(0)
     with scratch_folder(4) as folder:
         compare(row, "float64, uncompressed", random.random(SHAPE), False, folder)
-        compare(row, "int32 counts, Zstandard", random.poisson(3, SHAPE).astype(np.int32), True, folder)
+        compare(row, "int32 counts, LZ4", random.poisson(3, SHAPE).astype(np.int32), True, folder)

@@ -7,11 +7,17 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from arraydb.planner.formulas import FUNCTIONS
 
 import arraydb
+from arraydb.formats import ReadOptions, WriteOptions
+from arraydb.language.parser import parse
+from arraydb.language.syntax import Statement
+from arraydb.planner.afl import AFL
 from arraydb.planner.operators import OPERATORS
 from arraydb.planner.settings import Settings
+from arraydb.writes.imports import ImportOptions
+from arraydb_operators.aggregates.functions import AGGREGATES
+from arraydb_operators.scalar.functions import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,12 +42,24 @@ def test_sql_examples(page, db, tmp_path, monkeypatch):
     assert list(db)
 
 
-def test_the_manual_names_every_option_setting_and_function():
+def test_the_manual_names_every_option_and_setting():
     manual = "".join(page.read_text() for page in PAGES)
-    for declared in [Settings, *(operator.options for operator in OPERATORS.values())]:
-        assert [each.name for each in fields(declared) if f"`{each.name}`" not in manual] == []
+    for declared in [
+        Settings,
+        ReadOptions,
+        WriteOptions,
+        ImportOptions,
+        *(each.options for each in OPERATORS.values()),
+    ]:
+        assert [each.name for each in fields(declared) if not re.search(rf"`{each.name}\b", manual)] == []
+
+
+def test_every_statement_and_function_has_an_example():
+    examples = "\n".join(block for page in PAGES for block in blocks(page, "sql"))
+    assert set(map(type, parse(examples))) == set(Statement.__args__)
+    called = {*re.findall(r"(\w+)\(", examples.lower()), "and", "or", "not", "neg", "case"}
     assert [
-        name for name in FUNCTIONS if name not in {"neg", "power", "<>", "<=", ">="} and name not in manual.lower()
+        name for name in (*FUNCTIONS, *AGGREGATES, *AFL, *OPERATORS) if name.isidentifier() and name not in called
     ] == []
 
 

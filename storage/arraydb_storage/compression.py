@@ -33,13 +33,21 @@ def looks_compressible(data: Values, width: int, share: float) -> bool:
     return bool(np.count_nonzero(changed) <= share * changed.size)
 
 
-def compress(data: Values, width: int) -> bytes:
-    packed: bytes = _codec().compress(np.ascontiguousarray(data.reshape(-1, width).T), asbytes=True)
-    return packed
+def compress(pieces: Values, width: int) -> list[bytes]:
+    """Each row of bytes by itself. Narrowing words is far quicker than picking bytes, and small ones skip planes."""
+    words = pieces.view(f"<u{width}")
+    planes, used = np.zeros((len(words), width, words.shape[1]), np.uint8), int(np.bitwise_or.reduce(words, None))
+    for significance in range(width):
+        if used >> 8 * significance & 255:
+            planes[:, significance] = words >> 8 * significance if significance else words
+    return [_codec().compress(each, asbytes=True) for each in planes]
 
 
-def decompress(packed: Values, width: int, into: Values) -> None:
-    planes = np.frombuffer(_codec().decompress(packed, into.size, asbytes=True), np.uint8).reshape(width, -1)
-    # Plane by plane is several times as fast as one transposed copy, whose inner loop is only `width` long.
-    for significance, plane in enumerate(planes):
-        into[significance::width] = plane
+def decompress(packed: memoryview, width: int, into: Values) -> None:
+    data, count = _codec().decompress(packed, into.size, asbytes=True), into.size // width
+    planes = np.frombuffer(data, np.uint8).reshape(width, count)
+    # Plane by plane is several times as fast as one transposed copy, and widening the first clears all the others.
+    into.view(f"<u{width}")[...] = planes[0]
+    for significance in range(1, width):
+        if not data.startswith(bytes(count), significance * count):
+            into[significance::width] = planes[significance]

@@ -37,6 +37,15 @@ def write_at(descriptor: int, data: memoryview | bytes, offset: int) -> None:
         view, offset = view[count:], offset + count
 
 
+def start_writing(descriptor: int, offset: int, length: int) -> None:
+    """Let the disk work while more is computed, so that the final sync finds little left to do.
+
+    On Linux this advice starts writing the pages back, and drops none that is not yet written.
+    """
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
+
+
 def advise_reading(descriptor: int, offset: int, nbytes: int) -> None:
     """Have the system read a range into its cache in the background, where it offers that."""
     # Advice costs a twelfth of a sweep where all is cached, so it is left out if the last byte can be had at once.

@@ -63,6 +63,7 @@ class _Frame:
     pins: int = 1
     loaded: bool = False
     dirty: bool = False
+    passing: bool = False
 
 
 def chunk_cells(capacity: int) -> int:
@@ -112,6 +113,8 @@ class Reservation:
     def __init__(self, pool: BufferPool, policy: Policy[Page]) -> None:
         self.pool = pool
         self.counters = Counters(peak_bytes=pool.used)
+        self.passing = False
+        """Whether the pages that it loads leave the pool after one use, so that a warm frame serves the next."""
         self._policy = policy
         self._order: list[Page] = []
         self._declared: set[Page] = set()
@@ -220,7 +223,7 @@ class Reservation:
             while (frame := pool._frames.get(page)) is not None and not frame.loaded:
                 pool._loaded.wait()
             if frame is None:
-                frame = pool._frames[page] = _Frame(self._take_memory(page.nbytes, "a chunk"))
+                frame = pool._frames[page] = _Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
                 self.counters.misses += 1
             else:
                 frame.pins += 1
@@ -238,6 +241,8 @@ class Reservation:
             if not frame.loaded:
                 self._set_aside(pool._frames.pop(page).memory)
                 pool._loaded.notify_all()
+            elif frame.pins == 0 and frame.passing and not frame.dirty:
+                self._set_aside(pool._frames.pop(page).memory)
             elif frame.pins == 0:
                 pool._unpinned[page] = None
                 self._policy.unpinned(page)

@@ -24,7 +24,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from .errors import CorruptionError, io_errors
-from .files import FileLock, advise_reading, read_at, sync_folder, write_at
+from .files import FileLock, advise_reading, read_at, start_writing, sync_folder, write_at
 from .values import Values
 
 Range = tuple[int, int]
@@ -148,6 +148,8 @@ class SegmentWriter:
             self._end += len(data)
         with io_errors(f"write to {self.path.parent.parent}"):
             write_at(self._file.descriptor, data, address)
+            if len(data) >= _COPIED_BYTES:
+                start_writing(self._file.descriptor, address, len(data))
         return address
 
     def publish(self, record: bytes, folder: Path) -> None:

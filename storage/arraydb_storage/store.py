@@ -85,19 +85,21 @@ class Store:
                     raise CorruptionError(f"the folder {folder}, which holds '{name}', is missing")
                 return Snapshot(self._load(name, head, wanted), lease)
 
-    def read(self, name: str, select: Callable[[Schema], Box], reservation: Reservation) -> Values | None:
+    def read(self, name: str, select: Callable[[Schema], Box | None], reservation: Reservation) -> Values | None:
         """A copy of a box of the latest version, by the shortest path.
 
-        `None` unless the name is that of an array with one attribute, whose type can hold all that it reads as.
+        `None` unless the name is that of an array with one attribute, whose type can hold all that it reads as,
+        and `select` gives a box.
         """
         if (head := self._head(name)) is None:
             return None
         try:
             column = self._load(name, head, head.latest).plain
-            return column.read(reservation, select(column.schema)) if column else None
+            return column.read(reservation, box) if column and (box := select(column.schema)) is not None else None
         except CorruptionError:  # Without a lease, the data may just have been dropped or discarded.
             snapshot = self.snapshot(name)
-            return snapshot.column().read(reservation, select(snapshot.schema)) if snapshot.loaded.plain else None
+            box = select(snapshot.schema) if snapshot.loaded.plain else None
+            return None if box is None else snapshot.column().read(reservation, box)
 
     @contextmanager
     def create(

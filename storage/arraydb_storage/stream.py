@@ -20,6 +20,7 @@ from .segment import Range, SegmentReader, SegmentWriter, joined
 from .values import Values
 
 PIECE = 1 << 15
+_RUN = 16 * PIECE  # What is rearranged at once stays in the cache.
 _ROW_BYTES = 24
 
 
@@ -77,21 +78,26 @@ class StreamPage(NamedTuple):
         stream = self.stream
         with SegmentReader.open(self.path) as file:
             rows = stream.pieces(file, self.start, self.nbytes)
-            if self.nbytes == stream.length == stream.stored:
-                done = 0
-                for address, length in joined([(address, stored) for address, stored, _ in rows]):
-                    done += file.read(frame[done : done + length], address).size
+            total, done = sum([stored for _, stored, _ in rows]), 0
+            if total > self.nbytes:
+                raise stream.mismatch(file)
+            data = frame if total == self.nbytes else np.empty(total, np.uint8)
+            for address, length in joined([(address, stored) for address, stored, _ in rows]):
+                done += file.read(data[done : done + length], address).size
+            if self.nbytes == stream.length == total:
                 if xxh3_64_intdigest(frame.data) != stream.checksum:
                     raise stream.mismatch(file)
-                return done
+                return total
+            view, done = data.data, 0
             for at, (address, stored, checksum) in zip(range(0, self.nbytes, PIECE), rows, strict=True):
-                piece = frame[at : at + PIECE]
-                data = file.read(np.empty(stored, np.uint8) if 0 < stored < piece.size else piece, address)
-                if data.size != stored or xxh3_64_intdigest(data.data, address) != checksum:
+                piece, packed, done = frame[at : at + PIECE], view[done : done + stored], done + stored
+                if stored > piece.size or xxh3_64_intdigest(packed, address) != checksum:
                     raise stream.mismatch(file)
-                if data is not piece:
-                    decompress(data, stream.width, piece)
-            return sum(stored for _, stored, _ in rows)
+                if stored < piece.size:
+                    decompress(packed, stream.width, piece)
+                elif data is not frame:
+                    piece[...] = packed
+            return total
 
     def prefetch(self) -> None:
         """A guess that the pieces are neighbours of equal size, since reading the table would mean waiting."""
@@ -147,9 +153,10 @@ class StreamWriter:
         width, share, view = self._dtype.itemsize, worthwhile_share(self._dtype), data.data
         pieces: list[Any] = [view[at : at + PIECE] for at in range(0, data.size, PIECE)]
         if self._compressing and looks_compressible(data, width, share):
-            for number, piece in enumerate(pieces):
-                if len(packed := compress(np.asarray(piece), width)) <= share * len(piece):
-                    pieces[number] = packed
+            runs = (data[at : at + _RUN] for at in range(0, data.size, _RUN))
+            parts = (part for run in runs for part in np.split(run, [run.size // PIECE * PIECE]) if part.size)
+            packed = [each for part in parts for each in compress(part.reshape(-1, min(PIECE, part.size)), width)]
+            pieces = [new if len(new) <= share * len(old) else old for new, old in zip(packed, pieces, strict=True)]
             view = memoryview(b"".join(pieces))
         address = self._segment.append(view)
         for piece in pieces:

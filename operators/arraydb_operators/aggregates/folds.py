@@ -74,7 +74,7 @@ class Count(Fold):
 def _count_and_sum(groups: Groups, vector: Vector, present: Mask) -> tuple[Mask, Values, Values]:
     """A sum without NaN proves that no value is NULL, which saves looking."""
     counted = both(present, known(vector.null))
-    total = _SUM.of(groups, vector.values, counted)
+    total = _SUM.of(groups, vector.values if counted is None else vector.values * counted)  # Quicker than choosing.
     if np.isnan(total).any():
         counted = both(counted, known(vector.nulls()))
         total = _SUM.of(groups, vector.values, counted)

@@ -18,7 +18,7 @@ from .dense import tiles
 
 
 def tile_cells(run: Run) -> int:
-    return max(16, min(1 << 17, run.chunk_cells // 8))
+    return max(16, min(1 << 18, run.chunk_cells // 8))
 
 
 class Computed(Over):
