@@ -10,12 +10,13 @@ from typing import Any
 from .array import Array
 from .engine import Engine
 from .model import Model
-from .planner.operators import apply
 from .planner.settings import Settings
 from .result import ArrayResult
 
 
 def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Engine, Any]:
+    from .planner.operators import apply  # Not every program decomposes.
+
     first = arguments[0]
     engine = first.engine if isinstance(first, Array | ArrayResult | Model) else Engine(Settings.of({}))
     if engine.closed and isinstance(first, Model):

@@ -37,7 +37,10 @@ def converted(values: Values, source: Type, type: Type) -> Values:
 
 def distinct(values: Values) -> Values:
     """In order."""
-    return np.array(sorted(set(values.tolist())), object) if values.dtype == object else np.unique(values)
+    if values.dtype == object:
+        return np.array(sorted(set(values.tolist())), object)
+    ordered = np.sort(values)  # Several times as fast as np.unique, which hashes.
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]])
 
 
 def finder(labels: Values, name: str) -> Callable[[Values], Values]:
@@ -69,11 +72,11 @@ def as_value_of(dimension: Dimension, value: Expression) -> Expression:
     return exactly(value, meaning(dimension, 0).type, f", as the dimension '{dimension.name}' needs")
 
 
-def position_in(dimension: Dimension, value: Expression) -> Expression:
-    """The position of each value, all of which the dimension is known to have."""
+def position_in(dimension: Dimension, value: Expression, texts: Values | None = None) -> Expression:
+    """The position of each value, all of which the dimension is known to have. They may be the numbers of `texts`."""
     labels = dimension.own_labels
     find = finder(labels.values, dimension.name) if labels else lambda values: values - dimension.start
-    return strict("position", "int64", find, as_value_of(dimension, value))
+    return strict("position", "int64", find if texts is None else find(texts).take, value)
 
 
 def grown(dimension: Dimension, values: Values, further: Sequence[Labels] = ()) -> Dimension:

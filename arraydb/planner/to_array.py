@@ -12,6 +12,7 @@ import numpy as np
 
 from arraydb_operators.aggregates.functions import AGGREGATES, aggregate
 from arraydb_operators.scalar.expressions import Column, Constant, Expression
+from arraydb_operators.tables.coded import Coded
 from arraydb_operators.tables.computed import ComputedTable
 from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.spool import Shelf
@@ -75,6 +76,8 @@ class Survey:
     values: list[Values]
     """The distinct values of each dimension, in order."""
     nullable: list[bool]
+    texts: dict[int, Values]
+    """For a dimension of text, whose column has only their numbers."""
 
     @classmethod
     def of(
@@ -92,26 +95,30 @@ class Survey:
                 if combine is None
                 else Grouped(source, outputs[:order], [aggregate(combine, [each]) for each in attributes])
             )
-            shelf = Shelf(rows.types, run, min(_KEPT_BYTES, run.spare_bytes // 8))
-            found: list[list[Values]] = [[np.empty(0, DTYPES[each.type])] for each in dims.values()]
+            coded = Coded(rows, range(order))
+            shelf = Shelf(coded.types, run, min(_KEPT_BYTES, run.spare_bytes // 8))
+            found = [[np.empty(0, DTYPES[type])] for type in coded.types[:order]]
             nullable = [False] * len(attributes)
-            for batch in rows.batches(range(len(outputs)), run):
+            for batch in coded.batches(range(len(outputs)), run):
                 shelf.put(batch)
                 for mode, (name, parts) in enumerate(zip(dims, found, strict=True)):
                     if (null := batch.vectors[mode].nulls()) is not None and null.any():
                         raise DataError(f"a row of {table.name} has no value for the dimension '{name}'")
-                    parts.append(distinct(batch.vectors[mode].values))
+                    parts += [] if mode in coded.codes else [distinct(batch.vectors[mode].values)]
                     if sum(map(len, parts[1:])) > 2 * len(parts[0]):
                         parts[:] = [distinct(np.concatenate(parts))]
                 nullable = [each or batch.vectors[order + n].null is not None for n, each in enumerate(nullable)]
+        texts = {mode: coded.texts(mode) for mode in coded.codes}
+        values = [distinct(texts.get(mode, np.concatenate(parts))) for mode, parts in enumerate(found)]
         plan = given_table(table.name, [f"column{number}" for number in range(len(outputs))], shelf)
         plan.inputs = [table]
-        return cls(plan, shelf.rows, [distinct(np.concatenate(parts)) for parts in found], nullable)
+        return cls(plan, shelf.rows, values, nullable, texts)
 
     def placed(self, schema: Schema) -> FromRows:
         """The dimensions of `schema` have all the values."""
         columns, order = columns_of(self.table), len(schema.shape)
-        outputs = [*map(position_in, schema.dimensions, columns), *columns[order:]]
+        positions = (position_in(each, columns[m], self.texts.get(m)) for m, each in enumerate(schema.dimensions))
+        outputs = [*positions, *columns[order:]]
         rows = TablePlan(
             "Find positions", [self.table], self.table.columns, lambda table: ComputedTable(table, outputs)
         )

@@ -191,6 +191,14 @@ def test_what_does_not_fit_is_spilled(query, expected):
         assert result.stats["peak_bytes"] <= 1e6 and db.engine.pool.held == 0
 
 
+@pytest.mark.parametrize("limit", ["1MB", "1GB"])
+def test_grouping_by_more_texts_than_fit(limit):
+    log = pd.DataFrame({"key": [f"k{number % 7001}" for number in range(20_000)], "v": g(20_000)})
+    with arraydb.connect(memory_limit=limit) as db:
+        found = db.sql("SELECT key, median(v) AS v FROM ? GROUP BY key ORDER BY key", [log]).to_pandas()
+    pd.testing.assert_frame_equal(found, log.groupby("key", as_index=False).v.median())
+
+
 def test_a_huge_sparse_array_costs_its_cells(db):
     random = np.random.default_rng(0)
     cells = pd.DataFrame(random.integers(100_000, size=(3000, 3)), columns=list("ijk")).assign(v=random.random(3000))

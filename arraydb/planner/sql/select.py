@@ -11,12 +11,13 @@ from arraydb_operators.scalar.logic import compare
 from arraydb_operators.tables.keys import SortKey
 from arraydb_operators.tables.sort import Sorted
 from arraydb_operators.tables.table import Limited, MemoryTable, joined
-from arraydb_storage import Block, Error, QueryError
+from arraydb_storage import Block, DataError, Error, QueryError, Vector
+from arraydb_storage.types import Type
 
 from ...language import syntax
 from ...options import is_whole, shown
 from ..plans import Names, Plan
-from ..tables import Relation, TablePlan, given_table
+from ..tables import Relation, TablePlan, given_table, vector_of
 from .formulas import Formulas, Total, Window
 from .grouping import group, grouped_rows
 from .joins import join
@@ -34,15 +35,19 @@ def bind_values(binder: "Binder", values: syntax.Values) -> TablePlan:
     formulas, width = Formulas(binder, ONE_ROW, "VALUES"), len(values.rows[0])
     if any(len(row) != width for row in values.rows):
         raise QueryError("the rows of VALUES differ in length")
-    columns = [unified("VALUES", list(map(formulas.bind, column))) for column in zip(*values.rows, strict=True)]
-    types, one = [column[0].type for column in columns], Block.dense((range(1),), {})
-    rows = [
-        Block((1,), {n: each.evaluate(one, None).pick((1,), ...) for n, each in enumerate(row)})
-        for row in zip(*columns, strict=True)
-    ]
-    return given_table(
-        "VALUES", [f"col{n}" for n in range(width)], MemoryTable(types, joined(rows, types, range(width)))
-    )
+    columns = [_column(formulas, column) for column in zip(*values.rows, strict=True)]
+    rows = Block((len(values.rows),), {number: vector for number, (vector, _) in enumerate(columns)})
+    return given_table("VALUES", [f"col{n}" for n in range(width)], MemoryTable([type for _, type in columns], rows))
+
+
+def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vector, Type]:
+    plain = [node.value for node in nodes if isinstance(node, syntax.Literal)]
+    if len(plain) == len(nodes) and len(set(map(type, plain))) == 1 and plain[0] is not None:
+        with suppress(DataError):
+            return vector_of(plain)
+    bound, one = unified("VALUES", list(map(formulas.bind, nodes))), Block.dense((range(1),), {})
+    rows = [Block((1,), {0: each.evaluate(one, None).pick((1,), ...)}) for each in bound]
+    return joined(rows, [bound[0].type], [0]).vectors[0], bound[0].type
 
 
 def bind_source(binder: "Binder", node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:

@@ -126,6 +126,12 @@ def common_type(name: str, operands: Sequence[Expression]) -> Type:
     firm = {each.type for each in operands if not isinstance(each, Constant)} - {"null"}
     if len(types) > 1 and "text" not in firm:
         types -= {"text"}
+        words = (each.value for each in operands if isinstance(each, Constant) and isinstance(each.value, str))
+        if (
+            types <= {*NUMBERS[1:]}
+            and (word := next((w for w in words if _parse(w, "float64") is None), None)) is not None
+        ):
+            raise QueryError(f"{name} cannot mix numbers and the text {word[:40]!r}")
         if types <= {*NUMBERS} - {"bool"} and any(each.type == "text" for each in operands):
             types |= {"float64"}
     if len(types) <= 1:

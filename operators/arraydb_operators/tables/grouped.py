@@ -1,7 +1,7 @@
 """GROUP BY on a table: fold each batch, sort the partial results, and merge those that then lie together."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import accumulate
 
@@ -18,6 +18,7 @@ from ..cells.dense import filler
 from ..run import Run
 from ..scalar.expressions import Column, Expression
 from ..scalar.logic import is_null, negate
+from .coded import TEXT_BYTES, Coded, TooManyTexts
 from .computed import ComputedTable
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
@@ -25,11 +26,36 @@ from .table import Table, joined
 
 
 class Grouped(Table):
-    """The keys, then the aggregates, in the order of the keys. Without keys there is always one row."""
+    """The keys, then the aggregates. Without keys there is always one row."""
 
     def __init__(self, source: Table, keys: Sequence[Expression], aggregates: Sequence[Aggregate]) -> None:
         self._source, self._keys, self._aggregates = source, keys, aggregates
         self.types = tuple(each.type for each in (*keys, *aggregates))  # type: ignore[attr-defined]
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        count, room = len(self._keys), run.spare_bytes // 4
+        if "text" in self.types[:count]:
+            inputs = ComputedTable(self._source, [*self._keys, *(each.argument for each in self._aggregates)])
+            coded = Coded(inputs, range(count), room // TEXT_BYTES)
+            columns = [Column(type, number, may_be_null=True) for number, type in enumerate(coded.types)]
+            moved = [
+                replace(each, argument=column) for each, column in zip(self._aggregates, columns[count:], strict=True)
+            ]
+            # Every row is read before the first group is given, so this fails before then or not at all.
+            with suppress(TooManyTexts), run.reservation.hold(room, "the distinct keys"):
+                for rows in _InOrder(coded, columns[:count], moved).batches(wanted, run):
+                    texts = {
+                        n: Vector(coded.texts(n)[each.values], each.null)
+                        for n, each in rows.vectors.items()
+                        if n in coded.codes
+                    }
+                    yield Block(rows.shape, {**rows.vectors, **texts})
+                return
+        yield from _InOrder(self._source, self._keys, self._aggregates).batches(wanted, run)
+
+
+class _InOrder(Grouped):
+    """The groups come in the order of their keys."""
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         first = len(self._keys)
@@ -62,7 +88,7 @@ class Grouped(Table):
             values = ComputedTable(self._source, both, negate(is_null(aggregate.argument)))
             return Sorted(values, list(map(SortKey, range(count + 1))))
         *keys, value = (Column(each.type, number, may_be_null=True) for number, each in enumerate(both))
-        return Grouped(Grouped(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
+        return _InOrder(_InOrder(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
 
     def _folded(
         self, arguments: list[Expression], folds: list[Fold], run: Run

@@ -15,18 +15,13 @@ class SortKey(NamedTuple):
     nulls_first: bool = False
 
 
-def _distinct(values: Values) -> tuple[Values, Values]:
-    """The distinct values in no particular order, and each value's number among them."""
-    import pyarrow
-
-    coded = pyarrow.array(values).dictionary_encode()
-    return coded.dictionary.to_numpy(zero_copy_only=False), coded.indices.to_numpy().astype(np.int64)
-
-
 def _ranks(values: Values) -> tuple[Values, int]:
-    if values.dtype == object:  # Sorting text is dear, so each is sorted only once.
-        distinct, numbers = _distinct(values)
-        return np.argsort(np.argsort(distinct))[numbers], len(distinct)
+    if values.dtype == object:
+        import pyarrow.compute
+
+        coded = pyarrow.array(values, pyarrow.large_string()).dictionary_encode()  # Each text is sorted only once.
+        ranks = pyarrow.compute.rank(coded.dictionary).to_numpy().astype(np.int64) - 1
+        return ranks[coded.indices.to_numpy()], len(ranks)
     distinct, ranks = np.unique(values, return_inverse=True)
     return ranks, len(distinct)
 

@@ -1,0 +1,53 @@
+"""Text as numbers, which are many times cheaper to sort, compare and spill."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+
+import numpy as np
+
+from arraydb_storage import Block, Vector
+from arraydb_storage.values import Values
+
+from ..cells.array import Wanted
+from ..run import Run
+from .table import Table
+
+TEXT_BYTES = 160
+"""About what one distinct text takes here."""
+
+
+class TooManyTexts(Exception):
+    pass
+
+
+class Coded(Table):
+    """The source, with each text in some columns replaced by its number in the order of first appearance."""
+
+    def __init__(self, source: Table, columns: Iterable[int], most: int = 1 << 62) -> None:
+        self._source, self._most = source, most
+        self.codes: dict[int, dict[str, int]] = {
+            n: defaultdict(count().__next__) for n in columns if source.types[n] == "text"
+        }
+        self.types = tuple("int64" if number in self.codes else type for number, type in enumerate(source.types))
+        self._texts = {number: np.empty(0, object) for number in self.codes}
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        for rows in self._source.batches(wanted, run):
+            vectors = dict(rows.vectors)
+            for number in self.codes.keys() & vectors.keys():
+                texts, null = vectors[number]
+                vectors[number] = Vector(
+                    np.fromiter(map(self.codes[number].__getitem__, texts.tolist()), np.int64, len(texts)), null
+                )
+            if sum(map(len, self.codes.values())) > self._most:
+                raise TooManyTexts
+            yield Block(rows.shape, vectors)
+
+    def texts(self, column: int) -> Values:
+        """By their numbers."""
+        if (known := len(self._texts[column])) < len(self.codes[column]):
+            self._texts[column] = np.append(
+                self._texts[column], np.fromiter(islice(self.codes[column], known, None), object)
+            )
+        return self._texts[column]
