@@ -11,6 +11,7 @@ import numpy as np
 from .chunked import ChunkedArray, Modes
 from .cp.model import CpModel
 from .run import Run
+from .sparse.tensor import SparseTensor
 from .tucker.model import TuckerModel
 
 M = TypeVar("M", CpModel, TuckerModel)
@@ -104,8 +105,9 @@ class Stage(NamedTuple, Generic[M]):
 
 
 def precisions(array: ChunkedArray, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
-    """float32 data is swept in float32 for as long as that can show progress, unless its range would overflow."""
-    return (FLOAT32, FLOAT64) if array.dtype == FLOAT32 and 1e-50 < sum_of_squares < 1e70 else (FLOAT64,)
+    """Dense float32 data is swept in float32 for as long as that can show progress, unless its range would overflow."""
+    single = array.dtype == FLOAT32 and not isinstance(array, SparseTensor) and 1e-50 < sum_of_squares < 1e70
+    return (FLOAT32, FLOAT64) if single else (FLOAT64,)
 
 
 def converge(

@@ -10,8 +10,13 @@ from .chunked import ChunkedArray
 from .convergence import Fit
 from .cp.model import CpModel
 from .run import Run
+from .sparse.distance import sparse_distance
+from .sparse.tensor import SparseTensor
 from .tensor.norms import distance
 from .tucker.model import TuckerModel
+
+_SPARSE_NOISE = 1e4
+"""A sparse product adds thousands of terms one by one, and equal terms all round the same way."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,11 @@ class Decomposition:
 def decompose(array: ChunkedArray, sum_of_squares: float, method: Fit[Any], run: Run) -> Decomposition:
     fitted = method(array, sum_of_squares, run)
     model, norm = fitted.model.canonical(), sqrt(sum_of_squares)
-    if fitted.estimate.trusted:
-        error = norm * sqrt(fitted.estimate.squared_error)
+    estimate, sparse = fitted.estimate, isinstance(array, SparseTensor)
+    if estimate._replace(noise=estimate.noise * (_SPARSE_NOISE if sparse else 1)).trusted:
+        error = norm * sqrt(estimate.squared_error)
+    elif isinstance(array, SparseTensor):
+        error = sparse_distance(array, model, run)
     else:
         error = distance(array, model.reconstruction(), run)
     # Rounding to float32 moves the model by about `blur`, which must not show in the error.

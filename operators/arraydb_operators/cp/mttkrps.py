@@ -11,6 +11,8 @@ from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes
 from ..run import Run
+from ..sparse.sums import sparse_mttkrps
+from ..sparse.tensor import SparseTensor
 from ..tensor.contraction import Contraction, contract_held
 from ..tensor.kernels import contract_chunk, contract_node
 from ..tensor.tree import Node, walk
@@ -32,6 +34,9 @@ def mttkrps(
 
     `factors` lie on the run's device, and the caller replaces `factors[mode]` in between.
     """
+    if isinstance(array, SparseTensor):
+        yield from sparse_mttkrps(array, tree.mode_order, factors, run)
+        return
     small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
     with closing((_in_one_block if small else _by_chunks)(array, tree, factors, run)) as leaves:
         for mode, mttkrp in leaves:

@@ -1,6 +1,9 @@
 """Norms, in float64 whatever the array's type."""
 
+from collections.abc import Callable, Iterable
 from math import prod, sqrt
+from operator import getitem
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +12,8 @@ from arraydb_storage.values import Values, sum_of_squares
 
 from ..chunked import ChunkedArray
 from ..run import Run
+from ..sparse.batches import Batch
+from ..sparse.tensor import SparseTensor
 
 _SMALLEST, _LARGEST = 1e-280, 1e280
 
@@ -22,18 +27,26 @@ def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = N
     if known is not None and _SMALLEST < known < _LARGEST:
         return known
 
-    def check(box: Box, values: Values) -> tuple[float, bool]:
+    def check(values: Values, cell_at: Callable[[int], Iterable[Any]]) -> tuple[float, bool]:
         total = sum_of_squares(values)
         if not np.isfinite(total) and len(bad := np.flatnonzero(~np.isfinite(values))):
-            place = np.unravel_index(bad[0], values.shape)
-            cell = [span[at] for span, at in zip(box, place, strict=True)]
-            if np.isnan(values[place]):
+            cell = list(map(int, cell_at(bad[0])))
+            if np.isnan(values.flat[bad[0]]):
                 raise DataError(f"the cell at {cell} is NULL (NaN or empty), and a decomposition needs every cell")
             raise DataError(f"the cell at {cell} is infinite")
         return total, total > 0 or bool(values.any())
 
+    def check_chunk(box: Box, values: Values) -> tuple[float, bool]:
+        return check(values, lambda at: map(getitem, box, np.unravel_index(at, values.shape)))
+
+    def check_batch(batch: Batch) -> tuple[float, bool]:
+        return check(batch[1], lambda at: np.unravel_index(batch[0][at], array.shape))
+
     parts: list[tuple[float, bool]] = []
-    array.scan(run, check, lambda _, part: parts.append(part), stage="Checking")
+    if isinstance(array, SparseTensor):
+        parts += map(check_batch, array.batches(run))
+    else:
+        array.scan(run, check_chunk, lambda _, part: parts.append(part), stage="Checking")
     total = sum(part[0] for part in parts)
     if total <= _SMALLEST and not strict:
         return 0.0

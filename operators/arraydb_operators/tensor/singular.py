@@ -4,21 +4,15 @@ The Gram matrix on the shorter side is the quickest way. It loses singular value
 a QR factorisation takes over when those are wanted; and where no square matrix fits, subspace iteration does.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from math import prod
-from typing import Any
-
 import numpy as np
 
-from arraydb_storage import Box
-from arraydb_storage.grid import whole
 from arraydb_storage.values import Values
 
-from ..chunked import ChunkedArray, Modes, other_modes
+from ..chunked import ChunkedArray, other_modes
 from ..run import Run
-from ..threads import interruptibly
+from ..sparse.tensor import SparseTensor
+from ..sparse.unfolding import unfolded
+from .unfolding import Unfolding, lapack
 
 _GRAM_RESOLVES = 1e-9
 """The smallest eigenvalue, relative to the largest, that is taken from a Gram matrix."""
@@ -26,63 +20,9 @@ _SQUARES = 5
 """How many matrices of the Gram matrix's size an eigendecomposition needs."""
 _PASSES_FOR_A_START, _PASSES_FOR_AN_UPDATE = 12, 1000
 """The most passes of subspace iteration. HOOI's are over a small tensor, and must give the textbook's update."""
-
-
-@dataclass(frozen=True)
-class Unfolding:
-    """The matrix whose rows are the modes `rows` of an array, a block of columns at a time."""
-
-    array: ChunkedArray
-    rows: Modes
-    run: Run
-
-    @property
-    def height(self) -> int:
-        return prod(self.array.shape[mode] for mode in self.rows)
-
-    def scan(self, function: Callable[[Values], Values], consume: Callable[[Box, Values], object], size: int) -> None:
-        """`function` gets float64 blocks on the run's device, and returns about `size` cells, which are fetched."""
-        array, run = self.array, self.run
-        columns = other_modes(array.order, self.rows)
-
-        def unfolded(_: Box, values: Values) -> Values:
-            block = values.transpose(*self.rows, *columns).reshape(self.height, -1)
-            return run.device.get(function(block.astype(np.float64, copy=False)))
-
-        if array.is_small(run):
-            with array.lend(box := whole(array.shape), run) as values:
-                consume(box, unfolded(box, values))
-            return
-        grid = array.grid(run, self.rows)
-        for mode in self.rows:
-            grid = grid.with_edges(mode, (0, array.shape[mode]))
-        grid = grid.refine(min(run.chunk_cells, 4 * run.block_cells), columns)
-        array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
-
-    def sum(self, function: Callable[[Values], Values], width: int) -> Values:
-        total = np.zeros((self.height, width))
-        self.scan(function, lambda _, part: np.add(total, part, out=total), total.size)
-        return total
-
-    def gram(self) -> Values:
-        return self.sum(lambda block: block @ block.T, self.height)
-
-    def gram_times(self, columns: Values) -> Values:
-        columns = self.run.device.put(columns)
-        return self.sum(lambda block: block @ (block.T @ columns), columns.shape[1])
-
-    def sum_of_squares(self) -> float:
-        return float(self.sum(lambda block: (block * block).sum(axis=1, keepdims=True), 1).sum())
-
-    def triangle(self) -> Values:
-        """R with R'R equal to the Gram matrix, but to full precision."""
-        folded = [np.zeros((self.height, self.height))]
-        self.scan(
-            lambda block: _triangle(block.T),
-            lambda _, part: folded.append(_triangle(np.vstack([folded.pop(), part]))),
-            2 * self.height**2,
-        )
-        return folded[0]
+_QUICK_SQUARE, _PASS_CUBES = 1000, 200
+"""A side whose eigendecomposition is always worth its time, and how much of that cube equals subspace iteration on
+one non-zero and one vector."""
 
 
 def leading_basis(
@@ -100,16 +40,14 @@ def leading_basis(
     `discard`. HOOI passes the basis that it is updating as a `guess`.
     """
     length = array.shape[mode]
+    if isinstance(array, SparseTensor):
+        with unfolded(array, mode, run) as sparse:
+            # An eigendecomposition takes the cube of the side, however few the non-zeros.
+            slow = length**3 > max(_QUICK_SQUARE**3, _PASS_CUBES * array.count * (rank or length // 8))
+            return _leading(sparse, rank, discard, guess, rank == length, slow=slow)
     wide = length * length <= array.cells
     unfolding = Unfolding(array, (mode,) if wide else other_modes(array.order, [mode]), run)
-    squares, start = _SQUARES * 8 * unfolding.height**2, guess if wide else None
-    room = min(max(each.spare_bytes, 8 * each.chunk_cells) for each in (run, run.host))
-    if squares > room and 10 * unfolding.height > 11 * (rank or 0):
-        passes = _PASSES_FOR_A_START if guess is None else _PASSES_FOR_AN_UPDATE
-        vectors = _subspace_iteration(unfolding, rank, discard, start, passes)
-    else:
-        with run.host.reservation.hold(squares, f"the Gram matrix of mode {mode}"):
-            vectors = _from_square(unfolding, rank, discard, start, complete=wide and rank == length)
+    vectors = _leading(unfolding, rank, discard, guess, wide and rank == length, from_guess=wide)
     if wide:
         return vectors
     # These are right singular vectors. QR scales their images, and completes them if there are too few.
@@ -120,6 +58,26 @@ def leading_basis(
         0,
     )
     return orthonormal(images.T)
+
+
+def _leading(
+    unfolding: Unfolding,
+    rank: int | None,
+    discard: float,
+    guess: Values | None,
+    complete: bool,
+    *,
+    from_guess: bool = True,
+    slow: bool = False,
+) -> Values:
+    """From a square matrix, unless that does not fit or is known to be `slow`."""
+    run, squares, start = unfolding.run, _SQUARES * 8 * unfolding.height**2, guess if from_guess else None
+    room = min(max(each.spare_bytes, 8 * each.chunk_cells) for each in (run, run.host))
+    if (slow or squares > room) and 10 * unfolding.height > 11 * (rank or 0):
+        passes = _PASSES_FOR_A_START if guess is None else _PASSES_FOR_AN_UPDATE
+        return _subspace_iteration(unfolding, rank, discard, start, passes)
+    with run.host.reservation.hold(squares, f"a Gram matrix of side {unfolding.height:,}"):
+        return _from_square(unfolding, rank, discard, start, complete)
 
 
 def _from_square(
@@ -133,14 +91,9 @@ def _from_square(
     count = rank or _enough(energies, energies.sum(), discard)
     smallest = energies[min(count, len(energies)) - 1] if rank else discard
     if smallest < _GRAM_RESOLVES * energies[0] and not complete:
-        _, singular, vectors = _lapack(np.linalg.svd, unfolding.triangle())
+        _, singular, vectors = lapack(np.linalg.svd, unfolding.triangle())
         count = rank or _enough(singular**2, (singular**2).sum(), discard)
     return vectors[:count].copy()
-
-
-def _lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
-    is_long = matrix.size * min(matrix.shape) > 1 << 29
-    return interruptibly(partial(function, matrix, *options)) if is_long else function(matrix, *options)
 
 
 def orthonormal(rows: Values) -> Values:
@@ -153,14 +106,9 @@ def orthonormal(rows: Values) -> Values:
     return np.ascontiguousarray(np.linalg.qr(rows.T).Q.T)
 
 
-def _triangle(matrix: Values) -> Values:
-    triangle: Values = _lapack(np.linalg.qr, matrix, "r")
-    return triangle
-
-
 def _descending(symmetric: Values) -> tuple[Values, Values]:
     """Eigenvalues, largest first, and eigenvectors as rows."""
-    energies, vectors = _lapack(np.linalg.eigh, symmetric)
+    energies, vectors = lapack(np.linalg.eigh, symmetric)
     return np.maximum(energies[::-1], 0), vectors.T[::-1]
 
 
@@ -212,4 +160,6 @@ def _subspace_iteration(
             return np.array(basis[:rank])
         if total - energies.sum() <= discard or width == length:
             return np.array(basis[: _enough(energies, total, discard)])
-        count = width + max(1, width // 8)
+        # No further vector is stronger than these, so this many more are needed at least.
+        needed = (total - energies.sum() - discard) / 2 / energies[count - 1] if energies[count - 1] else 0
+        count = width + max(1, width // 8, int(min(length, needed)))

@@ -15,6 +15,8 @@ from ..array.materialise import materialise
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, Modes, float_type, other_modes, replaced
 from ..run import Run
+from ..sparse.chain import SparseChain
+from ..sparse.tensor import SparseTensor
 from .kernels import multiply_mode
 
 Step = tuple[int, Values]
@@ -82,6 +84,14 @@ class Ttm(ChunkedArray):
         return [(replaced(spans, mode, span), place) for spans, place in columns for span in grid.spans[mode]]
 
 
+def chain_pages(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterable[Page]:
+    """The pages of `array` that `computed_chain` pins, in order."""
+    if isinstance(array, SparseTensor):
+        return SparseChain(array, steps).pages(run)
+    stage = first_stage(array, steps, run)[0]
+    return stage.pages_of(stage.grid(run).boxes(), run)
+
+
 def lazy_chain(array: ChunkedArray, steps: Sequence[Step]) -> ChunkedArray:
     for mode, matrix in steps:
         array = Ttm(array, mode, matrix)
@@ -116,6 +126,10 @@ def computed_chain(
     array: ChunkedArray, steps: Sequence[Step], run: Run, room: int | None = None
 ) -> Iterator[ChunkedArray]:
     """The materialised result of a chain. Its intermediates are freed before it is handed over."""
+    if isinstance(array, SparseTensor) and steps:
+        with SparseChain(array, steps).computed(run, room) as computed:
+            yield computed
+        return
     if array.is_small(run) and all(len(matrix) <= array.shape[mode] for mode, matrix in steps):
         with array.lend(whole(array.shape), run) as values:
             for mode, matrix in steps:

@@ -18,7 +18,7 @@ from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, conver
 from ..run import Run
 from ..tensor.singular import leading_basis, orthonormal
 from ..tensor.tree import Node, walk
-from ..tensor.ttm import Step, computed_chain, first_stage
+from ..tensor.ttm import Step, chain_pages, computed_chain
 from .model import TuckerModel
 
 
@@ -56,8 +56,7 @@ def hooi(
     def descend(tensor: ChunkedArray, _: Node, child: Node) -> AbstractContextManager[ChunkedArray]:
         return computed_chain(tensor, steps(child), run)
 
-    passes = (first_stage(array, steps(child), run)[0] for child in tree.children)
-    order = (page for stage in passes for page in stage.pages_of(stage.grid(run).boxes(), run))
+    order = (page for child in tree.children for page in chain_pages(array, steps(child), run))
     with run.reservation.declare(order, cyclic=True):
         while True:
             with closing(walk(tree, array, descend)) as leaves:

@@ -1,6 +1,7 @@
 """Phase 1: a CP of each block, whose sub-factors go into the units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from ..convergence import Fit
 from ..cp.model import CpModel
 from ..cp.normal_equations import others
 from ..run import Run
+from ..sparse.blocks import sparse_blocks
+from ..sparse.tensor import SparseTensor
 from ..tensor.norms import finite_sum_of_squares
 from .units import Units
 
@@ -61,12 +64,13 @@ class PhaseOne:
         def fit(block: Key) -> list[Values]:
             return self._sub_factors(Sliced(array, grid.box(block)), units.blocks.rank, run)
 
+        views: Generator[ChunkedArray, None, None] = (Sliced(array, grid.box(block)) for block in blocks[done:])
         if self.task_bytes is None:
-            for block in blocks[done:]:
-                run.report("Phase 1", done, len(blocks))
-                keep_and_save(block, fit(block))
+            with closing(sparse_blocks(array, grid, done, run) if isinstance(array, SparseTensor) else views) as each:
+                for block, view in zip(blocks[done:], each, strict=True):
+                    run.report("Phase 1", done, len(blocks))
+                    keep_and_save(block, self._sub_factors(view, units.blocks.rank, run))
         else:
-            views = (Sliced(array, grid.box(block)) for block in blocks[done:])
             order = (page for view in views for page in view.pages_of(view.grid(run).boxes(), run))
             with run.reservation.declare(order):
                 run.map(fit, blocks[done:], keep_and_save, task_bytes=self.task_bytes, stage="Phase 1")

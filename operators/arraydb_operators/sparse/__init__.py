@@ -1,0 +1,1 @@
+"""Tensor operators whose cost follows the non-zeros of an array, and never its volume."""
