@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.cp.model import CpModel
+from arraydb_storage import Dimension
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
-from .formats.extras import optional
 from .planner.models import GivenModel, ModelPlan, ModelValue
 from .planner.plans import shape_text
+from .result import labels_of
 
 
 class Model:
@@ -51,31 +52,37 @@ class Model:
         self.options: Mapping[str, Any] = dict(record["options"])
         self.stats: Mapping[str, Any] = dict(record["stats"])
 
+    @property
+    def labels(self) -> dict[str, Values]:
+        """Those of the factors' rows. A dimension's own labels are under its name, and further ones under theirs."""
+        return labels_of(self._value.dimensions)
+
     def summary(self) -> dict[str, Any]:
         names = "kind source dims shape ranks fit rms_error compression_ratio iterations converged mode_order options"
         return {name: getattr(self, name) for name in names.split()}
 
     def loadings(self) -> dict[str, Values]:
-        """The factors in long form, as columns."""
+        """The factors in long form, as columns. If any dimension has labels, `label` holds them as text."""
         places = [np.indices(factor.shape).reshape(2, -1) for factor in self.factors]
-        starts = [each.start for each in self._value.dimensions]
+        dimensions = self._value.dimensions
+        starts, labelled = [each.start for each in dimensions], {}
+        if any(each.labels for each in dimensions):
+            texts = (_texts(each)[place[0]] for each, place in zip(dimensions, places, strict=True))
+            labelled["label"] = np.concatenate(list(texts))
         return {
             "dimension": np.repeat(self.dims, [factor.size for factor in self.factors]),
             "coordinate": np.concatenate([place[0] + start for place, start in zip(places, starts, strict=True)]),
+            **labelled,
             "component": np.concatenate([place[1] for place in places]),
             "v": np.concatenate([factor.ravel() for factor in self.factors]),
         }
 
     def plot(self) -> Any:
-        """A matplotlib figure with one panel per mode and one line per component."""
-        pyplot = optional("matplotlib.pyplot", "plot")
-        count = len(self.factors)
-        figure, panels = pyplot.subplots(1, count, figsize=(3.6 * count, 3), squeeze=False, layout="constrained")
-        for panel, factor, dimension in zip(panels[0], self.factors, self._value.dimensions, strict=True):
-            panel.plot(np.arange(len(factor)) + dimension.start, factor, marker="o" if len(factor) <= 20 else None)
-            panel.set_xlabel(dimension.name, parse_math=False)
-        figure.suptitle(f"{self.kind.upper()} of {self.source}, fit {self.fit:.4f}", parse_math=False)
-        return figure
+        """A matplotlib figure with one panel per mode and one line per component, against the labels."""
+        from .plots import plot_factors
+
+        title = f"{self.kind.upper()} of {self.source}, fit {self.fit:.4f}"
+        return plot_factors(title, self.factors, self._value.dimensions)
 
     def __arraydb_plan__(self) -> GivenModel:
         return GivenModel(self._value)
@@ -84,3 +91,11 @@ class Model:
         rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
         state = "" if self.converged else ", not converged"
         return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, fit {self.fit:.6f}{state}>"
+
+
+def _texts(dimension: Dimension) -> Values:
+    """Its own labels, or else the first of its further ones, or else NULL."""
+    from arraydb_operators.scalar.casts import to_text
+
+    labels = dimension.own_labels or next(iter(dimension.labels), None)
+    return to_text(labels.values, labels.type) if labels else np.full(dimension.length, None)

@@ -17,6 +17,7 @@ from arraydb_operators.tensor.tree import Node
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 
 from .operations import CpOperations, TuckerOperations
+from .sparsity import sparse_pass_nanoseconds
 from .trees import (
     MAX_EXHAUSTIVE_ORDER,
     Costs,
@@ -46,6 +47,8 @@ class Layout:
     fortran: bool = False
     missed: float = 0.0
     """The share of each pass that comes from the disk."""
+    nonzeros: int | None = None
+    """For a sparse tensor, the most that it has."""
 
     @property
     def cells(self) -> int:
@@ -53,12 +56,15 @@ class Layout:
 
     @property
     def nbytes(self) -> int:
+        if self.nonzeros is not None:
+            return self.nonzeros * len(self.shape) * 8 * len(self.shape)  # It is kept sorted for each mode.
         return self.cells * self.itemsize
 
     def under(self, memory: int) -> "Layout":
         """With `memory` bytes for the pool, of which forward replacement keeps most filled from pass to pass."""
         cached = memory * 3 // 4
-        return replace(self, missed=1 - cached / self.nbytes if self.chunks and self.nbytes > cached else 0.0)
+        paged = self.chunks or self.nonzeros
+        return replace(self, missed=1 - cached / self.nbytes if paged and self.nbytes > cached else 0.0)
 
     def chunk(self, summed: Modes) -> Shape:
         if self.chunks is not None:
@@ -72,6 +78,12 @@ class Layout:
     def read_nanoseconds(self) -> float:
         return self.nbytes * self.missed * READ_NANOSECONDS
 
+    def sparse_pass(self, width: int, side: int) -> float:
+        """The nanoseconds to make a leaf of `side` x `width` from the non-zeros."""
+        order = len(self.shape)
+        passing = sparse_pass_nanoseconds(self.nonzeros or 0, order - 1, width) + self.read_nanoseconds / order
+        return passing + 4 * WRITE_NANOSECONDS * side * width
+
 
 class CpTime(CpOperations):
     """A node above `largest` cells is ruled out, unless it is a leaf."""
@@ -81,6 +93,8 @@ class CpTime(CpOperations):
         self._layout, self._largest = layout, largest
 
     def edge(self, parent: int, child: int) -> float:
+        if self._layout.nonzeros is not None:
+            return self._layout.sparse_pass(self.rank * (self.order - 1), self.cells(child) // self.order)
         written = self.rank * self.cells(child)
         if written > self._largest and child & (child - 1):
             return inf
@@ -117,6 +131,8 @@ class TuckerTime(TuckerOperations):
     def _cheapest(self, parent: int, child: int) -> tuple[float, Modes]:
         """Theorem 1's order, but a pass over the array may start with a mode that lies better in memory."""
         chain = super().steps(parent, child)
+        if self._layout.nonzeros is not None:
+            return self._layout.sparse_pass(self._ranks(parent & ~child), self._sides(child)), chain
         firsts = chain[1:4] if parent == self.root else ()
         chains = [chain, *((first, *(mode for mode in chain if mode != first)) for first in firsts)]
         return min(((self._time(parent, child, chain), chain) for chain in chains), key=lambda option: option[0])
@@ -165,8 +181,11 @@ def _fused_trees(costs: CpTime, layout: Layout, room: int) -> Iterator[Node]:
 def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int, reuse: bool = True) -> Node:
     """The quickest tree whose nodes fit in `room` bytes. The flat tree, which has only leaves, is the last resort.
 
-    Without `reuse`, nothing may depend on the factors being updated in between, as for a gradient.
+    Without `reuse`, nothing may depend on the factors being updated in between, as for a gradient. A sparse
+    tensor has the flat tree, since an inner node would be R times its size.
     """
+    if layout.nonzeros is not None:
+        return flat_tree(CpTime(layout, rank))
     largest = room // 8
     while True:
         costs = CpTime(layout, rank, largest)
@@ -180,4 +199,5 @@ def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int, reuse: bool 
 
 @lru_cache(256)
 def choose_tucker_tree(layout: Layout, ranks: Shape, kind: str, room: int) -> Node:
+    kind = kind if layout.nonzeros is None else "flat"
     return _choose(TuckerTime(layout, ranks, room * 2 // 3), kind, layout.cells, True)

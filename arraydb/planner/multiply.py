@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from arraydb_operators.array.slicing import Sliced
+from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.chunked import ChunkedArray, Modes, float_type, other_modes
 from arraydb_operators.run import Run
+from arraydb_operators.sparse.chain import SparseChain
 from arraydb_operators.tensor.chain import chain_cost, chain_order
-from arraydb_operators.tensor.ttm import lazy_chain
-from arraydb_storage import Dimension
+from arraydb_operators.tensor.ttm import Step, lazy_chain
+from arraydb_storage import DataError, Dimension, Labels, Schema
 from arraydb_storage.values import Values
 
-from .plans import Plan, derived_schema
+from .plans import Plan, derived_schema, plan_schema
+from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,11 @@ class Operand:
         """As J x I."""
         return (1, *self.plan.shape) if self.drops else self.plan.shape[:: -1 if self.transposed else 1]
 
+    @property
+    def labels(self) -> tuple[Labels, ...]:
+        """Of a matrix's J rows."""
+        return self.plan.schema.dimensions[self.transposed].labels
+
     @contextmanager
     def matrix(self, run: Run, dtype: np.dtype[Any]) -> Iterator[Values]:
         with self.plan.values(run, "a matrix") as values:
@@ -42,29 +52,83 @@ class Operand:
 
 
 class Multiply(Plan):
-    """A chain of TTMs and TTVs on different modes, in its cheapest order."""
+    """A chain of TTMs and TTVs on different modes, in its cheapest order.
 
-    def __init__(self, source: Plan, operands: dict[int, Operand], name: str, at_least: DTypeLike = "float32") -> None:
+    A rewrite passes the `schema` of the plan that it replaces, so that the type and the empty cells stay the same.
+    """
+
+    def __init__(self, source: Plan, operands: dict[int, Operand], name: str, schema: Schema | None = None) -> None:
         self.source, self.operands, self.name = source, operands, name
         self.inputs = [source, *(operand.plan for operand in operands.values())]
         self._rows = {mode: operand.shape[0] for mode, operand in operands.items()}
         self._order = chain_order(source.shape, self._rows)
         self.kept = other_modes(len(source.shape), [mode for mode, operand in operands.items() if operand.drops])
         """The source's modes that the result still has."""
+        population, width = source.outline.population, prod(self._rows.values())
+        sparse = sparse_pass_nanoseconds(population, len(operands), width)
+        self._ways = ways(source, self._rows[self._order[0]], 1, sparse) if width else None
+        fibres = prod(side for mode, side in enumerate(source.shape) if mode not in operands)
+        if schema is None:
+            dtype = float_type(source.dtype, *(operand.plan.dtype for operand in operands.values()))
+            schema = self.schema_in(dtype)
+            if self._ways and Outline((fibres,), [], [], population, False).sparse:
+                schema = plan_schema(schema.dimensions, [replace(schema.attributes[0], default=0)], population * width)
+        self.schema = schema
+        self._listed = schema.attributes[0].default == 0 and bool(schema.shape) and bool(schema.cells)
+        """Whether the result's zeros are empty cells."""
+        if self._listed:
+            self.outline = Outline(self.shape, [schema.attributes[0].type], [False], min(fibres, population) * width, False)
+
+    def schema_in(self, dtype: DTypeLike) -> Schema:
+        """Of a result without empty cells. A multiplied mode has the labels of its matrix's rows."""
         dimensions = [
-            Dimension(each.name, self._rows[mode]) if mode in operands else each
-            for mode, each in enumerate(source.schema.dimensions)
+            Dimension(each.name, self._rows[mode], labels=self.operands[mode].labels) if mode in self.operands else each
+            for mode, each in enumerate(self.source.schema.dimensions)
             if mode in self.kept
         ]
-        dtype = float_type(np.dtype(at_least), source.dtype, *(operand.plan.dtype for operand in operands.values()))
-        self.schema = derived_schema(dimensions, dtype, source.schema.attributes[0].name)
+        return derived_schema(dimensions, dtype, self.source.attribute.name)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
         with ExitStack() as held:
-            steps = [(mode, held.enter_context(self.operands[mode].matrix(run, self.dtype))) for mode in self._order]
-            chain = lazy_chain(held.enter_context(self.source.open(run)), steps)
-            yield without_modes(chain, self.kept)
+            if self._listed:
+                yield held.enter_context(super().open(run))
+            elif self._ways and self._ways.is_sparse:
+                chain = held.enter_context(self._sparse_chain(run))
+                yield without_modes(held.enter_context(chain.dense(run, dtype=self.dtype)), self.kept)
+            else:
+                check_fillable(self.source)
+                steps = held.enter_context(self._steps(run))
+                yield without_modes(lazy_chain(held.enter_context(self.source.open(run)), steps), self.kept)
+
+    @contextmanager
+    def cells(self, run: Run) -> Iterator[CellArray]:
+        if not self._listed:
+            with super().cells(run) as array:
+                yield array
+            return
+        from arraydb_operators.sparse.cells import as_cells
+
+        with ExitStack() as held:
+            with self._sparse_chain(run) as chain:
+                if not chain.is_finite:
+                    raise DataError(
+                        f"{self.name}: a matrix or vector holds a NULL or infinite value, which would fill the sparse "
+                        "result with NULLs; replace it, as with coalesce(v, 0)"
+                    )
+                array = held.enter_context(as_cells(self.outline, partial(chain.nonzeros, run), run))
+            yield array
+
+    @contextmanager
+    def _steps(self, run: Run) -> Iterator[list[Step]]:
+        with ExitStack() as held:
+            yield [(mode, held.enter_context(self.operands[mode].matrix(run, self.dtype))) for mode in self._order]
+
+    @contextmanager
+    def _sparse_chain(self, run: Run) -> Iterator[SparseChain]:
+        with self._steps(run) as steps, open_sparse(self.source, run) as tensor:
+            with run.reservation.hold(8 * sum(matrix.size for _, matrix in steps), "the matrices"):
+                yield SparseChain(tensor, steps)
 
     @property
     def signature(self) -> str:
@@ -72,9 +136,14 @@ class Multiply(Plan):
 
     def explain(self) -> list[str]:
         dims, shape = self.source.schema.dims, self.source.shape
+        if self._listed or (self._ways and self._ways.is_sparse):
+            way = self._ways.explain(True) if self._ways and self._ways.is_sparse else "way: sparse"
+            result = ["the result is sparse, with DEFAULT 0"] if self._listed else []
+            return [f"Multiply {', '.join(dims[mode] for mode in self._order)}", way, *result]
         best, written = (chain_cost(shape, self._rows, order) for order in (self._order, list(self.operands)))
         return [
             f"Multiply {', then '.join(dims[mode] for mode in self._order)}",
+            *([self._ways.explain(False)] if self._ways else []),
             f"operations: {best:,} (in the order written: {written:,})",
         ]
 

@@ -16,8 +16,8 @@ from .settings import Settings
 
 
 def place(layout: Layout, settings: Settings) -> Placement | None:
-    """`None` for the CPU, which also keeps an array that is too small to repay the GPU's latency."""
-    if settings.device == "cpu" or layout.cells <= SMALL_CELLS:
+    """`None` for the CPU, which also keeps a sparse tensor, and an array too small to repay the GPU's latency."""
+    if settings.device == "cpu" or layout.nonzeros is not None or layout.cells <= SMALL_CELLS:
         return None
     # Whole steps, so that the plan does not change with every byte that other programs take.
     limit = settings.device_memory_limit or max(1, Cuda().free_bytes * 9 // 10 >> 28) << 28

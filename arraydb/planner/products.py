@@ -1,6 +1,6 @@
 """The operators TTM, TTV, MTTKRP and KHATRI_RAO: their options, their checks and their plans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import prod
@@ -11,16 +11,22 @@ import numpy as np
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.chunked import ChunkedArray, float_type
 from arraydb_operators.run import Run
+from arraydb_operators.sparse.sums import sparse_mttkrp
 from arraydb_operators.tensor.contraction import Contraction
 from arraydb_operators.tensor.khatri_rao import KhatriRao
-from arraydb_storage import Dimension, QueryError
+from arraydb_storage import Dimension, Labels, QueryError
 
 from ..options import NoOptions, flag, one_or_list, option
+from .aligned import aligned
 from .multiply import Multiply, Operand
 from .operands import as_array, find_mode, mode_name
 from .plans import COMPONENT, Plan, derived_schema, shape_text
 from .rewrites import rewritten
 from .settings import Settings
+from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
+
+_LABELLED_ROWS = 1 << 22
+"""Labels lie in memory, so a longer Khatri-Rao product has none."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,16 @@ def _multiply(operator: str, source: Plan, given: Any, named: Any, order: int, t
         raise QueryError(f"each mode needs one {noun}, but there are {len(names)} mode(s) and {len(values)} of those")
     operands: dict[int, Operand] = {}
     for name, value in zip(names, values, strict=True):
-        mode, operand = find_mode(source, name), Operand(as_array(value, f"the {noun}"), transposed)
-        dimension, plan = source.schema.dimensions[mode], operand.plan
+        mode, plan = find_mode(source, name), as_array(value, f"the {noun}")
+        dimension = source.schema.dimensions[mode]
+        operand = Operand(plan, transposed)
+        flipped = order == len(plan.shape) == 2 and operand.shape[0] == dimension.length != operand.shape[1]
+        if len(plan.shape) == order and not flipped:
+            operand = Operand(aligned(plan, 0 if transposed else order - 1, dimension), transposed)
         if mode in operands:
             raise QueryError(f"mode '{dimension.name}' is listed twice")
         if len(plan.shape) != order or operand.shape[1] != dimension.length:
             wanted = "cells" if order == 1 else "rows" if transposed else "columns"
-            flipped = order == len(plan.shape) == 2 and operand.shape[0] == dimension.length
             raise QueryError(
                 f"mode '{dimension.name}' needs a {noun} of {dimension.length} {wanted}, but {plan.name} is "
                 + shape_text(plan.shape)
@@ -75,7 +84,8 @@ class Mttkrp(Plan):
         self._source, self._factors, self._mode, self._rank = source, factors, mode, rank
         self.inputs, self.name = [source, *factors.values()], f"MTTKRP({source.name})"
         dtype = float_type(source.dtype, *(factor.dtype for factor in factors.values()))
-        self.schema = derived_schema([source.schema.dimensions[mode], Dimension(COMPONENT, rank)], dtype)
+        self.schema = derived_schema([source.schema.dimensions[mode], _components(factors.values())], dtype)
+        self._ways = ways(source, rank, 1, sparse_pass_nanoseconds(source.outline.population, len(factors), rank))
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
@@ -88,13 +98,32 @@ class Mttkrp(Plan):
                     )
                     with plan.values(run, "a factor") as values:
                         factors[mode][...] = values.T
-                source = held.enter_context(self._source.open(run))
-                Contraction(source, (self._mode,), self._rank, self.dtype, run).into(out, factors)
+                if self._ways and self._ways.is_sparse:
+                    sparse_mttkrp(held.enter_context(open_sparse(self._source, run)), self._mode, factors, out, run)
+                else:
+                    check_fillable(self._source)
+                    source = held.enter_context(self._source.open(run))
+                    Contraction(source, (self._mode,), self._rank, self.dtype, run).into(out, factors)
             yield MemoryArray(out.T)
 
     def explain(self) -> list[str]:
-        operations = self._source.schema.cells * self._rank
-        return [f"MTTKRP onto {self.schema.dims[0]}", f"operations: {operations:,}, in one pass"]
+        cells = self._ways.nonzeros if self._ways and self._ways.is_sparse else self._source.schema.cells
+        return [
+            f"MTTKRP onto {self.schema.dims[0]}",
+            *([self._ways.explain(self._ways.is_sparse)] if self._ways else []),
+            f"operations: {cells * self._rank:,}, in one pass",
+        ]
+
+
+def _components(matrices: Iterable[Plan]) -> Dimension:
+    """The matrices' columns, with the labels of the first that has any."""
+    columns = [each.schema.dimensions[1] for each in matrices]
+    return replace(next((each for each in columns if each.labels), columns[0]), name=COMPONENT)
+
+
+def _same_components(matrices: list[Plan]) -> list[Plan]:
+    components = _components(matrices)
+    return [aligned(each, 1, components) for each in matrices]
 
 
 def factor_plans(source: Plan, given: Any, ranks: Sequence[int] | None, skip: int | None = None) -> dict[int, Plan]:
@@ -104,6 +133,7 @@ def factor_plans(source: Plan, given: Any, ranks: Sequence[int] | None, skip: in
         raise QueryError(f"{source.name} has {len(dimensions)} modes, so it needs a list of {len(dimensions)} matrices")
     plans = {mode: as_array(value, "the matrix") for mode, value in enumerate(given) if mode != skip}
     for mode, plan in plans.items():
+        plans[mode] = aligned(plan, 0, dimensions[mode]) if len(plan.shape) == 2 else plan
         wanted = (dimensions[mode].length, *([ranks[mode]] if ranks else next(iter(plans.values())).shape[1:2] or [1]))
         if plan.shape != wanted:
             name, found = dimensions[mode].name, shape_text(plan.shape)
@@ -119,7 +149,7 @@ def bind_mttkrp(settings: Settings, options: MttkrpOptions, array: Any, factors:
     plans = factor_plans(source, factors, None, skip=mode)
     if not (rank := next(iter(plans.values())).shape[1]):
         raise QueryError("the factors have no columns")
-    return Mttkrp(source, plans, mode, rank)
+    return Mttkrp(source, dict(zip(plans, _same_components(list(plans.values())), strict=True)), mode, rank)
 
 
 class KhatriRaoProduct(Plan):
@@ -127,9 +157,8 @@ class KhatriRaoProduct(Plan):
 
     def __init__(self, matrices: list[Plan]) -> None:
         self.inputs = self._matrices = matrices
-        rows = Dimension("row", prod(matrix.shape[0] for matrix in matrices))
-        columns = replace(matrices[0].schema.dimensions[1], name=COMPONENT)
-        self.schema = derived_schema([rows, columns], float_type(*(matrix.dtype for matrix in matrices)))
+        dtype = float_type(*(matrix.dtype for matrix in matrices))
+        self.schema = derived_schema([_all_rows(matrices), _components(matrices)], dtype)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
@@ -140,9 +169,20 @@ class KhatriRaoProduct(Plan):
         return ["Khatri-Rao product"]
 
 
+def _all_rows(matrices: list[Plan]) -> Dimension:
+    """Each matrix's labels become further labels of the product's rows, under the name of their own dimension."""
+    sides, labels = [matrix.shape[0] for matrix in matrices], []
+    for at, matrix in enumerate(matrices if prod(sides) <= _LABELLED_ROWS else ()):
+        rows = matrix.schema.dimensions[0]
+        for each in rows.labels:
+            values = np.tile(np.repeat(each.values, prod(sides[at + 1 :])), prod(sides[:at]))
+            labels.append(Labels(each.name or rows.name, each.type, values))
+    return Dimension("row", prod(sides), labels=tuple(labels))
+
+
 def bind_khatri_rao(settings: Settings, options: NoOptions, matrices: Any) -> Plan:
     plans = [as_array(value, "the matrix") for value in matrices] if isinstance(matrices, list | tuple) else []
     if not plans or any(len(plan.shape) != 2 or plan.shape[1:] != plans[0].shape[1:] for plan in plans):
         found = f", not {', '.join(shape_text(plan.shape) for plan in plans)}" if plans else ""
         raise QueryError(f"it needs a list of matrices with the same number of columns{found}")
-    return KhatriRaoProduct(plans)
+    return KhatriRaoProduct(_same_components(plans))

@@ -22,16 +22,18 @@ Change = Operand | range | int
 
 
 class Reconstruct(Plan):
-    def __init__(self, model: ModelPlan, changes: tuple[tuple[int, Change], ...] = ()) -> None:
-        self._model, self._changes, self.name = model, changes, f"RECONSTRUCT({model.name})"
+    def __init__(self, model: ModelPlan, changes: tuple[tuple[int, Change], ...] = (), like: Plan | None = None) -> None:
+        """With `changes`, it takes the place of the plan `like`."""
+        self._model, self._changes, self.name = model, changes, like.name if like else f"RECONSTRUCT({model.name})"
         self.inputs = [model, *(change.plan for _, change in changes if isinstance(change, Operand))]
         dropped = [mode for mode, change in changes if isinstance(change, int) or getattr(change, "drops", False)]
         self._kept = other_modes(len(model.dimensions), dropped)
-        self.schema = derived_schema(model.dimensions, model.dtype)
+        self.schema = like.schema if like else derived_schema(model.dimensions, model.dtype)
 
-    def with_changes(self, changes: Mapping[int, Change]) -> "Reconstruct":
-        """The keys count the modes that are left. The caller sets the schema of the result."""
-        return Reconstruct(self._model, (*self._changes, *((self._kept[at], change) for at, change in changes.items())))
+    def with_changes(self, changes: Mapping[int, Change], like: Plan) -> "Reconstruct":
+        """The keys count the modes that are left."""
+        more = ((self._kept[at], change) for at, change in changes.items())
+        return Reconstruct(self._model, (*self._changes, *more), like)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:

@@ -12,11 +12,8 @@ from .reconstruct import Reconstruct
 
 
 def rewritten(plan: Plan) -> Plan:
-    for rule in RULES:
-        if (better := rule(plan)) is not None:
-            better.name, better.schema = plan.name, plan.schema
-            return better
-    return plan
+    """A rule builds its plan with the name and the schema of the one that it replaces."""
+    return next((better for rule in RULES if (better := rule(plan)) is not None), plan)
 
 
 def sliced(source: Plan, key: Any) -> Plan:
@@ -42,10 +39,11 @@ def merge_products(plan: Plan) -> Plan | None:
         if (first := operands.get(mode)) is not None:
             if operand.shape[0] > first.shape[0]:
                 return None
-            product = Multiply(first.plan, {int(first.transposed): operand}, f"TTM({first.plan.name})", plan.dtype)
+            parts = first.plan, {int(first.transposed): operand}, f"TTM({first.plan.name})"
+            product = Multiply(*parts, Multiply(*parts).schema_in(plan.dtype))
             operand = Operand(product, first.transposed and not operand.drops)
         operands[mode] = operand
-    return rewritten(Multiply(inner.source, operands, plan.name))
+    return rewritten(Multiply(inner.source, operands, plan.name, plan.schema))
 
 
 def slice_below_product(plan: Plan) -> Plan | None:
@@ -62,15 +60,16 @@ def slice_below_product(plan: Plan) -> Plan | None:
             operands[mode] = Operand(rows, operand.transposed and isinstance(span, range))
     left = [mode for mode, span in enumerate(selection) if isinstance(span, range)]
     source = _slice(product.source, tuple(selection))
-    return rewritten(Multiply(source, {left.index(mode): operand for mode, operand in operands.items()}, plan.name))
+    operands = {left.index(mode): operand for mode, operand in operands.items()}
+    return rewritten(Multiply(source, operands, plan.name, plan.schema))
 
 
 def act_on_factors(plan: Plan) -> Plan | None:
     """A slice or a product of a model's reconstruction is one of its factors."""
     if isinstance(plan, Slice) and isinstance(plan.source, Reconstruct):
-        return plan.source.with_changes(dict(enumerate(plan.selection)))
+        return plan.source.with_changes(dict(enumerate(plan.selection)), plan)
     if isinstance(plan, Multiply) and isinstance(plan.source, Reconstruct):
-        return plan.source.with_changes(plan.operands)
+        return plan.source.with_changes(plan.operands, plan)
     return None
 
 

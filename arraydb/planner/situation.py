@@ -46,6 +46,10 @@ class Situation:
         return self.device_room or self.room
 
     @property
+    def is_sparse(self) -> bool:
+        return self.layout.nonzeros is not None
+
+    @property
     def is_small(self) -> bool:
         return self.layout.cells <= SMALL_CELLS
 

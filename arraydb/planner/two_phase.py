@@ -37,7 +37,7 @@ def default_partitions(situation: Situation) -> Shape:
     tried = [(1,) * len(shape), tuple(2 if side >= 4 * rank else 1 for side in shape)]
     while _task_bytes(situation, sides := tuple(map(ceil_div, shape, tried[-1]))) > situation.room // 2:
         longest = sides.index(max(sides))
-        if sides[longest] <= 2 * rank or prod(tried[-1]) > MAX_BLOCKS // 2:
+        if situation.is_sparse or sides[longest] <= 2 * rank or prod(tried[-1]) > MAX_BLOCKS // 2:
             break
         tried.append(replaced(tried[-1], longest, tried[-1][longest] + max(1, tried[-1][longest] // 8)))
 
@@ -89,7 +89,7 @@ class TwoPhasePlan:
         # Mode by mode converges soonest, but swaps every unit once they do not all fit.
         self.schedule = schedule or ("mode" if self.buffer >= self._total else "hilbert")
         task_bytes = _task_bytes(situation, self.blocks.grid.largest)
-        self._task_bytes = task_bytes if task_bytes <= situation.room else None
+        self._task_bytes = task_bytes if task_bytes <= situation.room and not situation.is_sparse else None
 
     def method(self, fit_block: Callable[[Situation], Fit[CpModel]], start: Fit[CpModel] | None) -> TwoPhase:
         situation = self._situation
@@ -105,7 +105,9 @@ class TwoPhasePlan:
             layout, room = Layout(shape, situation.computing_itemsize), self._task_bytes // 2
         else:
             chunks = layout.chunks and tuple(map(min, layout.chunks, shape))
-            layout, room = replace(layout, shape=shape, chunks=chunks).under(situation.limit), situation.room
+            nonzeros = layout.nonzeros and ceil_div(layout.nonzeros, self.blocks.grid.count)
+            layout = replace(layout, shape=shape, chunks=chunks, nonzeros=nonzeros).under(situation.limit)
+            room = situation.room
         return replace(situation, layout=layout, room=room, stopping=BLOCK_STOPPING, starts=3)
 
     def explain(self) -> list[str]:

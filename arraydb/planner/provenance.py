@@ -1,0 +1,30 @@
+"""What a model says that it was fitted to."""
+
+from .plans import Step
+
+
+def source_text(source: Step) -> str:
+    """The source's name, with the version of the array that it reads; for a query, what the query reads."""
+    from .derived import Derived, Renamed
+    from .tables import TablePlan
+
+    def is_query(step: Step) -> bool:
+        if isinstance(step, Renamed):
+            return is_query(step.source)
+        if isinstance(step, Derived | TablePlan):
+            return bool(step.inputs)
+        return bool(step.inputs) and is_query(step.inputs[0])
+
+    names = list(dict.fromkeys(map(_versioned, leaves := _leaves(source))))
+    if is_query(source):
+        return f"a query of {', '.join(names[:3])}{', ...' if names[3:] else ''}"
+    before, _, after = source.name.rpartition(f"({leaves[0].name}")
+    return f"{before}({names[0]}{after}" if before else source.name.replace(leaves[0].name, names[0], 1)
+
+
+def _leaves(step: Step) -> list[Step]:
+    return [leaf for each in step.inputs for leaf in _leaves(each)] or [step]
+
+
+def _versioned(step: Step) -> str:
+    return str(getattr(step, "versioned_name", step.name))
