@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from arraydb_operators.array.slicing import Selection, ascending
-from arraydb_storage import Box, Schema, Vector
+from arraydb_storage import Box, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
@@ -17,7 +17,7 @@ from .planner.operands import as_array, select
 from .planner.plans import Scan
 from .planner.sources import resolved
 from .planner.tables import TablePlan, vector_of
-from .result import ArrayResult, as_numpy
+from .result import ArrayResult, labels_of
 from .writes.change import Change, array_of, commit
 
 if TYPE_CHECKING:
@@ -66,11 +66,7 @@ class Array:
     @property
     def labels(self) -> dict[str, Values]:
         """A dimension's own labels are under its name, and further ones under theirs."""
-        return {
-            labels.name or each.name: as_numpy(Vector(labels.values), labels.type).copy()
-            for each in self.schema.dimensions
-            for labels in each.labels
-        }
+        return labels_of(self.schema.dimensions)
 
     @property
     def metadata(self) -> Mapping[str, Any]:

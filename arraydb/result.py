@@ -1,7 +1,7 @@
 """What a statement returns: an array or a table, which is computed when it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from arraydb_operators.cells.taken import Taken
 from arraydb_operators.cells.views import Tensor
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import MemoryTable, joined
-from arraydb_storage import Block, QueryError, Vector
+from arraydb_storage import Block, Dimension, QueryError, Vector
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.types import CALENDARS, NUMBERS, Type
 from arraydb_storage.values import Values
@@ -149,6 +149,14 @@ def as_numpy(vector: Vector, type: Type) -> Values:
         np.array({"M": "NaT", "O": None}.get(values.dtype.kind, np.nan), float if type in NUMBERS else values.dtype),
         values,
     )
+
+
+def labels_of(dimensions: Sequence[Dimension]) -> dict[str, Values]:
+    return {
+        labels.name or each.name: as_numpy(Vector(labels.values), labels.type).copy()
+        for each in dimensions
+        for labels in each.labels
+    }
 
 
 def _structured(columns: Mapping[str, Values]) -> Values:

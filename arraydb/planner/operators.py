@@ -52,6 +52,10 @@ def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engin
         if len(arguments) != len(operator.arguments):
             usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
             raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
+        options = {
+            key: resolved(v, engine) if key == "init" and isinstance(v, list | tuple) else v
+            for key, v in options.items()
+        }
         return operator.bind(
             engine.settings, read_options(operator.options, options), *(resolved(each, engine) for each in arguments)
         )
