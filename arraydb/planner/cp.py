@@ -18,7 +18,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.memory import format_size
 
 from ..options import number, one_of, one_or_list, option, positive, whole_number
-from .costs import CpTime
+from .costs import CpTime, Layout
 from .cp_auto import automatic, finish, routes
 from .decompositions import Decompose, FitOptions
 from .explain import draw_routes
@@ -26,6 +26,7 @@ from .operands import as_array
 from .operations import CpOperations
 from .plans import Plan
 from .settings import Settings
+from .trees import flat_tree
 from .two_phase import TwoPhasePlan
 
 DEFAULT_POLISH = 5
@@ -78,20 +79,24 @@ class Cp(Decompose):
             return Als(situation.cp_tree(), start, situation.stopping)
         return automatic(situation) if init is None else finish(situation, start)
 
+    def sparse_sweep_time(self, layout: Layout) -> float:
+        time = CpTime(layout, self.rank)
+        return time.of(flat_tree(time))
+
     def _given_start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         return Fitted(CpModel(np.ones(self.rank), self.read_given(run)))
 
     def explain(self) -> list[str]:
         situation, shape, rank = self.situation, self.source.shape, self.rank
         if self._two_phase:
-            lines = [self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
+            lines = [*self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
             if not self._polish:
                 return lines
         elif self.options.method == "als":
-            lines = [self.heading("ALS")]
+            lines = self.heading("ALS")
         else:
             considered = routes(situation) if self.options.init is None else []
-            lines = [self.heading("ALS, then Gauss-Newton if that crawls"), *draw_routes(considered)]
+            lines = [*self.heading("ALS, then Gauss-Newton if that crawls"), *draw_routes(considered)]
         tree, costs = situation.cp_tree(), (CpOperations(shape, rank), CpTime(situation.layout, rank))
         return [*lines, *self.explain_tree(tree, *costs, 8 * rank * path_cells(tree, shape))]
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,13 +12,13 @@ import numpy as np
 
 from arraydb_operators.array.materialise import converted, materialise
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.chunked import SMALL_CELLS, float_type
+from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, float_type
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.decompose import decompose
 from arraydb_operators.run import Run, working_bytes
 from arraydb_operators.tensor.norms import finite_sum_of_squares
 from arraydb_operators.tensor.tree import Node
-from arraydb_storage import DataError, Dimension, LimitError, QueryError
+from arraydb_storage import DataError, LimitError, QueryError
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 from arraydb_storage.memory import format_size
 from arraydb_storage.pool import chunk_cells
@@ -30,13 +30,17 @@ from .explain import draw_tree
 from .models import ModelPlan, ModelValue
 from .operands import as_step
 from .placement import draw_placement, place
-from .plans import Plan, Step, shape_text
+from .plans import Plan, shape_text
 from .products import factor_plans
+from .provenance import source_text
 from .settings import Settings
 from .situation import Situation
+from .sparsity import check_fillable, is_mostly_empty, open_sparse, ways
 from .trees import Costs, flat_tree
 
 _SMALL_CHUNK_CELLS = 1 << 14
+_SWEEPS = 20
+"""What a fit is taken to need, in choosing between the dense and the sparse way."""
 AUTO_TOL, PLAIN_TOL = 1e-6, 1e-8
 """A small change in a method that does not crawl says more about how much is left."""
 
@@ -66,9 +70,15 @@ class Decompose(ModelPlan):
     def __init__(self, source: Plan, options: FitOptions, settings: Settings, model_bytes: int, needs: str) -> None:
         if not source.shape or not source.schema.cells:
             raise QueryError(f"{source.name} has no {'cells' if source.shape else 'dimensions'} to decompose")
+        if is_mostly_empty(source) and source.attribute.default is None:
+            raise DataError(
+                f"most cells of {source.name} are empty, so NULL, and a decomposition needs every cell; if they are "
+                "zeros, give it DEFAULT 0, as in CREATE ARRAY ... (default 0) AS ..."
+            )
+        check_fillable(source)
         self.source, self.options, self.limit = source, options, settings.memory_limit
         self.name = f"{self.kind.upper()}({source.name})"
-        self.dimensions = tuple(Dimension(each.name, each.length, each.start) for each in source.schema.dimensions)
+        self.dimensions = tuple(replace(each, unbounded=False) for each in source.schema.dimensions)
         self.dtype = float_type(source.dtype)
         tol = options.tol if options.tol is not None else PLAIN_TOL if options.method in ("als", "hooi") else AUTO_TOL
         self.given = self._given_factors()
@@ -83,13 +93,21 @@ class Decompose(ModelPlan):
                 f"and working copies); raise memory_limit to {format_size(model_bytes * 5.4)} or lower the rank"
             )
         room, itemsize = max(0, working_bytes(self.limit) - self.held), np.dtype(self.dtype).itemsize
-        self.copy, layout = self._prepare(room)
+        sparse = Layout(source.shape, 8, nonzeros=source.outline.population).under(self.limit - self.held)
+        order, rank = len(source.shape), max(self.ranks or [1])
+        # A vector's model is as large as the vector.
+        may_gain = order > 1 and is_mostly_empty(source)
+        self._ways = (
+            ways(source, rank, 2 * _SWEEPS, _SWEEPS * self.sparse_sweep_time(sparse), order) if may_gain else None
+        )
+        self._is_sparse = bool(self._ways and self._ways.is_sparse)
+        self.copy, layout = (None, sparse) if self._is_sparse else self._prepare(room)
         self._in_main_memory = layout
         self._placement = None if options.method == "2pcp" else place(layout, settings)
         self.situation = Situation(
             Layout(layout.shape, layout.itemsize, self._placement.blocks) if self._placement else layout,
             itemsize,
-            max(self.ranks or [1]),
+            rank,
             self.limit,
             room - (layout.nbytes if self.copy == "memory" else 0),
             options.tree,
@@ -101,6 +119,9 @@ class Decompose(ModelPlan):
 
     @abstractmethod
     def method(self) -> Fit[Any]: ...
+
+    @abstractmethod
+    def sparse_sweep_time(self, layout: Layout) -> float: ...
 
     def _given_factors(self) -> list[Plan]:
         start = self.options.init
@@ -144,7 +165,8 @@ class Decompose(ModelPlan):
     def open(self, run: Run) -> Iterator[ModelValue]:
         if self._value is None:
             with ExitStack() as held:
-                array = held.enter_context(self.source.open(run.aside()))
+                opened = open_sparse(self.source, run.aside()) if self._is_sparse else self.source.open(run.aside())
+                array: ChunkedArray = held.enter_context(opened)
                 held.enter_context(run.reservation.hold(self.held, "the model"))
                 known = array.known_sum_of_squares()
                 if self.copy == "memory":
@@ -154,7 +176,7 @@ class Decompose(ModelPlan):
                     array = held.enter_context(materialise(array, run, 0))
                 method = partial(self._placement.fit, self.method()) if self._placement else self.method()
                 result = decompose(array, finite_sum_of_squares(array, run, known), method, run)
-            record = {"source": _source_text(self.source), "options": self._recorded_options(), **result.summary}
+            record = {"source": source_text(self.source), "options": self._recorded_options(), **result.summary}
             self._value = ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
         yield self._value
@@ -172,6 +194,13 @@ class Decompose(ModelPlan):
     def explain_tree(self, tree: Node, operations: Costs, time: Costs, node_bytes: int) -> list[str]:
         """The lines that every method with a dimension tree shows."""
         layout, flat, passes = self._in_main_memory, flat_tree(time), tree.reads
+        if self._is_sparse:
+            spilled = format_size(layout.nbytes * layout.missed) if layout.missed else "none"
+            return [
+                f"the non-zeros are sorted for each mode, into about {format_size(layout.nbytes)} of pages",
+                f"predicted time per sweep: {time.per_sweep(tree) / 1e6:.3g} ms, in {passes:.3g} passes on the CPU",
+                f"expected reads of spilled pages: {spilled} per sweep",
+            ]
         ours, theirs = operations.per_sweep(tree), operations.of(flat)
         paged = layout.chunks is not None
         peak = (
@@ -195,16 +224,7 @@ class Decompose(ModelPlan):
             f"peak memory: {format_size(min(self.limit, peak))} of {format_size(self.limit)}",
         ]
 
-    def heading(self, method: str) -> str:
+    def heading(self, method: str) -> list[str]:
         ranks = "chosen by error" if self.ranks is None else self.ranks[0] if self.kind == "cp" else list(self.ranks)
-        return f"{self.kind.upper()} of {shape_text(self.source.shape)}, rank {ranks}, by {method}"
-
-
-def _source_text(source: Step) -> str:
-    """The source's name, with the version of the array that it reads."""
-    first = source
-    while first.inputs:
-        first = first.inputs[0]
-    before, _, after = source.name.rpartition(f"({first.name}")
-    versioned: str = getattr(first, "versioned_name", first.name)
-    return f"{before}({versioned}{after}" if before else source.name.replace(first.name, versioned, 1)
+        way = [self._ways.explain(self._is_sparse)] if self._ways else []
+        return [f"{self.kind.upper()} of {shape_text(self.source.shape)}, rank {ranks}, by {method}", *way]

@@ -77,7 +77,9 @@ class Multiply(Plan):
         self._listed = schema.attributes[0].default == 0 and bool(schema.shape) and bool(schema.cells)
         """Whether the result's zeros are empty cells."""
         if self._listed:
-            self.outline = Outline(self.shape, [schema.attributes[0].type], [False], min(fibres, population) * width, False)
+            self.outline = Outline(
+                self.shape, [schema.attributes[0].type], [False], min(fibres, population) * width, False
+            )
 
     def schema_in(self, dtype: DTypeLike) -> Schema:
         """Of a result without empty cells. A multiplied mode has the labels of its matrix's rows."""
@@ -126,9 +128,12 @@ class Multiply(Plan):
 
     @contextmanager
     def _sparse_chain(self, run: Run) -> Iterator[SparseChain]:
-        with self._steps(run) as steps, open_sparse(self.source, run) as tensor:
-            with run.reservation.hold(8 * sum(matrix.size for _, matrix in steps), "the matrices"):
-                yield SparseChain(tensor, steps)
+        with (
+            self._steps(run) as steps,
+            open_sparse(self.source, run) as tensor,
+            run.reservation.hold(8 * sum(matrix.size for _, matrix in steps), "the matrices"),
+        ):
+            yield SparseChain(tensor, steps)
 
     @property
     def signature(self) -> str:

@@ -22,7 +22,9 @@ Change = Operand | range | int
 
 
 class Reconstruct(Plan):
-    def __init__(self, model: ModelPlan, changes: tuple[tuple[int, Change], ...] = (), like: Plan | None = None) -> None:
+    def __init__(
+        self, model: ModelPlan, changes: tuple[tuple[int, Change], ...] = (), like: Plan | None = None
+    ) -> None:
         """With `changes`, it takes the place of the plan `like`."""
         self._model, self._changes, self.name = model, changes, like.name if like else f"RECONSTRUCT({model.name})"
         self.inputs = [model, *(change.plan for _, change in changes if isinstance(change, Operand))]

@@ -18,6 +18,7 @@ from arraydb_storage import QueryError
 from arraydb_storage.grid import Shape
 
 from ..options import number, one_of, one_or_list, option, positive
+from .costs import Layout, TuckerTime
 from .decompositions import Decompose, FitOptions
 from .explain import draw_routes
 from .operands import as_array
@@ -25,7 +26,9 @@ from .operations import TuckerOperations
 from .plans import Plan
 from .settings import Settings
 from .situation import Route, oversampled
-from .trees import mask_of
+from .trees import flat_tree, mask_of
+
+_LIKELY_RANK = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,10 @@ class Tucker(Decompose):
         start = self._routes()[0].start if init is None else self.hosvd if init == "svd" else self._given_start
         return Hooi(situation.tucker_tree, start, situation.stopping)
 
+    def sparse_sweep_time(self, layout: Layout) -> float:
+        time = TuckerTime(layout, self.ranks or tuple(min(side, _LIKELY_RANK) for side in layout.shape))
+        return time.of(flat_tree(time))
+
     def _routes(self) -> list[Route]:
         """The starts, quickest first, with the sweeps that each is taken to need."""
         situation, ranks = self.situation, self.ranks
@@ -78,7 +85,10 @@ class Tucker(Decompose):
 
     def explain(self) -> list[str]:
         if not self.iterates or self.ranks is None:
-            return [self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"), "passes over the array: at least 2"]
+            return [
+                *self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"),
+                "passes over the array: at least 2",
+            ]
         tree, time = self.situation.tucker_tree(self.ranks), self.situation.tucker_time(self.ranks)
 
         def path_bytes(node: Node) -> int:
@@ -88,7 +98,7 @@ class Tucker(Decompose):
 
         operations = TuckerOperations(self.source.shape, self.ranks)
         routes = draw_routes(self._routes() if self.options.init is None else [])
-        return [self.heading("HOOI"), *routes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
+        return [*self.heading("HOOI"), *routes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
 
 
 def _ranks(source: Plan, options: TuckerOptions) -> Shape | None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -46,30 +48,41 @@ class SparseChain:
         """Those that a dense result pins, if it fits in memory."""
         return Sums(self._tensor, self._kept, self._width, run).pages()
 
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(matrix).all() for matrix in self._matrices)
+
     @contextmanager
-    def dense(self, run: Run, room: int | None = None) -> Iterator[ChunkedArray]:
+    def dense(self, run: Run, room: int | None = None, dtype: np.dtype[Any] = _FLOAT64) -> Iterator[ChunkedArray]:
         """In memory if it takes no more than `room`, and otherwise in pages, from a pass for each slab of them."""
-        tensor, kept, width = self._tensor, self._kept, self._width
-        if 8 * self._rows * width <= (run.spare_bytes if room is None else room):
-            with run.allocate((self._rows, width), _FLOAT64, "an intermediate result") as out:
-                Sums(tensor, kept, width, run).into(out, self._matrices, kronecker)
-                yield MemoryArray(self._folded(out, self.shape))
+        if dtype == _FLOAT64 and 8 * self._rows * self._width <= (run.spare_bytes if room is None else room):
+            with self._sums(None, run) as sums:
+                yield MemoryArray(self._folded(sums, self.shape))
             return
-        slabs = Grid.single(self.shape).refine(max(1, min(run.block_cells, run.chunk_cells // 2)), kept)
-        grid = slabs.refine(max(1, run.chunk_cells // 2))
+        cells = max(1, min(run.block_cells, run.chunk_cells // 2))
+        slabs = Grid.single(self.shape).refine(cells, self._kept)
+        grid, boxes, first = slabs.refine(cells), list(slabs.boxes()), 0
+        together = max(1, run.spare_bytes // 2 // (8 * prod(slabs.largest)))
         with SpillFile(run.reservation, run.spill_folder) as spill:
-            result, boxes = SpilledArray(self.shape, _FLOAT64, grid, spill), list(slabs.boxes())
-            together = max(1, run.spare_bytes // 2 // (8 * prod(slabs.largest)))
-            first = 0
+            result = SpilledArray(self.shape, dtype, grid, spill)
             for some in (boxes[start : start + together] for start in range(0, len(boxes), together)):
-                counts = [prod(shape_of(box)) // width for box in some]
-                rows = range(first, first := first + sum(counts))
-                with run.allocate((len(rows), width), _FLOAT64, "a slab of the result") as out:
-                    Sums(tensor, kept, width, run, rows).into(out, self._matrices, kronecker)
-                    for box, part in zip(some, np.split(out, np.cumsum(counts)[:-1]), strict=True):
+                ends = np.cumsum([prod(shape_of(box)) // self._width for box in some]).tolist()
+                with self._sums(range(first, first := first + ends[-1]), run) as sums:
+                    for box, part in zip(some, np.split(sums, ends[:-1]), strict=True):
                         for key, _, inside in grid.overlaps(box):
                             result.write(grid.box(key), self._folded(part, shape_of(box))[inside], run)
             yield result
+
+    @contextmanager
+    def _sums(self, rows: range | None, run: Run) -> Iterator[Values]:
+        """A NULL in a matrix meets the zeros too, so all that its row yields is NULL."""
+        shape = (self._rows if rows is None else len(rows), self._width)
+        with run.allocate(shape, _FLOAT64, "the product of a sparse array") as out:
+            Sums(self._tensor, self._kept, self._width, run, rows).into(out, self._matrices, kronecker)
+            if not self.is_finite:
+                finite = (np.isfinite(matrix).all(axis=0) for matrix in reversed(self._matrices))
+                out[:, ~reduce(np.logical_and.outer, finite).ravel()] = np.nan
+            yield out
 
     def nonzeros(self, run: Run) -> Iterator[Batch]:
         modes, columns = (*self._kept, *self._levels[::-1]), np.arange(self._width)

@@ -1,6 +1,7 @@
 """A pass that sums some modes of a sparse tensor against matrices, and the MTTKRPs that are made of it."""
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import cycle
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from arraydb_storage import Page
 from arraydb_storage.values import Values
 
-from ..chunked import Modes
+from ..chunked import Modes, other_modes
 from ..run import Run
 from .batches import Packed
 from .fibres import Combine, Fibres, hadamard
@@ -86,3 +87,15 @@ def sparse_mttkrps(
     ):
         for mode, each in cycle(zip(modes, passes, strict=True)):
             yield mode, each.into(buffer[: tensor.shape[mode]], list(map(by_rows, tensor.levels((mode,)))), hadamard).T
+
+
+def sparse_mttkrp(tensor: SparseTensor, mode: int, factors: Sequence[Values], out: Values, run: Run) -> None:
+    """Fill `out`, which is R x I like the factors. A NULL in a factor meets the zeros too, so its component is NULL."""
+    others = [factors[other] for other in other_modes(tensor.order, [mode])]
+    with (
+        run.reservation.hold(8 * sum(factor.size for factor in others), "the factors"),
+        closing(sparse_mttkrps(tensor, (mode,), factors, run)) as mttkrps,
+    ):
+        out[...] = next(mttkrps)[1]
+    for factor in others:
+        out[~np.isfinite(factor).all(axis=1)] = np.nan

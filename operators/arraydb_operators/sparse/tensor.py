@@ -63,7 +63,7 @@ class SparseTensor(ChunkedArray):
 
     def levels(self, kept: Modes) -> Modes:
         """The summed modes from the leaves up. The longest is lowest, which makes the fibres fewest."""
-        return tuple(sorted(other_modes(self.order, kept)[::-1], key=lambda mode: -self.shape[mode]))
+        return tuple(sorted(other_modes(self.order, kept), key=lambda mode: (-self.shape[mode], -mode)))
 
     def forest(self, kept: Modes, run: Run) -> Forest:
         if kept not in self._forests:

@@ -61,7 +61,7 @@ class SparseUnfolding(Unfolding):
         return total
 
     def _map(self, function: Callable[[Any], Any], consume: Callable[[Any], object], per_fibre: int, size: int) -> None:
-        """`function` gets fibres as the rows of a sparse matrix. It takes `per_fibre` cells each, and returns `size`."""
+        """`function` gets fibres as the rows of a sparse matrix. It takes `per_fibre` cells each, and gives `size`."""
         run, strip = self.run, self._strip(per_fibre)
         tasks = [(each, rows) for each, count in self.pages for rows in tiles(range(count), strip)]
 
