@@ -94,7 +94,7 @@ class CpTime(CpOperations):
 
     def edge(self, parent: int, child: int) -> float:
         if self._layout.nonzeros is not None:
-            return self._layout.sparse_pass(self.rank * (self.order - 1), self.cells(child) // self.order)
+            return self._layout.sparse_pass(self.rank, self.cells(child))
         written = self.rank * self.cells(child)
         if written > self._largest and child & (child - 1):
             return inf

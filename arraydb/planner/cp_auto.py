@@ -14,6 +14,7 @@ from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.start import Drawn
 from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
+from arraydb_operators.cp.surplus import ORTHOGONAL_SWEEPS, PLAIN_SWEEPS, Surplus
 from arraydb_operators.tucker.hooi import Hooi
 from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import Error
@@ -62,6 +63,8 @@ def automatic(situation: Situation) -> Als:
 @lru_cache(64)
 def routes(situation: Situation) -> list[Route]:
     """Quickest first."""
+    if situation.is_sparse:
+        return [_surplus(situation)]
     direct = Route(
         _SWEEPS_FROM_RANDOM * situation.cp_sweep_time(), "a random start", Drawn(situation.rank, situation.seed)
     )
@@ -70,6 +73,16 @@ def routes(situation: Situation) -> list[Route]:
         dominant = Dominant(situation.cp_tree(reuse=False), situation.seed, found[0].start)
         found.insert(0, Route(_SWEEPS_FROM_NEAR * situation.cp_sweep_time(), "the dominant component", dominant))
     return found
+
+
+def _surplus(situation: Situation) -> Route:
+    """Twice the rank and a few more, as far as there is room. A Tucker core would cost R^(N-1) per non-zero."""
+    rank, each = situation.rank, 4 * 8 * sum(situation.layout.shape)
+    spare = min(rank + 6, situation.room * 3 // 4 // (each + 8 * 8 * (2 * rank + 6) * len(situation.layout.shape)))
+    wide = replace(situation, rank=rank + spare).cp_sweep_time()
+    time = (ORTHOGONAL_SWEEPS + PLAIN_SWEEPS) * wide + _SWEEPS_FROM_ALGEBRAIC * situation.cp_sweep_time()
+    start = Surplus(situation.cp_tree(), rank, rank + spare, situation.seed, spare * each)
+    return Route(time, f"the best {rank} of {rank + spare} components", start)
 
 
 def _compressed(situation: Situation) -> Iterator[Route]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from arraydb_operators.chunked import SMALL_CELLS, Modes, other_modes
 from arraydb_operators.convergence import Fit, Stopping
+from arraydb_operators.sparse.chain import CELLS_PER_NONZERO
 from arraydb_operators.tensor.kernels import WRITE_NANOSECONDS, product_nanoseconds
 from arraydb_operators.tensor.tree import Node
 from arraydb_operators.tucker.hosvd import Hosvd
@@ -71,12 +72,16 @@ class Situation:
 
     def hosvd_time(self, ranks: Shape) -> float:
         """For each mode an unfolding, its Gram matrix, an eigendecomposition and a TTM."""
-        cells, time = self.layout.cells, 2 * self.layout.read_nanoseconds
+        cells, time, nonzeros = self.layout.cells, 2 * self.layout.read_nanoseconds, self.layout.nonzeros
         for side, rank in sorted(zip(self.layout.shape, ranks, strict=True)):
-            short = min(side, cells // side)
-            time += cells * (1 + 0.012 * short) + 0.15 * short**3 + product_nanoseconds(cells, rank, cells)
+            if nonzeros is not None:  # Two sorts, and subspace iteration. The product has up to `rank` times as many.
+                time += nonzeros * (300 + 30 * rank) + min(0.15 * side**3, 200 * side * rank**2)
+                nonzeros = nonzeros * rank if cells // side > CELLS_PER_NONZERO * nonzeros else None
+            else:
+                short = min(side, cells // side)
+                time += cells * (1 + 0.012 * short) + 0.15 * short**3 + product_nanoseconds(cells, rank, cells)
             cells = cells // side * rank
-            time += WRITE_NANOSECONDS * cells
+            time += WRITE_NANOSECONDS * (cells if nonzeros is None else nonzeros)
         return time
 
     def sketch(self, ranks: Shape, width: int, candidates: Modes) -> Sketch | None:

@@ -14,6 +14,7 @@ from arraydb_operators.tensor.tree import Node
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
 from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.model import TuckerModel
+from arraydb_operators.tucker.widened import WIDE_SWEEPS, Widened
 from arraydb_storage import QueryError
 from arraydb_storage.grid import Shape
 
@@ -45,8 +46,7 @@ class Tucker(Decompose):
 
     def __init__(self, source: Plan, options: TuckerOptions, settings: Settings) -> None:
         self.ranks = _ranks(source, options)
-        known = self.ranks or (1,) * len(source.shape)
-        model_bytes = 8 * (prod(known) + sum(map(mul, known, source.shape)))
+        model_bytes = _model_bytes(self.ranks or (1,) * len(source.shape), source.shape)
         super().__init__(source, options, settings, model_bytes, "the core and the factors")
         self.hosvd = Hosvd(
             self.ranks or (None,) * len(source.shape), options.error or 0.0, tuple(range(len(source.shape)))
@@ -75,9 +75,20 @@ class Tucker(Decompose):
         sweep = situation.tucker_time(ranks).per_sweep(tree)
         routes = [Route(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", situation.quick_hosvd(ranks))]
         randomised = self.options.method == "auto" and not situation.is_small
-        if randomised and (sketch := situation.sketch(ranks, oversampled(max(ranks)), tree.mode_order)):
+        if randomised and situation.is_sparse:
+            routes.append(self._widened(ranks, 2.5 * sweep))
+        elif randomised and (sketch := situation.sketch(ranks, oversampled(max(ranks)), tree.mode_order)):
             routes.append(Route(situation.sketch_time(sketch) + 2.5 * sweep, "randomised HOSVD", sketch.start))
         return sorted(routes, key=lambda route: route.nanoseconds)
+
+    def _widened(self, ranks: Shape, rest: float) -> Route:
+        situation, shape = self.situation, self.source.shape
+        widths = tuple(map(min, map(oversampled, ranks), shape))
+        extra = 3 * (_model_bytes(widths, shape) - _model_bytes(ranks, shape))
+        widths, extra = (widths, extra) if extra <= situation.room // 2 else (ranks, 0)
+        time = WIDE_SWEEPS * situation.tucker_time(widths).per_sweep(situation.tucker_tree(widths))
+        start = Widened(situation.tucker_tree, ranks, widths, situation.seed, extra)
+        return Route(time + rest, f"HOOI at rank {list(widths)}", start)
 
     def _given_start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         random, sizes = np.random.default_rng(self.options.seed), zip(self.ranks or (), array.shape, strict=True)
@@ -99,6 +110,10 @@ class Tucker(Decompose):
         operations = TuckerOperations(self.source.shape, self.ranks)
         routes = draw_routes(self._routes() if self.options.init is None else [])
         return [*self.heading("HOOI"), *routes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
+
+
+def _model_bytes(ranks: Shape, shape: Shape) -> int:
+    return 8 * (prod(ranks) + int(sum(map(mul, ranks, shape))))
 
 
 def _ranks(source: Plan, options: TuckerOptions) -> Shape | None:

@@ -23,7 +23,7 @@ from .tensor import SparseTensor, zeros
 
 _FLOAT64 = np.dtype(np.float64)
 _TILES_AT_ONCE = 4
-_CELLS_PER_NONZERO = 16
+CELLS_PER_NONZERO = 16
 """With more kept cells than this, an intermediate result is quicker to work on as a sparse tensor."""
 
 
@@ -41,7 +41,7 @@ class SparseChain:
 
     def computed(self, run: Run, room: int | None = None) -> AbstractContextManager[ChunkedArray]:
         """In whichever form suits the result."""
-        is_sparse = len(self._kept) > 1 and self._rows > _CELLS_PER_NONZERO * self._tensor.count
+        is_sparse = len(self._kept) > 1 and self._rows > CELLS_PER_NONZERO * self._tensor.count
         return self._sparse(run) if is_sparse else self.dense(run, room)
 
     def pages(self, run: Run) -> Iterator[Page]:
