@@ -37,6 +37,8 @@ class Step(ABC):
     name: str
     """What errors and a model's record call the result."""
     inputs: Sequence["Step"] = ()
+    origin = False
+    """Whether it is a file or an object, whatever steps it takes to read."""
 
     @abstractmethod
     def explain(self) -> list[str]:

@@ -57,5 +57,5 @@ def _planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relatio
         from .derived import Derived
 
         plan = Derived(f"Read {name}", [], contents.schema.dimensions, contents.schema.attributes, lambda: array)
-    plan.name, plan.metadata = name, contents.metadata
+    plan.name, plan.origin, plan.metadata = name, True, contents.metadata
     return plan
