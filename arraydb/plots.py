@@ -17,7 +17,7 @@ _MARKED_POINTS, _MOST_TICKS, _LONGEST_TICK = 20, 12, 16
 
 def plot_factors(title: str, factors: Sequence[Values], dimensions: Sequence[Dimension]) -> Any:
     pyplot, count = optional("matplotlib.pyplot", "plot"), len(factors)
-    figure, panels = pyplot.subplots(1, count, figsize=(3.6 * count, 3), squeeze=False, layout="constrained")
+    figure, panels = pyplot.subplots(1, count, figsize=(3.6 * count, 3.4), squeeze=False, layout="constrained")
     for panel, factor, dimension in zip(panels[0], factors, dimensions, strict=True):
         _plot_factor(panel, factor, dimension)
         panel.set_xlabel(dimension.name, parse_math=False)

@@ -47,34 +47,39 @@ def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
         return operand
     from .coordinates import matched, value_text
 
-    if ours.type != theirs.type and not _comparable(ours, theirs):
-        order = np.full(len(ours.values), -1)
-    else:
-        order = matched(ours, theirs, dimension.name)
-    uses = np.bincount(order[order >= 0], minlength=len(theirs.values))
-    for labels, wrong, cause in [
-        (ours, order < 0, "is missing from"),
-        (theirs, uses > 1, "repeats, so it cannot be matched with"),
-        (theirs, uses == 0, "is found only in"),
-    ]:
-        if wrong.any():
+    def refuse(labels: Labels, wrong: Values, cause: str) -> None:
+        if len(values := labels.values[wrong]):
             raise DataError(
-                f"the label {value_text(labels.values[wrong], labels.type)} of '{dimension.name}' {cause} "
-                f"{operand.name}; select the same labels in both, or drop one side's to match by position"
+                f"the label {value_text(values, labels.type)} of '{dimension.name}' {cause} {operand.name}; "
+                "select the same labels in both, or drop one side's to match by position"
             )
+
+    for labels in (ours, theirs):
+        _, places, counts = np.unique(labels.values, return_index=True, return_counts=True)
+        refuse(labels, places[counts > 1], "repeats, so it cannot be matched with")
+    order = matched(ours, theirs, dimension.name) if _comparable(ours, theirs) else np.full(dimension.length, -1)
+    refuse(ours, order < 0, "is missing from")
+    refuse(theirs, np.bincount(order, minlength=len(theirs.values)) == 0, "is found only in")
     return operand if (np.diff(order) > 0).all() else Reordered(operand, axis, order)
 
 
 def _counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] | None:
-    """The dimensions' own labels, or else further ones of the same name."""
+    """The dimensions' own labels, or else further ones of the same name.
+
+    Labels 0, 1, 2, ... are kept as plain coordinates, so those meet labels that are the same numbers in any order.
+    """
     if ours.own_labels and theirs.own_labels:
         return ours.own_labels, theirs.own_labels
+    if (own := ours.own_labels or theirs.own_labels) and "int" in own.type:
+        one, other = ours.meaning, theirs.meaning
+        if np.array_equal(np.sort(one.values), np.sort(other.values)):
+            return one, other
     named = {(each.name or theirs.name).casefold(): each for each in theirs.labels}
     pairs = ((each, named.get((each.name or ours.name).casefold())) for each in ours.labels)
-    return next(((one, other) for one, other in pairs if other), None)
+    return next(((mine, found) for mine, found in pairs if found), None)
 
 
 def _comparable(ours: Labels, theirs: Labels) -> bool:
-    """Numbers meet numbers, and times meet times."""
+    """Numbers meet numbers, times meet times, and text meets text."""
     kinds = {each.values.dtype.kind for each in (ours, theirs)}
-    return kinds <= set("biuf") or kinds == {"M"}
+    return kinds <= set("biuf") or len(kinds) == 1

@@ -11,9 +11,9 @@ def source_text(source: Step) -> str:
     def is_query(step: Step) -> bool:
         if isinstance(step, Renamed):
             return is_query(step.source)
-        if isinstance(step, Derived | TablePlan):
-            return bool(step.inputs)
-        return bool(step.inputs) and is_query(step.inputs[0])
+        if step.origin or not step.inputs:
+            return False
+        return isinstance(step, Derived | TablePlan) or is_query(step.inputs[0])
 
     names = list(dict.fromkeys(map(_versioned, leaves := _leaves(source))))
     if is_query(source):
