@@ -101,7 +101,8 @@ def orthonormal(rows: Values) -> Values:
     if rows.size > 4096:
         gram = rows @ rows.T
         norms = np.sqrt(gram.diagonal())
-        if norms.min() > 0 and np.linalg.eigvalsh(cosines := gram / norms / norms[:, None])[0] > 0.1:
+        in_range = norms.min() > 1e-140 and norms.max() < 1e150  # QR scales what a Gram matrix cannot hold.
+        if in_range and np.linalg.eigvalsh(cosines := gram / norms / norms[:, None])[0] > 0.1:
             return np.asarray(np.linalg.inv(np.linalg.cholesky(cosines)) / norms @ rows)
     return np.ascontiguousarray(np.linalg.qr(rows.T).Q.T)
 
