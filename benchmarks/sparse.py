@@ -22,7 +22,9 @@ STATEMENTS = {
 
 def drawn(shape, count, skewed, random):
     """Where `skewed`, a position's share falls with its popularity rank, as in a log of events."""
-    return [random.permutation(side)[(side * random.random(count) ** (3 if skewed else 1)).astype(int)] for side in shape]
+    return [
+        random.permutation(side)[(side * random.random(count) ** (3 if skewed else 1)).astype(int)] for side in shape
+    ]
 
 
 def clustered(shape, count, rank, side, random):

@@ -5,21 +5,22 @@ from .plans import Step
 
 def source_text(source: Step) -> str:
     """The source's name, with the version of the array that it reads; for a query, what the query reads."""
-    from .derived import Derived, Renamed
-    from .tables import TablePlan
-
-    def is_query(step: Step) -> bool:
-        if isinstance(step, Renamed):
-            return is_query(step.source)
-        if step.origin or not step.inputs:
-            return False
-        return isinstance(step, Derived | TablePlan) or is_query(step.inputs[0])
-
     names = list(dict.fromkeys(map(_versioned, leaves := _leaves(source))))
-    if is_query(source):
+    if _is_query(source):
         return f"a query of {', '.join(names[:3])}{', ...' if names[3:] else ''}"
     before, _, after = source.name.rpartition(f"({leaves[0].name}")
     return f"{before}({names[0]}{after}" if before else source.name.replace(leaves[0].name, names[0], 1)
+
+
+def _is_query(step: Step) -> bool:
+    if step.origin or not step.inputs:
+        return False
+    from .derived import Derived, Renamed
+    from .tables import TablePlan
+
+    if isinstance(step, Renamed):
+        return _is_query(step.source)
+    return isinstance(step, Derived | TablePlan) or _is_query(step.inputs[0])
 
 
 def _leaves(step: Step) -> list[Step]:

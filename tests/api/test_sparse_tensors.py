@@ -1,12 +1,16 @@
 """The tensor operators on sparse `DEFAULT 0` arrays, against einsum, the textbook and the dense way."""
 
+import sys
+
 import numpy as np
 import pyarrow
 import pytest
 
 import arraydb
+import pretend_cupy
 import textbook
 from arraydb.planner import sparsity
+from arraydb_storage import Checkpoint
 from textbook import g
 
 SHAPES = [(300,), (40, 33), (23, 17, 30), (9, 12, 7, 11), (5, 6, 4, 7, 6)]
@@ -225,6 +229,36 @@ def test_slices_queries_and_files_are_sources(db, tmp_path):
         db.sql(f"CREATE OR REPLACE MODEL m AS CP({source}, rank => 2)")
         np.testing.assert_allclose(db["m"].weights, scale * np.sort(norms)[::-1])
         assert db["m"].source == text
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e100])
+def test_subspace_iteration_at_any_scale(db, scale):
+    positions, values, norms = clusters(HUGE, 2, 3)
+    model = arraydb.tucker(store(db, HUGE, positions, scale * values), 2, method="hosvd")
+    assert np.linalg.norm(model.core / scale) == pytest.approx(np.linalg.norm(norms))
+
+
+def test_an_interrupted_2pcp_resumes_to_the_same_model(always_sparse, db, monkeypatch):
+    def save_and_stop(checkpoint, name, *rest):
+        save(checkpoint, name, *rest)
+        if name == "blocks-2":
+            raise KeyboardInterrupt
+
+    array, save = stored(db, scattered((23, 17, 30))), Checkpoint.save
+    statement = "CREATE MODEL m AS CP(x, rank => 2, method => '2pcp', max_iter => 3)"
+    db.sql("SET checkpoint_seconds = 0")
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        db.sql(statement)
+    assert db.sql(statement).stats["resumed"] == "after block 3 of 8"
+    np.testing.assert_array_equal(db["m"].weights, arraydb.cp(array, 2, method="2pcp", max_iter=3).weights)
+
+
+def test_sparse_work_stays_on_the_cpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", pretend_cupy)
+    db = arraydb.connect(device="cuda")
+    model = arraydb.cp(store(db, HUGE, *clusters(HUGE, 1, 3)[:2]), 1)
+    assert model.fit == pytest.approx(1) and "bytes_to_device" not in model.stats
 
 
 def test_the_planner_keeps_the_dense_way_where_that_is_quicker(db):

@@ -47,7 +47,9 @@ def test_products_match_by_label_and_take_the_labels_of_their_matrix(db, x):
     summed = arraydb.ttv(x, by_site(g(4)), "site")
     np.testing.assert_allclose(summed, np.tensordot(g(4), X, 1))
     assert labels(summed) == expected("depth", "time")
-    mttkrp = arraydb.mttkrp(x, [matrix, xarray.DataArray(g(3, 2)[:, ::-1], {"k": ["trend", "mean"]}, ["d", "k"]), None], 2)
+    mttkrp = arraydb.mttkrp(
+        x, [matrix, xarray.DataArray(g(3, 2)[:, ::-1], {"k": ["trend", "mean"]}, ["d", "k"]), None], 2
+    )
     np.testing.assert_allclose(mttkrp, textbook.mttkrp(X, [g(4, 2), g(3, 2), None], 2))
     assert labels(mttkrp) == {**expected("time"), "component": ["mean", "trend"]}
 
