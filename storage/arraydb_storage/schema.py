@@ -19,7 +19,8 @@ from .values import Values, cast_exactly
 MAX_ORDER = 24
 MAX_CHUNK_CELLS = 1 << 30
 MAX_CELLS = 1 << 62
-_STORED_DTYPES = {name: dtype.newbyteorder("<") for name, dtype in DTYPES.items()}
+_STORED_DTYPES = DTYPES if np.little_endian else {name: dtype.newbyteorder("<") for name, dtype in DTYPES.items()}
+"""NumPy keeps some quick paths for its own instance of a type."""
 
 
 def type_name(dtype: DTypeLike) -> str:
