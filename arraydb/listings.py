@@ -1,21 +1,27 @@
 """SHOW and DESCRIBE, as columns."""
 
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from arraydb_operators.aggregates.functions import AGGREGATES
 from arraydb_operators.scalar.calendars import to_text
+from arraydb_operators.scalar.functions import FUNCTIONS
 from arraydb_storage import Labels, Store, Version
 from arraydb_storage.memory import format_size
-from arraydb_storage.types import TIMES
+from arraydb_storage.types import DTYPES, TIMES
 
 from .engine import Engine
 from .model import Model
+from .planner.afl import AFL
 from .planner.models import ModelPlan, StoredModel
+from .planner.operators import OPERATORS
 from .planner.plans import shape_text
 from .planner.tables import Relation, TablePlan
 
 Columns = dict[str, Any]
+_NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "functions": FUNCTIONS, "types": DTYPES}
 
 
 def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
@@ -39,6 +45,11 @@ def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
 
 
 def show(subject: str, name: str | None, store: Store, engine: Engine) -> Columns:
+    if subject == "operators":
+        tensors = {key: f"{key.upper()}({', '.join(each.arguments)})" for key, each in OPERATORS.items()}
+        return _columns("name usage", sorted((tensors | {key: each.usage for key, each in AFL.items()}).items()))
+    if subject in _NAMED:
+        return {"name": sorted(filter(str.isidentifier, _NAMED[subject]))}
     if subject == "settings":
         settings = {
             name: (format_size(value) if value else "automatic") if name.endswith("memory_limit") else value

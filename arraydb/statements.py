@@ -30,6 +30,7 @@ from .planner.tables import Relation, TablePlan, table_of, vector_of
 from .planner.to_array import find_column
 from .result import ArrayResult, Result, TableResult
 from .writes import alter
+from .writes.afl import insert_into, store_into
 from .writes.change import Change, array_of, commit
 from .writes.create import ArrayOptions, arranged, store_array, store_model
 from .writes.imports import ImportOptions, import_into
@@ -113,6 +114,11 @@ class Executor:
                 return self._change(
                     "Insert into", name, lambda target: insert(target, binder.relation(source), names, self._engine)
                 )
+            case syntax.Put(name, source, clears):
+                if clears and not self._store.check_free(binder.name(name), "array", replace=True):
+                    return self._create(syntax.Create("array", name, source, replace=True))
+                action, put = ("Store", store_into) if clears else ("Insert into", insert_into)
+                return self._change(action, name, lambda target: put(target, binder.relation(source), self._engine))
             case syntax.Update(name, assignments):
                 return self._change("Update" if assignments else "Delete from", name, partial(self._update, statement))
 

@@ -10,6 +10,7 @@ import pytest
 
 import arraydb
 from arraydb.formats import ReadOptions, WriteOptions
+from arraydb.language.afl import as_statement
 from arraydb.language.parser import parse
 from arraydb.language.syntax import Statement
 from arraydb.planner.afl import AFL
@@ -56,7 +57,7 @@ def test_the_manual_names_every_option_and_setting():
 
 def test_every_statement_and_function_has_an_example():
     examples = "\n".join(block for page in PAGES for block in blocks(page, "sql"))
-    assert set(map(type, parse(examples))) == set(Statement.__args__)
+    assert {type(as_statement(each)) for each in parse(examples)} == set(Statement.__args__)
     called = {*re.findall(r"(\w+)\(", examples.lower()), "and", "or", "not", "neg", "case"}
     assert [
         name for name in (*FUNCTIONS, *AGGREGATES, *AFL, *OPERATORS) if name.isidentifier() and name not in called

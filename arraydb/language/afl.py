@@ -7,40 +7,44 @@ from arraydb_storage import QueryError
 from . import syntax
 from .syntax import Call, Literal, Name, Reference
 
-USAGE = {
+LISTS = ("arrays", "models", "operators", "aggregates", "functions", "types")
+STATEMENTS = {
     "store": "store(array, name)",
     "insert": "insert(array, name)",
     "remove": "remove(name)",
     "rename": "rename(name, new_name)",
-    "list": "list('arrays') or list('models')",
+    "list": f"list([{' | '.join(map(repr, LISTS))}])",
     "show": "show(array)",
     "versions": "versions(name)",
 }
+"""How each is written."""
 
 
 def as_statement(statement: syntax.Statement) -> syntax.Statement:
     match statement:
         case syntax.Explain(inner) if isinstance(planned := as_statement(inner), syntax.Planned):
             return replace(statement, statement=planned)
-        case syntax.Query(Call(name, arguments, options)) if name in USAGE:
-            names = [
-                each.name if isinstance(each, Reference) and each == Reference(each.name) else None
-                for each in arguments
-            ]
-            match name, names, bool(options):
-                case "store", [_, Name() as target], False:
-                    return syntax.Create("array", target, arguments[0], replace=True)
-                case "insert", [_, Name() as target], False:
-                    return syntax.Insert(target, syntax.Select((syntax.Star(),), arguments[0]))
-                case "remove", [Name() as target], False:
-                    return syntax.Drop("", target)
-                case "rename", [Name() as target, Name() as to], False:
-                    return syntax.Rename(target, to)
-                case "versions", [Name() as target], False:
-                    return syntax.Show("versions", target)
-                case "show", [_], False:
-                    return syntax.Describe(arguments[0])
-                case "list", _, False if arguments in ((), (Literal("arrays"),), (Literal("models"),)):
-                    return syntax.Show("models" if arguments == (Literal("models"),) else "arrays")
-            raise QueryError(f"{name} is written as {USAGE[name]}")
+        case syntax.Query(Call(name, arguments) as call) if name in STATEMENTS:
+            if call != Call(name, arguments) or (found := _statement(name, arguments)) is None:
+                raise QueryError(f"{name}: the arguments are wrong; write {STATEMENTS[name]}")
+            return found
     return statement
+
+
+def _statement(name: str, arguments: tuple[syntax.Expression, ...]) -> syntax.Statement | None:
+    match name, arguments:
+        case "store" | "insert", (source, Reference(target, None, None)):
+            return syntax.Put(target, source, clears=name == "store")
+        case "remove", (Reference(target, None, None),):
+            return syntax.Drop("", target)
+        case "rename", (Reference(target, None, None), Reference(Name() as to, None, None)):
+            return syntax.Rename(target, to)
+        case "versions", (Reference(target, None, None),):
+            return syntax.Show("versions", target)
+        case "show", (source,):
+            return syntax.Describe(source)
+        case "list", ():
+            return syntax.Show("arrays")
+        case "list", (Literal(str(subject)),) if subject.lower() in LISTS:
+            return syntax.Show(subject.lower())
+    return None

@@ -97,7 +97,8 @@ class Expressions(ABC):
     def ordered(self, expression: Expression) -> Order:
         cursor = self._cursor
         descending = not cursor.accept("asc") and cursor.accept("desc")
-        return Order(expression, descending, cursor.accept("nulls") and cursor.expect("first", "last") == "first")
+        placed = cursor.accept("nulls")
+        return Order(expression, descending, placed and cursor.expect("first", "last") == "first", placed)
 
     def _signed(self) -> Expression:
         cursor, key = self._cursor, self._cursor.key()

@@ -101,6 +101,8 @@ class Order:
     expression: "Expression"
     descending: bool = False
     nulls_first: bool = False
+    places_nulls: bool = field(default=False, compare=False)
+    """Whether NULLS FIRST or LAST was written."""
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,15 @@ class Insert:
 
 
 @dataclass(frozen=True)
+class Put:
+    """AFL's `insert` or, if it `clears` the array first, `store`."""
+
+    name: Name
+    source: Expression
+    clears: bool
+
+
+@dataclass(frozen=True)
 class Update:
     """Without `assignments` it is a DELETE."""
 
@@ -264,7 +275,7 @@ class Set:
 
 @dataclass(frozen=True)
 class Show:
-    """`subject` is "arrays", "models", "settings", or "versions" or "metadata" with the `name` that follows OF."""
+    """`subject` is "settings", what `list` takes, or "versions" or "metadata" with the `name` that follows OF."""
 
     subject: str
     name: Name | None = None
@@ -281,7 +292,7 @@ class Vacuum:
     keep: Expression | None = None
 
 
-Planned = Query | Create | CopyFrom | CopyTo | Insert | Update
+Planned = Query | Create | CopyFrom | CopyTo | Insert | Put | Update
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def import_into(target: Scan, source: Relation, options: ImportOptions, along: s
         )
     plan: Plan | None = None
     if isinstance(source, Plan):
-        plan = _fitted(in_order_of(source, schema.dims), target, filled)
+        plan = fitted(in_order_of(source, schema.dims), target, filled)
         if plan is None and not options.replace:
             raise QueryError(f"{source.name} is {shape_text(source.shape)}, which does not fit {target.name} {schema}")
     elif not filled:
@@ -54,12 +54,15 @@ def import_into(target: Scan, source: Relation, options: ImportOptions, along: s
         options = replace(
             options, dims=options.dims or schema.dims, default=default if options.default is None else options.default
         )
-    stored = arranged(plan or source, options, engine)
-    metadata = {**({} if filled else target.metadata), **stored.metadata}
+    return replacement(target, arranged(plan or source, options, engine))
+
+
+def replacement(target: Scan, stored: Plan) -> Change:
+    metadata = {**({} if target.outline.population else target.metadata), **stored.metadata}
     return Change(stored.schema, [stored], lambda writer, run: write_plan(stored, writer, run), metadata, clears=True)
 
 
-def _fitted(source: Plan, target: Scan, filled: bool) -> Plan | None:
+def fitted(source: Plan, target: Scan, filled: bool) -> Plan | None:
     schema, found = target.schema, source.schema
     pairs = list(zip(schema.dimensions, found.dimensions, strict=False))
     if (len(schema.shape), len(schema.attributes)) != (len(found.shape), len(found.attributes)):

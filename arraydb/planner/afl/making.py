@@ -1,53 +1,52 @@
 """Operators that make an array from a formula, a file or a table."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from arraydb_operators.cells.blank import Blank
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.scalar.casts import exactly
-from arraydb_storage import QueryError, Schema
+from arraydb_storage import QueryError
 
-from ...language.syntax import Call
 from ...options import read_options
 from ..derived import Derived, Renamed
-from ..operands import as_array
 from ..plans import Plan
 from ..sources import path_of, read_file
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope, as_table
 from ..tables import Relation
 from ..to_array import CellOptions, to_array
-
-if TYPE_CHECKING:
-    from ..binder import Binder
+from .arguments import Arguments, written
 
 
-def build(binder: "Binder", call: Call) -> Plan:
-    if len(call.arguments) != 2 or call.options:
+@written("build(schema, formula)")
+def build(arguments: Arguments) -> Plan:
+    if len(arguments.nodes) != 2:
         raise QueryError("it takes a schema and a formula, such as build(<v: double> [i=0:9], i * i)")
-    like = binder.value(call.arguments[0])
-    schema = like if isinstance(like, Schema) else as_array(like).schema
+    schema, binder = arguments.schema(0), arguments.binder
     if any(each.unbounded and not each.length for each in schema.dimensions):
         raise QueryError("every dimension needs an upper bound")
     if len(schema.attributes) != 1:
         raise QueryError(f"the schema needs one attribute, not {len(schema.attributes)}; add others with apply")
     scope = Scope.of(Derived("Positions", [], schema.dimensions, schema.attributes, lambda: Blank(schema.shape)))
     scope = replace(scope, fields=tuple(each for each in scope.fields if not each.expression.columns))
-    formula = exactly(Formulas(binder, scope, "build").bind(call.arguments[1]), schema.attributes[0].type)
+    formula = exactly(Formulas(binder, scope, "build").bind(arguments.nodes[1]), schema.attributes[0].type)
     plan = Derived(
         "build(...)", [], schema.dimensions, schema.attributes, lambda: Computed(Blank(schema.shape), [formula])
     )
     return Renamed(plan, schema)
 
 
-def read(binder: "Binder", call: Call) -> Relation:
+@written("read(path, option => value, ...)", options=True)
+def read(arguments: Arguments) -> Relation:
+    binder, call = arguments.binder, arguments.call
     if len(call.arguments) != 1:
         raise QueryError("it takes a path and the options of COPY, such as read('air.nc', variable => 'air')")
     return read_file(path_of(binder.value(call.arguments[0])), binder.options(call.options), binder.engine)
 
 
-def table_to_array(binder: "Binder", call: Call) -> Plan:
+@written("to_array(table, dims => [...], option => value, ...)", options=True)
+def table_to_array(arguments: Arguments) -> Plan:
+    binder, call = arguments.binder, arguments.call
     if len(call.arguments) != 1:
         raise QueryError("it takes a table and options, such as to_array('log.csv', dims => ['i', 'j'], default => 0)")
     options = read_options(CellOptions, binder.options(call.options))

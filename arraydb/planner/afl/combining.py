@@ -1,0 +1,175 @@
+"""Operators on two arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.cells.concatenated import Concatenated
+from arraydb_operators.cells.merged import Merged
+from arraydb_operators.cells.rows import positioned
+from arraydb_operators.scalar.expressions import Along
+from arraydb_operators.scalar.logic import compare
+from arraydb_operators.tables.chained import Chained
+from arraydb_storage import Attribute, DataError, Dimension, QueryError
+
+from ..coordinates import value_text
+from ..derived import Derived, FromRows
+from ..plans import Names, Plan, plan_schema
+from ..sql import joins
+from ..sql.scope import Field, Scope
+from ..tables import TablePlan
+from .aligning import columns_in, extended, is_sparse, moved, named_apart, shared, united
+from .arguments import Arguments, Origin, reschemed, with_attributes, written
+from .redimension import first_rows
+
+
+@written("join(left, right)")
+def join(arguments: Arguments) -> Plan:
+    arguments.expect(2, 2)
+    left, right = arguments.scope(0), arguments.scope(1)
+    order = _same_order(left.array, right.array, "; use cross_join")
+    return _joined(arguments, left, right, [(mode, mode) for mode in range(order)])
+
+
+@written("cross_join(left [AS a], right [AS b], a.dimension, b.dimension, ...)")
+def cross_join(arguments: Arguments) -> Plan:
+    left, right, nodes = arguments.scope(0), arguments.scope(1), arguments.nodes[2:]
+    if len(nodes) % 2:
+        raise arguments.wrong("dimensions come in pairs, the left array's first")
+    pairs = zip(arguments.modes(left, nodes[::2]), arguments.modes(right, nodes[1::2]), strict=True)
+    return _joined(arguments, left, right, list(pairs))
+
+
+def _joined(arguments: Arguments, left: Scope, right: Scope, pairs: list[tuple[int, int]]) -> Plan:
+    """A name that the left array has taken gains an underscore."""
+    first, second, dimensions = shared(left.array, right.array, pairs)
+    order, partners = len(dimensions), {theirs: ours for ours, theirs in pairs}
+    equal = [compare("=", Along("int64", ours), Along("int64", order + theirs)) for ours, theirs in pairs]
+    scope = joins.join(
+        _attributes(first, left), _attributes(second, right), lambda _: (equal, []), False, arguments.binder.engine
+    )
+    taken, renamed = Names(), {}
+    dimensions = [replace(each, name=taken.free(each.name), unbounded=False) for each in dimensions]
+    names = [taken.free(each.name) for each in first.schema.attributes]
+    dimensions = list(map(taken.labelled, dimensions))
+    for mode, each in enumerate(second.schema.dimensions):
+        if mode not in partners:
+            dimensions.append(taken.labelled(replace(each, name=taken.free(each.name), unbounded=False)))
+        renamed[each.name] = dimensions[partners.get(mode, -1)].name
+    for attribute in second.schema.attributes:
+        names.append(renamed.setdefault(attribute.name, taken.free(attribute.name)))
+    current = {each.expression: renamed[each.name] for each in right.fields if each.shown}
+    arguments.origins += [
+        Origin(each.table, each.name, current[each.expression])
+        for each in right.fields
+        if each.table and each.expression in current
+    ]
+    outputs = [each.expression for each in scope.fields]
+    arguments.filled = frozenset(n for n, each in enumerate(outputs) if each.columns <= scope.filled)
+    plan = with_attributes(scope, names, outputs)
+    attributes = tuple(replace(each, name=name) for each, name in zip(plan.schema.attributes, names, strict=True))
+    return reschemed(plan, dimensions=tuple(dimensions), attributes=attributes)
+
+
+def _attributes(plan: Plan, before: Scope) -> Scope:
+    scope = Scope.of(plan)
+    fields = tuple(Field("", None, each) for each in scope.attributes)
+    return replace(scope, fields=fields, filled=before.filled)
+
+
+@written("merge(first, second, ...)")
+def merge(arguments: Arguments) -> Plan:
+    arguments.expect(2, None)
+    plan, *others = map(arguments.array, range(len(arguments.nodes)))
+    for other in others:
+        plan = _merged(plan, other)
+    return plan
+
+
+def _merged(first: Plan, second: Plan) -> Plan:
+    _same_order(first, second)
+    attributes = _common_attributes([first, second], first, second)
+    found = list(map(united, first.schema.dimensions, second.schema.dimensions))
+    dimensions = named_apart([each[0] for each in found], attributes)
+    sides = [
+        moved(reschemed(first, attributes=attributes), [each[1] for each in found], dimensions),
+        moved(reschemed(second, attributes=attributes), [each[2] for each in found], dimensions),
+    ]
+    plan: Plan = Derived("Merge", sides, dimensions, attributes, Merged)
+    if all(map(is_sparse, sides)):
+        like, columns = plan.outline, columns_in(plan.schema)
+        rows = TablePlan("Rows of both", sides, columns, lambda *arrays: Chained(*map(positioned, arrays)))
+        schema = plan_schema(dimensions, attributes, like.population)
+        plan = FromRows(first_rows(rows, len(dimensions)), schema, like.population, like.nullable)
+    plan.metadata = _common_metadata(first, second)
+    return plan
+
+
+@written("concat(first, second)")
+def concat(arguments: Arguments) -> Plan:
+    arguments.expect(2, 2)
+    first, second = arguments.array(0), arguments.array(1)
+    if not (order := _same_order(first, second)):
+        raise arguments.wrong("the arrays have no dimension to be joined along")
+    attributes = _common_attributes([each for each in (first, second) if not each.outline.full], first, second)
+    along = _end_to_end(first, second)
+    *sides, dimensions = shared(first, second, [(mode, mode) for mode in range(1, order)], whole=True)
+    plan = Derived(
+        f"Concatenate along {along.name}",
+        sides,
+        named_apart([along, *dimensions[1:]], attributes),
+        attributes,
+        lambda *parts: Concatenated(parts, 0),
+    )
+    plan.metadata = _common_metadata(first, second)
+    return plan
+
+
+def _end_to_end(first: Plan, second: Plan) -> Dimension:
+    ours, theirs = first.schema.dimensions[0], second.schema.dimensions[0]
+    if not (ours.length and theirs.length):
+        return ours if ours.length else replace(theirs, name=ours.name, start=ours.start)
+    if bool(ours.own_labels) != bool(theirs.own_labels):
+        raise DataError(f"'{ours.name}' has labels in only one of {first.name} and {second.name}")
+    if not (new := theirs.own_labels):
+        offered = {(each.name, each.type): each.values for each in theirs.labels}
+        labels = (
+            replace(each, values=np.concatenate([each.values, offered[each.name, each.type]]))
+            for each in ours.labels
+            if (each.name, each.type) in offered
+        )
+        return replace(ours, length=ours.length + theirs.length, labels=tuple(labels))
+    both, places = extended(ours, theirs)
+    if (old := places < ours.length).any():
+        raise DataError(f"both arrays have {ours.name}={value_text(new.values[old], new.type)}; use merge")
+    return both
+
+
+def _same_order(first: Plan, second: Plan, hint: str = "") -> int:
+    if len(first.shape) != len(second.shape):
+        raise QueryError(
+            f"{first.name} has {len(first.shape)} dimension(s) and {second.name} has {len(second.shape)}, "
+            f"but they need the same number{hint}"
+        )
+    return len(first.shape)
+
+
+def _common_attributes(with_gaps: Sequence[Plan], first: Plan, second: Plan) -> tuple[Attribute, ...]:
+    """The first's, with a default only where all that may leave a cell empty agree on it."""
+    ours, theirs = ([each.type for each in side.schema.attributes] for side in (first, second))
+    if ours != theirs:
+        raise QueryError(
+            f"the attributes of {first.name} are {', '.join(ours)} but those of {second.name} are {', '.join(theirs)}; "
+            "make them alike with apply and project"
+        )
+    defaults = [{side.schema.attributes[n].default for side in with_gaps or (first, second)} for n in range(len(ours))]
+    return tuple(
+        replace(each, default=found.pop() if len(found) == 1 else None)
+        for each, found in zip(first.schema.attributes, defaults, strict=True)
+    )
+
+
+def _common_metadata(first: Plan, second: Plan) -> Mapping[str, Any]:
+    return {key: value for key, value in first.metadata.items() if second.metadata.get(key) == value}
