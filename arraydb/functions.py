@@ -5,13 +5,16 @@ argument's connection, or under the defaults if it has none.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .array import Array
 from .engine import Engine
 from .model import Model
 from .planner.settings import Settings
 from .result import ArrayResult
+
+if TYPE_CHECKING:
+    from .ranks import Ranks
 
 
 def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Engine, Any]:
@@ -31,6 +34,17 @@ def cp(array: Any, rank: int | None = None, **options: Any) -> Model:
     array([5.])
     """
     return Model(*_bind("cp", [array], {"rank": rank, **options}))
+
+
+def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> "Ranks":
+    """Fit CP at each rank, and tell how sound each is.
+
+    >>> round(cp_ranks([[1, 2], [2, 4]], ranks=[1]).model(1).fit, 9)
+    1.0
+    """
+    from .ranks import Ranks
+
+    return Ranks(*_bind("cp_ranks", [array], {"ranks": ranks, **options}))
 
 
 def tucker(array: Any, rank: int | Sequence[int] | None = None, **options: Any) -> Model:

@@ -43,6 +43,12 @@ class Model:
         self.fit: float = record["fit"]
         """1 - |X - M| / |X|, against the data itself."""
         self.rms_error: float = record["rms_error"]
+        self.observed: int = record["observed"]
+        """How many cells are not missing."""
+        self.starts: int = record["starts"]
+        self.agreed: int = record["agreed"]
+        """How many of the starts found these components."""
+        self.notices: list[str] = list(record["notices"])
         self.iterations: int = record["iterations"]
         self.converged: bool = record["converged"]
         self.mode_order: tuple[int, ...] = tuple(record["mode_order"])
@@ -58,7 +64,8 @@ class Model:
         return labels_of(self._value.dimensions)
 
     def summary(self) -> dict[str, Any]:
-        names = "kind source dims shape ranks fit rms_error compression_ratio iterations converged mode_order options"
+        names = "kind source dims shape ranks fit rms_error compression_ratio iterations converged"
+        names += " starts agreed notices mode_order options"
         return {name: getattr(self, name) for name in names.split()}
 
     def loadings(self) -> dict[str, Values]:

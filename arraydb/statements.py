@@ -18,6 +18,7 @@ from .language.afl import as_statement
 from .model import Model
 from .options import NoOptions, is_whole, read_options, shown
 from .planner.binder import Binder
+from .planner.cp_ranks import CpRanks
 from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan, StoredModel
 from .planner.names import Parameters
@@ -28,6 +29,7 @@ from .planner.sql.formulas import Formulas
 from .planner.sql.scope import Scope, as_table
 from .planner.tables import Relation, TablePlan, table_of, vector_of
 from .planner.to_array import find_column
+from .ranks import Ranks
 from .result import ArrayResult, Result, TableResult
 from .writes import alter
 from .writes.afl import insert_into, store_into
@@ -85,6 +87,8 @@ class Executor:
     def _perform(self, step: Step) -> Result:
         if isinstance(step, Plan):
             return ArrayResult(self._engine, step)
+        if isinstance(step, CpRanks):
+            return Ranks(self._engine, step)
         if isinstance(step, TablePlan):
             return TableResult(self._engine, step)
         if isinstance(step, ModelPlan):

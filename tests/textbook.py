@@ -80,4 +80,7 @@ def real_array(name):
             air = np.array(file["air_temperature"][:], np.float64)
         return air - air.mean(axis=0)
     folder = Path(find_spec("tensorly").origin).parent / "datasets/data"
-    return np.load(folder / {"pines": "Indian_pines_corrected.npy", "covid": "COVID19_data.npy"}[name])
+    return np.load(
+        folder
+        / {"pines": "Indian_pines_corrected.npy", "covid": "COVID19_data.npy", "il2": "IL2_Response_Tensor.npy"}[name]
+    )

@@ -1,12 +1,13 @@
 """The plan for CP."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.convergence import Fit, Fitted
+from arraydb_operators.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.mttkrps import path_cells
@@ -20,12 +21,15 @@ from arraydb_storage.memory import format_size
 from ..options import number, one_of, one_or_list, option, positive, whole_number
 from .costs import CpTime, Layout
 from .cp_auto import automatic, finish, routes
+from .cp_general import general, is_general, on_whole, start_count
 from .decompositions import Decompose, FitOptions
 from .explain import draw_routes
+from .given import with_mean_rows
 from .operands import as_array
 from .operations import CpOperations
 from .plans import Plan
 from .settings import Settings
+from .situation import Situation
 from .trees import flat_tree
 from .two_phase import TwoPhasePlan
 
@@ -33,8 +37,7 @@ DEFAULT_POLISH = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpOptions(FitOptions):
-    rank: int = option(positive, "the number of components")
+class CpMethodOptions(FitOptions):
     method: str = option(one_of("auto", "als", "2pcp"), "the algorithm", "auto")
     blocks: int | Shape | None = option(one_or_list(positive), "2PCP: the partitions of each mode", None)
     schedule: str | None = option(one_of(*SCHEDULES), "2PCP: the order of phase 2's updates", None)
@@ -44,6 +47,11 @@ class CpOptions(FitOptions):
         None,
     )
     polish: int | None = option(whole_number(0), "2PCP: the most exact sweeps at the end", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpOptions(CpMethodOptions):
+    rank: int = option(positive, "the number of components")
 
 
 class Cp(Decompose):
@@ -62,15 +70,24 @@ class Cp(Decompose):
                 raise LimitError(
                     f"the balanced tree needs {format_size(needed)}; raise memory_limit, or drop the option"
                 )
+        if len(self.constraints.fixed) == len(source.shape):
+            raise QueryError("fixed leaves no mode to fit")
         if options.method == "2pcp":
             self._two_phase = TwoPhasePlan(self.situation, options.blocks, options.schedule, options.buffer)
         for name in ("blocks", "schedule", "buffer", "polish"):
             if not self._two_phase and getattr(options, name) is not None:
                 raise QueryError(f"{name} is an option of 2PCP; add method => '2pcp'")
 
-    def method(self) -> Fit[CpModel]:
-        situation, init = self.situation, self.options.init
-        start = self._given_start if self.given else Drawn(self.rank, situation.seed, singular=init == "svd")
+    def method(self, situation: Situation) -> Fit[CpModel]:
+        init = self.options.init
+        start = (
+            partial(self._given_start, situation)
+            if self.given
+            else Drawn(situation.rank, situation.seed, singular=init == "svd")
+        )
+        if is_general(situation):
+            plain = self.options.method == "als"
+            return general(situation, None if init is None else start if self.given else on_whole(start), plain)
         if self._two_phase:
             two_phase = self._two_phase.method(automatic, None if init is None else start)
             stopping = replace(situation.stopping, max_iter=self._polish)
@@ -83,12 +100,29 @@ class Cp(Decompose):
         time = CpTime(layout, self.rank)
         return time.of(flat_tree(time))
 
-    def _given_start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        return Fitted(CpModel(np.ones(self.rank), self.read_given(run)))
+    def _given_start(
+        self, situation: Situation, array: ChunkedArray, sum_of_squares: float, run: Run
+    ) -> Fitted[CpModel]:
+        """Rows that are new are solved for before they can disturb the rest."""
+        factors = self.read_given(run)
+        grown = [mode for mode, factor in enumerate(factors) if np.isnan(factor).any()]
+        start = Fitted(CpModel(np.ones(self.rank), list(map(with_mean_rows, factors))))
+        if not set(grown) - set(self.constraints.fixed):
+            return start
+        kept = tuple(mode for mode in range(len(factors)) if mode not in grown or mode in self.constraints.fixed)
+        solving = replace(
+            situation, constraints=replace(self.constraints, fixed=kept), stopping=Stopping(0, 1), asked_starts=1
+        )
+        return Fitted(general(solving, fixed(start), plain=True)(array, sum_of_squares, run.aside()).model)
 
     def explain(self) -> list[str]:
         situation, shape, rank = self.situation, self.source.shape, self.rank
-        if self._two_phase:
+        if is_general(situation):
+            lines = [
+                *self.heading("ALS" if self.options.method == "als" else "extrapolated ALS"),
+                f"starts: {start_count(situation)}",
+            ]
+        elif self._two_phase:
             lines = [*self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
             if not self._polish:
                 return lines

@@ -75,6 +75,12 @@ def routes(situation: Situation) -> list[Route]:
     return found
 
 
+def compressed_start(situation: Situation) -> Compressed | None:
+    """The start that fits a core, if the quickest does."""
+    best = next((route.start for route in routes(situation) if not isinstance(route.start, Dominant)), None)
+    return best if isinstance(best, Compressed) and best.fit_core else None
+
+
 def _surplus(situation: Situation) -> Route:
     """Twice the rank and a few more, as far as there is room. A Tucker core would cost R^(N-1) per non-zero."""
     rank, each = situation.rank, 4 * 8 * sum(situation.layout.shape)
@@ -87,7 +93,7 @@ def _surplus(situation: Situation) -> Route:
 
 def _compressed(situation: Situation) -> Iterator[Route]:
     layout, rank, sweep = situation.layout, situation.rank, situation.cp_sweep_time()
-    ranks = _core_shape(situation)
+    ranks = core_shape(situation)
     if len(ranks) < 2 or _CORE_COPIES * 8 * prod(ranks) > situation.room:
         return
     on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", room=situation.room // 2, device_room=None)
@@ -110,7 +116,7 @@ def _compressed(situation: Situation) -> Iterator[Route]:
         yield Route(compressing + _SWEEPS_FROM_ALGEBRAIC * sweep, "an algebraic start", start)
 
 
-def _core_shape(situation: Situation) -> Shape:
+def core_shape(situation: Situation) -> Shape:
     """Spare directions are given up where they would leave the core large, and added where they cost nothing."""
     shape, cells, rank = situation.layout.shape, situation.layout.cells, situation.rank
     most = min(cells // 16, situation.room // (8 * _CORE_COPIES))

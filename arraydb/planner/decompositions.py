@@ -1,8 +1,9 @@
 """What the plans for CP and Tucker share: options, the preparation of the source, the record and EXPLAIN."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from math import prod
@@ -12,26 +13,30 @@ import numpy as np
 
 from arraydb_operators.array.materialise import converted, materialise
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, float_type
+from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, Modes, float_type
+from arraydb_operators.constraints import Constraints
 from arraydb_operators.convergence import Fit, Stopping
-from arraydb_operators.decompose import decompose
+from arraydb_operators.decompose import Decomposition, decompose
+from arraydb_operators.holes.holed import Holed, with_holes
 from arraydb_operators.run import Run, working_bytes
-from arraydb_operators.tensor.norms import finite_sum_of_squares
+from arraydb_operators.sparse.tensor import SparseTensor
+from arraydb_operators.tensor.norms import HasHoles, finite_sum_of_squares
 from arraydb_operators.tensor.tree import Node
-from arraydb_storage import DataError, LimitError, QueryError
+from arraydb_storage import LimitError, QueryError
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 from arraydb_storage.memory import format_size
 from arraydb_storage.pool import chunk_cells
 from arraydb_storage.values import Values
 
-from ..options import Expected, number, one_of, option, positive, whole_number
+from ..options import Expected, list_of, number, one_of, option, positive, whole_number
 from .costs import TREES, Layout
 from .explain import draw_tree
+from .given import given_factors
 from .models import ModelPlan, ModelValue
-from .operands import as_step
+from .notices import notices
+from .operands import as_step, find_mode, mode_name
 from .placement import draw_placement, place
 from .plans import Plan, shape_text
-from .products import factor_plans
 from .provenance import source_text
 from .settings import Settings
 from .situation import Situation
@@ -39,6 +44,7 @@ from .sparsity import check_fillable, is_mostly_empty, open_sparse, ways
 from .trees import Costs, flat_tree
 
 _SMALL_CHUNK_CELLS = 1 << 14
+MAX_STARTS = 1000
 _SWEEPS = 20
 """What a fit is taken to need, in choosing between the dense and the sparse way."""
 AUTO_TOL, PLAIN_TOL = 1e-6, 1e-8
@@ -54,6 +60,10 @@ def _start(value: Any) -> Any:
     return value.lower()
 
 
+def _modes(value: Any) -> Any:
+    return bool(value) if isinstance(value, bool | np.bool_) else list_of(mode_name)(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
     method: str
@@ -62,6 +72,9 @@ class FitOptions:
     seed: int = option(whole_number(0), "governs all randomness", 0)
     tol: float | None = option(number(lambda tol: tol >= 0, "of at least 0"), "stop when the fit changes by less", None)
     max_iter: int = option(positive, "the most sweeps", 1000)
+    starts: int | None = option(whole_number(1, MAX_STARTS), "how many starts to try", None)
+    nonnegative: Any = option(_modes, "true, or the modes whose factors may not be negative", None)
+    fixed: Any = option(_modes, "the modes that are kept as in init", None)
 
 
 class Decompose(ModelPlan):
@@ -70,19 +83,14 @@ class Decompose(ModelPlan):
     def __init__(self, source: Plan, options: FitOptions, settings: Settings, model_bytes: int, needs: str) -> None:
         if not source.shape or not source.schema.cells:
             raise QueryError(f"{source.name} has no {'cells' if source.shape else 'dimensions'} to decompose")
-        if is_mostly_empty(source) and source.attribute.default is None:
-            raise DataError(
-                f"most cells of {source.name} are empty, so NULL, and a decomposition needs every cell; if they are "
-                "zeros, give it DEFAULT 0, as in CREATE ARRAY ... (default 0) AS ..."
-            )
-        check_fillable(source)
         self.source, self.options, self.limit = source, options, settings.memory_limit
         self.name = f"{self.kind.upper()}({source.name})"
         self.dimensions = tuple(replace(each, unbounded=False) for each in source.schema.dimensions)
         self.dtype = float_type(source.dtype)
         tol = options.tol if options.tol is not None else PLAIN_TOL if options.method in ("als", "hooi") else AUTO_TOL
-        self.given = self._given_factors()
-        self.inputs = [source, *self.given]
+        self.constraints = self._constraints()
+        self.given = given_factors(source, options.init, self.ranks, self.constraints.fixed)
+        self.inputs = [source, *(each.plan for each in self.given)]
         self._value: ModelValue | None = None
 
         # An update holds the model as it was, as it is multiplied, as it will be, and what it is solved from.
@@ -98,9 +106,13 @@ class Decompose(ModelPlan):
         # A vector's model is as large as the vector.
         may_gain = order > 1 and is_mostly_empty(source)
         self._ways = (
-            ways(source, rank, 2 * _SWEEPS, _SWEEPS * self.sparse_sweep_time(sparse), order) if may_gain else None
+            ways(source, rank, 2 * _SWEEPS, _SWEEPS * self.sparse_sweep_time(sparse), order, holes=True)
+            if may_gain
+            else None
         )
         self._is_sparse = bool(self._ways and self._ways.is_sparse)
+        if not self._is_sparse:
+            check_fillable(source)
         self.copy, layout = (None, sparse) if self._is_sparse else self._prepare(room)
         self._in_main_memory = layout
         self._placement = None if options.method == "2pcp" else place(layout, settings)
@@ -115,37 +127,30 @@ class Decompose(ModelPlan):
             options.seed,
             settings.buffer_policy,
             device_room=working_bytes(self._placement.working_bytes) if self._placement else None,
+            constraints=self.constraints,
+            asked_starts=options.starts,
         )
 
     @abstractmethod
-    def method(self) -> Fit[Any]: ...
+    def method(self, situation: Situation) -> Fit[Any]: ...
 
     @abstractmethod
     def sparse_sweep_time(self, layout: Layout) -> float: ...
 
-    def _given_factors(self) -> list[Plan]:
-        start = self.options.init
-        if start is None or isinstance(start, str):
-            return []
-        if self.ranks is None:
-            raise QueryError("init needs rank, not error")
-        if isinstance(start, ModelPlan):
-            if len(start.dimensions) != len(self.dimensions):
-                raise QueryError(f"init has {len(start.dimensions)} modes, but the array has {len(self.dimensions)}")
-            start = [start.part(f"factor_{each.name}") for each in start.dimensions]
-        return list(factor_plans(self.source, start, self.ranks).values())
+    def _constraints(self) -> Constraints:
+        def modes(given: Any) -> Modes:
+            named = range(len(self.dimensions)) if given is True else given or ()
+            return tuple(sorted({find_mode(self.source, mode) for mode in named}))
+
+        nonnegative, fixed = modes(self.options.nonnegative), modes(self.options.fixed)
+        if fixed and (self.options.init is None or isinstance(self.options.init, str)):
+            raise QueryError("fixed keeps modes as they are in init, so it needs a model or a list of matrices there")
+        return Constraints(tuple(mode for mode in nonnegative if mode not in fixed), fixed)
 
     def read_given(self, run: Run) -> list[Values]:
-        """Copies of the starting factors, R x I, on a safe scale. A component of zeros is drawn at random."""
-        factors, random = [], np.random.default_rng(self.options.seed)
-        for plan, dimension in zip(self.given, self.dimensions, strict=True):
-            with plan.values(run.host.aside(), "a starting factor") as values:
-                factors.append(np.array(values.T, np.float64, order="C"))
-            if not np.isfinite(factors[-1]).all():
-                raise DataError(f"the starting factor for '{dimension.name}' holds a NULL or infinite value")
-            for row in factors[-1]:
-                row[:] = row / largest if (largest := np.abs(row).max()) else random.standard_normal(len(row))
-        return factors
+        """Copies of the starting factors, R x I, on a safe scale. The rows that they lack are NaN."""
+        random = np.random.default_rng(self.options.seed)
+        return [each.read(random, run.host.aside()) for each in self.given]
 
     def _prepare(self, room: int) -> tuple[str | None, Layout]:
         """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
@@ -162,22 +167,58 @@ class Decompose(ModelPlan):
         return "pages" if awkward else None, Layout(shape, source.dtype.itemsize, chunks).under(self.limit - self.held)
 
     @contextmanager
+    def prepared(self, run: Run) -> Iterator[tuple[ChunkedArray, float]]:
+        """The source as a method takes it, and its squared norm. Only now is it known whether it has holes."""
+        with ExitStack() as held:
+            opened = open_sparse(self.source, run.aside()) if self._is_sparse else self.source.open(run.aside())
+            array: ChunkedArray = held.enter_context(opened)
+            held.enter_context(run.reservation.hold(self.held, "the model"))
+            known = array.known_sum_of_squares()
+            if self.copy == "memory":
+                copy = converted(array, np.dtype(self.dtype), run, "a copy", fortran=self.source.fortran)
+                array = MemoryArray(held.enter_context(copy))
+            elif self.copy:
+                array = held.enter_context(materialise(array, run, 0))
+            unlisted, squares = self._is_sparse and self.source.attribute.default is None, None
+            with suppress(HasHoles):
+                squares = None if unlisted else finite_sum_of_squares(array, run, known)
+            if squares is None:
+                array = held.enter_context(with_holes(array, run, empty_is_missing=unlisted))
+                squares = array.sum_of_squares
+            yield array, squares
+
+    def fit(
+        self, array: ChunkedArray, sum_of_squares: float, run: Run, situation: Situation | None = None
+    ) -> Decomposition:
+        situation = situation or self.situation
+        if isinstance(array, Holed):
+            method = self.method(self.with_holes(situation, array, run))
+        else:
+            method = partial(self._placement.fit, self.method(situation)) if self._placement else self.method(situation)
+        return decompose(array, sum_of_squares, method, run, self.constraints)
+
+    def with_holes(self, situation: Situation, array: Holed, run: Run) -> Situation:
+        """Such a fit stays on the CPU."""
+        values, marks = map(self._layout_of, (array.zeros, array.marks))
+        return replace(situation, layout=values, marks=marks, room=max(0, run.spare_bytes), device_room=None)
+
+    def _layout_of(self, part: ChunkedArray) -> Layout:
+        if isinstance(part, SparseTensor):
+            return Layout(part.shape, 8, nonzeros=part.count).under(self.limit - self.held)
+        return Layout(part.shape, part.dtype.itemsize) if isinstance(part, MemoryArray) else self._in_main_memory
+
+    def value_of(self, result: Decomposition, run: Run) -> ModelValue:
+        record = {"source": source_text(self.source), "options": self._recorded_options(), **result.summary}
+        record["notices"] = list(notices(result, self.dimensions, self.options))
+        return ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
+
+    @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:
         if self._value is None:
-            with ExitStack() as held:
-                opened = open_sparse(self.source, run.aside()) if self._is_sparse else self.source.open(run.aside())
-                array: ChunkedArray = held.enter_context(opened)
-                held.enter_context(run.reservation.hold(self.held, "the model"))
-                known = array.known_sum_of_squares()
-                if self.copy == "memory":
-                    copy = converted(array, np.dtype(self.dtype), run, "a copy", fortran=self.source.fortran)
-                    array = MemoryArray(held.enter_context(copy))
-                elif self.copy:
-                    array = held.enter_context(materialise(array, run, 0))
-                method = partial(self._placement.fit, self.method()) if self._placement else self.method()
-                result = decompose(array, finite_sum_of_squares(array, run, known), method, run)
-            record = {"source": source_text(self.source), "options": self._recorded_options(), **result.summary}
-            self._value = ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
+            with self.prepared(run) as (array, sum_of_squares):
+                self._value = self.value_of(self.fit(array, sum_of_squares, run), run)
+            for notice in self._value.record["notices"]:
+                logging.getLogger("arraydb").warning("%s: %s.", self.name, notice)
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
         yield self._value
 
@@ -227,4 +268,9 @@ class Decompose(ModelPlan):
     def heading(self, method: str) -> list[str]:
         ranks = "chosen by error" if self.ranks is None else self.ranks[0] if self.kind == "cp" else list(self.ranks)
         way = [self._ways.explain(self._is_sparse)] if self._ways else []
+        names = {
+            kind: ", ".join(self.dimensions[mode].name for mode in modes)
+            for kind, modes in vars(self.constraints).items()
+        }
+        way += [f"{kind}: {listed}" for kind, listed in names.items() if listed]
         return [f"{self.kind.upper()} of {shape_text(self.source.shape)}, rank {ranks}, by {method}", *way]

@@ -11,6 +11,7 @@ from ..engine import Engine
 from ..options import NoOptions, read_options
 from . import products
 from .cp import CpOptions, bind_cp
+from .cp_ranks import RanksOptions, bind_cp_ranks
 from .plans import Step
 from .reconstruct import bind_reconstruct
 from .sources import resolved
@@ -31,6 +32,7 @@ OPERATORS = {
     "mttkrp": Operator(("array", "factors"), products.MttkrpOptions, products.bind_mttkrp),
     "khatri_rao": Operator(("matrices",), NoOptions, products.bind_khatri_rao),
     "cp": Operator(("array",), CpOptions, bind_cp),
+    "cp_ranks": Operator(("array",), RanksOptions, bind_cp_ranks),
     "tucker": Operator(("array",), TuckerOptions, bind_tucker),
     "reconstruct": Operator(("model",), NoOptions, bind_reconstruct),
 }

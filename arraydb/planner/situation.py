@@ -5,6 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from arraydb_operators.chunked import SMALL_CELLS, Modes, other_modes
+from arraydb_operators.constraints import FREE, Constraints
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.sparse.chain import CELLS_PER_NONZERO
 from arraydb_operators.tensor.kernels import WRITE_NANOSECONDS, product_nanoseconds
@@ -41,6 +42,10 @@ class Situation:
     starts: int = 6
     device_room: int | None = None
     """On a GPU: the bytes left there for the nodes of a tree."""
+    constraints: Constraints = FREE
+    asked_starts: int | None = None
+    marks: Layout | None = None
+    """How the marks of the holes lie, if there are holes. `layout` is then that of the values."""
 
     @property
     def node_room(self) -> int:

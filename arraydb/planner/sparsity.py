@@ -41,9 +41,12 @@ def sparse_pass_nanoseconds(nonzeros: int, summed: int, width: int) -> float:
     return _PASS_NANOSECONDS + nonzeros * (10 * summed + 0.8 * width)
 
 
-def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1) -> Ways | None:
-    """`None` if there is no sparse way. The dense one makes `passes` at `rank`, and the `sparse` one first sorts."""
-    if not (is_mostly_empty(source) and source.attribute.default == 0):
+def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1, *, holes: bool = False) -> Ways | None:
+    """`None` if there is no sparse way. The dense one makes `passes` at `rank`, and the `sparse` one first sorts.
+
+    An operator that passes over `holes` has one for empty cells that are NULL, too.
+    """
+    if not (is_mostly_empty(source) and source.attribute.default in (0, *[None] * holes)):
         return None
     cells, nonzeros = source.schema.cells, source.outline.population
     dense = _FILL_NANOSECONDS * cells + passes * product_nanoseconds(cells, rank, cells)
@@ -64,4 +67,4 @@ def check_fillable(source: Plan) -> None:
 def open_sparse(source: Plan, run: Run) -> AbstractContextManager[SparseTensor]:
     from arraydb_operators.sparse.cells import nonzeros
 
-    return nonzeros(source.cells(run), source.shape, source.dtype, run)
+    return nonzeros(source.cells(run), source.shape, source.dtype, run, zeros_too=source.attribute.default is None)

@@ -26,7 +26,7 @@ from .operands import as_array
 from .operations import TuckerOperations
 from .plans import Plan
 from .settings import Settings
-from .situation import Route, oversampled
+from .situation import Route, Situation, oversampled
 from .trees import flat_tree, mask_of
 
 _LIKELY_RANK = 10
@@ -55,8 +55,10 @@ class Tucker(Decompose):
         if options.init not in (None, "svd") and (not self.iterates or self.ranks is None):
             raise QueryError("init needs rank, and a method that iterates")
 
-    def method(self) -> Fit[TuckerModel]:
-        situation, init = self.situation, self.options.init
+    def method(self, situation: Situation) -> Fit[TuckerModel]:
+        if situation.marks or situation.constraints or situation.asked_starts:
+            raise QueryError("TUCKER takes no holes, constraints or starts")
+        init = self.options.init
         if not self.iterates:
             return self.hosvd
         start = self._routes()[0].start if init is None else self.hosvd if init == "svd" else self._given_start

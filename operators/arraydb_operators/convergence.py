@@ -73,6 +73,11 @@ class Fitted(Generic[M]):
     mode_order: Modes = ()
     state: dict[str, float] = field(default_factory=dict)
     """What else the iteration needs in order to go on from here."""
+    starts: int = 1
+    agreed: int = 1
+    """How many of the starts found these components."""
+    rivals: "list[Fitted[M]]" = field(default_factory=list)
+    """The other starts, as far as they were taken."""
 
     @property
     def is_swept(self) -> bool:
@@ -148,6 +153,7 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
                 return
             if run.checkpoint and run.checkpoint.due and done % stage.period == 0:
                 record = {"estimate": estimate, "history": fitted.history, "state": state, "stats": run.stats}
+                record["starts"] = fitted.starts, fitted.agreed
                 run.checkpoint.save("sweeps", record, model.arrays)
 
 
@@ -157,4 +163,6 @@ def _restore(kind: type[M], run: Run) -> Fitted[M] | None:
     record, (first, *factors) = saved
     run.stats |= record["stats"]
     run.resumed(f"after sweep {record['state']['sweeps']}")
-    return Fitted(kind(first, factors), Estimate(*record["estimate"]), record["history"], state=record["state"])
+    fitted = Fitted(kind(first, factors), Estimate(*record["estimate"]), record["history"], state=record["state"])
+    fitted.starts, fitted.agreed = record["starts"]
+    return fitted

@@ -1,19 +1,34 @@
-"""CP-ALS on a dimension tree (Kaya and Robert, 2018). The iterates are the textbook's, whatever the tree."""
+"""CP-ALS on a dimension tree (Kaya and Robert, 2018). Unless it extrapolates, the iterates are the textbook's."""
 
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from arraydb_storage.values import Values
+
 from ..chunked import ChunkedArray
+from ..constraints import FREE, Constraints
 from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.tree import Node
+from .equations import Equations
 from .model import CpModel
-from .mttkrps import mttkrps
-from .normal_equations import others, solve
+from .momentum import Momentum
+from .normal_equations import solve, solve_nonnegative
+
+
+@dataclass(frozen=True)
+class Updates:
+    """How each factor is found."""
+
+    constraints: Constraints = FREE
+    extrapolates: bool = False
+    rounds: int = 3
+    """Of HALS in one update. The dearer a sweep, the more are worth making."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,7 @@ class Als:
     tree: Node
     start: Fit[CpModel]
     stopping: Stopping
+    updates: Updates = field(default=Updates(), kw_only=True)
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         stages = self.stages(array, sum_of_squares, run)
@@ -28,31 +44,72 @@ class Als:
         return replace(fitted, mode_order=self.tree.mode_order)
 
     def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
-        sweeps = partial(als, array, sum_of_squares, self.tree, run)
+        sweeps = partial(self.sweeps, array, sum_of_squares, run)
         return [Stage("ALS", sweeps, dtype, self.tree.sweeps) for dtype in precisions(array, sum_of_squares)]
+
+    def sweeps(
+        self, array: ChunkedArray, sum_of_squares: float, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+    ) -> Sweeps[CpModel]:
+        model = start.model if start.is_swept else start.model.normalised()
+        with closing(als(array, sum_of_squares, self.tree, run, [model], dtype, self.updates)) as sweeps:
+            # A sweep that overshot is not a result. The next makes no leap, so it is one.
+            yield from ((model, estimate) for (model,), (estimate,), (overshot,) in sweeps if not overshot)
 
 
 def als(
-    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
-) -> Sweeps[CpModel]:
-    """Yield the model after each sweep. Passes over the array run in `dtype`, and the small solves in float64."""
-    factors = list((start.model if start.is_swept else start.model.normalised()).factors)
-    grams = [factor @ factor.T for factor in factors]
-    multiplied = [run.device.put(factor, dtype) for factor in factors]
-    last = tree.mode_order[-1]
+    array: ChunkedArray,
+    sum_of_squares: float,
+    tree: Node,
+    run: Run,
+    starts: Sequence[CpModel],
+    dtype: np.dtype[Any],
+    updates: Updates,
+) -> Generator[tuple[list[CpModel], list[Estimate], Sequence[bool]], None, None]:
+    """After each sweep, yield the models, their errors, and whether extrapolating made each worse.
 
-    with closing(mttkrps(array, tree, multiplied, run)) as leaves:
-        for mode, mttkrp in leaves:
-            system = others(grams, mode)
-            factor = solve(system, mttkrp)
+    The starts have one rank and unit components. Passes over the array run in `dtype`, and the small solves in float64.
+    """
+    factors = [np.array(same_mode) for same_mode in zip(*(each.factors for each in starts), strict=True)]
+    weights, constraints = np.array([each.weights for each in starts]), updates.constraints
+    equations, momentum = (
+        Equations(array, tree, factors, dtype, run),
+        Momentum(factors) if updates.extrapolates else None,
+    )
+    last = next(mode for mode in reversed(tree.mode_order) if mode not in constraints.fixed)
+
+    with closing(equations.each_mode()) as modes:
+        for mode, system, right in modes:
+            if mode in constraints.fixed:
+                continue
+            by_rows = system.ndim == 4
+            if mode in constraints.nonnegative:
+                guess = factors[mode] * weights[:, :, None]
+                solution = solve_nonnegative(system, right, guess.mT[..., None] if by_rows else guess, updates.rounds)
+            else:
+                solution = solve(system, right)
+            factor = solution[..., 0].mT if by_rows else solution
             weights = np.sqrt(np.vecdot(factor, factor))
-            factors[mode] = unit = factor / np.where(weights, weights, 1)[:, None]
-            grams[mode] = unit @ unit.T
-            multiplied[mode] = run.device.put(unit, dtype)
+            unit = factor / np.where(weights, weights, 1)[:, :, None]
+            if mode in constraints.nonnegative:  # A component that has died keeps its direction, so that it can return.
+                unit = np.where(weights[:, :, None] > 0, unit, np.abs(factors[mode]))
+            factors[mode] = unit
             if mode == last:
-                terms = grams[mode] * system * weights * weights[:, None]
-                residual = sum_of_squares - 2 * np.vdot(factor, mttkrp) + terms.sum()
-                estimate = Estimate.of(
-                    float(residual), sum_of_squares + float(np.abs(terms).sum()), sum_of_squares, dtype
-                )
-                yield CpModel(weights, factors), estimate
+                estimates = _estimates(system, right, solution, sum_of_squares, dtype)
+                models = [CpModel(each, [factor[at] for factor in factors]) for at, each in enumerate(weights)]
+                overshot = momentum.judge(estimates) if momentum else [False] * len(models)
+            if momentum:
+                factors[mode] = momentum.leap(mode, unit, mode in constraints.nonnegative)
+            equations.replace(mode, factors[mode])
+            if mode == last:
+                yield models, estimates, overshot
+
+
+def _estimates(
+    system: Values, right: Values, solution: Values, sum_of_squares: float, dtype: np.dtype[Any]
+) -> list[Estimate]:
+    terms, count = (system * (solution @ solution.mT)).reshape(len(system), -1), len(system)
+    residuals = terms.sum(1) - 2 * np.vecdot(solution.reshape(count, -1), right.reshape(count, -1))
+    sizes = zip(residuals.tolist(), np.abs(terms).sum(1).tolist(), strict=True)
+    return [
+        Estimate.of(sum_of_squares + residual, sum_of_squares + size, sum_of_squares, dtype) for residual, size in sizes
+    ]

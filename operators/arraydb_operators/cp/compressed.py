@@ -1,7 +1,7 @@
 """A start for CP that is nearly the answer: compress to a small Tucker core, fit there, and expand."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod, sqrt
 
 import numpy as np
@@ -11,12 +11,14 @@ from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray
-from ..convergence import Estimate, Fit, Fitted, fixed
+from ..convergence import UNKNOWN, Estimate, Fit, Fitted, fixed
 from ..run import Run
 from ..tucker.model import TuckerModel
 from .algebraic import algebraic_start
 from .model import CpModel
+from .mttkrps import Expanded
 from .start import random_start
+from .starts import Starts, best_of
 
 Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
 
@@ -38,6 +40,8 @@ class Compressed:
     starts: int = 1
     agreement: float = 0.0
     """Two rough fits this close are taken to be on their way to the same optimum."""
+    race: Starts | None = None
+    """Takes the place of the starts above, where they are asked for by number or are under constraints."""
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("compress"):
@@ -46,14 +50,27 @@ class Compressed:
                 compressed = self.refine(fixed(compressed))(array, sum_of_squares, run.aside())
         tucker = compressed.model
         with run.phase("core") as stats:
-            fitted, stats["starts"] = self._best_on_core(tucker, sum_of_squares, run.host.aside())
-            stats["iterations"] = len(fitted.history)
-        factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
-        estimate = Estimate(fitted.estimate.squared_error, max(fitted.estimate.noise, compressed.estimate.noise))
-        return Fitted(CpModel(fitted.model.weights, factors), estimate)
+            if self.race and self.race.updates.constraints:
+                # Constraints hold for whole factors. The error is the model's to the compression, and so is left out.
+                stand_in, first = Expanded(tucker), self._draw(tucker, True, np.random.default_rng(self.seed), run.host)
+                best = self.race.race(
+                    [_expanded(first, tucker, UNKNOWN).model], stand_in, sum_of_squares, run.host.aside()
+                )
+                return replace(best, estimate=UNKNOWN, rivals=[replace(each, estimate=UNKNOWN) for each in best.rivals])
+            fitted = self._best_on_core(tucker, sum_of_squares, run.host.aside())
+            stats |= {"starts": fitted.starts, "iterations": len(fitted.history)}
+        rivals = [_expanded(each, tucker, compressed.estimate) for each in fitted.rivals]
+        return replace(_expanded(fitted, tucker, compressed.estimate), rivals=rivals)
 
-    def _best_on_core(self, tucker: TuckerModel, sum_of_squares: float, run: Run) -> tuple[Fitted[CpModel], int]:
-        """Try starts until one leaves only noise or two agree. Returns the best, and how many were tried.
+    def _draw(self, tucker: TuckerModel, algebraic: bool, random: "np.random.Generator", run: Run) -> Fitted[CpModel]:
+        norm = tucker.magnitude
+        start = algebraic_start(tucker.core / norm, self.rank, random, run) if algebraic and norm else None
+        if start is None:
+            return Fitted(random_start(tucker.core.shape, self.rank, random))
+        return Fitted(CpModel(start.weights * norm, start.factors))
+
+    def _best_on_core(self, tucker: TuckerModel, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        """Try starts until one leaves only noise or two agree.
 
         The bases are orthonormal, so with the array's norm in place of the core's, each fit is the one to the array.
         """
@@ -64,19 +81,15 @@ class Compressed:
         )
         floor = 2 * _variance(tucker, sum_of_squares) * (sqrt(core.size) + sqrt(spare)) ** 2 + 1e-12 * energy
 
-        def draw(algebraic: bool) -> Fitted[CpModel]:
-            start = algebraic_start(core / sqrt(energy), self.rank, random, run) if algebraic and energy else None
-            if start is None:
-                return Fitted(random_start(core.shape, self.rank, random))
-            return Fitted(CpModel(start.weights * sqrt(energy), start.factors))
-
         if self.fit_core is None:
-            return draw(algebraic=True), 1
+            return self._draw(tucker, True, random, run)
         fits: list[Fitted[CpModel]] = []
         # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
-        while len(fits) < self.starts:
+        while len(fits) < self.starts and not self.race:
             fits.append(
-                self.fit_core(fixed(draw(algebraic=len(fits) % 2 == 0)), False)(MemoryArray(core), sum_of_squares, run)
+                self.fit_core(fixed(self._draw(tucker, len(fits) % 2 == 0, random, run)), False)(
+                    MemoryArray(core), sum_of_squares, run
+                )
             )
             # Where components cancel, an error can seem small by rounding alone.
             fits.sort(key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
@@ -87,9 +100,14 @@ class Compressed:
             settled = len(fits[0].history) <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy
             if agree or settled or residual <= sum_of_squares - energy + floor:
                 break
+        if self.race:
+            known = [self._draw(tucker, True, random, run).model for _ in range(1 + self.race.count // 4)]
+            best = self.race.race(known, MemoryArray(core), sum_of_squares, run)
+        else:
+            best = best_of(fits)
         if core.size == prod(tucker.shape):  # Nothing was truncated, so the polish does the rest at the same cost.
-            return fits[0], len(fits)
-        return self.fit_core(fixed(fits[0]), True)(MemoryArray(core), sum_of_squares, run), len(fits)
+            return best
+        return self.fit_core(fixed(best), True)(MemoryArray(core), sum_of_squares, run)
 
     def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
         variance = _variance(tucker, sum_of_squares) * self.noise_gain
@@ -100,6 +118,12 @@ class Compressed:
             if variance * (length - rank) > _WEAK * weakest + 1e-12 * sum_of_squares * self.noise_gain:
                 return True
         return False
+
+
+def _expanded(fitted: Fitted[CpModel], tucker: TuckerModel, compressing: Estimate) -> Fitted[CpModel]:
+    factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
+    estimate = Estimate(fitted.estimate.squared_error, max(fitted.estimate.noise, compressing.noise))
+    return Fitted(CpModel(fitted.model.weights, factors), estimate, starts=fitted.starts, agreed=fitted.agreed)
 
 
 def _variance(tucker: TuckerModel, sum_of_squares: float) -> float:

@@ -18,7 +18,7 @@ from ..chunked import ChunkedArray
 from ..convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
 from ..run import Run
 from ..tensor.tree import Node
-from .als import Als, als
+from .als import Als
 from .model import CpModel
 from .mttkrps import mttkrps
 from .normal_equations import others
@@ -39,7 +39,7 @@ class AlsThenGaussNewton(Als):
 
     def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
         dtypes = precisions(array, sum_of_squares)
-        alternating = partial(als, array, sum_of_squares, self.tree, run)
+        alternating = partial(self.sweeps, array, sum_of_squares, run)
 
         def together(start: Fitted[CpModel], dtype: np.dtype[Any]) -> Sweeps[CpModel]:
             with run.host.reservation.hold(self.extra_bytes, "the gradient"):

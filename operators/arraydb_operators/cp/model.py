@@ -12,6 +12,7 @@ from arraydb_storage.grid import shape_of, slices
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray
+from ..constraints import FREE, Constraints
 from ..run import Run
 from ..tensor.kernels import khatri_rao
 
@@ -46,16 +47,23 @@ class CpModel(ChunkedArray):
         factors = [f / np.where(norm > 0, norm, 1)[:, None] for f, norm in zip(self.factors, norms, strict=True)]
         return CpModel(self.weights * np.prod(norms, axis=0), factors)
 
-    def canonical(self) -> "CpModel":
-        """Unit components, heaviest first. In every mode but the first, each one's largest entry is positive."""
+    def canonical(self, constraints: Constraints = FREE) -> "CpModel":
+        """Unit components, heaviest first. In every mode but one, each one's largest entry is positive.
+
+        That one is the first without a constraint. With fixed modes, the components keep their order.
+        """
         model = self.normalised()
-        order = np.argsort(-np.abs(model.weights), kind="stable")
+        order = np.arange(self.rank) if constraints.fixed else np.argsort(-np.abs(model.weights), kind="stable")
         weights, factors = model.weights[order], [factor[order] for factor in model.factors]
-        factors[0][weights < 0] *= -1
-        for factor in factors[1:]:
+        free = [
+            factor for mode, factor in enumerate(factors) if mode not in (*constraints.nonnegative, *constraints.fixed)
+        ]
+        for factor in free[:1]:
+            factor[weights < 0] *= -1
+        for factor in free[1:]:
             negative = factor[np.arange(self.rank), np.abs(factor).argmax(axis=1)] < 0
             factor[negative] *= -1
-            factors[0][negative] *= -1
+            free[0][negative] *= -1
         return CpModel(np.abs(weights), factors)
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:

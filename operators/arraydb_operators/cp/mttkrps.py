@@ -6,9 +6,11 @@ from functools import partial
 from itertools import cycle
 from math import prod
 
+from arraydb_storage import Box
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.values import Values
 
+from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, Modes
 from ..run import Run
 from ..sparse.sums import sparse_mttkrps
@@ -16,6 +18,7 @@ from ..sparse.tensor import SparseTensor
 from ..tensor.contraction import Contraction, contract_held
 from ..tensor.kernels import contract_chunk, contract_node
 from ..tensor.tree import Node, walk
+from ..tucker.model import TuckerModel
 from .slabs import SlabPass
 
 Held = tuple[Values, Values]
@@ -37,10 +40,33 @@ def mttkrps(
     if isinstance(array, SparseTensor):
         yield from sparse_mttkrps(array, tree.mode_order, factors, run)
         return
+    if isinstance(array, Expanded):
+        yield from _through_bases(array.model, tree, factors, run)
+        return
     small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
     with closing((_in_one_block if small else _by_chunks)(array, tree, factors, run)) as leaves:
         for mode, mttkrp in leaves:
             yield mode, run.device.get(mttkrp)
+
+
+class Expanded(ChunkedArray):
+    """A Tucker model standing in for its array. Its MTTKRPs cost what the core's do."""
+
+    def __init__(self, model: TuckerModel) -> None:
+        self.model, self.shape, self.dtype = model, model.shape, model.core.dtype
+
+    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
+        return self.model.reconstruction().lend(box, run)
+
+
+def _through_bases(
+    model: TuckerModel, tree: Node, factors: Sequence[Values], run: Run
+) -> Generator[tuple[int, Values], None, None]:
+    projected = [factor @ basis.T for factor, basis in zip(factors, model.factors, strict=True)]
+    with closing(mttkrps(MemoryArray(model.core), tree, projected, run)) as leaves:
+        for mode, mttkrp in leaves:
+            yield mode, mttkrp @ model.factors[mode]
+            projected[mode] = factors[mode] @ model.factors[mode].T
 
 
 def _summed(parent: Node, child: Node, factors: Sequence[Values]) -> tuple[Modes, list[Values]]:

@@ -1,4 +1,4 @@
-"""The least-squares problem for one CP factor, given the others."""
+"""The least-squares problem for one CP factor, given the others. Leading axes are separate problems."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -14,16 +14,47 @@ def others(terms: Sequence[Values], *skipped: int) -> Values:
     return reduce(np.multiply, kept) if kept else np.ones_like(terms[0])
 
 
+def _diagonal(matrices: Values) -> Values:
+    return matrices.diagonal(0, -2, -1)
+
+
 def solve(system: Values, right: Values) -> Values:
     """The least-norm solution of the normal equations, which are singular at a rank above the data's."""
     try:
         inverse = np.linalg.inv(system)
         # Each product on the diagonal tells how nearly its component is a mix of the others.
-        if np.vdot(np.abs(inverse.diagonal()), system.diagonal()) < 1e6:
-            return inverse @ right
+        sound = np.vecdot(np.abs(_diagonal(inverse)), _diagonal(system)) < 1e6
+        solution: Values = inverse @ right
+        if sound.all():
+            return solution
+        if sound.any():
+            solution[~sound] = _least_norm(system[~sound], right[~sound])
+            return solution
     except np.linalg.LinAlgError:
         pass
+    return _least_norm(system, right)
+
+
+def _least_norm(system: Values, right: Values) -> Values:
     energies, vectors = np.linalg.eigh(system)
-    vectors, energies = vectors[:, (kept := energies > 1e-14 * energies[-1])], energies[kept]
-    solution: Values = vectors @ (vectors.T @ right / energies[:, None])
+    energies = np.where(energies > 1e-14 * np.abs(energies[..., -1:]), energies, np.inf)
+    solution: Values = vectors @ (vectors.mT @ right / energies[..., None])
+    return solution
+
+
+def solve_nonnegative(system: Values, right: Values, guess: Values, rounds: int) -> Values:
+    """Hierarchical ALS (HALS): each component in turn, round after round until little changes."""
+    scale = np.divide(1, diagonal := _diagonal(system), where=diagonal > 0, out=np.zeros(diagonal.shape))[..., None]
+    pull, target, solution = system * scale, right * scale, np.maximum(guess, 0)
+    np.einsum("...rr->...r", pull)[...] = 0
+    rows, first = [slice(row, row + 1) for row in range(system.shape[-1])], 0.0
+    for done in range(rounds):
+        before = solution.copy() if rounds > 3 else None
+        for row in rows:
+            np.maximum(target[..., row, :] - pull[..., row, :] @ solution, 0, out=solution[..., row, :])
+        if before is not None:
+            change = float(np.linalg.norm((solution - before).ravel()))
+            first = change if not done else first
+            if change <= 1e-3 * first:
+                break
     return solution

@@ -22,14 +22,14 @@ from .tensor import SparseTensor, zeros
 
 @contextmanager
 def nonzeros(
-    source: AbstractContextManager[CellArray], shape: Shape, dtype: np.dtype[Any], run: Run
+    source: AbstractContextManager[CellArray], shape: Shape, dtype: np.dtype[Any], run: Run, *, zeros_too: bool = False
 ) -> Iterator[SparseTensor]:
     """Of the first attribute, with NULL as NaN. The source is closed before they are handed over."""
 
     def found(block: Block) -> Batch:
         values, null = block.vectors[0]
         values = np.asarray(values if null is None else np.where(null, np.nan, values), np.float64)
-        block, keep = replace(block, vectors={0: Vector(values)}), values != 0
+        block, keep = replace(block, vectors={0: Vector(values)}), (values != 0) | zeros_too
         if block.box is None:
             block = block.pick(np.broadcast_to(keep, block.shape))
         else:

@@ -18,8 +18,18 @@ from ..sparse.tensor import SparseTensor
 _SMALLEST, _LARGEST = 1e-280, 1e280
 
 
+class HasHoles(DataError):
+    pass
+
+
+def check_range(sum_of_squares: float, has_nonzeros: bool) -> None:
+    if has_nonzeros and not _SMALLEST < sum_of_squares < _LARGEST:
+        size = "large" if sum_of_squares > 1 else "small"
+        raise DataError(f"the values are too {size} to square in float64; rescale them")
+
+
 def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = None, *, strict: bool = True) -> float:
-    """The squared norm. Refuses, naming the cell, an array that a decomposition cannot use.
+    """The squared norm. Refuses, naming the cell, an array with a NULL or an infinity.
 
     A copy's may be `known` from its original. Unless `strict`, values too small to square count as zeros.
     """
@@ -32,7 +42,7 @@ def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = N
         if not np.isfinite(total) and len(bad := np.flatnonzero(~np.isfinite(values))):
             cell = list(map(int, cell_at(bad[0])))
             if np.isnan(values.flat[bad[0]]):
-                raise DataError(f"the cell at {cell} is NULL (NaN or empty), and a decomposition needs every cell")
+                raise HasHoles(f"the cell at {cell} is NULL (NaN or empty)")
             raise DataError(f"the cell at {cell} is infinite")
         return total, total > 0 or bool(values.any())
 
@@ -50,8 +60,7 @@ def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = N
     total = sum(part[0] for part in parts)
     if total <= _SMALLEST and not strict:
         return 0.0
-    if any(part[1] for part in parts) and not _SMALLEST < total < _LARGEST:
-        raise DataError(f"the values are too {'large' if total > 1 else 'small'} to square in float64; rescale them")
+    check_range(total, any(part[1] for part in parts))
     return total
 
 

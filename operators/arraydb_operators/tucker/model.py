@@ -10,6 +10,7 @@ from arraydb_storage.values import Values
 
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray
+from ..constraints import FREE, Constraints
 from ..tensor.chain import chain_order
 from ..tensor.ttm import lazy_chain
 
@@ -35,7 +36,7 @@ class TuckerModel:
     def astype(self, dtype: DTypeLike) -> "TuckerModel":
         return TuckerModel(self.core.astype(dtype), [factor.astype(dtype) for factor in self.factors])
 
-    def canonical(self) -> "TuckerModel":
+    def canonical(self, constraints: Constraints = FREE) -> "TuckerModel":
         """The same model, with each basis vector's largest entry positive."""
         signs = [np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)]) for factor in self.factors]
         core = self.core.copy()

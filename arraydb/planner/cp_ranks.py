@@ -1,0 +1,106 @@
+"""CP_RANKS: one row for each rank, with what speaks for it or against."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.convergence import Fitted, Stopping, fixed
+from arraydb_operators.cp.consistency import core_consistency
+from arraydb_operators.cp.matching import DEGENERATE
+from arraydb_operators.cp.model import CpModel
+from arraydb_operators.decompose import decompose
+from arraydb_operators.holes.held_out import HeldOut, held_out
+from arraydb_operators.run import Run
+from arraydb_operators.tables.table import MemoryTable, Table
+from arraydb_storage import Block, QueryError, Vector
+from arraydb_storage.types import DTYPES
+
+from ..options import list_of, option, positive
+from .cp import Cp, CpMethodOptions, CpOptions
+from .cp_general import general
+from .models import ModelValue
+from .operands import as_array
+from .plans import Plan
+from .settings import Settings
+from .tables import TablePlan
+
+DEFAULT_STARTS = 6
+COLUMNS = {
+    "rank": "int64", "fit": "float64", "core_consistency": "float64", "starts": "int64", "agreed": "int64",
+    "held_out_error": "float64", "degenerate": "bool", "converged": "bool",
+}  # fmt: skip
+_REFIT = Stopping(1e-5, 100, tightens=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RanksOptions(CpMethodOptions):
+    ranks: tuple[int, ...] = option(list_of(positive), "the ranks to try")
+
+
+class CpRanks(TablePlan):
+    def __init__(self, source: Plan, options: RanksOptions, settings: Settings) -> None:
+        if not options.ranks or len(set(options.ranks)) < len(options.ranks):
+            raise QueryError("ranks lists one or more ranks, each once")
+        if not isinstance(options.init, str | None):
+            raise QueryError("init can only be 'random' or 'svd' here, since a model has one rank")
+        shared: dict[str, Any] = {each.name: getattr(options, each.name) for each in fields(CpMethodOptions)}
+        shared["starts"] = options.starts or (None if options.method == "2pcp" else DEFAULT_STARTS)
+        self._plans = {rank: Cp(source, CpOptions(rank=rank, **shared), settings) for rank in options.ranks}
+        super().__init__(f"CP at the ranks {list(options.ranks)}", [source], list(COLUMNS), lambda _: _table([]))
+        self.name = f"CP_RANKS({source.name})"
+        self.models: dict[int, list[ModelValue]] = {}
+        """Once it has run: for each rank the model, and then the other starts' as far as they were taken."""
+        self._rows: list[tuple[Any, ...]] = []
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[Table]:
+        largest = self._plans[max(self._plans)]
+        if not self._rows:
+            with largest.prepared(run) as (array, squares), held_out(array, largest.options.seed, run) as hidden:
+                self._rows = [self._row(plan, largest, array, squares, hidden, run) for plan in self._plans.values()]
+        yield _table(self._rows)
+
+    def _row(
+        self, plan: Cp, largest: Cp, array: ChunkedArray, squares: float, hidden: HeldOut | None, run: Run
+    ) -> tuple[Any, ...]:
+        situation, own = replace(largest.situation, rank=plan.rank), run.aside()
+        best = plan.fit(array, squares, own, situation)
+        rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in best.rivals]
+        self.models[plan.rank] = [
+            plan.value_of(each, own) for each in (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
+        ]
+        first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)
+        model, summary, error = CpModel(first, factors), best.summary, nan
+        if hidden is not None:
+            # It begins from the model of all cells, and sweeps until the hidden ones have no more say in it.
+            without = replace(plan.with_holes(situation, hidden.rest, run), stopping=_REFIT, asked_starts=1)
+            refitted = general(without, fixed(Fitted(model)), plain=False)(
+                hidden.rest, hidden.rest.sum_of_squares, run.aside()
+            )
+            error = hidden.error(refitted.model, run)
+        degenerate, consistency = summary["min_congruence"] < DEGENERATE, core_consistency(array, model, run)
+        return (
+            plan.rank,
+            summary["fit"],
+            consistency,
+            summary["starts"],
+            summary["agreed"],
+            error,
+            degenerate,
+            summary["converged"],
+        )
+
+
+def _table(rows: list[tuple[Any, ...]]) -> Table:
+    types = list(COLUMNS.values())
+    vectors = {n: Vector(np.array([row[n] for row in rows], DTYPES[type])) for n, type in enumerate(types)}
+    return MemoryTable(types, Block((len(rows),), vectors))
+
+
+def bind_cp_ranks(settings: Settings, options: RanksOptions, array: Any) -> CpRanks:
+    return CpRanks(as_array(array), options, settings)

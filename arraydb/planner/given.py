@@ -1,0 +1,85 @@
+"""The factors that `init` gives, fitted to an array that may have grown or have other samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.chunked import Modes
+from arraydb_operators.run import Run
+from arraydb_storage import DataError, Dimension, QueryError
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values
+
+from .aligned import aligned
+from .models import ModelPlan
+from .plans import Plan, shape_text
+from .products import factor_plans
+
+
+@dataclass(frozen=True)
+class GivenFactor:
+    plan: Plan
+    dimension: Dimension
+    rows: Values | None = None
+    """For a model's factor: its row for each position of the array, or -1."""
+
+    def read(self, random: "np.random.Generator", run: Run) -> Values:
+        """A component of zeros is drawn at random."""
+        with self.plan.values(run, "a starting factor") as values:
+            factor = np.array(values.T, np.float64, order="C")
+        if np.isinf(factor).any() or (self.rows is None and np.isnan(factor).any()):
+            raise DataError(f"the starting factor for '{self.dimension.name}' holds a NULL or infinite value")
+        if self.rows is not None:
+            factor = np.where(self.rows < 0, np.nan, factor[:, self.rows])
+        for row in factor if not np.isnan(factor).all() else ():
+            row[:] = row / largest if (largest := np.nanmax(np.abs(row))) else random.standard_normal(len(row))
+        return factor
+
+
+def given_factors(source: Plan, init: Any, ranks: Shape | None, fixed: Modes) -> list[GivenFactor]:
+    if init is None or isinstance(init, str):
+        return []
+    if ranks is None:
+        raise QueryError("init needs rank, not error")
+    dimensions = source.schema.dimensions
+    if not isinstance(init, ModelPlan):
+        return list(map(GivenFactor, factor_plans(source, init, ranks).values(), dimensions))
+    if len(init.dimensions) != len(dimensions):
+        raise QueryError(f"init has {len(init.dimensions)} modes, but the array has {len(dimensions)}")
+    named = {each.name.casefold(): each for each in init.dimensions}
+    by_name = [named[key] for each in dimensions if (key := each.name.casefold()) in named]
+    found = []
+    for mode, (ours, theirs) in enumerate(
+        zip(dimensions, by_name if len(by_name) == len(named) else init.dimensions, strict=True)
+    ):
+        plan = init.part(f"factor_{theirs.name}")
+        if plan.shape[1] != ranks[mode]:
+            raise QueryError(
+                f"the factor for '{ours.name}' must be {shape_text((ours.length, ranks[mode]))}, "
+                f"but {plan.name} is {shape_text(plan.shape)}"
+            )
+        rows = _rows(ours, theirs)
+        if mode in fixed and (
+            (rows < 0).any() or (ours.length != theirs.length and not (ours.own_labels and theirs.own_labels))
+        ):
+            aligned(plan, 0, ours)
+            raise QueryError(
+                f"'{ours.name}' is fixed, but has {ours.length} positions here and {theirs.length} in {init.name}"
+            )
+        found.append(GivenFactor(plan, ours, rows))
+    return found
+
+
+def _rows(ours: Dimension, theirs: Dimension) -> Values:
+    if ours.own_labels and theirs.own_labels and ours.own_labels != theirs.own_labels:
+        from .coordinates import matched
+
+        return matched(ours.own_labels, theirs.own_labels, theirs.name)
+    return np.where((positions := np.arange(ours.length)) < theirs.length, positions, -1)
+
+
+def with_mean_rows(factor: Values) -> Values:
+    """Rows that are not known are taken to be like the mean of the others."""
+    known = ~np.isnan(factor).any(axis=0)
+    return np.where(known, factor, factor[:, known].mean(axis=1, keepdims=True) if known.any() else 1)

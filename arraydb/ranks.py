@@ -1,0 +1,25 @@
+"""The result of CP_RANKS: a table, and the models behind it."""
+
+from arraydb_storage import QueryError
+
+from .engine import Engine
+from .model import Model
+from .planner.cp_ranks import CpRanks
+from .planner.models import GivenModel
+from .planner.tables import given_table
+from .result import TableResult
+
+
+class Ranks(TableResult):
+    def __init__(self, engine: Engine, plan: CpRanks) -> None:
+        with engine.run() as run, plan.open(run) as table:
+            super().__init__(engine, given_table(plan.name, plan.columns, table), run.measured())
+        self._models = plan.models
+
+    def model(self, rank: int, start: int = 0) -> Model:
+        """Starts count from 0, best first. Only the best was taken all the way."""
+        if rank not in self._models:
+            raise QueryError(f"rank {rank} was not tried; choose from {', '.join(map(str, self._models))}")
+        if start not in range(count := len(self._models[rank])):
+            raise QueryError(f"there is no start {start}; rank {rank} has {count}, counted from 0")
+        return Model(self.engine, GivenModel(self._models[rank][start]))

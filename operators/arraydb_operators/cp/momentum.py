@@ -1,0 +1,39 @@
+"""Extrapolation between the updates of ALS, with restarts.
+
+It takes no pass of its own, and unlike Gauss-Newton it works with holes and under constraints.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from arraydb_storage.values import Values
+
+from ..convergence import Estimate
+
+_FIRST, _GROWTH, _CEILING_GROWTH, _SHRINKING = 0.5, 1.1, 1.03, 1.5
+
+
+class Momentum:
+    """For S models at once. None leaps in the first two sweeps, which move furthest, nor after one that overshot."""
+
+    def __init__(self, factors: Sequence[Values]) -> None:
+        self._solved, count = list(factors), len(factors[0])
+        self._step, self._ceiling, self._errors = np.full(count, _FIRST), np.ones(count), np.full(count, np.inf)
+        self._resting = np.ones(count, bool)
+
+    def leap(self, mode: int, solved: Values, nonnegative: bool) -> Values:
+        """The factor that the other modes are to see."""
+        ahead = solved + np.where(self._resting, 0, self._step)[:, None, None] * (solved - self._solved[mode])
+        self._solved[mode] = solved
+        return np.maximum(ahead, 0) if nonnegative else np.asarray(ahead)
+
+    def judge(self, estimates: Sequence[Estimate]) -> list[bool]:
+        """After a sweep: which models the leaps made worse."""
+        errors, noise = np.array(estimates).T
+        overshot = ~self._resting & ~(errors <= self._errors + noise)
+        self._ceiling = np.where(overshot, self._step, np.minimum(1, self._ceiling * _CEILING_GROWTH))
+        self._step = np.where(overshot, self._step / _SHRINKING, np.minimum(self._ceiling, self._step * _GROWTH))
+        self._resting, self._errors = overshot | np.isinf(self._errors), errors
+        found: list[bool] = overshot.tolist()
+        return found

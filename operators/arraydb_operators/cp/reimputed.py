@@ -1,0 +1,57 @@
+"""A second start for an array with holes, where the first leaves ALS crawling.
+
+Filling holes with a constant adds noise as strong as the signal, which drowns the weak directions of collinear
+components. Filling them from a rough model adds noise only as strong as its residual.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from arraydb_storage.values import Values
+
+from ..array.materialise import materialise
+from ..chunked import ChunkedArray
+from ..convergence import Fit, Fitted, Stopping, fixed
+from ..holes.holed import Holed
+from ..holes.views import Mapped, zero_filled
+from ..run import Run
+from ..tensor.norms import finite_sum_of_squares
+from .als import Als
+from .model import CpModel
+from .starts import rectified
+
+_TRIAL = Stopping(1e-5, 3)
+
+
+@dataclass(frozen=True)
+class Reimputed:
+    rough: Als
+    """Begins from the first start."""
+    start: Fit[CpModel]
+    """For a whole array."""
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        assert isinstance(array, Holed) and array.source is not None
+        with run.phase("impute"):
+            first = replace(self.rough, stopping=_TRIAL)(array, sum_of_squares, run.aside())
+            if first.converged:
+                return replace(first, history=[])
+            gain = array.cells / array.count  # It makes the observed residuals stand for all.
+
+            def impute(values: Values, modelled: Values) -> Values:
+                filled = zero_filled(values - modelled)
+                filled *= gain
+                filled += modelled
+                return filled
+
+            with materialise(
+                Mapped(impute, np.dtype(float), array.source, first.model), run, run.spare_bytes // 2
+            ) as imputed:
+                second = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside())
+            second = replace(
+                self.rough,
+                start=fixed(Fitted(rectified(second.model, self.rough.updates.constraints.nonnegative))),
+                stopping=Stopping(0, 1),
+            )(array, sum_of_squares, run.aside())
+        return replace(max(first, second, key=lambda each: each.estimate.fit), history=[])

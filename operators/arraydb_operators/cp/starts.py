@@ -1,0 +1,94 @@
+"""Several starts, swept side by side, so that they share their passes over the array."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..chunked import ChunkedArray, Modes
+from ..convergence import FLOAT64, Fit, Fitted, Stopping
+from ..holes.holed import Holed
+from ..run import Run
+from ..tensor.tree import Node
+from .als import Updates, als
+from .matching import agree
+from .model import CpModel
+from .start import random_start
+
+
+@dataclass(frozen=True)
+class Starts:
+    tree: Node
+    rank: int
+    count: int
+    seed: int
+    updates: Updates
+    stopping: Stopping
+    """For this stage alone. The best start is taken further afterwards."""
+    together: int
+    """How many fit in memory at once."""
+    extra_bytes: int = 0
+    informed: Fit[CpModel] | None = None
+    """The first start. The others are random."""
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        first = self.informed(array, sum_of_squares, run) if self.informed else None
+        if (
+            first and first.estimate.trusted and isinstance(array, Holed) and self.count == 1
+        ):  # It has been swept already.
+            return first
+        known = [first.model] if first else []
+        with run.phase("starts"):
+            return self.race(known, array, sum_of_squares, run.aside())
+
+    def race(self, known: Sequence[CpModel], array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        random, constraints = np.random.default_rng([self.seed, 1]), self.updates.constraints
+        starts = [*known, *(random_start(array.shape, self.rank, random) for _ in range(self.count - len(known)))]
+        if isinstance(array, Holed) and 0 < len(known) < len(starts):  # Scattered cells may show only their level.
+            starts[-1].factors = [1 + factor / 4 for factor in starts[-1].factors]
+        for start in starts[1:]:
+            for mode in constraints.fixed:
+                start.factors[mode] = starts[0].factors[mode]
+        starts = [rectified(start, constraints.nonnegative, drawn=at >= len(known)) for at, start in enumerate(starts)]
+        if len(starts) == 1:
+            return Fitted(starts[0])
+        with run.host.reservation.hold(self.extra_bytes, "the starts"):
+            groups = (starts[at : at + self.together] for at in range(0, len(starts), self.together))
+            return best_of([fitted for group in groups for fitted in self.sweep(group, array, sum_of_squares, run)])
+
+    def sweep(
+        self, starts: Sequence[CpModel], array: ChunkedArray, sum_of_squares: float, run: Run
+    ) -> list[Fitted[CpModel]]:
+        """Until all have settled. Each is given back at its best."""
+        fits = [Fitted(start) for start in starts]
+        with closing(als(array, sum_of_squares, self.tree, run, starts, FLOAT64, self.updates)) as sweeps:
+            for done, found in enumerate(sweeps, 1):
+                for fitted, model, estimate, overshot in zip(fits, *found, strict=True):
+                    change, tol = estimate.fit - fitted.estimate.fit, self.stopping.tolerance(estimate.fit)
+                    fitted.converged = done > 1 and not overshot and abs(change) < max(tol, estimate.resolution)
+                    if change > 0 or done == 1:
+                        fitted.model, fitted.estimate = model, estimate
+                run.check()
+                run.report(
+                    "Starts", done, self.stopping.max_iter, f"fit ~{max(each.estimate.fit for each in fits):.6f}"
+                )
+                if done >= self.stopping.max_iter or all(each.converged for each in fits):
+                    return fits
+        raise AssertionError
+
+
+def best_of(fits: Sequence[Fitted[CpModel]]) -> Fitted[CpModel]:
+    """With the others as its rivals. Where components cancel, an error can seem small by rounding alone."""
+    best, *rivals = sorted(fits, key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
+    agreed = 1 + sum(agree(best.model, each.model) for each in rivals)
+    return replace(best, history=[], starts=len(fits), agreed=agreed, rivals=rivals)
+
+
+def rectified(model: CpModel, nonnegative: Modes, *, drawn: bool = False) -> CpModel:
+    """With unit components, and none below 0 in some modes. Each is first turned to be mostly positive."""
+    factors = list(model.factors)
+    for mode in nonnegative:
+        turned = factors[mode] * np.where(np.vecdot(factors[mode], np.abs(factors[mode])) < 0, -1, 1)[:, None]
+        factors[mode] = np.abs(turned) if drawn else np.maximum(turned, 0)
+    return CpModel(np.abs(model.weights) if nonnegative else model.weights, factors).normalised()

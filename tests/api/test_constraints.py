@@ -1,0 +1,95 @@
+"""CP that is non-negative, has fixed modes, goes on from a model, or has several starts."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.optimize import nnls
+
+import arraydb
+import textbook
+from textbook import g, planted
+
+
+def positive(shape, rank, noise=0.02):
+    random = np.random.default_rng(1)
+    factors = [random.random((side, rank)) ** 3 for side in shape]
+    x = textbook.outer_sum(np.ones(rank), factors)
+    return x + noise * x.std() * random.standard_normal(shape), factors
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "als"}, {"init": "svd"}, {"starts": 3}])
+@pytest.mark.parametrize(("shape", "limit"), [((12, 11, 10), "1GB"), ((70, 60, 50), "1GB"), ((70, 60, 50), "1MB")])
+def test_nonnegative_factors_are_a_constrained_optimum(shape, limit, options):
+    x = positive(shape, 3, noise=0.5)[0]
+    with arraydb.connect(memory_limit=limit) as db:
+        model = arraydb.cp(db.create("x", x), 3, nonnegative=True, **options)
+    assert min(factor.min() for factor in model.factors) >= 0 and model.converged
+    design = np.einsum("jr,kr->jkr", *model.factors[1:]).reshape(-1, 3)
+    residual = np.linalg.norm([nnls(design, row)[1] for row in x.reshape(len(x), -1)])
+    assert model.fit == pytest.approx(1 - residual / np.linalg.norm(x), abs=1e-5)
+
+
+def test_only_the_named_modes_are_nonnegative():
+    factors = positive((12, 11, 10), 2)[1]
+    model = arraydb.cp(textbook.outer_sum([1, -1], factors), 2, nonnegative=["d0", 2])
+    assert model.fit > 0.999 and [factor.min() >= 0 for factor in model.factors] == [True, False, True]
+
+
+def test_a_negative_array_has_a_nonnegative_model_of_zero():
+    model = arraydb.cp(-g(4, 5, 6), 2, nonnegative=True)
+    assert model.fit == 0 and not model.weights.any() and np.isfinite(model.factors[0]).all()
+
+
+@pytest.mark.parametrize("holes", [False, True])
+def test_new_samples_are_projected_onto_a_model(db, holes):
+    x = xr.DataArray(
+        positive((15, 11, 10), 3)[0], {"sample": range(100, 115), "nm": range(300, 311)}, ["sample", "nm", "t"]
+    )
+    db["m"] = model = arraydb.cp(x[:11], 3)
+    new = x[11:].where(g(4, 11, 10) > 0.3 * holes)
+    db["new"] = new[:, ::-1]
+    db.sql("CREATE MODEL p AS CP(new, rank => 3, init => m, fixed => ['nm', 't'])")
+    projected = db.model("p")
+    np.testing.assert_allclose(projected.factors[1][::-1], model.factors[1], atol=1e-12)
+    design = np.einsum("jr,kr->jkr", *model.factors[1:]).reshape(-1, 3)
+    scores = [np.linalg.lstsq(design[row == row], row[row == row])[0] for row in new.values.reshape(4, -1)]
+    np.testing.assert_allclose(projected.factors[0] * projected.weights, scores, atol=1e-9)
+    assert projected.labels["sample"].tolist() == [111, 112, 113, 114]
+
+
+def test_a_model_is_a_start_after_its_array_has_grown(db):
+    x = planted((20, 19, 30), 4, 0.05)[0]
+    before = arraydb.cp(array := db.create("x", x[:, :, :25]), 4)
+    array.append(x[:, :, 25:], along=2)
+    after = arraydb.cp(array, 4, init=before)
+    assert after.fit == pytest.approx(arraydb.cp(x, 4).fit, abs=1e-5) and after.iterations < 8
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fixed": 0}, "needs a model"),
+        ({"fixed": True, "init": [g(4, 1), g(5, 1)]}, "no mode to fit"),
+        ({"fixed": 1, "init": arraydb.cp(g(4, 3), 1)}, "'d1' is fixed, but has 5 positions here and 3"),
+        ({"nonnegative": "d9"}, "no dimension 'd9'"),
+        ({"starts": 0}, "at least 1"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(arraydb.QueryError, match=message):
+        arraydb.cp(g(4, 5), 1, **options)
+
+
+def test_starts_share_their_passes_and_tell_how_many_agreed():
+    with arraydb.connect(memory_limit="4MB") as db:
+        array = db.create("x", planted((100, 100, 100), 3, 0.05)[0])
+        one, ten = (arraydb.cp(array, 3, method="als", starts=n, tol=0, max_iter=15) for n in (1, 10))
+        assert ten.stats["bytes_read"] < 3.5 * one.stats["bytes_read"] and ten.fit >= one.fit - 1e-9
+        right, surplus = arraydb.cp(array, 3, starts=8), arraydb.cp(array, 5, starts=8)
+    assert right.starts == surplus.starts == 8 and right.agreed >= 6 and surplus.agreed <= 3
+
+
+def test_a_run_that_did_not_converge_says_so(caplog):
+    model = arraydb.cp(g(8, 8, 8), 3, method="als", max_iter=2)
+    assert "did not converge in 2 sweeps" in model.notices[0] and "did not converge" in caplog.text
+    assert not arraydb.cp(g(8, 8, 8), 3, method="als", tol=0, max_iter=2).notices
