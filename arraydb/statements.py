@@ -5,6 +5,8 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import collect
 from arraydb_storage import LimitError, NotFoundError, QueryError, Schema, Store, Vector
@@ -63,7 +65,8 @@ class Executor:
 
     def execute(self, statement: syntax.Statement) -> Result:
         try:
-            return self._execute(as_statement(statement))
+            with np.errstate(all="ignore"):  # Binding evaluates formulas too.
+                return self._execute(as_statement(statement))
         except RecursionError:
             raise LimitError("the statement is nested too deeply") from None
 
