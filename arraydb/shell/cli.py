@@ -2,6 +2,7 @@
 
 import os
 import sys
+from io import TextIOWrapper
 from typing import TextIO
 
 import click
@@ -28,6 +29,8 @@ def main(database: str | None, commands: tuple[str, ...], file: TextIO | None, s
         if sys.stdin.isatty():
             raise click.UsageError("give statements with -c SQL, with -f FILE or on standard input")
         file = open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False)  # noqa: SIM115
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Labels may be outside the locale's alphabet.
     try:
         scripts = [*([_read(file)] if file else []), *commands]
         with connect(database) as db:
