@@ -3,7 +3,7 @@
 A format's module has `write`, and either `read` for one file or `read_all` for files that settle their types together.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -47,8 +47,11 @@ FORMATS = {
 }
 
 
-def read(path: str, options: Mapping[str, Any], run: Run) -> Gridded | LongForm:
-    """Open a file, or all that a glob matches. Values are read as they are asked for."""
+def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = ()) -> Gridded | LongForm:
+    """Open a file, or all that a glob matches. Values are read as they are asked for.
+
+    `dims` are the names that the dimensions will be stored under, which `along` may use too.
+    """
     from .globs import joined
 
     chosen = read_options(ReadOptions, options)
@@ -64,14 +67,14 @@ def read(path: str, options: Mapping[str, Any], run: Run) -> Gridded | LongForm:
     module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
     sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
     if hasattr(module, "read_all"):
-        return joined(paths, module.read_all(sources, chosen, run), chosen)
+        return joined(paths, module.read_all(sources, chosen, run), chosen, dims)
     parts = []
     for source in sources:
         with source.reading():
             parts.append(module.read(source, chosen, run))
         if len(sources) > 1:
             run.report("Opening", len(parts), len(sources))
-    return joined(paths, parts, chosen)
+    return joined(paths, parts, chosen, dims)
 
 
 def write(path: str, options: Mapping[str, Any], rows: LongForm, gridded: Gridded | None, run: Run) -> None:

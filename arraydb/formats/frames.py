@@ -43,7 +43,7 @@ def _from_pandas(frame: Any) -> pa.Table:
     if frame.ndim == 1:
         frame = frame.to_frame("v" if frame.name is None else frame.name)
     index, columns = frame.index, [(str(name), frame.iloc[:, at]) for at, name in enumerate(frame.columns)]
-    if index.nlevels > 1 or index.name is not None:
+    if index.nlevels > 1 or index.name is not None or index.dtype.kind not in "iu":  # Else it only numbers the rows.
         names = [f"d{at}" if name is None else str(name) for at, name in enumerate(index.names)]
         columns = [(name, index.get_level_values(at)) for at, name in enumerate(names)] + columns
     return pa.table([pa.array(each, from_pandas=True) for _, each in columns], distinct(name for name, _ in columns))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from arraydb_operators.array.foreign import ForeignArray
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.cells.views import Cells
-from arraydb_storage import DataError, Dimension, Schema
+from arraydb_storage import DataError, Dimension, Schema, Vector
 from arraydb_storage.schema import type_name
 
 from .cf import hdf5, netcdf, zarr
@@ -18,7 +19,8 @@ from .cf.dataset import Dataset, to_metadata
 from .cf.exclusive import exclusive
 from .cf.variable import OWN_TYPE, Variable
 from .contents import Gridded, LongForm
-from .description import named_schema
+from .decoded import Decoded, Decoder
+from .description import named_schema, unnamed
 from .entries import sparse_array
 from .extras import optional
 from .labelling import to_coordinate
@@ -27,7 +29,11 @@ from .options import ReadOptions
 
 
 def from_object(value: Any) -> Gridded | LongForm | None:
-    """A lazy view of an array or a table; `None` for NumPy's own arrays, and for what is neither."""
+    """A lazy view of an array or a table; `None` for NumPy's plain arrays, and for what is neither."""
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return _from_fields({name: value[name] for name in value.dtype.names})
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biu":
+        return _from_fields({"v": value})
     if isinstance(value, np.ndarray | np.generic):
         return None
     if _is(value, "xarray", "DataArray") or _is(value, "xarray", "Dataset"):
@@ -60,6 +66,26 @@ def _from_array(value: Any) -> Gridded:
         names, attrs = tuple(map(str, value.dims)), value.attrs
     dimensions = [Dimension(names[mode] or f"d{mode}", length) for mode, length in enumerate(tensor.shape)]
     return Gridded(named_schema(dimensions, ["v"], [tensor.dtype.name]), Cells(tensor), to_metadata(attrs))
+
+
+def _from_fields(fields: Mapping[str, Any]) -> Gridded:
+    """A mask is kept beside the values, since NaN would make integers floats."""
+    tensors, decoders = [], []
+    for field in fields.values():
+        masked, floats = np.ma.is_masked(field), field.dtype.kind == "f"
+        values = field if isinstance(field, np.memmap) else np.array(np.ma.filled(field, np.nan if floats else 0))
+        mask = np.array(field.mask) if masked else np.broadcast_to(False, field.shape)
+        tensors += [MemoryArray(values), MemoryArray(mask)]
+        nullable = masked and not floats
+        decoders.append(Decoder(tensors[-2].dtype.name, nullable, partial(_masked, nullable)))
+    if len({each.shape for each in tensors}) > 1:
+        raise DataError("the fields of a structured array must have one shape")
+    array = Decoded(Cells(*tensors), decoders, 2)
+    return Gridded(named_schema(unnamed(array.shape), list(fields), array.types), array)
+
+
+def _masked(nullable: bool, values: Vector, mask: Vector) -> Vector:
+    return Vector(values.values, mask.values if nullable else None)
 
 
 def _from_netcdf(variable: Any) -> Gridded:

@@ -1,6 +1,6 @@
 """Files and other libraries' objects, as plans."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
         return [resolved(each, engine, name) for each in value]
     if isinstance(value, str) or hasattr(value, "__fspath__"):
         return read_file(str(value), {}, engine)
-    if value is None or isinstance(value, Step | np.ndarray | np.generic | list | tuple | int | float):
+    if value is None or isinstance(value, Step | np.generic | list | tuple | int | float):
+        return value
+    if isinstance(value, np.ndarray) and not (value.dtype.names or np.ma.is_masked(value)):
         return value
     from ..formats.objects import from_object
 
@@ -37,9 +39,9 @@ def path_of(value: Any) -> str:
     return str(value)
 
 
-def read_file(path: str, options: Mapping[str, Any], engine: Engine) -> Relation:
+def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
     with engine.run() as run:
-        return _planned(formats.read(path, options, run), repr(path), engine)
+        return _planned(formats.read(path, options, run, dims), repr(path), engine)
 
 
 def _planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:

@@ -9,7 +9,11 @@ from ..options import ReadOptions
 from . import arrays, tables
 
 
-def joined(paths: Sequence[str], parts: Sequence[Gridded | LongForm], options: ReadOptions) -> Gridded | LongForm:
+def joined(
+    paths: Sequence[str], parts: Sequence[Gridded | LongForm], options: ReadOptions, dims: Sequence[str]
+) -> Gridded | LongForm:
+    if len(parts) == 1 and parts[0].schema and options.along in dims:
+        return parts[0]
     if len(parts) == 1 and not (options.along or options.stack):
         return parts[0]
     grids = {path: part for path, part in zip(paths, parts, strict=True) if isinstance(part, Gridded)}
@@ -23,7 +27,7 @@ def joined(paths: Sequence[str], parts: Sequence[Gridded | LongForm], options: R
     if options.stack:
         return arrays.stacked(grids, options.stack)
     if options.along:
-        return arrays.along(grids, options.along)
+        return arrays.along(grids, options.along, dims)
     raise QueryError(
         f"{len(paths):,} files match, from '{paths[0]}' on; join them along a dimension, as in along 'time', "
         "or make a new one, as in stack 'sample'"

@@ -34,11 +34,12 @@ def stacked(files: Files, name: str) -> Gridded:
     return Gridded(schema, Concatenated([_Layer(each) for each in arrays], 0), next(iter(files.values())).metadata)
 
 
-def along(files: Files, name: str) -> Gridded:
-    """`name` is that of a dimension, or of further labels by which to order one."""
+def along(files: Files, name: str, dims: Sequence[str]) -> Gridded:
+    """`name` is that of a dimension, or of further labels by which to order one. `dims` are the names to come."""
     (path, first), *_ = files.items()
     known = {each.name: (mode, each.name) for mode, d in enumerate(first.schema.dimensions) for each in d.labels}
     known = {key: value for key, value in known.items() if key} | {d: (m, "") for m, d in enumerate(first.schema.dims)}
+    known |= {d: (m, "") for m, d in enumerate(dims[: len(first.schema.dims)]) if d not in known}
     if not (found := [value for key, value in known.items() if key.casefold() == name.casefold()]):
         raise NotFoundError(f"'{path}' has no dimension '{name}'{suggest(name, known)}")
     mode, key = found[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Box, DataError, Grid
+from arraydb_storage import Box, DataError, Error, Grid
 from arraydb_storage.grid import CHUNK_CELLS, Key, Shape, shape_of, slices
 from arraydb_storage.schema import type_name
 from arraydb_storage.values import Values, cast_exactly
@@ -48,7 +48,13 @@ class ForeignArray(ChunkedArray):
         return nullcontext(self._fetch(box))
 
     def _fetch(self, box: Box) -> Values:
-        piece = self._source[slices(box)]
+        try:
+            piece = self._source[slices(box)]
+            piece = piece.compute() if hasattr(piece, "dask") else piece  # np.asarray would drop its mask.
+        except Error:
+            raise
+        except (OSError, RuntimeError) as error:
+            raise DataError(f"a {type(self._source).__name__} cannot be read; is its file open? ({error})") from error
         values = np.where(piece.mask, np.nan, piece.data) if np.ma.is_masked(piece) else np.asarray(piece)
         if values.shape != shape_of(box):
             raise DataError(f"a {type(self._source).__name__} cannot be read as an array; convert it to NumPy first")
