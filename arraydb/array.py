@@ -47,6 +47,10 @@ class Array:
         return len(self.shape)
 
     @property
+    def size(self) -> int:
+        return self.schema.cells
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """Of what indexing returns: integers that must hold NULL are read as float64."""
         return self._result().dtype
@@ -85,7 +89,7 @@ class Array:
         self._change(lambda target: set_labels(target, dimension, name, given))
 
     def set_metadata(self, **entries: Any) -> None:
-        """The values are plain JSON data. `None` removes an entry."""
+        """The values are kept as the nearest JSON data. `None` removes an entry."""
         from .writes.alter import set_metadata
 
         self._change(lambda target: set_metadata(target, entries))
@@ -113,10 +117,10 @@ class Array:
         return self._result()[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN is NULL."""
+        """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
         from .writes.update import assign
 
-        source = as_array(resolved(values, self.engine))
+        source = as_array(resolved(np.nan if values is None else values, self.engine))
         self._change(lambda target: assign(target, key, source))
 
     def __len__(self) -> int:

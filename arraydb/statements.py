@@ -107,7 +107,9 @@ class Executor:
             case syntax.CopyTo(source, path, given):
                 relation, destination = binder.relation(source), path_of(binder.value(path))
                 return Write(
-                    f"Write {destination!r}", [relation], partial(_export, relation, destination, binder.options(given))
+                    f"Write {destination!r}",
+                    [relation],
+                    partial(_export, relation, destination, self._file_options(given)),
                 )
             case syntax.Insert(name, source, columns):
                 names = [each.text for each in columns]
@@ -181,21 +183,28 @@ class Executor:
         binder, own = self._binder, {each.name for each in fields(ImportOptions)}
         name, given, path = (
             binder.name(statement.name),
-            binder.options(statement.options),
+            self._file_options(statement.options),
             path_of(binder.value(statement.path)),
         )
         read_options(formats.ReadOptions, {key: value for key, value in given.items() if key not in own}, also=own)
         options = read_options(ImportOptions, {key: given.pop(key) for key in own & given.keys()})
         if options.append and options.replace:
             raise QueryError("append and replace contradict each other")
-        source = read_file(path, given, self._engine)
-        if self._store.check_free(name, "array", replace=True):
+        exists = self._store.check_free(name, "array", replace=True)
+        dims = options.dims or (array_of(self._store.snapshot(name)).schema.dims if exists else ())
+        source = read_file(path, given, self._engine, dims)
+        if exists:
             return self._change(
                 "Copy into",
                 statement.name,
                 lambda target: import_into(target, source, options, given.get("along"), self._engine),
             )
         return self._array_write(name, arranged(source, options, self._engine), False)
+
+    def _file_options(self, options: syntax.Options) -> dict[str, Any]:
+        """A bare word is text, as in `format csv`."""
+        words = {name: word for name, value in options.items() if (word := _bare_word(value))}
+        return self._binder.options({name: value for name, value in options.items() if name not in words}) | words
 
     def _administer(self, statement: syntax.Statement) -> Mapping[str, Any] | None:
         store, binder = self._store, self._binder
@@ -208,8 +217,7 @@ class Executor:
                 if existing or not if_exists:
                     store.drop(name)
             case syntax.Set(name, value):
-                bare = isinstance(value, syntax.Reference) and value == syntax.Reference(value.name)
-                self._engine.set(name, value.name.text if bare else binder.value(value))  # type: ignore[union-attr]
+                self._engine.set(name, _bare_word(value) or binder.value(value))
             case syntax.Vacuum(target, keep):
                 store.vacuum(binder.name(target) if target else None, self._whole(keep, "KEEP") if keep else None)
             case syntax.Restore(target, version):
@@ -257,6 +265,10 @@ class Executor:
         if formula.only_mode != mode:
             raise QueryError(f"labels come from a list, a query, or a formula of '{target.schema.dims[mode]}' alone")
         return formula.along(target.shape[mode]), formula.type
+
+
+def _bare_word(node: syntax.Expression) -> str | None:
+    return node.name.text if isinstance(node, syntax.Reference) and node == syntax.Reference(node.name) else None
 
 
 def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from arraydb_operators.scalar.casts import cast, common_type, each_distinct, exactly, strict, to_text
 from arraydb_operators.scalar.expressions import Along, Column, Expression
 from arraydb_storage import Block, DataError, Dimension, Labels, QueryError, Schema, Vector
-from arraydb_storage.types import NUMBERS, Type
+from arraydb_storage.types import NUMBERS, TIMES, Type
 from arraydb_storage.values import Values
 
 
@@ -69,7 +69,16 @@ def matched(ours: Labels, theirs: Labels, name: str) -> Values:
 
 
 def as_value_of(dimension: Dimension, value: Expression) -> Expression:
-    return exactly(value, meaning(dimension, 0).type, f", as the dimension '{dimension.name}' needs")
+    type, purpose = meaning(dimension, 0).type, f", as the dimension '{dimension.name}' needs"
+    if value.type != type and value.type in TIMES and type in TIMES:
+        source = value.type
+
+        def changes(values: Values, _: Values) -> Values:
+            return np.asarray(converted(converted(values, source, type), type, source) != values)
+
+        fault = "{} cannot be held as " + f"{type}{purpose}".replace("{", "{{").replace("}", "}}")
+        value = strict("exactly", source, np.asarray, value, undefined=changes, fault=fault)
+    return exactly(value, type, purpose)
 
 
 def position_in(dimension: Dimension, value: Expression, texts: Values | None = None) -> Expression:

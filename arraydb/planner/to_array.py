@@ -3,6 +3,7 @@
 The shape depends on the rows, so they are read while the statement is bound, and set aside for when it runs.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -201,10 +202,17 @@ def by_name(columns: Sequence[str], values: Sequence[Expression], schema: Schema
     others = [number for number in range(len(columns)) if number not in numbers]
     if not len(others) == len(schema.attributes) == 1:
         others = [find_column(each.name, columns, owner) for each in schema.attributes]
+    if left := [name for number, name in enumerate(columns) if number not in (*numbers, *others)]:
+        logging.getLogger("arraydb").warning(
+            "Left out of %s, since the array has no place for it: %s.", owner, ", ".join(left)
+        )
     return [values[number] for number in (*numbers, *others)]
 
 
-def columns_for(table: TablePlan, schema: Schema) -> list[Expression]:
+def columns_for(table: TablePlan, schema: Schema, combine: str | None = None) -> list[Expression]:
+    if combine == "count":
+        dims = [columns_of(table)[find_column(name, table.columns, table.name)] for name in schema.dims]
+        return [*dims, *(Constant("bool", True) for _ in schema.attributes)]
     return by_name(table.columns, columns_of(table), schema, table.name)
 
 

@@ -53,7 +53,9 @@ def rename_column(target: Scan, column: str, to: str) -> Change:
 
 def set_metadata(target: Scan, entries: Mapping[str, Any]) -> Change:
     """`None` removes an entry."""
-    merged = {**target.metadata, **entries}
+    from ..formats.description import plain
+
+    merged = {**target.metadata, **plain(entries)}
     return Change(
         target.schema, metadata={key: value for key, value in merged.items() if entries.get(key, 0) is not None}
     )

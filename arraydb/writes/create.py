@@ -1,5 +1,7 @@
 """New arrays and models."""
 
+import re
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -40,6 +42,19 @@ class ArrayOptions(CellOptions):
         return Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
 
 
+def same_names(names: Sequence[str], others: Sequence[str]) -> bool:
+    """In any order."""
+    return sorted(map(str.casefold, names)) == sorted(map(str.casefold, others))
+
+
+def crossed(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether pairing them by position would give one of them another's name. `d0` and its like are no names."""
+    return any(
+        matching(name, others) and not matching(name, [other]) and not re.fullmatch(r"d\d+", name)
+        for name, other in zip(names, others, strict=False)
+    )
+
+
 def in_order_of(source: Plan, dims: tuple[str, ...]) -> Plan:
     """Transposed, if `dims` are its own dimensions in another order."""
     own = source.schema.dims
@@ -51,9 +66,7 @@ def arranged(source: Relation, options: ArrayOptions, engine: Engine) -> Plan:
     """What is to be stored. `dims` picks columns as the dimensions if they all exist, and otherwise renames those."""
     if isinstance(source, Plan):
         dims, own = options.dims or source.schema.dims, source.schema.dims
-        regroups = all(matching(name, source.columns) for name in dims) and sorted(map(str.casefold, dims)) != sorted(
-            map(str.casefold, own)
-        )
+        regroups = all(matching(name, source.columns) for name in dims) and not same_names(dims, own)
         source = as_table(source, ordered=False) if regroups or options.aggregate else in_order_of(source, dims)
     plan = source if isinstance(source, Plan) else to_array(source, options, engine)
     return Renamed(plan, options.schema(plan.schema))

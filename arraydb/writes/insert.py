@@ -21,13 +21,13 @@ from ..engine import Engine
 from ..planner.coordinates import as_value_of, cell_text, finder, grown, matched, meaning, value_text
 from ..planner.derived import Derived, Renamed, transposed
 from ..planner.operands import find_mode
-from ..planner.plans import Plan, Scan, shape_text
+from ..planner.plans import Plan, Scan
 from ..planner.sql.projection import project
 from ..planner.sql.scope import Scope
 from ..planner.tables import Relation, TablePlan
 from ..planner.to_array import by_name, columns_for, columns_of, find_column, into_schema
 from .change import Change
-from .create import in_order_of, write_plan
+from .create import crossed, in_order_of, write_plan
 
 
 def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engine) -> Change:
@@ -109,7 +109,9 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
     """New cells only. An array goes at the end of one dimension, and must match the target in the others."""
     schema = target.schema
     if isinstance(source, TablePlan):
-        return _write(target, schema, Scope.of(source), columns_for(source, schema), engine, combine, fresh=True)
+        return _write(
+            target, schema, Scope.of(source), columns_for(source, schema, combine), engine, combine, fresh=True
+        )
     growing = (
         [mode for mode, each in enumerate(schema.dimensions) if each.unbounded]
         if along is None
@@ -118,8 +120,8 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
     if len(source.shape) == len(schema.shape) - 1 and len(growing) == 1:
         source = _with_mode(source, growing[0], schema.dims[growing[0]])
     source = in_order_of(source, schema.dims)
-    if len(source.shape) != len(schema.shape):
-        raise QueryError(f"{source.name} is {shape_text(source.shape)}, which does not fit {target.name} {schema}")
+    if len(source.shape) != len(schema.shape) or crossed(source.schema.dims, schema.dims):
+        raise QueryError(f"{source.name} is {source.schema}, which does not fit {target.name} {schema}")
     pairs = list(zip(schema.dimensions, source.schema.dimensions, strict=True))
     differing = [mode for mode, pair in enumerate(pairs) if not _agree(*pair)]
     choices = growing if len(growing) == 1 else differing
@@ -136,6 +138,11 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
     ours, theirs = pairs[mode]
     if bool(ours.own_labels) != bool(theirs.own_labels):
         raise DataError(f"'{ours.name}' has labels in only one of {target.name} and {source.name}")
+    if not ours.own_labels and theirs.start not in (0, ours.start, end := ours.start + ours.length):
+        raise DataError(
+            f"'{ours.name}' starts at {theirs.start} in {source.name}, but {target.name} goes on at {end}; "
+            "use INSERT to keep its coordinates"
+        )
     if ours.own_labels and (new := theirs.own_labels) and (old := matched(new, ours.own_labels, ours.name) >= 0).any():
         raise ConflictError(
             f"{target.name} already has {ours.name}={value_text(new.values[old], new.type)}; use INSERT to overwrite it"
@@ -161,5 +168,5 @@ def _with_mode(source: Plan, mode: int, name: str) -> Plan:
 def _agree(ours: Dimension, theirs: Dimension) -> bool:
     own, other = ours.own_labels, theirs.own_labels
     if ours.length != theirs.length or not (own and other):
-        return ours.length == theirs.length
+        return ours.length == theirs.length and bool(own or other or theirs.start in (0, ours.start))
     return own == other or bool((matched(other, own, ours.name) >= 0).all())

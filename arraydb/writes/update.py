@@ -1,12 +1,13 @@
 """UPDATE, DELETE, and assigning with NumPy's brackets."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.array.broadcast import Broadcast
-from arraydb_operators.array.slicing import Sliced, ascending
+from arraydb_operators.array.slicing import Selection, Sliced, ascending
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.rows import attributes_of
 from arraydb_operators.cells.store import store, store_rows
@@ -17,13 +18,15 @@ from arraydb_operators.scalar.casts import exactly
 from arraydb_operators.scalar.expressions import Expression
 from arraydb_operators.scalar.ranges import split_condition
 from arraydb_operators.tables.table import MemoryTable
-from arraydb_storage import Block, QueryError, Vector, Writer
+from arraydb_storage import Block, DataError, QueryError, Schema, Vector, Writer
 from arraydb_storage.grid import shape_of
 
 from ..indexing import is_basic, positions_of
+from ..planner.coordinates import matched
 from ..planner.operands import select
 from ..planner.plans import Plan, Scan
 from .change import Change
+from .create import crossed
 
 
 def update(target: Scan, values: Mapping[int, Expression], where: Expression | None) -> Change:
@@ -51,11 +54,25 @@ def _check_fit(given: tuple[int, ...], shape: tuple[int, ...]) -> None:
         raise QueryError(f"values of shape {given} do not fit a selection of shape {shape}") from None
 
 
+def _check_labels(source: Plan, schema: Schema, selection: Selection) -> None:
+    """Brackets assign by position, so names and labels that say otherwise are refused."""
+    kept = [(each, span) for each, span in zip(schema.dimensions, selection, strict=True) if isinstance(span, range)]
+    way_out = "use INSERT to match by name and label, or give a NumPy array to assign by position"
+    if crossed(source.schema.dims[::-1], [each.name for each, _ in kept[::-1]]):
+        raise QueryError(f"the values have their dimensions in another order; {way_out}")
+    for theirs, (ours, span) in zip(source.schema.dimensions[::-1], kept[::-1], strict=False):
+        if (own := ours.own_labels) and (other := theirs.own_labels) and theirs.length == len(span):
+            chosen = replace(own, values=own.values[np.asarray(span, np.int64)])
+            if chosen != other and not np.array_equal(matched(other, chosen, ours.name), np.arange(len(span))):
+                raise DataError(f"the values have other labels of '{ours.name}' than the selection; {way_out}")
+
+
 def _assign_box(writer: Writer, key: Any, source: Plan, run: Run) -> None:
     selection = select(writer.parts[""], key)
     region = tuple(map(ascending, selection))
     shape = tuple(len(span) for span in selection if isinstance(span, range))
     _check_fit(source.shape, shape)
+    _check_labels(source, writer.parts[""], selection)
     # Back to the region's own order of cells and number of modes.
     lengths = iter((1,) * (len(shape) - len(source.shape)) + source.shape)
     placed = tuple(next(lengths) if isinstance(span, range) else 1 for span in selection)
