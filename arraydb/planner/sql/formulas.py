@@ -118,8 +118,7 @@ class Formulas:
                     "add interval", [self.bind(time), count if name == "+" else call("neg", [count]), self.bind(unit)]
                 )
             case "random", ():
-                shape = self.scope.source.shape if isinstance(self.scope.source, Plan) else (1 << 62,)
-                return Random("float64", self.binder.engine.draw_seed(), shape)
+                return self.scope.drawing(Random("float64", self.binder.engine.draw_seed(), ()))
             case "index", (syntax.Reference(first, None, second),):
                 found = self.scope.need(second or first, second and first)
                 if found.index is None:

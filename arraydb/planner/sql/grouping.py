@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from arraydb_operators.aggregates.folds import Count
 from arraydb_operators.aggregates.functions import Aggregate, aggregate
 from arraydb_operators.cells.aggregated import Aggregated, Grouping, largest_group
-from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression
+from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random
 from arraydb_operators.scalar.ranges import MAX_TESTED
 from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.keys import group_numbers
@@ -157,6 +157,8 @@ def group(
         if isinstance(each, Along | Column):
             name = next((field.name for field in scope.fields if each in (field.expression, field.index)), "a column")
             raise QueryError(f"'{name}' must be in GROUP BY, or inside an aggregate")
+        if isinstance(each, Random):
+            return result.drawing(each)
         return each if isinstance(each, Constant) else None
 
     return result, change, axes is not None and all(len(axis.keys) < 2 for axis in axes.values())

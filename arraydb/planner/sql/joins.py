@@ -10,7 +10,7 @@ import numpy as np
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.joined import Expanded, Joined
 from arraydb_operators.cells.lookup import Link
-from arraydb_operators.scalar.expressions import Along, Column, Expression, Strict
+from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, Strict
 from arraydb_operators.scalar.logic import conjuncts, connect
 from arraydb_operators.scalar.ranges import regular
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError
@@ -117,7 +117,11 @@ def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine:
     if outer:
         return _looked_up(left, right, pairs, outer=True)[0]
     scope, change = _inner(left, right, pairs)
-    return scope.filtered(connect(False, *rest).substitute(change))[0] if rest else scope
+
+    def moved(each: Expression) -> Expression | None:
+        return scope.drawing(each) if isinstance(each, Random) else change(each)
+
+    return scope.filtered(connect(False, *rest).substitute(moved))[0] if rest else scope
 
 
 def _inner(left: Scope, right: Scope, pairs: list[Pair]) -> tuple[Scope, Change]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.rows import OrderedRows, Rows, attributes_of
-from arraydb_operators.scalar.expressions import Along, Expression
+from arraydb_operators.scalar.expressions import Along, Expression, Random
 from arraydb_operators.scalar.logic import connect
 from arraydb_operators.scalar.ranges import split_condition
 from arraydb_operators.tables.computed import ComputedTable
@@ -81,6 +81,10 @@ class Scope:
     @property
     def attributes(self) -> list[Expression]:
         return attributes_of(self.source.outline) if isinstance(self.source, Plan) else columns_of(self.source)
+
+    def drawing(self, random: Random) -> Random:
+        """The same `random()`, with a value for each of these rows."""
+        return replace(random, shape=self.source.shape if isinstance(self.source, Plan) else (1 << 62,))
 
     def find(self, name: Name, table: Name | None = None) -> Field | None:
         found = [each for each in self.fields if means(name, each.name) and (table is None or means(table, each.table))]

@@ -113,7 +113,7 @@ def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
     names, outputs, aliases = _items(binder, scope, select.items)
     formulas = Formulas(binder, scope, None, aliases)
     keys = _keys(replace(formulas, clause="GROUP BY"), select.group, outputs)
-    having = [formulas.condition(select.having)] if select.having else []
+    having = [_having(formulas, select.having, keys)] if select.having else []
     sorting = [each for key in select.order for each in _sort_keys(formulas, key, names, outputs)]
     where = _plain(replace(formulas, clause="WHERE").condition(select.where), "WHERE") if select.where else None
     used, cells = [*outputs, *(expression for expression, _ in sorting), *having], isinstance(scope.source, Plan)
@@ -125,7 +125,7 @@ def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
         scope, change = scope.filtered(where)
         apply(_also_in_totals(change))
         keys = [key.substitute(change) for key in keys]
-    if select.group or having or any(_aggregates(each) for each in used):
+    if keys or having or any(_aggregates(each) for each in used):
         scope, change, cells = group(scope, keys, used, binder.engine.settings)
         apply(change)
     if having:
@@ -206,6 +206,13 @@ def _items(
     if not names:
         raise QueryError("the query selects nothing; * needs FROM")
     return names, outputs, aliases
+
+
+def _having(formulas: Formulas, node: syntax.Expression, keys: Sequence[Expression]) -> Expression:
+    """Outside aggregates and keys, an alias comes before a column of the same name."""
+    aliases = formulas.aliases
+    hidden = {each.expression: aliases.get(each.name.casefold()) for each in formulas.scope.fields}
+    return formulas.condition(node).substitute(lambda each: each if each in keys else hidden.get(each))
 
 
 def _aggregates(expression: Expression) -> bool:

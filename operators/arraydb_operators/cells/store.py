@@ -36,7 +36,7 @@ def store(
     """
     grid, wanted = writer.parts[part].grid, range(0 if erase else len(array.types))
     target, only = whole(array.shape) if region is None else region, whole(array.shape) if only is None else only
-    if array.sparse:
+    if array.sparse and array.order:
         positions = [
             call("+", [call("*", [Along("int64", mode), Constant("int64", span.step)]), Constant("int64", span.start)])
             for mode, span in enumerate(target)
