@@ -227,7 +227,11 @@ def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> 
         return from_right(each.substitute(_moved(-modes, -columns))) if theirs else each.substitute(narrow)
 
     filled = left.filled | {columns + number for number in right.filled if covered}
-    return Scope(plan, left.fields + right.changed(other, from_right).fields, filled), change
+    gaps = {gap.union(range(columns, len(attributes))) for gap in left.gaps if not source.outline.full}
+    if not (outer or other.outline.full):
+        gaps |= {frozenset(range(columns)) | {columns + number for number in gap} for gap in right.gaps}
+    fields = left.fields + right.changed(other, from_right).fields
+    return Scope(plan, fields, filled, frozenset(gaps) or left.gaps), change
 
 
 def _places(link: Link, length: int) -> Values:

@@ -22,14 +22,14 @@ def default_of(expression: Expression, scope: Scope) -> float | None:
     """What a formula gives for an empty cell, if that is one number for all of them."""
     source = scope.array
 
-    def value(each: Expression) -> Constant | None:
+    def value(each: Expression, unknown: frozenset[int]) -> Constant | None:
         """`None` where it differs from cell to cell."""
         if isinstance(each, Column):
             default = source.schema.attributes[each.number].default
-            if each.number in scope.filled and not source.outline.full:
+            if each.number in unknown and not source.outline.full:
                 return None
             return null_of(each.type) if default is None else Constant(each.type, default)
-        operands = list(map(value, each.operands))
+        operands = [value(operand, unknown) for operand in each.operands]
         if isinstance(each, Strict) and each.name in ("*", "/") and None in operands:
             zero = any(
                 operand is not None and operand.value == 0 for operand in operands[: 2 if each.name == "*" else 1]
@@ -42,8 +42,8 @@ def default_of(expression: Expression, scope: Scope) -> float | None:
 
     if expression.type not in NUMBERS or not expression.columns:
         return None
-    found = value(expression)
-    return None if found is None or found.value is None else np.asarray(found.value).item()
+    found, *others = {value(expression, scope.filled | gap) for gap in scope.gaps}
+    return None if others or found is None or found.value is None else np.asarray(found.value).item()
 
 
 def project(scope: Scope, names: Sequence[str], outputs: Sequence[Expression]) -> Plan:

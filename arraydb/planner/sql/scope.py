@@ -53,6 +53,8 @@ class Scope:
     fields: tuple[Field, ...]
     filled: frozenset[int] = frozenset()
     """The attributes that have a value at every position, even where the cell as a whole is empty."""
+    gaps: frozenset[frozenset[int]] = frozenset({frozenset()})
+    """For each side of a join that can make a cell empty: the other sides' attributes, which may have values there."""
 
     @classmethod
     def of(cls, source: Relation, table: str | None = None, columns: Sequence[Name] = ()) -> "Scope":
