@@ -11,16 +11,17 @@ from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.joined import Expanded, Joined
 from arraydb_operators.cells.lookup import Link
 from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, Strict
-from arraydb_operators.scalar.logic import conjuncts, connect
+from arraydb_operators.scalar.logic import conjuncts, connect, is_null, negate
 from arraydb_operators.scalar.ranges import regular
-from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError
+from arraydb_operators.tables.table import Limited, MemoryTable, collect
+from arraydb_storage import Attribute, DataError, Dimension, Labels, LimitError, QueryError, Vector
 from arraydb_storage.values import Values
 
 from ...engine import Engine
-from ..coordinates import matched
-from ..derived import Derived, Kept, transposed
-from ..plans import Names, Plan
-from ..tables import TablePlan
+from ..coordinates import distinct, matched
+from ..derived import Derived, FromRows, Kept, transposed
+from ..plans import Names, Plan, plan_schema
+from ..tables import TablePlan, given_table
 from ..to_array import MISSING, CellOptions, to_array
 from .scope import Change, Scope, following
 
@@ -28,6 +29,7 @@ Pair = tuple[Expression, Expression]
 """Formulas of the left side and of the right, which are to be equal."""
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
 """Binds, on both sides together, the join's own conditions and those of WHERE, which may help."""
+_MAX_LISTED = 1 << 26
 
 
 def _moved(modes: int, columns: int) -> Change:
@@ -62,19 +64,40 @@ def _split(left: Scope, right: Scope, conditions: Conditions) -> tuple[list[Pair
         if set(sides) == {0, 1} and not ends & linked:
             pairs.append((sides[0], sides[1].substitute(_moved(-modes, -columns))))
             linked |= ends
+        elif isinstance(each, Constant) and each.value:
+            continue
         elif any(each in conjuncts(condition) for condition in own):
             rest.append(each)
     return pairs, rest
 
 
-def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine) -> Scope:
-    """A table joins as an array whose dimensions are the columns that it is joined on."""
+def _as_cell(table: TablePlan, engine: Engine) -> Plan:
+    with engine.run() as run, table.open(run) as source:
+        rows, types = collect(Limited(source, 2, 0), run), table.outline.types
+    if rows.shape != (1,):
+        raise QueryError(f"{table.name} is a table, which joins on equal columns unless it has exactly one row")
+    row, schema = MemoryTable(types, rows), plan_schema([], list(map(Attribute, table.columns, types)), 1)
+    nullable = [rows.vectors[number].null is not None for number in range(len(types))]
+    return FromRows(given_table(table.name, table.columns, row), schema, 1, nullable, full=True)
+
+
+def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine, *, whole: bool) -> Scope:
+    """A table joins as an array whose dimensions are the columns that it is joined on. Unless it is to stay `whole`,
+    it loses the rows that a NULL key keeps from matching."""
     if isinstance(table := scope.source, Plan):
         return scope
     dims = tuple(table.columns[key.number] for key in keys if isinstance(key, Column))
-    if not dims or len(dims) == len(table.columns):
-        raise QueryError(f"{table.name} is a table, which joins only on equal columns, and needs one more to bring")
-    array = to_array(table, CellOptions(dims, MISSING), engine)
+    if dims:
+        rows = scope if whole else scope.filtered(connect(False, *(negate(is_null(key)) for key in keys)))[0]
+        options = CellOptions(dims, MISSING)
+        names, outputs = (
+            list(map(Names().free, (*table.columns, "present"))),
+            [*scope.attributes, Constant("bool", True)],
+        )
+        count = max(len(table.columns), len(dims) + 1)  # An array needs an attribute.
+        array: Plan = to_array(rows.rows(names[:count], outputs[:count]), options, engine)
+    else:
+        array = _as_cell(table, engine)
     fields = {each.name: each for each in Scope.of(array).fields}
     others = iter(Scope.of(array).attributes)
     columns = [fields[name].expression if name in dims else next(others) for name in table.columns]
@@ -94,21 +117,58 @@ def _match(left: Plan, right: Plan, pair: Pair) -> _Match:
     ours, theirs = pair
     assert ours.only_mode is not None and theirs.only_mode is not None
     length, other = left.shape[ours.only_mode], right.schema.dimensions[theirs.only_mode]
-    if isinstance(ours, Along) and isinstance(theirs, Along) and ours.labels == theirs.labels is None:
-        shift = ours.start - theirs.start
-        return _Match(Link(ours.mode, shift), theirs.mode, range(length)[max(0, -shift) : max(0, other.length - shift)])
-    own, offered = ours.along(length), theirs.along(other.length)
-    usable = np.flatnonzero(~offered.null) if offered.null is not None else np.arange(other.length)
-    found = matched(Labels("", ours.type, own.values), Labels("", theirs.type, offered.values[usable]), other.name)
-    places = np.append(usable, -1)[found if own.null is None else np.where(own.null, -1, found)]
+    start, first = _start(ours), _start(theirs)
+    if start is not None and first is not None:
+        shift = start - first
+        inside = range(length)[max(0, -shift) : max(0, other.length - shift)]
+        return _Match(Link(ours.only_mode, shift), theirs.only_mode, inside)
+    own = _listed(ours, left)
+    if first is not None and own.values.dtype.kind == "i":
+        values = own.values.astype(np.int64)
+        places = np.where((values >= first) & (values < first + other.length), values - first, -1)
+    else:
+        offered = _listed(theirs, right)
+        usable = np.arange(other.length) if (null := offered.nulls()) is None else np.flatnonzero(~null)
+        found = matched(Labels("", ours.type, own.values), Labels("", theirs.type, offered.values[usable]), other.name)
+        places = np.append(usable, -1)[found]
+    places = places if own.null is None else np.where(own.null, -1, places)
     return _Match(Link(ours.only_mode, places), theirs.only_mode, regular(np.flatnonzero(places >= 0)))
+
+
+def _start(key: Expression) -> int | None:
+    """The first value of a key that counts up in ones, as `i` and `i + 1` do."""
+    match key:
+        case Along(labels=None):
+            return key.start
+        case Strict("int64", "+" | "-", operands=(inner, Constant(value=amount))) if amount is not None:
+            start = _start(inner)
+            return None if start is None else start + int(amount) * (1 if key.name == "+" else -1)
+    return None
+
+
+def _listed(key: Expression, side: Plan) -> Vector:
+    dimension = side.schema.dimensions[key.only_mode or 0]
+    if dimension.length > _MAX_LISTED:
+        raise LimitError(f"this join would list each position of '{dimension.name}', past the limit of {_MAX_LISTED:,}")
+    return key.along(dimension.length)
+
+
+def _inside(left: Plan, right: Plan, pair: Pair) -> range | Values:
+    """The left side's positions that have a partner, found from the shorter side if they can be."""
+    ours, theirs = pair
+    longer = left.shape[ours.only_mode or 0] > right.shape[theirs.only_mode or 0]
+    if not (longer and _start(ours) is not None and _start(theirs) is None):
+        return _match(left, right, pair).inside
+    places = np.asarray(_match(right, left, (theirs, ours)).link.places)
+    return regular(distinct(places[places >= 0]))
 
 
 def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine: Engine) -> Scope:
     """The left side's fields, then the right's. Only an inner join shrinks a dimension to what both sides have."""
     pairs, rest = _split(left, right, conditions)
     if isinstance(left.source, TablePlan) or isinstance(right.source, TablePlan):
-        left, right = _as_array(left, [p[0] for p in pairs], engine), _as_array(right, [p[1] for p in pairs], engine)
+        left = _as_array(left, [pair[0] for pair in pairs], engine, whole=outer)
+        right = _as_array(right, [pair[1] for pair in pairs], engine, whole=False)
         pairs, rest = _split(left, right, conditions)
     if outer and (rest or len(pairs) < _order(right)):
         raise QueryError(
@@ -164,12 +224,12 @@ def _inner(left: Scope, right: Scope, pairs: list[Pair]) -> tuple[Scope, Change]
 def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> tuple[Scope, Change]:
     """Also returns how a formula of both sides together changes."""
     other = right.array
-    matches, modes, columns = [_match(left.array, other, pair) for pair in pairs], _order(left), len(left.attributes)
+    modes, columns = _order(left), len(left.attributes)
     narrow: Change = lambda each: None  # noqa: E731
     if not outer:
-        inside = {each.link.mode: each.inside for each in matches}
+        inside = {pair[0].only_mode: _inside(left.array, other, pair) for pair in pairs}
         left, narrow = left.taken([inside.get(mode, range(length)) for mode, length in enumerate(left.array.shape)])
-        matches = [_match(left.array, other, (ours.substitute(narrow), theirs)) for ours, theirs in pairs]
+    matches = [_match(left.array, other, (ours.substitute(narrow), theirs)) for ours, theirs in pairs]
     source = left.array
     links = {each.mode: each.link for each in matches}
     extra = [mode for mode in range(len(other.shape)) if mode not in links]
