@@ -113,10 +113,7 @@ class Formulas:
                 "+",
                 (syntax.Call("an interval", (amount, unit)), time),
             ):
-                count = cast(self.bind(amount), "int64")
-                return call(
-                    "add interval", [self.bind(time), count if name == "+" else call("neg", [count]), self.bind(unit)]
-                )
+                return call(f"{name} interval", [self.bind(time), self.bind(amount), self.bind(unit)])
             case "random", ():
                 return self.scope.drawing(Random("float64", self.binder.engine.draw_seed(), ()))
             case "index", (syntax.Reference(first, None, second),):

@@ -1,5 +1,6 @@
 """Changing types: as CAST asks, and to make operands meet."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -123,17 +124,17 @@ def exactly(operand: Expression, type: Type, purpose: str = "") -> Expression:
 def common_type(name: str, operands: Sequence[Expression]) -> Type:
     """Where operands meet. A constant takes the type of the rest: text that of a time, a number that of a float32."""
     types = {each.type for each in operands} - {"null"}
-    firm = {each.type for each in operands if not isinstance(each, Constant)} - {"null"}
+    firm = {each.type for each in operands if not isinstance(each, Constant) or _beyond_float32(each)} - {"null"}
     if len(types) > 1 and "text" not in firm:
         types -= {"text"}
-        words = (each.value for each in operands if isinstance(each, Constant) and isinstance(each.value, str))
+        words = [each.value for each in operands if isinstance(each, Constant) and isinstance(each.value, str)]
         if (
             types <= {*NUMBERS[1:]}
             and (word := next((w for w in words if _parse(w, "float64") is None), None)) is not None
         ):
             raise QueryError(f"{name} cannot mix numbers and the text {word[:40]!r}")
         if types <= {*NUMBERS} - {"bool"} and any(each.type == "text" for each in operands):
-            types |= {"float64"}
+            types |= {"int64" if all(re.fullmatch(r"-?[0-9]{1,18}", each) for each in words) else "float64"}
     if len(types) <= 1:
         return types.pop() if types else "int32"
     if types <= {*_REAL_TIMES}:
@@ -142,7 +143,20 @@ def common_type(name: str, operands: Sequence[Expression]) -> Type:
         raise QueryError(f"{name} cannot mix {' and '.join(sorted(types))}; cast one of them")
     if "float32" in types and "float64" not in firm and ("float32" in firm or "float64" not in types):
         return "float32"
-    return "float64" if types & {"float32", "float64"} else "int64"
+    if types & {"float32", "float64"}:
+        return "float64"
+    return "uint64" if "uint64" in types and not any(map(_may_be_negative, operands)) else "int64"
+
+
+def _beyond_float32(constant: Constant) -> bool:
+    size = abs(constant.value or 0) if constant.type == "float64" else 0
+    return bool(0 < size < 1.2e-38 or 3.4028235e38 < size < np.inf)
+
+
+def _may_be_negative(operand: Expression) -> bool:
+    if isinstance(operand, Constant):
+        return str(operand.value).startswith("-")
+    return operand.type.startswith("int")
 
 
 def unified(name: str, operands: Sequence[Expression]) -> list[Expression]:

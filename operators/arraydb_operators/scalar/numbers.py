@@ -116,7 +116,13 @@ def _round(operand: Expression, digits: Expression | None = None) -> Expression:
     if digits is None:
         return _to_whole("round", _half_away)(operand)
     (operand,) = as_numbers("round", operand)
-    return strict("round", operand.type, _to_digits, operand, cast(digits, "int64"))
+    wraps, fault = None if operand.is_float else _rounding_overflows, "round({}, {}) overflows int64"
+    return strict("round", operand.type, _to_digits, operand, cast(digits, "int64"), undefined=wraps, fault=fault)
+
+
+def _rounding_overflows(result: Values, values: Values, digits: Values) -> Mask:
+    rough = _to_digits(values.astype(float), digits)
+    return np.asarray((digits < 0) & (np.abs(result - rough) > 2.0**62))
 
 
 def _log(*operands: Expression) -> Expression:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type
 from arraydb_storage.values import Values
 
 from .calendars import DAY, Fields, join, microseconds, month_length, split
-from .casts import cast, strict, unified
+from .casts import cast, exactly, strict, unified
 from .expressions import Constant, Expression
 from .numbers import Builder
 from .texts import constant_text
@@ -116,18 +117,35 @@ def _date_diff(given: Expression, *operands: Expression) -> Expression:
     return strict(f"date_diff {unit}", "int64", difference, first, last)
 
 
-def _add_interval(operand: Expression, amount: Expression, given: Expression) -> Expression:
+def _add_interval(sign: int, operand: Expression, amount: Expression, given: Expression) -> Expression:
     """Months keep the day, or end at the last that the month has."""
     time, unit = _with_clock(_time("INTERVAL", operand)), _unit("INTERVAL", given)
 
     def add(times: Values, count: Values) -> Any:
+        count = sign * count
         if unit in _MICROSECONDS:
             return times + np.asarray(count * _MICROSECONDS[unit]).view("m8[us]")
         year, month, day, microsecond = split(times, time.type)
         month = month + count * _MONTHS[unit]
         return join(Fields(year, month, np.minimum(day, month_length(year, month, time.type)), microsecond), time.type)
 
-    return strict(f"add {unit}", time.type, add, time, cast(amount, "int64"))
+    return _shifted(
+        f"add {sign} {unit}", add, time, amount, sign * (_MICROSECONDS.get(unit) or _MONTHS[unit] * 30.437 * DAY)
+    )
+
+
+def _shifted(
+    name: str, function: Callable[[Values, Values], Any], time: Expression, amount: Expression, step: float
+) -> Expression:
+    """`step` is roughly the microseconds that an amount of 1 adds."""
+    limit = 9.2e15 if time.type == "timestamp_ns" else 9e18
+
+    def outside(_: Values, times: Values, count: Values) -> Any:
+        return np.abs(microseconds(times) + count * float(step)) > limit
+
+    count = exactly(cast(amount, "float64") if amount.type == "text" else amount, "int64", "; use a smaller unit")
+    fault = f"{{}} moved by {{}} is outside the range of {time.type}"
+    return strict(name, time.type, function, time, count, undefined=outside, fault=fault)
 
 
 def date_arithmetic(name: str, left: Expression, right: Expression) -> Expression:
@@ -139,7 +157,7 @@ def date_arithmetic(name: str, left: Expression, right: Expression) -> Expressio
     if left.type != "date" or "int" not in right.type:
         raise QueryError(f"{left.type} {name} {right.type} is not supported; use an INTERVAL or date_diff")
     function = np.add if name == "+" else np.subtract
-    return strict(name, "date", lambda dates, days: function(dates, days.astype("m8[D]")), left, right)
+    return _shifted(name, lambda dates, days: function(dates, days.astype("m8[D]")), left, right, function(0, DAY))
 
 
 def _make_date(*operands: Expression) -> Expression:
@@ -178,7 +196,8 @@ FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
     "date_part": (2, 2, lambda given, operand: _part(_unit("date_part", given, _PARTS), operand)),
     "date_trunc": (2, 2, _date_trunc),
     "date_diff": (3, 3, _date_diff),
-    "add interval": (3, 3, _add_interval),
+    "+ interval": (3, 3, partial(_add_interval, 1)),
+    "- interval": (3, 3, partial(_add_interval, -1)),
     "make_date": (3, 3, _make_date),
     "strftime": (2, 2, _strftime),
 }
