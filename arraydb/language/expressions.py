@@ -139,6 +139,8 @@ class Expressions(ABC):
             if cursor.key() != "(" or self.at_query(1):
                 return Call("is among", (left, self.operand()))
             cursor.take()
+            if cursor.key() == ")":
+                raise cursor.expected("a value")
             with self._nested():
                 return Call("is in", (left, *cursor.items(self.formula, ")")))
         return Call(f"is {key}" if key.isalpha() else _SPELLINGS.get(key, key), (left, self.formula(tier)))

@@ -40,7 +40,7 @@ class Queries(Expressions):
         first = cursor.expect("select", "from")
         source = self._joins() if first == "from" else None
         if first == "select" or cursor.accept("select"):
-            distinct = cursor.accept("distinct")
+            distinct = not cursor.accept("all") and cursor.accept("distinct")
             if distinct and cursor.key() == "on":
                 raise cursor.error("DISTINCT ON is not supported")
             select = replace(select, items=cursor.several(self._item), distinct=distinct)
@@ -52,7 +52,7 @@ class Queries(Expressions):
         order: tuple[Order, ...] = (
             cursor.several(lambda: self.ordered(self._key())) if cursor.accept("order", "by") else ()
         )
-        offset, limit = self.after("offset"), self.after("limit")
+        offset, limit = self.after("offset"), None if cursor.accept("limit", "all") else self.after("limit")
         offset = offset or self.after("offset")
         return replace(
             select, source=source, where=where, group=group, having=having, order=order, limit=limit, offset=offset
@@ -77,10 +77,14 @@ class Queries(Expressions):
                 raise cursor.error(f"* {cursor.key().upper()} is not supported")
             if not cursor.accept("exclude"):
                 return Star(table)
-            return Star(table, self._columns() or (cursor.word("a column's name"),))
+            return Star(table, cursor.items(self._excluded, ")") if cursor.accept("(") else (self._excluded(),))
         expression = self.formula()
         text = cursor.text_from(first)
         return Aliased(expression, self._alias() or Name(Unnamed(text)))
+
+    def _excluded(self) -> tuple[Name, Name | None]:
+        first = self._cursor.word("a column's name")
+        return (self._cursor.word("a column's name"), first) if self._cursor.accept(".") else (first, None)
 
     def _alias(self) -> Name | None:
         cursor = self._cursor

@@ -78,7 +78,8 @@ class Star:
     """`*`, `x.*` or `* EXCLUDE (a, b)`."""
 
     table: Name | None = None
-    exclude: tuple[Name, ...] = ()
+    exclude: tuple[tuple[Name, Name | None], ...] = ()
+    """Each column, and its table if that is named."""
 
 
 class Unnamed(str):

@@ -190,10 +190,10 @@ def _items(
     names, outputs, aliases = [], [], dict[str, Expression]()
     for item in items:
         if isinstance(item, syntax.Star):
-            excluded = [scope.need(name, item.table).name for name in item.exclude]
-            fields = scope.starred(item.table)
-            names += [each.name for each in fields if each.name not in excluded]
-            outputs += [each.expression for each in fields if each.name not in excluded]
+            excluded = [scope.need(name, table or item.table) for name, table in item.exclude]
+            fields = [each for each in scope.starred(item.table) if each not in excluded]
+            names += [each.name for each in fields]
+            outputs += [each.expression for each in fields]
             continue
         node, name = item.expression, item.name.text
         outputs.append(Formulas(binder, scope, None, aliases).bind(node))

@@ -68,6 +68,7 @@ def _quantile(type: Type, share: float) -> Quantile:
 _ANY_TYPE: dict[str, Callable[..., Fold | Quantile]] = {
     "count": lambda type: Count(),
     "min": lambda type: _extreme(type, False),
+    "any_value": lambda type: _extreme(type, False),
     "max": lambda type: _extreme(type, True),
     "median": lambda type: _quantile(type, 0.5) if type in NUMBERS[1:] else Quantile(type, 0.5, False),
     "quantile": partial(Quantile, interpolates=False),
@@ -82,6 +83,7 @@ AGGREGATES: dict[str, Callable[..., Fold | Quantile]] = {
     "var_pop": lambda type: Spread(False, False),
     "stddev_pop": lambda type: Spread(False, True),
     "quantile_cont": _quantile,
+    "count_if": WholeSum,
     "bool_and": lambda type: Extreme("bool", False),
     "bool_or": lambda type: Extreme("bool", True),
 }
@@ -100,6 +102,6 @@ def aggregate(name: str, operands: Sequence[Expression], distinct: bool = False)
     ]
     if any(share is None or not 0 <= share <= 1 for share in shares):
         raise QueryError(f"the second argument of {name} is a number from 0 to 1")
-    argument = cast(argument, "bool") if name.startswith("bool") else argument
+    argument = cast(argument, "bool") if name.startswith(("bool", "count_if")) else argument
     method = AGGREGATES[name](argument.type, *map(float, shares))
     return Aggregate(" ".join([name, *map(str, shares)]), argument, method, distinct)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from arraydb_storage.types import Type
 
 from .casts import cast, each_distinct, strict
 from .expressions import Constant, Expression
+from .logic import MANY, coalesce
 from .numbers import Builder
 
 
@@ -40,6 +42,16 @@ def _substr(text: str, start: int, length: int = 1 << 62) -> str:
     return text[max(0, min(first, first + length)) : max(0, first, first + length)]
 
 
+def _split_part(text: str, separator: str, number: int) -> str:
+    parts = text.split(separator) if separator else list(text)
+    return parts[number - (number > 0)] if 0 < abs(number) <= len(parts) else ""
+
+
+def _chained(*operands: Expression) -> Expression:
+    texts = (cast(each, "text") for each in operands)
+    return strict("||", "text", lambda *parts: reduce(partial(np.add, dtype=object), parts), *texts)
+
+
 def _like(name: str, flags: int) -> tuple[int, int, Builder]:
     def build(operand: Expression, given: Expression) -> Expression:
         pattern = constant_text(name, given)
@@ -57,14 +69,25 @@ FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
     "lower": _function("lower", "text", str.lower),
     "upper": _function("upper", "text", str.upper),
     "trim": _function("trim", "text", lambda text: text.strip(" ")),
-    "length": _function("length", "int64", len),
+    "ltrim": _function("ltrim", "text", lambda text: text.lstrip(" ")),
+    "rtrim": _function("rtrim", "text", lambda text: text.rstrip(" ")),
+    **dict.fromkeys(("length", "len"), _function("length", "int64", len)),
+    "left": _function("left", "text", lambda text, count: text[:count], "int64"),
+    "right": _function("right", "text", lambda text, count: text[-count:] if count else "", "int64"),
+    "split_part": _function("split_part", "text", _split_part, "text", "int64"),
+    "ends_with": _function("ends_with", "bool", str.endswith, "text"),
     "replace": _function(
         "replace", "text", lambda text, old, new: text.replace(old, new) if old else text, "text", "text"
     ),
     "contains": _function("contains", "bool", str.__contains__, "text"),
     "starts_with": _function("starts_with", "bool", str.startswith, "text"),
     **dict.fromkeys(("substr", "substring"), _function("substr", "text", _substr, "int64", "int64")),
-    "||": (2, 2, lambda *operands: strict("||", "text", np.add, *(cast(each, "text") for each in operands))),
+    "||": (2, 2, _chained),
+    "concat": (
+        1,
+        MANY,
+        lambda *parts: _chained(*(coalesce(cast(each, "text"), Constant("text", "")) for each in parts)),
+    ),
     "is like": _like("LIKE", 0),
     "is ilike": _like("ILIKE", re.IGNORECASE),
 }

@@ -201,3 +201,5 @@ FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
     "make_date": (3, 3, _make_date),
     "strftime": (2, 2, _strftime),
 }
+FUNCTIONS |= {name.replace("_", ""): FUNCTIONS[name] for name in ("date_part", "date_trunc", "date_diff")}
+FUNCTIONS["dayofmonth"] = FUNCTIONS["day"]
