@@ -10,7 +10,7 @@ i  j   v   v_
 -- Only cells that both have.
 join(p, filter(p, n > 1));
 ---
-<n: int64 DEFAULT 0, w: float64, n_: int64 DEFAULT 0, w_: float64> [x=1:5:0:5]
+<n: int64, w: float64, n_: int64, w_: float64> [x=1:5:0:5]
 x  n    w  n_   w_
 -  -  ---  --  ---
 1  4  0.5   4  0.5
