@@ -21,7 +21,7 @@ def from_frame(value: Any, *, is_pandas: bool) -> LongForm:
     guard = partial(_failures, type(value).__name__)
     with guard():
         if is_pandas:
-            value = _from_pandas(value)
+            value = _from_pandas(value.copy())  # Arrow would share its memory, which may change before a query is read.
         if isinstance(value, pa.Table | pa.RecordBatch):
             table = pa.table(value)
             return long_form(table.schema, lambda numbers, run: table.select(numbers or [0]).to_batches(), guard)

@@ -62,7 +62,7 @@ def arranged(source: Relation, options: ArrayOptions, engine: Engine) -> Plan:
 def write_plan(source: Plan, writer: Writer, run: Run, region: Box | None = None) -> None:
     while isinstance(source, Renamed):
         source = source.source
-    if isinstance(source, FromRows) and region is None:
+    if isinstance(source, FromRows) and region is None and source.shape:
         with source.rows.open(run) as rows:
             store_rows(rows, source.outline.population, source.describe_duplicate, writer, run)
     else:

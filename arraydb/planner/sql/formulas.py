@@ -67,7 +67,7 @@ class Formulas:
     clause: str | None
     """What to call a clause that allows no aggregates."""
     aliases: Mapping[str, Expression] = field(default_factory=dict)
-    """By their folded names. They count where no column has the name."""
+    """By their folded names. They count where no column has the name, before a dimension that is not shown."""
 
     def bind(self, node: syntax.Expression) -> Expression:
         match node:
@@ -76,7 +76,9 @@ class Formulas:
             case syntax.Reference(owner, None, syntax.Name() as name):
                 return self.scope.need(name, owner).expression
             case syntax.Reference(name, None, None):
-                alias = None if self.scope.find(name) else self.aliases.get(name.text.casefold())
+                found = self.scope.find(name)
+                unseen = found is None or (found.index is not None and not found.shown)
+                alias = self.aliases.get(name.text.casefold()) if unseen else None
                 return alias or self.scope.need(name).expression
             case syntax.Cast(operand, type, lenient):
                 return cast(self.bind(operand), type, lenient=lenient)

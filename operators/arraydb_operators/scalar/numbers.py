@@ -120,9 +120,8 @@ def _round(operand: Expression, digits: Expression | None = None) -> Expression:
     return strict("round", operand.type, _to_digits, operand, cast(digits, "int64"), undefined=wraps, fault=fault)
 
 
-def _rounding_overflows(result: Values, values: Values, digits: Values) -> Mask:
-    rough = _to_digits(values.astype(float), digits)
-    return np.asarray((digits < 0) & (np.abs(result - rough) > 2.0**62))
+def _rounding_overflows(_: Values, values: Values, digits: Values) -> Mask:
+    return np.asarray((digits < 0) & (np.abs(_to_digits(values.astype(float), digits)) >= 2.0**63))
 
 
 def _log(*operands: Expression) -> Expression:
