@@ -14,7 +14,7 @@ from ..options import Expected, is_whole, shown
 from .plans import Given, Plan, Step
 from .tables import TablePlan
 
-_COPIED_BYTES = 1 << 22
+COPIED_BYTES = 1 << 22
 
 
 def as_step(value: Any) -> Any:
@@ -42,9 +42,11 @@ def as_array(value: Any, name: str = "the array") -> Plan:
     if values.dtype.kind in "OSU":
         raise DataError(f"{shown(value)} is not an array of numbers")
     # A small operand is copied, so that a result that uses it can stay lazy.
-    small = values.nbytes <= _COPIED_BYTES
+    small = values.nbytes <= COPIED_BYTES
     array = MemoryArray(values.copy("K") if small else values)
-    return Given(array, name, borrowed=not small and not isinstance(value, np.memmap))
+    plan = Given(array, name)
+    plan.lent = not small and not isinstance(value, np.memmap)
+    return plan
 
 
 def matching(name: str, known: Iterable[str]) -> list[str]:

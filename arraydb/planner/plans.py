@@ -39,6 +39,8 @@ class Step(ABC):
     inputs: Sequence["Step"] = ()
     origin = False
     """Whether it is a file or an object, whatever steps it takes to read."""
+    lent = False
+    """Whether it is memory that its caller may change."""
 
     @abstractmethod
     def explain(self) -> list[str]:
@@ -46,8 +48,8 @@ class Step(ABC):
 
     @property
     def borrowed(self) -> bool:
-        """Whether it reads memory that its caller may change, and so must be computed at once."""
-        return any(step.borrowed for step in self.inputs)
+        """Whether it reads lent memory, and so must be computed at once."""
+        return self.lent or any(step.borrowed for step in self.inputs)
 
     @property
     def signature(self) -> str | None:
@@ -209,8 +211,8 @@ class Scan(Plan):
 class Given(Plan):
     """An array from outside the database: a parameter or a file."""
 
-    def __init__(self, array: ChunkedArray, name: str, schema: Schema | None = None, borrowed: bool = False) -> None:
-        self._array, self.name, self._borrowed = array, name, borrowed
+    def __init__(self, array: ChunkedArray, name: str, schema: Schema | None = None) -> None:
+        self._array, self.name = array, name
         self.schema = schema or Schema.of(array.shape, array.dtype)
         if isinstance(array, MemoryArray):
             flags = array.values.flags
@@ -220,10 +222,6 @@ class Given(Plan):
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
         yield self._array
-
-    @property
-    def borrowed(self) -> bool:
-        return self._borrowed
 
     @property
     def signature(self) -> str | None:

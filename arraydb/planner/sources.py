@@ -12,7 +12,7 @@ from .. import formats
 from ..engine import Engine
 from ..formats.contents import Gridded, LongForm
 from ..options import shown
-from .operands import as_step
+from .operands import COPIED_BYTES, as_step
 from .plans import Given, Plan, Step
 from .tables import Relation, given_table
 
@@ -30,7 +30,18 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
         return value
     from ..formats.objects import from_object
 
-    return value if (contents := from_object(value)) is None else _planned(contents, name, engine)
+    in_memory = isinstance(value, np.ndarray) or _is_loaded_xarray(value)
+    small = in_memory and value.nbytes <= COPIED_BYTES
+    if (contents := from_object(value.copy() if small else value)) is None:
+        return value
+    plan = _planned(contents, name, engine)
+    plan.lent = in_memory and not small
+    return plan
+
+
+def _is_loaded_xarray(value: Any) -> bool:
+    variables = value.data_vars.values() if hasattr(type(value), "data_vars") else [value]
+    return any(getattr(getattr(each, "variable", None), "_in_memory", False) for each in variables)
 
 
 def path_of(value: Any) -> str:

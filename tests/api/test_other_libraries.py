@@ -48,6 +48,14 @@ def test_tables_are_parameters(db):
     assert db.sql("FROM ?", [table]).to_arrow() == table
 
 
+@pytest.mark.parametrize("side", [3, 900])
+def test_a_result_does_not_see_later_edits_of_an_xarray_operand(db, side):
+    given = xr.DataArray(np.ones((side, side)))
+    result = db.sql("SELECT sum(v) FROM ?", [given])
+    given[...] = 0
+    assert result.fetchall() == [(side**2,)]
+
+
 def test_dask_reads_an_array(db):
     db["n"] = np.arange(6)
     db["n"][0] = np.nan
