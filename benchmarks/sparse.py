@@ -10,7 +10,7 @@ import arraydb
 from .measure import in_own_process, per_sweep, scratch_folder, shape_text, table, timed
 
 NONZEROS = 10_000_000
-SWEEPS = [((100_000,) * 3, 10), ((20_000, 5_000, 365), 32), ((10_000, 5_000, 500, 100), 10)]
+SWEEPS = [((100_000,) * 3, 10, False), ((20_000, 5_000, 365), 10, True)]
 HUGE = (100_000,) * 3
 STATEMENTS = {
     "COPY from Parquet": "COPY x FROM '{file}' (dims ['d0', 'd1', 'd2'], default 0)",
@@ -64,12 +64,11 @@ def sweep_times(array, tensor, start):
 
 def sweeps(random):
     row = table("Sparse CP sweeps", "Shape", "Cells", "Non-zeros", "Rank", "arraydb (s)", "pyttb (s)", "Ratio")
-    for shape, rank in SWEEPS:
-        for skewed in (False, True):
-            with scratch_folder(1) as folder, arraydb.connect(folder / "x.adb", memory_limit="4GB") as db:
-                cells = counted(shape, drawn(shape, NONZEROS, skewed, random))
-                ours, theirs = sweep_times(*both(db, shape, cells), [random.random((side, rank)) for side in shape])
-            row(shape_text(shape), "skewed" if skewed else "uniform", len(cells), rank, ours, theirs, theirs / ours)
+    for shape, rank, skewed in SWEEPS:
+        with scratch_folder(1) as folder, arraydb.connect(folder / "x.adb", memory_limit="4GB") as db:
+            cells = counted(shape, drawn(shape, NONZEROS, skewed, random))
+            ours, theirs = sweep_times(*both(db, shape, cells), [random.random((side, rank)) for side in shape])
+        row(shape_text(shape), "skewed" if skewed else "uniform", len(cells), rank, ours, theirs, theirs / ours)
 
 
 def fits(random):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -79,9 +80,6 @@ class Column:
     def read(self, reservation: Reservation, box: Box | None = None) -> Values:
         """A copy of the values in `box`; by default of them all."""
         box, pool = whole(self.schema.shape) if box is None else box, reservation.pool
-        if self._tiled and (point := self.grid(pool).locate(box)) and (tile := self._tile(point[0], pool)):
-            with reservation.pin(tile.page) as data:
-                return np.array(np.ndarray(tile.shape, self._dtype, data, tile.start)[point[1]], ndmin=len(box))
         try:
             out = np.empty(shape_of(box), self._dtype)
         except (MemoryError, ValueError):
@@ -90,13 +88,20 @@ class Column:
         if not self._tiled:
             self._assemble(box, reservation, out)
             return out
-        for key, in_tile, in_box in self.grid(pool).overlaps(box):
+        grid = self.grid(pool)
+        if (point := grid.locate(box)) is not None and (tile := self._tile(point[0], pool)):
+            reservation.copy(tile.page, partial(self._view, tile, point[1]), out)
+            return out
+        for key, in_tile, in_box in grid.overlaps(box):
             if tile := self._tile(key, pool):
-                with reservation.pin(tile.page) as data:
-                    out[in_box] = np.ndarray(tile.shape, self._dtype, data, tile.start)[in_tile]
+                reservation.copy(tile.page, partial(self._view, tile, in_tile), out[in_box])
             else:
                 self._assemble(within(box, in_box), reservation, out[in_box] if in_box else out)
         return out
+
+    def _view(self, tile: _Tile, index: tuple[Any, ...], data: Values) -> Values:
+        values: Values = np.ndarray(tile.shape, self._dtype, data, tile.start)[index]
+        return values
 
     def _tile(self, key: Key, pool: BufferPool) -> _Tile | None:
         try:

@@ -1,5 +1,6 @@
 """Compressing one piece of a stream: the bytes of its values are grouped by significance, then packed by LZ4."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -43,11 +44,13 @@ def compress(pieces: Values, width: int) -> list[bytes]:
     return [_codec().compress(each, asbytes=True) for each in planes]
 
 
-def decompress(packed: memoryview, width: int, into: Values) -> None:
-    data, count = _codec().decompress(packed, into.size, asbytes=True), into.size // width
-    planes = np.frombuffer(data, np.uint8).reshape(width, count)
+def decompress(packed: Sequence[memoryview], width: int, into: Values) -> None:
+    """Pieces of equal size that follow each other in `into`."""
+    unpack, size = _codec().decompress, into.size // len(packed)
+    data = b"".join([unpack(each, size) for each in packed])
+    planes = np.frombuffer(data, np.uint8).reshape(len(packed), width, -1)
     # Plane by plane is several times as fast as one transposed copy, and widening the first clears all the others.
-    into.view(f"<u{width}")[...] = planes[0]
+    into.view(f"<u{width}").reshape(len(packed), -1)[...] = planes[:, 0]
     for significance in range(1, width):
-        if not data.startswith(bytes(count), significance * count):
-            into[significance::width] = planes[significance]
+        if planes[:, significance].max():
+            into.reshape(len(packed), -1, width)[:, :, significance] = planes[:, significance]

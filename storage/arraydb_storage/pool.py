@@ -7,7 +7,7 @@ is never evicted, so taking some pushes pages out.
 import mmap
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import prod
@@ -140,6 +140,19 @@ class Reservation:
             yield data
         finally:
             self._release(page, frame)
+
+    def copy(self, page: Page, view: Callable[[Values], Values], out: Values) -> None:
+        """Copy a `view` of a page's bytes. A small one that is resident is taken under the lock, which saves a pin."""
+        pool = self.pool
+        if out.nbytes <= _MAPPED_BYTES and not self._order:
+            with pool._lock:
+                if page in pool._unpinned:
+                    pool._unpinned.move_to_end(page)
+                    self.counters.hits += 1
+                    out[...] = view(pool._frames[page].memory)
+                    return
+        with self.pin(page) as data:
+            out[...] = view(data)
 
     @contextmanager
     def hold(self, nbytes: int, purpose: str) -> Iterator[None]:

@@ -88,15 +88,20 @@ class StreamPage(NamedTuple):
                 if xxh3_64_intdigest(frame.data) != stream.checksum:
                     raise stream.mismatch(file)
                 return total
-            view, done = data.data, 0
+            view, done, waiting = data.data, 0, list[memoryview]()
             for at, (address, stored, checksum) in zip(range(0, self.nbytes, PIECE), rows, strict=True):
-                piece, packed, done = frame[at : at + PIECE], view[done : done + stored], done + stored
-                if stored > piece.size or xxh3_64_intdigest(packed, address) != checksum:
+                size, packed, done = min(PIECE, self.nbytes - at), view[done : done + stored], done + stored
+                if stored > size or xxh3_64_intdigest(packed, address) != checksum:
                     raise stream.mismatch(file)
-                if stored < piece.size:
-                    decompress(packed, stream.width, piece)
+                if waiting and (stored == size or size < PIECE or at % _RUN == 0):
+                    decompress(waiting, stream.width, frame[at - len(waiting) * PIECE : at])
+                    waiting = []
+                if stored < size:
+                    waiting.append(packed)
                 elif data is not frame:
-                    piece[...] = packed
+                    frame[at : at + size] = packed
+            if waiting:
+                decompress(waiting, stream.width, frame[(len(rows) - len(waiting)) * PIECE :])
             return total
 
     def prefetch(self) -> None:

@@ -38,4 +38,6 @@ def sum_of_squares(values: Values) -> float:
             rows = flat[: flat.size // step * step].reshape(-1, step)
             rest = flat[rows.size :]
             return float(np.vecdot(rows, rows).sum() + rest @ rest)
+        if flat.dtype.kind in "biu" and flat.size <= 1 << 18:
+            return sum_of_squares(flat.astype(np.float64))
         return float(np.einsum("i,i->", flat, flat, dtype=np.float64))

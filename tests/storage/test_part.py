@@ -78,8 +78,9 @@ def test_the_encoding_follows_the_density_and_pages_are_what_reading_pins(store,
     assert {(block.box is None, block.present is None) for block in blocks} == {(sparse, sparse or density == 1)}
     assert pinned == snapshot.cells().pages(box, [0], reservation.pool)
     pinned.clear()
-    assert_array_equal(snapshot.column().read(reservation, box), np.where(present, values, np.nan)[slices(box)])
-    assert pinned == snapshot.column().pages(box, reservation.pool)
+    with reservation.declare(pages := snapshot.column().pages(box, reservation.pool)):
+        assert_array_equal(snapshot.column().read(reservation, box), np.where(present, values, np.nan)[slices(box)])
+    assert pinned == pages
 
 
 def test_fifty_attributes_pass_through_a_small_pool_and_only_the_wanted_are_read(store):
