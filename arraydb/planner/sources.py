@@ -1,6 +1,6 @@
 """Files and other libraries' objects, as plans."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .. import formats
 from ..engine import Engine
 from ..formats.contents import Gridded, LongForm
 from ..options import shown
-from .operands import as_step
+from .operands import COPIED_BYTES, as_step
 from .plans import Given, Plan, Step
 from .tables import Relation, given_table
 
@@ -24,11 +24,24 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
         return [resolved(each, engine, name) for each in value]
     if isinstance(value, str) or hasattr(value, "__fspath__"):
         return read_file(str(value), {}, engine)
-    if value is None or isinstance(value, Step | np.ndarray | np.generic | list | tuple | int | float):
+    if value is None or isinstance(value, Step | np.generic | list | tuple | int | float):
+        return value
+    if isinstance(value, np.ndarray) and not (value.dtype.names or np.ma.is_masked(value)):
         return value
     from ..formats.objects import from_object
 
-    return value if (contents := from_object(value)) is None else _planned(contents, name, engine)
+    in_memory = isinstance(value, np.ndarray) or _is_loaded_xarray(value)
+    small = in_memory and value.nbytes <= COPIED_BYTES
+    if (contents := from_object(value.copy() if small else value)) is None:
+        return value
+    plan = _planned(contents, name, engine)
+    plan.lent = in_memory and not small
+    return plan
+
+
+def _is_loaded_xarray(value: Any) -> bool:
+    variables = value.data_vars.values() if hasattr(type(value), "data_vars") else [value]
+    return any(getattr(getattr(each, "variable", None), "_in_memory", False) for each in variables)
 
 
 def path_of(value: Any) -> str:
@@ -37,9 +50,9 @@ def path_of(value: Any) -> str:
     return str(value)
 
 
-def read_file(path: str, options: Mapping[str, Any], engine: Engine) -> Relation:
+def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
     with engine.run() as run:
-        return _planned(formats.read(path, options, run), repr(path), engine)
+        return _planned(formats.read(path, options, run, dims), repr(path), engine)
 
 
 def _planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:
