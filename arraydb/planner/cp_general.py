@@ -73,10 +73,11 @@ def start_count(situation: Situation) -> int:
     if situation.asked_starts:
         return situation.asked_starts
     racing = _on_core(situation) if not situation.marks and compressed_start(_free(situation)) else situation
+    fewest = 2 if situation.marks and situation.is_sparse else 1
     return next(
         count
         for count in range(_DEFAULT_STARTS, 0, -1)
-        if count == 1 or _sweep_time(racing, count) <= _SPARE_NANOSECONDS
+        if count == fewest or _sweep_time(racing, count) <= _SPARE_NANOSECONDS
     )
 
 

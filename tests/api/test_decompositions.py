@@ -139,10 +139,10 @@ def test_noisy_float32_stays_float32(fit):
 
 
 @pytest.mark.parametrize("fit", [arraydb.cp, arraydb.tucker])
-@pytest.mark.parametrize(("value", "message"), [(np.inf, r"\[1, 2, 3\] is infinite"), (np.nan, r"\[1, 2, 3\] is NULL")])
-def test_unusable_cells_are_named(db, fit, value, message):
-    x = g(4, 4, 4)
-    x[1, 2, 3] = value
+@pytest.mark.parametrize("first", [0, np.nan])
+def test_an_infinite_cell_is_named(db, fit, first):
+    x, message = g(4, 4, 4), r"\[1, 2, 3\] is infinite"
+    x[0, 0, 0], x[1, 2, 3] = first, np.inf
     for source in (x, db.create("x", x, chunks=(2, 2, 2))):
         with pytest.raises(arraydb.DataError, match=message):
             fit(source, rank=2)

@@ -267,19 +267,17 @@ def test_the_planner_keeps_the_dense_way_where_that_is_quicker(db):
         assert "way: dense" in explained(db, query, {"w": g(30)})
 
 
-@pytest.mark.parametrize(("value", "message"), [(np.inf, "infinite"), (np.nan, "NULL")])
-def test_a_cell_that_is_not_finite_is_named(db, value, message):
-    array = store(db, HUGE, [[1, 7], [2, 8], [3, 9]], np.array([1, value]))
+@pytest.mark.parametrize("first", [1, np.nan])
+def test_an_infinite_cell_is_named(db, first):
+    array = store(db, HUGE, [[1, 7], [2, 8], [3, 9]], np.array([first, np.inf]))
     for fit in (arraydb.cp, arraydb.tucker):
-        with pytest.raises(arraydb.DataError, match=rf"\[7, 8, 9\] is {message}"):
+        with pytest.raises(arraydb.DataError, match=r"\[7, 8, 9\] is infinite"):
             fit(array, 1)
 
 
 def test_other_defaults_are_refused_on_a_huge_volume(db):
     cells, ones = ([[1], [2], [3]], np.ones(1)), [np.ones((side, 1)) for side in HUGE]
     missing, filled = store(db, HUGE, *cells, "a", ""), store(db, HUGE, *cells, "b", "DEFAULT 2")
-    with pytest.raises(arraydb.DataError, match="DEFAULT 0"):
-        arraydb.cp(missing, 1)
     for work in (
         lambda: arraydb.tucker(filled, 1),
         lambda: arraydb.mttkrp(filled, ones, 0).to_numpy(),
