@@ -41,12 +41,14 @@ class Planted:
 
     def __init__(self, shape, rank, noise=0.1, collinearity=0.0, seed=0, dtype=np.float64):
         self.shape, self.dtype, self._seed = shape, np.dtype(dtype), seed
-        random = np.random.default_rng(seed)
-        mix = np.linalg.cholesky(np.full((rank, rank), collinearity) + (1 - collinearity) * np.eye(rank)).T
-        drawn = [random.standard_normal((side, rank)) / np.sqrt(side) for side in shape]
-        self.factors = [(np.linalg.qr(factor).Q if len(factor) >= rank else factor) @ mix for factor in drawn]
+        self.factors = self._drawn(np.random.default_rng(seed), rank, collinearity)
         energy = np.prod([factor.T @ factor for factor in self.factors], axis=0).sum()
         self._deviation = noise * np.sqrt(energy / np.prod(shape, dtype=float))
+
+    def _drawn(self, random, rank, collinearity):
+        mix = np.linalg.cholesky(np.full((rank, rank), collinearity) + (1 - collinearity) * np.eye(rank)).T
+        drawn = [random.standard_normal((side, rank)) / np.sqrt(side) for side in self.shape]
+        return [(np.linalg.qr(factor).Q if len(factor) >= rank else factor) @ mix for factor in drawn]
 
     def __getitem__(self, box):
         rows = [factor[part] for factor, part in zip(self.factors, box, strict=True)]
@@ -60,3 +62,24 @@ class Planted:
 
     def whole(self):
         return self[(slice(None),) * len(self.shape)]
+
+
+class Positive(Planted):
+    """Its components are non-negative. The noise is not."""
+
+    def _drawn(self, random, rank, collinearity):
+        return [random.random((side, rank)) ** 2 for side in self.shape]
+
+
+class Holey(Planted):
+    """A share of its cells, drawn at random, is NaN."""
+
+    def __init__(self, shape, rank, missing, **options):
+        super().__init__(shape, rank, **options)
+        self._missing = missing
+
+    def __getitem__(self, box):
+        values = super().__getitem__(box)
+        random = np.random.default_rng([self._seed + 1, *(part.start or 0 for part in box)])
+        values[random.random(values.shape, np.float32) < self._missing] = np.nan
+        return values

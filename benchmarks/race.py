@@ -146,10 +146,14 @@ def tucker_contenders(x, tensor, ranks):
 
 
 def race(x, rank, target, patience, repeats=1, to_the_end=False):
-    """The fastest peer's seconds and name, and every contender's trace. Each is cut off at the best time so far."""
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     tensor = pyttb.tensor(np.asfortranarray(x), copy=False)
     contenders = (cp_contenders if isinstance(rank, int) else tucker_contenders)(x, tensor, rank)
+    return first_to_arrive(x, contenders, target, patience, repeats, to_the_end)
+
+
+def first_to_arrive(x, contenders, target, patience, repeats=1, to_the_end=False):
+    """The fastest peer's seconds and name, and every contender's trace. Each is cut off at the best time so far."""
     best, traces = (patience, None), {}
     for name, contender in contenders.items():
         times = []

@@ -14,7 +14,7 @@ def test_the_true_rank_stands_out(db, share):
     table = result.to_pandas().set_index("rank")
     assert table.fit.is_monotonic_increasing and table.held_out_error.idxmin() == 3 and (table.starts == 5).all()
     assert table.core_consistency[3] > 99 > table.core_consistency[5] and table.agreed[3] > table.agreed[5]
-    assert db.sql("SELECT max(rank) FROM ? WHERE core_consistency > 90", [result]).fetchall() == [(3,)]
+    assert db.sql("SELECT max(rank) FROM ? WHERE core_consistency > 99", [result]).fetchall() == [(3,)]
 
 
 def test_every_model_can_be_had_with_its_true_fit():

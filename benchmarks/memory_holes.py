@@ -1,0 +1,22 @@
+"""CP with holes and non-negative CP of 4 GB under a 512 MB limit: time, reads and peak resident size."""
+
+import arraydb
+
+from .arrays import Holey, Positive
+from .measure import in_own_process, scratch_folder, table
+
+SHAPE, RANK = (800, 800, 800), 5
+
+
+def main():
+    row = table("800^3 float64, 4.1 GB, rank 5", "Work", "Seconds", "Reads of the array", "Peak RSS (MB)", "Fit")
+    for work, planted, options in (
+        ("30% missing", Holey(SHAPE, RANK, missing=0.3, collinearity=0.5), ""),
+        ("Non-negative", Positive(SHAPE, RANK), ", nonnegative => true"),
+    ):
+        with scratch_folder(9) as folder:
+            with arraydb.connect(database := folder / "x.adb", memory_limit="512MB") as db:
+                db["x"] = planted
+            stats = in_own_process(database, "512MB", f"CREATE MODEL m AS CP(x, rank => {RANK}{options})")
+            reads = stats["bytes_read"] / (8 * 800**3)
+            row(work, stats["seconds"], reads, round(stats["resident"] / 1e6), f"{stats['fit']:.5f}")
