@@ -11,7 +11,7 @@ from .array import Array
 from .engine import Engine
 from .model import Model
 from .planner.settings import Settings
-from .result import ArrayResult
+from .result import ArrayResult, TableResult
 
 if TYPE_CHECKING:
     from .ranks import Ranks
@@ -92,10 +92,37 @@ def khatri_rao(matrices: Sequence[Any]) -> ArrayResult:
     return ArrayResult(*_bind("khatri_rao", [matrices], {}))
 
 
-def reconstruct(model: Model) -> ArrayResult:
+def reconstruct(model: Model, **options: Any) -> ArrayResult:
     """The array that a model describes, computed only where it is read.
 
     >>> reconstruct(cp([[1, 2], [2, 4]], rank=1))[1]
     array([2., 4.])
     """
-    return ArrayResult(*_bind("reconstruct", [model], {}))
+    return ArrayResult(*_bind("reconstruct", [model], options))
+
+
+def center(array: Any, mode: Any = None) -> ArrayResult:
+    """Subtract the mean across a mode, or across a list of them. Holes are passed over.
+
+    >>> center([[1, 2], [3, 6]], mode=0).to_numpy().tolist()
+    [[-1.0, -2.0], [1.0, 2.0]]
+    """
+    return ArrayResult(*_bind("center", [array], {"mode": mode}))
+
+
+def scale(array: Any, mode: Any = None) -> ArrayResult:
+    """Divide each slice within a mode by its root mean square.
+
+    >>> scale([[1, 7], [0, 0]], mode=0).to_numpy().tolist()
+    [[0.2, 1.4], [0.0, 0.0]]
+    """
+    return ArrayResult(*_bind("scale", [array], {"mode": mode}))
+
+
+def loadings(model: Model, **options: Any) -> TableResult:
+    """The factors in long form, as a table.
+
+    >>> loadings(cp([[1, 2], [2, 4]], rank=1), original=True).columns
+    ('dimension', 'coordinate', 'component', 'v')
+    """
+    return TableResult(*_bind("loadings", [model], options))

@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from arraydb_operators.cp.model import CpModel
-from arraydb_storage import Dimension
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
-from .planner.models import GivenModel, ModelPlan, ModelValue
+from .planner.loadings import loadings, units
+from .planner.models import GivenModel, ModelPlan
 from .planner.plans import shape_text
 from .result import labels_of
 
@@ -22,9 +20,8 @@ class Model:
 
     def __init__(self, engine: Engine, plan: ModelPlan) -> None:
         with engine.run() as run, plan.open(run) as value:
-            self._value = ModelValue(
-                value.numbers.astype(value.numbers.factors[0].dtype), value.dimensions, value.record
-            )
+            self._value = value.lasting(run)
+            self._units = units(self._value, run) if value.steps else None
         self.engine, record = engine, value.record
         first, *factors = self._value.parts()
         for part in (first, *factors):
@@ -68,21 +65,12 @@ class Model:
         names += " starts agreed notices mode_order options"
         return {name: getattr(self, name) for name in names.split()}
 
-    def loadings(self) -> dict[str, Values]:
-        """The factors in long form, as columns. If any dimension has labels, `label` holds them as text."""
-        places = [np.indices(factor.shape).reshape(2, -1) for factor in self.factors]
-        dimensions = self._value.dimensions
-        starts, labelled = [each.start for each in dimensions], {}
-        if any(each.labels for each in dimensions):
-            texts = (_texts(each)[place[0]] for each, place in zip(dimensions, places, strict=True))
-            labelled["label"] = np.concatenate(list(texts))
-        return {
-            "dimension": np.repeat(self.dims, [factor.size for factor in self.factors]),
-            "coordinate": np.concatenate([place[0] + start for place, start in zip(places, starts, strict=True)]),
-            **labelled,
-            "component": np.concatenate([place[1] for place in places]),
-            "v": np.concatenate([factor.ravel() for factor in self.factors]),
-        }
+    def loadings(self, original: bool = False) -> dict[str, Values]:
+        """The factors in long form, as columns. If any dimension has labels, `label` holds them as text.
+
+        With `original`, they are in the units that the array had before SCALE.
+        """
+        return loadings(self._value, self._units if original else None)
 
     def plot(self) -> Any:
         """A matplotlib figure with one panel per mode and one line per component, against the labels."""
@@ -98,11 +86,3 @@ class Model:
         rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
         state = "" if self.converged else ", not converged"
         return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, fit {self.fit:.6f}{state}>"
-
-
-def _texts(dimension: Dimension) -> Values:
-    """Its own labels, or else the first of its further ones, or else NULL."""
-    from arraydb_operators.scalar.casts import to_text
-
-    labels = dimension.own_labels or next(iter(dimension.labels), None)
-    return to_text(labels.values, labels.type) if labels else np.full(dimension.length, None)

@@ -281,6 +281,8 @@ class ArrayResult(Result):
         return found
 
     def _detach(self, plan: Plan) -> None:
+        from .planner.preprocessing import settled
+
         if self._is_tensor and plan.outline.full and not plan.outline.nullable[0]:
             self._computed = self.to_numpy()
             self._plan = Given(MemoryArray(self._computed), plan.name, plan.schema)
@@ -293,6 +295,7 @@ class ArrayResult(Result):
             rows = TableResult(self.engine, TablePlan("Rows", [plan], columns, positioned))
             like, self._stats = plan.outline, rows.stats
             self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
+        self._plan = settled(self._plan, plan, self.engine)
         self._plan.visible, self._plan.metadata = plan.visible, plan.metadata
 
     def _compute(self) -> None:

@@ -62,6 +62,7 @@ class CpRanks(TablePlan):
         largest = self._plans[max(self._plans)]
         if not self._rows:
             with largest.prepared(run) as (array, squares), held_out(array, largest.options.seed, run) as hidden:
+                self._remembered = largest.remembered(array, run)
                 self._rows = [self._row(plan, largest, array, squares, hidden, run) for plan in self._plans.values()]
         yield _table(self._rows)
 
@@ -72,7 +73,8 @@ class CpRanks(TablePlan):
         best = plan.fit(array, squares, own, situation)
         rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in best.rivals]
         self.models[plan.rank] = [
-            plan.value_of(each, own) for each in (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
+            plan.value_of(each, own, self._remembered)
+            for each in (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
         ]
         first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)
         model, summary, error = CpModel(first, factors), best.summary, nan

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.array.lasting import room_for
 from arraydb_operators.array.materialise import converted, materialise
 from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.cells.adjusted import Adjustment
 from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, Modes, float_type
 from arraydb_operators.constraints import Constraints
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.decompose import Decomposition, decompose
 from arraydb_operators.holes.holed import Holed, with_holes
+from arraydb_operators.holes.pattern import Pattern
 from arraydb_operators.run import Run, working_bytes
 from arraydb_operators.sparse.tensor import SparseTensor
 from arraydb_operators.tensor.norms import HasHoles, finite_sum_of_squares
@@ -37,6 +40,7 @@ from .notices import notices
 from .operands import as_step, find_mode, mode_name
 from .placement import draw_placement, place
 from .plans import Plan, shape_text
+from .preprocessing import lasting_steps, recipe_of, to_fit
 from .provenance import source_text
 from .settings import Settings
 from .situation import Situation
@@ -49,6 +53,8 @@ _SWEEPS = 20
 """What a fit is taken to need, in choosing between the dense and the sparse way."""
 AUTO_TOL, PLAIN_TOL = 1e-6, 1e-8
 """A small change in a method that does not crawl says more about how much is left."""
+Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
+"""What a model keeps of its source: the holes and the preprocessing."""
 
 
 def _start(value: Any) -> Any:
@@ -90,6 +96,8 @@ class Decompose(ModelPlan):
         tol = options.tol if options.tol is not None else PLAIN_TOL if options.method in ("als", "hooi") else AUTO_TOL
         self.constraints = self._constraints()
         self.given = given_factors(source, options.init, self.ranks, self.constraints.fixed)
+        self.source = source = to_fit(source, options.init, self.constraints.fixed, [each.rows for each in self.given])
+        self.recipe = recipe_of(source)
         self.inputs = [source, *(each.plan for each in self.given)]
         self._value: ModelValue | None = None
 
@@ -207,20 +215,24 @@ class Decompose(ModelPlan):
             return Layout(part.shape, 8, nonzeros=part.count).under(self.limit - self.held)
         return Layout(part.shape, part.dtype.itemsize) if isinstance(part, MemoryArray) else self._in_main_memory
 
-    def value_of(self, result: Decomposition, run: Run) -> ModelValue:
+    def remembered(self, array: ChunkedArray, run: Run) -> Remembered:
+        return Pattern.of(array, run) if isinstance(array, Holed) else None, lasting_steps(self.source, run.aside())
+
+    def value_of(self, result: Decomposition, run: Run, remembered: Remembered) -> ModelValue:
         record = {"source": source_text(self.source), "options": self._recorded_options(), **result.summary}
         record["notices"] = list(notices(result, self.dimensions, self.options))
-        return ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()})
+        return ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()}, *remembered)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:
         if self._value is None:
             with self.prepared(run) as (array, sum_of_squares):
-                self._value = self.value_of(self.fit(array, sum_of_squares, run), run)
+                self._value = self.value_of(self.fit(array, sum_of_squares, run), run, self.remembered(array, run))
             for notice in self._value.record["notices"]:
                 logging.getLogger("arraydb").warning("%s: %s.", self.name, notice)
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
-        yield self._value
+        with room_for(self._value.holes.data.nbytes if self._value.holes else 0, run):
+            yield self._value
 
     @property
     def signature(self) -> str:

@@ -45,14 +45,9 @@ def given_factors(source: Plan, init: Any, ranks: Shape | None, fixed: Modes) ->
     dimensions = source.schema.dimensions
     if not isinstance(init, ModelPlan):
         return list(map(GivenFactor, factor_plans(source, init, ranks).values(), dimensions))
-    if len(init.dimensions) != len(dimensions):
-        raise QueryError(f"init has {len(init.dimensions)} modes, but the array has {len(dimensions)}")
-    named = {each.name.casefold(): each for each in init.dimensions}
-    by_name = [named[key] for each in dimensions if (key := each.name.casefold()) in named]
     found = []
-    for mode, (ours, theirs) in enumerate(
-        zip(dimensions, by_name if len(by_name) == len(named) else init.dimensions, strict=True)
-    ):
+    for mode, (ours, paired) in enumerate(zip(dimensions, paired_modes(dimensions, init, "init"), strict=True)):
+        theirs = init.dimensions[paired]
         plan = init.part(f"factor_{theirs.name}")
         if plan.shape[1] != ranks[mode]:
             raise QueryError(
@@ -69,6 +64,15 @@ def given_factors(source: Plan, init: Any, ranks: Shape | None, fixed: Modes) ->
             )
         found.append(GivenFactor(plan, ours, rows))
     return found
+
+
+def paired_modes(dimensions: tuple[Dimension, ...], model: ModelPlan, name: str | None = None) -> Modes:
+    """For each of an array's dimensions, the model's mode: by name if they have the same names, else by position."""
+    if len(model.dimensions) != len(dimensions):
+        raise QueryError(f"{name or model.name} has {len(model.dimensions)} modes, but the array has {len(dimensions)}")
+    named = {each.name.casefold(): mode for mode, each in enumerate(model.dimensions)}
+    by_name = [named[key] for each in dimensions if (key := each.name.casefold()) in named]
+    return tuple(by_name if len(by_name) == len(named) else range(len(named)))
 
 
 def _rows(ours: Dimension, theirs: Dimension) -> Values:

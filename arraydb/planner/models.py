@@ -3,14 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.cells.adjusted import Adjustment
+from arraydb_operators.cells.array import CellArray
+from arraydb_operators.cells.views import Cells
+from arraydb_operators.chunked import ChunkedArray, Modes
 from arraydb_operators.cp.model import CpModel
+from arraydb_operators.holes.pattern import FORMS, OBSERVED, Pattern
 from arraydb_operators.run import Run
 from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import Dimension, NotFoundError, QueryError, Schema, Snapshot
@@ -18,8 +22,12 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
-from .operands import matching
+from ..options import shown
+from .operands import as_step, matching
 from .plans import COMPONENT, Plan, Scan, Step, derived_schema
+
+Recipe = tuple[tuple[str, Modes], ...]
+"""For each step of preprocessing, its kind and the modes along which it differs."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,9 @@ class ModelValue:
     numbers: CpModel | TuckerModel
     dimensions: tuple[Dimension, ...]
     record: Mapping[str, Any]
+    holes: Pattern | None = None
+    steps: tuple[Adjustment, ...] = ()
+    """The preprocessing of its source, in order."""
 
     @property
     def kind(self) -> str:
@@ -45,6 +56,25 @@ class ModelValue:
         """In the order of `schemas`."""
         first, *factors = self.numbers.arrays
         return [first, *(factor.T for factor in factors)]
+
+    def source_parts(self) -> dict[str, tuple[Schema, CellArray]]:
+        """What it keeps of its source. These are stored after the factors."""
+        parts = {}
+        for number, step in enumerate(self.steps, 1):
+            schema = derived_schema([self.dimensions[mode] for mode in step.modes], float)
+            parts[f"{step.kind}_{number}"] = schema, step.values
+        if self.holes:
+            parts[self.holes.form] = Schema.of(self.holes.data.shape, self.holes.data.dtype), Cells(self.holes.data)
+        return parts
+
+    def lasting(self, run: Run) -> "ModelValue":
+        """A copy that needs neither the run nor the database."""
+        return replace(
+            self,
+            numbers=self.numbers.astype(self.numbers.factors[0].dtype),
+            holes=self.holes and self.holes.lasting(run),
+            steps=tuple(step.lasting(run) for step in self.steps),
+        )
 
 
 def part_schemas(kind: str, dimensions: Sequence[Dimension], ranks: Shape, dtype: DTypeLike) -> dict[str, Schema]:
@@ -64,12 +94,23 @@ class ModelPlan(Step):
     ranks: Shape | None
     """`None` where the fit will choose them."""
     dtype: DTypeLike
+    recipe: Recipe = ()
+    has_holes = False
+    """Whether it is known to have any. A fit finds out only as it runs."""
+    listed: int | None = None
+    """How many cells were observed, if it is known to keep a list of them."""
 
     @abstractmethod
     def open(self, run: Run) -> AbstractContextManager[ModelValue]: ...
 
     def part(self, name: str) -> Plan:
         return ModelPart(self, name)
+
+
+def as_model(value: Any) -> ModelPlan:
+    if not isinstance(model := as_step(value), ModelPlan):
+        raise QueryError(f"{shown(model)} is not a model")
+    return model
 
 
 def find_part(model: ModelPlan, name: str, parts: Mapping[str, Schema]) -> str:
@@ -81,19 +122,32 @@ def find_part(model: ModelPlan, name: str, parts: Mapping[str, Schema]) -> str:
 class StoredModel(ModelPlan):
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self.name = snapshot, snapshot.version.name
-        first, *factors = snapshot.version.parts.items()
+        parts = snapshot.version.parts
+        self._numbers = list(parts)[: 1 + sum(name.startswith("factor_") for name in parts)]
+        first, *factors = ((name, parts[name]) for name in self._numbers)
         self.kind, self.dtype = "cp" if first[0] == "weights" else "tucker", first[1].attributes[0].dtype
         self.dimensions = tuple(schema.dimensions[0] for _, schema in factors)
         self.ranks = tuple(schema.shape[1] for _, schema in factors)
         self.record = snapshot.version.metadata
+        self._form = next((name for name in parts if name in FORMS), None)
+        self._steps = [name for name in parts if name not in (*self._numbers, self._form)]
+        dims = [each.name for each in self.dimensions]
+        self.recipe = tuple((name.partition("_")[0], tuple(map(dims.index, parts[name].dims))) for name in self._steps)
+        self.has_holes, self.listed = bool(self._form), parts[OBSERVED].cells if OBSERVED in parts else None
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:
         with ExitStack() as held:
-            parts = self._snapshot.version.parts
-            first, *factors = (held.enter_context(self.part(name).values(run, f"the model's {name}")) for name in parts)
+            first, *factors = (
+                held.enter_context(self.part(name).values(run, f"the model's {name}")) for name in self._numbers
+            )
             numbers = (CpModel if self.kind == "cp" else TuckerModel)(first, [factor.T for factor in factors])
-            yield ModelValue(numbers, self.dimensions, self.record)
+            holes = Pattern(self._form, held.enter_context(self.part(self._form).open(run))) if self._form else None
+            steps = tuple(
+                Adjustment(kind, modes, held.enter_context(self.part(name).cells(run)))
+                for name, (kind, modes) in zip(self._steps, self.recipe, strict=True)
+            )
+            yield ModelValue(numbers, self.dimensions, self.record, holes, steps)
 
     def part(self, name: str) -> Plan:
         return Scan(self._snapshot, find_part(self, name, self._snapshot.version.parts))
@@ -111,7 +165,9 @@ class GivenModel(ModelPlan):
 
     def __init__(self, value: ModelValue) -> None:
         self._value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
-        self.dtype = value.numbers.factors[0].dtype
+        self.dtype, self.has_holes = value.numbers.factors[0].dtype, value.holes is not None
+        self.recipe = tuple((step.kind, step.modes) for step in value.steps)
+        self.listed = value.holes.data.cells if value.holes and value.holes.form == OBSERVED else None
 
     def open(self, run: Run) -> AbstractContextManager[ModelValue]:
         return nullcontext(self._value)

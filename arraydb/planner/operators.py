@@ -9,11 +9,12 @@ from arraydb_storage import Error, QueryError
 
 from ..engine import Engine
 from ..options import NoOptions, read_options
-from . import products
+from . import preprocessing, products
 from .cp import CpOptions, bind_cp
 from .cp_ranks import RanksOptions, bind_cp_ranks
+from .loadings import LoadingsOptions, bind_loadings
 from .plans import Step
-from .reconstruct import bind_reconstruct
+from .reconstruct import ReconstructOptions, bind_reconstruct
 from .sources import resolved
 from .tucker import TuckerOptions, bind_tucker
 
@@ -34,7 +35,10 @@ OPERATORS = {
     "cp": Operator(("array",), CpOptions, bind_cp),
     "cp_ranks": Operator(("array",), RanksOptions, bind_cp_ranks),
     "tucker": Operator(("array",), TuckerOptions, bind_tucker),
-    "reconstruct": Operator(("model",), NoOptions, bind_reconstruct),
+    "reconstruct": Operator(("model",), ReconstructOptions, bind_reconstruct),
+    "center": Operator(("array",), preprocessing.CenterOptions, preprocessing.bind_center),
+    "scale": Operator(("array",), preprocessing.ScaleOptions, preprocessing.bind_scale),
+    "loadings": Operator(("model",), LoadingsOptions, bind_loadings),
 }
 
 

@@ -65,12 +65,10 @@ def slice_below_product(plan: Plan) -> Plan | None:
 
 
 def act_on_factors(plan: Plan) -> Plan | None:
-    """A slice or a product of a model's reconstruction is one of its factors."""
-    if isinstance(plan, Slice) and isinstance(plan.source, Reconstruct):
-        return plan.source.with_changes(dict(enumerate(plan.selection)), plan)
-    if isinstance(plan, Multiply) and isinstance(plan.source, Reconstruct):
-        return plan.source.with_changes(plan.operands, plan)
-    return None
+    """A slice or a product of a model's reconstruction is one of its factors, unless it has holes or offsets."""
+    if not (isinstance(plan, Slice | Multiply) and isinstance(plan.source, Reconstruct) and plan.source.is_multilinear):
+        return None
+    return plan.source.with_changes(dict(enumerate(plan.selection)) if isinstance(plan, Slice) else plan.operands, plan)
 
 
 RULES: list[Callable[[Plan], Plan | None]] = [merge_products, slice_below_product, act_on_factors]

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.cells.array import CellArray
 from arraydb_operators.cells.store import store as store_cells
 from arraydb_operators.cells.store import store_rows
 from arraydb_operators.cells.views import Cells
@@ -97,7 +98,13 @@ def store_model(store: Store, name: str, source: ModelPlan, replace: bool, setti
     with (
         store.checkpoint(work, settings.checkpoint_seconds) if work else nullcontext() as run.checkpoint,
         source.open(run) as model,
-        store.create(name, model.schemas(), kind="model", metadata=model.record, replace=replace) as writer,
     ):
-        for part, values in zip(writer.parts, model.parts(), strict=True):
-            store_cells(Cells(MemoryArray(values)), writer, run, part=part)
+        numbers = zip(model.schemas().items(), model.parts(), strict=True)
+        parts: dict[str, tuple[Schema, CellArray]] = {
+            part: (schema, Cells(MemoryArray(values))) for (part, schema), values in numbers
+        }
+        parts |= model.source_parts()
+        schemas = {part: schema for part, (schema, _) in parts.items()}
+        with store.create(name, schemas, kind="model", metadata=model.record, replace=replace) as writer:
+            for part, (_, cells) in parts.items():
+                store_cells(cells, writer, run, part=part)

@@ -1,0 +1,244 @@
+"""CENTER and SCALE, after Bro and Smilde (2003), and what a model needs of them to undo them."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from math import nan, prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.aggregates.functions import aggregate
+from arraydb_operators.cells.adjusted import OFFSET, SCALE, Adjustment, adjusted
+from arraydb_operators.cells.array import CellArray, Outline
+from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.kept import kept
+from arraydb_operators.cells.rows import attributes_of
+from arraydb_operators.cells.taken import Taken
+from arraydb_operators.cells.views import Cells, Tensor
+from arraydb_operators.chunked import Modes, float_type, other_modes
+from arraydb_operators.run import Run
+from arraydb_operators.scalar.expressions import Expression, Lenient, Strict
+from arraydb_storage import Attribute, LimitError, QueryError, Vector
+from arraydb_storage.types import Type
+from arraydb_storage.values import Values
+
+from ..engine import Engine
+from ..options import list_of, option
+from .derived import Derived, Renamed
+from .given import paired_modes
+from .models import ModelPlan, Recipe
+from .operands import as_array, find_mode, mode_name
+from .plans import Plan, Slice, derived_schema, plan_schema
+from .settings import Settings
+
+MAX_SPARSE_OFFSETS = 1 << 28
+Opened = tuple[CellArray, list[Adjustment]]
+"""An array's cells, and the steps that made them from raw ones."""
+
+
+@dataclass(frozen=True)
+class CenterOptions:
+    mode: tuple[str | int, ...] = option(list_of(mode_name), "the mode or modes to take the mean across")
+
+
+@dataclass(frozen=True)
+class ScaleOptions:
+    mode: str | int = option(mode_name, "the mode whose slices are scaled")
+
+
+class Preprocessed(Plan):
+    def __init__(self, source: Plan, own: Recipe, name: str) -> None:
+        self.source, self.inputs, self.name = source, [source], name
+        self.recipe = (*recipe_of(source), *own)
+        attribute, outline = source.attribute, source.outline
+        keeps_zeros = attribute.default == 0 and all(kind == SCALE for kind, _ in own)
+        self._fills = not (outline.full or attribute.default is None or keeps_zeros)
+        """Whether empty cells come to differ, and so become present."""
+        self._type: Type = float_type(source.dtype).name
+        population = source.schema.cells if self._fills else outline.population
+        self.outline = Outline(source.shape, [self._type], [False], population, self._fills or outline.full)
+        self.schema = plan_schema(
+            derived_schema(source.schema.dimensions, self._type, attribute.name).dimensions,
+            [Attribute(attribute.name, self._type, 0 if keeps_zeros else None)],
+            population if self.outline.sparse else None,
+        )
+
+    @abstractmethod
+    def steps(self, array: CellArray, run: Run) -> AbstractContextManager[Sequence[Adjustment]]:
+        """Its own, from the cells of its source."""
+
+    @contextmanager
+    def opened(self, run: Run) -> Iterator[Opened]:
+        with with_steps(self.source, run) as (array, earlier), self.steps(array, run) as own:
+            array = Cells(Tensor(array, self.source.attribute.default)) if self._fills else array
+            yield adjusted(array, own, self._type), [*earlier, *own]
+
+    @contextmanager
+    def cells(self, run: Run) -> Iterator[CellArray]:
+        with self.opened(run) as (array, _):
+            yield array
+
+
+class Standardise(Preprocessed):
+    """By a statistic of the source itself, with a value for each position of `modes`."""
+
+    def __init__(self, source: Plan, kind: str, modes: Modes, settings: Settings) -> None:
+        super().__init__(source, ((kind, modes),), f"{'CENTER' if kind == OFFSET else 'SCALE'}({source.name})")
+        self._kind, self._modes, self._settings = kind, modes, settings
+
+    def on(self, source: Plan) -> "Standardise":
+        return Standardise(source, self._kind, self._modes, self._settings)
+
+    @contextmanager
+    def steps(self, array: CellArray, run: Run) -> Iterator[Sequence[Adjustment]]:
+        default, scaling = self.source.attribute.default, self._kind == SCALE
+        size = prod(self.shape[mode] for mode in other_modes(len(self.shape), self._modes))
+        term = as_float(array, squared=scaling)
+        totals = [("sum", [term]), ("count", [term]), ("count", [])]
+        # A constant must centre to exactly 0, or SCALE would blow its rounding error up to the size of the data.
+        totals += [] if scaling else [("min", [term]), ("max", [term])]
+
+        def statistic(*vectors: Vector) -> Vector:
+            total, known, present, *ends = (each.values for each in vectors)
+            empty = 0 if default is None else size - present
+            mean = (np.where(known > 0, total, 0) + empty * float(default or 0) ** (1 + scaling)) / (known + empty)
+            if scaling:
+                return Vector(np.where(mean > 0, np.sqrt(mean), 1))
+            return Vector(np.where((ends[0] == ends[1]) & (empty == 0), ends[0], mean))
+
+        blank = (abs(default or 0) or 1) if scaling else nan if default is None else default
+        with ExitStack() as held:
+            with folded(self.source, array, self._modes, totals, self._settings, run) as sums:
+                formula = Lenient("float64", self._kind, statistic, operands=tuple(attributes_of(sums)))
+                values = held.enter_context(kept(Computed(sums, [formula]), run))
+            yield [Adjustment(self._kind, self._modes, values, blank)]
+
+    def explain(self) -> list[str]:
+        modes = self._modes if self._kind == SCALE else other_modes(len(self.shape), self._modes)
+        names = ", ".join(self.schema.dims[mode] for mode in modes)
+        return [f"Scale within {names}" if self._kind == SCALE else f"Center across {names}"]
+
+
+class LikeModel(Preprocessed):
+    """By a model's offsets and scales. Mode n of the source is the model's `modes[n]`, at its positions `rows[n]`."""
+
+    def __init__(self, source: Plan, model: ModelPlan, modes: Modes, rows: Sequence[Any]) -> None:
+        super().__init__(source, tuple((kind, tuple(map(modes.index, own))) for kind, own in model.recipe), source.name)
+        self._model, self._modes, self._rows, self.inputs = model, modes, rows, [source, model]
+
+    @contextmanager
+    def steps(self, array: CellArray, run: Run) -> Iterator[Sequence[Adjustment]]:
+        with self._model.open(run.aside()) as value:
+            yield [step.moved(self._modes, self._rows) for step in value.steps]
+
+    def explain(self) -> list[str]:
+        return [f"Center and scale as for {self._model.name}"]
+
+
+class Settled(Renamed):
+    """A preprocessed array that has been computed, with the steps that led to it."""
+
+    def __init__(self, source: Plan, steps: Sequence[Adjustment]) -> None:
+        super().__init__(source, source.schema)
+        self._steps, self.recipe = steps, tuple((step.kind, step.modes) for step in steps)
+
+    @contextmanager
+    def opened(self, run: Run) -> Iterator[Opened]:
+        with self.source.cells(run) as array:
+            yield array, list(self._steps)
+
+
+def as_float(array: CellArray, *, squared: bool = False) -> Expression:
+    def convert(values: Values) -> Values:
+        return np.square(values, dtype=float) if squared else values
+
+    return Strict("float64", "square" if squared else "float", convert, operands=(attributes_of(array)[0],))
+
+
+def folded(
+    like: Plan,
+    array: CellArray,
+    modes: Modes,
+    totals: Sequence[tuple[str, list[Expression]]],
+    settings: Settings,
+    run: Run,
+) -> AbstractContextManager[CellArray]:
+    """Aggregates of the cells of `like`, which are already open, for each position of `modes`."""
+    from .sql.grouping import Axis, aggregated
+    from .sql.scope import Scope
+
+    dimensions = like.schema.dimensions
+    scope = Scope.of(Derived(like.name, [], dimensions, like.schema.attributes, lambda: array))
+    axes, names = {mode: Axis(True, dimensions[mode], {}) for mode in modes}, [f"total{n}" for n in range(len(totals))]
+    return aggregated(scope, axes, [aggregate(*each) for each in totals], names, settings).cells(run)
+
+
+def recipe_of(plan: Plan) -> Recipe:
+    """The preprocessing that an array shows through any slices and new names."""
+    if isinstance(plan, Slice):
+        left = [mode for mode, span in enumerate(plan.selection) if isinstance(span, range)]
+        return tuple((kind, tuple(left.index(m) for m in modes if m in left)) for kind, modes in recipe_of(plan.source))
+    if isinstance(plan, Preprocessed | Settled):
+        return plan.recipe
+    return recipe_of(plan.source) if isinstance(plan, Renamed) else ()
+
+
+@contextmanager
+def with_steps(plan: Plan, run: Run) -> Iterator[Opened]:
+    if not recipe_of(plan):
+        with plan.cells(run) as array:
+            yield array, []
+    elif isinstance(plan, Slice):
+        with with_steps(plan.source, run) as (array, steps):
+            yield Taken(array, plan.selection), [step.sliced(plan.selection) for step in steps]
+    else:
+        assert isinstance(plan, Preprocessed | Renamed)
+        with plan.opened(run) if isinstance(plan, Preprocessed | Settled) else with_steps(plan.source, run) as opened:
+            yield opened
+
+
+def lasting_steps(plan: Plan, run: Run) -> tuple[Adjustment, ...]:
+    if not recipe_of(plan):
+        return ()
+    with with_steps(plan, run) as (_, steps):
+        return tuple(step.lasting(run) for step in steps)
+
+
+def settled(computed: Plan, plan: Plan, engine: Engine) -> Plan:
+    """`computed` has the values of `plan`, and is given its preprocessing too."""
+    with engine.run() as run:
+        return Settled(computed, steps) if (steps := lasting_steps(plan, run)) else computed
+
+
+def to_fit(source: Plan, init: Any, fixed: Modes, rows: Sequence[Values | None]) -> Plan:
+    """What a decomposition works on. A raw array that is projected onto a model gets that model's preprocessing."""
+    if fixed and isinstance(init, ModelPlan) and init.recipe and not recipe_of(source):
+        source = LikeModel(source, init, paired_modes(source.schema.dimensions, init), rows)
+        for kind, modes in source.recipe:
+            if free := [source.schema.dims[mode] for mode in modes if mode not in fixed]:
+                raise QueryError(
+                    f"the {kind}s of {init.name} differ along '{free[0]}', which is not fixed, so {source.name} cannot "
+                    "take them over; fix that mode too, or apply CENTER and SCALE to the array yourself"
+                )
+    for _, modes in recipe_of(source) if source.outline.sparse else ():
+        if (count := prod(source.shape[mode] for mode in modes)) > MAX_SPARSE_OFFSETS:
+            raise LimitError(
+                f"the model would keep {count:,} offsets, past the limit of {MAX_SPARSE_OFFSETS:,} for a sparse array; "
+                f"center across more modes, or store {source.name} and decompose that"
+            )
+    return source
+
+
+def bind_center(settings: Settings, options: CenterOptions, array: Any) -> Plan:
+    source = as_array(array)
+    across = [find_mode(source, mode) for mode in options.mode]
+    if not across or len(set(across)) < len(across):
+        raise QueryError("mode lists one or more modes, each once")
+    return Standardise(source, OFFSET, other_modes(len(source.shape), across), settings)
+
+
+def bind_scale(settings: Settings, options: ScaleOptions, array: Any) -> Plan:
+    source = as_array(array)
+    return Standardise(source, SCALE, (find_mode(source, options.mode),), settings)

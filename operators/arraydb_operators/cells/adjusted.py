@@ -1,0 +1,80 @@
+"""Centring and scaling: each cell is joined to the statistic of its fibre or slice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import nan
+
+import numpy as np
+
+from arraydb_storage.types import Type
+from arraydb_storage.values import Values
+
+from ..array.lasting import lasting
+from ..array.memory import MemoryArray
+from ..array.slicing import Selection
+from ..chunked import ChunkedArray, Modes
+from ..run import Run
+from ..scalar.expressions import Strict
+from .array import CellArray
+from .computed import Computed
+from .joined import Joined
+from .lookup import Link
+from .rows import attributes_of
+from .taken import Taken
+from .views import Cells, Tensor
+
+OFFSET, SCALE = "offset", "scale"
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """One step of preprocessing: an offset that is subtracted, or a scale that is divided by."""
+
+    kind: str
+    modes: Modes
+    """For each mode of `values`, the array's mode that it follows."""
+    values: CellArray
+    blank: float = nan
+    """What stands for an empty cell of `values`."""
+
+    @property
+    def tensor(self) -> ChunkedArray:
+        return self.values.tensors[0] if isinstance(self.values, Cells) else Tensor(self.values, self.blank)
+
+    def lasting(self, run: Run) -> "Adjustment":
+        return Adjustment(self.kind, self.modes, Cells(lasting(self.tensor, run)))
+
+    def sliced(self, selection: Selection) -> "Adjustment":
+        """For a slice of the array."""
+        left = [mode for mode, span in enumerate(selection) if isinstance(span, range)]
+        modes = tuple(left.index(mode) for mode in self.modes if mode in left)
+        return replace(self, modes=modes, values=Taken(self.values, [selection[mode] for mode in self.modes]))
+
+    def moved(self, modes: Modes, rows: Sequence[Values]) -> "Adjustment":
+        """For another array, whose mode n is our `modes[n]`, at our positions `rows[n]`."""
+        own = tuple(map(modes.index, self.modes))
+        places = [rows[mode] for mode in own]
+        if all(np.array_equal(at, np.arange(side)) for at, side in zip(places, self.values.shape, strict=True)):
+            return replace(self, modes=own)
+        frame = Cells(MemoryArray(np.broadcast_to(False, tuple(map(len, places)))))
+        joined = Joined(frame, self.values, list(map(Link, range(len(own)), places)), outer=True, covered=True)
+        return replace(self, modes=own, values=Computed(joined, attributes_of(joined)[1:]))
+
+    def applied(self, array: CellArray, type: Type, *, undo: bool = False) -> CellArray:
+        operation = ((np.subtract, np.add) if self.kind == OFFSET else (np.divide, np.multiply))[undo]
+
+        def adjust(values: Values, by: Values) -> Values:
+            return np.asarray(operation(values, by if self.values.full else np.where(by == by, by, self.blank)))
+
+        joined = Joined(array, self.values, list(map(Link, self.modes)), outer=True, covered=True)
+        return Computed(joined, [Strict(type, self.kind, adjust, operands=tuple(attributes_of(joined)))])
+
+
+def adjusted(array: CellArray, steps: Sequence[Adjustment], type: Type, *, undo: bool = False) -> CellArray:
+    for step in steps[:: -1 if undo else 1]:
+        array = step.applied(array, type, undo=undo)
+    return array
+
+
+def scales(steps: Sequence[Adjustment]) -> list[Adjustment]:
+    return [step for step in steps if step.kind == SCALE]

@@ -1,0 +1,121 @@
+"""Where an array's holes are, compactly: a bit for each cell, or a list of the cells of the rarer kind."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from arraydb_storage import Box
+from arraydb_storage.grid import Shape, ceil_div, shape_of, slices
+from arraydb_storage.values import Values
+
+from ..array.lasting import lasting, lasting_zeros
+from ..array.memory import MemoryArray
+from ..chunked import ChunkedArray, replaced
+from ..run import Run
+from ..sparse.batches import ravel
+from ..sparse.tensor import SparseTensor
+from .holed import Holed
+from .views import Mapped
+
+BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
+
+
+@dataclass(frozen=True)
+class Pattern:
+    form: str
+    data: ChunkedArray
+    """Bits packed along one mode, or the ascending row-major numbers of cells."""
+
+    @classmethod
+    def of(cls, array: Holed, run: Run) -> "Pattern":
+        if isinstance(array.marks, SparseTensor):
+            return cls(MISSING if array.marks_holes else OBSERVED, MemoryArray(_numbers(array.marks, run)))
+        return cls(BITS, MemoryArray(_packed(array.marks, run)))
+
+    def lasting(self, run: Run) -> "Pattern":
+        return replace(self, data=lasting(self.data, run))
+
+    def punched(self, array: ChunkedArray, run: Run) -> ChunkedArray:
+        """`array` with NULL in the holes."""
+        observed = (
+            _Bits(array.shape, self.data)
+            if self.form == BITS
+            else _Listed(array.shape, lasting(self.data, run).values, self.form == OBSERVED)
+        )
+        return Mapped(lambda values, known: np.where(known, values, np.nan), array.dtype, array, observed)
+
+
+def _packed_mode(shape: Shape) -> int:
+    """The last is the quickest to pack, but a short one would leave most of each byte unused."""
+    return len(shape) - 1 if shape[-1] >= 64 else shape.index(max(shape))
+
+
+def _bytes_of(span: range) -> range:
+    return range(span[0] // 8, span[-1] // 8 + 1)
+
+
+def _packed(observed: ChunkedArray, run: Run) -> Values:
+    shape, mode = observed.shape, _packed_mode(observed.shape)
+
+    def pack(box: Box, known: Values) -> Values:
+        before = replaced([(0, 0)] * len(box), mode, (box[mode].start % 8, 0))
+        return np.packbits(np.pad(known, before), mode)
+
+    def merge(box: Box, bits: Values) -> None:
+        out[slices(replaced(box, mode, _bytes_of(box[mode])))] |= bits
+
+    with lasting_zeros(replaced(shape, mode, ceil_div(shape[mode], 8)), np.uint8, run) as out:
+        observed.scan(run, pack, merge, scratch_bytes=2 * prod(observed.grid(run).largest), stage="Keeping holes")
+    return out
+
+
+def _numbers(marks: SparseTensor, run: Run) -> Values:
+    with lasting_zeros((marks.count,), np.int64, run) as out:
+        end = 0
+        for numbers, _ in marks.batches(run):
+            out[end : end + len(numbers)] = numbers
+            end += len(numbers)
+        out.sort()
+    return out
+
+
+class _Bits(ChunkedArray):
+    def __init__(self, shape: Shape, bits: ChunkedArray) -> None:
+        self.shape, self.dtype, self._bits = shape, np.dtype(bool), bits
+
+    @contextmanager
+    def lend(self, box: Box, run: Run) -> Iterator[Values]:
+        if not all(box):
+            yield np.zeros(shape_of(box), bool)
+            return
+        span = box[mode := _packed_mode(self.shape)]
+        with self._bits.lend(replaced(box, mode, _bytes_of(span)), run) as bits:
+            if span.step == 1:
+                first = span.start % 8
+                yield np.unpackbits(bits, mode).view(bool)[(*[slice(None)] * mode, slice(first, first + len(span)))]
+            else:
+                at = np.asarray(span)
+                masks = (128 >> at % 8).astype(np.uint8).reshape(replaced([1] * len(box), mode, -1))
+                yield bits.take(at // 8 - span.start // 8, mode) & masks != 0
+
+
+class _Listed(ChunkedArray):
+    """`value` at the cells that are listed, and the opposite elsewhere."""
+
+    def __init__(self, shape: Shape, numbers: Values, value: bool) -> None:
+        self.shape, self.dtype, self._numbers, self._value = shape, np.dtype(bool), numbers, value
+
+    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
+        out, last = np.full(shape_of(box), not self._value), box[-1]
+        if out.size:
+            starts = ravel(np.ix_(*box[:-1], last[:1]), self.shape).ravel()
+            low, high = (np.searchsorted(self._numbers, starts + more) for more in (0, last[-1] - last[0] + 1))
+            counts = high - low
+            rows = np.repeat(np.arange(len(starts)), counts)
+            found = self._numbers[np.arange(len(rows)) + (high - np.cumsum(counts))[rows]]
+            columns, rest = np.divmod(found - starts[rows], last.step)
+            out.reshape(-1, len(last))[rows[rest == 0], columns[rest == 0]] = self._value
+        return nullcontext(out)
