@@ -22,12 +22,29 @@ from arraydb_storage import (
 from . import planner
 from .array import Array
 from .connection import Connection, connect
-from .functions import center, cp, cp_ranks, khatri_rao, loadings, mttkrp, reconstruct, scale, ttm, ttv, tucker
+from .functions import (
+    center,
+    cp,
+    cp_ranks,
+    khatri_rao,
+    loadings,
+    match,
+    mttkrp,
+    outliers,
+    reconstruct,
+    residuals,
+    scale,
+    split_half,
+    ttm,
+    ttv,
+    tucker,
+)
 from .model import Model
 from .result import ArrayResult, Result
 
 __all__ = [
     "Array", "ArrayResult", "ConflictError", "Connection", "CorruptionError", "DataError", "Error", "InputOutputError",
     "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "center", "connect", "cp",
-    "cp_ranks", "khatri_rao", "loadings", "mttkrp", "planner", "reconstruct", "scale", "ttm", "ttv", "tucker",
+    "cp_ranks", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "planner", "reconstruct", "residuals", "scale",
+    "split_half", "ttm", "ttv", "tucker",
 ]  # fmt: skip

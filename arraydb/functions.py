@@ -126,3 +126,39 @@ def loadings(model: Model, **options: Any) -> TableResult:
     ('dimension', 'coordinate', 'component', 'v')
     """
     return TableResult(*_bind("loadings", [model], options))
+
+
+def residuals(model: Model, array: Any) -> ArrayResult:
+    """The array less the model, in the array's units.
+
+    >>> residuals(cp([[1, 2], [2, 4]], rank=1), [[1, 2], [2, 7]])[1, 1].round(9).item()
+    3.0
+    """
+    return ArrayResult(*_bind("residuals", [model, array], {}))
+
+
+def outliers(model: Model, array: Any, mode: Any = None) -> ArrayResult:
+    """Each slice's `leverage` on the model, and its `residual` sum of squares.
+
+    >>> outliers(cp([[1, 2], [2, 4]], rank=1), [[1, 2], [2, 4]], mode=0).to_numpy()["leverage"]
+    array([0.2, 0.8])
+    """
+    return ArrayResult(*_bind("outliers", [model, array], {"mode": mode}))
+
+
+def match(first: Model, second: Model, modes: Any = None) -> TableResult:
+    """Pair the components of two CP models, and tell how alike each pair is.
+
+    >>> match(cp([[1, 2], [2, 4]], rank=1), cp([[3, 6]], rank=1), modes=[1]).to_numpy()["congruence"]
+    array([1.])
+    """
+    return TableResult(*_bind("match", [first, second], {"modes": modes}))
+
+
+def split_half(array: Any, rank: int | None = None, mode: Any = None, **options: Any) -> TableResult:
+    """Fit CP to the even and to the odd slices of a mode, and `match` the two over the other modes.
+
+    >>> split_half([[1, 2], [2, 4]], rank=1, mode=0).to_numpy()["congruence"]
+    array([1.])
+    """
+    return TableResult(*_bind("split_half", [array], {"rank": rank, "mode": mode, **options}))

@@ -63,6 +63,15 @@ def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
     return operand if (np.diff(order) > 0).all() else Reordered(operand, axis, order)
 
 
+def rows_by_label(ours: Dimension, theirs: Dimension) -> Values | None:
+    """For each of our positions, theirs or -1. Without labels of a kind, `None` unless the lengths are equal."""
+    if (pair := _counterparts(ours, theirs)) is None or pair[0] == pair[1]:
+        return np.arange(ours.length) if ours.length == theirs.length else None
+    from .coordinates import matched
+
+    return matched(*pair, ours.name) if _comparable(*pair) else np.full(ours.length, -1)
+
+
 def _counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] | None:
     """The dimensions' own labels, or else further ones of the same name.
 

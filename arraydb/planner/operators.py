@@ -9,7 +9,7 @@ from arraydb_storage import Error, QueryError
 
 from ..engine import Engine
 from ..options import NoOptions, read_options
-from . import preprocessing, products
+from . import match, preprocessing, products, residuals
 from .cp import CpOptions, bind_cp
 from .cp_ranks import RanksOptions, bind_cp_ranks
 from .loadings import LoadingsOptions, bind_loadings
@@ -39,6 +39,10 @@ OPERATORS = {
     "center": Operator(("array",), preprocessing.CenterOptions, preprocessing.bind_center),
     "scale": Operator(("array",), preprocessing.ScaleOptions, preprocessing.bind_scale),
     "loadings": Operator(("model",), LoadingsOptions, bind_loadings),
+    "residuals": Operator(("model", "array"), NoOptions, residuals.bind_residuals),
+    "outliers": Operator(("model", "array"), residuals.OutliersOptions, residuals.bind_outliers),
+    "match": Operator(("model", "model"), match.MatchOptions, match.bind_match),
+    "split_half": Operator(("array",), match.SplitHalfOptions, match.bind_split_half),
 }
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.aggregates.functions import aggregate
+from arraydb_operators.array.materialise import materialise
 from arraydb_operators.cells.adjusted import OFFSET, SCALE, Adjustment, adjusted
 from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.cells.computed import Computed
@@ -112,7 +113,11 @@ class Standardise(Preprocessed):
         with ExitStack() as held:
             with folded(self.source, array, self._modes, totals, self._settings, run) as sums:
                 formula = Lenient("float64", self._kind, statistic, operands=tuple(attributes_of(sums)))
-                values = held.enter_context(kept(Computed(sums, [formula]), run))
+                values: CellArray = Computed(sums, [formula])
+                if values.sparse or 64 * values.cells <= run.spare_bytes:
+                    values = held.enter_context(kept(values, run))
+                else:  # Dense pages are far quicker to look up than the list that `kept` would spill.
+                    values = Cells(held.enter_context(materialise(Tensor(values, blank), run, 0)))
             yield [Adjustment(self._kind, self._modes, values, blank)]
 
     def explain(self) -> list[str]:
