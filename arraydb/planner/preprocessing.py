@@ -2,32 +2,23 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from math import nan, prod
+from math import prod
 from typing import Any
 
-import numpy as np
-
-from arraydb_operators.aggregates.functions import aggregate
-from arraydb_operators.array.materialise import materialise
 from arraydb_operators.cells.adjusted import OFFSET, SCALE, Adjustment, adjusted
 from arraydb_operators.cells.array import CellArray, Outline
-from arraydb_operators.cells.computed import Computed
-from arraydb_operators.cells.kept import kept
-from arraydb_operators.cells.rows import attributes_of
 from arraydb_operators.cells.taken import Taken
 from arraydb_operators.cells.views import Cells, Tensor
 from arraydb_operators.chunked import Modes, float_type, other_modes
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.expressions import Expression, Lenient, Strict
-from arraydb_storage import Attribute, LimitError, QueryError, Vector
+from arraydb_storage import Attribute, LimitError, QueryError
 from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
 from ..engine import Engine
 from ..options import list_of, option
-from .derived import Derived, Renamed
 from .given import paired_modes
 from .models import ModelPlan, Recipe
 from .operands import as_array, find_mode, mode_name
@@ -94,31 +85,10 @@ class Standardise(Preprocessed):
 
     @contextmanager
     def steps(self, array: CellArray, run: Run) -> Iterator[Sequence[Adjustment]]:
-        default, scaling = self.source.attribute.default, self._kind == SCALE
-        size = prod(self.shape[mode] for mode in other_modes(len(self.shape), self._modes))
-        term = as_float(array, squared=scaling)
-        totals = [("sum", [term]), ("count", [term]), ("count", [])]
-        # A constant must centre to exactly 0, or SCALE would blow its rounding error up to the size of the data.
-        totals += [] if scaling else [("min", [term]), ("max", [term])]
+        from .statistics import adjustment
 
-        def statistic(*vectors: Vector) -> Vector:
-            total, known, present, *ends = (each.values for each in vectors)
-            empty = 0 if default is None else size - present
-            mean = (np.where(known > 0, total, 0) + empty * float(default or 0) ** (1 + scaling)) / (known + empty)
-            if scaling:
-                return Vector(np.where(mean > 0, np.sqrt(mean), 1))
-            return Vector(np.where((ends[0] == ends[1]) & (empty == 0), ends[0], mean))
-
-        blank = (abs(default or 0) or 1) if scaling else nan if default is None else default
-        with ExitStack() as held:
-            with folded(self.source, array, self._modes, totals, self._settings, run) as sums:
-                formula = Lenient("float64", self._kind, statistic, operands=tuple(attributes_of(sums)))
-                values: CellArray = Computed(sums, [formula])
-                if values.sparse or 64 * values.cells <= run.spare_bytes:
-                    values = held.enter_context(kept(values, run))
-                else:  # Dense pages are far quicker to look up than the list that `kept` would spill.
-                    values = Cells(held.enter_context(materialise(Tensor(values, blank), run, 0)))
-            yield [Adjustment(self._kind, self._modes, values, blank)]
+        with adjustment(self.source, array, self._kind, self._modes, self._settings, run) as step:
+            yield [step]
 
     def explain(self) -> list[str]:
         modes = self._modes if self._kind == SCALE else other_modes(len(self.shape), self._modes)
@@ -142,42 +112,27 @@ class LikeModel(Preprocessed):
         return [f"Center and scale as for {self._model.name}"]
 
 
-class Settled(Renamed):
+class Settled(Plan):
     """A preprocessed array that has been computed, with the steps that led to it."""
 
     def __init__(self, source: Plan, steps: Sequence[Adjustment]) -> None:
-        super().__init__(source, source.schema)
+        self.source, self.inputs, self.name, self.schema = source, [source], source.name, source.schema
+        self.outline, self.computed, self.origin = source.outline, source.computed, True
         self._steps, self.recipe = steps, tuple((step.kind, step.modes) for step in steps)
+
+    def open(self, run: Run) -> Any:
+        return self.source.open(run)
+
+    def cells(self, run: Run) -> Any:
+        return self.source.cells(run)
+
+    def explain(self) -> list[str]:
+        return ["Remember the preprocessing"]
 
     @contextmanager
     def opened(self, run: Run) -> Iterator[Opened]:
         with self.source.cells(run) as array:
             yield array, list(self._steps)
-
-
-def as_float(array: CellArray, *, squared: bool = False) -> Expression:
-    def convert(values: Values) -> Values:
-        return np.square(values, dtype=float) if squared else values
-
-    return Strict("float64", "square" if squared else "float", convert, operands=(attributes_of(array)[0],))
-
-
-def folded(
-    like: Plan,
-    array: CellArray,
-    modes: Modes,
-    totals: Sequence[tuple[str, list[Expression]]],
-    settings: Settings,
-    run: Run,
-) -> AbstractContextManager[CellArray]:
-    """Aggregates of the cells of `like`, which are already open, for each position of `modes`."""
-    from .sql.grouping import Axis, aggregated
-    from .sql.scope import Scope
-
-    dimensions = like.schema.dimensions
-    scope = Scope.of(Derived(like.name, [], dimensions, like.schema.attributes, lambda: array))
-    axes, names = {mode: Axis(True, dimensions[mode], {}) for mode in modes}, [f"total{n}" for n in range(len(totals))]
-    return aggregated(scope, axes, [aggregate(*each) for each in totals], names, settings).cells(run)
 
 
 def recipe_of(plan: Plan) -> Recipe:
@@ -187,6 +142,10 @@ def recipe_of(plan: Plan) -> Recipe:
         return tuple((kind, tuple(left.index(m) for m in modes if m in left)) for kind, modes in recipe_of(plan.source))
     if isinstance(plan, Preprocessed | Settled):
         return plan.recipe
+    if not plan.inputs:
+        return ()
+    from .derived import Renamed
+
     return recipe_of(plan.source) if isinstance(plan, Renamed) else ()
 
 
@@ -198,9 +157,14 @@ def with_steps(plan: Plan, run: Run) -> Iterator[Opened]:
     elif isinstance(plan, Slice):
         with with_steps(plan.source, run) as (array, steps):
             yield Taken(array, plan.selection), [step.sliced(plan.selection) for step in steps]
+    elif isinstance(plan, Preprocessed | Settled):
+        with plan.opened(run) as opened:
+            yield opened
     else:
-        assert isinstance(plan, Preprocessed | Renamed)
-        with plan.opened(run) if isinstance(plan, Preprocessed | Settled) else with_steps(plan.source, run) as opened:
+        from .derived import Renamed
+
+        assert isinstance(plan, Renamed)
+        with with_steps(plan.source, run) as opened:
             yield opened
 
 
@@ -217,16 +181,29 @@ def settled(computed: Plan, plan: Plan, engine: Engine) -> Plan:
         return Settled(computed, steps) if (steps := lasting_steps(plan, run)) else computed
 
 
+def _projected(source: Plan, model: ModelPlan, fixed: Modes, rows: Sequence[Values | None]) -> Plan:
+    like = LikeModel(source, model, paired_modes(source.schema.dimensions, model), rows)
+    if own := recipe_of(source):
+        ours, theirs = ([(kind, set(modes)) for kind, modes in each] for each in (own, like.recipe[len(own) :]))
+        if ours != theirs:
+            raise QueryError(
+                f"{source.name} is not preprocessed as the source of {model.name} was; pass the raw array, to have "
+                "the model's own offsets and scales applied"
+            )
+        return source
+    for kind, modes in like.recipe:
+        if free := [source.schema.dims[mode] for mode in modes if mode not in fixed]:
+            raise QueryError(
+                f"the {kind}s of {model.name} differ along '{free[0]}', which is not fixed, so {source.name} cannot "
+                "take them over; fix that mode too, or apply the same CENTER and SCALE to the array yourself"
+            )
+    return like
+
+
 def to_fit(source: Plan, init: Any, fixed: Modes, rows: Sequence[Values | None]) -> Plan:
     """What a decomposition works on. A raw array that is projected onto a model gets that model's preprocessing."""
-    if fixed and isinstance(init, ModelPlan) and init.recipe and not recipe_of(source):
-        source = LikeModel(source, init, paired_modes(source.schema.dimensions, init), rows)
-        for kind, modes in source.recipe:
-            if free := [source.schema.dims[mode] for mode in modes if mode not in fixed]:
-                raise QueryError(
-                    f"the {kind}s of {init.name} differ along '{free[0]}', which is not fixed, so {source.name} cannot "
-                    "take them over; fix that mode too, or apply CENTER and SCALE to the array yourself"
-                )
+    if fixed and isinstance(init, ModelPlan) and init.recipe:
+        source = _projected(source, init, fixed, rows)
     for _, modes in recipe_of(source) if source.outline.sparse else ():
         if (count := prod(source.shape[mode] for mode in modes)) > MAX_SPARSE_OFFSETS:
             raise LimitError(

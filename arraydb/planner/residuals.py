@@ -11,13 +11,10 @@ from arraydb_operators.array.materialise import to_numpy
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.cells.adjusted import adjusted, scales
 from arraydb_operators.cells.array import CellArray, Outline
-from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.residual import Residual
-from arraydb_operators.cells.rows import attributes_of
 from arraydb_operators.cells.views import Cells, Tensor
 from arraydb_operators.chunked import float_type
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.casts import cast
 from arraydb_operators.tensor.leverage import leverage
 from arraydb_storage import Attribute, DataError, Dimension, LimitError, QueryError
 from arraydb_storage.values import Values
@@ -28,7 +25,7 @@ from .given import paired_modes
 from .models import ModelPlan, as_model
 from .operands import as_array, find_mode, mode_name
 from .plans import Names, Plan, derived_schema, plan_schema
-from .preprocessing import as_float, folded, with_steps
+from .preprocessing import with_steps
 from .settings import Settings
 from .sparsity import MAX_FILLED_CELLS
 
@@ -71,6 +68,10 @@ class Residuals(Plan):
 
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
+        from arraydb_operators.cells.computed import Computed
+        from arraydb_operators.cells.rows import attributes_of
+        from arraydb_operators.scalar.casts import cast
+
         with self.model.open(run) as value, with_steps(self._source, run) as (array, own):
             first, *factors = value.numbers.astype(float).arrays
             factors = [factors[mode][:, rows] for mode, rows in zip(self.modes, self.rows, strict=True)]
@@ -107,6 +108,8 @@ class Outliers(Plan):
 
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
+        from .statistics import as_float, folded
+
         residuals, mode = self._residuals, self._mode
         with residuals.model.open(run) as value:
             leverages = leverage(value.numbers.factors[residuals.modes[mode]])[residuals.rows[mode]]

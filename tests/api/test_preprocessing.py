@@ -115,6 +115,9 @@ def test_new_samples_get_the_models_own_preprocessing(db):
     assert_allclose(db.sql("FROM RECONSTRUCT(p)"), new, atol=1e-3)
     with pytest.raises(QueryError, match="offsets of m differ along 'time', which is not fixed"):
         db.sql("FROM CP(new, rank => 2, init => m, fixed => ['variable'])")
+    with pytest.raises(QueryError, match="is not preprocessed as the source of m was"):
+        db.sql("FROM CP(CENTER(new, mode => 'sample'), rank => 2, init => m, fixed => ['variable', 'time'])")
+    assert arraydb.cp(db.sql(f"FROM {BOTH}"), 2, init=db["m"], fixed=["variable"]).fit > 0.9999
 
 
 def test_errors(db):

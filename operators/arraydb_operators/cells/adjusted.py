@@ -1,8 +1,9 @@
 """Centring and scaling: each cell is joined to the statistic of its fibre or slice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import nan
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,7 @@ from ..array.memory import MemoryArray
 from ..array.slicing import Selection
 from ..chunked import ChunkedArray, Modes
 from ..run import Run
-from ..scalar.expressions import Strict
 from .array import CellArray
-from .computed import Computed
-from .joined import Joined
-from .lookup import Link
-from .rows import attributes_of
 from .taken import Taken
 from .views import Cells, Tensor
 
@@ -57,17 +53,31 @@ class Adjustment:
         if all(np.array_equal(at, np.arange(side)) for at, side in zip(places, self.values.shape, strict=True)):
             return replace(self, modes=own)
         frame = Cells(MemoryArray(np.broadcast_to(False, tuple(map(len, places)))))
-        joined = Joined(frame, self.values, list(map(Link, range(len(own)), places)), outer=True, covered=True)
-        return replace(self, modes=own, values=Computed(joined, attributes_of(joined)[1:]))
+        return replace(
+            self, modes=own, values=self._joined(frame, range(len(own)), places, "float64", lambda _, by: by)
+        )
 
     def applied(self, array: CellArray, type: Type, *, undo: bool = False) -> CellArray:
         operation = ((np.subtract, np.add) if self.kind == OFFSET else (np.divide, np.multiply))[undo]
 
-        def adjust(values: Values, by: Values) -> Values:
-            return np.asarray(operation(values, by if self.values.full else np.where(by == by, by, self.blank)))
+        return self._joined(array, self.modes, [0] * len(self.modes), type, operation)
 
-        joined = Joined(array, self.values, list(map(Link, self.modes)), outer=True, covered=True)
-        return Computed(joined, [Strict(type, self.kind, adjust, operands=tuple(attributes_of(joined)))])
+    def _joined(
+        self, array: CellArray, modes: Sequence[int], places: Sequence[Any], type: Type, function: Callable[..., Any]
+    ) -> CellArray:
+        """A function of each cell of `array` and the value that goes with it."""
+        # Most programs never preprocess, and these are dear to import.
+        from ..scalar.expressions import Strict
+        from .computed import Computed
+        from .joined import Joined
+        from .lookup import Link
+        from .rows import attributes_of
+
+        def compute(values: Values, by: Values) -> Any:
+            return function(values, by if self.values.full else np.where(by == by, by, self.blank))
+
+        joined = Joined(array, self.values, list(map(Link, modes, places)), outer=True, covered=True)
+        return Computed(joined, [Strict(type, self.kind, compute, operands=tuple(attributes_of(joined)))])
 
 
 def adjusted(array: CellArray, steps: Sequence[Adjustment], type: Type, *, undo: bool = False) -> CellArray:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +17,11 @@ from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, replaced
 from ..run import Run
 from ..sparse.batches import ravel
-from ..sparse.tensor import SparseTensor
-from .holed import Holed
 from .views import Mapped
+
+if TYPE_CHECKING:
+    from ..sparse.tensor import SparseTensor
+    from .holed import Holed
 
 BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
 
@@ -30,7 +33,9 @@ class Pattern:
     """Bits packed along one mode, or the ascending row-major numbers of cells."""
 
     @classmethod
-    def of(cls, array: Holed, run: Run) -> "Pattern":
+    def of(cls, array: "Holed", run: Run) -> "Pattern":
+        from ..sparse.tensor import SparseTensor
+
         if isinstance(array.marks, SparseTensor):
             return cls(MISSING if array.marks_holes else OBSERVED, MemoryArray(_numbers(array.marks, run)))
         return cls(BITS, MemoryArray(_packed(array.marks, run)))
@@ -72,7 +77,7 @@ def _packed(observed: ChunkedArray, run: Run) -> Values:
     return out
 
 
-def _numbers(marks: SparseTensor, run: Run) -> Values:
+def _numbers(marks: "SparseTensor", run: Run) -> Values:
     with lasting_zeros((marks.count,), np.int64, run) as out:
         end = 0
         for numbers, _ in marks.batches(run):
