@@ -1,7 +1,7 @@
 """Higher-order orthogonal iteration on a dimension tree (Kaya and Robert, 2018)."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from arraydb_storage.values import Values
 from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.materialise import to_numpy
-from ..chunked import ChunkedArray
+from ..chunked import ChunkedArray, Modes
 from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.singular import leading_basis, orthonormal
@@ -28,10 +28,13 @@ class Hooi:
     """The start may choose the ranks, and the tree depends on them."""
     start: Fit[TuckerModel]
     stopping: Stopping
+    kept: Modes = ()
+    """These bases stay as in the start."""
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweeps(start: Fitted[TuckerModel], dtype: np.dtype[Any]) -> Sweeps[TuckerModel]:
-            return hooi(array, sum_of_squares, self.tree_for(start.model.core.shape), run, start.model, dtype)
+            tree = self.tree_for(start.model.core.shape)
+            return hooi(array, sum_of_squares, tree, run, start.model, dtype, self.kept)
 
         stages = [Stage("HOOI", sweeps, dtype) for dtype in precisions(array, sum_of_squares)]
         fitted = converge(partial(self.start, array, sum_of_squares, run), TuckerModel, stages, self.stopping, run)
@@ -44,24 +47,35 @@ def orthonormal_start(factors: list[Values]) -> Fitted[TuckerModel]:
     return Fitted(TuckerModel(np.zeros(tuple(map(len, bases))), bases))
 
 
+def _steps(node: Node, factors: list[Values], dtype: np.dtype[Any]) -> list[Step]:
+    return [(mode, factors[mode].astype(dtype, copy=False)) for mode in node.steps]
+
+
+def leaves(
+    array: ChunkedArray, tree: Node, factors: list[Values], dtype: np.dtype[Any], run: Run
+) -> Generator[tuple[int, ChunkedArray], None, None]:
+    """One walk of the tree, with `factors` as they are at each moment."""
+    return walk(tree, array, lambda tensor, _, child: computed_chain(tensor, _steps(child, factors, dtype), run))
+
+
 def hooi(
-    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: TuckerModel, dtype: np.dtype[Any]
+    array: ChunkedArray,
+    sum_of_squares: float,
+    tree: Node,
+    run: Run,
+    start: TuckerModel,
+    dtype: np.dtype[Any],
+    kept: Modes = (),
 ) -> Sweeps[TuckerModel]:
     """Yield the model after each sweep. The start's core is not used."""
     factors, last = list(start.factors), tree.mode_order[-1]
-
-    def steps(node: Node) -> list[Step]:
-        return [(mode, factors[mode].astype(dtype, copy=False)) for mode in node.steps]
-
-    def descend(tensor: ChunkedArray, _: Node, child: Node) -> AbstractContextManager[ChunkedArray]:
-        return computed_chain(tensor, steps(child), run)
-
-    order = (page for child in tree.children for page in chain_pages(array, steps(child), run))
+    order = (page for child in tree.children for page in chain_pages(array, _steps(child, factors, dtype), run))
     with run.reservation.declare(order, cyclic=True):
         while True:
-            with closing(walk(tree, array, descend)) as leaves:
-                for mode, leaf in leaves:
-                    factors[mode] = leading_basis(leaf, mode, run, len(factors[mode]), guess=factors[mode])
+            with closing(leaves(array, tree, factors, dtype, run)) as found:
+                for mode, leaf in found:
+                    if mode not in kept:
+                        factors[mode] = leading_basis(leaf, mode, run, len(factors[mode]), guess=factors[mode])
                     if mode == last:
                         with computed_chain(leaf, [(mode, factors[mode])], run) as computed:
                             core = to_numpy(computed, run)

@@ -1,6 +1,8 @@
 """A Tucker model: a core times one factor per mode."""
 
 from dataclasses import dataclass
+from math import prod
+from operator import mul
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,10 +11,12 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray
+from ..chunked import ChunkedArray, Modes
 from ..constraints import FREE, Constraints
 from ..tensor.chain import chain_order
+from ..tensor.singular import orthonormal
 from ..tensor.ttm import lazy_chain
+from .cores import times, unfold
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,55 @@ class TuckerModel:
     def astype(self, dtype: DTypeLike) -> "TuckerModel":
         return TuckerModel(self.core.astype(dtype), [factor.astype(dtype) for factor in self.factors])
 
+    def normalised(self, modes: Modes) -> "TuckerModel":
+        """The same model, with unit vectors in some modes."""
+        core, factors = self.core.copy(), list(self.factors)
+        for mode in modes:
+            norms = np.linalg.norm(factors[mode], axis=1)
+            core.swapaxes(mode, -1)[...] *= norms
+            factors[mode] = factors[mode] / np.where(norms, norms, 1)[:, None]
+        return TuckerModel(core, factors)
+
+    def principal(self, kept: Modes = ()) -> "TuckerModel":
+        """The same model, with its principal axes as the factors of all modes but some."""
+        bases = [factor if mode in kept else orthonormal(factor) for mode, factor in enumerate(self.factors)]
+        pairs = enumerate(zip(bases, self.factors, strict=True))
+        core = times(self.core, [np.eye(len(own)) if mode in kept else basis @ own.T for mode, (basis, own) in pairs])
+        turns = [np.eye(side) if mode in kept else _axes(unfold(core, mode)) for mode, side in enumerate(core.shape)]
+        return TuckerModel(times(core, turns), list(map(np.matmul, turns, bases)))
+
+    def truncated(self, ranks: Shape) -> "TuckerModel":
+        """The first vectors of each mode."""
+        factors = [factor[:rank].copy() for factor, rank in zip(self.factors, ranks, strict=True)]
+        return TuckerModel(self.core[tuple(map(slice, ranks))].copy(), factors)
+
     def canonical(self, constraints: Constraints = FREE) -> "TuckerModel":
-        """The same model, with each basis vector's largest entry positive."""
-        signs = [np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)]) for factor in self.factors]
-        core = self.core.copy()
-        for sign in np.ix_(*signs):
-            core *= sign
-        return TuckerModel(core, [factor * sign[:, None] for factor, sign in zip(self.factors, signs, strict=True)])
+        """The same model with unit vectors, heaviest first unless a mode is fixed.
+
+        In each mode without a constraint, a vector's largest entry is positive.
+        """
+        constrained = (*constraints.nonnegative, *constraints.fixed)
+        model = self.normalised(constrained)
+        core, factors = model.core, model.factors
+        for mode, factor in enumerate(factors):
+            if mode not in constrained:
+                signs = np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)])
+                core.swapaxes(mode, -1)[...] *= signs
+                factors[mode] = factor * signs[:, None]
+            if not constraints.fixed:
+                order = np.argsort(-np.linalg.norm(unfold(core, mode), axis=1), kind="stable")
+                core, factors[mode] = core.take(order, mode), factors[mode][order]
+        return TuckerModel(core, factors)
 
     def reconstruction(self) -> ChunkedArray:
         order = chain_order(self.core.shape, dict(enumerate(self.shape)))
         return lazy_chain(MemoryArray(self.core), [(mode, self.factors[mode].T) for mode in order])
+
+
+def _axes(matrix: Values) -> Values:
+    """All its left singular vectors, as rows."""
+    return np.asarray(np.linalg.svd(np.linalg.qr(matrix.T, "r")).Vh)
+
+
+def model_bytes(ranks: Shape, shape: Shape) -> int:
+    return 8 * (prod(ranks) + int(sum(map(mul, ranks, shape))))

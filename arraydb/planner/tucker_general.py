@@ -1,0 +1,127 @@
+"""Tucker with holes, under constraints or from a number of starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from arraydb_operators.chunked import ChunkedArray, other_modes
+from arraydb_operators.convergence import Fit, Fitted, Stopping, fixed
+from arraydb_operators.holes.holed import Holed
+from arraydb_operators.run import Run
+from arraydb_operators.tucker.descent import Descent
+from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
+from arraydb_operators.tucker.hals import Hals
+from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
+from arraydb_operators.tucker.model import TuckerModel, model_bytes
+from arraydb_operators.tucker.starts import Given, Starts
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values
+
+from .given import with_mean_rows
+from .situation import Situation
+from .tucker_routes import routes, widths_for
+
+Read = Callable[[Run], list[Values]]
+"""The factors that `init` gives."""
+_RACE = Stopping(3e-7, 300, tightens=True)
+_COMPRESSING, _ONE_SWEEP = Stopping(1e-4, 4), Stopping(0, 1)
+
+
+@dataclass(frozen=True)
+class General:
+    situation: Situation
+    ranks: Shape
+    nonnegative_core: bool
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self.situation.marks or self.situation.constraints or self.situation.asked_starts)
+
+    def method(self, read: Read | None, iterates: bool) -> Fit[TuckerModel]:
+        situation, start = self.situation, self.given_start(read) if read else None
+        if self._races(read is not None):
+            start = self._starts(start)
+        start = start or partial(self._growth.start, self.ranks)
+        if self._is_bounded or (situation.constraints and not situation.marks):
+            return partial(self._hals(situation.stopping).after, start)
+        if situation.marks:
+            stopping = situation.stopping if iterates else ROUGHLY
+            return Descent(situation.tucker_tree, start, stopping, situation.constraints.fixed)
+        return Hooi(situation.tucker_tree, start, situation.stopping)
+
+    def by_error(self, error: float) -> Fit[TuckerModel]:
+        return partial(self._growth.by_error, error)
+
+    def given_start(self, read: Read) -> Fit[TuckerModel]:
+        if self.situation.constraints:
+            return Given(read, lambda factors: partial(self._spanned, factors), self._hals(_RACE))
+        return lambda array, sum_of_squares, run: self._spanned(read(run), array, sum_of_squares, run)
+
+    def _spanned(self, given: list[Values], array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+        """Modes with new rows, or beside fixed ones, are solved for before they can disturb the rest."""
+        situation, constraints = self.situation, self.situation.constraints
+        kept = constraints.fixed or tuple(mode for mode, factor in enumerate(given) if not np.isnan(factor).any())
+        start = orthonormal_start(
+            [np.nan_to_num(factor) if mode in kept else with_mean_rows(factor) for mode, factor in enumerate(given)]
+        )
+        holed = array if isinstance(array, Holed) else None
+        if other_modes(array.order, kept) or (constraints and not holed):
+            solving = Hooi(situation.tucker_tree, fixed(start), _ONE_SWEEP, kept)
+            start = Fitted(solving(holed.filled() if holed else array, squares, run.aside()).model)
+        if not holed:
+            return start
+        start = Fitted(on_bases(start.model.factors, constraints.fixed, holed, run))
+        if not self._is_bounded:
+            return start
+        return Descent(situation.tucker_tree, fixed(start), ROUGHLY, constraints.fixed)(array, squares, run.aside())
+
+    @property
+    def _is_bounded(self) -> bool:
+        return bool(self.situation.constraints.nonnegative or self.nonnegative_core)
+
+    def _races(self, is_given: bool) -> bool:
+        return (self.situation.asked_starts or 1) > 1 or (
+            not is_given and (self._is_bounded or not self.situation.marks)
+        )
+
+    @property
+    def _growth(self) -> Growth:
+        return Growth(self.situation.tucker_tree, self._quick)
+
+    def _quick(self, ranks: Shape, stopping: Stopping = _ONE_SWEEP) -> Fit[TuckerModel]:
+        return Hooi(self.situation.tucker_tree, routes(self.situation, ranks)[0].start, stopping)
+
+    def _hals(self, stopping: Stopping) -> Hals:
+        situation = self.situation
+        return Hals(situation.tucker_tree(self.ranks), situation.constraints, self.nonnegative_core, stopping)
+
+    def _starts(self, given: Fit[TuckerModel] | None) -> Starts:
+        situation = self.situation
+        widths, extra = widths_for(situation, self.ranks)
+        compress = self._quick(widths, _COMPRESSING)
+        if situation.marks:
+            compress = Descent(situation.tucker_tree, partial(self._growth.start, widths), ROUGHLY)
+        extra += 2 * model_bytes(self.ranks, situation.layout.shape)
+        return Starts(
+            self.ranks, situation.asked_starts or 1, situation.seed, compress, self._hals(_RACE), extra, given
+        )
+
+    @property
+    def name(self) -> str:
+        """Of the method for an array without holes."""
+        return "extrapolated HALS" if self._is_bounded else "extrapolated ALS" if self.situation.constraints else "HOOI"
+
+    @property
+    def with_holes(self) -> str:
+        if self._is_bounded:
+            return "HALS on the imputed array"
+        return "L-BFGS on the observed cells" + ("" if self.ranks else ", at ranks that grow until the error is met")
+
+    def explain(self, is_given: bool) -> list[str]:
+        lines = ["nonnegative core"] if self.nonnegative_core else []
+        if self._races(is_given):
+            widths = list(widths_for(self.situation, self.ranks)[0])
+            lines.append(f"starts: {self.situation.asked_starts or 1}, on a compression to {widths}")
+        return lines

@@ -1,0 +1,138 @@
+"""Tucker on the observed cells, by L-BFGS (Nocedal, 1980). The gradient is one walk of HOOI's tree over the residual.
+
+Its first guess at the inverse Hessian is the update of alternating least squares, with each row scaled up by the share
+of its slice that is missing. For scattered holes that is nearly exact, and the memory learns what a pattern adds.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray, Modes
+from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..cp.normal_equations import solve
+from ..holes.holed import Holed
+from ..run import Run
+from ..tensor.tree import Node
+from .blend import Blend, each_leaf, residual_of
+from .cores import grams_of, inverses, system_of, times
+from .model import TuckerModel, model_bytes
+
+_MEMORY, _TRIALS = 8, 12
+Pair = tuple[Values, Values]
+"""A step, and how it changed the gradient."""
+
+
+@dataclass(frozen=True)
+class Descent:
+    tree_for: Callable[[Shape], Node]
+    start: Fit[TuckerModel]
+    stopping: Stopping
+    kept: Modes = ()
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        assert isinstance(array, Holed)
+
+        def sweeps(start: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
+            return descend(array, self.tree_for(start.model.core.shape), start.model, self.kept, run)
+
+        start, stages = partial(self.start, array, sum_of_squares, run), [Stage("L-BFGS", sweeps, FLOAT64)]
+        fitted = converge(start, TuckerModel, stages, self.stopping, run)
+        return replace(fitted, model=fitted.model.principal(self.kept))
+
+
+def descend(array: Holed, tree: Node, model: TuckerModel, kept: Modes, run: Run) -> Sweeps[TuckerModel]:
+    """Yield the model after each step. Its factors drift from being orthonormal."""
+    size = model_bytes(model.core.shape, model.shape)
+    memory = max(1, min(_MEMORY, run.spare_bytes // 8 // size))
+    with run.reservation.hold((2 * memory + 2) * size, "the steps that L-BFGS remembers"):
+        pairs, point = deque[Pair](maxlen=memory), _flat(model.arrays)
+        with residual_of(array, model, run) as (residual, estimate):
+            downhill = _downhill(residual, tree, model, run)
+        while True:
+            step = _direction(downhill, pairs, _preconditioner(array, model, estimate, kept))
+            slope = float(step @ downhill) / (array.sum_of_squares or 1)
+            for _ in range(_TRIALS if slope > estimate.noise else 0):
+                trial = _shaped(point + step, model)
+                with residual_of(array, trial, run) as (residual, found):
+                    gain = estimate.squared_error - found.squared_error
+                    if gain > 0.1 * slope:
+                        before, downhill = downhill, _downhill(residual, tree, trial, run)
+                        if step @ (change := before - downhill) > 0:
+                            pairs.append((step, change))
+                        point, model, estimate = point + step, trial, found
+                        break
+                shorter = max(0.1, slope / (2 * slope - gain))  # The lowest point of a parabola.
+                step, slope = shorter * step, shorter * slope
+            else:
+                pairs.clear()
+            yield model, estimate
+
+
+def _downhill(residual: Blend, tree: Node, model: TuckerModel, run: Run) -> Values:
+    """Half the gradient of the squared error, negated."""
+    parts = list(model.arrays)
+    with closing(each_leaf(residual, tree, model.factors, run)) as found:
+        for leaf in found:
+            parts[1 + leaf.mode] = leaf.against(model.core)
+            if leaf.mode == tree.mode_order[-1]:
+                parts[0] = leaf.projected(model.factors[leaf.mode])
+    return _flat(parts)
+
+
+def _preconditioner(array: Holed, model: TuckerModel, estimate: Estimate, kept: Modes) -> Callable[[Values], Values]:
+    grams, share = grams_of(model.factors), array.count / array.cells
+    inverse, variance = inverses(grams), estimate.squared_error * array.sum_of_squares / array.count
+    # A component that is weaker than the noise would otherwise be turned by any angle.
+    systems = [
+        system_of(model.core, grams, mode) + variance * side / share * grams[mode]
+        for mode, side in enumerate(array.shape)
+    ]
+
+    def for_factor(mode: int, rows: Values) -> Values:
+        if mode in kept:
+            return np.zeros(rows.shape)
+        factor, seen = model.factors[mode], array.seen[mode]
+
+        def outside(rows: Values) -> Values:
+            """A move within the factor's span is the core's to make."""
+            return np.asarray(rows - rows @ factor.T @ inverse[mode] @ factor)
+
+        return outside(solve(systems[mode], outside(rows)) * (array.cells / len(seen) / np.maximum(seen, 1)))
+
+    def apply(vector: Values) -> Values:
+        parts = _shaped(vector, model)
+        return _flat([times(parts.core, inverse) / share, *map(for_factor, range(array.order), parts.factors)])
+
+    return apply
+
+
+def _direction(downhill: Values, pairs: Sequence[Pair], guess: Callable[[Values], Values]) -> Values:
+    """The two-loop recursion."""
+    rest, shares = downhill.copy(), []
+    for step, change in reversed(pairs):
+        shares.append(step @ rest / (step @ change))
+        rest -= shares[-1] * change
+    direction = guess(rest)
+    for step, change in list(pairs)[-1:]:
+        direction *= step @ change / (change @ guess(change) or 1)
+    for (step, change), share in zip(pairs, reversed(shares), strict=True):
+        direction += (share - change @ direction / (step @ change)) * step
+    return direction
+
+
+def _flat(arrays: Sequence[Values]) -> Values:
+    return np.concatenate([each.ravel() for each in arrays])
+
+
+def _shaped(vector: Values, like: TuckerModel) -> TuckerModel:
+    parts = np.split(vector, np.cumsum([each.size for each in like.arrays[:-1]]))
+    core, *factors = (part.reshape(each.shape) for part, each in zip(parts, like.arrays, strict=True))
+    return TuckerModel(core, factors)

@@ -1,0 +1,134 @@
+"""Models of an array with holes, grown from its mean by the leading directions of what they leave over."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import sqrt
+
+import numpy as np
+
+from arraydb_storage.grid import Shape
+from arraydb_storage.values import Values, sum_of_squares
+
+from ..chunked import ChunkedArray, Modes
+from ..convergence import Fit, Fitted, Stopping, fixed
+from ..holes.holed import Holed
+from ..run import Run
+from ..tensor.singular import orthonormal
+from ..tensor.tree import Node
+from .blend import Blend, projected, residual_of
+from .cores import unfold
+from .descent import Descent
+from .model import TuckerModel, model_bytes
+
+ROUGHLY = Stopping(1e-15, 100, relative=3e-3)
+_MARGIN = 1 - 1e-6
+"""Rounding the model must not take its error past the bound."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    tree_for: Callable[[Shape], Node]
+    directions: Callable[[Shape], Fit[TuckerModel]]
+    """A quick decomposition of a whole array."""
+
+    def start(self, ranks: Shape, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+        """The strong components are fitted first, since until then their holes are noise that hides the weak."""
+        assert isinstance(array, Holed)
+        with run.phase("start"):
+            model = _level(array)
+            for last in (False, True):
+                wide = self._widened(model, ranks, array, run.aside())
+                model = wide.principal().truncated(ranks)
+                if not last:
+                    model = self._fitted(model, array, run, Stopping(1e-15, 10, relative=0.05)).model
+        return Fitted(model)
+
+    def by_error(self, error: float, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+        """Grow until the error is met, then drop as many of the lightest vectors as still leaves it met."""
+        assert isinstance(array, Holed)
+
+        def is_met(fitted: Fitted[TuckerModel]) -> bool:
+            return fitted.estimate.squared_error <= _MARGIN * error**2
+
+        best = self._fitted(_level(array), array, run)
+        while not is_met(best) and (ranks := best.model.core.shape) != array.shape:
+            more = tuple(min(side, max(2, rank // 2)) for rank, side in zip(ranks, array.shape, strict=True))
+            best = self._fitted(self._widened(best.model, more, array, run.aside()), array, run)
+        wide = best.model
+
+        def falls_short(ranks: Shape) -> bool:
+            nonlocal best
+            with run.reservation.hold(2 * model_bytes(wide.core.shape, array.shape), "the core and the factors"):
+                fitted = self._fitted(wide.truncated(ranks), array, run)
+            best = fitted if is_met(fitted) else best
+            return best is not fitted
+
+        bisect_left(_narrower(wide.core), True, key=falls_short)
+        return replace(best, converged=is_met(best))
+
+    def _fitted(self, model: TuckerModel, array: Holed, run: Run, stopping: Stopping = ROUGHLY) -> Fitted[TuckerModel]:
+        return Descent(self.tree_for, fixed(Fitted(model)), stopping)(array, array.sum_of_squares, run.aside())
+
+    def _widened(self, model: TuckerModel, more: Shape, array: Holed, run: Run) -> TuckerModel:
+        ranks = tuple(min(side, sum(both)) for side, *both in zip(array.shape, model.core.shape, more, strict=True))
+        with (
+            run.reservation.hold(2 * model_bytes(ranks, array.shape), "the core and the factors"),
+            residual_of(array, model, run) as (residual, estimate),
+        ):
+            source, squares = residual[0][1], estimate.squared_error * array.sum_of_squares
+            assert isinstance(source, ChunkedArray)
+            if len(residual) > 1:  # It is the array's own non-zeros, whose leading directions the model has already.
+                more, squares = ranks, array.sum_of_squares
+            found = self.directions(more)(source, squares, run).model.factors
+            bases = list(map(_joined, model.factors, found, ranks, array.seen))
+            return _moved(model, bases, residual, estimate.squared_error * array.sum_of_squares, array, run)
+
+
+def on_bases(bases: list[Values], kept: Modes, array: Holed, run: Run) -> TuckerModel:
+    """A start with these subspaces. All but the `kept` are cleared in the slices that have no cell."""
+    bases = [
+        basis if mode in kept else _joined(basis[:0], basis, len(basis), seen)
+        for mode, (basis, seen) in enumerate(zip(bases, array.seen, strict=True))
+    ]
+    model = TuckerModel(projected([(1, _level(array))], bases, run), bases)
+    with residual_of(array, model, run) as (residual, estimate):
+        return _moved(model, bases, residual, estimate.squared_error * array.sum_of_squares, array, run)
+
+
+def _moved(
+    model: TuckerModel, bases: list[Values], residual: Blend, squares: float, array: Holed, run: Run
+) -> TuckerModel:
+    """A model within the span of `bases`, moved along its residual's projection as far as lowers the error."""
+    core, move = projected([(1, model)], bases, run), projected(residual, bases, run)
+    longest = array.cells / array.count
+    slope, after = longest * sum_of_squares(move), array.distance(TuckerModel(core + longest * move, bases), run) ** 2
+    curvature = after - squares + 2 * slope
+    return TuckerModel(core + max(1, longest * slope / max(slope, curvature, 1e-300)) * move, bases)
+
+
+def _level(array: Holed) -> TuckerModel:
+    """The mean, in every slice that has a cell."""
+    known = [(seen > 0)[None] * 1.0 for seen in array.seen]
+    return TuckerModel(np.full((1,) * array.order, array.mean), known).normalised(tuple(range(array.order)))
+
+
+def _joined(basis: Values, found: Values, rank: int, seen: Values) -> Values:
+    """The basis, and as much of what is new in `found` as makes `rank` vectors. They avoid the empty slices."""
+    known = seen > 0 if np.count_nonzero(seen) >= rank else slice(None)
+    if len(basis) + len(found) > rank:
+        found = np.linalg.svd(found - found @ basis.T @ basis, full_matrices=False).Vh[: rank - len(basis)]
+    joined = np.zeros((rank, len(seen)))
+    joined[:, known] = orthonormal(np.vstack([basis, found])[:, known])
+    return joined
+
+
+def _narrower(core: Values) -> list[Shape]:
+    """Ever smaller shapes, each without the last slice that holds least for its size."""
+    shapes: list[Shape] = []
+    while core.size > 1:
+        modes = [mode for mode, side in enumerate(core.shape) if side > 1]
+        mode = min(modes, key=lambda mode: sum_of_squares(unfold(core, mode)[-1]) * sqrt(core.shape[mode]))
+        core = np.delete(core, -1, mode)
+        shapes.append(core.shape)
+    return shapes

@@ -1,0 +1,125 @@
+"""Tucker under constraints: each factor by HALS or least squares, then the core, with extrapolation between sweeps.
+
+With holes, a sweep fits the model plus a multiple of its residual. A multiple of 1 is imputation, which never raises
+the error but crawls, so it starts near the inverse of the observed share and shrinks when the error rises.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray, other_modes
+from ..constraints import Constraints
+from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..cp.momentum import Momentum
+from ..cp.normal_equations import solve, solve_nonnegative
+from ..holes.holed import Holed
+from ..run import Run
+from ..tensor.tree import Node
+from .blend import Blend, each_leaf, projected, residual_of
+from .cores import grams_of, inverses, system_of, times
+from .model import TuckerModel
+
+Target = ChunkedArray | TuckerModel
+_ROUNDS, _CORE_STEPS, _FIRST_CORE_STEPS = 3, 12, 100
+
+
+@dataclass(frozen=True)
+class Hals:
+    tree: Node
+    constraints: Constraints
+    nonnegative_core: bool
+    stopping: Stopping
+
+    def after(
+        self, start: Fit[TuckerModel], array: ChunkedArray, sum_of_squares: float, run: Run
+    ) -> Fitted[TuckerModel]:
+        return self.fit(partial(start, array, sum_of_squares, run), array, sum_of_squares, run)
+
+    def fit(
+        self, start: Callable[[], Fitted[TuckerModel]], target: Target, sum_of_squares: float, run: Run
+    ) -> Fitted[TuckerModel]:
+        """`target` may be a compression that stands in for the array."""
+        stage = Stage[TuckerModel]("HALS", lambda at, _: self._sweeps(at.model, target, sum_of_squares, run), FLOAT64)
+        fitted = converge(start, TuckerModel, [stage], self.stopping, run)
+        model = fitted.model.principal((*self.constraints.nonnegative, *self.constraints.fixed))
+        return replace(fitted, model=model, mode_order=self.tree.mode_order)
+
+    def with_core(self, factors: list[Values], compression: TuckerModel, run: Run) -> TuckerModel:
+        """A start with these factors."""
+        model = TuckerModel(np.zeros(tuple(map(len, factors))), factors).normalised(tuple(range(len(factors))))
+        right = projected([(1, compression)], model.factors, run)
+        return TuckerModel(self._core(model.core, grams_of(model.factors), right, _FIRST_CORE_STEPS), model.factors)
+
+    def _sweeps(self, ahead: TuckerModel, target: Target, sum_of_squares: float, run: Run) -> Sweeps[TuckerModel]:
+        longest = length = max(1, 0.6 * target.cells / target.count) if isinstance(target, Holed) else 1
+        best, lowest, safe, momentum = ahead, Estimate(np.inf, 0), ahead, _momentum(ahead)
+        while True:
+            if isinstance(target, Holed):  # The error is known only of the model that the sweep starts from.
+                with residual_of(target, ahead, run) as (residual, estimate):
+                    imputed: Blend = [(1, ahead), *((length * weight, term) for weight, term in residual)]
+                    scored, swept = ahead, self._sweep(imputed, ahead, sum_of_squares, run)[0]
+            else:
+                swept, estimate = self._sweep([(1, target)], ahead, sum_of_squares, run)
+                scored = swept
+            if momentum.judge([estimate])[0]:
+                ahead, length = safe, max(1, 0.8 * length)
+            elif estimate.squared_error > lowest.squared_error + lowest.noise and length > 1:
+                ahead, length, momentum = best, max(1, length / 2), _momentum(best)
+            else:
+                if scored is not best:
+                    yield scored, estimate
+                best, lowest, safe, length = scored, estimate, swept, min(longest, 1.03 * length)
+                ahead = self._leap(momentum, swept)
+
+    def _leap(self, momentum: Momentum, model: TuckerModel) -> TuckerModel:
+        bounded = [self.nonnegative_core, *(mode in self.constraints.nonnegative for mode in range(model.core.ndim))]
+        core, *factors = (
+            momentum.leap(at, each.reshape(1, 1, -1), bounded[at]).reshape(each.shape)
+            for at, each in enumerate(model.arrays)
+        )
+        return TuckerModel(core, factors)
+
+    def _sweep(self, blend: Blend, start: TuckerModel, sum_of_squares: float, run: Run) -> tuple[TuckerModel, Estimate]:
+        core, factors, grams = start.core, list(start.factors), grams_of(start.factors)
+        with closing(each_leaf(blend, self.tree, factors, run)) as found:
+            for leaf in found:
+                if (mode := leaf.mode) not in self.constraints.fixed:
+                    factors[mode] = self._factor(mode, system_of(core, grams, mode), leaf.against(core), factors[mode])
+                    grams[mode] = factors[mode] @ factors[mode].T
+                if mode == self.tree.mode_order[-1]:
+                    right = leaf.projected(factors[mode])
+        core = self._core(core, grams, right, _CORE_STEPS)
+        residual = sum_of_squares + float(np.vdot(core, times(core, grams) - 2 * right))
+        terms = sum_of_squares + float(np.vdot(np.abs(core), times(np.abs(core), list(map(np.abs, grams)))))
+        model = TuckerModel(core, factors).normalised(other_modes(core.ndim, self.constraints.fixed))
+        return model, Estimate.of(residual, terms, sum_of_squares, FLOAT64)
+
+    def _factor(self, mode: int, system: Values, right: Values, before: Values) -> Values:
+        """A vector that has died keeps a trace of its direction, so that it can return."""
+        if mode in self.constraints.nonnegative:
+            factor = solve_nonnegative(system, right, before, _ROUNDS)
+            return np.where(factor.any(axis=1, keepdims=True), factor, 1e-8 * np.abs(before))
+        return before + solve(system, right - system @ before)
+
+    def _core(self, core: Values, grams: list[Values], right: Values, steps: int) -> Values:
+        """Where it may not be negative, by projected gradient steps with Nesterov's momentum."""
+        if not self.nonnegative_core:
+            return times(right, inverses(grams))
+        # The row sums of a matrix bound it from above, and follow the scale of each cell.
+        bound = prod(np.ix_(*(np.abs(gram).sum(1) for gram in grams)), start=np.ones(()))
+        length, ahead = 1 / np.maximum(bound, 1e-300), core
+        for done in range(steps):
+            before, core = core, np.maximum(ahead + length * (right - times(ahead, grams)), 0)
+            ahead = core + done / (done + 3) * (core - before)
+        return core
+
+
+def _momentum(model: TuckerModel) -> Momentum:
+    return Momentum([each.reshape(1, 1, -1) for each in model.arrays])
