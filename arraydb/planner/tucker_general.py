@@ -25,7 +25,7 @@ from .tucker_routes import routes, widths_for
 
 Read = Callable[[Run], list[Values]]
 """The factors that `init` gives."""
-_RACE = Stopping(3e-7, 300, tightens=True)
+_RACE = Stopping(2e-6, 80, tightens=True)
 _COMPRESSING, _ONE_SWEEP = Stopping(1e-4, 4), Stopping(0, 1)
 
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import sqrt
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from .cores import unfold
 from .descent import Descent
 from .model import TuckerModel, model_bytes
 
-ROUGHLY = Stopping(1e-15, 100, relative=3e-3)
+ROUGHLY, _BRIEFLY = Stopping(1e-15, 60, relative=5e-3), Stopping(1e-15, 10, relative=0.03)
+_AMPLE = 30
+"""With fewer observed cells than this for each unknown, a start at full rank may fit the pattern of the holes."""
 _MARGIN = 1 - 1e-6
 """Rounding the model must not take its error past the bound."""
 
@@ -35,13 +37,14 @@ class Growth:
     def start(self, ranks: Shape, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
         """The strong components are fitted first, since until then their holes are noise that hides the weak."""
         assert isinstance(array, Holed)
+        ample = array.count > _AMPLE * model_bytes(ranks, array.shape) // 8
+        model = _level(array)
         with run.phase("start"):
-            model = _level(array)
-            for last in (False, True):
-                wide = self._widened(model, ranks, array, run.aside())
-                model = wide.principal().truncated(ranks)
-                if not last:
-                    model = self._fitted(model, array, run, Stopping(1e-15, 10, relative=0.05)).model
+            for done, share in enumerate((1, 1) if ample else (0.25, 0.5, 1, 1)):
+                if done:
+                    model = self._fitted(model, array, run, _BRIEFLY).model
+                some = tuple(ceil(share * rank) for rank in ranks)
+                model = self._widened(model, some, array, run.aside()).principal().truncated(some)
         return Fitted(model)
 
     def by_error(self, error: float, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:

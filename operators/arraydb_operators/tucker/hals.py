@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -27,7 +28,9 @@ from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel
 
 Target = ChunkedArray | TuckerModel
-_ROUNDS, _CORE_STEPS, _FIRST_CORE_STEPS = 3, 12, 100
+_ROUNDS, _CORE_STEPS, _FIRST_CORE_STEPS = 5, 30, 100
+_STRIDE = 8
+"""On a compression, progress is judged over this many sweeps, since one may stall while momentum gathers again."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,13 @@ class Hals:
         self, start: Callable[[], Fitted[TuckerModel]], target: Target, sum_of_squares: float, run: Run
     ) -> Fitted[TuckerModel]:
         """`target` may be a compression that stands in for the array."""
-        stage = Stage[TuckerModel]("HALS", lambda at, _: self._sweeps(at.model, target, sum_of_squares, run), FLOAT64)
-        fitted = converge(start, TuckerModel, [stage], self.stopping, run)
+        stride = _STRIDE if isinstance(target, TuckerModel) else 1
+
+        def sweeps(at: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
+            with closing(self._sweeps(at.model, target, sum_of_squares, run)) as every:
+                yield from islice(every, 0, None, stride)
+
+        fitted = converge(start, TuckerModel, [Stage("HALS", sweeps, FLOAT64)], self.stopping, run)
         model = fitted.model.principal((*self.constraints.nonnegative, *self.constraints.fixed))
         return replace(fitted, model=model, mode_order=self.tree.mode_order)
 
