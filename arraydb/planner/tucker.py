@@ -24,7 +24,7 @@ from .operands import as_array, find_mode
 from .operations import TuckerOperations
 from .plans import Plan
 from .settings import Settings
-from .situation import Situation
+from .situation import Route, Situation
 from .trees import flat_tree, mask_of
 from .tucker_general import General
 from .tucker_routes import routes
@@ -54,7 +54,8 @@ class Tucker(Decompose):
             self.ranks or (None,) * len(source.shape), options.error or 0.0, tuple(range(len(source.shape)))
         )
         self.iterates = options.method == "hooi" or (options.method == "auto" and self.ranks is not None)
-        if options.init not in (None, "svd") and (not self.iterates or self.ranks is None):
+        self._has_start = options.init not in (None, "svd")
+        if self._has_start and (not self.iterates or self.ranks is None):
             raise QueryError("init needs rank, and a method that iterates")
         for name in ("nonnegative", "starts"):
             if getattr(options, name) and (not self.iterates or self.ranks is None):
@@ -64,20 +65,21 @@ class Tucker(Decompose):
 
     def method(self, situation: Situation) -> Fit[TuckerModel]:
         init, general = self.options.init, self._general(situation)
+        read = self._given_factors if self._has_start else None
         if self.ranks is None and situation.marks:
             return general.by_error(self.hosvd.error)
         if general.is_needed:
-            return general.method(self._given_factors if init not in (None, "svd") else None, self.iterates)
+            return general.method(read, self.iterates)
         if not self.iterates:
             return self.hosvd
-        start = (
-            routes(situation, self.ranks, self.options.method == "auto")[0].start
-            if init is None and self.ranks
-            else self.hosvd
-            if init in (None, "svd")
-            else general.given_start(self._given_factors)
-        )
+        if read:
+            start = general.given_start(read)
+        else:
+            start = self._routes()[0].start if init is None and self.ranks else self.hosvd
         return Hooi(situation.tucker_tree, start, situation.stopping)
+
+    def _routes(self) -> list[Route]:
+        return routes(self.situation, self.ranks or (), self.options.method == "auto")
 
     def _general(self, situation: Situation) -> General:
         return General(situation, self.ranks or (), self._nonnegative_core)
@@ -110,10 +112,9 @@ class Tucker(Decompose):
 
         operations = TuckerOperations(self.source.shape, self.ranks)
         if general.is_needed:
-            lines = [*self.heading(general.name), *general.explain(self.options.init not in (None, "svd"))]
+            lines = [*self.heading(general.name), *general.explain(self._has_start)]
         else:
-            considered = routes(self.situation, self.ranks, self.options.method == "auto")
-            lines = [*self.heading(general.name), *draw_routes(considered if self.options.init is None else [])]
+            lines = [*self.heading(general.name), *draw_routes(self._routes() if self.options.init is None else [])]
         return [*lines, *holes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
 
 

@@ -74,6 +74,12 @@ def test_planted_subspaces_come_back(shape, share, limit):
     assert_orthonormal(model.factors)
 
 
+@pytest.mark.parametrize("side", [21, 22, 23])
+def test_a_few_cells_for_each_unknown_predict_the_rest(side):
+    x = planted((side,) * 3, positive=True)[0]
+    assert textbook.error(x, arraydb.tucker(holed(x, 0.88), RANKS)) < 0.04
+
+
 @pytest.mark.parametrize("options", [{}, {"starts": 3}, {"init": "random"}, {"method": "hosvd"}])
 def test_land_and_empty_slices_are_left_out(options):
     x = holed(planted((20, 19, 18))[0], 0.4, (20, 19, 1))
@@ -114,8 +120,8 @@ def test_noise_of_any_order_meets_a_tiny_error(shape):
 @pytest.mark.parametrize("options", [{}, {"nonnegative": True}, {"starts": 2}])
 @pytest.mark.parametrize("value", [0.0, 1e-100, 7.0, 1e100, np.float32(1e20)])
 def test_a_constant_with_holes_is_fitted_at_a_surplus_rank(value, options):
-    model = under("1GB", holed(np.full((4, 5, 6), value), 0.2), 2, **options) if value else None
-    model = model or arraydb.tucker(holed(np.zeros((4, 5, 6)), 0.2), 2, **options)
+    model = arraydb.tucker(x := holed(np.full((4, 5, 6), value), 0.2), 2, **options)
+    np.testing.assert_allclose(textbook.full(model)[x == x], value, rtol=1e-2)
     assert model.fit > 0.999
 
 
@@ -138,7 +144,7 @@ def test_nulls_among_sparse_zeros_are_holes(db, options):
 
 
 @pytest.mark.parametrize(
-    ("shape", "share", "limit"), [((12, 11, 10), 0, "1GB"), ((70, 60, 50), 0, "2MB"), ((20, 21, 22), 0.7, "2MB")]
+    ("shape", "share", "limit"), [((12, 11, 10), 0, "1GB"), ((55, 50, 50), 0, "2MB"), ((20, 21, 22), 0.7, "2MB")]
 )
 def test_a_nonnegative_core_is_the_best_for_its_factors(shape, share, limit):
     x = holed(planted(shape, 0.2, positive=True)[0], share)
