@@ -16,10 +16,15 @@ PATIENCE = 15.0
 COLUMNS = "Array", "Rank", "arraydb (s)", "Fastest peer (s)", "Peer", "Ratio"
 
 
+def unit_variance(x):
+    """With holes, pyTensorlab stalls on small values."""
+    return x / np.nanstd(x)
+
+
 def to_the_fit(db, title, cases, contenders, **options):
     row, ratios = table(title, *COLUMNS), []
     for label, planted, rank in cases:
-        x = planted.whole()
+        x = unit_variance(planted.whole())
         array = db.create("x", x, replace=True)
         ours, found = (
             seconds(lambda a=array, r=rank: arraydb.cp(a, r, **options), 3),
@@ -50,7 +55,7 @@ def starts(db):
 def ranks(db):
     row, tried = table("Ranks 1 to 8, six starts each", *COLUMNS), range(1, 9)
     for shape, rank in (((50, 60, 40), 3), ((170, 150, 190), 5)):
-        x = Planted(shape, rank, collinearity=0.5, seed=3).whole()
+        x = unit_variance(Planted(shape, rank, collinearity=0.5, seed=3).whole())
         array = db.create("x", x, replace=True)
         ours = seconds(lambda a=array: arraydb.cp_ranks(a, tried), 3)
         theirs, peer, _ = first_to_arrive(x, analysis_peers.rank_loops(x, tried, 6), 1.0, 4 * PATIENCE)
@@ -61,7 +66,7 @@ def warm_up():
     """pyTensorlab compiles its kernels at first use, and pyttb logs at every step."""
     logging.disable(logging.WARNING)
     for order in (3, 4):
-        x = Holey((12,) * order, 2, missing=0.3).whole()
+        x = unit_variance(Holey((12,) * order, 2, missing=0.3).whole())
         for contender in (
             analysis_peers.with_holes(x, 2) | analysis_peers.rank_loops(np.nan_to_num(x), [2], 1)
         ).values():
