@@ -23,11 +23,11 @@ from . import planner
 from .array import Array
 from .connection import Connection, connect
 from .functions import cp, cp_ranks, khatri_rao, mttkrp, reconstruct, ttm, ttv, tucker
-from .model import Model
+from .model import Model, as_model
 from .result import ArrayResult, Result
 
 __all__ = [
     "Array", "ArrayResult", "ConflictError", "Connection", "CorruptionError", "DataError", "Error", "InputOutputError",
-    "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "connect", "cp", "cp_ranks",
-    "khatri_rao", "mttkrp", "planner", "reconstruct", "ttm", "ttv", "tucker",
+    "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "as_model", "connect", "cp",
+    "cp_ranks", "khatri_rao", "mttkrp", "planner", "reconstruct", "ttm", "ttv", "tucker",
 ]  # fmt: skip

@@ -139,6 +139,12 @@ class Array:
         plan = self.__arraydb_plan__()
         return f"<arraydb.Array {plan.versioned_name} {plan.schema}>"
 
+    def _repr_html_(self) -> str:
+        from .notebook import array_html
+
+        plan = self.__arraydb_plan__()
+        return array_html(plan.versioned_name, plan, self.engine)
+
     def _result(self) -> ArrayResult:
         return ArrayResult(self.engine, self.__arraydb_plan__())
 

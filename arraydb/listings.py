@@ -27,7 +27,7 @@ _NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "functions": FUNCT
 def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
     if isinstance(source, ModelPlan):
         summary = Model(engine, source).summary()
-        return {"property": list(summary), "value": list(map(_plain, summary.values()))}
+        return {"property": list(summary), "value": [_plain(v) if v == v else None for v in summary.values()]}
     rows: list[tuple[str, ...]] = []
     if isinstance(source, TablePlan):
         rows = [

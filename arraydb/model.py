@@ -1,19 +1,23 @@
 """A fitted model, held in memory."""
 
-from collections.abc import Mapping
-from math import prod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import isnan, prod
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.cp.model import CpModel
-from arraydb_storage import Dimension
+from arraydb_storage import Dimension, QueryError
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
+from .options import read_options, shown
 from .planner.models import GivenModel, ModelPlan, ModelValue
+from .planner.operands import as_step
 from .planner.plans import shape_text
+from .planner.settings import Settings
 from .result import labels_of
 
 
@@ -84,20 +88,57 @@ class Model:
             "v": np.concatenate([factor.ravel() for factor in self.factors]),
         }
 
-    def plot(self) -> Any:
-        """A matplotlib figure with one panel per mode and one line per component, against the labels."""
-        from .plots import plot_factors
+    def plot(self, *, color: str | None = None, map: Sequence[str] | None = None) -> Any:
+        """A matplotlib figure of the components along each mode, against the labels, and of the fit by sweep.
 
-        title = f"{self.kind.upper()} of {self.source}, fit {self.fit:.4f}"
-        return plot_factors(title, self.factors, self._value.dimensions)
+        `color` names labels by which to colour their mode's points. `map` names two dimensions, up and across, over
+        which each CP component is drawn as an image.
+        """
+        from .plots.components import PlotOptions, draw_model
+        from .plots.figures import pyplot_figure
+
+        options = read_options(PlotOptions, {"color": color, "map": map})
+        return pyplot_figure(partial(draw_model, self._value, options))
+
+    def to_tensorly(self) -> Any:
+        """A CPTensor or a TuckerTensor."""
+        from .exchange.outgoing import to_tensorly
+
+        return to_tensorly(self._value)
+
+    def to_pyttb(self) -> Any:
+        """A ktensor or a ttensor."""
+        from .exchange.outgoing import to_pyttb
+
+        return to_pyttb(self._value)
+
+    def to_xarray(self) -> Any:
+        """A Dataset of the weights or the core, and of each factor, with the labels as coordinates."""
+        from .exchange.outgoing import to_dataset
+
+        return to_dataset(self._value)
+
+    def _repr_html_(self) -> str:
+        from .notebook import model_html
+
+        return model_html(self)
 
     def __arraydb_plan__(self) -> GivenModel:
         return GivenModel(self._value)
 
     def __repr__(self) -> str:
         rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
-        state = "" if self.converged else ", not converged"
-        return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, fit {self.fit:.6f}{state}>"
+        state = "no fit" if isnan(self.fit) else f"fit {self.fit:.6f}{'' if self.converged else ', not converged'}"
+        return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, {state}>"
+
+
+def as_model(model: Any) -> Model:
+    """TensorLy's CPTensor or TuckerTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
+    if isinstance(model, Model):
+        return model
+    if not isinstance(plan := as_step(model), ModelPlan):
+        raise QueryError(f"{shown(model)} is not a model; give a CPTensor, a TuckerTensor, a ktensor or a ttensor")
+    return Model(Engine(Settings.of({})), plan)
 
 
 def _texts(dimension: Dimension) -> Values:

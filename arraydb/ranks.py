@@ -1,5 +1,7 @@
 """The result of CP_RANKS: a table, and the models behind it."""
 
+from typing import Any
+
 from arraydb_storage import QueryError
 
 from .engine import Engine
@@ -23,3 +25,20 @@ class Ranks(TableResult):
         if start not in range(count := len(self._models[rank])):
             raise QueryError(f"there is no start {start}; rank {rank} has {count}, counted from 0")
         return Model(self.engine, GivenModel(self._models[rank][start]))
+
+    def plot(self) -> Any:
+        """A matplotlib figure of each measure against rank, with the degenerate ranks marked."""
+        from .plots.figures import pyplot_figure
+
+        return pyplot_figure(self.draw)
+
+    def draw(self, figure: Any) -> None:
+        """The same, on an empty figure."""
+        from .plots.ranks import draw_ranks
+
+        draw_ranks(self._plan.name, self.to_numpy(), figure)
+
+    def _repr_html_(self) -> str:
+        from .notebook import ranks_html
+
+        return ranks_html(self)

@@ -192,6 +192,11 @@ class TableResult(Result):
     def __repr__(self) -> str:
         return self.to_text()
 
+    def _repr_html_(self) -> str:
+        from .notebook import table_html
+
+        return table_html(self)
+
     def _rows(self) -> TablePlan:
         return self._plan
 
@@ -249,6 +254,11 @@ class ArrayResult(Result):
     def __repr__(self) -> str:
         types = ", ".join(each.type for each in self._plan.schema.attributes)
         return f"<arraydb result {self._plan.name}: {shape_text(self.shape)}, {types}>"
+
+    def _repr_html_(self) -> str:
+        from .notebook import array_html
+
+        return array_html(self._plan.name, self._plan, self.engine)
 
     @property
     def _is_tensor(self) -> bool:

@@ -14,7 +14,7 @@ from arraydb_storage.types import Type
 
 from . import formats, listings
 from .engine import Engine
-from .formats.contents import Gridded, LongForm
+from .exports import bind_export
 from .language import syntax
 from .language.afl import as_statement
 from .model import Model
@@ -29,7 +29,7 @@ from .planner.plans import Plan, Scan, Step
 from .planner.sources import path_of, read_file
 from .planner.sql.formulas import Formulas
 from .planner.sql.scope import Scope, as_table
-from .planner.tables import Relation, TablePlan, table_of, vector_of
+from .planner.tables import TablePlan, table_of, vector_of
 from .planner.to_array import find_column
 from .ranks import Ranks
 from .result import ArrayResult, Result, TableResult
@@ -112,12 +112,9 @@ class Executor:
             case syntax.CopyFrom():
                 return self._import(statement)
             case syntax.CopyTo(source, path, given):
-                relation, destination = binder.relation(source), path_of(binder.value(path))
-                return Write(
-                    f"Write {destination!r}",
-                    [relation],
-                    partial(_export, relation, destination, self._file_options(given)),
-                )
+                step, destination = binder.step(source), path_of(binder.value(path))
+                export = bind_export(step, destination, self._file_options(given), self._engine)
+                return Write(f"Write {destination!r}", [step], export)
             case syntax.Insert(name, source, columns):
                 names = [each.text for each in columns]
                 return self._change(
@@ -276,20 +273,3 @@ class Executor:
 
 def _bare_word(node: syntax.Expression) -> str | None:
     return node.name.text if isinstance(node, syntax.Reference) and node == syntax.Reference(node.name) else None
-
-
-def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:
-    if isinstance(source, TablePlan):
-        with source.open(run) as table:
-            formats.write(path, options, LongForm(tuple(map(str.__str__, source.columns)), table), None, run)
-        return
-    schema, rows = ArrayOptions().schema(source.schema), as_table(source)
-    # Rows that leave a dimension out do not say which array they came from.
-    whole = set(source.columns) == {*source.schema.dims, *(each.name for each in source.schema.attributes)}
-    names = dict(
-        zip([each.name for each in source.schema.attributes], [each.name for each in schema.attributes], strict=True)
-    )
-    with source.cells(run) as array:
-        columns = tuple(names.get(name, str.__str__(name)) for name in source.columns)
-        long = LongForm(columns, rows.over(array), schema if whole else None, source.metadata)
-        formats.write(path, options, long, Gridded(schema, array, source.metadata), run)

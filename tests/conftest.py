@@ -10,6 +10,17 @@ settings.load_profile("quick")
 
 
 @pytest.fixture
+def pyplot():
+    """Without a display, and with no figure left open."""
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    pyplot.close("all")
+    yield pyplot
+    pyplot.close("all")
+
+
+@pytest.fixture
 def db(tmp_path):
     with arraydb.connect(tmp_path / "test.adb") as connection:
         yield connection

@@ -36,33 +36,35 @@ def from_object(value: Any) -> Gridded | LongForm | None:
         return _from_fields({"v": value})
     if isinstance(value, np.ndarray | np.generic):
         return None
-    if _is(value, "xarray", "DataArray") or _is(value, "xarray", "Dataset"):
+    if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Dataset"):
         return _from_xarray(value)
-    if _is(value, "netCDF4", "Variable"):
+    if is_instance(value, "netCDF4", "Variable"):
         return _from_netcdf(value)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
         return _from_sparse(value)
     if hasattr(type(value), "__arrow_c_stream__"):
         from .frames import from_frame
 
-        return from_frame(value, is_pandas=_is(value, "pandas", "DataFrame") or _is(value, "pandas", "Series"))
+        return from_frame(
+            value, is_pandas=is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
+        )
     if all(hasattr(value, needed) for needed in ("shape", "dtype", "__getitem__")):
         return _from_array(value)
     return None
 
 
-def _is(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _from_array(value: Any) -> Gridded:
     tensor = ForeignArray(value)
     names, attrs = ("",) * tensor.order, dict[str, Any]()
-    if _is(value, "h5py", "Dataset"):
+    if is_instance(value, "h5py", "Dataset"):
         names, attrs = hdf5.dimension_names(value), hdf5.attributes(value)
-    elif _is(value, "zarr", "Array"):
+    elif is_instance(value, "zarr", "Array"):
         names, attrs = zarr.dimension_names(value), dict(value.attrs)
-    elif _is(value, "xarray", "Variable"):
+    elif is_instance(value, "xarray", "Variable"):
         names, attrs = tuple(map(str, value.dims)), value.attrs
     dimensions = [Dimension(names[mode] or f"d{mode}", length) for mode, length in enumerate(tensor.shape)]
     return Gridded(named_schema(dimensions, ["v"], [tensor.dtype.name]), Cells(tensor), to_metadata(attrs))
@@ -111,7 +113,7 @@ def _from_sparse(matrix: Any) -> LongForm:
 
 
 def _from_xarray(value: Any) -> Gridded:
-    alone = _is(value, "xarray", "DataArray")
+    alone = is_instance(value, "xarray", "DataArray")
     if alone:
         usable = isinstance(value.name, str) and value.name.isidentifier() and value.name not in value.coords
         data = {value.name if usable and value.name not in value.dims else "v": value}

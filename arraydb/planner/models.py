@@ -110,11 +110,11 @@ class GivenModel(ModelPlan):
     name = "the model"
 
     def __init__(self, value: ModelValue) -> None:
-        self._value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
+        self.value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
         self.dtype = value.numbers.factors[0].dtype
 
     def open(self, run: Run) -> AbstractContextManager[ModelValue]:
-        return nullcontext(self._value)
+        return nullcontext(self.value)
 
     def explain(self) -> list[str]:
         return ["Model in memory"]

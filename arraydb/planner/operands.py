@@ -18,8 +18,14 @@ COPIED_BYTES = 1 << 22
 
 
 def as_step(value: Any) -> Any:
-    """The plan behind an `Array`, a `Result` or a `Model`; any other value as it is."""
-    return value.__arraydb_plan__() if hasattr(type(value), "__arraydb_plan__") else value
+    """The plan behind an `Array`, a `Result` or a model, also another library's; any other value as it is."""
+    if hasattr(type(value), "__arraydb_plan__"):
+        return value.__arraydb_plan__()
+    if hasattr(value, "factors") or hasattr(value, "factor_matrices"):
+        from ..exchange.incoming import foreign_model
+
+        return foreign_model(value) or value
+    return value
 
 
 def as_array(value: Any, name: str = "the array") -> Plan:

@@ -18,7 +18,7 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "NULL" if value is None else f"{value:.8g}" if isinstance(value, float) else printable(str(value))
@@ -29,7 +29,7 @@ def table_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
         yield from (printable(line) for (line,) in rows)
     elif columns:
         first = list(islice(rows, TABLE_ROWS + 1))
-        cells = [list(map(_cell, row)) for row in (columns, *first[:TABLE_ROWS])]
+        cells = [list(map(cell_text, row)) for row in (columns, *first[:TABLE_ROWS])]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         aligned = [str.ljust if isinstance(value, str) else str.rjust for value in (first or [columns])[0]]
         for row in (cells[0], ["-" * width for width in widths], *cells[1:]):

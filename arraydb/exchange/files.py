@@ -1,0 +1,49 @@
+"""A model as a file of arrays."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage.values import Values
+
+from ..planner.models import ModelValue
+from ..result import labels_of
+from .outgoing import to_dataset
+
+
+def _write_npz(model: ModelValue, path: str) -> None:
+    arrays: dict[str, Any] = dict(zip(model.schemas(), model.parts(), strict=True))
+    for name, values in labels_of(model.dimensions).items():
+        arrays[f"labels_{name}"] = values.astype(str) if values.dtype == object else values  # Objects need pickle.
+    with open(path, "wb") as file:
+        np.savez(file, dims=[each.name for each in model.dimensions], record=json.dumps(dict(model.record)), **arrays)
+
+
+def _write_mat(model: ModelValue, path: str) -> None:
+    """`M` has the fields of Tensor Toolbox's ktensor or ttensor, which hold doubles."""
+    import scipy.io
+
+    first, *factors = (part.astype(np.float64) for part in model.parts())
+    core = {"data": first, "size": np.array([first.shape], np.float64)}
+    labels = labels_of(model.dimensions)
+    variables = {
+        "M": {**({"lambda": first} if model.kind == "cp" else {"core": core}), "u": _cell(factors)},
+        "dims": _cell(each.name for each in model.dimensions),
+        "label_names": _cell(labels),
+        "labels": _cell(_cell(map(str, each)) if each.dtype.kind in "OM" else each for each in labels.values()),
+        "record": json.dumps(dict(model.record)),
+    }
+    scipy.io.savemat(path, variables, appendmat=False, oned_as="column")
+
+
+def _cell(items: Iterable[Any]) -> Values:
+    return np.fromiter(items, object)
+
+
+def _write_netcdf(model: ModelValue, path: str) -> None:
+    to_dataset(model).to_netcdf(path, engine="netcdf4")
+
+
+WRITERS: dict[str, Callable[[ModelValue, str], None]] = {"npz": _write_npz, "mat": _write_mat, "netcdf": _write_netcdf}

@@ -1,0 +1,140 @@
+"""What a notebook shows. All text from the data passes through `_text`, which escapes it."""
+
+import base64
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from html import escape
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.scalar.casts import to_text
+from arraydb_operators.tables.table import MemoryTable
+from arraydb_storage import Dimension
+
+from .engine import Engine
+from .listings import describe
+from .model import Model
+from .planner.decompositions import Decompose
+from .planner.plans import Plan, Step, shape_text
+from .planner.rewrites import sliced
+from .planner.tables import TablePlan
+from .plots.axis import shortened
+from .plots.components import PlotOptions, draw_model
+from .plots.figures import Picture, save
+from .ranks import Ranks
+from .result import ArrayResult, TableResult
+from .shell.render import cell_text
+
+_ROWS, _CORNER, _ATTRIBUTES, _LONGEST_TEXT, _DPI = 20, 6, 3, 200, 64
+_QUICK_CELLS = 1 << 24
+
+
+def array_html(name: str, plan: Plan, engine: Engine) -> str:
+    schema = describe(plan, engine)
+    parts = [_heading(name, shape_text(plan.shape)), _table(list(schema), zip(*schema.values(), strict=True))]
+    if plan.metadata:
+        entries = _pairs(dict(islice(plan.metadata.items(), 5 * _ROWS)))
+        parts.append(f"<details><summary>metadata ({len(plan.metadata)})</summary>{entries}</details>")
+    return _block(*parts, _corner(plan, engine) if plan.schema.cells else "")
+
+
+def table_html(result: TableResult) -> str:
+    if not result.columns:
+        return ""
+    if result.columns == ("plan",):
+        return f"<pre>{escape(result.to_text())}</pre>"
+    rows = list(islice(result, _ROWS + 1))
+    return _block(_table(result.columns, rows[:_ROWS]), f"<p>The first {_ROWS} rows.</p>" * (len(rows) > _ROWS))
+
+
+def ranks_html(ranks: Ranks) -> str:
+    return _block(_table(ranks.columns, ranks), _image(ranks.draw, "each measure against rank"))
+
+
+def model_html(model: Model) -> str:
+    plan = model.__arraydb_plan__()
+    summary = dict(zip(*describe(plan, model.engine).values(), strict=True))
+    del summary["notices"], summary["kind"], summary["source"]
+    return _block(
+        _heading(f"{model.kind.upper()} model", model.source),
+        *(f"<p><b>Notice:</b> {_text(notice, 1000)}.</p>" for notice in model.notices),
+        _pairs(summary),
+        _image(partial(draw_model, plan.value, PlotOptions()), "the components along each mode"),
+    )
+
+
+def _corner(plan: Plan, engine: Engine) -> str:
+    """The first few positions of the first two dimensions, at the first position of every other."""
+    shown, others = plan.schema.dimensions[:2], plan.schema.dimensions[2:]
+    corner = sliced(plan, (*[slice(_CORNER)] * len(shown), *[0] * len(others)))
+    if plan.computed and plan.inputs and not _is_quick(corner):
+        return "<p>Not computed yet, since that may take long. Index it, or call <code>to_numpy()</code>.</p>"
+    values, parts = ArrayResult(engine, corner).to_numpy(), []
+    rows, columns = [*map(_first_labels, shown), [""], [""]][:2]
+    for attribute in plan.schema.attributes[:_ATTRIBUTES]:
+        cells = np.reshape(values[attribute.name] if values.dtype.names else values, (len(rows), len(columns)))
+        if attribute.type == "bool":  # Where it may be NULL, it is read as floats.
+            cells = np.where(cells == cells, cells.astype(bool).astype(object), np.full((), None))
+        where = [f"{each.name} = {_first_labels(each)[0]}" for each in others]
+        parts.append(_heading(attribute.name, f"at {', '.join(where)}" if where else ""))
+        body = [[label, *row] for label, row in zip(rows, cells, strict=True)]
+        more_rows, more_columns = [*(each.length > _CORNER for each in shown), False, False][:2]
+        header = [" \\ ".join(each.name for each in shown), *columns, *["…"] * more_columns]
+        parts.append(_table(header, body + [["…"]] * more_rows, named_rows=True))
+    return "".join(parts)
+
+
+def _is_quick(step: Step) -> bool:
+    """One cell of a sum or of a fit may need all of its source, so this judges by the sources."""
+    if isinstance(step, Decompose):
+        return False
+    if isinstance(step, Plan) and not (step.computed and step.inputs):
+        return step.outline.population <= _QUICK_CELLS
+    if isinstance(step, TablePlan) and not step.inputs:
+        return isinstance(step.outline, MemoryTable)
+    return all(map(_is_quick, step.inputs))
+
+
+def _first_labels(dimension: Dimension) -> list[str]:
+    if labels := dimension.own_labels:
+        return list(to_text(labels.values[:_CORNER], labels.type))
+    return [str(dimension.start + position) for position in range(min(dimension.length, _CORNER))]
+
+
+def _image(picture: Picture, description: str) -> str:
+    if not find_spec("matplotlib"):
+        return ""
+    save(picture, file := io.BytesIO(), "png", _DPI)
+    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
+
+
+def _text(value: Any, longest: int = _LONGEST_TEXT) -> str:
+    if isinstance(value, float | np.floating | np.datetime64) and np.isnan(value):
+        value = None
+    # Notebooks typeset what stands between two dollar signs, unless an element parts them.
+    return escape(shortened(cell_text(value), longest)).replace("$", "<span>$</span>")
+
+
+def _heading(name: str, detail: str) -> str:
+    return f"<p><b>{_text(name)}</b> {_text(detail)}</p>"
+
+
+def _pairs(entries: Mapping[str, Any]) -> str:
+    return _table((), entries.items(), named_rows=True)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, named_rows: bool = False) -> str:
+    def line(cells: Sequence[Any], headings: int) -> str:
+        tags = ["th" if at < headings else "td" for at in range(len(cells))]
+        return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for tag, cell in zip(tags, cells, strict=True))}</tr>"
+
+    head = f"<thead>{line(header, len(header))}</thead>" if header else ""
+    return f"<table>{head}<tbody>{''.join(line(row, named_rows) for row in rows)}</tbody></table>"
+
+
+def _block(*parts: str) -> str:
+    return f'<div class="arraydb">{"".join(parts)}</div>'

@@ -1,0 +1,122 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray
+
+import arraydb
+from textbook import g
+
+GROUPS = ["_ill", r"$\well$", "_ill", "_ill", r"$\well$"]
+
+
+@pytest.fixture
+def m(db, pyplot):
+    labels = {
+        "sample": [rf"a $\long$ name for sample {n}" for n in range(5)],
+        "group": ("sample", GROUPS),
+        "age": ("sample", [30.5, 41, 25, 60, 33]),
+        "seen": ("sample", np.arange("2020-01", "2020-06", dtype="M8[M]").astype("M8[us]")),
+        "dose": [100, 10, 1, 0.1],
+        "lat": [40, 30, 20],
+    }
+    db["x"] = xarray.DataArray(g(5, 4, 3), labels, ["sample", "dose", "lat"])
+    db["m"] = arraydb.cp(db["x"], 2, method="als", tol=0, max_iter=4)
+    return db["m"]
+
+
+def texts(legend):
+    return [text.get_text() for text in legend.get_texts()]
+
+
+def test_components_a_legend_and_convergence(m):
+    sample, dose, lat, sweeps = (figure := m.plot()).axes
+    figure.canvas.draw()
+    np.testing.assert_array_equal(dose.lines[1].get_xydata(), np.c_[m.labels["dose"], m.factors[1][:, 1]][::-1])
+    assert (dose.get_xscale(), lat.get_xscale()) == ("log", "linear")
+    assert len({tick.get_text() for tick in sample.get_xticklabels()}) == 5
+    assert list(sweeps.lines[0].get_ydata()) == m.history and sweeps.get_title() == "not converged"
+    assert texts(figure.legends[0]) == [f"{n} ({weight:.4g})" for n, weight in enumerate(m.weights)]
+
+
+def test_points_are_coloured_by_a_category(m):
+    second = (figure := m.plot(color="Group")).axes[1]
+    figure.canvas.draw()
+    for name, points in zip(texts(second.get_legend()), second.collections, strict=True):
+        np.testing.assert_array_equal(points.get_offsets()[:, 1], m.factors[0][np.array(GROUPS) == name, 1])
+    assert len(second.collections) == 2
+
+
+@pytest.mark.parametrize(("color", "shades"), [("age", [30.5, 41, 25, 60, 33]), ("seen", range(5))])
+def test_points_are_coloured_by_a_number_or_a_time(m, color, shades):
+    (points,) = m.plot(color=color).axes[1].collections
+    assert points.get_array().tolist() == list(shades) and points.colorbar.ax.get_ylabel() == color
+
+
+def test_a_map_is_the_outer_product(m):
+    (mesh,) = m.plot(map=["lat", "sample"]).axes[1].collections
+    np.testing.assert_allclose(mesh.get_array(), np.outer(m.factors[2][::-1, 1], m.factors[0][:, 1]))
+
+
+def test_null_rows_many_components_a_long_mode_and_order_five(pyplot):
+    x = g(40, 1, 2, 2, 4100)[:, :, :1]
+    x[[0, 2]] = np.nan
+    first, *_, long, _ = (figure := (model := arraydb.cp(x, 12, method="als", max_iter=1)).plot()).axes
+    assert first.get_xlim()[0] < 0 and np.flatnonzero(first.lines[0].get_markevery()).tolist() == [1]
+    drawn = long.lines[0].get_ydata()
+    assert len(drawn) < 4100 and np.ptp(drawn) == np.ptp(model.factors[4][:, 0])
+    assert texts(figure.legends[0])[-1] == "10 to 11"
+
+
+def test_ranks_are_drawn_in_order_with_the_degenerate_ones_marked(pyplot):
+    x = np.zeros((2, 2, 2))
+    x[0, 0, 1] = x[0, 1, 0] = x[1, 0, 0] = 1  # It has rank 3, and no best approximation of rank 2.
+    ranks = arraydb.cp_ranks(x, [2, 1], starts=1, max_iter=200)
+    fit, consistency, *_ = ranks.plot().axes
+    assert fit.lines[0].get_xydata().tolist() == [[rank, ranks.model(rank).fit] for rank in (1, 2)]
+    assert list(fit.lines[1].get_xdata()) == [2] and min(consistency.lines[0].get_ydata()) >= 0
+
+
+@pytest.mark.parametrize(
+    ("statement", "name", "start"),
+    [
+        ("COPY TUCKER(x, rank => [1, 2, 3]) TO ? (color 'group')", "t.svg", b"<?xml"),
+        ("COPY m TO ? (format pdf, map ['lat', 'dose'])", "m", b"%PDF"),
+        ("COPY CP_RANKS(x, ranks => [1]) TO ?", "r.PNG", b"\x89PNG"),
+    ],
+)
+def test_copy_saves_a_picture_and_leaves_no_figure(db, m, pyplot, tmp_path, statement, name, start):
+    db.sql(statement, [tmp_path / name])
+    assert (tmp_path / name).read_bytes().startswith(start) and not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("COPY m TO ? (color 'gruop')", "no labels 'gruop'.*did you mean 'group'"),
+        ("COPY m TO ? (colour 'group')", "did you mean 'color'"),
+        ("COPY m TO ? (map ['lat', 'lat'])", "two different dimensions"),
+        ("COPY m TO ? (map ['lat', 'lon'])", "no dimension 'lon'"),
+        ("COPY m TO ? (map ['lat', 'sample'], color 'age')", "labels a dimension of the map"),
+        ("COPY TUCKER(x, rank => 1) TO ? (map ['lat', 'dose'])", "needs a CP model"),
+        ("COPY x TO ?", "only a model or CP_RANKS"),
+    ],
+)
+def test_a_refused_picture_leaves_the_old_file(db, m, tmp_path, statement, message):
+    (path := tmp_path / "m.png").write_text("old")
+    with pytest.raises(arraydb.QueryError, match=message):
+        db.sql(statement, [path])
+    assert path.read_text() == "old" and not list(tmp_path.glob(".arraydb*"))
+
+
+def test_a_refused_plot_leaves_no_figure(m, pyplot):
+    with pytest.raises(arraydb.QueryError):
+        m.plot(color="nothing")
+    assert not pyplot.get_fignums()
+
+
+def test_no_other_library_is_imported_unasked():
+    script = "import sys, arraydb; arraydb.connect().sql('FROM CP([1, 2], rank => 1)'); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"matplotlib", "tensorly", "pyttb", "xarray"} & set(imported)
