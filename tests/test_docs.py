@@ -16,12 +16,13 @@ from arraydb.language.syntax import Statement
 from arraydb.planner.afl import AFL
 from arraydb.planner.operators import OPERATORS
 from arraydb.planner.settings import Settings
+from arraydb.plots.components import PlotOptions
 from arraydb.writes.imports import ImportOptions
 from arraydb_operators.aggregates.functions import AGGREGATES
 from arraydb_operators.scalar.functions import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -29,7 +30,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name)
-def test_python_examples(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch, pyplot):
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testfile(str(page), module_relative=False, optionflags=doctest.ELLIPSIS)
     assert attempted and not failed
@@ -49,6 +50,7 @@ def test_the_manual_names_every_option_and_setting():
         Settings,
         ReadOptions,
         WriteOptions,
+        PlotOptions,
         ImportOptions,
         *(each.options for each in OPERATORS.values()),
     ]:
