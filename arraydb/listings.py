@@ -27,7 +27,7 @@ _NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "functions": FUNCT
 def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
     if isinstance(source, ModelPlan):
         summary = Model(engine, source).summary()
-        return {"property": list(summary), "value": [_plain(v) if v == v else None for v in summary.values()]}
+        return {"property": list(summary), "value": [plain(v) if v == v else None for v in summary.values()]}
     rows: list[tuple[str, ...]] = []
     if isinstance(source, TablePlan):
         rows = [
@@ -55,7 +55,7 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
             name: (format_size(value) if value else "automatic") if name.endswith("memory_limit") else value
             for name, value in vars(engine.settings).items()
         }
-        return {"name": list(settings), "value": list(map(_plain, settings.values()))}
+        return {"name": list(settings), "value": list(map(plain, settings.values()))}
     if name is not None and subject == "metadata":
         entries = store.snapshot(name).version.metadata.items()
         return _columns("name value", [(key, v if isinstance(v, str) else json.dumps(v)) for key, v in entries])
@@ -75,13 +75,13 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
 def _model_row(store: Store, version: Version) -> tuple[Any, ...]:
     model = StoredModel(store.snapshot(version.name, version.number))
     assert model.ranks
-    ranks = _plain(model.ranks[:1] if model.kind == "cp" else model.ranks)
+    ranks = plain(model.ranks[:1] if model.kind == "cp" else model.ranks)
     return version.name, version.number, model.kind, ranks, *map(model.record.get, ("source", "fit", "converged"))
 
 
 def _ends(labels: Labels) -> str:
     ends = labels.values[[0, -1]] if len(labels.values) > 1 else labels.values
-    return " to ".join(map(_plain, (to_text(ends, labels.type) if labels.type in TIMES else ends).tolist()))
+    return " to ".join(map(plain, (to_text(ends, labels.type) if labels.type in TIMES else ends).tolist()))
 
 
 def _columns(names: str, rows: list[Any]) -> Columns:
@@ -92,7 +92,7 @@ def _time(version: Version) -> str:
     return datetime.fromtimestamp(version.committed, UTC).isoformat(" ", "seconds")
 
 
-def _plain(value: Any) -> str:
+def plain(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} => {each!r}" for name, each in value.items())
     if isinstance(value, tuple):

@@ -16,7 +16,7 @@ from arraydb_operators.tables.table import MemoryTable
 from arraydb_storage import Dimension
 
 from .engine import Engine
-from .listings import describe
+from .listings import describe, plain
 from .model import Model
 from .planner.decompositions import Decompose
 from .planner.plans import Plan, Step, shape_text
@@ -56,14 +56,13 @@ def ranks_html(ranks: Ranks) -> str:
 
 
 def model_html(model: Model) -> str:
-    plan = model.__arraydb_plan__()
-    summary = dict(zip(*describe(plan, model.engine).values(), strict=True))
+    summary, value = model.summary(), model.__arraydb_plan__().value
     del summary["notices"], summary["kind"], summary["source"]
     return _block(
         _heading(f"{model.kind.upper()} model", model.source),
         *(f"<p><b>Notice:</b> {_text(notice, 1000)}.</p>" for notice in model.notices),
-        _pairs(summary),
-        _image(partial(draw_model, plan.value, PlotOptions()), "the components along each mode"),
+        _pairs({name: plain(each) if each == each else None for name, each in summary.items()}),
+        _image(partial(draw_model, value, PlotOptions()), "the components along each mode"),
     )
 
 

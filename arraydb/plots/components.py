@@ -67,6 +67,8 @@ def _mapped_modes(model: ModelValue, given: tuple[str, ...]) -> tuple[int, ...]:
         if not (found := matching(name, dims)):
             raise QueryError(f"the model has no dimension '{name}' to map{suggest(name, dims)}")
         modes.append(dims.index(found[0]))
+        if model.dimensions[modes[-1]].length < 2:
+            raise QueryError(f"'{name}' has one position, which makes no image; map another dimension")
     if len(modes) != 2 or modes[0] == modes[1]:
         raise QueryError("map takes two different dimensions, as in ['lat', 'lon']")
     return tuple(modes)

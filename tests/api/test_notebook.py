@@ -76,3 +76,9 @@ def test_a_huge_result_is_not_computed(db):
 def test_ranks_show_their_table_and_picture():
     page = Page(arraydb.cp_ranks(g(3, 3, 3), [1]))
     assert "core_consistency" in page.texts and "img" in page.tags
+
+
+def test_a_model_outlives_its_database(db):
+    model = arraydb.cp(db.create("x", [1.0, 2.0]), 1)
+    db.close()
+    assert "x@1" in "".join(Page(model).texts)
