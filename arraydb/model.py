@@ -5,17 +5,15 @@ from functools import partial
 from math import isnan, prod
 from typing import Any
 
-import numpy as np
-
 from arraydb_operators.cp.model import CpModel
-from arraydb_storage import Dimension, QueryError
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
-from .options import read_options, shown
-from .planner.models import GivenModel, ModelPlan, ModelValue
-from .planner.operands import as_step
+from .options import read_options
+from .planner.loadings import loadings, units
+from .planner.models import GivenModel, ModelPlan
+from .planner.models import as_model as as_plan
 from .planner.plans import shape_text
 from .planner.settings import Settings
 from .result import labels_of
@@ -26,9 +24,8 @@ class Model:
 
     def __init__(self, engine: Engine, plan: ModelPlan) -> None:
         with engine.run() as run, plan.open(run) as value:
-            self._value = ModelValue(
-                value.numbers.astype(value.numbers.factors[0].dtype), value.dimensions, value.record
-            )
+            self._value = value.lasting(run)
+            self._units = units(self._value, run) if value.steps else None
         self.engine, record = engine, value.record
         first, *factors = self._value.parts()
         for part in (first, *factors):
@@ -72,21 +69,12 @@ class Model:
         names += " starts agreed notices mode_order options"
         return {name: getattr(self, name) for name in names.split()}
 
-    def loadings(self) -> dict[str, Values]:
-        """The factors in long form, as columns. If any dimension has labels, `label` holds them as text."""
-        places = [np.indices(factor.shape).reshape(2, -1) for factor in self.factors]
-        dimensions = self._value.dimensions
-        starts, labelled = [each.start for each in dimensions], {}
-        if any(each.labels for each in dimensions):
-            texts = (_texts(each)[place[0]] for each, place in zip(dimensions, places, strict=True))
-            labelled["label"] = np.concatenate(list(texts))
-        return {
-            "dimension": np.repeat(self.dims, [factor.size for factor in self.factors]),
-            "coordinate": np.concatenate([place[0] + start for place, start in zip(places, starts, strict=True)]),
-            **labelled,
-            "component": np.concatenate([place[1] for place in places]),
-            "v": np.concatenate([factor.ravel() for factor in self.factors]),
-        }
+    def loadings(self, original: bool = False) -> dict[str, Values]:
+        """The factors in long form, as columns. If any dimension has labels, `label` holds them as text.
+
+        With `original`, they are in the units that the array had before SCALE.
+        """
+        return loadings(self._value, self._units if original else None)
 
     def plot(self, *, color: str | None = None, map: Sequence[str] | None = None) -> Any:
         """A matplotlib figure of the components along each mode, against the labels, and of the fit by sweep.
@@ -134,16 +122,4 @@ class Model:
 
 def as_model(model: Any) -> Model:
     """TensorLy's CPTensor or TuckerTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
-    if isinstance(model, Model):
-        return model
-    if not isinstance(plan := as_step(model), ModelPlan):
-        raise QueryError(f"{shown(model)} is not a model; give a CPTensor, a TuckerTensor, a ktensor or a ttensor")
-    return Model(Engine(Settings.of({})), plan)
-
-
-def _texts(dimension: Dimension) -> Values:
-    """Its own labels, or else the first of its further ones, or else NULL."""
-    from arraydb_operators.scalar.casts import to_text
-
-    labels = dimension.own_labels or next(iter(dimension.labels), None)
-    return to_text(labels.values, labels.type) if labels else np.full(dimension.length, None)
+    return model if isinstance(model, Model) else Model(Engine(Settings.of({})), as_plan(model))
