@@ -15,10 +15,9 @@ from .formats.contents import Gridded, LongForm
 from .formats.paths import checked, split_suffix
 from .formats.replacing import replacing
 from .formats.source import failures
-from .model import Model
 from .options import NoOptions, read_options
 from .planner.cp_ranks import CpRanks
-from .planner.models import GivenModel, ModelPlan
+from .planner.models import ModelPlan
 from .planner.sql.scope import as_table
 from .planner.tables import Relation, TablePlan, table_of
 from .plots.components import PlotOptions, draw_model
@@ -46,7 +45,7 @@ def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, A
             f"cannot write a model to '{path}'; use .npz, .mat, .nc, .csv, .parquet, .png, .svg or .pdf, "
             "or copy one of its parts, such as a factor"
         )
-    return partial(_export_long_form, source, path, options, engine)
+    return partial(_export_long_form, source, path, options)
 
 
 def _bind_picture(
@@ -76,12 +75,12 @@ def _write(path: str, write: Callable[[str], None]) -> None:
 
 def _export_model(source: ModelPlan, path: str, write: Callable[..., None], run: Run) -> None:
     with source.open(run) as value:
-        _write(path, partial(write, value))
+        _write(path, partial(write, value.lasting(run)))
 
 
-def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], engine: Engine, run: Run) -> None:
+def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], run: Run) -> None:
     with source.open(run) as value:
-        _export(table_of(source.name, long_form(Model(engine, GivenModel(value)))), path, options, run)
+        _export(table_of(source.name, long_form(value.lasting(run))), path, options, run)
 
 
 def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:

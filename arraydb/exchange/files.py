@@ -11,10 +11,11 @@ from arraydb_storage.values import Values
 from ..planner.models import ModelValue
 from ..result import labels_of
 from .outgoing import to_dataset
+from .preprocessing import preprocessing
 
 
 def _write_npz(model: ModelValue, path: str) -> None:
-    arrays: dict[str, Any] = dict(zip(model.schemas(), model.parts(), strict=True))
+    arrays: dict[str, Any] = dict(zip(model.schemas(), model.parts(), strict=True)) | _steps(model)
     for name, values in labels_of(model.dimensions).items():
         arrays[f"labels_{name}"] = values.astype(str) if values.dtype == object else values  # Objects need pickle.
     with open(path, "wb") as file:
@@ -30,12 +31,22 @@ def _write_mat(model: ModelValue, path: str) -> None:
     labels = labels_of(model.dimensions)
     variables = {
         "M": {**({"lambda": first} if model.kind == "cp" else {"core": core}), "u": _cell(factors)},
+        **_steps(model),
         "dims": _cell(each.name for each in model.dimensions),
         "label_names": _cell(labels),
         "labels": _cell(_cell(map(str, each)) if each.dtype.kind in "OM" else each for each in labels.values()),
         "record": json.dumps(dict(model.record)),
     }
     scipy.io.savemat(path, variables, appendmat=False, oned_as="column")
+
+
+def _steps(model: ModelValue) -> dict[str, Values]:
+    """These formats name no dimensions, so each step gets every mode, and broadcasts against the array."""
+    order = range(len(model.dimensions))
+    return {
+        name: np.expand_dims(values.transpose(np.argsort(modes)), [mode for mode in order if mode not in modes])
+        for name, (modes, values) in preprocessing(model).items()
+    }
 
 
 def _cell(items: Iterable[Any]) -> Values:

@@ -1,34 +1,46 @@
 """A whole model as one table."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from arraydb_operators.scalar.casts import to_text
 from arraydb_storage.values import Values
 
-from ..model import Model
+from ..planner.loadings import loadings
+from ..planner.models import ModelValue
 from ..planner.plans import COMPONENT
+from .preprocessing import preprocessing
+
+Columns = dict[str, Values]
 
 
-def long_form(model: Model) -> dict[str, Values]:
-    """The loadings, then the weights or the core. `part` tells them apart, and what a row lacks is `None`."""
-    loadings, value = model.loadings(), model.__arraydb_plan__().value
-    ends = np.cumsum([factor.size for factor in model.factors])
-    (name, _), *factors = value.schemas().items()
-    first = value.parts()[0]
-    places = [COMPONENT] if model.kind == "cp" else [f"{COMPONENT}_{each}" for each in model.dims]
-    runs: list[tuple[int, dict[str, Any]]] = [
-        (0, {"part": np.repeat([part for part, _ in factors], np.diff(ends, prepend=0))}),
-        (0, {column: values for column, values in loadings.items() if column != "v"}),
-    ]
-    for dimension, factor, end in zip(value.dimensions, model.factors, ends, strict=True):
-        further = {f"label_{x.name}": to_text(x.values, x.type) for x in dimension.labels if x.name}
-        runs.append((end - factor.size, {key: texts.repeat(factor.shape[1]) for key, texts in further.items()}))
-    positions = np.indices(first.shape).reshape(first.ndim, -1)
-    runs.append((ends[-1], {"part": [name] * first.size, **dict(zip(places, positions, strict=True))}))
-    columns: dict[str, Values] = {}
-    for start, run in runs:
-        for column, values in run.items():
-            columns.setdefault(column, np.full(ends[-1] + first.size, None))[start : start + len(values)] = values
-    return {**columns, "v": np.concatenate([loadings["v"], first.ravel()])}
+def long_form(model: ModelValue) -> Columns:
+    """The rows of each part, which the column `part` names. What a row lacks is `None`."""
+    parts = list(_parts(model))
+    names = dict.fromkeys(name for part in parts for name in part if name != "v")
+    return {
+        name: np.concatenate([part.get(name, np.full(len(part["v"]), None)) for part in parts])
+        for name in [*names, "v"]
+    }
+
+
+def _parts(model: ModelValue) -> Iterator[Columns]:
+    (first, *factors), rows, start = model.schemas(), loadings(model), 0
+    for name, dimension, rank in zip(factors, model.dimensions, model.ranks, strict=True):
+        count = dimension.length * rank
+        own = {column: values[start : start + count] for column, values in rows.items()}
+        further = {f"label_{x.name}": to_text(x.values, x.type).repeat(rank) for x in dimension.labels if x.name}
+        yield {"part": np.full(count, name), **own, **further}
+        start += count
+    places = [COMPONENT] if model.kind == "cp" else [f"{COMPONENT}_{each.name}" for each in model.dimensions]
+    yield _cells(first, model.parts()[0], [(place, 0) for place in places])
+    for name, (modes, values) in preprocessing(model).items():
+        dimensions = [model.dimensions[mode] for mode in modes]
+        yield _cells(name, values, [(f"coordinate_{each.name}", each.start) for each in dimensions])
+
+
+def _cells(part: str, values: Values, axes: Sequence[tuple[str, int]]) -> Columns:
+    """Each axis has the name of its column and its first coordinate."""
+    places = {name: at.ravel() + start for (name, start), at in zip(axes, np.indices(values.shape), strict=True)}
+    return {"part": np.full(values.size, part), **places, "v": values.ravel()}

@@ -12,6 +12,7 @@ from ..formats import objects
 from ..formats.extras import optional
 from ..planner.models import ModelValue
 from ..planner.plans import COMPONENT, Names, derived_schema
+from .preprocessing import preprocessing
 
 
 def _peer(module: str) -> Any:
@@ -47,9 +48,11 @@ def to_dataset(model: ModelValue) -> Any:
         pairs = zip(dimensions, model.ranks, strict=True)
         components = [Dimension(names.free(f"{COMPONENT}_{each.name}"), rank) for each, rank in pairs]
     grids = [components[:1] if is_cp else components, *map(list, zip(dimensions, components, strict=True))]
+    parts = list(zip(model.schemas(), grids, model.parts(), strict=True))
+    parts += [(name, [dimensions[n] for n in modes], each) for name, (modes, each) in preprocessing(model).items()]
     variables = {
         names.free(name): objects.to_xarray(derived_schema(grid, values.dtype), [values.copy()], {})
-        for name, grid, values in zip(model.schemas(), grids, model.parts(), strict=True)
+        for name, grid, values in parts
     }
     attrs = {name: model.record[name] for name in ("source", "fit")}
     attrs |= {"kind": model.kind, "record": json.dumps(dict(model.record))}

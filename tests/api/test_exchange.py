@@ -127,3 +127,18 @@ def test_a_failed_export_leaves_the_old_file(db, tmp_path, monkeypatch, suffix):
 def test_a_format_that_cannot_hold_a_model_is_refused(db, tmp_path):
     with pytest.raises(arraydb.QueryError, match=r"use \.npz"):
         db.sql("COPY CP([1, 2], rank => 1) TO ?", [tmp_path / "m.npy"])
+
+
+@pytest.mark.parametrize("across", [1, [0, 1, 2]])
+def test_offsets_and_scales_go_with_a_model(db, tmp_path, monkeypatch, across):
+    monkeypatch.chdir(tmp_path)
+    db["x"] = g(3, 4, 5)
+    db.sql("CREATE MODEL m AS CP(SCALE(CENTER(x, mode => ?), mode => 2), rank => 1)", [across])
+    db.sql("; ".join(f"COPY m TO 'm.{suffix}'" for suffix in ("npz", "mat", "nc", "csv")))
+    full, original = textbook.full(db["m"]), arraydb.reconstruct(db["m"]).to_numpy()
+    with np.load("m.npz") as npz:
+        for file in (npz, scipy.io.loadmat("m.mat"), xarray.load_dataset("m.nc")):
+            scaled = xarray.DataArray(full, dims=db["m"].dims) * file["scale_2"]
+            np.testing.assert_allclose(scaled + file["offset_1"], original)
+    offsets = pd.read_csv("m.csv").query("part == 'offset_1'").v
+    np.testing.assert_allclose(offsets, g(3, 4, 5).mean(tuple(np.atleast_1d(across))).ravel())

@@ -1,0 +1,16 @@
+"""The offsets and scales without which an exported model would not lead back to the original units."""
+
+from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.chunked import Modes
+from arraydb_storage.values import Values
+
+from ..planner.models import ModelValue
+
+
+def preprocessing(model: ModelValue) -> dict[str, tuple[Modes, Values]]:
+    """By the names that they are stored under, with the modes that each follows. The model must be a lasting one."""
+    found = {}
+    for name, step in zip(model.source_parts(), model.steps, strict=False):
+        assert isinstance(step.tensor, MemoryArray)
+        found[name] = step.modes, step.tensor.values
+    return found
