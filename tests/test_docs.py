@@ -78,3 +78,8 @@ def test_the_demo_reaches_the_known_fits(monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/demo.py"))
     assert models["t"].fit == pytest.approx(0.92478, abs=1e-4) and models["m"].fit >= 0.905
     assert models["m"].stats["peak_bytes"] <= 6e6 and "0.9247" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tutorials/*.md")), ids=lambda page: page.name)
+def test_a_tutorial_takes_under_fifteen_lines(page):
+    assert len(re.findall(r"^(>>>|\.\.\.) ", page.read_text(), re.MULTILINE)) < 15
