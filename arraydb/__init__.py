@@ -39,12 +39,12 @@ from .functions import (
     ttv,
     tucker,
 )
-from .model import Model
+from .model import Model, as_model
 from .result import ArrayResult, Result
 
 __all__ = [
     "Array", "ArrayResult", "ConflictError", "Connection", "CorruptionError", "DataError", "Error", "InputOutputError",
-    "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "center", "connect", "cp",
-    "cp_ranks", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "planner", "reconstruct", "residuals", "scale",
-    "split_half", "ttm", "ttv", "tucker",
+    "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "as_model", "center", "connect",
+    "cp", "cp_ranks", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "planner", "reconstruct", "residuals",
+    "scale", "split_half", "ttm", "ttv", "tucker",
 ]  # fmt: skip

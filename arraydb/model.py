@@ -1,7 +1,8 @@
 """A fitted model, held in memory."""
 
-from collections.abc import Mapping
-from math import prod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import isnan, prod
 from typing import Any
 
 from arraydb_operators.cp.model import CpModel
@@ -9,9 +10,12 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
+from .options import read_options
 from .planner.loadings import loadings, units
 from .planner.models import GivenModel, ModelPlan
+from .planner.models import as_model as as_plan
 from .planner.plans import shape_text
+from .planner.settings import Settings
 from .result import labels_of
 
 
@@ -72,17 +76,50 @@ class Model:
         """
         return loadings(self._value, self._units if original else None)
 
-    def plot(self) -> Any:
-        """A matplotlib figure with one panel per mode and one line per component, against the labels."""
-        from .plots import plot_factors
+    def plot(self, *, color: str | None = None, map: Sequence[str] | None = None) -> Any:
+        """A matplotlib figure of the components along each mode, against the labels, and of the fit by sweep.
 
-        title = f"{self.kind.upper()} of {self.source}, fit {self.fit:.4f}"
-        return plot_factors(title, self.factors, self._value.dimensions)
+        `color` names labels by which to colour their mode's points. `map` names two dimensions, up and across, over
+        which each CP component is drawn as an image.
+        """
+        from .plots.components import PlotOptions, draw_model
+        from .plots.figures import pyplot_figure
+
+        options = read_options(PlotOptions, {"color": color, "map": map})
+        return pyplot_figure(partial(draw_model, self._value, options))
+
+    def to_tensorly(self) -> Any:
+        """A CPTensor or a TuckerTensor."""
+        from .exchange.outgoing import to_tensorly
+
+        return to_tensorly(self._value)
+
+    def to_pyttb(self) -> Any:
+        """A ktensor or a ttensor."""
+        from .exchange.outgoing import to_pyttb
+
+        return to_pyttb(self._value)
+
+    def to_xarray(self) -> Any:
+        """A Dataset of the weights or the core, and of each factor, with the labels as coordinates."""
+        from .exchange.outgoing import to_dataset
+
+        return to_dataset(self._value)
+
+    def _repr_html_(self) -> str:
+        from .notebook import model_html
+
+        return model_html(self)
 
     def __arraydb_plan__(self) -> GivenModel:
         return GivenModel(self._value)
 
     def __repr__(self) -> str:
         rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
-        state = "" if self.converged else ", not converged"
-        return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, fit {self.fit:.6f}{state}>"
+        state = "no fit" if isnan(self.fit) else f"fit {self.fit:.6f}{'' if self.converged else ', not converged'}"
+        return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, {state}>"
+
+
+def as_model(model: Any) -> Model:
+    """TensorLy's CPTensor or TuckerTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
+    return model if isinstance(model, Model) else Model(Engine(Settings.of({})), as_plan(model))

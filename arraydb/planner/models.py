@@ -164,13 +164,13 @@ class GivenModel(ModelPlan):
     name = "the model"
 
     def __init__(self, value: ModelValue) -> None:
-        self._value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
+        self.value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
         self.dtype, self.has_holes = value.numbers.factors[0].dtype, value.holes is not None
         self.recipe = tuple((step.kind, step.modes) for step in value.steps)
         self.listed = value.holes.data.cells if value.holes and value.holes.form == OBSERVED else None
 
     def open(self, run: Run) -> AbstractContextManager[ModelValue]:
-        return nullcontext(self._value)
+        return nullcontext(self.value)
 
     def explain(self) -> list[str]:
         return ["Model in memory"]
