@@ -48,6 +48,6 @@ def _model(library: str, is_cp: bool, parts: Sequence[Any]) -> GivenModel:
     dimensions = tuple(Dimension(f"d{mode}", len(factor)) for mode, factor in enumerate(factors))
     record = {
         "source": name, "fit": nan, "rms_error": nan, "observed": 0, "iterations": 0, "converged": False, "starts": 0,
-        "agreed": 0, "mode_order": [], "history": [], "notices": [], "options": {}, "stats": {},
+        "agreed": 0, "mode_order": [], "history": [], "lead_in": [], "notices": [], "options": {}, "stats": {},
     }  # fmt: skip
     return GivenModel(ModelValue(numbers, dimensions, record))

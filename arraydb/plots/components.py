@@ -34,7 +34,7 @@ class PlotOptions:
 def draw_model(model: ModelValue, options: PlotOptions, figure: Any) -> None:
     drawings, record = list(_drawings(model, options)), model.record
     if record["history"]:
-        drawings.append(partial(_convergence, record["history"], record["converged"]))
+        drawings.append(partial(_convergence, record["lead_in"], record["history"], record["converged"]))
     fit = "" if isnan(record["fit"]) else f", fit {record['fit']:.4f}"
     title = f"{model.kind.upper()} of {shortened(record['source'], 20 * min(3, len(drawings)))}{fit}"
     for panel, draw in zip(panels(figure, len(drawings), title), drawings, strict=True):
@@ -132,10 +132,12 @@ def _name(panel: Any, component: int) -> None:
     panel.set_title(f"component {component}", color=_style(component)["color"], fontsize="medium")
 
 
-def _convergence(history: list[float], converged: bool, panel: Any) -> None:
+def _convergence(lead_in: list[float], history: list[float], converged: bool, panel: Any) -> None:
     sweeps = np.arange(1, len(history) + 1)
     panel.plot(sweeps, history, color="0.2", marker="o", markersize=4, markevery=[-1])
-    panel.set(xlabel="sweep", ylabel="estimated fit")
+    if lead_in:
+        panel.plot(np.arange(1 - len(lead_in), 2), [*lead_in, history[0]], color="0.6", linestyle=":")
+    panel.set(xlabel="sweep (dotted: as a start)" if lead_in else "sweep", ylabel="estimated fit")
     panel.set_title("converged" if converged else "not converged", fontsize="medium", color="k" if converged else "C3")
     panel.locator_params("x", integer=True, nbins=5, min_n_ticks=1)
     panel.ticklabel_format(axis="y", useOffset=False)

@@ -78,6 +78,11 @@ class Fitted(Generic[M]):
     """How many of the starts found these components."""
     rivals: "list[Fitted[M]]" = field(default_factory=list)
     """The other starts, as far as they were taken."""
+    lead_in: list[float] = field(default_factory=list)
+    """The fits while it was a start, before `history` begins."""
+
+    def as_start(self) -> "Fitted[M]":
+        return replace(self, history=[], lead_in=self.lead_in + self.history)
 
     @property
     def is_swept(self) -> bool:

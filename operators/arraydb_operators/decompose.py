@@ -53,6 +53,7 @@ def decompose(
         "agreed": fitted.agreed,
         "mode_order": list(fitted.mode_order or range(array.order)),
         "history": fitted.history,
+        "lead_in": fitted.lead_in,
     }
     if isinstance(model, CpModel):
         summary["min_congruence"] = least_congruence(model)

@@ -120,3 +120,11 @@ def test_no_other_library_is_imported_unasked():
     script = "import sys, arraydb; arraydb.connect().sql('FROM CP([1, 2], rank => 1)'); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"matplotlib", "tensorly", "pyttb", "xarray"} & set(imported)
+
+
+def test_convergence_shows_the_sweeps_that_a_model_made_as_a_start(pyplot):
+    x = np.random.default_rng(0).random((8, 9, 10))
+    x[0, 0, 0] = np.nan
+    model = arraydb.cp(x, 2)
+    lead_in = model.plot().axes[-1].lines[1].get_ydata()
+    assert len(lead_in) > 3 and lead_in[0] < lead_in[-2] <= lead_in[-1] + 1e-12 and lead_in[-1] == model.history[0]

@@ -60,7 +60,7 @@ class Compressed:
             fitted = self._best_on_core(tucker, sum_of_squares, run.host.aside())
             stats |= {"starts": fitted.starts, "iterations": len(fitted.history)}
         rivals = [_expanded(each, tucker, compressed.estimate) for each in fitted.rivals]
-        return replace(_expanded(fitted, tucker, compressed.estimate), rivals=rivals)
+        return replace(_expanded(fitted, tucker, compressed.estimate), rivals=rivals, lead_in=fitted.as_start().lead_in)
 
     def _draw(self, tucker: TuckerModel, algebraic: bool, random: "np.random.Generator", run: Run) -> Fitted[CpModel]:
         norm = tucker.magnitude

@@ -36,7 +36,7 @@ class Reimputed:
         with run.phase("impute"):
             first = replace(self.rough, stopping=_TRIAL)(array, sum_of_squares, run.aside())
             if first.converged:
-                return replace(first, history=[])
+                return first.as_start()
             gain = array.cells / array.count  # It makes the observed residuals stand for all.
 
             def impute(values: Values, modelled: Values) -> Values:
@@ -54,4 +54,4 @@ class Reimputed:
                 start=fixed(Fitted(rectified(second.model, self.rough.updates.constraints.nonnegative))),
                 stopping=Stopping(0, 1),
             )(array, sum_of_squares, run.aside())
-        return replace(max(first, second, key=lambda each: each.estimate.fit), history=[])
+        return max(first, second, key=lambda each: each.estimate.fit).as_start()

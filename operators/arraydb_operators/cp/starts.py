@@ -69,6 +69,7 @@ class Starts:
                     fitted.converged = done > 1 and not overshot and abs(change) < max(tol, estimate.resolution)
                     if change > 0 or done == 1:
                         fitted.model, fitted.estimate = model, estimate
+                    fitted.history.append(fitted.estimate.fit)
                 run.check()
                 run.report(
                     "Starts", done, self.stopping.max_iter, f"fit ~{max(each.estimate.fit for each in fits):.6f}"
@@ -82,7 +83,7 @@ def best_of(fits: Sequence[Fitted[CpModel]]) -> Fitted[CpModel]:
     """With the others as its rivals. Where components cancel, an error can seem small by rounding alone."""
     best, *rivals = sorted(fits, key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
     agreed = 1 + sum(agree(best.model, each.model) for each in rivals)
-    return replace(best, history=[], starts=len(fits), agreed=agreed, rivals=rivals)
+    return replace(best.as_start(), starts=len(fits), agreed=agreed, rivals=rivals)
 
 
 def rectified(model: CpModel, nonnegative: Modes, *, drawn: bool = False) -> CpModel:
