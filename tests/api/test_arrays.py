@@ -61,8 +61,7 @@ def test_empty_cells_are_not_zeros(db):
     np.testing.assert_array_equal(db["z"][:], [0, 0, 7, 0])
     assert db.sql("FROM a").fetchall() == db.sql("FROM z").fetchall() == [(1, 0), (2, 7)]
     assert db.sql("FROM b").fetchall() == [(0, 0), (1, 7)] and db["b"].attributes == {"v": "int32"}
-    with pytest.raises(arraydb.DataError, match="NULL"):
-        arraydb.cp(db["a"], rank=1)
+    assert arraydb.cp(db["a"], rank=1).observed == 2 and arraydb.cp(db["z"], rank=1).observed == 4
 
 
 def test_a_huge_empty_array_costs_nothing(db):

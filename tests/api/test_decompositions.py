@@ -184,7 +184,7 @@ def test_a_stored_model_its_parts_and_its_reconstruction(db, call):
     np.testing.assert_allclose(db.sql("FROM RECONSTRUCT(m)[0:3, ::-2, 4]"), textbook.full(model)[0:3, ::-2, 4])
     np.testing.assert_allclose(arraydb.reconstruct(model), textbook.full(model))
     assert ("Time", 5, 1, model.factors[2][5, 1]) in db.sql("FROM m").fetchall()
-    assert [len(panel.lines) for panel in model.plot().axes] == [*model.ranks, 1]
+    assert [len(panel.lines) for panel in model.plot().axes[:-1]] == list(model.ranks)
 
 
 def test_a_model_as_the_start_goes_on_from_there():

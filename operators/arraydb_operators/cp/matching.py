@@ -33,7 +33,7 @@ def least_congruence(model: CpModel) -> float:
     return float(np.min(congruences(model.factors, model.factors)[np.triu_indices(model.rank, 1)], initial=1))
 
 
-def agree(first: CpModel, second: CpModel) -> bool:
+def agree(first: CpModel, second: CpModel, least: float = _SAME) -> bool:
     """Whether every component of each has its like in the other."""
     found = congruences(first.factors, second.factors)
-    return bool(min(found.max(0).min(), found.max(1).min()) > _SAME)
+    return bool(min(found.max(0).min(), found.max(1).min()) > least)

@@ -16,6 +16,9 @@ from .matching import agree
 from .model import CpModel
 from .start import random_start
 
+_CLOSE, _JOINED = 0.1, 0.99
+"""A start this near the leader, as a share of its error and in congruence, is on its way to the same optimum."""
+
 
 @dataclass(frozen=True)
 class Starts:
@@ -60,23 +63,45 @@ class Starts:
     def sweep(
         self, starts: Sequence[CpModel], array: ChunkedArray, sum_of_squares: float, run: Run
     ) -> list[Fitted[CpModel]]:
-        """Until all have settled. Each is given back at its best."""
-        fits = [Fitted(start) for start in starts]
+        """Until each has settled, or has joined a better one. Each is given back at its best."""
+        racing = fits = [Fitted(start) for start in starts]
+        while racing:
+            racing = self._until_some_leave(racing, fits, array, sum_of_squares, run)
+        return fits
+
+    def _until_some_leave(
+        self,
+        racing: list[Fitted[CpModel]],
+        fits: list[Fitted[CpModel]],
+        array: ChunkedArray,
+        sum_of_squares: float,
+        run: Run,
+    ) -> list[Fitted[CpModel]]:
+        """Those that must go on. They lose their momentum, so they wait until it halves the work."""
+        starts = [each.model for each in racing]
         with closing(als(array, sum_of_squares, self.tree, run, starts, FLOAT64, self.updates)) as sweeps:
-            for done, found in enumerate(sweeps, 1):
-                for fitted, model, estimate, overshot in zip(fits, *found, strict=True):
+            for found in sweeps:
+                done = len(racing[0].history) + 1
+                for fitted, model, estimate, overshot in zip(racing, *found, strict=True):
                     change, tol = estimate.fit - fitted.estimate.fit, self.stopping.tolerance(estimate.fit)
                     fitted.converged = done > 1 and not overshot and abs(change) < max(tol, estimate.resolution)
                     if change > 0 or done == 1:
                         fitted.model, fitted.estimate = model, estimate
                     fitted.history.append(fitted.estimate.fit)
+                leader = max(fits, key=lambda each: each.estimate.fit)
                 run.check()
-                run.report(
-                    "Starts", done, self.stopping.max_iter, f"fit ~{max(each.estimate.fit for each in fits):.6f}"
-                )
-                if done >= self.stopping.max_iter or all(each.converged for each in fits):
-                    return fits
+                run.report("Starts", done, self.stopping.max_iter, f"fit ~{leader.estimate.fit:.6f}")
+                if done >= self.stopping.max_iter:
+                    return []
+                left = [each for each in racing if not (each.converged or _has_joined(each, leader))]
+                if not left or (2 * len(left) <= len(racing) and isinstance(array, Holed)):
+                    return left
         raise AssertionError
+
+
+def _has_joined(start: Fitted[CpModel], leader: Fitted[CpModel]) -> bool:
+    close = leader.converged and leader.estimate.fit - start.estimate.fit < _CLOSE * (1 - leader.estimate.fit)
+    return close and agree(leader.model, start.model, _JOINED)
 
 
 def best_of(fits: Sequence[Fitted[CpModel]]) -> Fitted[CpModel]:
