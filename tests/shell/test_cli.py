@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,7 +52,10 @@ def test_a_terminal_shows_progress_and_ctrl_c_changes_nothing(tmp_path):
     ours, theirs = pty.openpty()
     statement = "CREATE MODEL m AS CP(x, rank => 20, method => 'als', tol => 0, max_iter => 100000)"
     environment = {**os.environ, "TERM": "xterm"}
-    with subprocess.Popen([*COMMAND, tmp_path / "d", "-c", statement], stderr=theirs, env=environment) as process:
+    # A suite that runs as a background job ignores SIGINT, and so would its children.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [*COMMAND, tmp_path / "d", "-c", statement]
+    with subprocess.Popen(command, stderr=theirs, env=environment, preexec_fn=listen) as process:
         os.close(theirs)
         seen = b""
         while b"fit ~0.5" not in seen:
