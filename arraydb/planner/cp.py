@@ -106,7 +106,11 @@ class Cp(Decompose):
         """Rows that are new are solved for before they can disturb the rest."""
         factors = self.read_given(run)
         grown = [mode for mode, factor in enumerate(factors) if np.isnan(factor).any()]
-        start = Fitted(CpModel(np.ones(self.rank), list(map(with_mean_rows, factors))))
+        whole = [
+            np.nan_to_num(each) if mode in self.constraints.fixed else with_mean_rows(each)
+            for mode, each in enumerate(factors)
+        ]
+        start = Fitted(CpModel(np.ones(self.rank), whole))
         if not set(grown) - set(self.constraints.fixed):
             return start
         kept = tuple(mode for mode in range(len(factors)) if mode not in grown or mode in self.constraints.fixed)

@@ -25,7 +25,7 @@ from arraydb_operators.run import Run, working_bytes
 from arraydb_operators.sparse.tensor import SparseTensor
 from arraydb_operators.tensor.norms import HasHoles, finite_sum_of_squares
 from arraydb_operators.tensor.tree import Node
-from arraydb_storage import LimitError, QueryError
+from arraydb_storage import DataError, LimitError, QueryError
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 from arraydb_storage.memory import format_size
 from arraydb_storage.pool import chunk_cells
@@ -198,12 +198,28 @@ class Decompose(ModelPlan):
     def fit(
         self, array: ChunkedArray, sum_of_squares: float, run: Run, situation: Situation | None = None
     ) -> Decomposition:
-        situation = situation or self.situation
+        situation, unknown = situation or self.situation, self._unknown_fixed_rows(array, run)
         if isinstance(array, Holed):
             method = self.method(self.with_holes(situation, array, run))
         else:
             method = partial(self._placement.fit, self.method(situation)) if self._placement else self.method(situation)
-        return decompose(array, sum_of_squares, method, run, self.constraints)
+        result = decompose(array, sum_of_squares, method, run, self.constraints)
+        for mode, rows in unknown.items():
+            result.model.factors[mode][:, rows] = np.nan
+        return result
+
+    def _unknown_fixed_rows(self, array: ChunkedArray, run: Run) -> dict[int, Values]:
+        """The NULL rows of fixed factors. They stay NULL, so they can account for no values."""
+        given = self.read_given(run) if self.constraints.fixed else []
+        unknown = {mode: np.flatnonzero(np.isnan(given[mode]).any(0)) for mode in self.constraints.fixed}
+        for mode, rows in unknown.items():
+            if len(filled := rows[array.seen[mode][rows] > 0] if isinstance(array, Holed) else rows):
+                name, at = self.dimensions[mode].name, self.dimensions[mode].start + filled[0]
+                raise DataError(
+                    f"'{name}' is fixed, but init knows nothing of its slice at {at}, "
+                    f"where {self.source.name} has values; make them NULL, or do not fix that mode"
+                )
+        return unknown
 
     def with_holes(self, situation: Situation, array: Holed, run: Run) -> Situation:
         """Such a fit stays on the CPU."""

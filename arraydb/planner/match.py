@@ -79,16 +79,21 @@ def _match(first: ModelPlan, second: ModelPlan, asked: tuple[str | int, ...] | N
     types = dict.fromkeys(["component_1", "component_2"], "int64")
     types |= dict.fromkeys(["congruence", *(f"congruence_{dim}" for dim in dims)], "float64")
 
-    def read(model: ModelPlan, side: int, run: Run) -> list[tuple[Values, Values]]:
+    def read(model: ModelPlan, side: int, run: Run) -> tuple[list[tuple[Values, Values]], bool]:
+        """Its factors with their units, and whether those are known, as they are not for another library's model."""
         with model.open(run.aside()) as value:
             factors, by = value.numbers.factors, units(value, run)
-            return [(factors[modes[side]][:, rows[side]], by[modes[side]][rows[side]]) for modes, rows in shared]
+            parts = [(factors[modes[side]][:, rows[side]], by[modes[side]][rows[side]]) for modes, rows in shared]
+            return parts, value.record["observed"] > 0
 
     def compute(run: Run) -> dict[str, Values]:
         from scipy.optimize import linear_sum_assignment
 
-        pairs = zip(read(first, 0, run), read(second, 1, run), strict=True)
-        alike = [cosines(ours.astype(float), theirs * (other / unit)) for (ours, unit), (theirs, other) in pairs]
+        (one, one_known), (two, two_known) = read(first, 0, run), read(second, 1, run)
+        alike = [
+            cosines(ours.astype(float), theirs * (other / unit if one_known and two_known else 1.0))
+            for (ours, unit), (theirs, other) in zip(one, two, strict=True)
+        ]
         overall = np.prod(alike, axis=0)
         if len(shared) < max(len(first.dimensions), len(second.dimensions)):  # A mode left out can take any sign.
             overall = np.abs(overall)

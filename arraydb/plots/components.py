@@ -50,7 +50,7 @@ def _drawings(model: ModelValue, options: PlotOptions) -> Iterator[Callable[[Any
     if coloured in mapped:
         raise QueryError(f"'{options.color}' labels a dimension of the map; colour by the labels of another")
     for component in range(min(model.ranks[0], _DISTINCT) if mapped else 0):
-        yield partial(_map, [(dimensions[mode], factors[mode][:, component]) for mode in mapped], component)
+        yield partial(_map, model, mapped, component)
     for mode, (dimension, factor) in enumerate(zip(dimensions, factors, strict=True)):
         if labels and mode == coloured:
             for component in range(min(factor.shape[1], _DISTINCT)):
@@ -116,11 +116,13 @@ def _points(dimension: Dimension, factor: Values, component: int, labels: Labels
     _name(panel, component)
 
 
-def _map(sides: list[tuple[Dimension, Values]], component: int, panel: Any) -> None:
-    (up, column), (across, row) = sides
+def _map(model: ModelValue, modes: tuple[int, ...], component: int, panel: Any) -> None:
+    (up, column), (across, row) = ((model.dimensions[n], model.numbers.factors[n][component]) for n in modes)
     (rows, y), (columns, x) = lay_out(panel, up, "y"), lay_out(panel, across)
     rows, y, columns, x = (each[:: 1 + 4 * len(each) // _MOST_POINTS] for each in (rows, y, columns, x))
     image = np.outer(column[rows], row[columns])
+    if model.holes:
+        image[~model.holes.seen(model.numbers.shape, modes, [rows, columns])] = np.nan
     reach = np.nanmax(np.abs(image), initial=0) or 1
     mesh = panel.pcolormesh(x, y, image, cmap="RdBu_r", vmin=-reach, vmax=reach, shading="nearest", rasterized=True)
     panel.set_facecolor("0.6")  # NULL must not look like zero, which is white.

@@ -93,3 +93,17 @@ def test_a_run_that_did_not_converge_says_so(caplog):
     model = arraydb.cp(g(8, 8, 8), 3, method="als", max_iter=2)
     assert "did not converge in 2 sweeps" in model.notices[0] and "did not converge" in caplog.text
     assert not arraydb.cp(g(8, 8, 8), 3, method="als", tol=0, max_iter=2).notices
+
+
+@pytest.mark.parametrize("fit", [arraydb.cp, arraydb.tucker])
+def test_a_null_row_of_a_fixed_factor_stays_null(fit):
+    whole = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 8, 2)))
+    x = whole.copy()
+    x[:, 0] = np.nan
+    model = fit(x[:5], rank=2)
+    projected = fit(x[5:], rank=2, init=model, fixed=[1, 2])
+    np.testing.assert_allclose(projected.factors[1], model.factors[1], atol=1e-12)
+    assert projected.fit > 0.999 and "have no values" in projected.notices[0]
+    assert np.isnan(arraydb.reconstruct(projected, fill=True).to_numpy()[:, 0]).all()
+    with pytest.raises(arraydb.DataError, match="knows nothing of its slice at 0"):
+        fit(whole[5:], rank=2, init=model, fixed=[1, 2])

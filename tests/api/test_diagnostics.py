@@ -99,3 +99,9 @@ def test_errors():
         arraydb.match(model, arraydb.tucker(x, 1))
     with pytest.raises(QueryError, match="needs two slices of 'sample'"):
         arraydb.split_half(x[:1], 1, "sample")
+
+
+def test_a_scaled_model_matches_its_own_export():
+    x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).random((3, 8, 2)))
+    model = arraydb.cp(arraydb.scale(x, mode=1), rank=2)
+    assert [row[2] for row in arraydb.match(model, model.to_tensorly()).fetchall()] == pytest.approx([1, 1])

@@ -128,3 +128,15 @@ def test_convergence_shows_the_sweeps_that_a_model_made_as_a_start(pyplot):
     model = arraydb.cp(x, 2)
     lead_in = model.plot().axes[-1].lines[1].get_ydata()
     assert len(lead_in) > 3 and lead_in[0] < lead_in[-2] <= lead_in[-1] + 1e-12 and lead_in[-1] == model.history[0]
+
+
+@pytest.mark.parametrize("shape", [(9, 30, 21), (40, 30, 21), (9, 30, 70)])
+@pytest.mark.parametrize("share", [0, 0.3, 0.995])
+def test_a_map_leaves_out_places_without_values(db, tmp_path, pyplot, shape, share):
+    random = np.random.default_rng(0)
+    x = np.where(random.random(shape) < share, np.nan, 1 + random.random(shape))
+    x[:, 3:5, 2:4] = np.nan
+    db.create("land", x, dims=["time", "lat", "lon"])
+    db.sql("CREATE MODEL sea AS CP(land, rank => 1); COPY sea TO ? (map ['lat', 'lon'])", [tmp_path / "sea.png"])
+    (mesh,) = db.model("sea").plot(map=["lon", "lat"]).axes[0].collections
+    np.testing.assert_array_equal(np.ma.getmaskarray(mesh.get_array()), np.isnan(x).all(0).T)

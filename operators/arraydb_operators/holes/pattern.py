@@ -1,6 +1,6 @@
 """Where an array's holes are, compactly: a bit for each cell, or a list of the cells of the rarer kind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import prod
@@ -14,9 +14,9 @@ from arraydb_storage.values import Values
 
 from ..array.lasting import lasting, lasting_zeros
 from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray, replaced
+from ..chunked import ChunkedArray, Modes, other_modes, replaced
 from ..run import Run
-from ..sparse.batches import ravel
+from ..sparse.batches import ravel, unravel
 from .views import Mapped
 
 if TYPE_CHECKING:
@@ -51,6 +51,23 @@ class Pattern:
             else _Listed(array.shape, lasting(self.data, run).values, self.form == OBSERVED)
         )
         return Mapped(lambda values, known: np.where(known, values, np.nan), array.dtype, array, observed)
+
+    def seen(self, shape: Shape, modes: Modes, positions: Sequence[Values]) -> Values:
+        """For some distinct positions of two modes, whether any cell there is observed. The pattern must be lasting."""
+        assert isinstance(self.data, MemoryArray)
+        data, others = self.data.values, other_modes(len(shape), modes)
+        if self.form == BITS:
+            packed = _packed_mode(shape)
+            bits = np.bitwise_or.reduce(data, others, keepdims=True)
+            found = bits != 0 if packed in others else np.unpackbits(bits, packed).view(bool)
+            return np.asarray(found.transpose(*modes, *others).squeeze(tuple(range(2, len(shape))))[np.ix_(*positions)])
+        cells, sides = unravel(data, shape), [len(each) + 1 for each in positions]
+        places = [np.full(shape[mode], -1) for mode in modes]
+        for place, wanted in zip(places, positions, strict=True):
+            place[wanted] = np.arange(len(wanted))
+        counts = np.zeros(sides, np.int64)  # The last row and column count all other positions.
+        np.add.at(counts, tuple(place[cells[mode]] for place, mode in zip(places, modes, strict=True)), 1)
+        return counts[:-1, :-1] > 0 if self.form == OBSERVED else counts[:-1, :-1] < prod(shape[n] for n in others)
 
 
 def _packed_mode(shape: Shape) -> int:
