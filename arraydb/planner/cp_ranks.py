@@ -35,6 +35,8 @@ COLUMNS = {
     "held_out_error": "float64", "degenerate": "bool", "converged": "bool",
 }  # fmt: skip
 _REFIT = Stopping(1e-5, 100, tightens=True)
+_CELLS_PER_NUMBER = 50
+"""With this many, a model cannot remember single cells, so the fit without the hidden ones may begin from it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +81,11 @@ class CpRanks(TablePlan):
         first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)
         model, summary, error = CpModel(first, factors), best.summary, nan
         if hidden is not None:
-            # It begins from the model of all cells, and sweeps until the hidden ones have no more say in it.
-            without = replace(plan.with_holes(situation, hidden.rest, run), stopping=_REFIT, asked_starts=1)
-            refitted = general(without, fixed(Fitted(model)), plain=False)(
-                hidden.rest, hidden.rest.sum_of_squares, run.aside()
-            )
+            is_warm = hidden.rest.count >= _CELLS_PER_NUMBER * plan.rank * sum(array.shape)
+            without = plan.with_holes(situation, hidden.rest, run)
+            without = replace(without, stopping=_REFIT, asked_starts=1 if is_warm else None)
+            refit = general(without, fixed(Fitted(model)) if is_warm else None, plain=False)
+            refitted = refit(hidden.rest, hidden.rest.sum_of_squares, run.aside())
             error = hidden.error(refitted.model, run)
         degenerate, consistency = summary["min_congruence"] < DEGENERATE, core_consistency(array, model, run)
         return (

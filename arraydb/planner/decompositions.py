@@ -158,7 +158,10 @@ class Decompose(ModelPlan):
     def read_given(self, run: Run) -> list[Values]:
         """Copies of the starting factors, R x I, on a safe scale. The rows that they lack are NaN."""
         random = np.random.default_rng(self.options.seed)
-        return [each.read(random, run.host.aside()) for each in self.given]
+        return [
+            each.read(None if mode in self.constraints.fixed else random, run.host.aside())
+            for mode, each in enumerate(self.given)
+        ]
 
     def _prepare(self, room: int) -> tuple[str | None, Layout]:
         """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""

@@ -24,8 +24,8 @@ class GivenFactor:
     rows: Values | None = None
     """For a model's factor: its row for each position of the array, or -1."""
 
-    def read(self, random: "np.random.Generator", run: Run) -> Values:
-        """A component of zeros is drawn at random."""
+    def read(self, random: "np.random.Generator | None", run: Run) -> Values:
+        """A component of zeros is drawn at random, if there is a generator."""
         with self.plan.values(run, "a starting factor") as values:
             factor = np.array(values.T, np.float64, order="C")
         if np.isinf(factor).any() or (self.rows is None and np.isnan(factor).any()):
@@ -33,7 +33,10 @@ class GivenFactor:
         if self.rows is not None:
             factor = np.where(self.rows < 0, np.nan, factor[:, self.rows])
         for row in factor if not np.isnan(factor).all() else ():
-            row[:] = row / largest if (largest := np.nanmax(np.abs(row))) else random.standard_normal(len(row))
+            if largest := np.nanmax(np.abs(row)):
+                row /= largest
+            elif random:
+                row[:] = random.standard_normal(len(row))
         return factor
 
 

@@ -1,6 +1,7 @@
 """What a user should know of a fit before trusting it."""
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.decompose import Decomposition
 from arraydb_storage import Dimension
+
+_OUTSIZED = 100
 
 
 def notices(result: Decomposition, dimensions: Sequence[Dimension], options: Any) -> Iterator[str]:
@@ -18,6 +21,11 @@ def notices(result: Decomposition, dimensions: Sequence[Dimension], options: Any
         yield (
             f"two components cancel each other (congruence {summary['min_congruence']:.3f}), so they mean little; "
             "lower the rank, or use nonnegative"
+        )
+    elif summary.get("heaviest", 0) > _OUTSIZED and summary["observed"] < prod(result.model.shape):
+        yield (
+            f"a component is {summary['heaviest']:.2g} times as large as the data, so its values in the holes mean "
+            "little; lower the rank"
         )
     for dimension, factor in zip(dimensions, result.model.factors, strict=True):
         if len(unknown := np.flatnonzero(np.isnan(factor[0]))):

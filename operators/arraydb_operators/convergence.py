@@ -28,6 +28,8 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, residual: float, terms: float, sum_of_squares: float, dtype: np.dtype[Any]) -> "Estimate":
         """`terms` is the size of what cancelled to leave `residual`."""
+        if not residual < inf:  # It overflowed. NaN must not pass for no error.
+            return cls(inf, 0.0)
         scale = sum_of_squares or 1.0
         return cls(max(0.0, residual) / scale, _EPSILON[dtype] * terms / scale)
 

@@ -35,13 +35,17 @@ def decompose(
     array: ChunkedArray, sum_of_squares: float, method: Fit[Any], run: Run, constraints: Constraints = FREE
 ) -> Decomposition:
     fitted = method(array, sum_of_squares, run)
-    model, norm = fitted.model.canonical(constraints), sqrt(sum_of_squares)
+    model, holed = fitted.model, array if isinstance(array, Holed) else None
+    # Nothing is known of a slice that has no cell.
+    known = {mode: seen > 0 for mode, seen in enumerate(holed.seen if holed else ()) if mode not in constraints.fixed}
+    if known and isinstance(model, CpModel):
+        model = CpModel(model.weights, [factor * known.get(mode, True) for mode, factor in enumerate(model.factors)])
+    model, norm = model.canonical(constraints), sqrt(sum_of_squares)
     error = _error(array, norm, model, fitted.estimate, run)
     # Rounding to float32 moves the model by about `blur`, which must not show in the error.
     blur = float(np.finfo(np.float32).eps) * model.magnitude
     if array.dtype == np.float32 and (not norm or (blur < 5e-4 * error and 1e-30 < model.magnitude < 1e37)):
         model = model.astype(np.float32)
-    holed = array if isinstance(array, Holed) else None
     observed = holed.count if holed else array.cells
     summary = {
         "fit": 1 - error / norm if norm else 1.0,
@@ -57,9 +61,10 @@ def decompose(
     }
     if isinstance(model, CpModel):
         summary["min_congruence"] = least_congruence(model)
-    for mode, seen in enumerate(holed.seen if holed else ()):
-        if mode not in constraints.fixed:  # Nothing is known of a slice that has no cell.
-            model.factors[mode][:, seen == 0] = np.nan
+        # Against the norm that the array would have if its holes were like its other cells.
+        summary["heaviest"] = float(model.weights.max()) / (norm * sqrt(array.cells / observed) or 1.0)
+    for mode, rows in known.items():
+        model.factors[mode][:, ~rows] = np.nan
     return Decomposition(model, summary, fitted.rivals)
 
 

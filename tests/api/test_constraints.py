@@ -107,3 +107,29 @@ def test_a_null_row_of_a_fixed_factor_stays_null(fit):
     assert np.isnan(arraydb.reconstruct(projected, fill=True).to_numpy()[:, 0]).all()
     with pytest.raises(arraydb.DataError, match="knows nothing of its slice at 0"):
         fit(whole[5:], rank=2, init=model, fixed=[1, 2])
+
+
+def test_nonnegative_components_do_not_overflow_in_the_holes():
+    random = np.random.default_rng(12)
+    x = random.normal(size=(20, 20, 20))
+    x[random.random(x.shape) > 0.02] = np.nan
+    model = arraydb.cp(x, 3, nonnegative=True, starts=2, max_iter=60)
+    residual = x - arraydb.reconstruct(model).to_numpy()
+    assert model.fit == pytest.approx(1 - np.sqrt(np.nansum(residual**2) / np.nansum(x**2)), abs=1e-3)
+    assert 0 < model.fit < 0.9 and "times as large as the data" in " ".join(model.notices)
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1e-12, 1, 1e12])
+def test_a_nonnegative_projection_at_any_scale(scale):
+    spectra = np.array([[1, -1], [1, -1.01], [1, -0.99]])
+    x = scale * np.array([[1, 2], [3, 1], [2, 2.0]]) @ spectra.T
+    assert arraydb.cp(x, 2, init=[np.ones((3, 2)), spectra], fixed=[1], nonnegative=[0]).fit > 0.98
+
+
+@pytest.mark.parametrize("fit", [arraydb.cp, arraydb.tucker])
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_a_fixed_column_of_zeros_stays_zero(fit, nonnegative):
+    x, kept = np.random.default_rng(0).random((4, 3)), np.array([[1, 0], [1, 0], [1, 0.0]])
+    model = fit(x, 2, init=[np.eye(4, 2) + 1, kept], fixed=[1], nonnegative=nonnegative)
+    np.testing.assert_allclose(model.factors[1], kept / 3**0.5, atol=1e-12)
+    assert model.fit == pytest.approx(1 - np.linalg.norm(x - x.mean(1, keepdims=True)) / np.linalg.norm(x), abs=1e-4)

@@ -46,3 +46,9 @@ def test_core_consistency_and_degeneracy_on_real_data():
 def test_bad_options_are_refused(options):
     with pytest.raises(arraydb.QueryError):
         arraydb.cp_ranks(np.ones((2, 2)), **options)
+
+
+def test_a_model_that_can_remember_every_cell_does_not_predict_noise():
+    noise = np.random.default_rng(0).normal(size=(4, 4, 4))
+    table = arraydb.cp_ranks(noise, [1, 8, 10], max_iter=100).to_pandas()
+    assert table.fit.max() > 0.99 and table.held_out_error.min() > 0.5

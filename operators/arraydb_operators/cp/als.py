@@ -76,6 +76,7 @@ def als(
         Momentum(factors) if updates.extrapolates else None,
     )
     last = next(mode for mode in reversed(tree.mode_order) if mode not in constraints.fixed)
+    is_first = True
 
     with closing(equations.each_mode()) as modes:
         for mode, system, right in modes:
@@ -84,10 +85,12 @@ def als(
             by_rows = system.ndim == 4
             if mode in constraints.nonnegative:
                 guess = factors[mode] * weights[:, :, None]
-                solution = solve_nonnegative(system, right, guess.mT[..., None] if by_rows else guess, updates.rounds)
+                guess = guess.mT[..., None] if by_rows else guess
+                guess = _no_larger_than(sum_of_squares, system, np.maximum(guess, 0)) if is_first else guess
+                solution = solve_nonnegative(system, right, guess, updates.rounds)
             else:
                 solution = solve(system, right)
-            factor = solution[..., 0].mT if by_rows else solution
+            factor, is_first = solution[..., 0].mT if by_rows else solution, False
             weights = np.sqrt(np.vecdot(factor, factor))
             unit = factor / np.where(weights, weights, 1)[:, :, None]
             if mode in constraints.nonnegative:  # A component that has died keeps its direction, so that it can return.
@@ -102,6 +105,13 @@ def als(
             equations.replace(mode, factors[mode])
             if mode == last:
                 yield models, estimates, overshot
+
+
+def _no_larger_than(sum_of_squares: float, system: Values, guess: Values) -> Values:
+    """A start's scale says nothing of the data's, and HALS is slow to shrink one that is far too large."""
+    squares = (guess * (system @ guess)).sum(tuple(range(1, guess.ndim)), keepdims=True)
+    most = 4 * sum_of_squares
+    return np.asarray(guess * np.sqrt(np.divide(most, squares, where=squares > most, out=np.ones(squares.shape))))
 
 
 def _estimates(

@@ -44,8 +44,10 @@ def _least_norm(system: Values, right: Values) -> Values:
 
 def solve_nonnegative(system: Values, right: Values, guess: Values, rounds: int) -> Values:
     """Hierarchical ALS (HALS): each component in turn, round after round until little changes."""
-    scale = np.divide(1, diagonal := _diagonal(system), where=diagonal > 0, out=np.zeros(diagonal.shape))[..., None]
-    pull, target, solution = system * scale, right * scale, np.maximum(guess, 0)
+    solution, diagonal = np.maximum(guess, 0), _diagonal(system)[..., None]
+    damping = np.maximum(1e-14 - diagonal, 0)  # An entry that barely meets the data stays near its guess.
+    scale = np.divide(1, diagonal + damping, where=diagonal > 0, out=np.zeros(diagonal.shape))
+    pull, target = system * scale, (right + damping * solution) * scale
     np.einsum("...rr->...r", pull)[...] = 0
     rows, first = [slice(row, row + 1) for row in range(system.shape[-1])], 0.0
     for done in range(rounds):
