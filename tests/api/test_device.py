@@ -86,3 +86,20 @@ def test_without_cupy_the_setting_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with arraydb.connect() as db, pytest.raises(arraydb.QueryError, match=r"needs CuPy.*\[cuda\]"):
         db.sql("SET device = 'cuda'")
+
+
+@pytest.mark.parametrize("limit", [None, "2MB"])
+@pytest.mark.parametrize("fit", [arraydb.cp, arraydb.tucker])
+@pytest.mark.parametrize("kind", ["nonnegative", "starts", "fixed", "holes"])
+def test_constraints_starts_and_holes(gpu, fit, kind, limit):
+    random = np.random.default_rng(0)
+    x = np.einsum("ir,jr,kr->ijk", *random.random((3, 70, 3)) ** 2) + 0.01 * random.random((70, 70, 70))
+    options = {"nonnegative": {"nonnegative": True}, "starts": {"starts": 4}}.get(kind, {})
+    if kind == "fixed":
+        options = {"init": fit(x, 3), "fixed": [1, 2]}
+    if kind == "holes":
+        x[random.random(x.shape) < 0.2] = np.nan
+    gpu.sql("SET device_memory_limit = ?", [limit])
+    model = fit(gpu.create("x", x), 3, **options)
+    assert model.fit == pytest.approx(fit(x, 3, **options).fit, abs=1e-4)
+    assert bool(model.stats.get("bytes_to_device")) == (kind != "holes")
