@@ -21,7 +21,7 @@ from arraydb_storage.memory import format_size
 from ..options import number, one_of, one_or_list, option, positive, whole_number
 from .costs import CpTime, Layout
 from .cp_auto import automatic, finish, routes
-from .cp_general import general, is_general, on_whole, start_count
+from .cp_general import general, on_whole, start_count
 from .decompositions import Decompose, FitOptions
 from .explain import draw_routes
 from .given import with_mean_rows
@@ -85,7 +85,7 @@ class Cp(Decompose):
             if self.given
             else Drawn(situation.rank, situation.seed, singular=init == "svd")
         )
-        if is_general(situation):
+        if situation.is_general:
             plain = self.options.method == "als"
             return general(situation, None if init is None else start if self.given else on_whole(start), plain)
         if self._two_phase:
@@ -121,7 +121,7 @@ class Cp(Decompose):
 
     def explain(self) -> list[str]:
         situation, shape, rank = self.situation, self.source.shape, self.rank
-        if is_general(situation):
+        if situation.is_general:
             lines = [
                 *self.heading("ALS" if self.options.method == "als" else "extrapolated ALS"),
                 f"starts: {start_count(situation)}",

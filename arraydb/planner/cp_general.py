@@ -20,15 +20,11 @@ from .costs import CpTime, Layout
 from .cp_auto import compressed_start, core_shape, finish, routes
 from .situation import Situation
 
-_DEFAULT_STARTS, _SPARE_NANOSECONDS = 6, 3e6
+DEFAULT_STARTS, _SPARE_NANOSECONDS = 6, 3e6
 """Unless a number is asked for, there are as many starts as keep a sweep of them all under this time."""
 _RACE = Stopping(3e-6, 150)
 _ROUND_NANOSECONDS = 10_000
 """Of HALS, for one component."""
-
-
-def is_general(situation: Situation) -> bool:
-    return bool(situation.marks or situation.constraints or situation.asked_starts)
 
 
 def on_whole(start: Fit[CpModel]) -> Fit[CpModel]:
@@ -76,7 +72,7 @@ def start_count(situation: Situation) -> int:
     fewest = 2 if situation.marks and situation.is_sparse else 1
     return next(
         count
-        for count in range(_DEFAULT_STARTS, 0, -1)
+        for count in range(DEFAULT_STARTS, 0, -1)
         if count == fewest or _sweep_time(racing, count) <= _SPARE_NANOSECONDS
     )
 

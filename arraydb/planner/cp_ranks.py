@@ -22,14 +22,13 @@ from arraydb_storage.types import DTYPES
 
 from ..options import list_of, option, positive
 from .cp import Cp, CpMethodOptions, CpOptions
-from .cp_general import general
+from .cp_general import DEFAULT_STARTS, general
 from .models import ModelValue
 from .operands import as_array
 from .plans import Plan
 from .settings import Settings
 from .tables import TablePlan
 
-DEFAULT_STARTS = 6
 COLUMNS = {
     "rank": "int64", "fit": "float64", "core_consistency": "float64", "starts": "int64", "agreed": "int64",
     "held_out_error": "float64", "degenerate": "bool", "converged": "bool",

@@ -52,6 +52,11 @@ class Situation:
         return self.device_room or self.room
 
     @property
+    def is_general(self) -> bool:
+        """Whether there are holes, constraints or starts that were asked for, which the plain methods cannot serve."""
+        return bool(self.marks or self.constraints or self.asked_starts)
+
+    @property
     def is_sparse(self) -> bool:
         return self.layout.nonzeros is not None
 

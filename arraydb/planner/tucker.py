@@ -68,7 +68,7 @@ class Tucker(Decompose):
         read = self._given_factors if self._has_start else None
         if self.ranks is None and situation.marks:
             return general.by_error(self.hosvd.error)
-        if general.is_needed:
+        if general.situation.is_general:
             return general.method(read, self.iterates)
         if not self.iterates:
             return self.hosvd
@@ -111,7 +111,7 @@ class Tucker(Decompose):
             )
 
         operations = TuckerOperations(self.source.shape, self.ranks)
-        if general.is_needed:
+        if general.situation.is_general:
             lines = [*self.heading(general.name), *general.explain(self._has_start)]
         else:
             lines = [*self.heading(general.name), *draw_routes(self._routes() if self.options.init is None else [])]

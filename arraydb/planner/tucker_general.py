@@ -35,10 +35,6 @@ class General:
     ranks: Shape
     nonnegative_core: bool
 
-    @property
-    def is_needed(self) -> bool:
-        return bool(self.situation.marks or self.situation.constraints or self.situation.asked_starts)
-
     def method(self, read: Read | None, iterates: bool) -> Fit[TuckerModel]:
         situation, start = self.situation, self.given_start(read) if read else None
         if self._races(read is not None):

@@ -43,6 +43,11 @@ class Estimate(NamedTuple):
         return sqrt(self.squared_error + self.noise) - sqrt(self.squared_error)
 
     @property
+    def at_worst(self) -> float:
+        """By which to compare starts. Where components cancel, an error can seem small by rounding alone."""
+        return self.squared_error + 100 * self.noise
+
+    @property
     def trusted(self) -> bool:
         """Whether the error is surely within 0.1% of the true one."""
         return self.squared_error >= 1e4 * self.noise

@@ -91,10 +91,9 @@ class Compressed:
                     MemoryArray(core), sum_of_squares, run
                 )
             )
-            # Where components cancel, an error can seem small by rounding alone.
-            fits.sort(key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
+            fits.sort(key=lambda each: each.estimate.at_worst)
             agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
-            residual = (fits[0].estimate.squared_error + 100 * fits[0].estimate.noise) * sum_of_squares
+            residual = fits[0].estimate.at_worst * sum_of_squares
             # The start needed no correcting, no components cancel, and each outweighs all that is left out.
             squares = fits[0].model.weights ** 2
             settled = len(fits[0].history) <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy

@@ -105,8 +105,8 @@ def _has_joined(start: Fitted[CpModel], leader: Fitted[CpModel]) -> bool:
 
 
 def best_of(fits: Sequence[Fitted[CpModel]]) -> Fitted[CpModel]:
-    """With the others as its rivals. Where components cancel, an error can seem small by rounding alone."""
-    best, *rivals = sorted(fits, key=lambda each: each.estimate.squared_error + 100 * each.estimate.noise)
+    """With the others as its rivals."""
+    best, *rivals = sorted(fits, key=lambda each: each.estimate.at_worst)
     agreed = 1 + sum(agree(best.model, each.model) for each in rivals)
     return replace(best.as_start(), starts=len(fits), agreed=agreed, rivals=rivals)
 

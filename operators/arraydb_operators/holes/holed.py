@@ -87,16 +87,21 @@ class Holed(ChunkedArray):
                 )
         return sqrt(sum(parts))
 
+    def impute_into(self, tensor: SparseTensor, model: CpModel | TuckerModel, run: Run) -> None:
+        """Add the model's values at the holes, which must be listed."""
+        assert isinstance(self.marks, SparseTensor)
+        for numbers, _ in self.marks.batches(run):
+            tensor.add((numbers, values_at(model, unravel(numbers, self.shape), run)), run)
+
     def _distance_of_sparse(self, model: CpModel | TuckerModel, run: Run) -> float:
         """With the model's own values in the holes, the distance over all cells is the one over the observed."""
         from ..sparse.distance import sparse_distance
 
-        assert isinstance(self.zeros, SparseTensor) and isinstance(self.marks, SparseTensor)
+        assert isinstance(self.zeros, SparseTensor)
         with zeros(self.shape, self.dtype, run) as imputed:
             for batch in self.zeros.batches(run):
                 imputed.add(batch, run)
-            for numbers, _ in self.marks.batches(run):
-                imputed.add((numbers, values_at(model, unravel(numbers, self.shape), run)), run)
+            self.impute_into(imputed, model, run)
             return sparse_distance(imputed, model, run)
 
 

@@ -16,10 +16,8 @@ from ..array.materialise import materialise, to_numpy
 from ..chunked import ChunkedArray, replaced
 from ..convergence import FLOAT64, Estimate
 from ..holes.holed import Holed
-from ..holes.points import values_at
 from ..run import Run
-from ..sparse.batches import unravel
-from ..sparse.tensor import SparseTensor, zeros
+from ..sparse.tensor import zeros
 from ..tensor.chain import chain_order
 from ..tensor.norms import finite_sum_of_squares
 from ..tensor.tree import Node
@@ -103,10 +101,8 @@ def residual_of(array: Holed, model: TuckerModel, run: Run) -> Iterator[tuple[Bl
     with ExitStack() as held:
         blend: Blend
         if array.source is None and array.marks_holes:  # The residual is dense, but the imputed array is not.
-            assert isinstance(array.marks, SparseTensor)
             imputed = held.enter_context(zeros(array.shape, FLOAT64, run))
-            for numbers, _ in array.marks.batches(run):
-                imputed.add((numbers, values_at(model, unravel(numbers, array.shape), run)), run)
+            array.impute_into(imputed, model, run)
             blend, squares = [(1, array.zeros), (1, imputed), (-1, model)], array.distance(model, run) ** 2
         else:
             residual = held.enter_context(array.residual(model, run))
