@@ -1,4 +1,4 @@
-"""Declaring options once, for SQL, Python keywords and the manual alike.
+"""Declaring options once, for SQL, Python keywords, completion, help and the manual alike.
 
 A set of options is a frozen dataclass whose fields are made by `option`.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from math import isfinite
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,24 @@ class NoOptions:
 
 def option(convert: Callable[[Any], Any], meaning: str, default: Any = MISSING) -> Any:
     return field(default=default, metadata={"convert": convert, "meaning": meaning})
+
+
+class Option(NamedTuple):
+    meaning: str
+    default: Any
+    """`MISSING` where it is required."""
+    choices: tuple[str | bool, ...]
+    """Every value, where they are few."""
+
+
+def declarations(*declared: type) -> dict[str, Option]:
+    """What help and completion say of some sets of options."""
+    found = {}
+    for each in (each for options in declared for each in fields(options)):
+        convert = each.metadata["convert"]
+        choices = convert.choices if isinstance(convert, _OneOf) else (True, False) if convert is flag else ()
+        found[each.name] = Option(each.metadata["meaning"], each.default, choices)
+    return found
 
 
 def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "option", also: Iterable[str] = ()) -> T:
@@ -97,13 +115,18 @@ def number(accept: Callable[[float], bool], wording: str) -> Callable[[Any], flo
     return convert
 
 
-def one_of(*choices: str) -> Callable[[Any], str]:
-    def convert(value: Any) -> str:
-        if not isinstance(value, str) or value.lower() not in choices:
-            raise Expected(", ".join(map(repr, choices[:-1])) + f" or {choices[-1]!r}")
+@dataclass(frozen=True)
+class _OneOf:
+    choices: tuple[str, ...]
+
+    def __call__(self, value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in self.choices:
+            raise Expected(", ".join(map(repr, self.choices[:-1])) + f" or {self.choices[-1]!r}")
         return value.lower()
 
-    return convert
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    return _OneOf(choices)
 
 
 def one_or_list(convert: Callable[[Any], T]) -> Callable[[Any], T | tuple[T, ...]]:

@@ -6,18 +6,28 @@ from arraydb_storage import QueryError
 
 from . import syntax
 from .syntax import Call, Literal, Name, Reference
+from .usage import Usage
 
 LISTS = ("arrays", "models", "operators", "aggregates", "functions", "types")
 STATEMENTS = {
-    "store": "store(array, name)",
-    "insert": "insert(array, name)",
-    "remove": "remove(name)",
-    "rename": "rename(name, new_name)",
-    "list": f"list([{' | '.join(map(repr, LISTS))}])",
-    "show": "show(array)",
-    "versions": "versions(name)",
+    "store": Usage(
+        "store(array, name)",
+        "Create an array, or write a version that has these cells alone.",
+        "store(transpose(a), b);",
+    ),
+    "insert": Usage(
+        "insert(array, name)",
+        "Write these cells, and keep the others.",
+        "insert(build(<v: double> [i=0:0; j=0:3], 0), a);",
+    ),
+    "remove": Usage("remove(name)", "Delete every version of an array or a model.", "remove(a);"),
+    "rename": Usage("rename(name, new_name)", "Give an array or a model another name.", "rename(a, b);"),
+    "list": Usage(
+        f"list([{' | '.join(map(repr, LISTS))}])", "List what exists, by default the arrays.", "list('functions');"
+    ),
+    "show": Usage("show(array)", "The dimensions and attributes.", "show(x);"),
+    "versions": Usage("versions(name)", "The versions of an array or a model.", "versions(x);"),
 }
-"""How each is written."""
 
 
 def as_statement(statement: syntax.Statement) -> syntax.Statement:
@@ -26,7 +36,7 @@ def as_statement(statement: syntax.Statement) -> syntax.Statement:
             return replace(statement, statement=planned)
         case syntax.Query(Call(name, arguments) as call) if name in STATEMENTS:
             if call != Call(name, arguments) or (found := _statement(name, arguments)) is None:
-                raise QueryError(f"{name}: the arguments are wrong; write {STATEMENTS[name]}")
+                raise QueryError(f"{name}: the arguments are wrong; write {STATEMENTS[name].written}")
             return found
     return statement
 

@@ -25,24 +25,116 @@ class Operator:
     options: type
     bind: Callable[..., Step]
     """Takes the settings, the options and then the arguments."""
+    meaning: str
+    example: str
 
 
 OPERATORS = {
-    "ttm": Operator(("array", "matrix"), products.TtmOptions, products.bind_ttm),
-    "ttv": Operator(("array", "vector"), products.TtvOptions, products.bind_ttv),
-    "mttkrp": Operator(("array", "factors"), products.MttkrpOptions, products.bind_mttkrp),
-    "khatri_rao": Operator(("matrices",), NoOptions, products.bind_khatri_rao),
-    "cp": Operator(("array",), CpOptions, bind_cp),
-    "cp_ranks": Operator(("array",), RanksOptions, bind_cp_ranks),
-    "tucker": Operator(("array",), TuckerOptions, bind_tucker),
-    "reconstruct": Operator(("model",), ReconstructOptions, bind_reconstruct),
-    "center": Operator(("array",), preprocessing.CenterOptions, preprocessing.bind_center),
-    "scale": Operator(("array",), preprocessing.ScaleOptions, preprocessing.bind_scale),
-    "loadings": Operator(("model",), LoadingsOptions, bind_loadings),
-    "residuals": Operator(("model", "array"), NoOptions, residuals.bind_residuals),
-    "outliers": Operator(("model", "array"), residuals.OutliersOptions, residuals.bind_outliers),
-    "match": Operator(("model", "model"), match.MatchOptions, match.bind_match),
-    "split_half": Operator(("array",), match.SplitHalfOptions, match.bind_split_half),
+    "ttm": Operator(
+        ("array", "matrix"),
+        products.TtmOptions,
+        products.bind_ttm,
+        "Multiply a mode by a J x I matrix, or several modes by a list of them.",
+        "TTM(x, [[1, 1, 0, 0], [0, 0, 1, 1]], mode => 'j');",
+    ),
+    "ttv": Operator(
+        ("array", "vector"),
+        products.TtvOptions,
+        products.bind_ttv,
+        "Multiply a mode by a vector, which removes it, or several modes by a list of them.",
+        "TTV(x, [1, 0, 0, -1], mode => 'j');",
+    ),
+    "mttkrp": Operator(
+        ("array", "factors"),
+        products.MttkrpOptions,
+        products.bind_mttkrp,
+        "An unfolding times the Khatri-Rao product of the other modes' I x R matrices.",
+        "MTTKRP(x, [NULL, m.factor_j, m.factor_time], mode => 'i');",
+    ),
+    "khatri_rao": Operator(
+        ("matrices",),
+        NoOptions,
+        products.bind_khatri_rao,
+        "The column-wise Kronecker product of a list of matrices.",
+        "KHATRI_RAO([m.factor_i, m.factor_j]);",
+    ),
+    "cp": Operator(
+        ("array",),
+        CpOptions,
+        bind_cp,
+        "Fit a sum of rank-one components.",
+        "CREATE MODEL c AS CP(x, rank => 2, starts => 3);",
+    ),
+    "cp_ranks": Operator(
+        ("array",),
+        RanksOptions,
+        bind_cp_ranks,
+        "Fit CP at several ranks, and measure each to help choose one.",
+        "CP_RANKS(x, ranks => [1, 2]);",
+    ),
+    "tucker": Operator(
+        ("array",),
+        TuckerOptions,
+        bind_tucker,
+        "Fit a core with a factor for each mode, given its rank or the error to reach.",
+        "CREATE MODEL t AS TUCKER(x, rank => [2, 2, 2]);",
+    ),
+    "reconstruct": Operator(
+        ("model",),
+        ReconstructOptions,
+        bind_reconstruct,
+        "The array that a model stands for, computed only where it is read.",
+        "RECONSTRUCT(m)[:, :, 5];",
+    ),
+    "center": Operator(
+        ("array",),
+        preprocessing.CenterOptions,
+        preprocessing.bind_center,
+        "Subtract from each fibre its mean across a mode.",
+        "CENTER(x, mode => 'time');",
+    ),
+    "scale": Operator(
+        ("array",),
+        preprocessing.ScaleOptions,
+        preprocessing.bind_scale,
+        "Divide each slice within a mode by its root mean square.",
+        "SCALE(x, mode => 'j');",
+    ),
+    "loadings": Operator(
+        ("model",),
+        LoadingsOptions,
+        bind_loadings,
+        "A model's factors as one table.",
+        "FROM LOADINGS(m) WHERE dimension = 'j';",
+    ),
+    "residuals": Operator(
+        ("model", "array"),
+        NoOptions,
+        residuals.bind_residuals,
+        "An array less its model.",
+        "SELECT max(abs(v)) FROM RESIDUALS(m, x);",
+    ),
+    "outliers": Operator(
+        ("model", "array"),
+        residuals.OutliersOptions,
+        residuals.bind_outliers,
+        "The leverage and the squared residual of each slice of a mode.",
+        "OUTLIERS(m, x, mode => 'i');",
+    ),
+    "match": Operator(
+        ("model", "model"),
+        match.MatchOptions,
+        match.bind_match,
+        "Pair the components of two CP models by congruence.",
+        "MATCH(m, CP(x, rank => 2, seed => 1));",
+    ),
+    "split_half": Operator(
+        ("array",),
+        match.SplitHalfOptions,
+        match.bind_split_half,
+        "Fit CP to the even and to the odd slices of a mode, and match the two.",
+        "SPLIT_HALF(x, rank => 2, mode => 'time');",
+    ),
 }
 
 

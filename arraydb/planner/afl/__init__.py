@@ -5,6 +5,7 @@ from typing import NoReturn
 from arraydb_storage import QueryError
 
 from ...language.afl import STATEMENTS
+from ...options import NoOptions
 from . import aggregating, algebra, combining, making, redimension, reshaping, selecting
 from .arguments import Arguments, Operator, written
 
@@ -41,5 +42,5 @@ AFL: dict[str, Operator] = {
     "to_array": making.table_to_array,
     "transpose": reshaping.transpose,
     "window": aggregating.window,
-    **{name: written(usage, options=True)(_misplaced) for name, usage in STATEMENTS.items()},
+    **{name: written(*usage, NoOptions)(_misplaced) for name, usage in STATEMENTS.items()},
 }

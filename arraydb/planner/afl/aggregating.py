@@ -33,7 +33,11 @@ _LONGEST_GROUPING = 1 << 20
 """A longer dimension is not given a number for each position, but is folded into one row for each block."""
 
 
-@written("aggregate(array, aggregate(attribute) [AS name], ..., dimension, ...)")
+@written(
+    "aggregate(array, aggregate(attribute) [AS name], ..., dimension, ...)",
+    "Aggregate over all but the named dimensions.",
+    "aggregate(x, avg(v), max(v) AS top, i);",
+)
 def aggregate(arguments: Arguments) -> Plan:
     scope, nodes = arguments.scope(), arguments.nodes[1:]
     totals = arguments.aggregates(scope, [each for each in nodes if not isinstance(each, syntax.Reference)])
@@ -47,7 +51,11 @@ def by_dimensions(scope: Scope, modes: Sequence[int], totals: Mapping[str, Aggre
     return transposed(plan, tuple(map(list(axes).index, modes)))
 
 
-@written("regrid(array, block length, ..., aggregate(attribute) [AS name], ...)")
+@written(
+    "regrid(array, block length, ..., aggregate(attribute) [AS name], ...)",
+    "Aggregate blocks, given a length for each dimension.",
+    "regrid(x, 2, 2, 6, avg(v));",
+)
 def regrid(arguments: Arguments) -> Plan:
     scope, settings = arguments.scope(), arguments.binder.engine.settings
     given, totals = _numbers_and_aggregates(arguments, scope, 1, "block length", 1)
@@ -94,7 +102,11 @@ class Window(Plan):
         return [self._heading]
 
 
-@written("window(array, before, after, ..., aggregate(attribute) [AS name], ...)")
+@written(
+    "window(array, before, after, ..., aggregate(attribute) [AS name], ...)",
+    "Aggregate each cell's neighbourhood, given its reach before and after in each dimension.",
+    "window(a, 0, 0, 1, 1, avg(v));",
+)
 def window(arguments: Arguments) -> Plan:
     scope = arguments.scope()
     source, (numbers, totals) = scope.array, _numbers_and_aggregates(arguments, scope, 2, "reach", 0)
@@ -108,7 +120,11 @@ def window(arguments: Arguments) -> Plan:
     return Derived(heading, [Kept(cells)], *_fields(source, totals), lambda array: Neighbours(array, reaches, own))
 
 
-@written("cumulate(array, aggregate(attribute) [AS name], ... [, dimension])")
+@written(
+    "cumulate(array, aggregate(attribute) [AS name], ... [, dimension])",
+    "Aggregate each cell and all before it, by default along the first dimension.",
+    "cumulate(a, sum(v), j);",
+)
 def cumulate(arguments: Arguments) -> Plan:
     scope, nodes = arguments.scope(), arguments.nodes[1:]
     named = len(nodes) > 1 and isinstance(nodes[-1], syntax.Reference)

@@ -98,7 +98,12 @@ class WeightedSum(Plan):
         return [f"Add up, times {' and '.join(str(weight) for weight, _ in self._terms)}"]
 
 
-@written("gemm(a, b [, c], transa => false, transb => false, alpha => 1, beta => 1)", options=True)
+@written(
+    "gemm(a, b [, c], transa => false, transb => false, alpha => 1, beta => 1)",
+    "The matrix product alpha a b + beta c.",
+    "gemm(a, a, transb => true);",
+    GemmOptions,
+)
 def gemm(arguments: Arguments) -> Plan:
     arguments.expect(2, 4)
     count, given = len(arguments.nodes), arguments.binder.options(arguments.call.options)
@@ -190,7 +195,7 @@ class SingularFactor(Plan):
         return ["Singular values" if self._factor == "values" else f"{self._factor.title()} singular vectors"]
 
 
-@written("gesvd(matrix, 'U' | 'S' | 'VT')")
+@written("gesvd(matrix, 'U' | 'S' | 'VT')", "One factor of the thin singular value decomposition.", "gesvd(a, 'S');")
 def gesvd(arguments: Arguments) -> Plan:
     arguments.expect(2, 2)
     source, name = _matrix(arguments, 0), arguments.constant(arguments.nodes[1], "the factor")

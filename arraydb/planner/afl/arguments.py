@@ -157,12 +157,15 @@ class Arguments:
 @dataclass(frozen=True)
 class Operator:
     usage: str
+    meaning: str
+    example: str
+    options: type | None
+    """The declaration of those that `bind` reads, if it reads any."""
     bind: Callable[[Arguments], Step]
-    takes_options: bool
 
     def __call__(self, binder: "Binder", call: syntax.Call) -> Step:
         arguments = Arguments(binder, call, self.usage)
-        if call.options and not self.takes_options:
+        if call.options and self.options is None:
             raise arguments.wrong(f"there is no option '{next(iter(call.options))}'")
         if not isinstance(step := self.bind(arguments), Plan) or not arguments.reads_array:
             return step
@@ -172,9 +175,11 @@ class Operator:
         return plan
 
 
-def written(usage: str, *, options: bool = False) -> Callable[[Callable[[Arguments], Step]], Operator]:
-    """Makes a function an operator, whose errors show how it is written."""
-    return lambda bind: Operator(usage, bind, options)
+def written(
+    usage: str, meaning: str, example: str, options: type | None = None
+) -> Callable[[Callable[[Arguments], Step]], Operator]:
+    """Makes a function an operator, whose errors and help show how it is written."""
+    return lambda bind: Operator(usage, meaning, example, options, bind)
 
 
 def is_aggregate(node: syntax.Expression) -> bool:

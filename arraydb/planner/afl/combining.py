@@ -25,7 +25,7 @@ from .arguments import Arguments, Origin, reschemed, with_attributes, written
 from .redimension import first_rows
 
 
-@written("join(left, right)")
+@written("join(left, right)", "The cells that both arrays have, with the attributes of both.", "join(a, transpose(a));")
 def join(arguments: Arguments) -> Plan:
     arguments.expect(2, 2)
     left, right = arguments.scope(0), arguments.scope(1)
@@ -33,7 +33,11 @@ def join(arguments: Arguments) -> Plan:
     return _joined(arguments, left, right, [(mode, mode) for mode in range(order)])
 
 
-@written("cross_join(left [AS a], right [AS b], a.dimension, b.dimension, ...)")
+@written(
+    "cross_join(left [AS a], right [AS b], a.dimension, b.dimension, ...)",
+    "Join on the named pairs of dimensions, in every combination of the others.",
+    "cross_join(a, aggregate(a, avg(v), i) AS means, a.i, means.i);",
+)
 def cross_join(arguments: Arguments) -> Plan:
     left, right, nodes = arguments.scope(0), arguments.scope(1), arguments.nodes[2:]
     if len(nodes) % 2:
@@ -79,7 +83,9 @@ def _attributes(plan: Plan, before: Scope) -> Scope:
     return replace(scope, fields=fields, filled=before.filled)
 
 
-@written("merge(first, second, ...)")
+@written(
+    "merge(first, second, ...)", "Each cell from the first array that has it.", "merge(filter(a, v > 20), build(a, 0));"
+)
 def merge(arguments: Arguments) -> Plan:
     arguments.expect(2, None)
     plan, *others = map(arguments.array, range(len(arguments.nodes)))
@@ -107,7 +113,7 @@ def _merged(first: Plan, second: Plan) -> Plan:
     return plan
 
 
-@written("concat(first, second)")
+@written("concat(first, second)", "Two arrays end to end along the first dimension.", "concat(a, a[0:1]);")
 def concat(arguments: Arguments) -> Plan:
     arguments.expect(2, 2)
     first, second = arguments.array(0), arguments.array(1)

@@ -7,6 +7,7 @@ from arraydb_operators.cells.computed import Computed
 from arraydb_operators.scalar.casts import exactly
 from arraydb_storage import QueryError
 
+from ...formats import ReadOptions
 from ...options import read_options
 from ..derived import Derived, Renamed
 from ..plans import Plan
@@ -18,7 +19,11 @@ from ..to_array import CellOptions, to_array
 from .arguments import Arguments, written
 
 
-@written("build(schema, formula)")
+@written(
+    "build(schema, formula)",
+    "An array with a formula of the dimensions in every cell.",
+    "build(<v: double> [i=0:2; j=0:2], iif(i = j, 1, 0));",
+)
 def build(arguments: Arguments) -> Plan:
     if len(arguments.nodes) != 2:
         raise QueryError("it takes a schema and a formula, such as build(<v: double> [i=0:9], i * i)")
@@ -36,7 +41,12 @@ def build(arguments: Arguments) -> Plan:
     return Renamed(plan, schema)
 
 
-@written("read(path, option => value, ...)", options=True)
+@written(
+    "read(path, option => value, ...)",
+    "A file as an array or a table, with the options of COPY.",
+    "COPY a TO 'a.bin' (format npy);\nread('a.bin', format => 'npy');",
+    ReadOptions,
+)
 def read(arguments: Arguments) -> Relation:
     binder, call = arguments.binder, arguments.call
     if len(call.arguments) != 1:
@@ -44,7 +54,12 @@ def read(arguments: Arguments) -> Relation:
     return read_file(path_of(binder.value(call.arguments[0])), binder.options(call.options), binder.engine)
 
 
-@written("to_array(table, dims => [...], option => value, ...)", options=True)
+@written(
+    "to_array(table, dims => [...], option => value, ...)",
+    "A table as an array, with some of its columns as dimensions.",
+    "to_array((VALUES ('a', 1), ('b', 2)), dims => ['col0']);",
+    CellOptions,
+)
 def table_to_array(arguments: Arguments) -> Plan:
     binder, call = arguments.binder, arguments.call
     if len(call.arguments) != 1:

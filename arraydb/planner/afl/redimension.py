@@ -39,7 +39,11 @@ class Redimensioned(FromRows):
         )
 
 
-@written("redimension(array, schema [, isStrict] [, aggregate(attribute) AS name, ...])")
+@written(
+    "redimension(array, schema [, isStrict] [, aggregate(attribute) AS name, ...])",
+    "Turn attributes into dimensions and the reverse, by name.",
+    "redimension(apply(a, k, i + j), <n: double> [k=0:6], sum(v) AS n);",
+)
 def redimension(arguments: Arguments) -> Plan:
     arguments.expect(2, None)
     scope, schema, nodes, strict = arguments.scope(tables=True), arguments.schema(1), arguments.nodes[2:], True

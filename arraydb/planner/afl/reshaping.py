@@ -24,7 +24,11 @@ from .aligning import columns_in, is_sparse, named_apart, relisted
 from .arguments import Arguments, with_attributes, written
 
 
-@written("transpose(array [, dimension, ...])")
+@written(
+    "transpose(array [, dimension, ...])",
+    "The dimensions reversed, or in the order given.",
+    "transpose(x, time, i, j);",
+)
 def transpose(arguments: Arguments) -> Plan:
     scope = arguments.scope()
     order = len(scope.array.shape)
@@ -34,7 +38,11 @@ def transpose(arguments: Arguments) -> Plan:
     return transposed(scope.array, tuple(modes))
 
 
-@written("repart(array, schema)")
+@written(
+    "repart(array, schema)",
+    "The same cells, to be stored in other chunks.",
+    "repart(a, <v: double> [i=0:3:0:1; j=0:3:0:4]);",
+)
 def repart(arguments: Arguments) -> Plan:
     arguments.expect(2, 2)
     source, schema = arguments.array(), arguments.schema(1)
@@ -50,7 +58,11 @@ def repart(arguments: Arguments) -> Plan:
     return conformed(source, replace(schema, automatic=chosen), dimensions)
 
 
-@written("reshape(array, schema)")
+@written(
+    "reshape(array, schema)",
+    "The cells in the same row-major order, in another shape.",
+    "reshape(a, <v: double> [p=0:1; q=0:7]);",
+)
 def reshape(arguments: Arguments) -> Plan:
     arguments.expect(2, 2)
     source, schema = arguments.array(), arguments.schema(1)
@@ -106,7 +118,11 @@ def conformed(source: Plan, schema: Schema, dimensions: Sequence[Dimension]) -> 
     return result
 
 
-@written("sort(array, attribute [ASC | DESC], ... [, chunk length])")
+@written(
+    "sort(array, attribute [ASC | DESC], ... [, chunk length])",
+    "The cells in order, along one dimension.",
+    "sort(a, v DESC);",
+)
 def sort(arguments: Arguments) -> Plan:
     scope, nodes, chunk = arguments.scope(), arguments.nodes[1:], None
     if nodes and isinstance(nodes[-1], syntax.Literal | syntax.Parameter):

@@ -26,26 +26,38 @@ from .aligning import moved
 from .arguments import Arguments, distinct_names, reschemed, with_attributes, written
 
 
-@written("scan(array)")
+@written("scan(array)", "The array itself.", "scan(a);")
 def scan(arguments: Arguments) -> Plan:
     arguments.expect(1, 1)
     return arguments.array()
 
 
-@written("between(array, low, ..., high, ...)")
+@written(
+    "between(array, low, ..., high, ...)",
+    "The same shape, with the cells outside a box empty. Bounds are inclusive, and NULL is open.",
+    "between(a, 1, NULL, 2, 2);",
+)
 def between(arguments: Arguments) -> Plan:
     source = arguments.array()
     return _only(source, _box(arguments, source))
 
 
-@written("subarray(array, low, ..., high, ...)")
+@written(
+    "subarray(array, low, ..., high, ...)",
+    "A box alone, with its origin at 0. Bounds are inclusive, and NULL is open.",
+    "subarray(a, 1, NULL, 2, 2);",
+)
 def subarray(arguments: Arguments) -> Plan:
     source = arguments.array()
     part = take(source, _box(arguments, source))
     return reschemed(part, dimensions=tuple(replace(each, start=0, unbounded=False) for each in part.schema.dimensions))
 
 
-@written("slice(array, dimension, coordinate, ...)")
+@written(
+    "slice(array, dimension, coordinate, ...)",
+    "The array at one coordinate of some dimensions, which it loses.",
+    "slice(x, time, 3);",
+)
 def slice_(arguments: Arguments) -> Plan:
     scope, nodes = arguments.scope(), arguments.nodes[1:]
     if len(nodes) % 2:
@@ -61,7 +73,11 @@ def slice_(arguments: Arguments) -> Plan:
     return sliced(scope.array, tuple(key))
 
 
-@written("filter(array, condition)")
+@written(
+    "filter(array, condition)",
+    "The same shape, with the cells empty where a condition is not true.",
+    "filter(a, v > 20);",
+)
 def filter_(arguments: Arguments) -> Plan:
     arguments.expect(2, 2)
     scope = arguments.scope()
@@ -73,7 +89,7 @@ def filter_(arguments: Arguments) -> Plan:
     return (scope if exact else scope.where(condition)).array
 
 
-@written("apply(array, name, formula, ...)")
+@written("apply(array, name, formula, ...)", "The array with more attributes.", "apply(a, root, sqrt(v));")
 def apply(arguments: Arguments) -> Plan:
     scope, nodes = arguments.scope(), arguments.nodes[1:]
     if not nodes or len(nodes) % 2:
@@ -93,7 +109,11 @@ def apply(arguments: Arguments) -> Plan:
     return with_attributes(scope, names, outputs)
 
 
-@written("project(array, attribute, ...)")
+@written(
+    "project(array, attribute, ...)",
+    "The array with these attributes alone.",
+    "project(apply(a, root, sqrt(v)), root);",
+)
 def project(arguments: Arguments) -> Plan:
     arguments.expect(2, None)
     scope = arguments.scope()
