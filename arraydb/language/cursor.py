@@ -20,9 +20,11 @@ RESERVED = frozenset(
 """The only words that need quotes to name an array."""
 
 
-def place(text: str, offset: int) -> str:
+def located(text: str, offset: int, cause: str, kind: type[Error] = QueryError) -> Error:
     line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
-    return f"line {line}, column {column}"
+    error = kind(f"line {line}, column {column}: {cause}")
+    error.position = offset
+    return error
 
 
 def near_keyword(word: str, keywords: Iterable[str]) -> str:
@@ -158,7 +160,7 @@ class Cursor:
 
     def error(self, cause: str, token: Token | None = None, kind: type[Error] = QueryError) -> Error:
         """A failure at `token`, by default the next one."""
-        return kind(f"{place(self._text, self._start + (self.peek() if token is None else token).start)}: {cause}")
+        return located(self._text, self._start + (self.peek() if token is None else token).start, cause, kind)
 
     def expected(self, what: str, keywords: Iterable[str] = ()) -> Error:
         if self.ended:

@@ -9,9 +9,9 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from arraydb_storage import LimitError, QueryError
+from arraydb_storage import LimitError
 
-from .cursor import MAX_NESTING, Cursor, place
+from .cursor import MAX_NESTING, Cursor, located
 
 MAX_STATEMENT = 1 << 20
 DIALECT = DuckDB()
@@ -44,14 +44,17 @@ def statements(text: str) -> Iterator[Cursor]:
         for index, token in enumerate(tokens):
             depth = max(0, depth + _NESTING.get(token.token_type, 0))
             if depth > MAX_NESTING:
-                raise LimitError(f"{place(text, start + token.start)}: nesting passes the limit of {MAX_NESTING}")
+                raise located(text, start + token.start, f"nesting passes the limit of {MAX_NESTING}", LimitError)
             if depth == 0 and token.token_type is TokenType.SEMICOLON:
                 if index > first:
                     yield Cursor(text, start, tokens[first:index], marks)
                 first, done = index + 1, token.end + 1
         if len(window) - done > MAX_STATEMENT or (not done and _runs_on(text, start)):
-            raise LimitError(
-                f"{place(text, start + done)}: the statement passes the limit of 1 MB; pass large values as parameters"
+            raise located(
+                text,
+                start + done,
+                "the statement passes the limit of 1 MB; pass large values as parameters",
+                LimitError,
             )
         if last:
             if tokens[first:]:
@@ -76,4 +79,4 @@ def _tokenize(text: str, start: int, window: str, last: bool) -> list[Token]:
         blank = _BLANK.match(window, tokens[-1].end + 1 if tokens else 0)
         at = start + (blank.end() if blank else 0)
         what = {"'": "string", '"': "quoted name", "/": "comment"}.get(text[at : at + 1], "string or comment")
-        raise QueryError(f"{place(text, at)}: this {what} is never closed") from None
+        raise located(text, at, f"this {what} is never closed") from None
