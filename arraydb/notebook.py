@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.casts import to_text
 from arraydb_operators.tables.table import MemoryTable
-from arraydb_storage import Dimension
 
 from .engine import Engine
 from .listings import describe, plain
@@ -26,10 +24,11 @@ from .plots.axis import shortened
 from .plots.components import PlotOptions, draw_model
 from .plots.figures import Picture, save
 from .ranks import Ranks
-from .result import ArrayResult, TableResult
+from .result import TableResult
+from .shell.edges import GAP, array_sheet
 from .shell.render import cell_text
 
-_ROWS, _CORNER, _ATTRIBUTES, _LONGEST_TEXT, _DPI = 20, 6, 3, 200, 64
+_ROWS, _ARRAY_ROWS, _COLUMNS, _LONGEST_TEXT, _DPI = 20, 10, 8, 200, 64
 _QUICK_CELLS = 1 << 24
 
 
@@ -39,7 +38,7 @@ def array_html(name: str, plan: Plan, engine: Engine) -> str:
     if plan.metadata:
         entries = _pairs(dict(islice(plan.metadata.items(), 5 * _ROWS)))
         parts.append(f"<details><summary>metadata ({len(plan.metadata)})</summary>{entries}</details>")
-    return _block(*parts, _corner(plan, engine) if plan.schema.cells else "")
+    return _block(*parts, _edges(plan, engine) if plan.schema.cells else "")
 
 
 def table_html(result: TableResult) -> str:
@@ -66,25 +65,12 @@ def model_html(model: Model) -> str:
     )
 
 
-def _corner(plan: Plan, engine: Engine) -> str:
-    """The first few positions of the first two dimensions, at the first position of every other."""
-    shown, others = plan.schema.dimensions[:2], plan.schema.dimensions[2:]
-    corner = sliced(plan, (*[slice(_CORNER)] * len(shown), *[0] * len(others)))
-    if plan.computed and plan.inputs and not _is_quick(corner):
+def _edges(plan: Plan, engine: Engine) -> str:
+    if plan.computed and plan.inputs and not _is_quick(sliced(plan, (slice(_COLUMNS),) * len(plan.shape))):
         return "<p>Not computed yet, since that may take long. Index it, or call <code>to_numpy()</code>.</p>"
-    values, parts = ArrayResult(engine, corner).to_numpy(), []
-    rows, columns = [*map(_first_labels, shown), [""], [""]][:2]
-    for attribute in plan.schema.attributes[:_ATTRIBUTES]:
-        cells = np.reshape(values[attribute.name] if values.dtype.names else values, (len(rows), len(columns)))
-        if attribute.type == "bool":  # Where it may be NULL, it is read as floats.
-            cells = np.where(cells == cells, cells.astype(bool).astype(object), np.full((), None))
-        where = [f"{each.name} = {_first_labels(each)[0]}" for each in others]
-        parts.append(_heading(attribute.name, f"at {', '.join(where)}" if where else ""))
-        body = [[label, *row] for label, row in zip(rows, cells, strict=True)]
-        more_rows, more_columns = [*(each.length > _CORNER for each in shown), False, False][:2]
-        header = [" \\ ".join(each.name for each in shown), *columns, *["…"] * more_columns]
-        parts.append(_table(header, body + [["…"]] * more_rows, named_rows=True))
-    return "".join(parts)
+    sheet = array_sheet(plan, engine, _ARRAY_ROWS, _COLUMNS)
+    rows = [[GAP] * len(sheet.header) if row is None else row for row in sheet.rows]
+    return _table(sheet.header, rows, keys=sheet.keys) + f"<p>{_text(sheet.note)}</p>" * bool(sheet.note)
 
 
 def _is_quick(step: Step) -> bool:
@@ -96,12 +82,6 @@ def _is_quick(step: Step) -> bool:
     if isinstance(step, TablePlan) and not step.inputs:
         return isinstance(step.outline, MemoryTable)
     return all(map(_is_quick, step.inputs))
-
-
-def _first_labels(dimension: Dimension) -> list[str]:
-    if labels := dimension.own_labels:
-        return list(to_text(labels.values[:_CORNER], labels.type))
-    return [str(dimension.start + position) for position in range(min(dimension.length, _CORNER))]
 
 
 def _image(picture: Picture, description: str) -> str:
@@ -123,16 +103,16 @@ def _heading(name: str, detail: str) -> str:
 
 
 def _pairs(entries: Mapping[str, Any]) -> str:
-    return _table((), entries.items(), named_rows=True)
+    return _table((), entries.items(), keys=1)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, named_rows: bool = False) -> str:
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, keys: int = 0) -> str:
     def line(cells: Sequence[Any], headings: int) -> str:
         tags = ["th" if at < headings else "td" for at in range(len(cells))]
         return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for tag, cell in zip(tags, cells, strict=True))}</tr>"
 
     head = f"<thead>{line(header, len(header))}</thead>" if header else ""
-    return f"<table>{head}<tbody>{''.join(line(row, named_rows) for row in rows)}</tbody></table>"
+    return f"<table>{head}<tbody>{''.join(line(row, keys) for row in rows)}</tbody></table>"
 
 
 def _block(*parts: str) -> str:

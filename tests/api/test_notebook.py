@@ -53,20 +53,20 @@ def test_every_name_label_and_value_is_escaped(db):
 
 
 @pytest.mark.parametrize("shape", [(), (0, 2), (9,), (7, 8), (2, 3, 4, 5)])
-def test_a_corner_of_any_shape(db, shape):
+def test_the_edges_of_any_shape(db, shape):
     db["x"] = x = np.arange(np.prod(shape)).reshape(shape) + 1000
-    corner = x[(slice(6), slice(6), 0, 0)[: x.ndim]]
-    assert [int(text) for text in Page(db["x"]).texts if text.isdigit() and int(text) >= 1000] == list(corner.flat)
+    edges = x.reshape(-1, 5)[np.r_[:5, -5:0]] if x.ndim == 4 else x
+    assert [int(text) for text in Page(db["x"]).texts if text.isdigit() and int(text) >= 1000] == list(edges.flat)
 
 
-def test_each_attribute_has_a_corner(db):
+def test_each_attribute_has_a_column(db):
     db["x"] = [1.5, 2.5]
     assert {"2.5", "true", "false"} <= set(Page(db.sql("SELECT d0, v, v > 2 AS big FROM x")).texts)
 
 
 def test_a_huge_result_is_not_computed(db):
     huge = "build(<v: double> [i=0:999999; j=0:999999], i + j + 0.5)"
-    assert "10.5" in Page(db.sql(f"FROM {huge}")).texts
+    assert "7.5" in Page(db.sql(f"FROM {huge}")).texts
     db["x"] = g(3, 3)
     for query in (f"SELECT i, sum(v) FROM {huge} GROUP BY i", "FROM RECONSTRUCT(CP(x, rank => 1))"):
         assert "Not computed" in "".join(Page(db.sql(query)).texts)
