@@ -1,4 +1,4 @@
 from .shell.cli import main
 
 if __name__ == "__main__":
-    main(prog_name="arraydb")
+    main()

@@ -2,61 +2,104 @@
 
 import os
 import sys
+from contextlib import suppress
+from importlib import import_module
 from io import TextIOWrapper
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 import click
 
-from arraydb_storage import DataError, Error
-from arraydb_storage.errors import io_errors
+from arraydb_storage import Error
 
 from ..connection import connect
-from ..result import Result
+from .interpreter import Interpreter, Quit, read_script
 from .render import WRITERS, printable
 
+SUBCOMMANDS = {
+    "serve": "Serve a database to other programs and machines.",
+}
+"""Each is the click command of that name in the module of that name, which is imported only to run it."""
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or [""]
+    if name in SUBCOMMANDS:
+        getattr(import_module(f".{name}", __package__), name)(arguments, f"arraydb {name}")
+    else:
+        shell(prog_name="arraydb")
+
+
+class _Shell(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands, as in arraydb COMMAND --help"):
+            formatter.write_dl(list(SUBCOMMANDS.items()))
+
+
+@click.command(cls=_Shell, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("database", required=False)
 @click.option("-c", "--command", "commands", multiple=True, metavar="SQL", help="Run statements. May be repeated.")
 @click.option(
     "-f", "--file", type=click.File(encoding="utf-8-sig"), help="Run the statements in a file, before any -c."
 )
-@click.option("--format", "style", type=click.Choice(list(WRITERS), case_sensitive=False), default="table")
+@click.option(
+    "--format",
+    "mode",
+    type=click.Choice(list(WRITERS), case_sensitive=False),
+    default="table",
+    help="How results are shown.",
+)
+@click.option("--tls-ca", type=click.Path(exists=True, dir_okay=False), help="Trust a server that this CA signed.")
 @click.version_option(package_name="arraydb")
-def main(database: str | None, commands: tuple[str, ...], file: TextIO | None, style: str) -> None:
-    """Run SQL from -c, -f or standard input on DATABASE, a folder. Without one, the database is temporary."""
-    if not commands and file is None:
-        if sys.stdin.isatty():
-            raise click.UsageError("give statements with -c SQL, with -f FILE or on standard input")
+def shell(database: str | None, commands: tuple[str, ...], file: TextIO | None, mode: str, tls_ca: str | None) -> None:
+    """Open a shell on DATABASE, a folder or a server's URL, or run SQL from -c, -f or standard input.
+
+    Without DATABASE, the database is temporary.
+    """
+    if not commands and file is None and not sys.stdin.isatty():
         file = open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False)  # noqa: SIM115
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Labels may be outside the locale's alphabet.
     try:
-        scripts = [*([_read(file)] if file else []), *commands]
-        with connect(database) as db:
-            for result in (result for script in scripts for result in db.script(script)):
-                if result.columns:
-                    _show(result, style)
+        scripts = [*([read_script(file)] if file else []), *commands]
+        with connect(database, **({"tls_ca": tls_ca} if tls_ca else {})) as db:
+            interpreter = Interpreter(db, mode)
+            with interpreter.showing_notices():
+                if scripts:
+                    _run(interpreter, scripts)
+                    return
+                interrupted = _converse(interpreter, database)
     except Error as error:
-        raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
+        raise click.ClickException(printable(str(error))) from None
     except KeyboardInterrupt:
         click.echo("Interrupted. The statement changed nothing.", err=True)
-        sys.stdout.flush()
-        os._exit(130)  # Everything is closed, and an abandoned LAPACK call may still be running.
+        _leave_at_once(130)
+    if interrupted:
+        _leave_at_once(0)
 
 
-def _read(file: TextIO) -> str:
+def _run(interpreter: Interpreter, scripts: list[str]) -> None:
     try:
-        return file.read()
-    except UnicodeDecodeError:
-        raise DataError(f"{file.name} is not UTF-8 text") from None
+        with suppress(Quit):
+            for script in scripts:
+                interpreter.run(script)
+    except Error as error:
+        interpreter.report(error)
+        sys.exit(1)
 
 
-def _show(result: Result, style: str) -> None:
-    with io_errors("write the output"):
-        try:
-            WRITERS[style](result.columns, result, sys.stdout)
-            sys.stdout.flush()
-        except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-            sys.stdout = None
-            sys.exit(1)
+def _converse(interpreter: Interpreter, database: str | None) -> bool:
+    """Whether a statement was interrupted."""
+    from .repl import Repl
+
+    place = printable(database) if database else "a temporary database"
+    click.echo(f"Connected to {place}. End a statement with ; or type .help", err=True)
+    repl = Repl(interpreter)
+    with suppress(Quit):
+        repl.run()
+    return repl.interrupted
+
+
+def _leave_at_once(status: int) -> NoReturn:
+    """Everything is closed, and an abandoned LAPACK call may still be running."""
+    sys.stdout.flush()
+    os._exit(status)

@@ -8,6 +8,8 @@ from typing import Any
 
 from arraydb_operators.run import Progress
 
+from .render import printable
+
 DELAY_SECONDS = 0.5
 
 
@@ -23,13 +25,16 @@ class _Bar:
             from rich import progress
             from rich.console import Console
 
-            columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-            self.display = progress.Progress(
-                "{task.description}", *columns, "{task.fields[note]}", console=Console(stderr=True), transient=True
+            columns = progress.BarColumn(24), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+            first, last = (
+                progress.TextColumn(each, markup=False) for each in ("{task.description}", "{task.fields[note]}")
             )
-            self._task = self.display.add_task(stage, note=note)
+            self.display = progress.Progress(
+                first, *columns, last, console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self._task = self.display.add_task("", note="")
             self.display.start()
-        self.display.update(self._task, description=stage, completed=done, total=total, note=note)
+        self.display.update(self._task, description=printable(stage), completed=done, total=total, note=printable(note))
 
 
 @contextmanager

@@ -18,10 +18,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: Any, digits: int = 8) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return "NULL" if value is None else f"{value:.8g}" if isinstance(value, float) else printable(str(value))
+    return "NULL" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else printable(str(value))
 
 
 def table_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
@@ -46,8 +46,13 @@ def write_table(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
 
 def write_csv(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(as_text, columns))
-    writer.writerows(map(as_text, row) for row in rows)
+    field = _printable_field if out.isatty() else as_text  # A file or a pipe gets the data as it is.
+    writer.writerow(map(field, columns))
+    writer.writerows(map(field, row) for row in rows)
+
+
+def _printable_field(value: Any) -> Any:
+    return printable(as_text(value)) if isinstance(value, str) else value
 
 
 def write_json(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
@@ -60,7 +65,8 @@ def write_json(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
 
 
 WRITERS: dict[str, Callable[[Sequence[str], Rows, TextIO], None]] = {
-    "table": write_table,
+    "table": write_table,  # In a terminal, screen.py draws it instead.
+    "rows": write_table,
     "csv": write_csv,
     "json": write_json,
 }

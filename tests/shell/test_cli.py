@@ -5,11 +5,15 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
+import click
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import arraydb
+from arraydb.shell import cli
 
 COMMAND = [sys.executable, "-m", "arraydb"]
 SQUARES = "FROM build(<v: double> [i=1:3], CASE WHEN i > 1 THEN i * i END)"
@@ -66,3 +70,29 @@ def test_a_terminal_shows_progress_and_ctrl_c_changes_nothing(tmp_path):
         assert process.wait(20) == 130 and b"Traceback" not in seen
     os.close(ours)
     assert list(arraydb.connect(tmp_path / "d")) == ["x"]
+
+
+def test_piped_commands_give_plain_output_and_errors_with_their_line():
+    script = "FROM CP([1, 2], rank => 1);\n.mode csv\n.timer on\nSELECT 1 AS n;\n.quit\nSELECT 2;"
+    done = run("-c", script, "-c", "SELECT 3", env={**os.environ, "FORCE_COLOR": "1"})
+    assert done.stdout.startswith("dimension  coordinate") and done.stdout.endswith("\nn\n1\n") and not done.returncode
+    assert done.stderr.startswith("Time: ") and "\x1b" not in done.stdout + done.stderr
+    assert run(input=".mode csv\nSELECT\n 1 1;").stderr.endswith("not 1\n  3 |  1 1;\n         ^\n")
+
+
+def test_a_subcommand_is_listed_and_gets_its_arguments(monkeypatch, capsys):
+    serve = click.Command("serve", params=[click.Argument(["database"])], callback=lambda database: print(database))
+    monkeypatch.setitem(sys.modules, "arraydb.shell.serve", SimpleNamespace(serve=serve))
+    for arguments, expected in (["serve", "lab.adb"], "lab.adb\n"), (["--help"], "  serve  Serve a database"):
+        monkeypatch.setattr(sys, "argv", ["arraydb", *arguments])
+        with pytest.raises(SystemExit, match="0"):
+            cli.main()
+        assert expected in capsys.readouterr().out
+
+
+def test_a_certificate_is_passed_on_only_if_given(monkeypatch):
+    calls = []
+    monkeypatch.setattr(cli, "connect", lambda url, **options: calls.append(options) or arraydb.connect())
+    for arguments in [], ["--tls-ca", __file__]:
+        assert CliRunner().invoke(cli.shell, ["-c", "SELECT 1", *arguments]).exit_code == 0
+    assert calls == [{}, {"tls_ca": __file__}]
