@@ -45,5 +45,6 @@ def _sheet(result: Result, most: int, uncut: int, width: int) -> Iterator[Render
         sheet = table_sheet(result.columns, result, most, uncut)
     table, hidden = framed(sheet, width)
     yield table
-    if note := "; ".join(filter(None, [sheet.note, f"{hidden} column(s) hidden" * bool(hidden and not sheet.across)])):
+    left_out = f"{hidden} more column(s) in .mode rows" if hidden and not sheet.across else ""
+    if note := "; ".join(filter(None, [sheet.note, left_out])):
         yield Text(note, "dim")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import isnan
 
 import numpy as np
+from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -65,9 +66,10 @@ def _factors(model: Model, modes: list[int], width: int, most: int) -> Table:
         name, length = model.dims[mode], model.shape[mode]
         heading = Text.assemble((shortened(printable(name), width - len(f" ({length})")), "bold"), f" ({length})")
         if name in labels:
-            first, last = (shortened(_label_text(labels[name][at]), (width - 3) // 2) for at in (0, -1))
-            heading.append(f"\n{first} … {last}", "dim")
-        table.add_column(heading, header_style="", no_wrap=True)
+            first, last = (shortened(_label_text(labels[name][at]), width - 2) for at in (0, -1))
+            between = " " if cell_len(first + last) + 3 <= width else "\n"
+            heading.append(f"\n{first} …{between}{last}", "dim")
+        table.add_column(heading, header_style="", no_wrap=True, max_width=width)
     for component in range(min(most, max(model.ranks[mode] for mode in modes))):
         factors = (model.factors[mode][:, component : component + 1].ravel() for mode in modes)
         lines = (Text(sparkline(each, width), _COLOURS[component % len(_COLOURS)]) for each in factors)
