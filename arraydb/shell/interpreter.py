@@ -19,6 +19,7 @@ from arraydb_storage.errors import io_errors, suggest
 from ..connection import Connection
 from ..language.lexemes import lexemes
 from ..result import Result
+from .progress import one_bar
 from .render import WRITERS, printable
 
 _DEEPEST_READ = 16
@@ -70,7 +71,7 @@ class Interpreter:
             sql = "\n" * text.count("\n", 0, start) + text[start:stop]  # So errors count the lines of the whole text.
             self._place, began = (sql, 0), perf_counter()
             self._notices.told.clear()
-            for done, result in enumerate(self.db.script(sql), 1):
+            for done, result in enumerate(_each_with_one_bar(self.db.script(sql)), 1):
                 self._show(result)
                 if self._timed:
                     click.secho(f"Time: {perf_counter() - began:.3f} s", dim=True, err=True)
@@ -170,6 +171,15 @@ COMMANDS = {
     ".quit": Command("", "Leave, as Ctrl-D does", Interpreter._quit),
     ".exit": Command("", "The same", Interpreter._quit),
 }
+
+
+def _each_with_one_bar(results: Iterator[Result]) -> Iterator[Result]:
+    while True:
+        with one_bar():
+            result = next(results, None)
+        if result is None:
+            return
+        yield result
 
 
 def read_script(file: TextIO) -> str:

@@ -9,6 +9,7 @@ from ..model import Model
 from ..planner.plans import shape_text
 from ..result import ArrayResult, Result
 from .edges import array_sheet, table_sheet
+from .progress import one_bar
 from .render import printable, table_lines
 from .sheets import framed
 from .sparklines import model_summary
@@ -31,7 +32,9 @@ def show(result: Result, most: int | None, told: Collection[str]) -> None:
     elif result.columns == ("plan",):
         console.out("\n".join(table_lines(result.columns, result)), highlight=False)
     elif result.columns:
-        for each in list(_sheet(result, most, uncut, console.width)):  # Any progress bar is gone before the first line.
+        with one_bar():
+            parts = list(_sheet(result, most, uncut, console.width))
+        for each in parts:
             console.print(each)
 
 

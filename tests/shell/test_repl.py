@@ -139,6 +139,8 @@ def test_ctrl_c_cancels_the_statement_and_not_the_shell(start, tmp_path):
     shell.submit("\x03")
     shell.type("CREATE MODEL m AS CP(x, rank => 9, method => 'als', tol => 0, max_iter => 9999999);\r", until="fit ~0.")
     assert shell.submit("\x03").endswith("Interrupted.\narraydb>") and not shell.screen.cursor.hidden
+    shell.type("FROM build(<v: double> [i=0:999999; j=0:999999], random()) WHERE v > 1 LIMIT 1;\r", until="Working")
+    assert "Working" not in shell.submit("\x03")
     assert "216000" in shell.run("SELECT count(*) FROM x;")
     shell.process.sendeof()
     assert shell.finish() == 0 and "Traceback" not in shell.raw
