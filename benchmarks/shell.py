@@ -17,6 +17,7 @@ from .measure import scratch_folder, table
 
 def start(folder):
     environment = {**os.environ, "TERM": "xterm", "ARRAYDB_HISTORY": str(folder / "history")}
+    environment["PROMPT_TOOLKIT_NO_CPR"] = "1"  # Unlike a terminal, this never says where the cursor is.
     began = time.perf_counter()
     with pexpect.spawn(sys.executable, ["-m", "arraydb", str(folder / "lab.adb")], env=environment) as shell:
         shell.delaybeforesend = None
@@ -25,7 +26,7 @@ def start(folder):
         shell.send("SELECT 6 * 7000;\r")
         shell.expect_exact("42000")
         answer = time.perf_counter() - began
-        shell.sendeof()
+        shell.send(".quit\r")
         shell.expect(pexpect.EOF)
     return prompt, answer
 
