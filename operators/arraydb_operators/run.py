@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Checkpoint, Reservation
+from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.checkpoint import Saved
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
@@ -109,11 +110,13 @@ class Run:
         return working_bytes(pool.capacity) - pool.held
 
     def report(self, stage: str, done: int, total: int, note: str = "") -> None:
+        check_cancelled()
         if self.progress is not None and not isinstance(_enclosing.get(), OrderedMap):
             self.progress(stage, done, total, note)
 
     def check(self) -> None:
-        """Stop a long task early if its map has failed or been interrupted."""
+        """Stop a long task early if it is cancelled, or its map has failed or been interrupted."""
+        check_cancelled()
         enclosing = _enclosing.get()
         if isinstance(enclosing, OrderedMap) and enclosing.failure:
             raise Abandoned
@@ -137,6 +140,7 @@ class Run:
 
         def consume_and_report(task: Task, result: Out) -> None:
             nonlocal done
+            check_cancelled()
             consume(task, result)
             done += 1
             if stage and progress:

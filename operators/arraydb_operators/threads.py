@@ -11,6 +11,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy  # noqa: F401 (its BLAS must be loaded before it is looked for)
 
+from arraydb_storage.cancel import POLL_SECONDS, check_cancelled
+
 Task = TypeVar("Task")
 Out = TypeVar("Out")
 MAX_THREADS = 1024
@@ -76,6 +78,8 @@ def interruptibly(function: Callable[[], Out]) -> Out:
             future.set_exception(error)
 
     threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    while not wait([future], POLL_SECONDS).done:
+        check_cancelled()
     return future.result()
 
 

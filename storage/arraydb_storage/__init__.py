@@ -4,7 +4,10 @@ from .block import Block, Vector
 from .checkpoint import Checkpoint
 from .column import Column
 from .errors import (
+    AccessError,
+    CancelledError,
     ConflictError,
+    ConnectionLostError,
     CorruptionError,
     DataError,
     Error,
@@ -27,8 +30,8 @@ from .version import Version
 from .writer import Writer
 
 __all__ = [
-    "FORMAT_VERSION", "Attribute", "Block", "Box", "BufferPool", "Checkpoint", "Column", "ConflictError",
-    "CorruptionError", "Counters", "DataError", "Dimension", "Error", "Grid", "InputOutputError", "Labels",
-    "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError", "Reservation", "Schema", "Snapshot",
-    "SpillFile", "Store", "Vector", "Version", "Writer",
+    "FORMAT_VERSION", "AccessError", "Attribute", "Block", "Box", "BufferPool", "CancelledError", "Checkpoint",
+    "Column", "ConflictError", "ConnectionLostError", "CorruptionError", "Counters", "DataError", "Dimension", "Error",
+    "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError",
+    "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Vector", "Version", "Writer",
 ]  # fmt: skip

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 class Error(Exception):
     """The base of every arraydb failure."""
 
+    position: int | None = None
+    """The offset in the SQL text of the character at fault, if it is known."""
+
     def __str__(self) -> str:
         # KeyError and OSError would quote or decorate the message.
         return str(self.args[0]) if self.args else ""
@@ -42,6 +45,18 @@ class CorruptionError(Error):
 
 class InputOutputError(Error, OSError):
     """The operating system refused a read or a write."""
+
+
+class CancelledError(Error):
+    """Another thread, or the client, stopped the work."""
+
+
+class ConnectionLostError(InputOutputError, ConnectionError):
+    """The server or the cluster cannot be reached, or went away."""
+
+
+class AccessError(Error):
+    """The token is wrong, or the connection may not do this."""
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import mmap
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from math import prod
 from typing import Protocol, cast
@@ -20,11 +20,13 @@ from .errors import LimitError, QueryError, suggest
 from .grid import Shape
 from .memory import format_size
 from .policies import POLICIES, Policy
+from .sharing import Tenant, Tenants
 from .values import Values
 
 READ_AHEAD_BYTES = 64 << 20
 _READ_AHEAD_PAGES = 256
 _MAPPED_BYTES = 1 << 18
+_ALONE = nullcontext()
 
 
 class Page(Protocol):
@@ -84,22 +86,55 @@ def _new_memory(nbytes: int) -> Values:
     return np.frombuffer(memory, np.uint8)
 
 
+class _Cache:
+    """The frames, which all shares of a pool have in common."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.used = capacity, 0
+        self.frames: dict[Page, _Frame] = {}
+        self.unpinned: OrderedDict[Page, None] = OrderedDict()
+        self.spare: list[Values] = []
+        self.lock = threading.Lock()
+        self.loaded = threading.Condition(self.lock)
+
+
 class BufferPool:
     """`capacity` bytes of frames and working memory, safe to share between threads. Errors name its `setting`."""
 
     def __init__(self, capacity: int, setting: str = "memory_limit") -> None:
         self.capacity, self.setting = capacity, setting
-        self.used = 0
         self.held = 0
-        self._frames: dict[Page, _Frame] = {}
-        self._unpinned: OrderedDict[Page, None] = OrderedDict()
-        self._spare: list[Values] = []
-        self._lock = threading.Lock()
-        self._loaded = threading.Condition(self._lock)
+        self._cache, self._tenants = _Cache(capacity), Tenants(capacity)
+        self._tenant: Tenant | None = None
+
+    @property
+    def used(self) -> int:
+        return self._cache.used
 
     @property
     def chunk_cells(self) -> int:
         return chunk_cells(self.capacity)
+
+    @property
+    def largest_share(self) -> int:
+        return self._tenants.largest_share
+
+    def share(self, capacity: int, make_way: Callable[[], None] = lambda: None) -> "BufferPool":
+        """The same pages, for one of several tenants. It waits for memory that the others have; see `sharing`."""
+        share = BufferPool(min(capacity, self.largest_share), self.setting)
+        share._cache, share._tenant = self._cache, Tenant(self._tenants, make_way)
+        return share
+
+    @contextmanager
+    def long_task(self) -> Iterator[None]:
+        """However little it takes meanwhile, a share leaves alone the memory that is kept for small work."""
+        if self._tenant:
+            self._tenant.long_tasks += 1
+        try:
+            yield
+        finally:
+            if self._tenant:
+                self._tenant.long_tasks -= 1
 
     def reserve(self, policy: str = "forward") -> "Reservation":
         if policy not in POLICIES:
@@ -111,7 +146,7 @@ class Reservation:
     """One statement's use of a pool."""
 
     def __init__(self, pool: BufferPool, policy: Policy[Page]) -> None:
-        self.pool = pool
+        self.pool, self._cache = pool, pool._cache
         self.counters = Counters(peak_bytes=pool.used)
         self.passing = False
         """Whether the pages that it loads leave the pool after one use, so that a warm frame serves the next."""
@@ -124,32 +159,33 @@ class Reservation:
     @contextmanager
     def pin(self, page: Page, *, write: bool = False) -> Iterator[Values]:
         """Lend a page's bytes. They are valid only inside the block, since frames are reused."""
-        frame = self._claim(page)
-        try:
-            data = frame.memory[: page.nbytes]
-            if not frame.loaded:
-                self._read_ahead()
-                count = page.load(data)
-                with self.pool._lock:
-                    frame.loaded = True
-                    self.counters.bytes_read += count
-                    self.pool._loaded.notify_all()
-            if write:
-                frame.dirty = True
-            data.flags.writeable = write
-            yield data
-        finally:
-            self._release(page, frame)
+        with self._turn(page.nbytes, "a chunk"):
+            frame = self._claim(page)
+            try:
+                data = frame.memory[: page.nbytes]
+                if not frame.loaded:
+                    self._read_ahead()
+                    count = page.load(data)
+                    with self._cache.lock:
+                        frame.loaded = True
+                        self.counters.bytes_read += count
+                        self._cache.loaded.notify_all()
+                if write:
+                    frame.dirty = True
+                data.flags.writeable = write
+                yield data
+            finally:
+                self._release(page, frame)
 
     def copy(self, page: Page, view: Callable[[Values], Values], out: Values) -> None:
         """Copy a `view` of a page's bytes. A small one that is resident is taken under the lock, which saves a pin."""
-        pool = self.pool
+        cache = self._cache
         if out.nbytes <= _MAPPED_BYTES and not self._order:
-            with pool._lock:
-                if page in pool._unpinned:
-                    pool._unpinned.move_to_end(page)
+            with cache.lock:
+                if page in cache.unpinned:
+                    cache.unpinned.move_to_end(page)
                     self.counters.hits += 1
-                    out[...] = view(pool._frames[page].memory)
+                    out[...] = view(cache.frames[page].memory)
                     return
         with self.pin(page) as data:
             out[...] = view(data)
@@ -157,32 +193,34 @@ class Reservation:
     @contextmanager
     def hold(self, nbytes: int, purpose: str) -> Iterator[None]:
         """Count memory that the caller allocates against the budget."""
-        pool = self.pool
-        with pool._lock:
-            self._make_room(nbytes, purpose, reuse=False)
-            self._charge(nbytes)
-            pool.held += nbytes
-        try:
-            yield
-        finally:
-            with pool._lock:
-                pool.used -= nbytes
-                pool.held -= nbytes
+        pool, cache = self.pool, self._cache
+        with self._turn(nbytes, purpose):
+            with cache.lock:
+                self._make_room(nbytes, purpose, reuse=False)
+                self._charge(nbytes)
+                pool.held += nbytes
+            try:
+                yield
+            finally:
+                with cache.lock:
+                    cache.used -= nbytes
+                    pool.held -= nbytes
 
     @contextmanager
     def allocate(self, shape: Shape, dtype: DTypeLike, purpose: str) -> Iterator[Values]:
         """Lend an uninitialised array. Its frame is reused afterwards, which saves the page faults of fresh memory."""
-        pool = self.pool
+        pool, cache = self.pool, self._cache
         nbytes = prod(shape) * np.dtype(dtype).itemsize
-        with pool._lock:
-            memory = self._take_memory(nbytes, purpose)
-            pool.held += memory.size
-        try:
-            yield memory[:nbytes].view(dtype).reshape(shape)
-        finally:
-            with pool._lock:
-                pool.held -= memory.size
-                self._set_aside(memory)
+        with self._turn(nbytes, purpose):
+            with cache.lock:
+                memory = self._take_memory(nbytes, purpose)
+                pool.held += memory.size
+            try:
+                yield memory[:nbytes].view(dtype).reshape(shape)
+            finally:
+                with cache.lock:
+                    pool.held -= memory.size
+                    self._set_aside(memory)
 
     @contextmanager
     def declare(self, order: Iterable[Page], *, cyclic: bool = False) -> Iterator[None]:
@@ -201,46 +239,54 @@ class Reservation:
 
     def discard(self, pages: Iterable[Page]) -> None:
         """Forget pages that will never be used again, without writing them back."""
-        pool = self.pool
-        with pool._lock:
+        cache = self._cache
+        with cache.lock:
             for page in pages:
-                if page in pool._unpinned:
-                    del pool._unpinned[page]
-                    self._set_aside(pool._frames.pop(page).memory)
+                if page in cache.unpinned:
+                    del cache.unpinned[page]
+                    self._set_aside(cache.frames.pop(page).memory)
 
     def flush(self, pages: Iterable[Page]) -> None:
         """Evict pages now, writing back those that changed."""
-        with self.pool._lock:
+        with self._cache.lock:
             for page in pages:
-                if page in self.pool._unpinned:
+                if page in self._cache.unpinned:
                     self._evict(page)
 
     def peek(self, page: Page) -> Values:
         """A copy of a page's bytes that neither the policy nor the counters notice."""
-        with self.pool._lock:
-            if (frame := self.pool._frames.get(page)) is not None and frame.loaded:
+        with self._cache.lock:
+            if (frame := self._cache.frames.get(page)) is not None and frame.loaded:
                 return frame.memory[: page.nbytes].copy()
         page.load(copy := np.empty(page.nbytes, np.uint8))
         return copy
 
+    def _turn(self, nbytes: int, purpose: str) -> AbstractContextManager[None]:
+        """In a shared pool, wait until the other tenants leave room."""
+        if (tenant := self.pool._tenant) is None:
+            return _ALONE
+        if self.pool.held + nbytes > self.pool.capacity:
+            raise self._no_room(nbytes, purpose)
+        return tenant.taking(nbytes)
+
     def _follow(self, order: list[Page], cyclic: bool) -> None:
-        with self.pool._lock:
+        with self._cache.lock:
             self._order, self._cyclic, self._declared = order, cyclic, set(order)
             self._uses = self._prefetched = 0
             self._policy.declare(order, cyclic)
 
     def _claim(self, page: Page) -> _Frame:
         """Pin the page's frame. If it is not loaded, the caller alone must load it."""
-        pool = self.pool
-        with pool._lock:
-            while (frame := pool._frames.get(page)) is not None and not frame.loaded:
-                pool._loaded.wait()
+        cache = self._cache
+        with cache.lock:
+            while (frame := cache.frames.get(page)) is not None and not frame.loaded:
+                cache.loaded.wait()
             if frame is None:
-                frame = pool._frames[page] = _Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
+                frame = cache.frames[page] = _Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
                 self.counters.misses += 1
             else:
                 frame.pins += 1
-                pool._unpinned.pop(page, None)
+                cache.unpinned.pop(page, None)
                 self.counters.hits += 1
             self._policy.pinned(page)
             if self._order and page in self._declared:
@@ -248,29 +294,29 @@ class Reservation:
             return frame
 
     def _release(self, page: Page, frame: _Frame) -> None:
-        pool = self.pool
-        with pool._lock:
+        cache = self._cache
+        with cache.lock:
             frame.pins -= 1
             if not frame.loaded:
-                self._set_aside(pool._frames.pop(page).memory)
-                pool._loaded.notify_all()
+                self._set_aside(cache.frames.pop(page).memory)
+                cache.loaded.notify_all()
             elif frame.pins == 0 and frame.passing and not frame.dirty:
-                self._set_aside(pool._frames.pop(page).memory)
+                self._set_aside(cache.frames.pop(page).memory)
             elif frame.pins == 0:
-                pool._unpinned[page] = None
+                cache.unpinned[page] = None
                 self._policy.unpinned(page)
 
     def _read_ahead(self) -> None:
         """Start the disk on the next declared pages. They wait in the system's cache, so nothing is evicted."""
         wanted = []
-        with self.pool._lock:
+        with self._cache.lock:
             order, ahead = self._order, 0
             end = self._uses + min(len(order), _READ_AHEAD_PAGES)
             for position in range(self._uses, end if self._cyclic else min(end, len(order))):
                 page = order[position % len(order)]
                 if position >= self._prefetched:
                     self._prefetched = position + 1
-                    if page not in self.pool._frames:
+                    if page not in self._cache.frames:
                         wanted.append(page)
                 ahead += page.nbytes
                 if ahead >= READ_AHEAD_BYTES:
@@ -287,40 +333,43 @@ class Reservation:
 
     def _make_room(self, nbytes: int, purpose: str, *, reuse: bool) -> Values | None:
         """Free `nbytes` of the budget or, with `reuse`, find a frame of about that size."""
-        pool = self.pool
+        pool, cache = self.pool, self._cache
         while True:
-            for index, memory in enumerate(pool._spare if reuse else ()):
+            for index, memory in enumerate(cache.spare if reuse else ()):
                 if nbytes <= memory.size <= nbytes * 1.125:
-                    return pool._spare.pop(index)
-            if pool.used + nbytes <= pool.capacity:
+                    return cache.spare.pop(index)
+            if cache.used + nbytes <= cache.capacity:
                 return None
-            if pool._spare:
-                pool.used -= pool._spare.pop(0).size
-            elif pool._unpinned and pool.held + nbytes <= pool.capacity:
-                self._evict(self._policy.victim(pool._unpinned))
+            if cache.spare:
+                cache.used -= cache.spare.pop(0).size
+            elif cache.unpinned and pool.held + nbytes <= pool.capacity:
+                self._evict(self._policy.victim(cache.unpinned))
             else:
-                raise LimitError(
-                    f"the memory limit of {format_size(pool.capacity)} has no room for {purpose} "
-                    f"({format_size(nbytes)}); raise {pool.setting}"
-                )
+                raise self._no_room(nbytes, purpose)
+
+    def _no_room(self, nbytes: int, purpose: str) -> LimitError:
+        return LimitError(
+            f"the memory limit of {format_size(self.pool.capacity)} has no room for {purpose} "
+            f"({format_size(nbytes)}); raise {self.pool.setting}"
+        )
 
     def _evict(self, page: Page) -> None:
-        pool = self.pool
-        frame = pool._frames[page]
+        cache = self._cache
+        frame = cache.frames[page]
         if frame.dirty:
             cast(WritablePage, page).store(frame.memory[: page.nbytes])
             self.counters.bytes_spilled += page.nbytes
-        del pool._frames[page], pool._unpinned[page]
+        del cache.frames[page], cache.unpinned[page]
         self._set_aside(frame.memory)
         self.counters.evictions += 1
 
     def _set_aside(self, memory: Values) -> None:
         """Keep a frame for reuse. It still counts as used, and is the first thing to go when room is needed."""
-        pool = self.pool
-        pool._spare.append(memory)
-        if len(pool._spare) > 32:
-            pool.used -= pool._spare.pop(0).size
+        cache = self._cache
+        cache.spare.append(memory)
+        if len(cache.spare) > 32:
+            cache.used -= cache.spare.pop(0).size
 
     def _charge(self, nbytes: int) -> None:
-        self.pool.used += nbytes
-        self.counters.peak_bytes = max(self.counters.peak_bytes, self.pool.used)
+        self._cache.used += nbytes
+        self.counters.peak_bytes = max(self.counters.peak_bytes, self._cache.used)

@@ -12,7 +12,16 @@ from xxhash import xxh3_128_hexdigest
 
 from .catalog import Catalog
 from .checkpoint import Checkpoint
-from .errors import ConflictError, CorruptionError, LimitError, NotFoundError, QueryError, io_errors, suggest
+from .errors import (
+    AccessError,
+    ConflictError,
+    CorruptionError,
+    LimitError,
+    NotFoundError,
+    QueryError,
+    io_errors,
+    suggest,
+)
 from .files import FileLock, sync_folder
 from .folder import ARRAYS, CATALOG, CHECKPOINTS, STAGING, open_folder
 from .grid import Box
@@ -36,8 +45,10 @@ _LOADED_VERSIONS = 32
 class Store:
     """Versioned arrays in a folder, shared safely by threads and processes. The folder is created if need be."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+    def __init__(self, path: str | os.PathLike[str], *, read_only: bool = False) -> None:
+        self.path, self.read_only = Path(path).absolute(), read_only
+        if read_only and not self.path.exists():
+            raise NotFoundError(f"there is no database at {path}")
         self.staging, self._arrays = self.path / STAGING, self.path / ARRAYS
         self._loaded: Recent[Loaded] = Recent(_LOADED_VERSIONS)
         self._labels = LabelCache()
@@ -125,6 +136,7 @@ class Store:
     @contextmanager
     def update(self, name: str) -> Iterator[Writer]:
         """Write a version that differs from the last in some chunks. Other writers of this array wait."""
+        self._check_writable()
         with ExitStack() as stack:
             base = self._exclusive(stack, name)
             version = base.version
@@ -135,6 +147,7 @@ class Store:
 
     def check_free(self, name: str, kind: str, *, replace: bool) -> bool:
         """Raise unless `create` may use this name. Returns whether it would replace something."""
+        self._check_writable()
         _check_name(name)
         existing = self.latest(name)
         if existing and (existing.kind != kind or not replace):
@@ -160,12 +173,14 @@ class Store:
                 catalog.set_head(new, head)
             return head
 
+        self._check_writable()
         _check_name(new)
         if not (_is_name(old) and self._catalog.run(move, write=True)):
             raise self._unknown(old)
 
     def drop(self, name: str) -> None:
         """Remove a name and all its versions. The files go once no snapshot uses them."""
+        self._check_writable()
         self._existing(name)
         self._catalog.run(lambda catalog: catalog.drop(name), write=True)
         self.reclaim()
@@ -180,6 +195,7 @@ class Store:
 
         With `keep`, all but that many of the newest versions are discarded first. It waits for an array's writer.
         """
+        self._check_writable()
         if keep is not None and keep < 1:
             raise QueryError(f"VACUUM must keep at least 1 version, not {keep}; DROP removes them all")
         freed = self.reclaim()
@@ -205,6 +221,10 @@ class Store:
             finished = True
         finally:
             checkpoint.close(finished=finished)
+
+    def _check_writable(self) -> None:
+        if self.read_only:
+            raise AccessError("the database is open for reading only")
 
     def _head(self, name: str) -> Head | None:
         return self._catalog.run(lambda catalog: catalog.head(name)) if _is_name(name) else None

@@ -56,10 +56,10 @@ def collect(table: Table, run: Run) -> Block:
 
 class MemoryTable(Table):
     def __init__(self, types: Sequence[Type], rows: Block) -> None:
-        self.types, self._rows = tuple(types), rows
+        self.types, self.rows = tuple(types), rows
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        rows = Block(self._rows.shape, {number: self._rows.vectors[number] for number in wanted})
+        rows = Block(self.rows.shape, {number: self.rows.vectors[number] for number in wanted})
         size = batch_rows(len(wanted), run)
         return (rows.pick(slice(start, start + size)) for start in range(0, rows.shape[0], size))
 
