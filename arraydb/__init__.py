@@ -8,7 +8,10 @@
 """
 
 from arraydb_storage import (
+    AccessError,
+    CancelledError,
     ConflictError,
+    ConnectionLostError,
     CorruptionError,
     DataError,
     Error,
@@ -43,8 +46,9 @@ from .model import Model, as_model
 from .result import ArrayResult, Result
 
 __all__ = [
-    "Array", "ArrayResult", "ConflictError", "Connection", "CorruptionError", "DataError", "Error", "InputOutputError",
-    "LimitError", "Model", "NotFoundError", "PositionError", "QueryError", "Result", "as_model", "center", "connect",
-    "cp", "cp_ranks", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "planner", "reconstruct", "residuals",
-    "scale", "split_half", "ttm", "ttv", "tucker",
+    "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",
+    "CorruptionError", "DataError", "Error", "InputOutputError", "LimitError", "Model", "NotFoundError",
+    "PositionError", "QueryError", "Result", "as_model", "center", "connect", "cp", "cp_ranks", "khatri_rao",
+    "loadings", "match", "mttkrp", "outliers", "planner", "reconstruct", "residuals", "scale", "split_half", "ttm",
+    "ttv", "tucker",
 ]  # fmt: skip

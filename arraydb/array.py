@@ -1,22 +1,21 @@
 """A handle on a stored array."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_storage import Box, Schema
-from arraydb_storage.grid import CHUNK_CELLS, Shape
+from arraydb_storage import Schema
+from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .engine import Engine
 from .planner.operands import as_array
-from .planner.plans import Scan
+from .planner.plans import Plan
 from .planner.sources import resolved
 from .planner.tables import TablePlan, vector_of
 from .result import ArrayResult, labels_of
-from .writes.change import Change, array_of, commit
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -70,7 +69,7 @@ class Array:
 
     @property
     def version(self) -> int:
-        return self.connection.store.snapshot(self.name).version.number
+        return self.connection.database.version(self.name)
 
     @property
     def labels(self) -> dict[str, Values]:
@@ -83,24 +82,20 @@ class Array:
 
     def set_labels(self, dimension: str | int, values: Any, name: str = "") -> None:
         """Label a dimension with numbers, text or times; with a `name`, beside its own labels. `None` drops them."""
-        from .writes.alter import set_labels
-
         given = None if values is None else vector_of(np.asarray(values) if hasattr(values, "__array__") else values)
-        self._change(lambda target: set_labels(target, dimension, name, given))
+        self.connection.database.set_labels(self.name, dimension, name, given)
 
     def set_metadata(self, **entries: Any) -> None:
         """The values are kept as the nearest JSON data. `None` removes an entry."""
-        from .writes.alter import set_metadata
+        from .formats.description import plain
 
-        self._change(lambda target: set_metadata(target, entries))
+        self.connection.database.set_metadata(self.name, plain(entries))
 
     def append(self, data: Any, along: str | int | None = None) -> None:
         """Add to the end of the unbounded dimension, or of the one named. One slice may leave that dimension out."""
-        from .writes.insert import append
-
         source = resolved(data, self.engine)
         source = source if isinstance(source, TablePlan) else as_array(source)
-        self._change(lambda target: append(target, source, along, None, self.engine))
+        self.connection.database.append(self.name, source, along)
 
     def to_numpy(self) -> Values:
         return self._result().to_numpy()
@@ -111,17 +106,15 @@ class Array:
     def __getitem__(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         if all([type(item) is int or type(item) is slice for item in items]):
-            values = self.engine.read(self.connection.store, self.name, lambda schema: _small_box(schema.shape, items))
+            values = self.connection.database.read(self.name, items)
             if values is not None:
                 return values[tuple([0 if type(item) is int else _ALL for item in items])]
         return self._result()[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
         """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
-        from .writes.update import assign
-
         source = as_array(resolved(np.nan if values is None else values, self.engine))
-        self._change(lambda target: assign(target, key, source))
+        self.connection.database.assign(self.name, key, source)
 
     def __len__(self) -> int:
         return len(np.broadcast_to(False, self.shape[:1]))
@@ -129,10 +122,10 @@ class Array:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         return np.asarray(self.to_numpy(), dtype)
 
-    def __arraydb_plan__(self) -> Scan:
-        return array_of(self.connection.store.snapshot(self.name))
+    def __arraydb_plan__(self) -> Plan:
+        return self.connection.database.array(self.name)
 
-    def __dask_tokenize__(self) -> str:
+    def __dask_tokenize__(self) -> str | None:
         return self.__arraydb_plan__().signature
 
     def __repr__(self) -> str:
@@ -147,21 +140,3 @@ class Array:
 
     def _result(self) -> ArrayResult:
         return ArrayResult(self.engine, self.__arraydb_plan__())
-
-    def _change(self, plan: Callable[[Scan], Change]) -> None:
-        with self.engine.run() as run:
-            commit(self.connection.store, self.name, plan, run)
-
-
-def _small_box(shape: Shape, items: tuple[Any, ...]) -> Box | None:
-    """What is read quickest without a plan or threads. All else, errors too, is left to the general way."""
-    box, cells = list(map(range, shape)), 1
-    try:
-        for mode, item in enumerate(items):
-            span: Any = box[mode][item]
-            box[mode] = range(span, span + 1) if type(item) is int else span
-    except (IndexError, TypeError, ValueError):
-        return None
-    for span in box:
-        cells *= len(span) if span.step > 0 else CHUNK_CELLS + 1
-    return tuple(box) if 0 < cells <= CHUNK_CELLS else None

@@ -1,67 +1,55 @@
 """An open database."""
 
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from arraydb_storage import QueryError, Store
-from arraydb_storage.errors import io_errors
+from arraydb_storage import QueryError
 
 from .array import Array
-from .engine import Engine
+from .database import Database
 from .model import Model
-from .options import read_options, shown
-from .planner.models import ModelPlan, StoredModel
-from .planner.names import Parameters, stored_name, stored_step
+from .options import shown
+from .outcome import Outcome
+from .planner.models import ModelPlan, RanksPlan
+from .planner.names import Parameters
 from .planner.operands import as_array, as_step
+from .planner.plans import Plan
 from .planner.settings import Settings
 from .planner.sources import resolved
-from .planner.tables import TablePlan
-from .result import Result
+from .planner.tables import TablePlan, table_of
+from .result import ArrayResult, Result, TableResult
+
+if TYPE_CHECKING:
+    from .dbapi import Cursor
 
 
-def connect(path: str | os.PathLike[str] | None = None, **settings: Any) -> "Connection":
+def connect(path: str | os.PathLike[str] | None = None, *, read_only: bool = False, **settings: Any) -> "Connection":
     """Open the database in a folder, creating it if need be. Without a path it is temporary.
+
+    A `grpc://` or `grpc+tls://` URL connects to a server, with a `token` and perhaps a `tls_ca`.
 
     >>> with connect(memory_limit="64MB") as db:
     ...     db.sql("FROM build(<v: int32> [i=1:3], i * i)").fetchall()
     [(1, 1), (2, 4), (3, 9)]
     """
-    return Connection(path, Settings.of(settings))
+    if not (path is None or isinstance(path, str | os.PathLike)):
+        raise QueryError(f"a database is opened by the path of its folder or by a URL, not by {shown(path)}")
+    if path is not None and "://" in os.fspath(path):
+        from .remote.client import Client
 
-
-def _remove_own(folder: str, process: int) -> None:
-    if os.getpid() == process:  # A forked child leaves its parent's temporary database alone.
-        shutil.rmtree(folder, ignore_errors=True)
+        return Connection(Client.open(os.fspath(path), read_only, **settings).database)
+    return Connection(Database.open(path, Settings.of(settings), read_only))
 
 
 class Connection:
     """A mapping from names to arrays and models, which also runs SQL. Threads may share one, and take turns."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, settings: Settings) -> None:
-        temporary = path is None
-        if path is None:
-            with io_errors("create a temporary database"):
-                path = tempfile.mkdtemp(prefix="arraydb-")
-        elif not isinstance(path, str | os.PathLike):
-            raise QueryError(f"a database is opened by the path of its folder, not by {shown(path)}")
-        elif "://" in os.fspath(path):
-            raise QueryError(f"{path} is a URL; a database is opened by the path of its folder")
-        self._store: Store | None = Store(os.path.expanduser(path))
-        self.engine = Engine(settings, self._store.staging)
-        # Results hold the engine, so a temporary database lasts as long as any of them.
-        self._remove = weakref.finalize(self.engine, _remove_own, str(path), os.getpid()) if temporary else None
-
-    @property
-    def store(self) -> Store:
-        if self._store is None:
-            raise QueryError("the connection is closed")
-        return self._store
+    def __init__(self, database: Database) -> None:
+        self.database, self.engine = database, database.engine
 
     def sql(self, text: str, parameters: Parameters | None = None) -> Result:
         """Run statements and return the last one's result. `$name` takes a mapping, and `?` a list."""
@@ -72,16 +60,11 @@ class Connection:
 
     def script(self, text: str, parameters: Parameters | None = None) -> Iterator[Result]:
         """Run statements one at a time, yielding each result. A syntax error in any of them runs none."""
-        # SQL costs more to import than NumPy does, and not every program uses it.
-        from .language.parser import parse
-        from .statements import Executor
-
         if not isinstance(text, str):
             raise QueryError(f"SQL is text, not {shown(text)}")
         if not (parameters is None or isinstance(parameters, list | tuple) or hasattr(parameters, "keys")):
             raise QueryError("parameters are a mapping, for $name, or a list, for ?")
-        for statement in parse(text):
-            yield Executor(self.store, self.engine, () if parameters is None else parameters).execute(statement)
+        yield from map(self._result, self.database.script(text, () if parameters is None else parameters))
 
     def create(
         self,
@@ -97,58 +80,50 @@ class Connection:
 
         A table, such as pandas', needs `dims`. The other options are those of CREATE ARRAY.
         """
-        from .writes.create import ArrayOptions, arranged, store_array
-
-        source, name = resolved(data, self.engine), self._stored_name(name)
+        source = resolved(data, self.engine)
         options = {"dims": dims, "chunks": chunks, **options} | (
             {"default": np.nan} if options.get("default", 0) is None else {}
         )
-        plan = arranged(
-            source if isinstance(source, TablePlan) else as_array(source),
-            read_options(ArrayOptions, options),
-            self.engine,
-        )
-        with self.engine.run() as run:
-            store_array(self.store, name, plan, replace, run)
-        return Array(self, name)
+        source = source if isinstance(source, TablePlan) else as_array(source)
+        return Array(self, self.database.create(_checked(name), source, options, replace))
 
     def model(self, name: str) -> Model:
-        step = stored_step(self.store.snapshot(self._stored_name(name)))
-        if not isinstance(step, StoredModel):
-            raise QueryError(f"'{step.name}' is an array, not a model")
-        return Model(self.engine, step)
+        return Model(self.engine, self.database.model_named(_checked(name)))
+
+    def cursor(self) -> "Cursor":
+        """A PEP 249 cursor."""
+        from .dbapi import Cursor
+
+        return Cursor(self)
+
+    def interrupt(self) -> None:
+        """From any thread, make the statement that is running raise `CancelledError`."""
+        self.engine.interrupt()
 
     def __getitem__(self, name: str) -> Any:
         """An `Array` or a `Model`."""
-        version = self.store.snapshot(self._stored_name(name)).version
-        return self.model(version.name) if version.kind == "model" else Array(self, version.name)
+        name, kind = self.database.find(_checked(name))
+        return self.model(name) if kind == "model" else Array(self, name)
 
     def __setitem__(self, name: str, data: Any) -> None:
         """Store an array or a model. What had the name stays readable as an earlier version."""
-        step = as_step(data)
-        if isinstance(step, ModelPlan):
-            from .writes.create import store_model
-
-            with self.engine.run() as run:
-                store_model(self.store, self._stored_name(name), step, True, self.engine.settings, run)
+        if isinstance(step := as_step(data), ModelPlan):
+            self.database.create_model(_checked(name), step)
         else:
             self.create(name, step, replace=True)
 
     def __delitem__(self, name: str) -> None:
-        self.store.drop(self._stored_name(name))
+        self.database.drop(_checked(name))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and bool(self.store.names(name))
+        return isinstance(name, str) and bool(self.database.names(name))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.store.names())
+        return iter(self.database.names(None))
 
     def close(self) -> None:
         """Free the memory, and delete a temporary database."""
-        self.engine.close()
-        self._store = None
-        if self._remove:
-            self._remove()
+        self.database.close()
 
     def __enter__(self) -> "Connection":
         return self
@@ -156,7 +131,24 @@ class Connection:
     def __exit__(self, *failure: object) -> None:
         self.close()
 
-    def _stored_name(self, name: str) -> str:
-        if not isinstance(name, str):
-            raise QueryError(f"a name is text, not {shown(name)}")
-        return stored_name(self.store, name)
+    def _result(self, outcome: Outcome) -> Result:
+        step, engine = outcome.step, self.engine
+        if isinstance(step, Plan):
+            return ArrayResult(engine, step)
+        if isinstance(step, RanksPlan):
+            from .ranks import Ranks
+
+            return Ranks(engine, step)
+        if isinstance(step, TablePlan):
+            made = outcome.made_model
+            return TableResult(engine, step, outcome.stats, partial(self.model, made) if made else None)
+        assert isinstance(step, ModelPlan)
+        model = Model(engine, step)
+        stats = None if step.stored else model.stats
+        return TableResult(engine, table_of("the result", model.loadings()), stats, lambda: model)
+
+
+def _checked(name: Any) -> str:
+    if not isinstance(name, str):
+        raise QueryError(f"a name is text, not {shown(name)}")
+    return name

@@ -1,29 +1,45 @@
 """A connection's settings and buffer pool, and the bracket in which all its work runs."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from arraydb_operators.run import Run
+from arraydb_operators.run import Progress, Run
 from arraydb_operators.threads import serial_blas
 from arraydb_storage import Box, BufferPool, LimitError, QueryError, Reservation, Schema, Store
+from arraydb_storage.cancel import stop_signal
 from arraydb_storage.values import Values
 
+from .files import Files
 from .planner.settings import Settings
 from .shell.progress import progress_bar
+
+if TYPE_CHECKING:
+    from .planner.plans import Step
+
+_turns: ContextVar[tuple[object, ...]] = ContextVar("turns", default=())
+"""The turns that this code is part of. Threads that work for a statement inherit them, and so do not wait for it."""
+
+
+class Idler(Protocol):
+    def make_way(self) -> None:
+        """Give back memory that is not in use, since other connections wait for it."""
 
 
 class Engine:
     """Threads that share an engine take turns, so each statement has the whole memory limit."""
 
     def __init__(self, settings: Settings, spill_folder: Path | None = None) -> None:
-        self.settings, self._spill_folder = settings, spill_folder
-        self._pool: BufferPool | None = BufferPool(settings.memory_limit)
-        self._turn = threading.RLock()
+        self.settings, self._spill_folder, self.files = settings, spill_folder, Files()
+        self._shown: Progress | None = None
+        self._pool: BufferPool | None = self._new_pool()
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._turn: object = None
         self._draws = 0
         self._reading: Reservation | None = None
 
@@ -32,19 +48,24 @@ class Engine:
         return Engine, (self.settings,)
 
     def set(self, name: str, value: Any) -> None:
-        with self._turn:
+        with self.turn():
             capacity = self.pool.capacity
-            self.settings = Settings.of({**vars(self.settings), name: value})
+            self.settings = self._changed({name: value})
             if self.settings.memory_limit != capacity:
-                self._pool, self._reading = BufferPool(self.settings.memory_limit), None
+                self._pool, self._reading = self._new_pool(), None
             if name == "seed":
                 self._draws = 0
 
     def draw_seed(self) -> int:
         """The next of the seeds that follow from the `seed` setting."""
-        with self._turn:
+        with self.turn():
             self._draws += 1
             return int(np.random.SeedSequence([self.settings.seed, self._draws]).generate_state(1, np.uint64)[0])
+
+    def apply(self, operator: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> "Step":
+        from .planner.operators import apply  # Not every program decomposes.
+
+        return apply(operator, arguments, options, self)
 
     @property
     def pool(self) -> BufferPool:
@@ -56,25 +77,50 @@ class Engine:
     def closed(self) -> bool:
         return self._pool is None
 
+    def interrupt(self) -> None:
+        self._stop.set()
+
     def close(self) -> None:
-        with self._turn:
+        with self.turn():
             self._pool = self._reading = None
 
     def read(self, store: Store, name: str, select: Callable[[Schema], Box | None]) -> Values | None:
         """`Store.read`, without the cost of setting up a run."""
-        with self._turn:
+        try:
+            if (reading := self._reading) is None or reading.pool is not self._pool:
+                reading = self._reading = self.pool.reserve("lru")  # Such reads declare no order.
+            if self._lock.acquire(blocking=False):  # Quicker than a turn.
+                try:
+                    return store.read(name, select, reading)
+                finally:
+                    self._lock.release()
+            with self.turn():
+                return store.read(name, select, reading)
+        except KeyboardInterrupt:
+            self._pool = self._new_pool()
+            raise
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other threads' statements out. `interrupt` lasts until the turn ends."""
+        if self._turn in _turns.get():
+            yield
+            return
+        with self._lock:
+            self._turn = object()
+            self._stop.clear()
+            entered, signal = _turns.set((*_turns.get(), self._turn)), stop_signal.set(self._stop)
             try:
-                if self._reading is None or self._reading.pool is not self._pool:
-                    self._reading = self.pool.reserve("lru")  # Such reads declare no order.
-                return store.read(name, select, self._reading)
-            except KeyboardInterrupt:
-                self._pool = BufferPool(self.settings.memory_limit)
-                raise
+                yield
+            finally:
+                self._turn = None
+                _turns.reset(entered)
+                stop_signal.reset(signal)
 
     @contextmanager
     def run(self, resumed: Run | None = None) -> Iterator[Run]:
         """A statement's resources. A result that is read in batches resumes its run for each."""
-        with self._turn, serial_blas(), np.errstate(all="ignore"), progress_bar(self.settings.progress) as progress:
+        with self.turn(), serial_blas(), np.errstate(all="ignore"), self.progress() as progress:
             reservation = self.pool.reserve(self.settings.buffer_policy)
             run = resumed or Run(reservation, self.settings.threads, self._spill_folder)
             run.progress = progress
@@ -84,5 +130,26 @@ class Engine:
                 raise LimitError("the machine ran out of memory; lower memory_limit") from error
             except KeyboardInterrupt:
                 # It can strike between a pin and its release, so the pool's books are not trusted again.
-                self._pool = BufferPool(self.settings.memory_limit)
+                self._pool = self._new_pool()
                 raise
+
+    @contextmanager
+    def progress(self) -> Iterator[Progress | None]:
+        """Work inside other work reports to the same place."""
+        if self._shown:
+            yield self._shown
+            return
+        try:
+            with progress_bar(self.settings.progress) as self._shown:
+                yield self._shown
+        finally:
+            self._shown = None
+
+    def watch(self, idler: Idler) -> None:
+        """Only an engine that shares its pool has others to make way for."""
+
+    def _changed(self, given: Mapping[str, Any]) -> Settings:
+        return Settings.of({**vars(self.settings), **given})
+
+    def _new_pool(self) -> BufferPool:
+        return BufferPool(self.settings.memory_limit)

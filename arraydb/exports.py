@@ -16,8 +16,7 @@ from .formats.paths import checked, split_suffix
 from .formats.replacing import replacing
 from .formats.source import failures
 from .options import NoOptions, read_options
-from .planner.cp_ranks import CpRanks
-from .planner.models import ModelPlan
+from .planner.models import ModelPlan, RanksPlan
 from .planner.sql.scope import as_table
 from .planner.tables import Relation, TablePlan, table_of
 from .plots.components import PlotOptions, draw_model
@@ -56,7 +55,7 @@ def _bind_picture(
         return partial(
             _export_model, source, path, lambda model, file: save(partial(draw_model, model, chosen), file, format)
         )
-    if not isinstance(source, CpRanks):
+    if not isinstance(source, RanksPlan):
         raise QueryError(f"cannot draw {source.name} in '{path}': only a model or CP_RANKS has a picture")
     read_options(NoOptions, options)
 

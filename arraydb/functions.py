@@ -18,13 +18,11 @@ if TYPE_CHECKING:
 
 
 def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Engine, Any]:
-    from .planner.operators import apply  # Not every program decomposes.
-
     first = arguments[0]
     engine = first.engine if isinstance(first, Array | ArrayResult | Model) else Engine(Settings.of({}))
     if engine.closed and isinstance(first, Model):
         engine = Engine(engine.settings)
-    return engine, apply(name, arguments, options, engine)
+    return engine, engine.apply(name, arguments, options)
 
 
 def cp(array: Any, rank: int | None = None, **options: Any) -> Model:

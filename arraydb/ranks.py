@@ -2,21 +2,22 @@
 
 from typing import Any
 
+from arraydb_operators.tables.table import MemoryTable, collect
 from arraydb_storage import QueryError
 
 from .engine import Engine
 from .model import Model
-from .planner.cp_ranks import CpRanks
-from .planner.models import GivenModel
+from .planner.models import RanksPlan
 from .planner.tables import given_table
 from .result import TableResult
 
 
 class Ranks(TableResult):
-    def __init__(self, engine: Engine, plan: CpRanks) -> None:
+    def __init__(self, engine: Engine, plan: RanksPlan) -> None:
         with engine.run() as run, plan.open(run) as table:
-            super().__init__(engine, given_table(plan.name, plan.columns, table), run.measured())
-        self._models = plan.models
+            rows = MemoryTable(table.types, collect(table, run))
+            super().__init__(engine, given_table(plan.name, plan.columns, rows), run.measured())
+        self._models = plan.models()
 
     def model(self, rank: int, start: int = 0) -> Model:
         """Starts count from 0, best first. Only the best was taken all the way."""
@@ -24,7 +25,7 @@ class Ranks(TableResult):
             raise QueryError(f"rank {rank} was not tried; choose from {', '.join(map(str, self._models))}")
         if start not in range(count := len(self._models[rank])):
             raise QueryError(f"there is no start {start}; rank {rank} has {count}, counted from 0")
-        return Model(self.engine, GivenModel(self._models[rank][start]))
+        return Model(self.engine, self._models[rank][start])
 
     def plot(self) -> Any:
         """A matplotlib figure of each measure against rank, with the degenerate ranks marked."""

@@ -1,8 +1,8 @@
 """What a statement returns: an array or a table, which is computed when it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,16 +26,21 @@ from .indexing import arranged, is_basic, touched
 from .planner.plans import Given, Plan, shape_text
 from .planner.rewrites import sliced
 from .planner.tables import TablePlan, given_table
+from .reading import RowReader
 from .shell.render import table_lines
 
 if TYPE_CHECKING:
     import pyarrow
+
+    from .model import Model
 
 _PASSING_CELLS = 1 << 24
 
 
 class Result(ABC):
     """Rows. In an array each row is a cell that is not empty. A result keeps to the versions that its query saw."""
+
+    _model: Callable[[], "Model"] | None = None
 
     def __init__(self, engine: Engine, columns: tuple[str, ...], stats: Mapping[str, Any] | None = None) -> None:
         self.engine, self.columns, self._stats = engine, tuple(map(str.__str__, columns)), stats
@@ -47,11 +52,21 @@ class Result(ABC):
     @abstractmethod
     def to_numpy(self) -> Values: ...
 
+    @abstractmethod
+    def __arraydb_plan__(self) -> Plan | TablePlan: ...
+
+    @property
+    def model(self) -> Any:
+        """The `Model` whose loadings these rows are, or that the statement stored; otherwise `None`."""
+        return self._model and self._model()
+
     @property
     def stats(self) -> Mapping[str, Any]:
         """`seconds`, `bytes_read`, `peak_bytes` and more, of the last time that it was computed, which may be now."""
         if self._stats is None:
-            self._compute()
+            with self.engine.run() as run:
+                self.__arraydb_plan__().exhaust(run)
+                self._measured(run)
         return self._stats or {}
 
     def to_xarray(self) -> Any:
@@ -91,22 +106,15 @@ class Result(ABC):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         return np.array(self.to_numpy(), dtype, copy=copy or None)
 
-    def _compute(self) -> None:
-        for _ in self._batches(self._rows()):
-            pass
-
     def _measured(self, run: Run) -> None:
         self._stats = self._stats if self._fixed_stats else run.measured()
 
     def _batches(self, rows: TablePlan) -> Iterator[Block]:
         """Other statements can run between two batches."""
-        with ExitStack() as held:
-            with self.engine.run() as run:
-                batches = held.enter_context(rows.open(run)).batches(range(len(rows.columns)), run)
+        with closing(RowReader(self.engine, rows, range(len(rows.columns)))) as reader:
             while True:
-                with self.engine.run(run):
-                    batch = next(batches, None)
-                    self._measured(run)
+                batch, run = reader.next()
+                self._measured(run)
                 if batch is None:
                     return
                 yield batch
@@ -171,9 +179,15 @@ def _structured(columns: Mapping[str, Values]) -> Values:
 
 
 class TableResult(Result):
-    def __init__(self, engine: Engine, plan: TablePlan, stats: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        plan: TablePlan,
+        stats: Mapping[str, Any] | None = None,
+        model: Callable[[], "Model"] | None = None,
+    ) -> None:
         super().__init__(engine, plan.columns, stats)
-        self._plan = plan
+        self._plan, self._model = plan, model
         if plan.borrowed:
             self._plan = given_table(plan.name, plan.columns, MemoryTable(plan.outline.types, self._collected(plan)))
             self._fixed_stats = True
@@ -228,6 +242,11 @@ class ArrayResult(Result):
     @property
     def dims(self) -> tuple[str, ...]:
         return tuple(map(str.__str__, self._plan.schema.dims))
+
+    @property
+    def labels(self) -> dict[str, Values]:
+        """A dimension's own labels are under its name, and further ones under theirs."""
+        return labels_of(self._plan.schema.dimensions)
 
     def to_numpy(self) -> Values:
         """The whole array, in which empty cells read as the default, and NULL as NaN. Several attributes are fields."""
@@ -307,11 +326,6 @@ class ArrayResult(Result):
             self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
         self._plan = settled(self._plan, plan, self.engine)
         self._plan.visible, self._plan.metadata = plan.visible, plan.metadata
-
-    def _compute(self) -> None:
-        with self.engine.run() as run, self._plan.cells(run) as array:
-            array.scan(run, range(len(array.types)), lambda block: None, stage="Computing")
-            self._measured(run)
 
     def _rows(self) -> TablePlan:
         from .planner.sql.scope import as_table

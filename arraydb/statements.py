@@ -14,25 +14,21 @@ from arraydb_storage.types import Type
 
 from . import formats, listings
 from .engine import Engine
-from .exports import bind_export
 from .language import syntax
 from .language.afl import as_statement
-from .model import Model
 from .options import NoOptions, is_whole, read_options, shown
+from .outcome import Outcome
 from .planner.binder import Binder
-from .planner.cp_ranks import CpRanks
 from .planner.explain import draw_plan, draw_stats
-from .planner.models import ModelPlan, StoredModel
+from .planner.models import ModelPlan
 from .planner.names import Parameters
 from .planner.operands import find_mode
 from .planner.plans import Plan, Scan, Step
 from .planner.sources import path_of, read_file
 from .planner.sql.formulas import Formulas
 from .planner.sql.scope import Scope, as_table
-from .planner.tables import TablePlan, table_of, vector_of
+from .planner.tables import table_of, vector_of
 from .planner.to_array import find_column
-from .ranks import Ranks
-from .result import ArrayResult, Result, TableResult
 from .writes import alter
 from .writes.afl import insert_into, store_into
 from .writes.change import Change, array_of, commit
@@ -48,7 +44,10 @@ class Write(Step):
     def __init__(
         self, name: str, inputs: Callable[[], list[Step]] | list[Step], perform: Callable[[Run], None]
     ) -> None:
-        self.name, self._inputs, self.perform = name, inputs, perform
+        self.name, self._inputs, self._perform = name, inputs, perform
+
+    def exhaust(self, run: Run) -> None:
+        self._perform(run)
 
     @property
     def inputs(self) -> list[Step]:  # type: ignore[override]
@@ -65,42 +64,34 @@ class Executor:
         self._store, self._engine = store, engine
         self._binder = Binder(store, engine, parameters)
 
-    def execute(self, statement: syntax.Statement) -> Result:
+    def execute(self, statement: syntax.Statement) -> Outcome:
         try:
             with np.errstate(all="ignore"):  # Binding evaluates formulas too.
                 return self._execute(as_statement(statement))
         except RecursionError:
             raise LimitError("the statement is nested too deeply") from None
 
-    def _execute(self, statement: syntax.Statement) -> Result:
+    def _execute(self, statement: syntax.Statement) -> Outcome:
         if isinstance(statement, syntax.Planned):
-            return self._perform(self._plan(statement))
+            if not isinstance(step := self._plan(statement), Write):
+                return Outcome(step)
+            makes_model = isinstance(statement, syntax.Create) and statement.kind == "model"
+            made = self._binder.name(statement.name) if makes_model else None  # type: ignore[union-attr]
+            return Outcome(table_of("the result", {}), self._perform(step), made)
         if isinstance(statement, syntax.Explain):
             step = self._plan(statement.statement)
             lines = draw_plan(step)
-            stats = self._perform(step).stats if statement.analyze else None
+            stats = self._perform(step) if statement.analyze else None
             return self._table({"plan": [*lines, *(["Measured", *draw_stats(stats)] if stats else [])]}, stats)
         return self._table(self._administer(statement) or {})
 
-    def _table(self, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Result:
-        return TableResult(
-            self._engine, table_of("the result", columns), stats or Run(self._engine.pool.reserve()).measured()
-        )
+    def _table(self, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Outcome:
+        return Outcome(table_of("the result", columns), stats or Run(self._engine.pool.reserve()).measured())
 
-    def _perform(self, step: Step) -> Result:
-        if isinstance(step, Plan):
-            return ArrayResult(self._engine, step)
-        if isinstance(step, CpRanks):
-            return Ranks(self._engine, step)
-        if isinstance(step, TablePlan):
-            return TableResult(self._engine, step)
-        if isinstance(step, ModelPlan):
-            model = Model(self._engine, step)
-            return self._table(model.loadings(), None if isinstance(step, StoredModel) else model.stats)
-        assert isinstance(step, Write)
+    def _perform(self, step: Step) -> Mapping[str, Any]:
         with self._engine.run() as run:
-            step.perform(run)
-            return self._table({}, run.measured())
+            step.exhaust(run)
+            return run.measured()
 
     def _plan(self, statement: syntax.Planned) -> Step:
         binder = self._binder
@@ -113,7 +104,7 @@ class Executor:
                 return self._import(statement)
             case syntax.CopyTo(source, path, given):
                 step, destination = binder.step(source), path_of(binder.value(path))
-                export = bind_export(step, destination, self._file_options(given), self._engine)
+                export = self._engine.files.export(step, destination, self._file_options(given), self._engine)
                 return Write(f"Write {destination!r}", [step], export)
             case syntax.Insert(name, source, columns):
                 names = [each.text for each in columns]

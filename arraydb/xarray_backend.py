@@ -16,7 +16,7 @@ from arraydb_storage import Dimension, NotFoundError
 from .connection import connect
 from .formats.objects import to_xarray
 from .planner.derived import Derived
-from .planner.plans import Scan
+from .planner.plans import Plan
 from .result import ArrayResult
 
 
@@ -79,7 +79,7 @@ class Backend(BackendEntrypoint):
         return is_path and os.path.isfile(os.path.join(os.path.expanduser(filename_or_obj), "catalog.mdb"))
 
 
-def _attribute(scan: Scan, number: int) -> Derived:
+def _attribute(scan: Plan, number: int) -> Derived:
     output = attributes_of(scan.outline)[number]
     return Derived(
         "Project",

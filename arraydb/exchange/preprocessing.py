@@ -10,7 +10,7 @@ from ..planner.models import ModelValue
 def preprocessing(model: ModelValue) -> dict[str, tuple[Modes, Values]]:
     """By the names that they are stored under, with the modes that each follows. The model must be a lasting one."""
     found = {}
-    for name, step in zip(model.source_parts(), model.steps, strict=False):
+    for name, step in zip(list(model.all_parts())[len(model.dimensions) + 1 :], model.steps, strict=False):
         assert isinstance(step.tensor, MemoryArray)
         found[name] = step.modes, step.tensor.values
     return found

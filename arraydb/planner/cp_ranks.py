@@ -23,11 +23,10 @@ from arraydb_storage.types import DTYPES
 from ..options import list_of, option, positive
 from .cp import Cp, CpMethodOptions, CpOptions
 from .cp_general import DEFAULT_STARTS, general
-from .models import ModelValue
+from .models import GivenModel, ModelPlan, RanksPlan
 from .operands import as_array
 from .plans import Plan
 from .settings import Settings
-from .tables import TablePlan
 
 COLUMNS = {
     "rank": "int64", "fit": "float64", "core_consistency": "float64", "starts": "int64", "agreed": "int64",
@@ -43,7 +42,7 @@ class RanksOptions(CpMethodOptions):
     ranks: tuple[int, ...] = option(list_of(positive), "the ranks to try")
 
 
-class CpRanks(TablePlan):
+class CpRanks(RanksPlan):
     def __init__(self, source: Plan, options: RanksOptions, settings: Settings) -> None:
         if not options.ranks or len(set(options.ranks)) < len(options.ranks):
             raise QueryError("ranks lists one or more ranks, each once")
@@ -54,8 +53,7 @@ class CpRanks(TablePlan):
         self._plans = {rank: Cp(source, CpOptions(rank=rank, **shared), settings) for rank in options.ranks}
         super().__init__(f"CP at the ranks {list(options.ranks)}", [source], list(COLUMNS), lambda _: _table([]))
         self.name = f"CP_RANKS({source.name})"
-        self.models: dict[int, list[ModelValue]] = {}
-        """Once it has run: for each rank the model, and then the other starts' as far as they were taken."""
+        self._models: dict[int, list[ModelPlan]] = {}
         self._rows: list[tuple[Any, ...]] = []
 
     @contextmanager
@@ -67,14 +65,17 @@ class CpRanks(TablePlan):
                 self._rows = [self._row(plan, largest, array, squares, hidden, run) for plan in self._plans.values()]
         yield _table(self._rows)
 
+    def models(self) -> dict[int, list[ModelPlan]]:
+        return self._models
+
     def _row(
         self, plan: Cp, largest: Cp, array: ChunkedArray, squares: float, hidden: HeldOut | None, run: Run
     ) -> tuple[Any, ...]:
         situation, own = replace(largest.situation, rank=plan.rank), run.aside()
         best = plan.fit(array, squares, own, situation)
         rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in best.rivals]
-        self.models[plan.rank] = [
-            plan.value_of(each, own, self._remembered)
+        self._models[plan.rank] = [
+            GivenModel(plan.value_of(each, own, self._remembered))
             for each in (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
         ]
         first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)

@@ -180,7 +180,7 @@ class Decompose(ModelPlan):
     @contextmanager
     def prepared(self, run: Run) -> Iterator[tuple[ChunkedArray, float]]:
         """The source as a method takes it, and its squared norm. Only now is it known whether it has holes."""
-        with ExitStack() as held:
+        with run.reservation.pool.long_task(), ExitStack() as held:
             opened = open_sparse(self.source, run.aside()) if self._is_sparse else self.source.open(run.aside())
             array: ChunkedArray = held.enter_context(opened)
             held.enter_context(run.reservation.hold(self.held, "the model"))

@@ -65,7 +65,7 @@ class Renamed(Plan):
         same = [each.default for each in schema.attributes] == [each.default for each in source.schema.attributes]
         self._same_tensor, self.fortran = same or source.outline.full, source.fortran
         self.computed, self.paged = source.computed or not self._same_tensor, source.paged and self._same_tensor
-        self.versioned_name = getattr(source, "versioned_name", source.name)
+        self.stored_as = source.versioned_name
 
     def open(self, run: Run) -> Any:
         return self.source.open(run) if self._same_tensor else super().open(run)

@@ -25,6 +25,7 @@ from arraydb_storage.values import Values
 from ..options import shown
 from .operands import as_step, matching
 from .plans import COMPONENT, Plan, Scan, Step, derived_schema
+from .tables import TablePlan
 
 Recipe = tuple[tuple[str, Modes], ...]
 """For each step of preprocessing, its kind and the modes along which it differs."""
@@ -57,9 +58,12 @@ class ModelValue:
         first, *factors = self.numbers.arrays
         return [first, *(factor.T for factor in factors)]
 
-    def source_parts(self) -> dict[str, tuple[Schema, CellArray]]:
-        """What it keeps of its source. These are stored after the factors."""
-        parts = {}
+    def all_parts(self) -> dict[str, tuple[Schema, CellArray]]:
+        """Its numbers, and then what it keeps of its source."""
+        parts: dict[str, tuple[Schema, CellArray]] = {
+            name: (schema, Cells(MemoryArray(values)))
+            for (name, schema), values in zip(self.schemas().items(), self.parts(), strict=True)
+        }
         for number, step in enumerate(self.steps, 1):
             schema = derived_schema([self.dimensions[mode] for mode in step.modes], float)
             parts[f"{step.kind}_{number}"] = schema, step.values
@@ -95,6 +99,7 @@ class ModelPlan(Step):
     """`None` where the fit will choose them."""
     dtype: DTypeLike
     recipe: Recipe = ()
+    stored = False
     has_holes = False
     """Whether it is known to have any. A fit finds out only as it runs."""
     listed: int | None = None
@@ -103,8 +108,20 @@ class ModelPlan(Step):
     @abstractmethod
     def open(self, run: Run) -> AbstractContextManager[ModelValue]: ...
 
+    def exhaust(self, run: Run) -> None:
+        with self.open(run):
+            pass
+
     def part(self, name: str) -> Plan:
         return ModelPart(self, name)
+
+
+class RanksPlan(TablePlan):
+    """A table with a row for each rank that was tried."""
+
+    @abstractmethod
+    def models(self) -> dict[int, list[ModelPlan]]:
+        """Once it has run: for each rank the model, and then the other starts' as far as they were taken."""
 
 
 def as_model(value: Any) -> ModelPlan:
@@ -119,16 +136,16 @@ def find_part(model: ModelPlan, name: str, parts: Mapping[str, Schema]) -> str:
     return found[0]
 
 
-class StoredModel(ModelPlan):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self.name = snapshot, snapshot.version.name
-        parts = snapshot.version.parts
+class ModelInParts(ModelPlan):
+    """A model from the arrays of `ModelValue.all_parts`. A subclass gives each as `part`."""
+
+    def __init__(self, name: str, parts: Mapping[str, Schema], record: Mapping[str, Any]) -> None:
+        self.name, self.record = name, record
         self._numbers = list(parts)[: 1 + sum(name.startswith("factor_") for name in parts)]
         first, *factors = ((name, parts[name]) for name in self._numbers)
         self.kind, self.dtype = "cp" if first[0] == "weights" else "tucker", first[1].attributes[0].dtype
         self.dimensions = tuple(schema.dimensions[0] for _, schema in factors)
         self.ranks = tuple(schema.shape[1] for _, schema in factors)
-        self.record = snapshot.version.metadata
         self._form = next((name for name in parts if name in FORMS), None)
         self._steps = [name for name in parts if name not in (*self._numbers, self._form)]
         dims = [each.name for each in self.dimensions]
@@ -148,6 +165,14 @@ class StoredModel(ModelPlan):
                 for name, (kind, modes) in zip(self._steps, self.recipe, strict=True)
             )
             yield ModelValue(numbers, self.dimensions, self.record, holes, steps)
+
+
+class StoredModel(ModelInParts):
+    stored = True
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot.version.name, snapshot.version.parts, snapshot.version.metadata)
+        self._snapshot = snapshot
 
     def part(self, name: str) -> Plan:
         return Scan(self._snapshot, find_part(self, name, self._snapshot.version.parts))

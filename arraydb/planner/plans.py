@@ -41,10 +41,20 @@ class Step(ABC):
     """Whether it is a file or an object, whatever steps it takes to read."""
     lent = False
     """Whether it is memory that its caller may change."""
+    stored_as = ""
+    """Its name with the version, if it is read from the database."""
 
     @abstractmethod
     def explain(self) -> list[str]:
         """A heading, then any details."""
+
+    def exhaust(self, run: Run) -> None:
+        """Compute it, for the stats alone."""
+        raise NotImplementedError
+
+    @property
+    def versioned_name(self) -> str:
+        return self.stored_as or self.name
 
     @property
     def borrowed(self) -> bool:
@@ -95,6 +105,14 @@ class Plan(Step):
     def outline(self) -> CellArray:
         """What `cells` will be. It is not to be read."""
         return Outline(self.shape, [self.schema.attributes[0].type], [False], self.schema.cells, True)
+
+    def exhaust(self, run: Run) -> None:
+        with self.cells(run) as array:
+            array.scan(run, range(len(array.types)), lambda block: None, stage="Computing")
+
+    def sliced_elsewhere(self, selection: Selection) -> "Plan | None":
+        """If another process computes this array, that process's plan for a slice of it."""
+        return None
 
     def lent_chunks(self, cells: int) -> Shape:
         return self.schema.grid.refine(cells).largest
@@ -180,7 +198,7 @@ class Scan(Plan):
         version = snapshot.version
         self._snapshot, self._part = snapshot, part
         self.name = version.name + (part and f".{part}")
-        self.versioned_name = f"{version.name}@{version.number}" + (part and f".{part}")
+        self.stored_as = f"{version.name}@{version.number}" + (part and f".{part}")
         self.schema, self.metadata = version.parts[part], {} if part else version.metadata
         self.outline = cells = StoredCells(snapshot.cells(part))
         # Pages serve as a tensor as they are, unless integers must be widened or the chunks are far too large.
@@ -212,7 +230,7 @@ class Given(Plan):
     """An array from outside the database: a parameter or a file."""
 
     def __init__(self, array: ChunkedArray, name: str, schema: Schema | None = None) -> None:
-        self._array, self.name = array, name
+        self.array, self.name = array, name
         self.schema = schema or Schema.of(array.shape, array.dtype)
         if isinstance(array, MemoryArray):
             flags = array.values.flags
@@ -221,14 +239,14 @@ class Given(Plan):
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
-        yield self._array
+        yield self.array
 
     @property
     def signature(self) -> str | None:
         """Only a small array in memory is cheap enough to hash."""
-        if not isinstance(self._array, MemoryArray) or self._array.nbytes > 1 << 26:
+        if not isinstance(self.array, MemoryArray) or self.array.nbytes > 1 << 26:
             return None
-        return f"{self.shape} {self._array.values.dtype.str} {xxh3_128_hexdigest(self._array.values.tobytes())}"
+        return f"{self.shape} {self.array.values.dtype.str} {xxh3_128_hexdigest(self.array.values.tobytes())}"
 
     def explain(self) -> list[str]:
         return [f"Read {self.name}"]

@@ -40,7 +40,16 @@ class ScaleOptions:
     mode: str | int = option(mode_name, "the mode whose slices are scaled")
 
 
-class Preprocessed(Plan):
+class WithSteps(Plan):
+    """An array that knows the steps that made it from raw values."""
+
+    recipe: Recipe
+
+    @abstractmethod
+    def opened(self, run: Run) -> AbstractContextManager[Opened]: ...
+
+
+class Preprocessed(WithSteps):
     def __init__(self, source: Plan, own: Recipe, name: str) -> None:
         self.source, self.inputs, self.name = source, [source], name
         self.recipe = (*recipe_of(source), *own)
@@ -112,7 +121,7 @@ class LikeModel(Preprocessed):
         return [f"Center and scale as for {self._model.name}"]
 
 
-class Settled(Plan):
+class Settled(WithSteps):
     """A preprocessed array that has been computed, with the steps that led to it."""
 
     def __init__(self, source: Plan, steps: Sequence[Adjustment]) -> None:
@@ -140,7 +149,7 @@ def recipe_of(plan: Plan) -> Recipe:
     if isinstance(plan, Slice):
         left = [mode for mode, span in enumerate(plan.selection) if isinstance(span, range)]
         return tuple((kind, tuple(left.index(m) for m in modes if m in left)) for kind, modes in recipe_of(plan.source))
-    if isinstance(plan, Preprocessed | Settled):
+    if isinstance(plan, WithSteps):
         return plan.recipe
     if not plan.inputs:
         return ()
@@ -157,7 +166,7 @@ def with_steps(plan: Plan, run: Run) -> Iterator[Opened]:
     elif isinstance(plan, Slice):
         with with_steps(plan.source, run) as (array, steps):
             yield Taken(array, plan.selection), [step.sliced(plan.selection) for step in steps]
-    elif isinstance(plan, Preprocessed | Settled):
+    elif isinstance(plan, WithSteps):
         with plan.opened(run) as opened:
             yield opened
     else:

@@ -5,7 +5,8 @@ from .plans import Step
 
 def source_text(source: Step) -> str:
     """The source's name, with the version of the array that it reads; for a query, what the query reads."""
-    names = list(dict.fromkeys(map(_versioned, leaves := _leaves(source))))
+    leaves = _leaves(source)
+    names = list(dict.fromkeys(each.versioned_name for each in leaves))
     if _is_query(source):
         return f"a query of {', '.join(names[:3])}{', ...' if names[3:] else ''}"
     before, _, after = source.name.rpartition(f"({leaves[0].name}")
@@ -25,7 +26,3 @@ def _is_query(step: Step) -> bool:
 
 def _leaves(step: Step) -> list[Step]:
     return [leaf for each in step.inputs for leaf in _leaves(each)] or [step]
-
-
-def _versioned(step: Step) -> str:
-    return str(getattr(step, "versioned_name", step.name))

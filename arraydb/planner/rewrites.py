@@ -18,7 +18,8 @@ def rewritten(plan: Plan) -> Plan:
 
 def sliced(source: Plan, key: Any) -> Plan:
     """`source[key]`, with NumPy's meaning."""
-    return rewritten(Slice(source, select(source.schema, key)))
+    selection = select(source.schema, key)
+    return source.sliced_elsewhere(selection) or rewritten(Slice(source, selection))
 
 
 def _slice(source: Plan, selection: Selection) -> Plan:

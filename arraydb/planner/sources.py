@@ -8,7 +8,6 @@ import numpy as np
 from arraydb_operators.cells.views import Cells
 from arraydb_storage import QueryError
 
-from .. import formats
 from ..engine import Engine
 from ..formats.contents import Gridded, LongForm
 from ..options import shown
@@ -34,7 +33,7 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
     small = in_memory and value.nbytes <= COPIED_BYTES
     if (contents := from_object(value.copy() if small else value)) is None:
         return value
-    plan = _planned(contents, name, engine)
+    plan = planned(contents, name, engine)
     plan.lent = in_memory and not small
     return plan
 
@@ -51,11 +50,10 @@ def path_of(value: Any) -> str:
 
 
 def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
-    with engine.run() as run:
-        return _planned(formats.read(path, options, run, dims), repr(path), engine)
+    return engine.files.read(path, options, engine, dims)
 
 
-def _planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:
+def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:
     plan: Plan
     if isinstance(contents, LongForm):
         from .to_array import columns_for, into_schema

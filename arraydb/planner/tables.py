@@ -31,6 +31,11 @@ class TablePlan(Step):
         with opened(self._relations, run) as inputs:
             yield self._build(*inputs)
 
+    def exhaust(self, run: Run) -> None:
+        with self.open(run) as table:
+            for _ in table.batches(range(len(self.columns)), run):
+                run.check()
+
     def over(self, *inputs: Any) -> Table:
         """The table, from inputs that are already open."""
         return self._build(*inputs)

@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.cells.array import CellArray
 from arraydb_operators.cells.store import store as store_cells
 from arraydb_operators.cells.store import store_rows
-from arraydb_operators.cells.views import Cells
 from arraydb_operators.run import Run
 from arraydb_storage import Box, QueryError, Schema, Store, Writer
 from arraydb_storage.grid import Shape
@@ -99,11 +96,7 @@ def store_model(store: Store, name: str, source: ModelPlan, replace: bool, setti
         store.checkpoint(work, settings.checkpoint_seconds) if work else nullcontext() as run.checkpoint,
         source.open(run) as model,
     ):
-        numbers = zip(model.schemas().items(), model.parts(), strict=True)
-        parts: dict[str, tuple[Schema, CellArray]] = {
-            part: (schema, Cells(MemoryArray(values))) for (part, schema), values in numbers
-        }
-        parts |= model.source_parts()
+        parts = model.all_parts()
         schemas = {part: schema for part, (schema, _) in parts.items()}
         with store.create(name, schemas, kind="model", metadata=model.record, replace=replace) as writer:
             for part, (_, cells) in parts.items():

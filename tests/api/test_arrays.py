@@ -125,7 +125,7 @@ def test_threads_share_a_connection_and_lose_no_write(db):
 
 def test_a_temporary_database_goes_when_closed():
     with arraydb.connect() as db:
-        folder, result = db.store.path, db.sql("FROM [1]")
+        folder, result = db.database.store.path, db.sql("FROM [1]")
     assert not folder.exists()
     for use in (lambda: db.sql("SHOW ARRAYS"), result.to_numpy):
         with pytest.raises(arraydb.QueryError, match="closed"):

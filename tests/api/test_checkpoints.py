@@ -52,21 +52,21 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 )
 def test_a_killed_fit_resumes_to_the_same_model(db, caplog, call, name, count, where):
     db["x"] = planted((60, 54, 48), 3, noise=0.3, collinearity=0.7)[0]
-    run_until_killed(db.store.path, call, name, count)
+    run_until_killed(db.database.store.path, call, name, count)
     assert "m" not in db
     stats = db.sql(f"CREATE MODEL m AS {call}").stats
     assert stats["resumed"].startswith(where) and f"Resuming from a checkpoint, {where}" in caplog.text
     assert "resumed" not in db.sql(f"CREATE MODEL whole AS {call}").stats
     np.testing.assert_allclose(textbook.full(db["m"]), textbook.full(db["whole"]), rtol=0, atol=1e-11)
     assert db["m"].history == pytest.approx(db["whole"].history, abs=1e-11)
-    assert not list(db.store.path.glob("checkpoints/*"))
+    assert not list(db.database.store.path.glob("checkpoints/*"))
 
 
 @pytest.mark.parametrize("change", ["version", "options", "damage", "vacuum"])
 def test_a_checkpoint_that_does_not_apply_is_not_used(db, change):
     db["x"], call = g(20, 20, 20), "CP(x, rank => 3, method => 'als', max_iter => 9)"
-    run_until_killed(db.store.path, call, "sweeps", 3)
-    (file,) = db.store.path.glob("checkpoints/*/*.npz")
+    run_until_killed(db.database.store.path, call, "sweeps", 3)
+    (file,) = db.database.store.path.glob("checkpoints/*/*.npz")
     if change == "version":
         db["x"][0] = 1
     elif change == "options":
@@ -80,7 +80,7 @@ def test_a_checkpoint_that_does_not_apply_is_not_used(db, change):
 
 
 def test_vacuum_spares_the_checkpoint_of_running_work(db):
-    with db.store.checkpoint("work", 0) as checkpoint:
+    with db.database.store.checkpoint("work", 0) as checkpoint:
         checkpoint.save("step", [1], [np.arange(3)])
         db.sql("VACUUM")
         assert checkpoint.load("step")[1][0].tolist() == [0, 1, 2]
@@ -89,7 +89,7 @@ def test_vacuum_spares_the_checkpoint_of_running_work(db):
 @pytest.mark.parametrize("count", [1, 5, 12])
 def test_a_sensitive_run_resumes_to_the_very_same_digits(db, count):
     db["x"], call = np.float32(g(12, 11, 10, 9) - 0.5), "CP(x, rank => 4, init => 'random')"
-    run_until_killed(db.store.path, call, "sweeps", count)
+    run_until_killed(db.database.store.path, call, "sweeps", count)
     assert "resumed" in db.sql(f"CREATE MODEL m AS {call}").stats
     db.sql(f"CREATE MODEL whole AS {call}")
     assert db["m"].history == db["whole"].history

@@ -118,10 +118,10 @@ def test_explain_draws_the_tree_and_runs_nothing_until_analyze(db):
 )
 def test_bad_input_names_its_cause_and_changes_nothing(db, statement, kind, message):
     db["m"] = arraydb.cp(db.create("x", g(2, 3, 4), dims=["i", "j", "time"]), rank=1)
-    files = sorted(db.store.path.rglob("*"))
+    files = sorted(db.database.store.path.rglob("*"))
     with pytest.raises(kind, match=message):
         db.sql(statement)
-    assert list(db) == ["m", "x"] and sorted(db.store.path.rglob("*")) == files and db.engine.pool.held == 0
+    assert list(db) == ["m", "x"] and sorted(db.database.store.path.rglob("*")) == files and db.engine.pool.held == 0
 
 
 def test_complex_values_are_refused():
@@ -149,4 +149,4 @@ def test_a_full_disk_leaves_the_old_version(db, monkeypatch):
         for statement in ("CREATE OR REPLACE ARRAY x AS x[::-1]", "CREATE MODEL m AS CP(x[:9], rank => 1)"):
             with pytest.raises(arraydb.InputOutputError, match="No space left"):
                 db.sql(statement)
-    assert list(db) == ["x"] and (db["x"][:] == g(200, 200, 60)).all() and not any(db.store.staging.iterdir())
+    assert list(db) == ["x"] and (db["x"][:] == g(200, 200, 60)).all() and not any(db.database.store.staging.iterdir())

@@ -15,7 +15,7 @@ def rows(db, query="FROM a"):
 
 
 def size_on_disk(db):
-    return sum(path.stat().st_size for path in db.store.path.rglob("*.seg"))
+    return sum(path.stat().st_size for path in db.database.store.path.rglob("*.seg"))
 
 
 def test_insert_fills_overwrites_and_grows(db):

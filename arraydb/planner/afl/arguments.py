@@ -168,7 +168,7 @@ class Operator:
             return step
         plan = Qualified(step, arguments.origins, arguments.filled)
         if call.name != "scan":
-            plan.name = plan.versioned_name = f"{call.name}({step.name})"
+            plan.name = plan.stored_as = f"{call.name}({step.name})"
         return plan
 
 

@@ -1,0 +1,18 @@
+"""What a statement leaves for its connection to make a result of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .planner.plans import Step
+
+
+@dataclass(frozen=True)
+class Outcome:
+    step: Step
+    """An array, a table or a model, not yet computed."""
+    stats: Mapping[str, Any] | None = None
+    """Of a statement whose work is done."""
+    made_model: str | None = None
+    last: bool = False
+    """Whether no statement follows in the script."""
