@@ -1,0 +1,43 @@
+"""A parameter or an option, in a form that can cross the wire. Small values go whole, and others as plans."""
+
+import os
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from ..engine import Engine
+from ..planner.operands import COPIED_BYTES, as_array, as_step
+from ..planner.plans import Step
+from ..planner.sources import resolved
+from .codec import CalendarTime
+
+_LIST_BYTES = 1 << 28
+"""A vector may be meant as labels, or as the members of IN, which a plan cannot stand for."""
+
+
+def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:
+    if value is None or isinstance(value, bool | int | float | str | date | range | np.generic):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value := as_step(value), Step):
+        return value
+    if isinstance(value, list | tuple | set):
+        items = [sendable(each, engine, name) for each in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if type(value) is dict and not any(hasattr(each, "shape") for each in value.values()):
+        return {key: sendable(each, engine, name) for key, each in value.items()}
+    if hasattr(value, "calendar") and not isinstance(value, Mapping) and not hasattr(value, "shape"):
+        return CalendarTime(value.calendar, str(value))
+    if type(value) is np.ndarray and not value.dtype.names:
+        if value.dtype == object:
+            return np.fromiter(sendable(value.ravel().tolist(), engine), object, value.size).reshape(value.shape)
+        if value.dtype.kind not in "biuf" or value.nbytes <= (_LIST_BYTES if value.ndim == 1 else COPIED_BYTES):
+            return value
+    if isinstance(plan := resolved(value, engine, name), Step):
+        return plan
+    if isinstance(value, np.ndarray) or not np.ndim(value):
+        return as_array(value, name)
+    return sendable(np.asarray(value), engine, name)

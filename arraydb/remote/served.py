@@ -1,0 +1,132 @@
+"""A database that many connections use at once, inside one memory limit."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+from weakref import WeakSet
+
+from arraydb_operators.run import Progress
+from arraydb_storage import AccessError, BufferPool, Error, LimitError, Store
+from arraydb_storage.memory import format_size
+
+from ..connection import Connection
+from ..database import Database
+from ..engine import Engine, Idler
+from ..files import Files
+from ..outcome import Outcome
+from ..planner.names import Parameters
+from ..planner.settings import Settings
+
+log = logging.getLogger("arraydb.server")
+MAX_CONNECTIONS = 1000
+_LOGGED_CHARACTERS = 1000
+_OPERATORS_OWN = ("device_memory_limit",)
+
+
+class SharingEngine(Engine):
+    """A connection may lower the server's limits for itself, and never raise them."""
+
+    def __init__(self, served: "Served") -> None:
+        self._shared, self._most = served.pool, served.settings
+        self._idlers, self._watching = WeakSet[Idler](), threading.Lock()
+        self.report: Progress | None = None
+        super().__init__(served.settings, served.store.staging)
+        self.files = served.folder
+
+    def watch(self, idler: Idler) -> None:
+        with self._watching:
+            self._idlers.add(idler)
+
+    def progress(self) -> AbstractContextManager[Progress | None]:  # type: ignore[override]
+        return nullcontext(self.report if self.settings.progress else None)
+
+    def _changed(self, given: Mapping[str, Any]) -> Settings:
+        most = self._most
+        settings = super()._changed({name: getattr(most, name, None) if v is None else v for name, v in given.items()})
+        if settings.memory_limit > most.memory_limit:
+            raise LimitError(f"this server allows a connection a memory_limit of {format_size(most.memory_limit)}")
+        if settings.threads > most.threads:
+            raise LimitError(f"this server allows a connection {most.threads} thread(s)")
+        if settings.device not in ("cpu", most.device):
+            raise AccessError(f"this server does not offer the device '{settings.device}'")
+        if fixed := [name for name in _OPERATORS_OWN if getattr(settings, name) != getattr(most, name)]:
+            raise AccessError(f"only the server's operator can set {fixed[0]}")
+        return settings
+
+    def _new_pool(self) -> BufferPool:
+        return self._shared.share(self.settings.memory_limit, self._make_way)
+
+    def _make_way(self) -> None:
+        with self._watching:
+            idlers = list(self._idlers)
+        for idler in idlers:
+            idler.make_way()
+
+
+class LoggedDatabase(Database):
+    engine: SharingEngine
+
+    def __init__(self, served: "Served", peer: str) -> None:
+        super().__init__(served.store, SharingEngine(served))
+        self._peer = peer
+
+    def note(self, text: str) -> None:
+        log.info("%s %r", self._peer, text[:_LOGGED_CHARACTERS])
+
+    def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
+        self.note(text)
+        return super().script(text, parameters)
+
+
+class Served:
+    def __init__(
+        self, path: str | os.PathLike[str], settings: Settings, folder: Files, read_only: bool = False
+    ) -> None:
+        self.store, self.folder = Store(os.path.expanduser(path), read_only=read_only), folder
+        self.pool = BufferPool(settings.memory_limit)
+        self.settings = replace(settings, memory_limit=self.pool.largest_share, progress=True)
+        self._databases, self._sessions = WeakSet[LoggedDatabase](), WeakSet[Any]()
+        self._lock, self._closed = threading.Lock(), False
+
+    def open(self, peer: str) -> LoggedDatabase:
+        with self._lock:
+            if self._closed:
+                raise AccessError("the server is shutting down")
+            if sum(not each.engine.closed for each in self._databases) >= MAX_CONNECTIONS:
+                raise LimitError(f"the server has its limit of {MAX_CONNECTIONS:,} connections")
+            self._databases.add(database := LoggedDatabase(self, peer))
+            return database
+
+    def connect(self, peer: str) -> Connection:
+        return Connection(self.open(peer))
+
+    def exchange(self, peer: str, reader: Any, writer: Any) -> None:
+        """Serve a connection of the Python client, until it ends."""
+        from .session import Session
+        from .wire import Wire
+
+        session = Session(Wire(reader, writer), self.open(peer), self.public)
+        with self._lock:
+            self._sessions.add(session)
+        session.serve()
+
+    def public(self, error: BaseException) -> Error:
+        """The same failure, without anything that a client should not see."""
+        if not isinstance(error, Error):
+            log.error("A request failed unexpectedly.", exc_info=error)
+            return Error(f"the server failed unexpectedly, with a {type(error).__name__}; its log has the details")
+        error.args = (str(error).replace(str(self.store.path), "<database>"),)
+        return error
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            databases, sessions = list(self._databases), list(self._sessions)
+        for database in databases:
+            database.engine.interrupt()
+        for session in sessions:
+            threading.Thread(target=session.dismiss, daemon=True).start()  # A client may be too stalled to hear it.

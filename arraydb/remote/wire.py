@@ -1,0 +1,69 @@
+"""Messages on the two streams of one Flight DoExchange.
+
+A message is one frame of `app_metadata`, which holds the length of a JSON header as four bytes, the header, and the
+small buffers. Each large buffer, such as a chunk, follows in a frame of its own. Arrow copies a frame as it is written,
+so a page of the pool may be reused straight afterwards, which would not be so for a record batch.
+"""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow
+
+from arraydb_storage import ConnectionLostError, LimitError
+from arraydb_storage.memory import format_size
+from arraydb_storage.values import Values
+
+MAX_MESSAGE_BYTES = 1_000_000_000
+_OWN_FRAME_BYTES = 1 << 15
+
+
+class Wire:
+    def __init__(self, reader: Any, writer: Any) -> None:
+        self._reader, self._writer, self._writing = reader, writer, threading.Lock()
+
+    def send(self, head: Sequence[Any], buffers: Sequence[Values] = ()) -> None:
+        sizes = [each.size for each in buffers]
+        text = json.dumps([sizes, *head], separators=(",", ":")).encode()
+        _check_size(len(text) + sum(sizes))
+        small = [each.data for each in buffers if each.size < _OWN_FRAME_BYTES]
+        first = b"".join([len(text).to_bytes(4, "little"), text, *small])
+        with self._writing:
+            if self._writer is None:
+                raise ConnectionLostError("the connection is closed")
+            try:
+                for frame in (first, *[each for each in buffers if each.size >= _OWN_FRAME_BYTES]):
+                    self._writer.write_metadata(pyarrow.py_buffer(frame))
+            except (pyarrow.ArrowException, OSError) as error:
+                raise ConnectionLostError("the connection was lost") from error
+
+    def __iter__(self) -> Iterator[tuple[list[Any], list[memoryview]]]:
+        """Until the other side ends its stream."""
+        frames = (memoryview(chunk.app_metadata) for chunk in self._reader)
+        for first in frames:
+            _check_size(len(first))
+            at = 4 + int.from_bytes(first[:4], "little")
+            sizes, *head = json.loads(first[4:at].tobytes())
+            _check_size(sum(sizes))
+            buffers = []
+            for size in sizes:
+                if size < _OWN_FRAME_BYTES:
+                    buffers.append(first[at : (at := at + size)])
+                elif (frame := next(frames, None)) is None:
+                    return
+                else:
+                    buffers.append(frame)
+            yield head, buffers
+
+    def stop_writing(self) -> Any:
+        """Returns the writer the first time. On a server, it must not be touched once its call has returned."""
+        with self._writing:
+            writer, self._writer = self._writer, None
+            return writer
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise LimitError(f"a message of {format_size(size)} passes the limit of {format_size(MAX_MESSAGE_BYTES)}")
