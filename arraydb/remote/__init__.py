@@ -1,0 +1,1 @@
+"""Serving a database over Arrow Flight, and reaching one that is served."""
