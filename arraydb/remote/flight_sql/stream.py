@@ -1,0 +1,47 @@
+"""Rows on their way to a driver, in batches of the size that gRPC carries best."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from arraydb_storage import LimitError
+
+_LEAST_BYTES, _MOST_BYTES = 1 << 20, (4 << 20) - (1 << 16)  # gRPC's own default limit is 4 MiB, headers included.
+_REFUSED_BYTES = (16 << 20) - (1 << 16)
+
+
+@dataclass
+class Stream:
+    """The batches are computed as they are taken, once."""
+
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+    cancelled: bool = False
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Stream":
+        return cls(table.schema, iter(table.to_batches()))
+
+
+def resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of 1 to 4 MiB, as far as the rows' own sizes allow."""
+    waiting, nbytes = list[pa.RecordBatch](), 0
+    for batch in batches:
+        waiting.append(batch)
+        if (nbytes := nbytes + batch.nbytes) >= _LEAST_BYTES:
+            yield from _halved(batch if len(waiting) == 1 else pa.concat_batches(waiting))
+            waiting, nbytes = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    nbytes = pa.ipc.get_record_batch_size(batch)
+    if nbytes > _MOST_BYTES and len(batch) > 1:
+        yield from _halved(batch[: len(batch) // 2])
+        yield from _halved(batch[len(batch) // 2 :])
+    elif nbytes > _REFUSED_BYTES:
+        raise LimitError("a row of the result passes the 16 MiB that drivers accept")
+    else:
+        yield batch
