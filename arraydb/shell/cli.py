@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from io import TextIOWrapper
-from typing import NoReturn, TextIO
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -59,9 +59,10 @@ def shell(database: str | None, commands: tuple[str, ...], file: TextIO | None, 
         file = open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False)  # noqa: SIM115
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Labels may be outside the locale's alphabet.
+    trusted: dict[str, Any] = {"tls_ca": tls_ca} if tls_ca else {}
     try:
         scripts = [*([read_script(file)] if file else []), *commands]
-        with connect(database, **({"tls_ca": tls_ca} if tls_ca else {})) as db:
+        with connect(database, **trusted) as db:
             interpreter = Interpreter(db, mode)
             with interpreter.showing_notices():
                 if scripts:

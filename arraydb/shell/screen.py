@@ -24,7 +24,7 @@ def show(result: Result, most: int | None, told: Collection[str]) -> None:
     console = Console()
     uncut = most or _UNCUT_ROWS
     most = most or min(_MOST_ROWS, max(_FEWEST_ROWS, console.height - _OTHER_LINES))
-    if isinstance(model := getattr(result, "model", None), Model):
+    if isinstance(model := result.model, Model):
         console.print(*model_summary(model, console.width, most), sep="\n")
         for notice in model.notices:
             if not any(notice in each for each in told):

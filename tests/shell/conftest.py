@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from functools import partial
 
 import pexpect
@@ -9,7 +10,9 @@ import pytest
 
 import arraydb
 from arraydb.language.usage import SAMPLES
+from serving import serving
 
+TOKEN = "a-token-for-the-shell"
 ASKING = "\x1b[?2004h"  # The editor turns bracketed paste on for each prompt.
 
 
@@ -19,7 +22,7 @@ class Terminal:
     def __init__(self, folder, *arguments):
         self.screen, self.raw, self.history = pyte.Screen(80, 50), "", folder / "history"
         self._stream = pyte.Stream(self.screen)
-        ours = {"TERM": "xterm", "ARRAYDB_HISTORY": str(self.history)}
+        ours = {"TERM": "xterm", "ARRAYDB_HISTORY": str(self.history), "ARRAYDB_TOKEN": TOKEN}
         others = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES", "NO_COLOR")}
         self.process = pexpect.spawn(
             sys.executable,
@@ -92,13 +95,18 @@ def start(tmp_path):
         each.process.close(force=True)
 
 
-@pytest.fixture(scope="module")
-def shell(tmp_path_factory):
+@pytest.fixture(scope="module", params=["local", "served"])
+def shell(request, tmp_path_factory):
     """One for many tests, on the arrays of `.help samples`."""
     folder = tmp_path_factory.mktemp("shell")
     with arraydb.connect(folder / "lab.adb") as db:
         db.sql(SAMPLES)
-    terminal = Terminal(folder, "lab.adb")
-    terminal.submit("")
-    yield terminal
-    terminal.process.close(force=True)
+    with serving(folder / "lab.adb", token=TOKEN) if request.param == "served" else nullcontext() as server:
+        terminal = Terminal(folder, server.url if server else "lab.adb")
+        try:
+            terminal.submit("")
+            yield terminal
+            terminal.process.sendeof()
+            assert terminal.finish() == 0 and "Traceback" not in terminal.raw
+        finally:
+            terminal.process.close(force=True)

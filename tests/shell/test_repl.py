@@ -60,7 +60,7 @@ def test_a_model_shows_as_a_summary(shell):
     for statement in "FROM m;", "SELECT * FROM CP(x, rank => 2);", "CREATE MODEL c AS CP(x, rank => 2);":
         screen = shell.run(statement)
         assert screen.startswith("CP model of x@1: 6 x 4 x 24, rank 2\nfit 1.000000") and "time (24)" in screen
-        assert "▂▂▂▃▃▃▅▅▅▆▆▆▇▇▇███" in screen  # The first term grows with i.
+        assert "▁▁▂▂▃▃▃▄▄▄▅▅▆▆▆▇▇▇█" in screen  # The second term grows evenly with time.
     assert "TUCKER model of x@1: 6 x 4 x 24, rank 2 x 1 x 2" in shell.run("FROM TUCKER(x, rank => [2, 1, 2]);")
 
 
@@ -130,21 +130,15 @@ def test_data_never_acts_on_the_terminal(start, tmp_path):
     assert "\x1b]" not in shell.raw and "\x9b" not in shell.raw
 
 
-def test_ctrl_c_cancels_the_statement_and_not_the_shell(start, tmp_path):
-    with arraydb.connect(tmp_path / "d") as db:
-        db["x"] = np.random.default_rng(0).random((60, 60, 60))
-    shell = start("d")
-    shell.submit("")
-    shell.type("DROP ARRAY x", until="DROP ARRAY x")
+def test_ctrl_c_cancels_the_statement_and_not_the_shell(shell):
+    shell.run("CREATE ARRAY r AS build(<v: double> [i=0:59; j=0:59; k=0:59], random());")
+    shell.type("DROP ARRAY r;", until="DROP ARRAY r;")
     shell.submit("\x03")
-    shell.type("CREATE MODEL m AS CP(x, rank => 9, method => 'als', tol => 0, max_iter => 9999999);\r", until="fit ~0.")
+    shell.type("CREATE MODEL z AS CP(r, rank => 9, method => 'als', tol => 0, max_iter => 9999999);\r", until="fit ~0.")
     assert shell.submit("\x03").endswith("Interrupted.\narraydb>") and not shell.screen.cursor.hidden
     shell.type("FROM build(<v: double> [i=0:999999; j=0:999999], random()) WHERE v > 1 LIMIT 1;\r", until="Working")
     assert "Working" not in shell.submit("\x03")
-    assert "216000" in shell.run("SELECT count(*) FROM x;")
-    shell.process.sendeof()
-    assert shell.finish() == 0 and "Traceback" not in shell.raw
-    assert list(arraydb.connect(tmp_path / "d")) == ["x"]
+    assert "216000" in shell.run("SELECT count(*) FROM r;") and "there is no array or model 'z'" in shell.run("FROM z;")
 
 
 def test_history_is_private_and_lasts(start, tmp_path):
