@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from math import prod
+from math import inf, prod
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ from ..engine import Engine
 from ..planner.plans import Plan
 
 GAP, EMPTY = "…", "·"
-SEARCHED_CELLS = 1 << 25
-"""From each end of an array that is mostly empty. This takes a fraction of a second."""
+SEARCHED_CELLS, SEARCH_SECONDS = 1 << 26, 0.25
+"""A mostly empty array that may have more cells than this is searched only for about this long from each end."""
 COUNTED_ROWS = 10_000
 
 Cells = dict[int, tuple[Any, ...]]
@@ -139,16 +140,18 @@ def _parted(parts: Iterable[Iterable[Any]]) -> list[Any]:
 def _search(array: CellArray, wanted: Sequence[int], most: int, run: Run) -> tuple[list[Cells], str]:
     """The first and the last cells that exist, in ever longer stretches from each end, and a note on what was seen."""
     spacing = max(1, array.cells // max(1, array.population))  # Only the cells that may exist cost anything.
+    patience = SEARCH_SECONDS if array.population > SEARCHED_CELLS else inf
     unseen, found, spent = range(array.cells), list[Cells](), False
     for backward, enough in (False, most + 1), (True, most // 2):
         cells: Cells = {}
-        size, budget = 16 * most * spacing, SEARCHED_CELLS * spacing
-        while unseen and len(cells) < enough and budget:
+        size, deadline = 16 * most * spacing, monotonic() + patience
+        while unseen and len(cells) < enough:
             stretch, unseen = (unseen[-size:], unseen[:-size]) if backward else (unseen[:size], unseen[size:])
             for box in _boxes(array.shape, stretch):
                 cells |= _read(array, box, wanted, run, most + 1)
-            budget -= size
-            size = min(8 * size, budget)
+            if monotonic() >= deadline:
+                break
+            size = min(4 * size, SEARCHED_CELLS * spacing)
         found.append(cells)
         spent |= bool(unseen) and len(cells) < enough
     first, last = map(sorted, found)

@@ -59,8 +59,9 @@ def test_a_vast_sparse_array_lists_its_cells(db):
 
 def test_a_search_says_where_it_gave_up(db, monkeypatch):
     monkeypatch.setattr(edges, "SEARCHED_CELLS", 1000)
+    monkeypatch.setattr(edges, "SEARCH_SECONDS", 0)
     sheet = sheet_of(db.sql("FROM build(<v: int32> [i=0:999; j=0:999], i + j) WHERE v IN (0, 1000, 1998)"))
-    assert sheet.rows == [["0", "0", 0], None, ["999", "1", 1000], ["999", "999", 1998]]
+    assert sheet.rows == [["0", "0", 0], None, ["999", "999", 1998]]
     assert "not searched" in sheet.note
 
 
