@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from serving import serving
 
 import arraydb
 
@@ -20,7 +21,26 @@ def pyplot():
     pyplot.close("all")
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("served_too") and "db" in metafunc.fixturenames:
+        metafunc.parametrize("db", ["embedded", "served"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def common_server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("served") / "test.adb", "--threads", 8) as server:
+        yield server
+
+
 @pytest.fixture
-def db(tmp_path):
-    with arraydb.connect(tmp_path / "test.adb") as connection:
+def db(request, tmp_path):
+    """An empty database."""
+    if getattr(request, "param", "embedded") == "embedded":
+        connection = arraydb.connect(tmp_path / "test.adb")
+    else:
+        server = request.getfixturevalue("common_server")
+        connection = arraydb.connect(server.url, token=server.token, threads=2)
+        for name in connection:
+            del connection[name]
+    with connection:
         yield connection
