@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyarrow import flight
 
-from arraydb_storage import CancelledError, InputOutputError
+from arraydb_storage import InputOutputError
 
 from .access import Address, TokenCheck
 from .flight_sql.service import ACTIONS, FlightSql
@@ -100,6 +100,6 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
         except GeneratorExit:
             raise
         except BaseException as error:
-            public = self._served.public(error)
-            kind = flight.FlightCancelledError if isinstance(public, CancelledError) else flight.FlightServerError
-            raise kind(str(public).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")) from None
+            # Never FlightCancelledError, which pyarrow's client turns into a KeyboardInterrupt.
+            message = str(self._served.public(error)).encode(errors="replace")[:_MESSAGE_BYTES]
+            raise flight.FlightServerError(message.decode(errors="ignore")) from None

@@ -22,7 +22,6 @@ from . import messages
 from .messages import CommandStatementIngest
 from .upload import Upload
 
-_ROW = "row"
 _PREFIX = "arraydb."
 
 
@@ -45,9 +44,8 @@ def check_target(command: CommandStatementIngest, connection: Connection) -> Arr
 def ingest(command: CommandStatementIngest, upload: Upload, connection: Connection) -> None:
     target, options = check_target(command, connection), _options(command, upload.schema)
     columns = upload.schema.names
-    counter = next(name for extra in range(len(columns) + 1) if not matching(name := _ROW + "_" * extra, columns))
     if target is not None and command.table_definition_options.if_exists == messages.APPEND_IF_EXISTS:
-        _append(target, upload, counter)
+        _append(target, upload)
         return
     if "dims" not in options and target is not None and all(matching(name, columns) for name in target.dims):
         options = {"dims": target.dims, "default": target.schema.attributes[0].default, **options}
@@ -56,20 +54,18 @@ def ingest(command: CommandStatementIngest, upload: Upload, connection: Connecti
     else:
         # Text and times can only be dimensions, and numbering the rows keeps equal ones apart.
         labelled = [each.name for each in upload.schema if our_type(each.type) not in NUMBERS]
-        rows, options["dims"] = _rows(upload, counter), [counter, *labelled]
-        if len(labelled) == len(columns):
-            options.setdefault("aggregate", "count")
+        rows, options["dims"] = _rows(upload, first=0), [_unused("row", columns), *labelled]
     connection.create(command.table, rows, replace=target is not None, **{"default": None, **options})
 
 
-def _append(target: Array, upload: Upload, counter: str) -> None:
+def _append(target: Array, upload: Upload) -> None:
     schema = target.schema
     places = [*schema.dims, *(each.name for each in schema.attributes)]
     if extra := [name for name in upload.schema.names if not matching(name, places)]:
         raise QueryError(f"'{target.name}' has no place for the column '{extra[0]}'; it has {', '.join(places)}")
-    numbered = next((each for each in schema.dimensions if each.name == counter), None)
+    numbered = next((each for each in schema.dimensions if each.name == _unused("row", upload.schema.names)), None)
     if upload.rows:
-        target.append(_rows(upload, counter, numbered.start + numbered.length) if numbered else _rows(upload))
+        target.append(_rows(upload, numbered.start + numbered.length if numbered else None))
 
 
 def _options(command: CommandStatementIngest, schema: pa.Schema) -> dict[str, Any]:
@@ -87,16 +83,23 @@ def _options(command: CommandStatementIngest, schema: pa.Schema) -> dict[str, An
     return options
 
 
-def _rows(upload: Upload, counter: str | None = None, start: int = 0) -> TablePlan:
-    """With a last column `counter`, if given, which numbers them from `start`."""
-    schema = pa.schema([*upload.schema, *([(counter, pa.int64())] if counter else [])])
+def _unused(name: str, columns: list[str]) -> str:
+    while matching(name, columns):
+        name += "_"
+    return name
+
+
+def _rows(upload: Upload, first: int | None = None) -> TablePlan:
+    """Given `first`, a column numbers them from there. If they hold no number, a column of ones is their attribute."""
+    added = [] if first is None else ["row"]
+    added += ["count"] if added and not any(our_type(each.type) in NUMBERS for each in upload.schema) else []
+    schema = pa.schema([*upload.schema, *((_unused(name, upload.schema.names), pa.int64()) for name in added)])
 
     def read(numbers: Sequence[int], run: Run) -> Iterator[pa.RecordBatch]:
-        first = start
+        start = first or 0
         for batch in upload.batches():
-            if counter:
-                batch = batch.append_column(counter, pa.array(np.arange(first, first := first + len(batch))))
-            yield batch.select(numbers or [0])
+            more = np.arange(start, start := start + len(batch)), np.ones(len(batch), np.int64)
+            yield pa.record_batch([*batch.columns, *more[: len(added)]], schema).select(numbers or [0])
 
     contents = long_form(schema, read, nullcontext)
     return given_table("the upload", contents.names, contents.table)

@@ -163,7 +163,7 @@ def _update(statement: Statement, session: Session, context: Context, reader: fl
 def _received(
     session: Session, context: Context, reader: flight.MetadataRecordBatchReader
 ) -> AbstractContextManager[Upload]:
-    return received(reader, context.is_cancelled, session.connection.database.store.staging)
+    return received(reader, context, session.connection.database.store.staging)
 
 
 def _cancel(info: bytes, session: Session) -> messages.CancelFlightInfoResult:

@@ -1,7 +1,8 @@
 """What a driver sends, set aside on disk until it has all arrived. A slow sender then holds up no one else."""
 
+import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ class Upload:
 
 @contextmanager
 def received(
-    reader: flight.MetadataRecordBatchReader, is_cancelled: Callable[[], bool], folder: Path
+    reader: flight.MetadataRecordBatchReader, context: flight.ServerCallContext, folder: Path
 ) -> Iterator[Upload]:
     """Only an upload that its sender finished is lent."""
     with io_errors("set the upload aside"), tempfile.TemporaryFile(dir=folder) as file:
@@ -43,6 +44,7 @@ def received(
                     rows, nbytes = rows + len(batch), nbytes + batch.nbytes
         except pa.ArrowException as error:
             raise DataError(f"the upload is not valid Arrow data: {error}") from None
-        if is_cancelled():  # The stream ends in the same way whether its sender finished, cancelled or died.
+        if context.is_cancelled():  # The stream ends in the same way whether its sender finished, cancelled or died.
+            logging.getLogger("arraydb.server").info("%s: an upload was broken off", context.peer())
             raise CancelledError("the upload was broken off, and nothing of it is stored")
         yield Upload(reader.schema, rows, nbytes, file)
