@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from arraydb_operators.run import Run
-from arraydb_storage import DataError, InputOutputError, QueryError
+from arraydb_storage import AccessError, DataError, InputOutputError, QueryError
 
 from ..engine import Engine
 from ..files import Files
@@ -55,7 +55,7 @@ class ServerFolder(Files):
     ) -> Callable[[Run], None]:
         folder, path = self._locate(path)
         if self._read_only:
-            raise QueryError(f"cannot write '{path}': the server is read-only")
+            raise AccessError(f"cannot write '{path}': the server is read-only")
         with failures("write", path):
             if _linking_format(path, options) == "mat":
                 if str(options.get("version") or "7.3") != "7.3":  # Chosen values would make it pass for 7.3.
@@ -63,14 +63,18 @@ class ServerFolder(Files):
                 options = {**options, "version": "7.3"}
         return super().export(step, str(folder / path), options, engine)
 
+    def relative(self, message: str) -> str:
+        """With its paths as a client knows them."""
+        return message if self.folder is None else message.replace(f"{self.folder}{os.sep}", "")
+
     def _locate(self, path: str) -> tuple[Path, str]:
         """The folder, and the path within it."""
         path = path.removeprefix("server:")
         if self.folder is None:
-            raise QueryError(f"cannot use '{path}': this server shares no files; it would need --files FOLDER")
+            raise AccessError(f"cannot use '{path}': this server shares no files; it would need --files FOLDER")
         checked(path)
         if path.startswith(("/", "~")) or ".." in PurePath(path).parts or not self._allows(self.folder / path):
-            raise QueryError(f"'{path}' is not among the files that the server shares; give a path within its folder")
+            raise AccessError(f"'{path}' is not among the files that the server shares; give a path within its folder")
         return self.folder, path
 
     def _allows(self, path: str | Path) -> bool:

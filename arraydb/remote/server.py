@@ -1,23 +1,40 @@
 """The Flight service. Our own client's connection is one DoExchange, and every other call is Flight SQL."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
 from pyarrow import flight
 
-from arraydb_storage import InputOutputError
+from arraydb_storage import Error, InputOutputError
 
 from .access import Address, TokenCheck
 from .flight_sql.service import ACTIONS, FlightSql
+from .folder import ServerFolder
 from .served import Served
 
 _MESSAGE_BYTES = 1000  # An error travels in gRPC's metadata, escaped and twice over, and clients accept 8 KiB of that.
 
 
+class ServedWithFolder(Served):
+    folder: ServerFolder
+
+    def public(self, error: BaseException) -> Error:
+        public = super().public(error)
+        public.args = (self.folder.relative(str(public)),)
+        return public
+
+
+class _Gate(TokenCheck):
+    def start_call(self, info: flight.CallInfo, headers: Mapping[str, Sequence[str]]) -> None:
+        super().start_call(info, headers)
+        if info.method == flight.FlightMethod.GET_SCHEMA:  # From that method, pyarrow sends any error's traceback.
+            raise flight.FlightServerError("the server does not support GetSchema; GetFlightInfo gives the schema")
+
+
 class Server(flight.FlightServerBase):  # type: ignore[misc]
-    """It listens from the moment that it is made. Every method is overridden, since pyarrow's own send a traceback."""
+    """It listens from the moment that it is made. No call reaches pyarrow's own methods, which send a traceback."""
 
     def __init__(self, served: Served, address: Address, token: str, *, read_only: bool) -> None:
         self._served, self._sql = served, FlightSql(served.connect, read_only)
@@ -25,7 +42,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
             super().__init__(
                 address.url(address.number, address.port),
                 tls_certificates=[address.tls] if address.tls else None,
-                middleware={"token": TokenCheck(token)},
+                middleware={"gate": _Gate(token)},
             )
         except pa.ArrowException as error:
             self._sql.close()
@@ -57,10 +74,6 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
     ) -> flight.FlightInfo:
         with self._public_errors():
             return self._sql.start(context, descriptor)
-
-    def get_schema(self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor) -> flight.SchemaResult:
-        with self._public_errors():
-            return flight.SchemaResult(self._sql.schema(context, descriptor))
 
     def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.GeneratorStream:
         with self._public_errors():

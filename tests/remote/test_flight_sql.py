@@ -63,7 +63,7 @@ def client(server):
 def fetched(client, server, descriptor):
     info = client.get_flight_info(descriptor, bearer(server))
     table = client.do_get(info.endpoints[0].ticket, bearer(server)).read_all()
-    assert table.schema == info.schema == client.get_schema(descriptor, bearer(server)).schema
+    assert table.schema == info.schema
     return table
 
 

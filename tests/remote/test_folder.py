@@ -45,7 +45,7 @@ def db(shared):
 def test_without_a_folder_every_path_is_refused(db, shared, monkeypatch, text):
     monkeypatch.chdir(shared)
     db.engine.files = ServerFolder(None, [], False)
-    with pytest.raises(arraydb.QueryError, match="shares no files"):
+    with pytest.raises(arraydb.AccessError, match="shares no files"):
         db.sql(text, ["a1.npy"])
 
 
@@ -82,7 +82,7 @@ def test_no_path_leads_out_or_to_what_is_hidden(db, shared, tmp_path):
     ]  # fmt: skip
     for path in paths:
         for text in ("FROM read(?, format => 'csv')", "COPY x TO ? (format csv)", "COPY x TO ? (format zarr)"):
-            with pytest.raises(arraydb.QueryError, match=r"not among the files|URL|NUL"):
+            with pytest.raises(arraydb.Error, match=r"not among the files|URL|NUL"):
                 db.sql(text, [path])
     assert os.listdir(tmp_path / "outside") == ["secret.npy"]
 
@@ -98,7 +98,7 @@ def test_a_glob_does_not_tell_what_is_outside(db, pattern):
 
 def test_a_read_only_server_writes_no_file(db, shared):
     db.engine.files = ServerFolder(shared, [], True)
-    with pytest.raises(arraydb.QueryError, match="read-only"):
+    with pytest.raises(arraydb.AccessError, match="read-only"):
         db.sql("COPY (FROM 'a1.npy') TO 'new.npy'")
     assert not (shared / "new.npy").exists()
 

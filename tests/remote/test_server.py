@@ -39,7 +39,6 @@ def calls(client, options):
 
     return [
         lambda: client.get_flight_info(descriptor, options),
-        lambda: client.get_schema(descriptor, options),
         lambda: client.do_get(flight.Ticket(b"nonsense"), options).read_all(),
         lambda: list(client.do_action(("Nonsense", b""), options)),
         put,
@@ -70,6 +69,9 @@ def test_errors_carry_no_traceback(server):
             assert "Traceback" not in str(raised.value) and ".py" not in str(raised.value)
         with pytest.raises(flight.FlightServerError, match="no array or model 'ééé"):
             client.get_flight_info(command("CommandStatementQuery", f'FROM "{"é" * 20_000}"'), bearer(server))
+        with pytest.raises(OSError, match="does not support GetSchema") as raised:
+            client.get_schema(command("CommandStatementQuery", "SELECT 1"), bearer(server))
+        assert "Traceback" not in str(raised.value)
         assert "CancelFlightInfo" in [each.type for each in client.list_actions(bearer(server))]
 
 

@@ -12,9 +12,10 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 from pyarrow import flight
 
-from arraydb_storage import LimitError, NotFoundError, QueryError
+from arraydb_storage import AccessError, LimitError, NotFoundError, QueryError
 
 from ...connection import Connection
+from ..served import log
 from . import catalog, messages
 from .ingest import check_target, ingest
 from .messages import decode, encode, pack, unpack
@@ -54,13 +55,6 @@ class FlightSql:
                 stream = Stream.of(catalog.listing(command, connection, self._read_only))
             ticket = pack(messages.TicketStatementQuery(statement_handle=session.tickets.add(stream)))
         return flight.FlightInfo(stream.schema, descriptor, [flight.FlightEndpoint(ticket, [])], -1, -1)
-
-    def schema(self, context: Context, descriptor: flight.FlightDescriptor) -> pa.Schema:
-        command = unpack(descriptor.command, *_QUERIES, *catalog.COMMANDS)
-        with self._sessions.of(context.peer()) as session, session.working(context.is_cancelled) as connection:
-            if isinstance(command, _QUERIES):
-                return _statement(command, session).schema(connection)
-            return catalog.listing(command, connection, self._read_only).schema
 
     def fetch(self, context: Context, ticket: flight.Ticket) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         handle, peer = _handle(ticket), context.peer()
@@ -120,11 +114,12 @@ class FlightSql:
         reader: flight.MetadataRecordBatchReader,
     ) -> int:
         if self._read_only:
-            raise QueryError(f"cannot ingest into '{command.table}': the server is read-only")
+            raise AccessError(f"cannot ingest into '{command.table}': the server is read-only")
         check_target(command, session.connection)  # Now, to spare the client an upload that would be refused.
         with self._lock:  # Two at once would give their rows the same numbers.
             alone = self._ingesting.setdefault(command.table.casefold(), threading.Lock())
         with _received(session, context, reader) as upload, alone, session.working(context.is_cancelled) as connection:
+            log.info("%s ingests %d rows into %r", context.peer(), upload.rows, command.table[:200])
             ingest(command, upload, connection)
         return upload.rows
 

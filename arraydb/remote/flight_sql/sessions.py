@@ -13,7 +13,7 @@ from .handles import Handles
 from .statement import Statement
 from .stream import Stream
 
-MOST_SESSIONS, MOST_STATEMENTS, MOST_TICKETS = 1024, 256, 64
+MOST_SESSIONS, MOST_STATEMENTS, MOST_TICKETS = 512, 256, 64
 SESSION_SECONDS, TICKET_SECONDS = 3600.0, 300.0
 _POLL_SECONDS = 0.05
 

@@ -19,7 +19,6 @@ from .stream import Stream
 
 UNKNOWN_COUNT = -1
 _MOST_PARAMETERS = 1 << 16
-_READING = syntax.Query | syntax.Show | syntax.Describe
 
 
 class Statement:
@@ -35,8 +34,7 @@ class Statement:
         if self._positions > _MOST_PARAMETERS:
             raise LimitError(f"a statement has at most {_MOST_PARAMETERS:,} parameters")
         self._counts = list(map(_row_count, parsed))
-        self._only_reads = all(isinstance(each, _READING) for each in parsed)
-        self.is_update = not isinstance(parsed[-1], _READING | syntax.Explain)
+        self.is_update = not isinstance(parsed[-1], syntax.Query | syntax.Show | syntax.Describe | syntax.Explain)
         self.bound: pa.Table | None = None
         """The parameters of a prepared query, a row for each time that it is to run."""
 
@@ -45,14 +43,6 @@ class Statement:
         """A parameter takes the type of its value, which Arrow's null type stands for."""
         names = self._names or [f"${number + 1}" for number in range(self._positions)]
         return pa.schema([(name, pa.null()) for name in names])
-
-    def schema(self, connection: Connection) -> pa.Schema:
-        """Of its rows. Nothing is changed to find out."""
-        if self.is_update:
-            return pa.schema([])
-        if not self._only_reads:
-            raise QueryError("only a query's columns are known before it runs")
-        return self.query(connection).schema
 
     def query(self, connection: Connection) -> Stream:
         """The rows for each row of parameters, one after another. A write is done when this returns."""

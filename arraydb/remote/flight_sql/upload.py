@@ -1,6 +1,5 @@
 """What a driver sends, set aside on disk until it has all arrived. A slow sender then holds up no one else."""
 
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,8 @@ from pyarrow import flight
 
 from arraydb_storage import CancelledError, DataError
 from arraydb_storage.errors import io_errors
+
+from ..served import log
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,6 @@ def received(
         except pa.ArrowException as error:
             raise DataError(f"the upload is not valid Arrow data: {error}") from None
         if context.is_cancelled():  # The stream ends in the same way whether its sender finished, cancelled or died.
-            logging.getLogger("arraydb.server").info("%s: an upload was broken off", context.peer())
+            log.info("%s had an upload broken off", context.peer())
             raise CancelledError("the upload was broken off, and nothing of it is stored")
         yield Upload(reader.schema, rows, nbytes, file)
