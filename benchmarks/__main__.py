@@ -5,7 +5,19 @@ from importlib import import_module
 from .measure import describe_machine
 
 QUICK = ["sweeps", "products", "trees", "small", "stores", "queries", "sparse", "analysis", "remote", "shell"]
-LONG = ["crowd", "memory", "memory_holes", "out_of_core", "paper", "answer", "real", "awkward", "quality", "plot", "gpu"]
+LONG = [
+    "crowd",
+    "memory",
+    "memory_holes",
+    "out_of_core",
+    "paper",
+    "answer",
+    "real",
+    "awkward",
+    "quality",
+    "plot",
+    "gpu",
+]
 
 parser = argparse.ArgumentParser("python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {QUICK + LONG}; by default {QUICK}")

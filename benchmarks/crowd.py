@@ -50,7 +50,7 @@ class Client:
 
     def snapshot(self):
         """Every write changes all cells alike, and each lies in its own chunk."""
-        (low, high), = self.db.sql("SELECT min(v), max(v) FROM counter").fetchall()
+        ((low, high),) = self.db.sql("SELECT min(v), max(v) FROM counter").fetchall()
         assert low == high >= self.increments
 
     def upload(self):

@@ -19,7 +19,11 @@ BATCH = pa.record_batch({"v": np.random.default_rng(0).random(1 << 19)})
 def _process(*arguments):
     environment = {**os.environ, "ARRAYDB_TOKEN": TOKEN}
     with subprocess.Popen(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=environment
+        [sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        env=environment,
     ) as process:
         try:
             yield process.stdout.readline().split()[-1], process.pid

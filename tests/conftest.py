@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
-from serving import serving
 
 import arraydb
+from serving import serving
 
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)

@@ -28,9 +28,9 @@ def environment(token):
 
 
 @contextmanager
-def serving(folder, *options, token="a-token-for-tests"):
+def serving(folder, *options, token="a-token-for-tests", prelude=""):
     """Serve the database in `folder` on a free port. With `token=None` the server finds or makes its own."""
-    command = [*SERVE, str(folder), "--port", "0", *map(str, options)]
+    command = [*SERVE[:-1], f"{prelude}\n{SERVE[-1]}", str(folder), "--port", "0", *map(str, options)]
     with (
         tempfile.NamedTemporaryFile("ab", suffix=".log") as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment(token)) as process,

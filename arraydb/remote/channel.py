@@ -166,12 +166,12 @@ class Channel(ABC):
         answering.set((self, number))
         try:
             self.send("value", number, self.perform(name, arguments))
-        except Exception as error:
+        except BaseException as error:
             self._fail(number, error)
         finally:
             self._worked = monotonic()
 
-    def _fail(self, number: int, error: Exception) -> None:
+    def _fail(self, number: int, error: BaseException) -> None:
         with suppress(Error):
             self.send("error", number, _described(self.public(error)))
 

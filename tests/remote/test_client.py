@@ -4,7 +4,6 @@ import gc
 import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from serving import environment, serving
 
 import arraydb
 from arraydb.engine import Engine
 from arraydb.planner.settings import Settings
 from arraydb.remote.named_files import named_files
+from serving import environment, serving
 
 X = np.random.default_rng(0).random((100, 100, 120))
 ENDLESS = "CREATE MODEL m AS CP(x, rank => 40, method => 'als', tol => 0, max_iter => 99999999)"
@@ -108,10 +107,10 @@ def test_the_servers_files_have_a_prefix(small):
 
 
 def test_only_text_in_the_place_of_a_file_names_one():
-    text = """COPY a FROM 'a.npy'; EXPLAIN COPY (FROM 'b.csv' AS b JOIN $c USING (i) WHERE name = 'not') TO 'out.' || $e;
-        FROM CP('d.npy'[0], rank => 1, init => ['e.npy'], method => 'als'); store(read('f.nc', variable => 'v'), y);
+    text = """COPY a FROM 'a.npy'; EXPLAIN COPY (FROM 'b.csv' AS b JOIN $c USING (i) WHERE name = 'not') TO 'out.npy';
+        FROM CP('d.npy'[0], rank => 1, init => ['e.npy'], method => 'als'); store(read('f.' || $e, variable => 'v'), y);
         SELECT upper('no'), $e"""
-    found = named_files(text, {"c": "c.npy", "e": "npy"}, Engine(Settings.of({})))
+    found = named_files(text, {"c": "c.npy", "e": "nc"}, Engine(Settings.of({})))
     assert found == ({"a.npy", "b.csv", "c.npy", "d.npy", "e.npy", "f.nc"}, {"out.npy"})
 
 
@@ -180,7 +179,9 @@ def test_large_work_waits_for_a_client_until_it_vanishes_while_small_work_goes_o
             wait_for(lambda: "vanishing" in small.log())
             later = thread.submit(arraydb.cp, waiting["x"], 40, method="als", max_iter=2, tol=0)
             for at in range(20):
-                assert quick.sql("SELECT v FROM x WHERE d0 = ? AND d1 = 1 AND d2 = 2", [at]).fetchone()[0] == X[at, 1, 2]
+                assert (
+                    quick.sql("SELECT v FROM x WHERE d0 = ? AND d1 = 1 AND d2 = 2", [at]).fetchone()[0] == X[at, 1, 2]
+                )
         assert later.result().iterations == 2 and list(quick) == ["x"]
 
 

@@ -130,7 +130,7 @@ def test_ranks(db, tmp_path):
 def test_copy_uses_the_callers_files(db, tmp_path, monkeypatch, suffix):
     monkeypatch.chdir(tmp_path)
     db["x"] = X
-    db.sql(f"COPY x TO 'x.' || $suffix; COPY y FROM 'x.{suffix}' (dims ['d0', 'd1', 'd2'])", {"suffix": suffix})
+    db.sql(f"COPY x TO $file; COPY y FROM 'x.{suffix}' (dims ['d0', 'd1', 'd2'])", {"file": f"x.{suffix}"})
     assert (tmp_path / f"x.{suffix}").exists() and np.allclose(db["y"], X)
 
 
@@ -173,7 +173,7 @@ def test_a_source_that_fails_stores_nothing(db):
         shape, dtype = LARGE.shape, LARGE.dtype
 
         def __getitem__(self, box):
-            if box[0].start:
+            if any(part.start for part in box):
                 raise OSError("the disk was unplugged")
             return LARGE[box]
 
@@ -191,7 +191,9 @@ def test_notices_reach_the_caller(db, caplog):
 def test_another_thread_can_cancel_a_statement(db):
     db["x"] = LARGE
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(db.sql, "CREATE MODEL m AS CP(x, rank => 5, method => 'als', tol => 0, max_iter => 9999999)")
+        running = thread.submit(
+            db.sql, "CREATE MODEL m AS CP(x, rank => 5, method => 'als', tol => 0, max_iter => 9999999)"
+        )
         while not running.done():
             threading.Event().wait(0.1)
             db.interrupt()
