@@ -5,7 +5,7 @@ import time
 import adbc_driver_flightsql.dbapi
 from pyarrow import flight
 
-ENDLESS = "SELECT sum(v) AS v FROM build(<v: double> [i=0:999999; j=0:999999], sin(i * j))"
+ENDLESS = "SELECT sum(v) AS v FROM build(<v: double> [i=0:99999; j=0:99999], sin(i * j))"
 
 
 def driver(server, **options):

@@ -207,22 +207,25 @@ os.kill(os.getpid(), 9)
 """
 
 
-def test_a_broken_upload_stores_nothing(server, db):
-    def batches(fail):
-        yield from RAIN.to_batches() * 2
-        fail()
-        yield from RAIN.to_batches()
+def test_a_broken_upload_stores_nothing(tmp_path):
+    batch = pa.record_batch({"n": np.arange(1 << 17)})
 
-    killed = subprocess.run([sys.executable, "-c", KILLED, server.url, server.token], cwd=Path(__file__).parent.parent)
-    assert killed.returncode == -9
-    wait_for(lambda: server.log().count("broken off") == 1)
-    with driver(server) as adbc, adbc.cursor() as cursor:
-        cursor.execute("SELECT 1")
-        with pytest.raises(Error, match="source"):
-            cursor.adbc_ingest("failed", pa.RecordBatchReader.from_batches(RAIN.schema, batches(lambda: {}["source"])))
-        assert cursor.execute("SELECT 2").fetchall() == [(2,)]
-    wait_for(lambda: server.log().count("broken off") == 2)
-    assert "killed" not in db and "failed" not in db
+    def rows(fail):
+        yield from [batch] * 16  # More than gRPC buffers, so the server is reading by then.
+        fail()
+        yield batch
+
+    with serving(tmp_path / "lab.adb") as server:
+        program = [sys.executable, "-c", KILLED, server.url, server.token]
+        assert subprocess.run(program, cwd=Path(__file__).parent.parent).returncode == -9
+        with driver(server) as adbc, adbc.cursor() as cursor:
+            for fail, cause in [(lambda: 1 / 0, "division by zero"), (cursor.adbc_cancel, "CANCELLED")]:
+                with pytest.raises(Error, match=cause):
+                    cursor.adbc_ingest("failed", pa.RecordBatchReader.from_batches(batch.schema, rows(fail)))
+            assert cursor.execute("SELECT 2").fetchall() == [(2,)]
+        wait_for(lambda: server.log().count("broken off") == 3)
+    with arraydb.connect(tmp_path / "lab.adb") as db:
+        assert list(db) == []
 
 
 def test_batches_are_of_1_to_4_mib(client, server):

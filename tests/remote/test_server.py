@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from pyarrow import flight
 
-from arraydb import DataError, QueryError
+from arraydb import DataError, QueryError, dbapi
 from arraydb.remote.access import Address, server_token
 from arraydb.shell.serve import serve
 from driving import ENDLESS, bearer, command, driver, wait_for
@@ -83,6 +83,16 @@ def test_the_log_has_each_statement_but_no_token_or_control_character(server):
     assert "\x1b" not in log and "\nforged" not in log
 
 
+def test_pep_249_reaches_a_server(server):
+    with dbapi.connect(server.url, token=server.token) as connection, connection.cursor() as cursor:
+        assert cursor.execute("SELECT ? + 1 AS n", [1]).fetchall() == [(2,)]
+        assert cursor.description[0][:2] == ("n", dbapi.NUMBER)
+        with pytest.raises(dbapi.ProgrammingError, match="no array"):
+            cursor.execute("FROM nothing")
+    with pytest.raises(dbapi.OperationalError, match="token"):
+        dbapi.connect(server.url, token="wrong")
+
+
 def test_a_token_is_made_once_and_kept_from_others(tmp_path, monkeypatch):
     monkeypatch.delenv("ARRAYDB_TOKEN", raising=False)
     token, file = server_token(tmp_path), tmp_path / "token"
@@ -132,7 +142,7 @@ def test_tls_files_and_read_only(tmp_path, db):
             "FROM read('test.adb/FORMAT', format => 'csv')": "not among the files",
             "FROM 'bad.npy'": "bad.npy",
             "COPY x TO 'x.npy'": "read-only",
-            "DROP ARRAY x": "read-only",
+            "DROP ARRAY x": "reading only",
         }.items():
             with pytest.raises(adbc.Error, match=cause) as raised:
                 cursor.execute(text)

@@ -7,6 +7,7 @@ A write is done by the call that brings it.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -34,7 +35,7 @@ _QUERIES = messages.CommandStatementQuery, messages.CommandPreparedStatementQuer
 _UPDATES = messages.CommandStatementUpdate, messages.CommandPreparedStatementUpdate, messages.CommandStatementIngest
 _BOUND_BYTES = 1 << 22
 
-Context = flight.ServerCallContext
+Context: TypeAlias = flight.ServerCallContext
 
 
 class FlightSql:
