@@ -10,14 +10,18 @@ import pyarrow as pa
 
 from arraydb_operators.run import Run
 from arraydb_operators.tables.arrow import our_type
-from arraydb_storage import ConflictError, NotFoundError, QueryError
+from arraydb_storage import Attribute, ConflictError, Dimension, NotFoundError, QueryError, Schema
+from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.types import NUMBERS
 
 from ...array import Array
 from ...connection import Connection
+from ...engine import Engine
 from ...formats.columnar import long_form
 from ...planner.operands import matching
+from ...planner.plans import Plan
 from ...planner.tables import TablePlan, given_table
+from ...planner.to_array import columns_for, into_schema
 from . import messages
 from .messages import CommandStatementIngest
 from .upload import Upload
@@ -49,19 +53,28 @@ def ingest(command: CommandStatementIngest, upload: Upload, connection: Connecti
         return
     if "dims" not in options and target is not None and all(matching(name, columns) for name in target.dims):
         options = {"dims": target.dims, "default": target.schema.attributes[0].default, **options}
-    if "dims" in options:
-        rows = _rows(upload)
-    else:
-        # Text and times can only be dimensions, and numbering the rows keeps equal ones apart.
-        labelled = [each.name for each in upload.schema if our_type(each.type) not in NUMBERS]
-        rows, options["dims"] = _rows(upload, first=0), [_unused("row", columns), *labelled]
+    rows = _rows(upload) if "dims" in options else _numbered(upload, connection.engine)
     connection.create(command.table, rows, replace=target is not None, **{"default": None, **options})
+
+
+def _numbered(upload: Upload, engine: Engine) -> Plan:
+    """Text and times can only be dimensions, and numbering the rows keeps equal ones apart."""
+    rows = _rows(upload, first=0)
+    types = dict(zip(rows.columns, rows.outline.types, strict=True))
+    dims = [rows.columns[len(upload.schema)], *(name for name, type in types.items() if type not in NUMBERS)]
+    schema = Schema(
+        tuple(Dimension(name, 0, unbounded=True) for name in dims),
+        tuple(Attribute(name, type) for name, type in types.items() if name not in dims),
+        automatic_chunks([None] * len(dims)),
+        automatic=True,
+    )
+    return into_schema(rows, columns_for(rows, schema), schema, None, engine, empty=True)
 
 
 def _append(target: Array, upload: Upload) -> None:
     schema = target.schema
     places = [*schema.dims, *(each.name for each in schema.attributes)]
-    if extra := [name for name in upload.schema.names if not matching(name, places)]:
+    if extra := [name for name in _rows(upload).columns if not matching(name, places)]:
         raise QueryError(f"'{target.name}' has no place for the column '{extra[0]}'; it has {', '.join(places)}")
     numbered = next((each for each in schema.dimensions if each.name == _unused("row", upload.schema.names)), None)
     if upload.rows:
