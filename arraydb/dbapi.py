@@ -131,7 +131,7 @@ class Cursor:
         with _standard_errors():
             result = connection.sql(operation, parameters)
             if result.columns:
-                self.description = tuple(map(Column, result.columns, result._rows().outline.types))
+                self.description = tuple(map(Column, result.columns, result.types))
                 self._rows = iter(result)
         return self
 

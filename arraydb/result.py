@@ -56,6 +56,11 @@ class Result(ABC):
     def __arraydb_plan__(self) -> Plan | TablePlan: ...
 
     @property
+    def types(self) -> tuple[Type, ...]:
+        """Of the columns."""
+        return self._rows().outline.types
+
+    @property
     def model(self) -> Any:
         """The `Model` whose loadings these rows are, or that the statement stored; otherwise `None`."""
         return self._model and self._model()
@@ -94,14 +99,31 @@ class Result(ABC):
         return "\n".join(table_lines(self.columns, self))
 
     def to_arrow(self) -> "pyarrow.Table":
-        return self._reader().read_all()
+        return self.to_arrow_reader().read_all()
+
+    def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
+        import pyarrow
+
+        from arraydb_operators.tables.arrow import arrow_type, to_arrow
+
+        rows = self._rows()
+        types = rows.outline.types
+        shown = ["text" if type in CALENDARS else type for type in types]
+        schema = pyarrow.schema(zip(self.columns, map(arrow_type, shown), strict=True))
+        batches = (
+            pyarrow.record_batch(
+                [to_arrow(_readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
+            )
+            for batch in self._batches(rows)
+        )
+        return pyarrow.RecordBatchReader.from_batches(schema, batches)
 
     def to_pandas(self) -> Any:
         optional("pandas", "formats")
         return self.to_arrow().to_pandas()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._reader().__arrow_c_stream__(requested_schema)
+        return self.to_arrow_reader().__arrow_c_stream__(requested_schema)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         return np.array(self.to_numpy(), dtype, copy=copy or None)
@@ -121,23 +143,6 @@ class Result(ABC):
 
     def _collected(self, rows: TablePlan) -> Block:
         return joined(list(self._batches(rows)), rows.outline.types, range(len(rows.columns)))
-
-    def _reader(self) -> "pyarrow.RecordBatchReader":
-        import pyarrow
-
-        from arraydb_operators.tables.arrow import arrow_type, to_arrow
-
-        rows = self._rows()
-        types = rows.outline.types
-        shown = ["text" if type in CALENDARS else type for type in types]
-        schema = pyarrow.schema(zip(self.columns, map(arrow_type, shown), strict=True))
-        batches = (
-            pyarrow.record_batch(
-                [to_arrow(_readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
-            )
-            for batch in self._batches(rows)
-        )
-        return pyarrow.RecordBatchReader.from_batches(schema, batches)
 
 
 def _readable(vector: Vector, type: Type) -> Vector:

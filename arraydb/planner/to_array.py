@@ -4,7 +4,7 @@ The shape depends on the rows, so they are read while the statement is bound, an
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -88,7 +88,9 @@ class Survey:
         attributes: Sequence[Expression],
         combine: str | None,
         engine: Engine,
+        plain: Container[int] = (),
     ) -> "Survey":
+        """Of the `plain` dimensions, which have no labels, only the least and greatest value are sure to be kept."""
         outputs, order = [*dims.values(), *attributes], len(dims)
         with engine.run() as run, table.open(run) as source:
             rows = (
@@ -107,7 +109,8 @@ class Survey:
                         raise DataError(f"a row of {table.name} has no value for the dimension '{name}'")
                     parts += [] if mode in coded.codes else [distinct(batch.vectors[mode].values)]
                     if sum(map(len, parts[1:])) > 2 * len(parts[0]):
-                        parts[:] = [distinct(np.concatenate(parts))]
+                        merged = distinct(np.concatenate(parts))
+                        parts[:] = [merged[[0, -1]] if mode in plain else merged]
                 nullable = [each or batch.vectors[order + n].null is not None for n, each in enumerate(nullable)]
         texts = {mode: coded.texts(mode) for mode in coded.codes}
         values = [distinct(texts.get(mode, np.concatenate(parts))) for mode, parts in enumerate(found)]
@@ -185,7 +188,8 @@ def into_schema(
         each.name: value if adopt else as_value_of(each, value)
         for each, value, adopt in zip(schema.dimensions, columns, adopts, strict=False)
     }
-    survey, dimensions = Survey.of(table, dims, columns[order:], combine, engine), []
+    plain = [mode for mode, each in enumerate(schema.dimensions) if not (each.labels or adopts[mode])]
+    survey, dimensions = Survey.of(table, dims, columns[order:], combine, engine, plain), []
     for each, values, value, adopt in zip(schema.dimensions, survey.values, dims.values(), adopts, strict=True):
         if adopt and not each.unbounded and len(values) != each.length:
             raise DataError(f"the rows give {len(values)} labels for the dimension {each}, which has {each.length}")

@@ -13,7 +13,7 @@ from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.array.slicing import Selection
 from arraydb_operators.cells.adjusted import Adjustment
 from arraydb_operators.cells.array import CellArray, Outline, Over, Visit, Wanted
-from arraydb_operators.cells.dense import tiles
+from arraydb_operators.cells.dense import index_in, tiles
 from arraydb_operators.cells.views import Cells
 from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, Modes
 from arraydb_operators.run import Run
@@ -90,10 +90,13 @@ class _Tensor(ChunkedArray):
         self._grids: dict[Modes, Grid] = {}
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        if not prod(shape := shape_of(box)):
-            return nullcontext(np.empty(shape, self.dtype))
-        (values,) = self._reading.fetch(run, "lend", box)
-        return nullcontext(values.reshape(shape))
+        blocks = self._reading.fetch(run, "lend", box) if all(box) else []
+        if len(blocks) == 1:
+            return nullcontext(blocks[0].vectors[0].values)
+        out = np.empty(shape_of(box), self.dtype)
+        for block in blocks:
+            out[index_in(box, block)] = block.vectors[0].values
+        return nullcontext(out)
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         if self.is_small(run):

@@ -6,13 +6,15 @@ from itertools import count
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.cells.array import CellArray, Wanted
 from arraydb_operators.cells.dense import pieces
 from arraydb_operators.chunked import ChunkedArray, Modes
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import MemoryTable
-from arraydb_storage import Box, Grid, QueryError, Schema
+from arraydb_storage import Block, Box, Grid, QueryError, Schema, Vector
 from arraydb_storage.grid import shape_of
 
 from ..planner.models import ModelPlan, RanksPlan
@@ -77,9 +79,10 @@ class Lender:
 
             def send(box: Box) -> None:
                 with array.lend(box, run) as values:
-                    self._channel.emit(values)
+                    self._channel.emit(Block.dense(box, {0: Vector(np.asarray(values))}))
 
-            run.map(send, [box], task_bytes=array.footprint(prod(shape_of(box)), run))
+            parts = [box] if prod(shape_of(box)) <= run.chunk_cells else pieces(box, run.chunk_cells // 2)
+            run.map(send, parts, task_bytes=array.footprint(prod(shape_of(parts[0])), run))
             return run.measured()
 
     def boxes(self, reader: int, plan: Plan, region: Box, cells: int) -> list[Box]:

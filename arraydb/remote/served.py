@@ -16,15 +16,14 @@ from arraydb_storage.memory import format_size
 from ..connection import Connection
 from ..database import Database
 from ..engine import Engine, Idler
-from ..files import Files
 from ..outcome import Outcome
 from ..planner.names import Parameters
 from ..planner.settings import Settings
+from .folder import ServerFolder
 
 log = logging.getLogger("arraydb.server")
 MAX_CONNECTIONS = 1000
 _LOGGED_CHARACTERS = 1000
-_OPERATORS_OWN = ("device_memory_limit",)
 
 
 class SharingEngine(Engine):
@@ -53,8 +52,8 @@ class SharingEngine(Engine):
             raise LimitError(f"this server allows a connection {most.threads} thread(s)")
         if settings.device not in ("cpu", most.device):
             raise AccessError(f"this server does not offer the device '{settings.device}'")
-        if fixed := [name for name in _OPERATORS_OWN if getattr(settings, name) != getattr(most, name)]:
-            raise AccessError(f"only the server's operator can set {fixed[0]}")
+        if settings.device_memory_limit != most.device_memory_limit:
+            raise AccessError("a client cannot set device_memory_limit")
         return settings
 
     def _new_pool(self) -> BufferPool:
@@ -84,7 +83,7 @@ class LoggedDatabase(Database):
 
 class Served:
     def __init__(
-        self, path: str | os.PathLike[str], settings: Settings, folder: Files, read_only: bool = False
+        self, path: str | os.PathLike[str], settings: Settings, folder: ServerFolder, read_only: bool = False
     ) -> None:
         self.store, self.folder = Store(os.path.expanduser(path), read_only=read_only), folder
         self.pool = BufferPool(settings.memory_limit)
@@ -119,7 +118,7 @@ class Served:
         if not isinstance(error, Error):
             log.error("A request failed unexpectedly.", exc_info=error)
             return Error(f"the server failed unexpectedly, with a {type(error).__name__}; its log has the details")
-        error.args = (str(error).replace(str(self.store.path), "<database>"),)
+        error.args = (self.folder.relative(str(error).replace(str(self.store.path), "<database>")),)
         return error
 
     def close(self) -> None:

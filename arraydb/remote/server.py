@@ -7,23 +7,13 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyarrow import flight
 
-from arraydb_storage import Error, InputOutputError
+from arraydb_storage import InputOutputError
 
 from .access import Address, TokenCheck
 from .flight_sql.service import ACTIONS, FlightSql
-from .folder import ServerFolder
 from .served import Served
 
 _MESSAGE_BYTES = 1000  # An error travels in gRPC's metadata, escaped and twice over, and clients accept 8 KiB of that.
-
-
-class ServedWithFolder(Served):
-    folder: ServerFolder
-
-    def public(self, error: BaseException) -> Error:
-        public = super().public(error)
-        public.args = (self.folder.relative(str(public)),)
-        return public
 
 
 class _Gate(TokenCheck):

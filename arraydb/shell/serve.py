@@ -54,14 +54,15 @@ def serve(
     # Flight is slow to import, and the shell shares this command's program.
     from ..remote.access import Address, server_token
     from ..remote.folder import ServerFolder
-    from ..remote.server import ServedWithFolder, Server
+    from ..remote.served import Served
+    from ..remote.server import Server
 
     database = database.expanduser().absolute()
     with _stop_signals() as wait:
         try:
             address = Address.checked(host, port, tls_cert, tls_key)
             folder = ServerFolder(files, [database, *filter(None, [tls_key])], read_only)
-            served = ServedWithFolder(database, Settings.of(settings), folder, read_only)
+            served = Served(database, Settings.of(settings), folder, read_only)
             token = server_token(database)
             _start_log(token)
             server = Server(served, address, token, read_only=read_only)

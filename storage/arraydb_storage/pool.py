@@ -10,12 +10,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from itertools import islice
 from math import prod
 from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .cancel import check_cancelled
 from .errors import LimitError, QueryError, suggest
 from .grid import Shape
 from .memory import format_size
@@ -231,7 +233,11 @@ class Reservation:
         if self._order:
             yield
             return
-        self._follow(list(order), cyclic)
+        pages, rest = list[Page](), iter(order)
+        while some := list(islice(rest, 1024)):
+            check_cancelled()
+            pages += some
+        self._follow(pages, cyclic)
         try:
             yield
         finally:

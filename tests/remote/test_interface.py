@@ -44,7 +44,8 @@ def test_writes_make_versions_and_results_keep_theirs(db):
 
 def test_labels_nulls_and_empty_cells(db):
     log = pd.DataFrame({"site": ["b", "å", "b"], "day": pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-02"])})
-    db.create("rain", log.assign(mm=pd.array([5, None, 0], "Int32"), wet=[True, False, False]), dims=["site", "day"])
+    log = log.assign(mm=pd.array([5, None, 0], "Int32"), wet=[True, False, False])
+    db.create("rain", log, dims=["site", "day"], default=None)
     first, second = datetime(2024, 1, 1), datetime(2024, 1, 2)
     rows = [("b", first, 5, True), ("b", second, 0, False), ("å", second, None, False)]
     assert db.sql("FROM rain").fetchall() == rows

@@ -62,7 +62,7 @@ def _tables(command: messages.CommandGetTables, connection: Connection) -> pa.Ta
 
 def _columns(name: str, connection: Connection) -> bytes:
     quoted = name.replace('"', '""')
-    return bytes(connection.sql(f'FROM "{quoted}"')._reader().schema.serialize())
+    return bytes(connection.sql(f'FROM "{quoted}"').to_arrow_reader().schema.serialize())
 
 
 def _is_ours(command: messages.CommandGetDbSchemas | messages.CommandGetTables) -> bool:

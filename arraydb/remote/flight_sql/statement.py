@@ -53,9 +53,9 @@ class Statement:
             return Stream.of(pa.table({}))
         if (first := next(results, None)) is None:
             raise QueryError("the query was given no row of parameters")
-        rows = first._reader()
+        rows = first.to_arrow_reader()
         return Stream(
-            rows.schema, chain(rows, (_as(rows.schema, each) for later in results for each in later._reader()))
+            rows.schema, chain(rows, (_as(rows.schema, each) for later in results for each in later.to_arrow_reader()))
         )
 
     def update(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> int:
