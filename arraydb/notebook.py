@@ -11,15 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.tables.table import MemoryTable
-
 from .engine import Engine
 from .listings import describe, plain
 from .model import Model
-from .planner.decompositions import Decompose
-from .planner.plans import Plan, Step, shape_text
+from .planner.plans import Plan, shape_text
 from .planner.rewrites import sliced
-from .planner.tables import TablePlan
 from .plots.axis import shortened
 from .plots.components import PlotOptions, draw_model
 from .plots.figures import Picture, save
@@ -29,7 +25,6 @@ from .shell.edges import GAP, array_sheet
 from .shell.render import cell_text
 
 _ROWS, _ARRAY_ROWS, _COLUMNS, _LONGEST_TEXT, _DPI = 20, 10, 8, 200, 64
-_QUICK_CELLS = 1 << 24
 
 
 def array_html(name: str, plan: Plan, engine: Engine) -> str:
@@ -66,22 +61,11 @@ def model_html(model: Model) -> str:
 
 
 def _edges(plan: Plan, engine: Engine) -> str:
-    if plan.computed and plan.inputs and not _is_quick(sliced(plan, (slice(_COLUMNS),) * len(plan.shape))):
+    if plan.slow and sliced(plan, (slice(_COLUMNS),) * len(plan.shape)).slow:
         return "<p>Not computed yet, since that may take long. Index it, or call <code>to_numpy()</code>.</p>"
     sheet = array_sheet(plan, engine, _ARRAY_ROWS, _COLUMNS)
     rows = [[GAP] * len(sheet.header) if row is None else row for row in sheet.rows]
     return _table(sheet.header, rows, keys=sheet.keys) + f"<p>{_text(sheet.note)}</p>" * bool(sheet.note)
-
-
-def _is_quick(step: Step) -> bool:
-    """One cell of a sum or of a fit may need all of its source, so this judges by the sources."""
-    if isinstance(step, Decompose):
-        return False
-    if isinstance(step, Plan) and not (step.computed and step.inputs):
-        return step.outline.population <= _QUICK_CELLS
-    if isinstance(step, TablePlan) and not step.inputs:
-        return isinstance(step.outline, MemoryTable)
-    return all(map(_is_quick, step.inputs))
 
 
 def _image(picture: Picture, description: str) -> str:

@@ -33,8 +33,7 @@ def _process(*arguments):
 
 def served(folder, limit):
     """Lends the URL and the process's id."""
-    command = "from arraydb.shell.cli import main; main()"
-    return _process("-c", command, "serve", folder, "--port", 0, "--memory-limit", limit)
+    return _process("-m", "arraydb", "serve", folder, "--port", 0, "--memory-limit", limit)
 
 
 def bare():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-SERVE = [sys.executable, "-c", "from arraydb.shell.serve import serve; serve()"]
+SERVE = [sys.executable, "-c", "import sys; from arraydb.shell.cli import main; main(['serve', *sys.argv[1:]])"]
 
 
 @dataclass

@@ -254,6 +254,10 @@ class Decompose(ModelPlan):
             yield self._value
 
     @property
+    def quick(self) -> bool:
+        return False
+
+    @property
     def signature(self) -> str:
         # The limit is part of it, since it shapes the plan.
         return f"{self.kind} {self._recorded_options()} {self.situation.stopping} {self.limit} {bool(self._placement)}"

@@ -29,6 +29,7 @@ from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
 COMPONENT = "component"
+_QUICK_CELLS = 1 << 24
 
 
 class Step(ABC):
@@ -60,6 +61,11 @@ class Step(ABC):
     def borrowed(self) -> bool:
         """Whether it reads lent memory, and so must be computed at once."""
         return self.lent or any(step.borrowed for step in self.inputs)
+
+    @property
+    def quick(self) -> bool:
+        """Whether all of it is known to take little time."""
+        return all(step.quick for step in self.inputs)
 
     @property
     def signature(self) -> str | None:
@@ -126,6 +132,15 @@ class Plan(Step):
     @property
     def shape(self) -> Shape:
         return self.schema.shape
+
+    @property
+    def quick(self) -> bool:
+        return super().quick if self.computed and self.inputs else self.outline.population <= _QUICK_CELLS
+
+    @property
+    def slow(self) -> bool:
+        """Whether even one cell may take long, since a cell of a sum or of a fit needs all of its source."""
+        return self.computed and bool(self.inputs) and not self.quick
 
     @property
     def columns(self) -> tuple[str, ...]:

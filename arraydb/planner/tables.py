@@ -41,6 +41,10 @@ class TablePlan(Step):
         return self._build(*inputs)
 
     @property
+    def quick(self) -> bool:
+        return super().quick if self.inputs else isinstance(self.outline, MemoryTable)
+
+    @property
     def signature(self) -> None:
         return None
 

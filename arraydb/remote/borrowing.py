@@ -142,7 +142,7 @@ class BorrowedArray(Borrowed, WithSteps):
         self, schema: Schema, metadata: Mapping[str, Any], cells: Sequence[Any], names: Sequence[Any], recipe: Recipe
     ) -> None:
         self.schema, self.metadata, self.recipe = schema, metadata, recipe
-        self.visible, self.stored_as, self._signature = names
+        self.visible, self.stored_as, self._signature, self._slow = names
         self.outline = Outline(schema.shape, *cells[:-1])
         self.outline.sparse = cells[-1]
 
@@ -169,6 +169,10 @@ class BorrowedArray(Borrowed, WithSteps):
         key = tuple([span if isinstance(span, int) else _as_slice(span) for span in selection])
         plan: Plan = self.handle.channel.call("slice", self, key)
         return plan
+
+    @property
+    def slow(self) -> bool:
+        return bool(self._slow)
 
     @property
     def signature(self) -> str | None:

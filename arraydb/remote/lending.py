@@ -59,7 +59,7 @@ class Lender:
         assert isinstance(step, Plan)
         outline, signature = step.outline, step.signature if isinstance(step, Scan) else None
         cells = outline.types, outline.nullable, outline.population, outline.full, outline.sparse
-        names = step.visible, step.stored_as, signature
+        names = step.visible, step.stored_as, signature, step.slow
         return "array", *known, step.schema, step.metadata, cells, names, recipe_of(step)
 
     def grid(self, reader: int, plan: Plan, summed: Modes | None, cells: int) -> Grid:
