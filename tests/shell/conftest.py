@@ -1,8 +1,9 @@
 import os
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
+from time import monotonic
 
 import pexpect
 import pyte
@@ -12,6 +13,7 @@ import arraydb
 from arraydb.language.usage import SAMPLES
 from serving import serving
 
+PATIENCE_SECONDS = 60
 TOKEN = "a-token-for-the-shell"
 ASKING = "\x1b[?2004h"  # The editor turns bracketed paste on for each prompt.
 
@@ -42,11 +44,11 @@ class Terminal:
         return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
 
     def until(self, condition):
-        while not condition():
-            try:
+        deadline = monotonic() + PATIENCE_SECONDS  # A progress bar never falls silent.
+        with suppress(pexpect.TIMEOUT, pexpect.EOF):
+            while not condition() and monotonic() < deadline:
                 self._read()
-            except (pexpect.TIMEOUT, pexpect.EOF):
-                pytest.fail(f"the screen stayed at:\n{self.text}")
+        assert condition(), f"the screen stayed at:\n{self.text}"
 
     def type(self, keys, until):
         self.process.send(keys)
@@ -77,7 +79,7 @@ class Terminal:
         return self.process.wait()
 
     def _read(self):
-        output = self.process.read_nonblocking(1 << 16, timeout=30)
+        output = self.process.read_nonblocking(1 << 16, timeout=PATIENCE_SECONDS)
         self.raw += output
         self._stream.feed(output)
 
