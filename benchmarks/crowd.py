@@ -68,7 +68,8 @@ class Client:
 
 
 MIX = {
-    "point": 30, "box": 10, "aggregate": 4, "top": 6, "increment": 15, "snapshot": 15, "upload": 8, "cp": 2, "tucker": 2,
+    "point": 30, "box": 10, "aggregate": 4, "top": 6, "snapshot": 15,
+    "increment": 15, "upload": 8, "cp": 2, "tucker": 2,
 }  # fmt: skip
 
 

@@ -102,7 +102,6 @@ def points(plain, remote, embedded):
 
 def decompositions(remote, embedded):
     row = table("CP at rank 10, in seconds", "Array", "Client", "Embedded", "Ratio")
-    embedded.sql("SET memory_limit = ?", [3 * arraydb.planner.settings.parse_size(LIMIT) // 4])  # A connection's share.
     for db in (remote, embedded):
         db["small"] = Planted((200, 200, 200), 10, collinearity=0.5)
     for name, size, repeats in (("x", "2 GB", 5), ("small", "64 MB", 21)):
