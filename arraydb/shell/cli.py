@@ -21,12 +21,12 @@ SUBCOMMANDS = {
 """Each is the click command of that name in the module of that name, which is imported only to run it."""
 
 
-def main() -> None:
-    name, *arguments = sys.argv[1:] or [""]
-    if name in SUBCOMMANDS:
-        getattr(import_module(f".{name}", __package__), name)(arguments, f"arraydb {name}")
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and (name := arguments[0]) in SUBCOMMANDS:
+        getattr(import_module(f".{name}", __package__), name)(arguments[1:], f"arraydb {name}")
     else:
-        shell(prog_name="arraydb")
+        shell(arguments, "arraydb")
 
 
 class _Shell(click.Command):
