@@ -60,8 +60,7 @@ class Result(ABC):
         """Of the columns."""
         return self._rows().outline.types
 
-    @property
-    def model(self) -> Any:
+    def to_model(self) -> Any:
         """The `Model` whose loadings these rows are, or that the statement stored; otherwise `None`."""
         return self._model and self._model()
 

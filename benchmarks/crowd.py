@@ -1,4 +1,4 @@
-"""Many clients of one server, each checking every answer. `SECONDS` in the environment says for how long."""
+"""Many clients of one server, each checking every answer. `CROWD_SECONDS` says for how long."""
 
 import os
 import time
@@ -60,7 +60,7 @@ class Client:
         assert (self.db[name][:] == values).all()
 
     def cp(self):
-        model = self.db.sql(f"CREATE OR REPLACE MODEL cp{self.number} AS CP(x, rank => {RANK})").model
+        model = self.db.sql(f"CREATE OR REPLACE MODEL cp{self.number} AS CP(x, rank => {RANK})").to_model()
         assert model.fit > 1 - 1e-5
 
     def tucker(self):
@@ -102,7 +102,7 @@ def crowd(url, clients, side, seconds, processes):
 
 
 def main():
-    seconds = float(os.environ.get("SECONDS", 300))
+    seconds = float(os.environ.get("CROWD_SECONDS", 300))
     with scratch_folder(2) as folder, served(folder / "crowd.adb", "256MB") as (url, server):
         done = crowd(url, 32, 330, seconds, 4)
         title = f"32 clients for {seconds:.0f} s, 287 MB under 256MB; peak RSS {peak_resident(server) / 1e6:.0f} MB"

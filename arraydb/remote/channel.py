@@ -7,6 +7,7 @@ so shares its turn, its cancellation and its permission to use files.
 
 import logging
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -32,6 +33,7 @@ SILENT_SECONDS = 60.0
 """The other side counts as gone if it answers not even a ping for this long."""
 STALLED_SECONDS = 30.0
 _PING_SECONDS, _CANCEL_SECONDS, _MOST_NESTED = 5.0, 10.0, 256
+_ANSWERS = "value", "error"
 _ERRORS = {
     name: kind
     for name, kind in vars(arraydb_storage.errors).items()
@@ -46,6 +48,18 @@ class _Call:
     context: Context = field(default_factory=copy_context)
     events: SimpleQueue[tuple[str, Any]] = field(default_factory=SimpleQueue)
     began: float = field(default_factory=monotonic)
+    answer: tuple[str, Any] | None = None
+    """Kept apart too, since Ctrl-C can strike just as it is taken from the queue."""
+
+    def tell(self, kind: str, value: Any) -> None:
+        self.answer = self.answer or ((kind, value) if kind in _ANSWERS else None)
+        self.events.put((kind, value))
+
+    def next_event(self) -> tuple[str, Any]:
+        try:
+            return self.events.get(timeout=POLL_SECONDS)
+        except Empty:
+            return "", None
 
 
 class Channel(ABC):
@@ -64,6 +78,7 @@ class Channel(ABC):
         self._numbers, self._heard, self._worked = count(1), monotonic(), 0.0
         self._nested = ThreadPoolExecutor(_MOST_NESTED, "arraydb-call")
         self._ended: Error | None = None
+        self._gone = threading.Event()
 
     @abstractmethod
     def perform(self, name: str, arguments: Sequence[Any]) -> Any: ...
@@ -84,7 +99,7 @@ class Channel(ABC):
 
     def start(self, number: int, answer: Callable[[], None]) -> None:
         """Answer a call that is not within one of ours."""
-        self._nested.submit(self._fail, number, QueryError("a server may call only while it is answering"))
+        self.refuse(number, QueryError("a server may call only while it is answering"))
 
     def cancel(self, number: int) -> None:  # noqa: B027
         """Calls within ours stop when ours do, so only a server has any to cancel."""
@@ -98,12 +113,19 @@ class Channel(ABC):
             number, call = next(self._numbers), _Call()
             self._calls[number] = call
             try:
-                if self._ended:
-                    raise type(self._ended)(*self._ended.args)
                 self.send("call", number, (name, arguments), within[1] if within and within[0] is self else 0)
-                return self._wait(number, call, parts)
+                kind, value = self._wait(call, parts)
+            except (KeyboardInterrupt, CancelledError) as stopped:
+                # It is waited for, so that the caller knows whether it changed anything.
+                self.engine.interrupt()
+                kind, value = self._cancel(number, call)
+                if kind != "value" or parts or isinstance(stopped, KeyboardInterrupt):
+                    raise
             finally:
                 del self._calls[number]
+        if kind == "error":
+            raise _error(*value)
+        return value
 
     def emit(self, value: Any, kind: str = "part") -> None:
         """Send something ahead of the answer to the call that this code works for."""
@@ -111,6 +133,8 @@ class Channel(ABC):
             self.send(kind, within[1], value)
 
     def send(self, kind: str, number: int = 0, value: Any = None, within: int = 0) -> None:
+        if self._ended:
+            raise _error(*_described(self._ended))
         buffers: list[Values] = []
         tree, released = encode(value, buffers, self.describe), []
         with suppress(IndexError):
@@ -119,7 +143,8 @@ class Channel(ABC):
         try:
             self.wire.send([kind, number, within, released, tree], buffers)
         except ConnectionLostError:
-            raise (self._ended or self.lost()) from None
+            self._gone.wait(1)  # The thread that hears the other end learns the cause.
+            raise _error(*_described(self._ended or self.lost())) from None
 
     def receive(self, head: list[Any], buffers: list[memoryview]) -> None:
         kind, number, within, released, tree = head
@@ -128,7 +153,7 @@ class Channel(ABC):
             value = decode(tree, buffers, self.resolve, views=kind == "part")
         except Error as error:
             if kind == "call":
-                self._nested.submit(self._fail, number, error)
+                self.refuse(number, error)
             kind, value = "error" * (kind != "call"), _described(error)
         for handle in released:
             self.release(handle)
@@ -141,7 +166,11 @@ class Channel(ABC):
         elif kind == "ping":
             self._nested.submit(self.send, "pong")
         elif kind and (call := self._calls.get(number)):
-            call.events.put((kind, value))
+            call.tell(kind, value)
+
+    def refuse(self, number: int, error: Error) -> None:
+        """The thread that hears never writes, or both ends could wait for each other to read."""
+        self._nested.submit(self._fail, number, error)
 
     def lost(self) -> Error:
         return ConnectionLostError(f"the connection to {self.peer} was lost")
@@ -149,8 +178,9 @@ class Channel(ABC):
     def end(self, error: Error) -> None:
         """Fail every call, now and later."""
         self._ended = self._ended or error
+        self._gone.set()
         for call in list(self._calls.values()):
-            call.events.put(("error", _described(self._ended)))
+            call.tell("error", _described(self._ended))
 
     def join(self) -> None:
         self._nested.shutdown()
@@ -160,7 +190,7 @@ class Channel(ABC):
         error = LimitError(f"the client sent no data for {STALLED_SECONDS:.0f} s while others waited for memory")
         for call in list(self._calls.values()):
             if monotonic() - max(call.began, self._worked) > STALLED_SECONDS:
-                call.events.put(("error", _described(error)))
+                call.tell("error", _described(error))
 
     def _answer(self, number: int, name: str, arguments: Sequence[Any]) -> None:
         answering.set((self, number))
@@ -175,46 +205,34 @@ class Channel(ABC):
         with suppress(Error):
             self.send("error", number, _described(self.public(error)))
 
-    def _wait(self, number: int, call: _Call, parts: Callable[[Any], object] | None) -> Any:
-        """An interrupted call is cancelled, and waited for, so that the caller knows whether it changed anything."""
-        stopped: BaseException | None = None
-        pinged = stopped_at = call.began
+    def _wait(self, call: _Call, parts: Callable[[Any], object] | None) -> tuple[str, Any]:
+        pinged = call.began
         with self.engine.progress() as progress:
             while True:
-                try:
-                    kind, value = call.events.get(timeout=POLL_SECONDS)
-                    if kind in ("value", "error"):
-                        break
-                    if kind == "notice":
-                        logging.getLogger("arraydb").warning("%s", value)
-                    elif kind == "progress" and progress:
-                        progress(*value)
-                    elif kind == "part" and parts and not stopped:
-                        parts(value)
-                except Empty:
-                    pass
-                except BaseException as error:
-                    if stopped:
-                        raise
-                    stopped, stopped_at = error, monotonic()
-                    self.engine.interrupt()
-                try:
-                    check_cancelled()
-                except CancelledError as error:
-                    stopped, stopped_at = stopped or error, stopped_at if stopped else monotonic()
-                    if monotonic() - stopped_at > _CANCEL_SECONDS:
-                        raise stopped from None
-                    self.send("cancel", number)
+                kind, value = call.next_event()
+                if kind in _ANSWERS:
+                    return kind, value
+                if kind == "notice":
+                    logging.getLogger("arraydb").warning("%s", value)
+                elif kind == "progress" and progress:
+                    progress(*value)
+                elif kind == "part" and parts:
+                    parts(value)
+                check_cancelled()
                 if (now := monotonic()) - max(self._heard, call.began) > SILENT_SECONDS:
                     self.end(self.lost())
                 elif now - max(self._heard, pinged) > _PING_SECONDS:
                     pinged = now
                     self.send("ping")
-        if stopped and not (kind == "value" and isinstance(stopped, CancelledError) and not parts):
-            raise stopped
-        if kind == "error":
-            raise _error(*value)
-        return value
+
+    def _cancel(self, number: int, call: _Call) -> tuple[str, Any]:
+        """It asks again and again, since work that begins just after an interrupt would miss it."""
+        deadline = monotonic() + _CANCEL_SECONDS * self.is_client
+        while call.answer is None and monotonic() < deadline:
+            self.send("cancel", number)
+            while call.next_event()[0] and call.answer is None:
+                pass
+        return call.answer or ("", None)
 
 
 def _described(error: Error) -> tuple[str, str, int | None]:

@@ -76,7 +76,8 @@ class Session(Partner):
         self.engine.files, database.engine.report = _ClientFiles(self, self.engine.files), self._report
         self.engine.watch(self)
         self._waiting: SimpleQueue[tuple[int, Callable[[], None]] | None] = SimpleQueue()
-        self._running, self._reported, self._open = 0, 0.0, True
+        self._unanswered: set[int] = set()
+        self._reported, self._open = 0.0, True
 
     def serve(self) -> None:
         worker = threading.Thread(target=self._work, name="arraydb-session", daemon=True)
@@ -105,11 +106,14 @@ class Session(Partner):
             self.send("goodbye")
 
     def start(self, number: int, answer: Callable[[], None]) -> None:
+        self._unanswered.add(number)
         self._waiting.put((number, answer))
 
     def cancel(self, number: int) -> None:
-        """The client repeats this until it has its answer."""
-        self.engine.interrupt()
+        if number in self._unanswered:
+            self.engine.interrupt()
+        else:
+            self.refuse(number, CancelledError("the statement was cancelled"))
 
     def public(self, error: BaseException) -> Error:
         if not self._open and isinstance(error, CancelledError):
@@ -151,7 +155,9 @@ class Session(Partner):
             self.emit((stage, done, total, note), "progress")
 
     def _work(self) -> None:
+        """A call that was cancelled while it waited is interrupted once it runs, since the client goes on asking."""
         while (call := self._waiting.get()) and self._open:
             self._reported = monotonic()
             Context().run(call[1])
+            self._unanswered.discard(call[0])
             del call

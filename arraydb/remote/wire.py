@@ -30,12 +30,12 @@ class Wire:
         _check_size(len(text) + sum(sizes))
         small = [each.data for each in buffers if each.size < _OWN_FRAME_BYTES]
         first = b"".join([len(text).to_bytes(4, "little"), text, *small])
+        frames = list(map(pyarrow.py_buffer, [first, *[each for each in buffers if each.size >= _OWN_FRAME_BYTES]]))
         with self._writing:
             if self._writer is None:
                 raise ConnectionLostError("the connection is closed")
             try:
-                for frame in (first, *[each for each in buffers if each.size >= _OWN_FRAME_BYTES]):
-                    self._writer.write_metadata(pyarrow.py_buffer(frame))
+                list(map(self._writer.write_metadata, frames))  # A loop in Python could be cut short by Ctrl-C.
             except (pyarrow.ArrowException, OSError) as error:
                 raise ConnectionLostError("the connection was lost") from error
 

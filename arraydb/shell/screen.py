@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from ..model import Model
 from ..planner.plans import shape_text
 from ..result import ArrayResult, Result
 from .edges import array_sheet, table_sheet
@@ -24,7 +23,7 @@ def show(result: Result, most: int | None, told: Collection[str]) -> None:
     console = Console()
     uncut = most or _UNCUT_ROWS
     most = most or min(_MOST_ROWS, max(_FEWEST_ROWS, console.height - _OTHER_LINES))
-    if isinstance(model := result.model, Model):
+    if model := result.to_model():
         console.print(*model_summary(model, console.width, most), sep="\n")
         for notice in model.notices:
             if not any(notice in each for each in told):

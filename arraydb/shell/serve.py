@@ -1,5 +1,6 @@
 """The `arraydb serve` command."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -16,7 +17,7 @@ from arraydb_storage import Error
 from ..planner.settings import Settings
 from .render import printable
 
-_GRACE_SECONDS = 6.0
+_GRACE_SECONDS, _M_ARENA_MAX = 6.0, -8
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _log = logging.getLogger("arraydb.server")
 
@@ -51,6 +52,7 @@ def serve(
 
     Clients need the token: ARRAYDB_TOKEN if that is set, and otherwise the one that is kept in DATABASE/token.
     """
+    _use_one_heap()
     # Flight is slow to import, and the shell shares this command's program.
     from ..remote.access import Address, server_token
     from ..remote.folder import ServerFolder
@@ -74,6 +76,12 @@ def serve(
             _log.warning("stopped without waiting longer for the calls that are still open")
             os._exit(0)  # gRPC would wait for them at exit. A write that has not committed leaves nothing behind.
         _log.info("stopped")
+
+
+def _use_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each keeps what it has freed: hundreds of MB with many clients."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager

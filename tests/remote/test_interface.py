@@ -109,8 +109,8 @@ def test_models(db):
     assert all(map(np.array_equal, db["m"].factors, model.factors))
     assert np.allclose(arraydb.reconstruct(db["m"]), holey, atol=1e-3, equal_nan=True)
     assert np.allclose(db.sql("FROM RECONSTRUCT($m, fill => true)", {"m": model}), X, atol=1e-3)
-    assert db.sql("CREATE MODEL t AS TUCKER(x, rank => 2)").model.ranks == (2, 2, 2)
-    assert db.sql("FROM m").model.fit == model.fit and db.sql("SHOW MODELS").model is None
+    assert db.sql("CREATE MODEL t AS TUCKER(x, rank => 2)").to_model().ranks == (2, 2, 2)
+    assert db.sql("FROM m").to_model().fit == model.fit and db.sql("SHOW MODELS").to_model() is None
 
 
 def test_the_same_model_as_in_memory(db):
