@@ -134,7 +134,7 @@ class Connection:
     def _result(self, outcome: Outcome) -> Result:
         step, engine = outcome.step, self.engine
         if isinstance(step, Plan):
-            return ArrayResult(engine, step)
+            return ArrayResult(engine, step, outcome.rows, outcome.stats)
         if isinstance(step, RanksPlan):
             from .ranks import Ranks
 

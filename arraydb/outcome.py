@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .planner.plans import Step
+from .planner.tables import TablePlan
 
 
 @dataclass(frozen=True)
@@ -14,5 +15,7 @@ class Outcome:
     stats: Mapping[str, Any] | None = None
     """Of a statement whose work is done."""
     made_model: str | None = None
+    rows: TablePlan | None = None
+    """A small array's rows, if a server has sent them ahead."""
     last: bool = False
     """Whether no statement follows in the script."""

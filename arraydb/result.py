@@ -132,6 +132,9 @@ class Result(ABC):
 
     def _batches(self, rows: TablePlan) -> Iterator[Block]:
         """Other statements can run between two batches."""
+        if rows.in_memory and self._fixed_stats and not self.engine.closed:
+            yield from [rows.in_memory] if rows.in_memory.shape[0] else []
+            return
         with closing(RowReader(self.engine, rows, range(len(rows.columns)))) as reader:
             while True:
                 batch, run = reader.next()
@@ -222,9 +225,11 @@ class TableResult(Result):
 class ArrayResult(Result):
     """One that reads the caller's memory is computed at once."""
 
-    def __init__(self, engine: Engine, plan: Plan) -> None:
-        super().__init__(engine, plan.columns)
-        self._plan = plan
+    def __init__(
+        self, engine: Engine, plan: Plan, rows: TablePlan | None = None, stats: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(engine, plan.columns, stats)
+        self._plan, self._known_rows = plan, rows
         self._computed: Values | None = None
         if plan.borrowed:
             self._detach(plan)
@@ -334,4 +339,4 @@ class ArrayResult(Result):
     def _rows(self) -> TablePlan:
         from .planner.sql.scope import as_table
 
-        return as_table(self._plan)
+        return self._known_rows or as_table(self._plan)

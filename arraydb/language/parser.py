@@ -1,6 +1,7 @@
 """Statements."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from sqlglot.tokenizer_core import TokenType
 
@@ -19,6 +20,10 @@ def parse(text: str) -> list[syntax.Statement]:
     >>> parse("SET threads = 4;  -- of eight")
     [Set(name='threads', value=Literal(value=4))]
     """
+    return list((_parse if len(text) > _REMEMBERED_LENGTH else _remembered)(text))
+
+
+def _parse(text: str) -> list[syntax.Statement]:
     parsed = []
     for cursor in statements(text):
         try:
@@ -28,6 +33,10 @@ def parse(text: str) -> list[syntax.Statement]:
         if not cursor.ended:
             raise cursor.expected("the end of the statement", CLAUSES)
     return parsed
+
+
+_remembered = lru_cache(256)(_parse)
+_REMEMBERED_LENGTH = 2000
 
 
 class _Parser:

@@ -15,6 +15,8 @@ from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, Type
 from ..options import shown
 from .plans import Plan, Step
 
+_FEW_ROWS = 1 << 14
+
 
 class TablePlan(Step):
     """`build` makes the table from the opened inputs, and does no work."""
@@ -39,6 +41,13 @@ class TablePlan(Step):
     def over(self, *inputs: Any) -> Table:
         """The table, from inputs that are already open."""
         return self._build(*inputs)
+
+    @property
+    def in_memory(self) -> Block | None:
+        """Its rows, if they are few and lie ready."""
+        table = self.outline
+        is_ready = type(self) is TablePlan and not self.inputs and isinstance(table, MemoryTable)
+        return table.rows if is_ready and table.rows.shape[0] <= _FEW_ROWS else None  # type: ignore[attr-defined]
 
     @property
     def quick(self) -> bool:

@@ -13,7 +13,6 @@ from arraydb_operators.cells.array import CellArray, Wanted
 from arraydb_operators.cells.dense import pieces
 from arraydb_operators.chunked import ChunkedArray, Modes
 from arraydb_operators.run import Run
-from arraydb_operators.tables.table import MemoryTable
 from arraydb_storage import Block, Box, Grid, QueryError, Schema, Vector
 from arraydb_storage.grid import shape_of
 
@@ -25,8 +24,6 @@ from ..planner.rewrites import sliced
 from ..planner.tables import TablePlan
 from ..reading import Reader, RowReader
 from .channel import Channel
-
-_SENT_ROWS = 1 << 14
 
 
 class Lender:
@@ -46,10 +43,8 @@ class Lender:
         """Small values go whole. Of any other plan, all that is known without computing it."""
         if type(step) is Given and isinstance(step.array, MemoryArray) and step.array.nbytes <= COPIED_BYTES:
             return "values", step.name, step.schema, step.metadata, step.array.values
-        if type(step) is TablePlan and not step.inputs:
-            table = step.outline
-            if isinstance(table, MemoryTable) and table.rows.shape[0] <= _SENT_ROWS:
-                return "rows", step.name, step.columns, table.types, table.rows
+        if isinstance(step, TablePlan) and step.in_memory:
+            return "rows", step.name, step.columns, step.outline.types, step.in_memory
         known = self.keep(step), step.name, step.borrowed
         if isinstance(step, TablePlan):
             return "ranks" if isinstance(step, RanksPlan) else "table", *known, step.columns, step.outline.types

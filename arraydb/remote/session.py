@@ -20,6 +20,7 @@ from ..outcome import Outcome
 from ..planner.models import ModelPlan
 from ..planner.sources import planned
 from ..planner.tables import Relation
+from .ahead import with_rows
 from .channel import answering
 from .partner import PROTOCOL, Partner
 from .served import LoggedDatabase, log
@@ -147,7 +148,7 @@ class Session(Partner):
 
     def _step(self, script: Iterator[Outcome]) -> tuple[Outcome | None, Iterator[Outcome] | None]:
         outcome = next(script, None)
-        return outcome, script if outcome and not outcome.last else None
+        return outcome and with_rows(outcome, self.engine), script if outcome and not outcome.last else None
 
     def _report(self, stage: str, done: int, total: int, note: str) -> None:
         if (now := monotonic()) - self._reported > _PROGRESS_SECONDS:

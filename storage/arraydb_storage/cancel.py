@@ -1,12 +1,18 @@
 """Stopping work from another thread. Long loops and waits look at the signal of the work that they are part of."""
 
-import threading
 from contextvars import ContextVar
+from typing import Protocol
 
 from .errors import CancelledError
 
 POLL_SECONDS = 0.05
-stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)
+
+
+class Signal(Protocol):
+    def is_set(self) -> bool: ...
+
+
+stop_signal: ContextVar[Signal | None] = ContextVar("stop_signal", default=None)
 
 
 def check_cancelled() -> None:
