@@ -8,6 +8,7 @@ so a page of the pool may be reused straight afterwards, which would not be so f
 import json
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow
@@ -41,21 +42,23 @@ class Wire:
 
     def __iter__(self) -> Iterator[tuple[list[Any], list[memoryview]]]:
         """Until the other side ends its stream."""
-        frames = (memoryview(chunk.app_metadata) for chunk in self._reader)
-        for first in frames:
-            _check_size(len(first))
+        return iter(self._receive, None)  # A generator would hold the last message while it waits for the next.
+
+    def _receive(self) -> tuple[list[Any], list[memoryview]] | None:
+        with suppress(StopIteration):
+            first = self._frame()
             at = 4 + int.from_bytes(first[:4], "little")
             sizes, *head = json.loads(first[4:at].tobytes())
             _check_size(sum(sizes))
             buffers = []
             for size in sizes:
-                if size < _OWN_FRAME_BYTES:
-                    buffers.append(first[at : (at := at + size)])
-                elif (frame := next(frames, None)) is None:
-                    return
-                else:
-                    buffers.append(frame)
-            yield head, buffers
+                buffers.append(first[at : (at := at + size)] if size < _OWN_FRAME_BYTES else self._frame())
+            return head, buffers
+        return None
+
+    def _frame(self) -> memoryview:
+        _check_size(len(frame := memoryview(self._reader.read_chunk().app_metadata)))
+        return frame
 
     def stop_writing(self) -> Any:
         """Returns the writer the first time. On a server, it must not be touched once its call has returned."""

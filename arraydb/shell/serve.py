@@ -1,6 +1,5 @@
 """The `arraydb serve` command."""
 
-import ctypes
 import logging
 import os
 import signal
@@ -8,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from select import select
 from typing import Any
 
 import click
@@ -15,9 +15,10 @@ import click
 from arraydb_storage import Error
 
 from ..planner.settings import Settings
+from ..remote.heap import return_free_memory, use_one_heap
 from .render import printable
 
-_GRACE_SECONDS, _M_ARENA_MAX = 6.0, -8
+_GRACE_SECONDS, _TIDY_SECONDS = 6.0, 0.25
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _log = logging.getLogger("arraydb.server")
 
@@ -52,7 +53,7 @@ def serve(
 
     Clients need the token: ARRAYDB_TOKEN if that is set, and otherwise the one that is kept in DATABASE/token.
     """
-    _use_one_heap()
+    use_one_heap()
     # Flight is slow to import, and the shell shares this command's program.
     from ..remote.access import Address, server_token
     from ..remote.folder import ServerFolder
@@ -71,29 +72,25 @@ def serve(
         except Error as error:
             raise click.ClickException(printable(str(error))) from None
         click.echo(f"Listening on {server.url}")
-        _log.info("stopping on %s", wait().name)
+        while (stop := wait(_TIDY_SECONDS)) is None:
+            return_free_memory()
+        _log.info("stopping on %s", stop.name)
         if not server.stop(_GRACE_SECONDS):
             _log.warning("stopped without waiting longer for the calls that are still open")
             os._exit(0)  # gRPC would wait for them at exit. A write that has not committed leaves nothing behind.
         _log.info("stopped")
 
 
-def _use_one_heap() -> None:
-    """glibc gives threads heaps of their own, and each keeps what it has freed: hundreds of MB with many clients."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
-
-
 @contextmanager
-def _stop_signals() -> Iterator[Callable[[], signal.Signals]]:
-    """Lends a function that waits for SIGTERM or SIGINT. The socket wakes it whichever thread the signal strikes."""
+def _stop_signals() -> Iterator[Callable[[float], signal.Signals | None]]:
+    """Lends a function that waits a while for SIGTERM or SIGINT. The socket wakes it whichever thread is struck."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
         earlier = signal.set_wakeup_fd(writer.fileno())
         handlers = {each: signal.signal(each, lambda *_: None) for each in (signal.SIGTERM, signal.SIGINT)}
         try:
-            yield lambda: signal.Signals(reader.recv(1)[0])
+            yield lambda seconds: signal.Signals(reader.recv(1)[0]) if select([reader], [], [], seconds)[0] else None
         finally:
             signal.set_wakeup_fd(earlier)
             for each, handler in handlers.items():
