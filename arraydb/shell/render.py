@@ -11,6 +11,7 @@ from ..formats.spreadsheet import as_text
 
 Rows = Iterable[Sequence[Any]]
 TABLE_ROWS = 100
+_MIDNIGHT = " 00:00:00"
 
 
 def printable(text: str) -> str:
@@ -22,6 +23,12 @@ def cell_text(value: Any, digits: int = 8) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "NULL" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else printable(str(value))
+
+
+def without_midnight(labels: Sequence[str]) -> list[str]:
+    """Times as dates, unless one of them has another time of day."""
+    dated = all(each.endswith(_MIDNIGHT) for each in labels if ":" in each)
+    return [each.removesuffix(_MIDNIGHT) if dated else each for each in labels]
 
 
 def table_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:

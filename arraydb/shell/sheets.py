@@ -1,6 +1,7 @@
 """A sheet in a frame that fits the terminal. Data becomes `Text`, so that none of it is read as markup."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich import box
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from ..plots.axis import shortened
 from .edges import EMPTY, GAP, Sheet, ends
-from .render import cell_text, printable
+from .render import cell_text, printable, without_midnight
 
 _LONGEST_LABEL, _LONGEST_TEXT, _WRAPPED = 24, 400, 16
 _GRID_DIGITS, _MARGINS = 5, 3
@@ -18,6 +19,8 @@ _GRID_DIGITS, _MARGINS = 5, 3
 
 def framed(sheet: Sheet, width: int) -> tuple[Table, int]:
     """Also how many columns it had to leave out."""
+    if sheet.across:
+        sheet = replace(sheet, header=without_midnight(sheet.header))
     rows = [[GAP] * len(sheet.header) if row is None else row for row in sheet.rows]
     columns = [_Column(sheet, at, [row[at] for row in rows]) for at in range(len(sheet.header))]
     keys, values = columns[: sheet.keys], columns[sheet.keys :]
@@ -47,8 +50,8 @@ class _Column:
         self.header = shortened(
             printable(sheet.header[at]), _LONGEST_LABEL if sheet.across and not is_key else _LONGEST_TEXT
         )
-        texts = (_brief(each) if sheet.across else cell_text(each) for each in values)
-        self.cells = [shortened(each, longest) for each in texts]
+        texts = [_brief(each) if sheet.across else cell_text(each) for each in values]
+        self.cells = [shortened(each, longest) for each in (without_midnight(texts) if is_key else texts)]
         self.is_text = not is_key and any(isinstance(each, str) and each not in (GAP, EMPTY) for each in values)
         self.width = max(map(cell_len, (self.header, *self.cells)))
         unbroken = 0 if self.is_text else max(map(cell_len, self.cells), default=0)

@@ -14,7 +14,7 @@ from arraydb_storage.values import Values
 from ..model import Model
 from ..planner.plans import shape_text
 from ..plots.axis import shortened
-from .render import cell_text, printable
+from .render import cell_text, printable, without_midnight
 
 _BARS = np.array(list("▁▂▃▄▅▆▇█ "))
 _NARROWEST, _WIDEST, _MARGIN = 14, 48, 16
@@ -66,7 +66,8 @@ def _factors(model: Model, modes: list[int], width: int, most: int) -> Table:
         name, length = model.dims[mode], model.shape[mode]
         heading = Text.assemble((shortened(printable(name), width - len(f" ({length})")), "bold"), f" ({length})")
         if name in labels:
-            first, last = (shortened(_label_text(labels[name][at]), width - 2) for at in (0, -1))
+            ends = without_midnight([_label_text(labels[name][at]) for at in (0, -1)])
+            first, last = (shortened(each, width - 2) for each in ends)
             between = " " if cell_len(first + last) + 3 <= width else "\n"
             heading.append(f"\n{first} …{between}{last}", "dim")
         table.add_column(heading, header_style="", no_wrap=True, max_width=width)

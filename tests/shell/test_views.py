@@ -95,3 +95,12 @@ def test_a_summary_draws_every_mode_within_the_width(shape):
     lines = drawn(*model_summary(model, 80, 1))
     assert all(f"d{mode} ({length})" in "".join(lines) for mode, length in enumerate(shape))
     assert max(map(len, lines)) <= 80 and "…" not in "".join(lines)
+
+
+@pytest.mark.parametrize(("second", "timed"), [("1861-06-01 00:00:00", False), ("1860-06-01 06:00:00", True)])
+@pytest.mark.parametrize("dimension", ["i", "j"])
+def test_labels_at_midnight_are_dates(db, dimension, second, timed):
+    db.create("x", [[1.0, 2], [2, 4]], dims=["i", "j"]).set_labels(dimension, ["1860-06-01 00:00:00", second])
+    grid, summary = framed(sheet_of(db.sql("FROM x")), 80)[0], model_summary(arraydb.cp(db["x"], rank=1), 80, 1)
+    for lines in drawn(grid), drawn(*summary):
+        assert "1860-06-01" in (text := "".join(lines)) and ("00:00:00" in text) == timed
