@@ -14,6 +14,7 @@ from .edges import EMPTY, GAP, Sheet, ends
 from .render import cell_text, printable, without_midnight
 
 _LONGEST_LABEL, _LONGEST_TEXT, _WRAPPED = 24, 400, 16
+_NARROWEST_TEXT, _LONGEST_WORD = 8, 15
 _GRID_DIGITS, _MARGINS = 5, 3
 
 
@@ -29,13 +30,13 @@ def framed(sheet: Sheet, width: int) -> tuple[Table, int]:
     values = _fitted(values, gap, width - 1 - sum(each.least for each in keys))
 
     table = Table(box=box.ROUNDED, border_style="dim")
-    for each in (*keys, *values):
+    for each, room in zip((*keys, *values), _widths([*keys, *values], width - 1), strict=True):
         table.add_column(
             Text(each.header),
             header_style="cyan" if sheet.across and each in values else "bold",
             style="cyan" if each in keys else "",
             justify="left" if each.is_text else "right",
-            no_wrap=each.least == each.width + _MARGINS,
+            width=room,
             overflow="fold",
         )
     for row in zip(*(each.cells for each in (*keys, *values)), strict=True):
@@ -55,8 +56,10 @@ class _Column:
         self.is_text = not is_key and any(isinstance(each, str) and each not in (GAP, EMPTY) for each in values)
         self.width = max(map(cell_len, (self.header, *self.cells)))
         unbroken = 0 if self.is_text else max(map(cell_len, self.cells), default=0)
-        self.least = max(unbroken, min(self.width, _WRAPPED)) + _MARGINS
-        """With its padding and a rule. Long text may be wrapped."""
+        word = max((cell_len(word) for each in (self.header, *self.cells) for word in each.split()), default=0)
+        wrapped = min(max(word, _NARROWEST_TEXT), _LONGEST_WORD) if self.is_text else _WRAPPED
+        self.least = max(unbroken, min(self.width, wrapped)) + _MARGINS
+        """With its padding and a rule. Text may be wrapped, and a long word folded."""
 
 
 def _brief(value: Any) -> str:
@@ -73,3 +76,15 @@ def _fitted(columns: list[_Column], gap: _Column, room: int) -> list[_Column]:
         first, last = ([columns[at] for at in span] for span in ends(len(columns), count))
         chosen = [*first, gap, *last]
     return chosen
+
+
+def _widths(columns: list[_Column], room: int) -> list[int]:
+    """Spare room goes first to the columns that lack least, so that few are wrapped."""
+    widths = [each.least - _MARGINS for each in columns]
+    spare = max(0, room - sum(each.least for each in columns))
+    wrapped = sorted((each.width - widths[at], at) for at, each in enumerate(columns) if each.width > widths[at])
+    for done, (lacking, at) in enumerate(wrapped):
+        share = min(lacking, spare // (len(wrapped) - done))
+        widths[at] += share
+        spare -= share
+    return widths

@@ -104,3 +104,13 @@ def test_labels_at_midnight_are_dates(db, dimension, second, timed):
     grid, summary = framed(sheet_of(db.sql("FROM x")), 80)[0], model_summary(arraydb.cp(db["x"], rank=1), 80, 1)
     for lines in drawn(grid), drawn(*summary):
         assert "1860-06-01" in (text := "".join(lines)) and ("00:00:00" in text) == timed
+
+
+def test_text_is_wrapped_between_words_before_a_column_is_left_out(db):
+    air = db.create("air", np.ones(2), dims=["forecast_period"])
+    air.set_labels("forecast_period", np.array(["1860-06-01T06", "2099-06-01T06"], "datetime64[us]"))
+    described = db.sql("DESCRIBE air")
+    table, hidden = framed(table_sheet(described.columns, described, 9), 80)
+    lines = drawn(table)
+    assert not hidden and max(map(len, lines)) <= 80
+    assert "".join(lines).count("forecast_period") == 3 and "2099-06-01" in "".join(lines)
