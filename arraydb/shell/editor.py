@@ -22,6 +22,7 @@ from ..language.lexemes import KEYWORDS, Lexeme, is_finished, lexemes
 from .render import printable
 
 PROMPT, CONTINUATION = "arraydb> ", "     ... "
+_BARE_COMMANDS = "help", "quit", "exit"
 _STYLES = {
     "prompt": "bold",
     "keyword": "ansigreen",
@@ -55,6 +56,9 @@ def _enter(event: KeyPressEvent) -> None:
     buffer = event.current_buffer
     if buffer.complete_state and buffer.complete_state.current_completion:
         buffer.complete_state = None
+    elif (word := buffer.text.strip().removesuffix(";").lower()) in _BARE_COMMANDS:
+        buffer.text = f".{word}"
+        buffer.validate_and_handle()
     elif is_finished(buffer.text):
         buffer.validate_and_handle()
     else:

@@ -132,7 +132,7 @@ class Interpreter:
             self._show(models)
 
     def _schema(self, name: str) -> None:
-        self.run(f"DESCRIBE {name}")
+        self.run(f"DESCRIBE {name}" if name else "SHOW ARRAYS")
 
     def _read(self, path: str) -> None:
         if self._depth == _DEEPEST_READ:
@@ -163,7 +163,7 @@ class Command(NamedTuple):
 COMMANDS = {
     ".help": Command("[TOPIC]", "This list, or help with an example", Interpreter._help),
     ".tables": Command("", "List the arrays and the models", Interpreter._tables),
-    ".schema": Command("NAME", "Describe an array or a model", Interpreter._schema),
+    ".schema": Command("[NAME]", "Describe an array or a model, or list all schemas", Interpreter._schema),
     ".mode": Command("|".join(WRITERS), "How results are shown", Interpreter._set_mode),
     ".maxrows": Command("[COUNT]", "The rows to show; by default, a windowful", Interpreter._set_most_rows),
     ".timer": Command("on|off", "Show how long each statement takes", Interpreter._set_timer),

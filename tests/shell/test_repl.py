@@ -105,7 +105,7 @@ def test_dot_commands(shell):
     assert shell.run("FROM a;").count("\n│") == 4
     shell.run(".maxrows")
     assert "6 x 4 x 24" in shell.run(".tables") and "converged" in shell.text
-    assert "dimension" in shell.run(".schema x")
+    assert "dimension" in shell.run(".schema x") and "6 x 4 x 24" in shell.run(".schema")
     assert "KHATRI_RAO" in shell.run(".help") and "regrid(x, 2, 2, 6, avg(v));" in shell.run(".help regrid")
 
 
@@ -171,3 +171,11 @@ def test_the_manual_shows_real_screens(start):
             shell.submit(statement.replace("\n     ... ", "\r") + "\r")
         assert steady(shell.text) == steady(screen + "arraydb>")
     assert [name for name in COMMANDS if f"`{name}" not in page] == []
+
+
+def test_help_and_exit_need_no_dot(start):
+    terminal = start()
+    terminal.submit("")
+    assert "Topics, as in" in terminal.run("help")
+    terminal.process.send("EXIT;\r")
+    assert terminal.finish() == 0
