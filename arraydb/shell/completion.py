@@ -1,6 +1,7 @@
 """What may come next at the cursor, judged from the lexemes before it and the arrays that its statement names."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import MISSING
 from functools import cached_property
 
 from prompt_toolkit.completion import CompleteEvent, Completion, PathCompleter
@@ -131,7 +132,9 @@ class _Place:
         if typed[:1] == "'":
             return self._modes()
         if last in _BEFORE_NAMES and not (keys[0] == "alter" and last == "of"):
-            return _as_names(self._names.stored) | _keywords({"if"} if keys[0] in ("create", "drop") else (), typed)
+            kind = last if last in ("array", "model") else ""
+            stored = {name: what for name, what in self._names.stored.items() if kind in what}
+            return _as_names(stored) | _keywords({"if"} if keys[0] in ("create", "drop") else (), typed)
         if last in _BEFORE_SOURCES or (last == "(" and len(keys) > 1 and keys[-2] in CALLS.keys() - NAMED["functions"]):
             return self._sources() | _keywords({"select"} if last == "(" else (), typed)
         if keys[0] in _OPEN_WITH_KEYWORDS and KEYWORDS.issuperset(keys) and (words := _following(" ".join(keys))):
@@ -177,7 +180,8 @@ class _Place:
 
     def _option(self, declared: Mapping[str, Option], item: list[str], then: str) -> Described:
         if not item:
-            return {name + then: each.meaning for name, each in declared.items()}
+            required_first = sorted(declared, key=lambda name: declared[name].default is not MISSING)
+            return {name + then: declared[name].meaning for name in (required_first if then == " => " else declared)}
         if (option := declared.get(item[0])) and option.choices:
             return dict.fromkeys(map(literal, option.choices), "")
         return self._modes() | self._sources() if then == " => " else self._modes()

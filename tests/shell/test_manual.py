@@ -126,3 +126,11 @@ def test_carets_stand_under_the_culprit(db, text, culprit):
     line, carets = excerpt(failure.value, text, len(done), 80)
     assert line[carets.index("^") : len(carets)] == culprit and len(line) <= 80
     assert line.startswith(f"  {text.count(chr(10)) + 1} | ")
+
+
+def test_completion_offers_what_fits_first(db):
+    def offered(text):
+        return [each.text for each in completions(text, len(text), Names(db))]
+
+    assert offered("FROM CP(x, ")[0] == "rank => "
+    assert offered("DROP MODEL ") == ["m", "IF"] and "m" not in offered("DROP ARRAY ")
