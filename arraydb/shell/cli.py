@@ -1,6 +1,7 @@
 """The `arraydb` command."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -15,6 +16,7 @@ from ..connection import connect
 from .interpreter import Interpreter, Quit, read_script
 from .render import WRITERS, printable
 
+_ADDRESS = re.compile(r"[\w.-]+:[0-9]+")
 SUBCOMMANDS = {
     "serve": "Serve a database to other programs and machines.",
 }
@@ -55,6 +57,9 @@ def shell(database: str | None, commands: tuple[str, ...], file: TextIO | None, 
 
     Without DATABASE, the database is temporary.
     """
+    database = None if database == ":memory:" else database
+    if database and _ADDRESS.fullmatch(database) and not os.path.exists(database):
+        raise click.UsageError(f"write grpc://{database} for a server, or ./{database} for a new database")
     if not commands and file is None and not sys.stdin.isatty():
         file = open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False)  # noqa: SIM115
     if isinstance(sys.stdout, TextIOWrapper):

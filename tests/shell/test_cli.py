@@ -95,3 +95,9 @@ def test_a_certificate_is_passed_on_only_if_given(monkeypatch):
     for arguments in [], ["--tls-ca", __file__]:
         assert CliRunner().invoke(cli.shell, ["-c", "SELECT 1", *arguments]).exit_code == 0
     assert calls == [{}, {"tls_ca": __file__}]
+
+
+def test_neither_an_address_nor_memory_becomes_a_folder(tmp_path):
+    assert "write grpc://localhost:8815" in run("localhost:8815", "-c", "SELECT 1", cwd=tmp_path).stderr
+    assert run(":memory:", "-c", "CREATE ARRAY x AS [1]", cwd=tmp_path).returncode == 0
+    assert not list(tmp_path.iterdir())
