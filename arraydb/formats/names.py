@@ -36,7 +36,10 @@ def choose(asked: Sequence[str] | None, known: Collection[str], arrays: Sequence
     if not arrays:
         raise DataError("it holds no array of numbers" + (f", only {listing(known)}" if known else ""))
     if len(arrays) > 1:
-        raise QueryError(f"it holds several arrays: {listing(arrays)}; choose, as in variable '{arrays[0]}'")
+        raise QueryError(
+            f"it holds several arrays: {listing(arrays)}; "
+            f"choose one with an option of COPY or read(), as in variable '{arrays[0]}'"
+        )
     return list(arrays)
 
 

@@ -141,7 +141,7 @@ class _Parser:
         return syntax.SetLabels(name, dimension, labels, values)
 
     def drop(self) -> syntax.Drop:
-        kind = self._cursor.expect("array", "model")
+        kind = self._cursor.expect("array", "model", "table").replace("table", "array")  # As pandas and drivers say it.
         if if_exists := self._cursor.key() == "if" and not self._cursor.at(TokenType.SENTINEL, 1):
             self._cursor.take()
             self._cursor.expect("exists")
@@ -153,7 +153,8 @@ class _Parser:
         return syntax.Set(name, self._read.formula())
 
     def show(self) -> syntax.Show:
-        subject = self._cursor.expect("arrays", "models", "settings", "versions", "metadata")
+        subject = self._cursor.expect("arrays", "models", "settings", "versions", "metadata", "tables")
+        subject = subject.replace("tables", "arrays")
         if subject not in ("versions", "metadata"):
             return syntax.Show(subject)
         self._cursor.expect("of")

@@ -216,3 +216,10 @@ def test_a_closed_connection_says_so(db):
     for use in (result.to_numpy, lambda: db.sql("FROM [1]"), lambda: list(db)):
         with pytest.raises(arraydb.QueryError, match="closed"):
             use()
+
+
+def test_drivers_may_call_an_array_a_table(db):
+    db["x"] = X
+    assert db.sql("SHOW TABLES").fetchone()[0] == "x"
+    db.sql("DROP TABLE x")
+    assert not list(db)
