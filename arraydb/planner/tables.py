@@ -116,7 +116,8 @@ def _from_objects(items: list[Any], example: Any) -> Any:
         return np.array([parse(str(item), calendar) for item in items]), calendar
     if isinstance(example, date):
         plain = (each.astimezone(UTC).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in items)
-        return np.array(list(plain), "M8[us]" if any(isinstance(each, datetime) for each in items) else "M8[D]")
+        times = [each if each == each else None for each in plain]  # NumPy cannot read pandas' NaT.
+        return np.array(times, "M8[us]" if any(isinstance(each, datetime) for each in items) else "M8[D]")
     if all(isinstance(item, str) for item in items):
         return np.array(items, object), "text"
     try:

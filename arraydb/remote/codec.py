@@ -73,6 +73,8 @@ def encode(value: Any, buffers: list[Values], other: Callable[[Any], Sequence[An
         if isinstance(value, str):
             return ["unnamed", str.__str__(value)] if isinstance(value, Unnamed) else str.__str__(value)
         if isinstance(value, date):
+            if value != value:  # pandas' NaT, whose text is no date.
+                return None
             return ["datetime" if isinstance(value, datetime) else "date", value.isoformat()]
         if value is ...:
             return ["..."]

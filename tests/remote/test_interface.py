@@ -216,3 +216,9 @@ def test_a_closed_connection_says_so(db):
     for use in (result.to_numpy, lambda: db.sql("FROM [1]"), lambda: list(db)):
         with pytest.raises(arraydb.QueryError, match="closed"):
             use()
+
+
+def test_a_missing_time_is_null(db):
+    db["t"] = xarray.DataArray([1.0, 2.0], {"time": pd.date_range("2024-01-01", periods=2)})
+    assert db.sql("SELECT ?", [pd.NaT]).fetchall() == [(None,)]
+    assert db.sql("SELECT v FROM t WHERE time IN ?", [[pd.NaT, pd.Timestamp("2024-01-02")]]).fetchall() == [(2.0,)]
