@@ -72,6 +72,8 @@ def encode(value: Any, buffers: list[Values], other: Callable[[Any], Sequence[An
             return tagged("dict", [part for item in value.items() for part in item])
         if isinstance(value, str):
             return ["unnamed", str.__str__(value)] if isinstance(value, Unnamed) else str.__str__(value)
+        if isinstance(value, int | float):
+            return int(value) if isinstance(value, int) else float(value)
         if isinstance(value, date):
             if value != value:  # pandas' NaT, whose text is no date.
                 return None

@@ -36,6 +36,8 @@ def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:
             return np.fromiter(sendable(value.ravel().tolist(), engine), object, value.size).reshape(value.shape)
         if value.dtype.kind not in "biuf" or value.nbytes <= (_LIST_BYTES if value.ndim == 1 else COPIED_BYTES):
             return value
+    if getattr(value, "shape", None) == () and not isinstance(value, np.ndarray):
+        return sendable(np.asarray(value), engine, name)  # Such as a mean from xarray, which a formula can use.
     if isinstance(plan := resolved(value, engine, name), Step):
         return plan
     if isinstance(value, np.ndarray) or not np.ndim(value):

@@ -1,5 +1,6 @@
 """What a connection does, whether its database is embedded or served."""
 
+import enum
 import logging
 import pickle
 import threading
@@ -222,3 +223,11 @@ def test_a_missing_time_is_null(db):
     db["t"] = xarray.DataArray([1.0, 2.0], {"time": pd.date_range("2024-01-01", periods=2)})
     assert db.sql("SELECT ?", [pd.NaT]).fetchall() == [(None,)]
     assert db.sql("SELECT v FROM t WHERE time IN ?", [[pd.NaT, pd.Timestamp("2024-01-02")]]).fetchall() == [(2.0,)]
+
+
+def test_numbers_of_other_types_are_parameters(db):
+    class Gain(float):
+        pass
+
+    numbers = [enum.IntEnum("Mode", "first").first, Gain(2), xarray.DataArray([2, 4]).mean(), dask.array.ones(4).sum()]
+    assert db.sql("SELECT ?, ?, ?, ?", numbers).fetchall() == [(1, 2, 3, 4)]
