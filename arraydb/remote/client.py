@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, cast
 
+import numpy as np
 from pyarrow import ArrowException, flight
 
 from arraydb_storage import AccessError, ConnectionLostError, DataError, Error, QueryError
@@ -62,6 +63,11 @@ class _ClientDatabase:
         if name.startswith("_") or not callable(getattr(Database, name, None)):
             raise AttributeError(name)
         return partial(self._client.call, name)
+
+    def assign(self, name: str, key: Any, source: Step) -> None:
+        """An index may be any library's array, and only NumPy's cross the wire."""
+        items = key if isinstance(key, tuple) else (key,)
+        self._client.call("assign", name, tuple(map(_index, items)), source)
 
     def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
         if hasattr(parameters, "keys"):
@@ -143,6 +149,10 @@ class Client(Partner):
         with self.engine.run() as run:
             export(run)
             return run.stats
+
+
+def _index(item: Any) -> Any:
+    return np.asarray(item) if hasattr(item, "__array__") and np.ndim(item) else item
 
 
 def _check_named(path: str, *, writing: bool) -> None:

@@ -231,3 +231,11 @@ def test_numbers_of_other_types_are_parameters(db):
 
     numbers = [enum.IntEnum("Mode", "first").first, Gain(2), xarray.DataArray([2, 4]).mean(), dask.array.ones(4).sum()]
     assert db.sql("SELECT ?, ?, ?, ?", numbers).fetchall() == [(1, 2, 3, 4)]
+
+
+def test_other_libraries_arrays_choose_the_cells_of_a_write(db):
+    x = db.create("x", np.zeros((4, 2)))
+    x[pd.Series([True, False, False, False])] = 1
+    x[xarray.DataArray([1, 2]), 0] = 2
+    x[db.sql("FROM [3]")] = 3
+    assert x[:].tolist() == [[1, 1], [2, 0], [2, 0], [3, 3]]
