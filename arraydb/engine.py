@@ -11,7 +11,7 @@ import numpy as np
 
 from arraydb_operators.run import Progress, Run
 from arraydb_operators.threads import serial_blas
-from arraydb_storage import Box, BufferPool, LimitError, QueryError, Reservation, Schema, Store
+from arraydb_storage import Box, BufferPool, CancelledError, LimitError, QueryError, Reservation, Schema, Store
 from arraydb_storage.cancel import stop_signal
 from arraydb_storage.values import Values
 
@@ -40,7 +40,7 @@ class Engine:
         self._pool: BufferPool | None = self._new_pool()
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._turn: object = None
-        self._draws = 0
+        self._draws, self._by_keyboard = 0, False
         self._reading: Reservation | None = None
 
     def __reduce__(self) -> tuple[type["Engine"], tuple[Settings]]:
@@ -77,7 +77,9 @@ class Engine:
     def closed(self) -> bool:
         return self._pool is None
 
-    def interrupt(self) -> None:
+    def interrupt(self, *, by_keyboard: bool = False) -> None:
+        """After Ctrl-C, the turn ends in `KeyboardInterrupt` whichever of its threads is the first to stop."""
+        self._by_keyboard |= by_keyboard
         self._stop.set()
 
     def close(self) -> None:
@@ -107,11 +109,15 @@ class Engine:
             yield
             return
         with self._lock:
-            self._turn = object()
+            self._turn, self._by_keyboard = object(), False
             self._stop.clear()
             entered, signal = _turns.set((*_turns.get(), self._turn)), stop_signal.set(self._stop)
             try:
                 yield
+            except CancelledError:
+                if self._by_keyboard:
+                    raise KeyboardInterrupt from None
+                raise
             finally:
                 self._turn = None
                 _turns.reset(entered)

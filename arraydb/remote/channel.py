@@ -117,7 +117,7 @@ class Channel(ABC):
                 kind, value = self._wait(call, parts)
             except (KeyboardInterrupt, CancelledError) as stopped:
                 # It is waited for, so that the caller knows whether it changed anything.
-                self.engine.interrupt()
+                self.engine.interrupt(by_keyboard=isinstance(stopped, KeyboardInterrupt))
                 kind, value = self._cancel(number, call)
                 if kind != "value" or parts or isinstance(stopped, KeyboardInterrupt):
                     raise

@@ -236,3 +236,22 @@ def test_a_crowd(tmp_path, monkeypatch):
 
     with serving(tmp_path / "db", "--memory-limit", "8MB", token="benchmark") as server:
         assert len(crowd(server.url, 8, 70, 3, 1)) >= 8
+
+
+def test_ctrl_c_in_a_download_is_a_keyboard_interrupt(small):
+    code = """
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x = db["x"]
+x[:]
+for delay in np.linspace(0.002, 0.04, 40):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay, 1)  # Again, if it strikes in a finalizer and is dropped.
+        while True:
+            x[:]
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+print(x[:].shape)
+"""
+    with client_process(small, code) as client:
+        assert client.stdout.read() == f"{X.shape}\n"
