@@ -32,6 +32,7 @@ from .wire import Wire
 SILENT_SECONDS = 60.0
 """The other side counts as gone if it answers not even a ping for this long."""
 STALLED_SECONDS = 30.0
+FORKED = "a process that was forked from a client cannot reach a server; start it with multiprocessing's 'spawn'"
 _PING_SECONDS, _CANCEL_SECONDS, _MOST_NESTED = 5.0, 10.0, 256
 _ANSWERS = "value", "error"
 _ERRORS = {
@@ -107,7 +108,7 @@ class Channel(ABC):
     def call(self, name: str, *arguments: Any, parts: Callable[[Any], object] | None = None) -> Any:
         """`parts` receives what the other end emits before it returns, valid only while it runs."""
         if os.getpid() != self._process:
-            raise ConnectionLostError("a connection to a server cannot be used after a fork; connect anew")
+            raise ConnectionLostError(FORKED)
         within = answering.get()
         with self.engine.turn():
             number, call = next(self._numbers), _Call()

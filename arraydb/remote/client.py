@@ -1,5 +1,6 @@
 """The client's end of a connection: a `Database` and an `Engine` whose work the server does."""
 
+import ctypes
 import os
 import threading
 import weakref
@@ -180,6 +181,8 @@ def _hear(client: "weakref.ref[Client]", wire: Wire, url: str) -> None:
 
 def _hang_up(wire: Wire, reader: Any, hearing: threading.Thread, connection: flight.FlightClient, process: int) -> None:
     if os.getpid() != process:
+        # A forked child must never free them, even at exit: their destructors wait for threads that it lacks.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((wire, reader, connection)))
         return
     reader.cancel()
     writer = wire.stop_writing()

@@ -11,7 +11,11 @@ from pyarrow import ArrowException, flight
 from arraydb_storage import AccessError, ConnectionLostError, Error, QueryError
 from arraydb_storage.errors import io_errors
 
+from .channel import FORKED
+
 DEFAULT_PORT = 8815
+_dialled_from: set[int] = set()
+"""The process that started gRPC. Its threads do not survive a fork, and a child would wait for them for ever."""
 
 
 def dial(url: str, token: str | None, tls_ca: str | os.PathLike[str] | None) -> tuple[flight.FlightClient, Any, Any]:
@@ -34,6 +38,9 @@ def dial(url: str, token: str | None, tls_ca: str | os.PathLike[str] | None) -> 
     # gRPC would send even loopback traffic, and the token with it, through a proxy that the environment names.
     direct = [("grpc.enable_http_proxy", 0)] if _is_loopback(host) else []
     options = flight.FlightCallOptions(headers=[(b"authorization", f"Bearer {token.strip()}".encode())])
+    if _dialled_from - {os.getpid()}:
+        raise ConnectionLostError(FORKED)
+    _dialled_from.add(os.getpid())
     try:
         connection = flight.FlightClient(location, tls_root_certs=roots, generic_options=direct)
         writer, reader = connection.do_exchange(flight.FlightDescriptor.for_command(b"arraydb"), options)

@@ -255,3 +255,22 @@ print(x[:].shape)
 """
     with client_process(small, code) as client:
         assert client.stdout.read() == f"{X.shape}\n"
+
+
+@pytest.mark.parametrize("ending", ["pass", "db.close()"])
+def test_a_forked_child_is_refused_and_can_exit(small, ending):
+    code = f"""
+import os, signal, sys
+if not (child := os.fork()):
+    signal.alarm(20)
+    for use in (lambda: list(db), lambda: arraydb.connect({small.url!r})):
+        try:
+            use()
+        except arraydb.ConnectionLostError as error:
+            print("spawn" in str(error))
+    {ending}
+    sys.exit()
+print(os.waitpid(child, 0)[1], "x" in db)
+"""
+    with client_process(small, code) as client:
+        assert client.stdout.read() == "True\nTrue\n0 True\n"
