@@ -183,8 +183,8 @@ class Channel(ABC):
         for call in list(self._calls.values()):
             call.tell("error", _described(self._ended))
 
-    def join(self) -> None:
-        self._nested.shutdown()
+    def join(self, *, wait: bool = True) -> None:
+        self._nested.shutdown(wait)
 
     def make_way(self) -> None:
         """Give up on a client that keeps the server waiting while others need the memory of its statement."""

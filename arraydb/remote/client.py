@@ -125,6 +125,7 @@ class Client(Partner):
         self.engine.close()
         self.end(QueryError("the connection is closed"))
         self._hang_up()
+        self.join(wait=False)  # One of its threads may be held up in the user's own array.
         self.release_all()
 
     def public(self, error: BaseException) -> Error:

@@ -4,6 +4,7 @@ import gc
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -274,3 +275,12 @@ print(os.waitpid(child, 0)[1], "x" in db)
 """
     with client_process(small, code) as client:
         assert client.stdout.read() == "True\nTrue\n0 True\n"
+
+
+def test_closing_ends_the_connections_threads(small):
+    before = set(threading.enumerate())
+    with connect(small) as db:
+        db.sql("SELECT sum(v) FROM ?", [X]).fetchall()
+        own = [each for each in set(threading.enumerate()) - before if each.name.startswith("arraydb-call")]
+    assert own
+    wait_for(lambda: not any(each.is_alive() for each in own))
