@@ -32,8 +32,7 @@ def dial(url: str, token: str | None, tls_ca: str | os.PathLike[str] | None) -> 
     token = os.environ.get("ARRAYDB_TOKEN") if token is None else token
     if not token or not isinstance(token, str) or not (token.strip().isascii() and token.strip().isprintable()):
         raise AccessError("a server needs its token; pass token=..., or set ARRAYDB_TOKEN")
-    with io_errors(f"read the certificate {tls_ca}"):
-        roots = Path(tls_ca).expanduser().read_bytes() if tls_ca else None
+    roots = _certificates(tls_ca) if tls_ca else None
     location = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
     # gRPC would send even loopback traffic, and the token with it, through a proxy that the environment names.
     direct = [("grpc.enable_http_proxy", 0)] if _is_loopback(host) else []
@@ -55,6 +54,16 @@ def failure(error: Exception, url: str) -> Error:
     cause = str(error).partition("with message: ")[2] or str(error)
     cause = cause.partition(". gRPC client debug")[0].partition(". Detail:")[0].rpartition("last error: ")[2]
     return ConnectionLostError(f"the connection to {url} failed: {cause}")
+
+
+def _certificates(path: Any) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise QueryError("tls_ca is the path of a certificate's file")
+    with io_errors(f"read the certificate {path}"):
+        text = Path(path).expanduser().read_bytes()
+    if b"CERTIFICATE-----" not in text:
+        raise QueryError(f"{path} holds no certificate; tls_ca needs one in PEM")
+    return text
 
 
 def _is_loopback(host: str) -> bool:

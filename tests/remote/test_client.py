@@ -284,3 +284,11 @@ def test_closing_ends_the_connections_threads(small):
         own = [each for each in set(threading.enumerate()) - before if each.name.startswith("arraydb-call")]
     assert own
     wait_for(lambda: not any(each.is_alive() for each in own))
+
+
+def test_tls_ca_must_name_a_certificate(tmp_path, monkeypatch):
+    monkeypatch.setattr("pyarrow.flight.FlightClient", None)  # Nothing may be dialled.
+    (tmp_path / "other.pem").write_text("something else")
+    for given, words in [(tmp_path / "other.pem", "holds no certificate"), (b"-----BEGIN", "is the path")]:
+        with pytest.raises(arraydb.QueryError, match=words):
+            arraydb.connect("grpc+tls://127.0.0.1", token="secret", tls_ca=given)
