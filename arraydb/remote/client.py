@@ -104,8 +104,8 @@ class Client(Partner):
         self.peer, self.engine = url, _ClientEngine(self)
         # The thread holds the client only weakly, so that a connection which nobody uses closes.
         hearing = threading.Thread(target=_hear, args=(weakref.ref(self), self.wire, url), daemon=True)
-        hearing.start()
         self._hang_up = weakref.finalize(self, _hang_up, self.wire, reader, hearing, connection, os.getpid())
+        hearing.start()  # Last, since it hangs up at once if the server refuses.
 
     @classmethod
     def open(cls, url: str, read_only: bool, token: str | None = None, tls_ca: Any = None, **settings: Any) -> "Client":

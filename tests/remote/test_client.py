@@ -292,3 +292,10 @@ def test_tls_ca_must_name_a_certificate(tmp_path, monkeypatch):
     for given, words in [(tmp_path / "other.pem", "holds no certificate"), (b"-----BEGIN", "is the path")]:
         with pytest.raises(arraydb.QueryError, match=words):
             arraydb.connect("grpc+tls://127.0.0.1", token="secret", tls_ca=given)
+
+
+def test_a_refusal_may_come_before_the_client_is_made(small, monkeypatch):
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), thread.join(10)))
+    with pytest.raises(arraydb.AccessError, match="refused the token"):
+        arraydb.connect(small.url, token="wrong")
