@@ -1,5 +1,6 @@
 """The client's end of a connection: a `Database` and an `Engine` whose work the server does."""
 
+import ctypes
 import os
 import threading
 import weakref
@@ -9,6 +10,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, cast
 
+import numpy as np
 from pyarrow import ArrowException, flight
 
 from arraydb_storage import AccessError, ConnectionLostError, DataError, Error, QueryError
@@ -63,6 +65,11 @@ class _ClientDatabase:
             raise AttributeError(name)
         return partial(self._client.call, name)
 
+    def assign(self, name: str, key: Any, source: Step) -> None:
+        """An index may be any library's array, and only NumPy's cross the wire."""
+        items = key if isinstance(key, tuple) else (key,)
+        self._client.call("assign", name, tuple(map(_index, items)), source)
+
     def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
         if hasattr(parameters, "keys"):
             given = cast(Mapping[str, Any], parameters)
@@ -97,8 +104,8 @@ class Client(Partner):
         self.peer, self.engine = url, _ClientEngine(self)
         # The thread holds the client only weakly, so that a connection which nobody uses closes.
         hearing = threading.Thread(target=_hear, args=(weakref.ref(self), self.wire, url), daemon=True)
-        hearing.start()
         self._hang_up = weakref.finalize(self, _hang_up, self.wire, reader, hearing, connection, os.getpid())
+        hearing.start()  # Last, since it hangs up at once if the server refuses.
 
     @classmethod
     def open(cls, url: str, read_only: bool, token: str | None = None, tls_ca: Any = None, **settings: Any) -> "Client":
@@ -118,6 +125,7 @@ class Client(Partner):
         self.engine.close()
         self.end(QueryError("the connection is closed"))
         self._hang_up()
+        self.join(wait=False)  # One of its threads may be held up in the user's own array.
         self.release_all()
 
     def public(self, error: BaseException) -> Error:
@@ -145,6 +153,10 @@ class Client(Partner):
             return run.stats
 
 
+def _index(item: Any) -> Any:
+    return np.asarray(item) if hasattr(item, "__array__") and np.ndim(item) else item
+
+
 def _check_named(path: str, *, writing: bool) -> None:
     if (named := _named.get()) is None or path not in named()[writing]:
         action = "write" if writing else "read"
@@ -170,6 +182,8 @@ def _hear(client: "weakref.ref[Client]", wire: Wire, url: str) -> None:
 
 def _hang_up(wire: Wire, reader: Any, hearing: threading.Thread, connection: flight.FlightClient, process: int) -> None:
     if os.getpid() != process:
+        # A forked child must never free them, even at exit: their destructors wait for threads that it lacks.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((wire, reader, connection)))
         return
     reader.cancel()
     writer = wire.stop_writing()

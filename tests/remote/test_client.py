@@ -4,6 +4,7 @@ import gc
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -236,3 +237,65 @@ def test_a_crowd(tmp_path, monkeypatch):
 
     with serving(tmp_path / "db", "--memory-limit", "8MB", token="benchmark") as server:
         assert len(crowd(server.url, 8, 70, 3, 1)) >= 8
+
+
+def test_ctrl_c_in_a_download_is_a_keyboard_interrupt(small):
+    code = """
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x = db["x"]
+x[:]
+for delay in np.linspace(0.002, 0.04, 40):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay, 1)  # Again, if it strikes in a finalizer and is dropped.
+        while True:
+            x[:]
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+print(x[:].shape)
+"""
+    with client_process(small, code) as client:
+        assert client.stdout.read() == f"{X.shape}\n"
+
+
+@pytest.mark.parametrize("ending", ["pass", "db.close()"])
+def test_a_forked_child_is_refused_and_can_exit(small, ending):
+    code = f"""
+import os, signal, sys
+if not (child := os.fork()):
+    signal.alarm(20)
+    for use in (lambda: list(db), lambda: arraydb.connect({small.url!r})):
+        try:
+            use()
+        except arraydb.ConnectionLostError as error:
+            print("spawn" in str(error))
+    {ending}
+    sys.exit()
+print(os.waitpid(child, 0)[1], "x" in db)
+"""
+    with client_process(small, code) as client:
+        assert client.stdout.read() == "True\nTrue\n0 True\n"
+
+
+def test_closing_ends_the_connections_threads(small):
+    before = set(threading.enumerate())
+    with connect(small) as db:
+        db.sql("SELECT sum(v) FROM ?", [X]).fetchall()
+        own = [each for each in set(threading.enumerate()) - before if each.name.startswith("arraydb-call")]
+    assert own
+    wait_for(lambda: not any(each.is_alive() for each in own))
+
+
+def test_tls_ca_must_name_a_certificate(tmp_path, monkeypatch):
+    monkeypatch.setattr("pyarrow.flight.FlightClient", None)  # Nothing may be dialled.
+    (tmp_path / "other.pem").write_text("something else")
+    for given, words in [(tmp_path / "other.pem", "holds no certificate"), (b"-----BEGIN", "is the path")]:
+        with pytest.raises(arraydb.QueryError, match=words):
+            arraydb.connect("grpc+tls://127.0.0.1", token="secret", tls_ca=given)
+
+
+def test_a_refusal_may_come_before_the_client_is_made(small, monkeypatch):
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), thread.join(10)))
+    with pytest.raises(arraydb.AccessError, match="refused the token"):
+        arraydb.connect(small.url, token="wrong")

@@ -1,5 +1,6 @@
 """What a connection does, whether its database is embedded or served."""
 
+import enum
 import logging
 import pickle
 import threading
@@ -223,3 +224,25 @@ def test_drivers_may_call_an_array_a_table(db):
     assert db.sql("SHOW TABLES").fetchone()[0] == "x"
     db.sql("DROP TABLE x")
     assert not list(db)
+
+
+def test_a_missing_time_is_null(db):
+    db["t"] = xarray.DataArray([1.0, 2.0], {"time": pd.date_range("2024-01-01", periods=2)})
+    assert db.sql("SELECT ?", [pd.NaT]).fetchall() == [(None,)]
+    assert db.sql("SELECT v FROM t WHERE time IN ?", [[pd.NaT, pd.Timestamp("2024-01-02")]]).fetchall() == [(2.0,)]
+
+
+def test_numbers_of_other_types_are_parameters(db):
+    class Gain(float):
+        pass
+
+    numbers = [enum.IntEnum("Mode", "first").first, Gain(2), xarray.DataArray([2, 4]).mean(), dask.array.ones(4).sum()]
+    assert db.sql("SELECT ?, ?, ?, ?", numbers).fetchall() == [(1, 2, 3, 4)]
+
+
+def test_other_libraries_arrays_choose_the_cells_of_a_write(db):
+    x = db.create("x", np.zeros((4, 2)))
+    x[pd.Series([True, False, False, False])] = 1
+    x[xarray.DataArray([1, 2]), 0] = 2
+    x[db.sql("FROM [3]")] = 3
+    assert x[:].tolist() == [[1, 1], [2, 0], [2, 0], [3, 3]]
