@@ -27,10 +27,13 @@ if TYPE_CHECKING:
     from .dbapi import Cursor
 
 
-def connect(path: str | os.PathLike[str] | None = None, *, read_only: bool = False, **settings: Any) -> "Connection":
+def connect(
+    path: str | os.PathLike[str] | None = None, *, read_only: bool = False, cluster: Any = None, **settings: Any
+) -> "Connection":
     """Open the database in a folder, creating it if need be. Without a path it is temporary.
 
-    A `grpc://` or `grpc+tls://` URL connects to a server, with a `token` and perhaps a `tls_ca`.
+    A `grpc://` or `grpc+tls://` URL connects to a server, with a `token` and perhaps a `tls_ca`. `cluster` is a Dask
+    scheduler's address, or a `distributed.Client`.
 
     >>> with connect(memory_limit="64MB") as db:
     ...     db.sql("FROM build(<v: int32> [i=1:3], i * i)").fetchall()
@@ -41,8 +44,11 @@ def connect(path: str | os.PathLike[str] | None = None, *, read_only: bool = Fal
     if path is not None and "://" in os.fspath(path):
         from .remote.client import Client
 
+        if cluster is not None:
+            raise QueryError("a server has its own cluster; start it with arraydb serve --cluster")
+
         return Connection(Client.open(os.fspath(path), read_only, **settings).database)
-    return Connection(Database.open(path, Settings.of(settings), read_only))
+    return Connection(Database.open(path, Settings.of(settings), read_only, cluster))
 
 
 class Connection:

@@ -5,8 +5,9 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from arraydb_storage import Box, QueryError, Store, Vector
 from arraydb_storage.errors import io_errors
@@ -24,6 +25,9 @@ from .planner.settings import Settings
 from .planner.tables import Relation
 from .writes.change import Change, array_of, commit
 
+if TYPE_CHECKING:
+    from arraydb_operators.cluster.executor import Cluster
+
 
 class Database:
     """The writers' modules and SQL cost more to import than NumPy does, so each is imported when it is needed."""
@@ -33,15 +37,18 @@ class Database:
         self.engine, self._remove = engine, remove
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str] | None, settings: Settings, read_only: bool) -> "Database":
-        with io_errors("create a temporary database"):
-            folder = tempfile.mkdtemp(prefix="arraydb-") if path is None else os.path.expanduser(path)
-        store = Store(folder, read_only=read_only)
-        engine = Engine(settings, store.staging)
-        if path is not None:
-            return cls(store, engine)
-        # Results hold the engine, so a temporary database lasts as long as any of them.
-        return cls(store, engine, weakref.finalize(engine, _remove_own, folder, os.getpid()))
+    def open(cls, path: str | os.PathLike[str] | None, settings: Settings, read_only: bool, cluster: Any) -> "Database":
+        with ExitStack() as own:
+            workers = None if cluster is None else own.enter_context(closing(joined_cluster(cluster)))
+            with io_errors("create a temporary database"):
+                folder = tempfile.mkdtemp(prefix="arraydb-") if path is None else os.path.expanduser(path)
+            if path is None:
+                own.callback(shutil.rmtree, folder, ignore_errors=True)
+            store = Store(folder, read_only=read_only)
+            engine = Engine(settings, store.staging)
+            engine.cluster = workers
+            # Results hold the engine, so a temporary database lasts as long as any of them.
+            return cls(store, engine, weakref.finalize(engine, _close_own, own.pop_all(), os.getpid()))
 
     @property
     def store(self) -> Store:
@@ -134,9 +141,15 @@ class Database:
             commit(self.store, name, plan, run)
 
 
-def _remove_own(folder: str, process: int) -> None:
+def joined_cluster(given: Any) -> "Cluster":
+    from arraydb_operators.cluster.executor import Cluster
+
+    return Cluster(given)
+
+
+def _close_own(own: ExitStack, process: int) -> None:
     if os.getpid() == process:  # A forked child leaves its parent's temporary database alone.
-        shutil.rmtree(folder, ignore_errors=True)
+        own.close()
 
 
 def _small_box(shape: Shape, items: tuple[Any, ...]) -> Box | None:

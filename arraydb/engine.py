@@ -20,6 +20,8 @@ from .planner.settings import Settings
 from .shell.progress import progress_bar
 
 if TYPE_CHECKING:
+    from arraydb_operators.cluster.executor import Cluster
+
     from .planner.plans import Step
 
 _turns: ContextVar[tuple[object, ...]] = ContextVar("turns", default=())
@@ -36,6 +38,7 @@ class Engine:
 
     def __init__(self, settings: Settings, spill_folder: Path | None = None) -> None:
         self.settings, self._spill_folder, self.files = settings, spill_folder, Files()
+        self.cluster: Cluster | None = None
         self._shown: Progress | None = None
         self._pool: BufferPool | None = self._new_pool()
         self._lock, self._stop = threading.Lock(), threading.Event()
@@ -129,7 +132,8 @@ class Engine:
         with self.turn(), serial_blas(), np.errstate(all="ignore"), self.progress() as progress:
             reservation = self.pool.reserve(self.settings.buffer_policy)
             run = resumed or Run(reservation, self.settings.threads, self._spill_folder)
-            run.progress = progress
+            run.progress, run.distribute = progress, self.settings.distribute
+            run.cluster = None if run.distribute == "never" else self.cluster
             try:
                 yield run
             except MemoryError as error:

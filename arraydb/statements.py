@@ -80,7 +80,8 @@ class Executor:
             return Outcome(table_of("the result", {}), self._perform(step), made)
         if isinstance(statement, syntax.Explain):
             step = self._plan(statement.statement)
-            lines = draw_plan(step)
+            with self._engine.run() as run:
+                lines = draw_plan(step, run)
             stats = self._perform(step) if statement.analyze else None
             return self._table({"plan": [*lines, *(["Measured", *draw_stats(stats)] if stats else [])]}, stats)
         return self._table(self._administer(statement) or {})

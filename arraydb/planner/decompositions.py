@@ -16,6 +16,7 @@ from arraydb_operators.array.materialise import converted, materialise
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.cells.adjusted import Adjustment
 from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, Modes, float_type
+from arraydb_operators.cluster.sharded import Sharded, sharded
 from arraydb_operators.constraints import Constraints
 from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.decompose import Decomposition, decompose
@@ -33,6 +34,7 @@ from arraydb_storage.values import Values
 
 from ..options import Expected, list_of, number, one_of, option, positive, whole_number
 from .costs import TREES, Layout
+from .distribution import Work, pass_seconds
 from .explain import draw_tree
 from .given import given_factors
 from .models import ModelPlan, ModelValue
@@ -185,7 +187,9 @@ class Decompose(ModelPlan):
             array: ChunkedArray = held.enter_context(opened)
             held.enter_context(run.reservation.hold(self.held, "the model"))
             known = array.known_sum_of_squares()
-            if self.copy == "memory":
+            if self.goes_to_cluster(run):
+                array = held.enter_context(sharded(array, run, stays=True))
+            elif self.copy == "memory":
                 copy = converted(array, np.dtype(self.dtype), run, "a copy", fortran=self.source.fortran)
                 array = MemoryArray(held.enter_context(copy))
             elif self.copy:
@@ -232,7 +236,9 @@ class Decompose(ModelPlan):
     def _layout_of(self, part: ChunkedArray) -> Layout:
         if isinstance(part, SparseTensor):
             return Layout(part.shape, 8, nonzeros=part.count).under(self.limit - self.held)
-        return Layout(part.shape, part.dtype.itemsize) if isinstance(part, MemoryArray) else self._in_main_memory
+        return (
+            Layout(part.shape, part.dtype.itemsize) if isinstance(part, MemoryArray | Sharded) else self._in_main_memory
+        )
 
     def remembered(self, array: ChunkedArray, run: Run) -> Remembered:
         return Pattern.of(array, run) if isinstance(array, Holed) else None, lasting_steps(self.source, run.aside())
@@ -252,6 +258,21 @@ class Decompose(ModelPlan):
         run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
         with room_for(self._value.holes.data.nbytes if self._value.holes else 0, run):
             yield self._value
+
+    def work(self, run: Run) -> Work | None:
+        """How many sweeps a fit will take is not known, so this takes a usual number."""
+        order, rank, options = len(self.dimensions), self.situation.rank, self.options
+        if self._is_sparse or self._placement or order < 2:
+            return None
+        iterates = options.method in ("als", "hooi") or self.constraints
+        sweeps, cells = min(options.max_iter, _SWEEPS * 3 if iterates else 3), self.source.schema.cells
+        width = rank if self.kind == "cp" else rank * (order - 1 + rank ** (order - 2)) // order
+        seconds = 2 * sweeps * pass_seconds(cells, rank)
+        return Work(self.source.shape, cells * self.source.dtype.itemsize, seconds, order * sweeps, width)
+
+    @property
+    def folders(self) -> frozenset[str] | None:
+        return self.source.folders
 
     @property
     def quick(self) -> bool:

@@ -17,6 +17,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .coordinates import cell_text
+from .distribution import Work, pays, query_work
 from .plans import Plan, Slice, plan_schema
 from .rewrites import rewritten
 from .tables import Relation, TablePlan, opened
@@ -24,6 +25,8 @@ from .tables import Relation, TablePlan, opened
 
 class Derived(Plan):
     """`build` makes the cells from the opened inputs, and does no work."""
+
+    is_query = True
 
     def __init__(
         self,
@@ -41,7 +44,24 @@ class Derived(Plan):
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
         with opened(self._relations, run) as inputs:
-            yield self._build(*inputs)
+            if run.cluster is None or self.folders is None:
+                yield self._build(*inputs)
+                return
+            from arraydb_operators.cluster.farmed import Farmed, farmed
+
+            # The workers take a whole chain of these at once, so only its last link decides.
+            is_chain = all(isinstance(each, Plan) for each in self._relations)
+            array = self._build(*(each.local if is_chain and isinstance(each, Farmed) else each for each in inputs))
+            with farmed(array, lambda nbytes: pays(query_work(array, nbytes), self.folders, run), run) as result:
+                yield result
+
+    def work(self, run: Run) -> Work | None:
+        from arraydb_operators.cluster.farmed import stored_bytes
+
+        is_dense = not self.outline.sparse and "text" not in self.outline.types
+        return (
+            query_work(self.outline, stored_bytes(self.outline, run)) if is_dense and self.folders is not None else None
+        )
 
     @property
     def signature(self) -> None:
@@ -65,7 +85,7 @@ class Renamed(Plan):
         same = [each.default for each in schema.attributes] == [each.default for each in source.schema.attributes]
         self._same_tensor, self.fortran = same or source.outline.full, source.fortran
         self.computed, self.paged = source.computed or not self._same_tensor, source.paged and self._same_tensor
-        self.stored_as = source.versioned_name
+        self.stored_as, self.is_query = source.versioned_name, source.is_query
 
     def open(self, run: Run) -> Any:
         return self.source.open(run) if self._same_tensor else super().open(run)
@@ -75,6 +95,13 @@ class Renamed(Plan):
 
     def lent_chunks(self, cells: int) -> Shape:
         return self.source.lent_chunks(cells)
+
+    def work(self, run: Run) -> Work | None:
+        return self.source.work(run)
+
+    @property
+    def folders(self) -> frozenset[str] | None:
+        return self.source.folders
 
     @property
     def borrowed(self) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from arraydb_operators.run import Run
 from arraydb_operators.tensor.tree import Node
 from arraydb_storage.memory import format_size
 
+from .distribution import draw_where
 from .plans import Plan, Step, shape_text
 from .situation import Route
 
@@ -26,12 +28,20 @@ def draw_tree(node: Node, dims: Sequence[str]) -> list[str]:
     return [label, *_branches([draw_tree(child, dims) for child in node.children])]
 
 
-def draw_plan(step: Step) -> list[str]:
+def draw_plan(step: Step, run: Run, *, placed: bool = False) -> list[str]:
+    """A step is `placed` if it runs wherever the query above it does."""
     heading, *details = step.explain()
+    if run.cluster and not placed and (work := step.work(run)):
+        details += draw_where(work, step.folders, run)
+        placed = isinstance(step, Plan)
     if isinstance(step, Plan):
         heading += f" -> {shape_text(step.shape)}, {', '.join(each.type for each in step.schema.attributes)}"
     margin = "│  " if step.inputs else "   "
-    return [heading, *(margin + line for line in details), *_branches([draw_plan(each) for each in step.inputs])]
+    return [
+        heading,
+        *(margin + line for line in details),
+        *_branches([draw_plan(each, run, placed=placed and each.is_query) for each in step.inputs]),
+    ]
 
 
 def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from arraydb_operators.array.slicing import Sliced
 from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.chunked import ChunkedArray, Modes, float_type, other_modes
+from arraydb_operators.cluster.passes import chain_on_workers
 from arraydb_operators.run import Run
 from arraydb_operators.sparse.chain import SparseChain
 from arraydb_operators.tensor.chain import chain_cost, chain_order
@@ -20,6 +21,7 @@ from arraydb_operators.tensor.ttm import Step, lazy_chain
 from arraydb_storage import DataError, Dimension, Labels, Schema
 from arraydb_storage.values import Values
 
+from .distribution import Work, pass_seconds
 from .plans import Plan, derived_schema, plan_schema
 from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 
@@ -101,7 +103,20 @@ class Multiply(Plan):
             else:
                 check_fillable(self.source)
                 steps = held.enter_context(self._steps(run))
-                yield without_modes(lazy_chain(held.enter_context(self.source.open(run)), steps), self.kept)
+                source = held.enter_context(self.source.open(run))
+                if self.goes_to_cluster(run):
+                    yield without_modes(held.enter_context(chain_on_workers(source, steps, run)), self.kept)
+                else:
+                    yield without_modes(lazy_chain(source, steps), self.kept)
+
+    def work(self, run: Run) -> Work | None:
+        if (
+            self._listed
+            or (self._ways and self._ways.is_sparse)
+            or not (self.schema.cells and self.source.schema.cells)
+        ):
+            return None
+        return one_pass(self.source, self._rows[self._order[0]], self.schema.cells * self.dtype.itemsize)
 
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
@@ -151,6 +166,11 @@ class Multiply(Plan):
             *([self._ways.explain(False)] if self._ways else []),
             f"operations: {best:,} (in the order written: {written:,})",
         ]
+
+
+def one_pass(source: Plan, rows: int, result_bytes: int) -> Work:
+    cells = source.schema.cells
+    return Work(source.shape, cells * source.dtype.itemsize, pass_seconds(cells, rows), result_bytes=result_bytes)
 
 
 def without_modes(array: ChunkedArray, kept: Modes) -> ChunkedArray:

@@ -28,6 +28,8 @@ from arraydb_storage.schema import type_name
 from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
+from .distribution import Work, pays
+
 COMPONENT = "component"
 _QUICK_CELLS = 1 << 24
 
@@ -40,6 +42,8 @@ class Step(ABC):
     inputs: Sequence["Step"] = ()
     origin = False
     """Whether it is a file or an object, whatever steps it takes to read."""
+    is_query = False
+    """Whether it is a step of SQL or AFL that turns cells into cells."""
     lent = False
     """Whether it is memory that its caller may change."""
     stored_as = ""
@@ -61,6 +65,19 @@ class Step(ABC):
     def borrowed(self) -> bool:
         """Whether it reads lent memory, and so must be computed at once."""
         return self.lent or any(step.borrowed for step in self.inputs)
+
+    def work(self, run: Run) -> Work | None:
+        """What a cluster could take over."""
+        return None
+
+    @property
+    def folders(self) -> frozenset[str] | None:
+        """Of the stored arrays that it reads; `None` if it also reads what only this process can."""
+        found = [step.folders for step in self.inputs]
+        return None if self.origin or self.lent or None in found else frozenset().union(*found)  # type: ignore[arg-type]
+
+    def goes_to_cluster(self, run: Run) -> bool:
+        return bool(run.cluster and (work := self.work(run)) and pays(work, self.folders, run))
 
     @property
     def quick(self) -> bool:
@@ -232,6 +249,10 @@ class Scan(Plan):
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
         yield self.outline
+
+    @property
+    def folders(self) -> frozenset[str]:
+        return frozenset([str(self._snapshot.folder)])
 
     @property
     def signature(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.chunked import ChunkedArray, float_type
+from arraydb_operators.cluster.sharded import sharded
 from arraydb_operators.run import Run
 from arraydb_operators.sparse.sums import sparse_mttkrp
 from arraydb_operators.tensor.contraction import Contraction
@@ -18,7 +19,8 @@ from arraydb_storage import Dimension, Labels, QueryError
 
 from ..options import NoOptions, flag, one_or_list, option
 from .aligned import aligned
-from .multiply import Multiply, Operand
+from .distribution import Work
+from .multiply import Multiply, Operand, one_pass
 from .operands import as_array, find_mode, mode_name
 from .plans import COMPONENT, Plan, derived_schema, shape_text
 from .rewrites import rewritten
@@ -103,8 +105,15 @@ class Mttkrp(Plan):
                 else:
                     check_fillable(self._source)
                     source = held.enter_context(self._source.open(run))
+                    if self.goes_to_cluster(run):
+                        source = held.enter_context(sharded(source, run, stays=False))
                     Contraction(source, (self._mode,), self._rank, self.dtype, run).into(out, factors)
             yield MemoryArray(out.T)
+
+    def work(self, run: Run) -> Work | None:
+        if (self._ways and self._ways.is_sparse) or not (self._factors and self._source.schema.cells):
+            return None
+        return replace(one_pass(self._source, self._rank, 0), width=self._rank)
 
     def explain(self) -> list[str]:
         cells = self._ways.nonzeros if self._ways and self._ways.is_sparse else self._source.schema.cells

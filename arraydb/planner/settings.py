@@ -36,6 +36,7 @@ class Settings:
         number(lambda seconds: seconds >= 0, "of at least 0"), "how often CREATE MODEL saves its progress", 10.0
     )
     seed: int = option(whole_number(0), "starts the sequence that random() draws from", 0)
+    distribute: str = option(one_of("auto", "always", "never"), "when work goes to the cluster", "auto")
     device: str = option(_device, "where CP and TUCKER make their passes over the array", "cpu")
     device_memory_limit: int | None = option(_memory_limit, "the memory to use on the GPU", None)
 

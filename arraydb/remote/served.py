@@ -14,7 +14,7 @@ from arraydb_storage import AccessError, BufferPool, Error, LimitError, Store
 from arraydb_storage.memory import format_size
 
 from ..connection import Connection
-from ..database import Database
+from ..database import Database, joined_cluster
 from ..engine import Engine, Idler
 from ..outcome import Outcome
 from ..planner.names import Parameters
@@ -34,7 +34,7 @@ class SharingEngine(Engine):
         self._idlers, self._watching = WeakSet[Idler](), threading.Lock()
         self.report: Progress | None = None
         super().__init__(served.settings, served.store.staging)
-        self.files = served.folder
+        self.files, self.cluster = served.folder, served.cluster
 
     def watch(self, idler: Idler) -> None:
         with self._watching:
@@ -83,8 +83,14 @@ class LoggedDatabase(Database):
 
 class Served:
     def __init__(
-        self, path: str | os.PathLike[str], settings: Settings, folder: ServerFolder, read_only: bool = False
+        self,
+        path: str | os.PathLike[str],
+        settings: Settings,
+        folder: ServerFolder,
+        read_only: bool = False,
+        cluster: str | None = None,
     ) -> None:
+        self.cluster = None if cluster is None else joined_cluster(cluster)
         self.store, self.folder = Store(os.path.expanduser(path), read_only=read_only), folder
         self.pool = BufferPool(settings.memory_limit)
         self.settings = replace(settings, memory_limit=self.pool.largest_share, progress=True)

@@ -39,6 +39,7 @@ _log = logging.getLogger("arraydb.server")
 @click.option("--memory-limit", metavar="SIZE", help="For all connections together, such as 8GB.")
 @click.option("--threads", type=int, help="The most that a statement may use.")
 @click.option("--device", metavar="cpu|cuda", help="Where CP and TUCKER run.")
+@click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, for the work of all clients.")
 def serve(
     database: Path,
     host: str,
@@ -47,6 +48,7 @@ def serve(
     tls_key: Path | None,
     read_only: bool,
     files: Path | None,
+    cluster: str | None,
     **settings: Any,
 ) -> None:
     """Serve DATABASE, a folder, over Arrow Flight SQL until SIGTERM or Ctrl-C.
@@ -65,7 +67,7 @@ def serve(
         try:
             address = Address.checked(host, port, tls_cert, tls_key)
             folder = ServerFolder(files, [database, *filter(None, [tls_key])], read_only)
-            served = Served(database, Settings.of(settings), folder, read_only)
+            served = Served(database, Settings.of(settings), folder, read_only, cluster)
             token = server_token(database)
             _start_log(token)
             server = Server(served, address, token, read_only=read_only)

@@ -20,6 +20,12 @@ MAX_CHUNKS = 1 << 22
 SMALL_CELLS = 1 << 17
 
 
+class Spread:
+    """The base of an array that hands its work to a cluster. On a worker, it is simply its `local` self."""
+
+    local: Any
+
+
 class ChunkedArray(ABC):
     """An array that lends its values a box at a time. NULL is NaN."""
 
@@ -77,8 +83,12 @@ class ChunkedArray(ABC):
         grid: Grid | None = None,
         scratch_bytes: int = 0,
         stage: str | None = None,
+        pure: bool = False,
     ) -> None:
-        """One declared pass: apply `function` to each chunk's values, and `consume` the results in order."""
+        """One declared pass: apply `function` to each chunk's values, and `consume` the results in order.
+
+        A `pure` function changes nothing, takes any box and has small results, so a cluster may run it.
+        """
         grid = grid or self.grid(run)
         check_chunk_count(grid.count)
         boxes = list(grid.boxes())

@@ -1,6 +1,7 @@
 """What an operator works with: a share of the buffer pool, an executor and somewhere to report progress."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from arraydb_storage.values import Values
 
 from .devices.device import CPU, Device
 from .threads import Abandoned, OrderedMap, Out, Task
+
+if TYPE_CHECKING:
+    from .cluster.executor import Cluster
 
 Progress = Callable[[str, int, int, str], None]
 """Receives a stage, the steps done, the most there can be, and a note such as the current fit."""
@@ -49,6 +53,12 @@ class Run:
     device: Device = CPU
     """Where lent values and intermediates lie. The reservation is of this device's memory."""
     parent: "Run | None" = None
+    cluster: "Cluster | None" = None
+    distribute: str = "auto"
+    folds_on_workers: bool = False
+    """Whether the planner has sent the aggregates that are being read to the cluster."""
+    traffic: Counter[str] = field(default_factory=Counter)
+    """What has gone to the cluster and come back."""
 
     @property
     def host(self) -> "Run":
@@ -91,7 +101,7 @@ class Run:
 
     def measured(self) -> dict[str, Any]:
         """What has happened so far."""
-        return {"seconds": perf_counter() - self.began, **vars(self.reservation.counters), **self.stats}
+        return {"seconds": perf_counter() - self.began, **vars(self.reservation.counters), **self.traffic, **self.stats}
 
     @property
     def chunk_cells(self) -> int:

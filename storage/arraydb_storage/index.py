@@ -25,6 +25,10 @@ class ChunkIndex:
         self._some: dict[Key, Chunk | None] = {}
         self._all: dict[Key, Chunk] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """All the entries and no catalog, so that another process can read the chunks."""
+        return {**vars(self), "_all": self.all(), "_catalog": None, "_some": {}, "derived": {}}
+
     def get(self, key: Key) -> Chunk | None:
         """`None` if all its cells are empty."""
         if self._all is not None:

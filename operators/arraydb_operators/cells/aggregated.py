@@ -1,6 +1,6 @@
 """GROUP BY dimensions, or functions of one dimension each. Each box of the result is folded from what falls into it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any
 
@@ -107,10 +107,10 @@ class Aggregated(CellArray):
         folds = {number: method for number, method in methods.items() if isinstance(method, Fold)}
         if not self.full:
             folds[marker] = Count()
-        states = {number: fold.blank(shape) for number, fold in folds.items()}
+        states, kept = {number: fold.blank(shape) for number, fold in folds.items()}, self._kept
 
         def start(block: Block) -> tuple[Any, dict[int, State]]:
-            groups, index, sides = self._groups(block, groupings)
+            groups, index, sides = _groups(block, groupings, kept)
             started = {
                 number: fold.start(groups, block.vectors[number], block.present) for number, fold in folds.items()
             }
@@ -120,7 +120,7 @@ class Aggregated(CellArray):
             for number, state in result[1].items():
                 folds[number].add(states[number], result[0], state)
 
-        if folds:
+        if folds and not _folded_on_workers(part, list(folds), start, add, run):
             part.scan(run, list(folds), start, add, stage="Aggregating")
         vectors = {
             number: dense_quantile(part, number, groupings, method, run).pick(shape, ...)
@@ -130,30 +130,37 @@ class Aggregated(CellArray):
         }
         return Block.dense(box, vectors, None if self.full else np.asarray(states[marker][0] > 0))
 
-    def _groups(self, block: Block, groupings: Sequence[Grouping]) -> tuple[Groups, Any, Sequence[int]]:
-        """How a block folds, and the index and shape of its groups in the box."""
-        if block.box is None:
-            found = [
-                block.listed[m] if isinstance(each := groupings[m], bool) else each[block.listed[m]] for m in self._kept
-            ]
-            numbers, examples = group_numbers(
-                Block(block.shape, dict(enumerate(map(Vector, found)))), range(len(found))
-            )
-            return (
-                RowGroups(numbers, len(examples)),
-                tuple([at[examples] for at in found]),
-                examples.shape[: len(found)],
-            )
-        local: list[Values | None] = []
-        places: list[range | Values] = []
-        for span, each in zip(block.box, groupings, strict=True):
-            if isinstance(each, np.ndarray):
-                distinct, numbers = np.unique(each[span.start : span.stop], return_inverse=True)
-                places.append(regular(distinct))
-                local.append(numbers)
-            else:
-                places += [span] * each
-                local.append(None if each else np.zeros(1, int))
-        ranges = [slice(each.start, each.stop, each.step) for each in places if isinstance(each, range)]
-        index = tuple(ranges) if len(ranges) == len(places) else np.ix_(*places)
-        return AxisGroups(block.shape, local), index, list(map(len, places))
+
+def _groups(block: Block, groupings: Sequence[Grouping], kept: Sequence[int]) -> tuple[Groups, Any, Sequence[int]]:
+    """How a block folds, and the index and shape of its groups in the box."""
+    if block.box is None:
+        found = [block.listed[m] if isinstance(each := groupings[m], bool) else each[block.listed[m]] for m in kept]
+        numbers, examples = group_numbers(Block(block.shape, dict(enumerate(map(Vector, found)))), range(len(found)))
+        return (
+            RowGroups(numbers, len(examples)),
+            tuple([at[examples] for at in found]),
+            examples.shape[: len(found)],
+        )
+    local: list[Values | None] = []
+    places: list[range | Values] = []
+    for span, each in zip(block.box, groupings, strict=True):
+        if isinstance(each, np.ndarray):
+            distinct, numbers = np.unique(each[span.start : span.stop], return_inverse=True)
+            places.append(regular(distinct))
+            local.append(numbers)
+        else:
+            places += [span] * each
+            local.append(None if each else np.zeros(1, int))
+    ranges = [slice(each.start, each.stop, each.step) for each in places if isinstance(each, range)]
+    index = tuple(ranges) if len(ranges) == len(places) else np.ix_(*places)
+    return AxisGroups(block.shape, local), index, list(map(len, places))
+
+
+def _folded_on_workers(
+    part: CellArray, wanted: Wanted, start: Callable[[Block], Any], add: Callable[[Any], object], run: Run
+) -> bool:
+    if not run.folds_on_workers:
+        return False
+    from ..cluster.farmed import scan_on_workers
+
+    return scan_on_workers(part, wanted, start, add, run)

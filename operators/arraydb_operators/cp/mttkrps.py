@@ -12,6 +12,7 @@ from arraydb_storage.values import Values
 
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, Modes
+from ..cluster.sharded import Sharded
 from ..run import Run
 from ..sparse.sums import sparse_mttkrps
 from ..sparse.tensor import SparseTensor
@@ -39,6 +40,11 @@ def mttkrps(
     """
     if isinstance(array, SparseTensor):
         yield from sparse_mttkrps(array, tree.mode_order, factors, run)
+        return
+    if isinstance(array, Sharded):
+        from ..cluster import passes
+
+        yield from passes.mttkrps(array, tree, factors, run)
         return
     if isinstance(array, Expanded):
         yield from _through_bases(array.model, tree, factors, run)

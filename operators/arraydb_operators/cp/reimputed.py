@@ -14,7 +14,7 @@ from ..array.materialise import materialise
 from ..chunked import ChunkedArray
 from ..convergence import Fit, Fitted, Stopping, fixed
 from ..holes.holed import Holed
-from ..holes.views import Mapped, zero_filled
+from ..holes.views import mapped, zero_filled
 from ..run import Run
 from ..tensor.norms import finite_sum_of_squares
 from .als import Als
@@ -46,7 +46,7 @@ class Reimputed:
                 return filled
 
             with materialise(
-                Mapped(impute, np.dtype(float), array.source, first.model), run, run.spare_bytes // 2
+                mapped(impute, np.dtype(float), array.source, first.model), run, run.spare_bytes // 2
             ) as imputed:
                 second = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside())
             second = replace(

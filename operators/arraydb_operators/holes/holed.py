@@ -24,7 +24,7 @@ from ..sparse.tensor import SparseTensor, zeros
 from ..tensor.norms import check_range
 from ..tucker.model import TuckerModel
 from .points import values_at
-from .views import Mapped, zero_filled
+from .views import mapped, zero_filled
 
 _LISTED_SHARE = 1 / 50
 """Below this share of the cells, a pass over a list of them is quicker than one over the whole array."""
@@ -58,13 +58,13 @@ class Holed(ChunkedArray):
         if self.source is None or self.mean**2 * self.count < 0.01 * self.sum_of_squares:
             return self.zeros
         mean = self.dtype.type(self.mean)
-        return Mapped(lambda values: zero_filled(values - mean) + mean, self.dtype, self.source)
+        return mapped(lambda values: zero_filled(values - mean) + mean, self.dtype, self.source)
 
     @contextmanager
     def residual(self, model: CpModel | TuckerModel, run: Run) -> Iterator[ChunkedArray]:
         """The array less the model on the observed cells, and 0 in the holes."""
         if self.source is not None:
-            yield Mapped(
+            yield mapped(
                 lambda own, modelled: zero_filled(own - modelled), np.dtype(float), self.source, model.reconstruction()
             )
             return
@@ -83,7 +83,11 @@ class Holed(ChunkedArray):
                 parts += (sum_of_squares(values) for _, values in residual.batches(run))
             else:
                 residual.scan(
-                    run, lambda _, values: sum_of_squares(values), lambda _, part: parts.append(part), stage="Scoring"
+                    run,
+                    lambda _, values: sum_of_squares(values),
+                    lambda _, part: parts.append(part),
+                    stage="Scoring",
+                    pure=True,
                 )
         return sqrt(sum(parts))
 
@@ -170,18 +174,20 @@ def _of_dense(array: ChunkedArray, held: ExitStack, run: Run) -> Holed:
         return part
 
     survey = _Survey(array.shape)
-    array.scan(run, look, survey.merge, scratch_bytes=10 * prod(array.grid(run).largest), stage="Finding holes")
+    array.scan(
+        run, look, survey.merge, scratch_bytes=10 * prod(array.grid(run).largest), stage="Finding holes", pure=True
+    )
     share = int(survey.seen[0].sum()) / array.cells
     listed = not array.is_small(run) and array.order > 1 and min(share, 1 - share) < _LISTED_SHARE
     if listed and share < 1 / 2:
         found = _listed(array, False, held, run)
         return _of_sparse(found, True, held, run)
-    values: ChunkedArray = Mapped(zero_filled, array.dtype, array)
+    values: ChunkedArray = mapped(zero_filled, array.dtype, array)
     if values.nbytes <= run.spare_bytes // 2:
         values = held.enter_context(materialise(values, run))
     if listed:
         return survey.holed(values, _listed(array, True, held, run), True, array)
-    marks = materialise(Mapped(lambda found: found == found, _BOOL, array), run, run.spare_bytes // 4)
+    marks = materialise(mapped(lambda found: found == found, _BOOL, array), run, run.spare_bytes // 4)
     return survey.holed(values, held.enter_context(marks), False, array)
 
 

@@ -12,6 +12,7 @@ from arraydb_storage.grid import ceil_div, slices
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes, other_modes
+from ..cluster.sharded import Sharded
 from ..run import Run
 from .kernels import contract_chunk, contract_node, contraction_scratch
 
@@ -29,6 +30,8 @@ class Contraction:
         self._array, self._kept, self._run = array, kept, run
         self._summed = summed = other_modes(array.order, kept)
         self.shape = (rank, *(array.shape[mode] for mode in kept))
+        if isinstance(array, Sharded):
+            return
         grid = array.grid(run, summed)
         while summed and (cells := prod(grid.largest)) > 1:
             if contraction_scratch(grid.largest, summed, rank) <= min(run.chunk_cells, 4 * run.block_cells) * 2:
@@ -55,6 +58,10 @@ class Contraction:
     def into(self, out: Values, factors: Sequence[Values], *, add: bool = False) -> Values:
         """Fill, or `add` to, `out`, which has `self.shape`. `factors` has an R x I matrix for every mode."""
         array, summed, run = self._array, self._summed, self._run
+        if isinstance(array, Sharded):
+            from ..cluster import passes
+
+            return passes.contract(array, self._kept, out, factors, run)
 
         def term(box: Box) -> Values:
             with array.lend(box, run) as values:

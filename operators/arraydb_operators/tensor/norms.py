@@ -56,7 +56,7 @@ def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = N
     if isinstance(array, SparseTensor):
         parts += map(check_batch, array.batches(run))
     else:
-        array.scan(run, check_chunk, lambda _, part: parts.append(part), stage="Checking")
+        array.scan(run, check_chunk, lambda _, part: parts.append(part), stage="Checking", pure=True)
     total = sum(part[0] for part in parts)
     if total <= _SMALLEST and not strict:
         return 0.0
@@ -74,5 +74,7 @@ def distance(array: ChunkedArray, model: ChunkedArray, run: Run) -> float:
             return sum_of_squares(np.subtract(modelled, values, dtype=np.float64))
 
     scratch = model.footprint(cells, run) + 8 * cells
-    array.scan(run, residual, lambda _, part: parts.append(part), grid=grid, scratch_bytes=scratch, stage="Scoring")
+    array.scan(
+        run, residual, lambda _, part: parts.append(part), grid=grid, scratch_bytes=scratch, stage="Scoring", pure=True
+    )
     return sqrt(sum(parts))

@@ -14,6 +14,7 @@ from arraydb_storage.values import Values
 from ..array.materialise import materialise
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, Modes, float_type, other_modes, replaced
+from ..cluster.sharded import Sharded
 from ..run import Run
 from ..sparse.chain import SparseChain
 from ..sparse.tensor import SparseTensor
@@ -88,6 +89,8 @@ def chain_pages(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterabl
     """The pages of `array` that `computed_chain` pins, in order."""
     if isinstance(array, SparseTensor):
         return SparseChain(array, steps).pages(run)
+    if isinstance(array, Sharded):
+        return ()
     stage = first_stage(array, steps, run)[0]
     return stage.pages_of(stage.grid(run).boxes(), run)
 
@@ -128,6 +131,12 @@ def computed_chain(
     """The materialised result of a chain. Its intermediates are freed before it is handed over."""
     if isinstance(array, SparseTensor) and steps:
         with SparseChain(array, steps).computed(run, room) as computed:
+            yield computed
+        return
+    if isinstance(array, Sharded) and steps:
+        from ..cluster import passes
+
+        with passes.gathered(passes.multiplied(array, steps), run, room) as computed:
             yield computed
         return
     if array.is_small(run) and all(len(matrix) <= array.shape[mode] for mode, matrix in steps):

@@ -13,6 +13,7 @@ from arraydb_storage.grid import whole
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes, other_modes
+from ..cluster.sharded import Sharded
 from ..run import Run
 from ..threads import interruptibly
 
@@ -49,6 +50,8 @@ class Unfolding:
         array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
 
     def sum(self, function: Callable[[Values], Values], width: int) -> Values:
+        if (found := self._on_workers(lambda own: own.sum(function, width), width, np.add)) is not None:
+            return found
         total = np.zeros((self.height, width))
         self.scan(function, lambda _, part: np.add(total, part, out=total), total.size)
         return total
@@ -65,13 +68,26 @@ class Unfolding:
 
     def triangle(self) -> Values:
         """R with R'R equal to the Gram matrix, but to full precision."""
+        if (found := self._on_workers(Unfolding.triangle, self.height, _stacked)) is not None:
+            return found
         folded = [np.zeros((self.height, self.height))]
         self.scan(
             lambda block: _triangle(block.T),
-            lambda _, part: folded.append(_triangle(np.vstack([folded.pop(), part]))),
+            lambda _, part: folded.append(_stacked(folded.pop(), part)),
             2 * self.height**2,
         )
         return folded[0]
+
+    def _on_workers(
+        self, work: Callable[["Unfolding"], Values], width: int, combine: Callable[[Values, Values], Values]
+    ) -> Values | None:
+        """Each worker takes some whole columns."""
+        rows = self.rows
+        if not isinstance(self.array, Sharded) or (columns := self.array.uncut(rows)) is None:
+            return None
+        parts = columns.then(lambda box: lambda shard, run: work(Unfolding(shard, rows, run)))
+        ((_, total),) = parts.sums((), 8 * self.height * width, self.run, combine)
+        return np.asarray(total)
 
 
 def lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
@@ -82,3 +98,7 @@ def lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
 def _triangle(matrix: Values) -> Values:
     triangle: Values = lapack(np.linalg.qr, matrix, "r")
     return triangle
+
+
+def _stacked(upper: Values, lower: Values) -> Values:
+    return _triangle(np.vstack([upper, lower]))

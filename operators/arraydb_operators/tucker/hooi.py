@@ -1,7 +1,7 @@
 """Higher-order orthogonal iteration on a dimension tree (Kaya and Robert, 2018)."""
 
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.materialise import to_numpy
 from ..chunked import ChunkedArray, Modes
+from ..cluster.sharded import Sharded
 from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.singular import leading_basis, orthonormal
@@ -55,7 +56,15 @@ def leaves(
     array: ChunkedArray, tree: Node, factors: list[Values], dtype: np.dtype[Any], run: Run
 ) -> Generator[tuple[int, ChunkedArray], None, None]:
     """One walk of the tree, with `factors` as they are at each moment."""
-    return walk(tree, array, lambda tensor, _, child: computed_chain(tensor, _steps(child, factors, dtype), run))
+
+    def descend(tensor: ChunkedArray, parent: Node, child: Node) -> AbstractContextManager[ChunkedArray]:
+        if isinstance(tensor, Sharded) and child.children:  # Only the leaves leave the workers.
+            from ..cluster import passes
+
+            return passes.multiplied(tensor, _steps(child, factors, dtype)).kept()
+        return computed_chain(tensor, _steps(child, factors, dtype), run)
+
+    return walk(tree, array, descend)
 
 
 def hooi(

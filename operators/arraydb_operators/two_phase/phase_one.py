@@ -3,17 +3,19 @@
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from arraydb_storage import BufferPool
-from arraydb_storage.grid import Key, Shape
+from arraydb_storage.grid import Key, Shape, shape_of
 from arraydb_storage.values import Values
 
 from ..array.materialise import to_numpy
 from ..array.memory import MemoryArray
 from ..array.slicing import Sliced
 from ..chunked import ChunkedArray, float_type
+from ..cluster.sharded import Sharded
 from ..convergence import Fit
 from ..cp.model import CpModel
 from ..cp.normal_equations import others
@@ -62,29 +64,40 @@ class PhaseOne:
             run.resumed(f"after block {done} of {len(blocks)}")
 
         def fit(block: Key) -> list[Values]:
-            return self._sub_factors(Sliced(array, grid.box(block)), units.blocks.rank, run)
+            return self._fit_block(Sliced(array, grid.box(block)), units.blocks.rank, run)
 
         views: Generator[ChunkedArray, None, None] = (Sliced(array, grid.box(block)) for block in blocks[done:])
-        if self.task_bytes is None:
+        if isinstance(array, Sharded) and (there := array.in_blocks([grid.box(block) for block in blocks[done:]])):
+            rank = units.blocks.rank
+            fits = there.then(lambda box: partial(_sub_factors, self.method_for(shape_of(box)), rank))
+            with closing(fits.each("block_fit", 2 * there.shards.cluster.threads, run)) as results:
+                for block, factors in zip(blocks[done:], results, strict=True):
+                    run.report("Phase 1", done, len(blocks))
+                    keep_and_save(block, factors)
+        elif self.task_bytes is None:
             with closing(sparse_blocks(array, grid, done, run) if isinstance(array, SparseTensor) else views) as each:
                 for block, view in zip(blocks[done:], each, strict=True):
                     run.report("Phase 1", done, len(blocks))
-                    keep_and_save(block, self._sub_factors(view, units.blocks.rank, run))
+                    keep_and_save(block, self._fit_block(view, units.blocks.rank, run))
         else:
             order = (page for view in views for page in view.pages_of(view.grid(run).boxes(), run))
             with run.reservation.declare(order):
                 run.map(fit, blocks[done:], keep_and_save, task_bytes=self.task_bytes, stage="Phase 1")
         return energies
 
-    def _sub_factors(self, block: ChunkedArray, rank: int, run: Run) -> list[Values]:
-        """Each carries an equal share of the weights. A block of zeros has zeros."""
+    def _fit_block(self, block: ChunkedArray, rank: int, run: Run) -> list[Values]:
         own = run.aside()
         if self.task_bytes is not None:
             block = MemoryArray(to_numpy(block, run, dtype=float_type(block.dtype)))
             # Its memory is already counted, and a pool of its own keeps its choices apart from other threads' work.
             own = Run(BufferPool(run.reservation.pool.capacity).reserve(), 1, run.spill_folder)
         own.progress = None
-        if not (sum_of_squares := finite_sum_of_squares(block, own, strict=False)):
-            return [np.zeros((rank, side)) for side in block.shape]
-        model = self.method_for(block.shape)(block, sum_of_squares, own).model.canonical()
-        return [factor * model.weights[:, None] ** (1 / block.order) for factor in model.factors]
+        return _sub_factors(self.method_for(block.shape), rank, block, own)
+
+
+def _sub_factors(method: Fit[CpModel], rank: int, block: ChunkedArray, run: Run) -> list[Values]:
+    """Each carries an equal share of the weights. A block of zeros has zeros."""
+    if not (sum_of_squares := finite_sum_of_squares(block, run, strict=False)):
+        return [np.zeros((rank, side)) for side in block.shape]
+    model = method(block, sum_of_squares, run).model.canonical()
+    return [factor * model.weights[:, None] ** (1 / block.order) for factor in model.factors]

@@ -1,0 +1,100 @@
+"""Whether work goes to the cluster. The plan is the same either way; only the executor differs."""
+
+from dataclasses import dataclass
+from math import prod
+
+from arraydb_operators.cells.array import CellArray
+from arraydb_operators.run import Run
+from arraydb_storage.grid import Shape, ceil_div
+from arraydb_storage.memory import format_size
+
+ROUND_SECONDS = 0.03
+"""From submitting a batch of tasks to having their results."""
+TASK_SECONDS = 0.003
+"""Of the client's and the scheduler's time, which do not grow with the cluster."""
+NETWORK_BYTES_PER_SECOND, READ_BYTES_PER_SECOND = 1e9, 2e9
+_CELL_SECONDS = 4e-9
+
+
+@dataclass(frozen=True)
+class Work:
+    """Passes over an array, of which each worker takes a part."""
+
+    shape: Shape
+    nbytes: int
+    seconds: float
+    """On one thread."""
+    rounds: int = 1
+    width: int = 0
+    """How many numbers go to a shard and back for each position of each of its modes, in a sweep."""
+    result_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    tasks: int
+    """In one round."""
+    sent_bytes: int
+    sweep_bytes: int
+    seconds: float
+    local_seconds: float
+
+
+def pass_seconds(cells: int, rows: int) -> float:
+    """One product on one thread."""
+    return cells * (0.4 + 0.045 * rows) * 1e-9
+
+
+def query_work(array: CellArray, stored_bytes: int) -> Work:
+    result_bytes = 8 * array.population * len(array.types)
+    return Work(
+        array.shape, stored_bytes, _CELL_SECONDS * max(stored_bytes, result_bytes) / 8, result_bytes=result_bytes
+    )
+
+
+def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, direct: bool) -> Forecast:
+    """For a cluster of so many threads, whose workers read the array `direct`ly or are sent it."""
+    from arraydb_operators.cluster.shards import shard_counts
+
+    counts = shard_counts(work.shape, work.nbytes, threads, most_bytes)
+    tasks, sent, order = prod(counts), 0 if direct else work.nbytes, len(work.shape)
+    # In each of a sweep's rounds, a shard gets the other modes' rows, and returns its own mode's.
+    sweep = 8 * work.width * order * tasks * sum(map(ceil_div, work.shape, counts))
+    moved = sent + work.result_bytes + sweep * work.rounds / max(1, order)
+    busy = work.seconds + work.nbytes / READ_BYTES_PER_SECOND
+    seconds = busy / threads + work.rounds * (ROUND_SECONDS + TASK_SECONDS * tasks) + moved / NETWORK_BYTES_PER_SECOND
+    return Forecast(tasks, sent, sweep, seconds, busy / local_threads)
+
+
+def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast | None:
+    from arraydb_operators.cluster.shards import most_shard_bytes
+
+    if (cluster := run.cluster) is None or (run.distribute == "auto" and not cluster.roster.workers()):
+        return None
+    direct = folders is not None and len(cluster.roster.readers(folders)) == len(cluster.roster.workers())
+    return forecast(work, cluster.threads, most_shard_bytes(cluster, run, sent=not direct), run.threads, direct=direct)
+
+
+def pays(work: Work, folders: frozenset[str] | None, run: Run) -> bool:
+    """`folders` hold the stored arrays that it reads; `None` if it reads what only this process can."""
+    if run.cluster is None or run.distribute == "always":
+        return run.cluster is not None
+    if work.seconds / run.threads < ROUND_SECONDS * work.rounds:  # The scheduler need not be asked.
+        return False
+    found = _forecast(work, folders, run)
+    return found is not None and found.seconds < found.local_seconds
+
+
+def draw_where(work: Work, folders: frozenset[str] | None, run: Run) -> list[str]:
+    if (found := _forecast(work, folders, run)) is None or run.cluster is None:
+        return ["runs here: the cluster has no workers"]
+    times = f"predicted {found.seconds:.3g} s on the cluster, {found.local_seconds:.3g} s here"
+    if not pays(work, folders, run):
+        return [f"runs here: {times}"]
+    arrival = f"{format_size(found.sent_bytes)} of chunks, once" if found.sent_bytes else "no chunks"
+    rest = f"{format_size(found.sweep_bytes)} per sweep" if work.rounds > 1 else None
+    rest = rest or f"{format_size(work.result_bytes + found.sweep_bytes // max(1, len(work.shape)))} of results"
+    return [
+        f"runs on {len(run.cluster.roster.workers())} workers, in about {found.tasks} tasks a pass: {times}",
+        f"expected to move: {arrival}, then {rest}",
+    ]

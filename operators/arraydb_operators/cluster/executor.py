@@ -1,0 +1,226 @@
+"""Tasks on a Dask cluster.
+
+Dask schedules them, and recomputes what it can. What it cannot is data that this process sent, and a task that is tied
+to a worker's data. So each `Task` remembers how it was made, and is submitted again if its worker is lost.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError as FutureCancelled
+from concurrent.futures import wait
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from math import inf
+from os import urandom
+from time import monotonic
+from typing import Any
+
+from arraydb_storage import ConnectionLostError, Error, LimitError
+from arraydb_storage.cancel import POLL_SECONDS, check_cancelled
+from arraydb_storage.memory import MIN_MEMORY_LIMIT
+
+from ..run import Run
+from .roster import STALE_SECONDS, Roster
+from .worker import Made, perform, size_of
+
+_MOST_LOSSES, _SEND_SECONDS = 8, 600.0
+
+
+@dataclass(eq=False)
+class Task:
+    name: str
+    call: Callable[..., Any] | None = None
+    """It takes a run on the worker, the packed `operator` if there is one, and the results of `inputs`."""
+    inputs: Sequence["Task"] = ()
+    operator: "Task | None" = None
+    folders: frozenset[str] = frozenset()
+    """What the call reads."""
+    give: Callable[[], Any] | None = None
+    """Makes the value here, to be sent to the worker, if there is no call or the worker cannot read the folders."""
+    load: Counter[str] | None = None
+    """For data that is to stay on one worker: how many of its kind each worker has."""
+    workers: Sequence[str] = ()
+    future: Any = None
+    built_on: Sequence[Any] = ()
+
+    def release(self) -> None:
+        """Dask then cancels it, or frees its result."""
+        future, self.future, self.built_on = self.future, None, ()
+        if future is not None:
+            future.release()
+
+
+class Cluster:
+    def __init__(self, given: Any) -> None:
+        self.roster = Roster(given)
+        try:
+            self.roster.workers()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.roster.close()
+
+    @property
+    def threads(self) -> int:
+        return sum(each.threads for each in self.roster.some_workers().values())
+
+    @property
+    def thread_memory(self) -> float:
+        """The least that any thread has."""
+        return min((each.memory or inf) / each.threads for each in self.roster.some_workers().values())
+
+    def task_limit(self, run: Run) -> int:
+        """The memory limit of one task, beside its shard."""
+        return max(MIN_MEMORY_LIMIT, int(min(run.reservation.pool.capacity, self.thread_memory / 8)))
+
+    def operator(self, operator: Any) -> tuple[Task, frozenset[str]] | None:
+        """As a task that others can share, with the folders that it reads. `None` if it can only run here."""
+        from .packing import pack
+
+        packed = pack(operator)
+        return packed and (Task("operator", give=lambda: packed[0], load=Counter()), packed[1])
+
+    def balance(self, tasks: Sequence[Task]) -> None:
+        """Move some of the data that stays, if a worker has joined."""
+        workers, load = self.roster.some_workers(), tasks[0].load
+        assert load is not None
+        for task in tasks:
+            if task.workers and (old := task.workers[0]) in workers:
+                new = self._least_loaded(load)
+                if (load[new] + 1) / workers[new].threads < load[old] / workers[old].threads:
+                    load[old] -= 1
+                    task.workers = ()
+                    task.release()
+                    self._place(task)
+
+    def start(self, tasks: Iterable[Task], run: Run) -> None:
+        for task in tasks:
+            self._ensure(task, run)
+
+    def gather(self, tasks: Sequence[Task], run: Run) -> list[Any]:
+        client, failure = self.roster.client, None
+        for _ in range(_MOST_LOSSES):
+            self.start(tasks, run)
+            known, futures = set(self.roster.workers()), [task.future for task in tasks]
+            answer, asked = self.roster.begin(lambda: client.gather(futures, asynchronous=True)), monotonic()  # noqa: B023
+            while not wait([answer], POLL_SECONDS).done:
+                check_cancelled()
+                if monotonic() - asked > STALE_SECONDS and not known <= set(self.roster.workers()):
+                    break
+            try:
+                results: list[Made] = answer.result(0)
+            except (FutureCancelled, TimeoutError, OSError) as error:
+                if isinstance(error, Error):
+                    raise
+                failure = error
+                self.roster.workers(fresh=True)
+                continue
+            except MemoryError as error:
+                raise LimitError("a worker ran out of memory") from error
+            except Error:
+                raise
+            except Exception as error:
+                if type(error).__name__ != "KilledWorker":
+                    raise Error(f"a task failed on the cluster: {error!r}") from error
+                failure = error
+                continue
+            run.traffic.update(
+                bytes_moved=sum(each.moved + size_of(each.value) for each in results),
+                bytes_read_by_workers=sum(each.read for each in results),
+            )
+            return [each.value for each in results]
+        raise ConnectionLostError(
+            f"workers were lost {_MOST_LOSSES} times over one step; do they lack memory?"
+        ) from failure
+
+    def stream(self, tasks: Iterable[Task], at_once: int, run: Run) -> Generator[Any, None, None]:
+        """Their results in order, a batch at a time while the next is computed. All but what stays is freed."""
+        rest, batches = iter(tasks), list[list[Task]]()
+        try:
+            while True:
+                while len(batches) < 2 and (batch := list(islice(rest, at_once))):
+                    batches.append(batch)
+                    self.start(batch, run)
+                if not batches:
+                    return
+                results = self.gather(batches[0], run)
+                release(batches.pop(0))
+                yield from results
+        finally:
+            release(task for batch in batches for task in batch)
+
+    def _ensure(self, task: Task, run: Run) -> None:
+        present = self.roster.some_workers()
+        alive = task.future is not None and task.future.status in ("pending", "finished", "lost")
+        alive = alive and any(each in present for each in task.workers)
+        if alive and task.future.status == "finished":
+            return
+        for _ in range(_MOST_LOSSES):
+            check_cancelled()
+            if task.load is not None:
+                self._place(task)
+            if task.give and not (task.call and task.workers[0] in self.roster.readers(task.folders)):
+                if (alive and task.future.status != "lost") or self._send(task, run):
+                    return
+                continue
+            inputs = [*filter(None, [task.operator]), *task.inputs]
+            for each in inputs:
+                self._ensure(each, run)
+            futures = [each.future for each in inputs]
+            if not (alive and [each.key for each in futures] == task.built_on):
+                self._submit(task, futures, run)
+            return
+        raise ConnectionLostError("no worker stayed long enough to receive its data")
+
+    def _place(self, task: Task) -> None:
+        assert task.load is not None
+        if not task.workers or task.workers[0] not in self.roster.some_workers():
+            task.workers = [self._least_loaded(task.load)]
+            task.load[task.workers[0]] += 1
+
+    def _least_loaded(self, load: Counter[str]) -> str:
+        workers = self.roster.some_workers()
+        return min(workers, key=lambda each: (load[each] + 1) / workers[each].threads)
+
+    def _send(self, task: Task, run: Run) -> bool:
+        assert task.give
+        task.release()
+        made, client = Made(task.give(), None), self.roster.client
+        with suppress(ConnectionLostError, TimeoutError):
+            (task.future,) = self.roster.ask(
+                lambda: client.scatter([made], task.workers, hash=False, timeout=2, asynchronous=True), _SEND_SECONDS
+            )
+            run.traffic["bytes_moved"] += size_of(made.value) * (
+                len(self.roster.workers()) if task.name == "operator" else 1
+            )
+            return True
+        self.roster.workers(fresh=True)
+        return False
+
+    def _submit(self, task: Task, futures: list[Any], run: Run) -> None:
+        from .packing import pack_call
+
+        if task.load is None:
+            task.workers = task.inputs[0].workers if task.inputs else self.roster.readers(task.folders)
+        if not task.workers:
+            raise ConnectionLostError("the workers that could read the database were lost; run the statement again")
+        task.release()
+        call, key = pack_call(task.call), f"arraydb_{task.name}-{urandom(16).hex()}"
+        if self.roster.client.status != "running":
+            raise self.roster.lost()
+        task.future = self.roster.client.submit(
+            perform, call, self.task_limit(run), *futures, key=key, workers=task.workers
+        )
+        task.built_on = [each.key for each in futures]
+        run.traffic.update(bytes_moved=len(call), tasks=1)
+
+
+def release(tasks: Iterable[Task]) -> None:
+    """With their inputs, except for the shards that stay."""
+    for task in tasks:
+        if task.name != "shard":
+            task.release()
+            release(task.inputs)

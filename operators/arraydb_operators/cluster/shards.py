@@ -1,0 +1,155 @@
+"""An array cut into large boxes for the workers, and the tasks that read them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import ceil, inf, log2, prod
+from typing import Any, NamedTuple
+
+from arraydb_storage import Box, Grid
+from arraydb_storage.grid import Shape, shape_of
+from arraydb_storage.values import Values
+
+from ..array.materialise import to_numpy
+from ..array.memory import MemoryArray
+from ..array.slicing import Sliced
+from ..chunked import ChunkedArray, Modes
+from ..run import Run
+from .executor import Cluster, Task
+from .worker import size_of, unpacked
+
+SHARD_BYTES = 1 << 29
+RESIDENT_SHARE = 0.35
+"""Of a worker's memory. With the trees' nodes, that stays below the 60% at which Dask starts to spill."""
+
+
+class Stage(NamedTuple):
+    """One step on a shard. A result with a `name` may be kept there, for the next task that has the same step."""
+
+    name: bytes | None
+    apply: Callable[[Any, Run], Any]
+
+
+def most_shard_bytes(cluster: Cluster, run: Run, *, sent: bool) -> int:
+    """A shard that is `sent` must first fit here."""
+    return max(1, int(min(SHARD_BYTES, cluster.thread_memory / 10, run.spare_bytes / 2 if sent else SHARD_BYTES)))
+
+
+def shard_counts(shape: Shape, nbytes: int, threads: int, most_bytes: int, uncut: Modes = ()) -> Shape:
+    """How many parts each mode is cut into.
+
+    Every thread gets the same number of shards, and at least two, so that a worker that joins can take some over. They
+    are near cubes, which need the least of the factors.
+
+    >>> shard_counts((600, 600, 600), 2 * 10**9, 3, 2**29)
+    (3, 2, 1)
+    """
+    left, primes = threads << max(1, ceil(log2(max(1, nbytes / threads / most_bytes)))), []
+    for prime in range(2, threads + 2):
+        while left % prime == 0:
+            primes.append(prime)
+            left //= prime
+    counts = [1] * len(shape)
+    for prime in reversed(primes):
+        if modes := [mode for mode in range(len(shape)) if mode not in uncut and counts[mode] < shape[mode]]:
+            mode = max(modes, key=lambda mode: shape[mode] / counts[mode])
+            counts[mode] = min(shape[mode], counts[mode] * prime)
+    return tuple(counts)
+
+
+@dataclass
+class _Shard:
+    values: Values
+    kept: dict[bytes, Any] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Shard, (self.values,)
+
+
+def _read(box: Box, run: Run, operator: bytes) -> _Shard:
+    return _Shard(to_numpy(Sliced(unpacked(operator), box), run))
+
+
+def _through(stages: Sequence[Stage], live: frozenset[bytes], run: Run, shard: _Shard) -> Any:
+    shard.kept = kept = {name: value for name, value in shard.kept.items() if name in live}
+    done = max((at for at, stage in enumerate(stages, 1) if stage.name in kept), default=0)
+    value = kept[stages[done - 1].name or b""] if done else MemoryArray(shard.values)
+    for name, apply in stages[done:]:
+        value = apply(value, run)
+        if name and size_of([value, *kept.values()]) <= shard.values.nbytes // 2:
+            kept[name] = value
+    return value
+
+
+def _read_through(box: Box, stages: Sequence[Stage], run: Run, operator: bytes) -> Any:
+    return _through(stages, frozenset(), run, _read(box, run, operator))
+
+
+class Shards:
+    """A shard goes to its worker when it is first needed.
+
+    If it `stays`, it does so as far as memory allows. Beyond that a worker reads it again for each pass or,
+    if it had to be sent, lets Dask spill it.
+    """
+
+    def __init__(self, source: ChunkedArray, run: Run, *, stays: bool) -> None:
+        assert run.cluster
+        self.source, self.cluster, self._stays = source, run.cluster, stays
+        self._run = replace(run.aside(), cluster=None)
+        self._operator, self._folders = self.cluster.operator(source) or (None, frozenset())
+        readers = self.cluster.roster.readers(self._folders) if self._operator else []
+        self._direct = len(readers) == len(self.cluster.roster.workers())
+        self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self._direct)
+        self.most_block_bytes = min(self.cluster.thread_memory / 4, inf if self._direct else run.spare_bytes)
+        self._threads, self._room = (
+            self.cluster.threads,
+            RESIDENT_SHARE * self.cluster.thread_memory * self.cluster.threads,
+        )
+        self._resident: dict[Box, Task] = {}
+        self._load = Counter[str]()
+        self.live: set[bytes] = set()
+        """The names of the stages whose results are still of use."""
+
+    def cut(self, uncut: Modes = ()) -> list[Box] | None:
+        """`None` if such shards would be too large."""
+        source, edges = self.source, []
+        counts = shard_counts(source.shape, source.nbytes, self._threads, self.most_bytes, uncut)
+        # What is read again and again should not cut chunks in two. What stays should be even.
+        rereads = self._direct and not (self._stays and source.nbytes <= self._room)
+        for side, count, chunks in zip(source.shape, counts, source.grid(self._run).edges, strict=True):
+            places = chunks if rereads and len(chunks) > 2 * count else range(side + 1)
+            edges.append(tuple(places[(len(places) - 1) * at // count] for at in range(count + 1)))
+        grid = Grid(tuple(edges))
+        return list(grid.boxes()) if prod(grid.largest) * source.dtype.itemsize <= 2 * self.most_bytes else None
+
+    def settle(self, boxes: Sequence[Box]) -> None:
+        """Say which boxes are read in every pass."""
+        room = self._room
+        for box in boxes if self._stays else ():
+            room -= prod(shape_of(box)) * self.source.dtype.itemsize
+            if room >= 0 or not self._direct:
+                self._resident[box] = self._fetch("shard", box, self._load)
+
+    def tasks(self, name: str, work: Iterator[tuple[Box, Sequence[Stage]]]) -> Iterator[Task]:
+        """For each box, a task that takes it through some stages."""
+        if self._resident:
+            self.cluster.balance(list(self._resident.values()))
+        load = Counter[str]()
+        for box, stages in work:
+            if box not in self._resident and self._direct:
+                yield Task(name, partial(_read_through, box, stages), operator=self._operator, folders=self._folders)
+            else:
+                shard = self._resident.get(box) or self._fetch("block", box, load)
+                yield Task(name, partial(_through, stages, frozenset(self.live)), [shard])
+
+    def close(self) -> None:
+        for task in filter(None, [self._operator, *self._resident.values()]):
+            task.release()
+
+    def _fetch(self, name: str, box: Box, load: Counter[str]) -> Task:
+        source, run = self.source, self._run
+        read = self._operator and partial(_read, box)
+        return Task(
+            name, read, (), self._operator, self._folders, lambda: _Shard(to_numpy(Sliced(source, box), run)), load
+        )
