@@ -41,13 +41,14 @@ class Workers:
             process = self._held.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL, env=environment))
             self._held.callback(process.kill)
             self.processes.append(process)
-        self.client.wait_for_workers(expected, timeout=60)
+        if expected:
+            self.client.wait_for_workers(expected, timeout=60)
 
 
 @contextmanager
 def cluster(count, **options):
     scheduler = LocalCluster(
-        0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
+        n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
     )
     with scheduler, Client(scheduler, set_as_default=False) as client, ExitStack() as held:
         (workers := Workers(client, held)).add(count, **options)

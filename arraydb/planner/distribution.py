@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from math import prod
 
 from arraydb_operators.cells.array import CellArray
+from arraydb_operators.cluster.sharded import FAN_IN
+from arraydb_operators.cluster.shards import most_shard_bytes, shard_counts
 from arraydb_operators.run import Run
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.memory import format_size
@@ -13,7 +15,7 @@ ROUND_SECONDS = 0.03
 TASK_SECONDS = 0.003
 """Of the client's and the scheduler's time, which do not grow with the cluster."""
 NETWORK_BYTES_PER_SECOND, READ_BYTES_PER_SECOND = 1e9, 2e9
-_CELL_SECONDS = 4e-9
+_CELL_SECONDS, _TASK_BYTES = 4e-9, 500
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,12 @@ class Work:
 
 @dataclass(frozen=True)
 class Forecast:
-    tasks: int
-    """In one round."""
+    shards: int
+    sweep_tasks: int
     sent_bytes: int
     sweep_bytes: int
+    sweep_seconds: float
+    """Of scheduling and moving, without the arithmetic."""
     seconds: float
     local_seconds: float
 
@@ -54,21 +58,26 @@ def query_work(array: CellArray, stored_bytes: int) -> Work:
 
 def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, direct: bool) -> Forecast:
     """For a cluster of so many threads, whose workers read the array `direct`ly or are sent it."""
-    from arraydb_operators.cluster.shards import shard_counts
-
     counts = shard_counts(work.shape, work.nbytes, threads, most_bytes)
-    tasks, sent, order = prod(counts), 0 if direct else work.nbytes, len(work.shape)
-    # In each of a sweep's rounds, a shard gets the other modes' rows, and returns its own mode's.
-    sweep = 8 * work.width * order * tasks * sum(map(ceil_div, work.shape, counts))
-    moved = sent + work.result_bytes + sweep * work.rounds / max(1, order)
+    shards, sent, order = prod(counts), 0 if direct else work.nbytes, max(1, len(work.shape))
+    # A sweep has a round for each mode. A shard gets its rows of the other factors, and returns its own mode's.
+    rows = [8 * work.width * ceil_div(side, count) for side, count in zip(work.shape, counts, strict=True)]
+    sums = [count * _sum_tasks(shards // count) if shards > FAN_IN else 0 for count in counts]
+    tasks = order * shards + sum(sums)
+    sweep = order * shards * sum(rows) + _TASK_BYTES * tasks
+    sweep_seconds = order * ROUND_SECONDS + TASK_SECONDS * tasks + sweep / NETWORK_BYTES_PER_SECOND
     busy = work.seconds + work.nbytes / READ_BYTES_PER_SECOND
-    seconds = busy / threads + work.rounds * (ROUND_SECONDS + TASK_SECONDS * tasks) + moved / NETWORK_BYTES_PER_SECOND
-    return Forecast(tasks, sent, sweep, seconds, busy / local_threads)
+    seconds = (
+        busy / threads + sweep_seconds * work.rounds / order + (sent + work.result_bytes) / NETWORK_BYTES_PER_SECOND
+    )
+    return Forecast(shards, tasks, sent, sweep, sweep_seconds, seconds, busy / local_threads)
+
+
+def _sum_tasks(terms: int) -> int:
+    return 0 if terms == 1 else ceil_div(terms - 1, FAN_IN) + _sum_tasks(ceil_div(terms, FAN_IN))
 
 
 def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast | None:
-    from arraydb_operators.cluster.shards import most_shard_bytes
-
     if (cluster := run.cluster) is None or (run.distribute == "auto" and not cluster.roster.workers()):
         return None
     direct = folders is not None and len(cluster.roster.readers(folders)) == len(cluster.roster.workers())
@@ -95,6 +104,6 @@ def draw_where(work: Work, folders: frozenset[str] | None, run: Run) -> list[str
     rest = f"{format_size(found.sweep_bytes)} per sweep" if work.rounds > 1 else None
     rest = rest or f"{format_size(work.result_bytes + found.sweep_bytes // max(1, len(work.shape)))} of results"
     return [
-        f"runs on {len(run.cluster.roster.workers())} workers, in about {found.tasks} tasks a pass: {times}",
+        f"runs on {len(run.cluster.roster.workers())} workers, in about {found.shards} tasks a pass: {times}",
         f"expected to move: {arrival}, then {rest}",
     ]

@@ -56,7 +56,7 @@ def check_traffic(stats, blind):
         "SELECT v, n + 1 AS m FROM gaps WHERE v < 1.2",
         "FROM x WHERE v > 1.6",
         "SELECT a.v - b.v AS v FROM x AS a JOIN gaps AS b USING (i, j, k)",
-        "SELECT v * 2 AS w FROM x ORDER BY w DESC LIMIT 5",
+        "FROM (SELECT v * 2 AS w FROM x) ORDER BY w DESC LIMIT 5",
     ],
 )
 def test_queries(both, query):

@@ -76,12 +76,12 @@ class Cluster:
         """The memory limit of one task, beside its shard."""
         return max(MIN_MEMORY_LIMIT, int(min(run.reservation.pool.capacity, self.thread_memory / 8)))
 
-    def operator(self, operator: Any) -> tuple[Task, frozenset[str]] | None:
-        """As a task that others can share, with the folders that it reads. `None` if it can only run here."""
+    def operator(self, operator: Any) -> tuple[Task | None, frozenset[str]]:
+        """As a task that others can share, with the folders that it reads. No task if it can only run here."""
         from .packing import pack
 
         packed = pack(operator)
-        return packed and (Task("operator", give=lambda: packed[0], load=Counter()), packed[1])
+        return (Task("operator", give=lambda: packed[0], load=Counter()), packed[1]) if packed else (None, frozenset())
 
     def balance(self, tasks: Sequence[Task]) -> None:
         """Move some of the data that stays, if a worker has joined."""
@@ -101,7 +101,8 @@ class Cluster:
             self._ensure(task, run)
 
     def gather(self, tasks: Sequence[Task], run: Run) -> list[Any]:
-        client, failure = self.roster.client, None
+        client = self.roster.client
+        failure: BaseException | None = None
         for _ in range(_MOST_LOSSES):
             self.start(tasks, run)
             known, futures = set(self.roster.workers()), [task.future for task in tasks]

@@ -46,7 +46,7 @@ class Errands:
     def __init__(self, array: CellArray, run: Run) -> None:
         assert run.cluster
         self._array, self._run, self.cluster, self._load = array, run, run.cluster, Counter[str]()
-        self.operator, self._folders = self.cluster.operator(array) or (None, frozenset())
+        self.operator, self._folders = self.cluster.operator(array)
         self.direct = len(self.cluster.roster.readers(self._folders)) == len(self.cluster.roster.workers())
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self.direct)
         self.theirs = Run(BufferPool(self.cluster.task_limit(run)).reserve())
@@ -209,7 +209,8 @@ class Farmed(Spread, Over):
 
     def _fetch(self, key: Key, wanted: tuple[int, ...], run: Run) -> _Region:
         """It works further ahead with each region, so that a LIMIT costs little."""
-        assert (errands := self._errands)
+        errands = self._errands
+        assert errands
         for each in self._keys[self._order[key] :][: self._ahead]:
             has_room = each == key or len(self._started) < self._ahead
             if has_room and (each, wanted) not in self._started and (each, wanted) not in self._arrived:

@@ -66,10 +66,11 @@ class Roster:
             raise QueryError("cluster is a scheduler's address, such as 'tcp://host:8786', or a distributed.Client")
         self._owned = isinstance(given, str)
         try:
-            self.client = Client(given, timeout=CONNECT_SECONDS, set_as_default=False) if self._owned else given
+            dial: Any = Client
+            self.client: Any = dial(given, timeout=CONNECT_SECONDS, set_as_default=False) if self._owned else given
         except (OSError, ValueError) as error:
             raise ConnectionLostError(f"cannot reach the scheduler at {given}: {error}") from None
-        self.address = given if self._owned else getattr(given.scheduler, "address", "an unknown address")
+        self.address = getattr(getattr(self.client, "scheduler", None), "address", "an unknown address")
         self._workers: dict[str, Worker] = {}
         self._readable: dict[tuple[str, str], bool] = {}
         self._asked, self._lock = -STALE_SECONDS, threading.RLock()

@@ -32,7 +32,7 @@ Step = Callable[[Box], Callable[[Any, Run], Any]]
 
 @dataclass(eq=False)
 class Sharded(Spread, ChunkedArray):
-    """The sum of one term for each shard. At first the terms lie side by side; multiplying a mode makes them overlap."""
+    """The sum of one term for each shard. The terms lie side by side, until multiplying a mode makes them overlap."""
 
     local: ChunkedArray
     shards: Shards
@@ -98,7 +98,7 @@ class Sharded(Spread, ChunkedArray):
     def sums(
         self, kept: Modes, nbytes: int, run: Run, combine: Callable[[Any, Any], Any] = add
     ) -> Iterator[tuple[Box, Any]]:
-        """Add up the terms that lie alike in the modes `kept`, in a tree of fixed shape. `nbytes` is of all the sums."""
+        """Add up the terms that lie alike in the modes `kept`, in a fixed tree. `nbytes` is of all the sums."""
         groups: dict[Box, list[Task]] = {}
         for box, task in zip(self.boxes, self._tasks("term", self.boxes), strict=True):
             groups.setdefault(tuple(self.place(box)[mode] for mode in kept), []).append(task)
@@ -125,7 +125,8 @@ class Sharded(Spread, ChunkedArray):
         **options: Any,
     ) -> None:
         if not pure or self.overlapping:
-            return self.local.scan(run, function, consume, **options)
+            self.local.scan(run, function, consume, **options)
+            return
         for results in self.then(lambda box: partial(_scanned, function, box)).each("scan", len(self.boxes), run):
             for box, result in results:
                 consume(box, result)

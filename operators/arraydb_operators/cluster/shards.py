@@ -97,7 +97,7 @@ class Shards:
         assert run.cluster
         self.source, self.cluster, self._stays = source, run.cluster, stays
         self._run = replace(run.aside(), cluster=None)
-        self._operator, self._folders = self.cluster.operator(source) or (None, frozenset())
+        self._operator, self._folders = self.cluster.operator(source)
         readers = self.cluster.roster.readers(self._folders) if self._operator else []
         self._direct = len(readers) == len(self.cluster.roster.workers())
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self._direct)
@@ -149,7 +149,7 @@ class Shards:
 
     def _fetch(self, name: str, box: Box, load: Counter[str]) -> Task:
         source, run = self.source, self._run
-        read = self._operator and partial(_read, box)
+        read = partial(_read, box) if self._operator else None
         return Task(
             name, read, (), self._operator, self._folders, lambda: _Shard(to_numpy(Sliced(source, box), run)), load
         )

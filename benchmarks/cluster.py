@@ -1,0 +1,152 @@
+"""ALS on a Dask cluster on this machine: against fewer workers, against dask.array, and against the cost model."""
+
+from contextlib import contextmanager
+from statistics import median
+
+import dask.array as da
+import numpy as np
+import psutil
+from distributed import Client, LocalCluster, wait
+
+import arraydb
+from arraydb.planner.distribution import Work, forecast, pass_seconds
+from arraydb_operators.cluster.shards import SHARD_BYTES
+
+from .arrays import Planted
+from .measure import fastest, scratch_folder, shape_text, table, timed
+
+SHAPE, RANKS = (630, 630, 630), (16, 50)
+
+
+@contextmanager
+def workers(count, memory):
+    options = {"threads_per_worker": 1, "memory_limit": memory, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=count, silence_logs=50, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def loopback_bytes():
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+
+
+def one_sweep(db, name, rank, repeats=3, few=3, many=15):
+    """Seconds, tasks, counted bytes and bytes on the loopback interface, from a long run less a short one."""
+
+    def run(sweeps):
+        before = loopback_bytes()
+        seconds, model = timed(lambda: arraydb.cp(db[name], rank, method="als", init="random", tol=0, max_iter=sweeps))
+        return np.array([seconds, model.stats["tasks"], model.stats["bytes_moved"], loopback_bytes() - before])
+
+    run(1)
+    return np.median([(run(many) - run(few)) / (many - few) for _ in range(repeats)], axis=0).tolist()
+
+
+def by_einsum(x, factors, mode):
+    others = [part for other in range(3) if other != mode for part in (factors[other], [other, 3])]
+    return da.einsum(x, [0, 1, 2], *others, [mode, 3], optimize=True)
+
+
+def by_tensordot(x, factors, mode):
+    first, second = (0, 2) if mode == 1 else (0, 1) if mode == 2 else (2, 1)
+    product = da.tensordot(x, factors[first], ([first], [0]))
+    axis = int(second > mode)
+    return (product * np.expand_dims(factors[second], 1 - axis)).sum(axis)
+
+
+def by_blocks(x, factors, mode):
+    """A NumPy kernel for each block, which multiplies an outer mode so that nothing is transposed."""
+
+    def kernel(block, block_info):
+        a, b, c = (factor[slice(*span)] for factor, span in zip(factors, block_info[0]["array-location"], strict=True))
+        if mode == 2:
+            out = np.einsum("rjk,jr->kr", (a.T @ block.reshape(len(a), -1)).reshape(-1, len(b), len(c)), b)
+        else:
+            node = (block.reshape(-1, len(c)) @ c).reshape(len(a), len(b), -1)
+            out = np.einsum("ijr,jr->ir", node, b) if mode == 0 else np.einsum("ijr,ir->jr", node, a)
+        return np.expand_dims(out, others)
+
+    others, rank = tuple(other for other in range(3) if other != mode), factors[0].shape[1]
+    chunks = [sides if axis == mode else (1,) * len(sides) for axis, sides in enumerate(x.chunks)]
+    return x.map_blocks(kernel, chunks=(*chunks, (rank,)), new_axis=3, meta=np.empty((0,) * 4)).sum(others)
+
+
+def dask_sweep(x, factors, mttkrp):
+    for mode in range(3):
+        first, second = (factor.T @ factor for other, factor in enumerate(factors) if other != mode)
+        factors[mode] = np.linalg.solve(first * second, mttkrp(x, factors, mode).compute().T).T
+
+
+def dask_seconds(rank):
+    """The best of each way to write it, over three chunk sizes. The array is persisted first."""
+    best = {}
+    for side in (158, 210, 315):
+        x = da.random.default_rng(0).random(SHAPE, chunks=side).persist()
+        wait(x)
+
+        def measure(mttkrp, repeats, x=x):
+            factors = [np.random.default_rng(0).random((length, rank)) for length in SHAPE]
+            return median(timed(lambda: dask_sweep(x, factors, mttkrp))[0] for _ in range(repeats))
+
+        for kind, ways in (("operations", [by_einsum, by_tensordot]), ("kernel", [by_blocks])):
+            seconds, _ = fastest({way.__name__: way for way in ways}, measure)
+            best[kind] = min(best.get(kind, seconds), seconds)
+        del x, measure
+    return best["operations"], best["kernel"]
+
+
+def speed(path):
+    ours = {}
+    for count in (1, 2):
+        with (
+            workers(count, f"{16 // count}GB") as client,
+            arraydb.connect(path, cluster=client, distribute="always") as db,
+        ):
+            ours |= {(rank, count): one_sweep(db, "x", rank) for rank in RANKS}
+            theirs = {rank: dask_seconds(rank) for rank in RANKS if count == 2}
+    columns = "1 worker", "2 workers", "Speed-up", "dask.array", "Ratio", "With a block kernel", "Ratio"
+    row = table(f"Seconds per sweep of {shape_text(SHAPE)}", "Rank", *columns)
+    for rank, (plain, kernel) in theirs.items():
+        one, two = ours[rank, 1][0], ours[rank, 2][0]
+        row(rank, one, two, one / two, plain, plain / two, kernel, kernel / two)
+    row = table("Moved per sweep, with 2 workers", "Rank", "Counted (kB)", "On loopback (kB)", "% of the array")
+    for rank in RANKS:
+        *_, counted, seen = ours[rank, 2]
+        row(rank, round(counted / 1e3), round(seen / 1e3), 100 * seen / (8 * np.prod(SHAPE)))
+
+
+def modelled(shape, rank, threads, most_bytes):
+    cells = int(np.prod(shape))
+    return forecast(Work(shape, 8 * cells, 0, len(shape), rank), threads, most_bytes, 1, direct=True)
+
+
+def model(path):
+    columns = (
+        "Tasks, model",
+        "Tasks, measured",
+        "kB, model",
+        "kB, counted",
+        "kB, on loopback",
+        "Model (s)",
+        "Measured (s)",
+    )
+    row = table("One sweep on eight workers of 1 GB", "Array", "Rank", *columns)
+    with workers(8, "1GB") as client, arraydb.connect(path, cluster=client, distribute="always") as db:
+        for shape, rank in (((200, 200, 200), 16), ((1500, 100, 60), 50), ((50, 50, 50, 50), 10), (SHAPE, 16)):
+            db["y"] = Planted(shape, 3)
+            seconds, tasks, counted, seen = one_sweep(db, "y", rank, repeats=1)
+            found = modelled(shape, rank, 8, 10**8)
+            kilobytes = [round(each / 1e3) for each in (found.sweep_bytes, counted, seen)]
+            row(shape_text(shape), rank, found.sweep_tasks, round(tasks), *kilobytes, found.sweep_seconds, seconds)
+    row = table("Projected: one sweep at rank 16", "Array", "Workers", "Tasks", "MB", "Arithmetic (s)", "Overhead (s)")
+    for side, counts in ((1600, (8, 32, 128, 256)), (5000, (8, 32, 128, 256))):
+        for count in counts:
+            found, passes = modelled((side,) * 3, 16, count, SHARD_BYTES), 1.5 * pass_seconds(side**3, 16) / count
+            row(f"{side}^3", count, found.sweep_tasks, found.sweep_bytes / 1e6, passes, found.sweep_seconds)
+
+
+def main():
+    with scratch_folder(6) as folder:
+        with arraydb.connect(folder / "x.adb") as db:
+            db["x"] = Planted(SHAPE, 10)
+        speed(folder / "x.adb")
+        model(folder / "x.adb")
