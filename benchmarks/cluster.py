@@ -1,5 +1,7 @@
 """ALS on a Dask cluster on this machine: against fewer workers, against dask.array, and against the cost model."""
 
+import logging
+import time
 from contextlib import contextmanager
 from statistics import median
 
@@ -10,7 +12,7 @@ from distributed import Client, LocalCluster, wait
 
 import arraydb
 from arraydb.planner.distribution import Work, forecast, pass_seconds
-from arraydb_operators.cluster.shards import SHARD_BYTES
+from arraydb_operators.cluster.shards import RESIDENT_SHARE
 
 from .arrays import Planted
 from .measure import fastest, scratch_folder, shape_text, table, timed
@@ -30,12 +32,20 @@ def loopback_bytes():
 
 
 def one_sweep(db, name, rank, repeats=3, few=3, many=15):
-    """Seconds, tasks, counted bytes and bytes on the loopback interface, from a long run less a short one."""
+    """A long run less a short one: seconds, tasks, bytes counted and on loopback, and this process's CPU seconds."""
 
     def run(sweeps):
-        before = loopback_bytes()
+        before, began = loopback_bytes(), time.process_time()
         seconds, model = timed(lambda: arraydb.cp(db[name], rank, method="als", init="random", tol=0, max_iter=sweeps))
-        return np.array([seconds, model.stats["tasks"], model.stats["bytes_moved"], loopback_bytes() - before])
+        return np.array(
+            [
+                seconds,
+                model.stats["tasks"],
+                model.stats["bytes_moved"],
+                loopback_bytes() - before,
+                time.process_time() - began,
+            ]
+        )
 
     run(1)
     return np.median([(run(many) - run(few)) / (many - few) for _ in range(repeats)], axis=0).tolist()
@@ -110,7 +120,7 @@ def speed(path):
         row(rank, one, two, one / two, plain, plain / two, kernel, kernel / two)
     row = table("Moved per sweep, with 2 workers", "Rank", "Counted (kB)", "On loopback (kB)", "% of the array")
     for rank in RANKS:
-        *_, counted, seen = ours[rank, 2]
+        _, _, counted, seen, _ = ours[rank, 2]
         row(rank, round(counted / 1e3), round(seen / 1e3), 100 * seen / (8 * np.prod(SHAPE)))
 
 
@@ -126,25 +136,43 @@ def model(path):
         "kB, model",
         "kB, counted",
         "kB, on loopback",
-        "Model (s)",
-        "Measured (s)",
+        "CPU per task (ms)",
     )
     row = table("One sweep on eight workers of 1 GB", "Array", "Rank", *columns)
     with workers(8, "1GB") as client, arraydb.connect(path, cluster=client, distribute="always") as db:
         for shape, rank in (((200, 200, 200), 16), ((1500, 100, 60), 50), ((50, 50, 50, 50), 10), (SHAPE, 16)):
             db["y"] = Planted(shape, 3)
-            seconds, tasks, counted, seen = one_sweep(db, "y", rank, repeats=1)
+            _, tasks, counted, seen, busy = one_sweep(db, "y", rank, repeats=1)
             found = modelled(shape, rank, 8, 10**8)
             kilobytes = [round(each / 1e3) for each in (found.sweep_bytes, counted, seen)]
-            row(shape_text(shape), rank, found.sweep_tasks, round(tasks), *kilobytes, found.sweep_seconds, seconds)
-    row = table("Projected: one sweep at rank 16", "Array", "Workers", "Tasks", "MB", "Arithmetic (s)", "Overhead (s)")
-    for side, counts in ((1600, (8, 32, 128, 256)), (5000, (8, 32, 128, 256))):
-        for count in counts:
-            found, passes = modelled((side,) * 3, 16, count, SHARD_BYTES), 1.5 * pass_seconds(side**3, 16) / count
-            row(f"{side}^3", count, found.sweep_tasks, found.sweep_bytes / 1e6, passes, found.sweep_seconds)
+            row(shape_text(shape), rank, found.sweep_tasks, round(tasks), *kilobytes, 1e3 * busy / tasks)
+    row = table(
+        "Projected: one sweep at rank 16",
+        "Array",
+        "Workers",
+        "Resident",
+        "Tasks",
+        "MB",
+        "Arithmetic (s)",
+        "Overhead (s)",
+    )
+    for side in (1600, 5000):
+        for count in (8, 32, 128, 256):
+            found, resident = modelled((side,) * 3, 16, count, 16 * 10**8), 8 * side**3 <= RESIDENT_SHARE * 16e9 * count
+            passes = (1.5 if resident else 3) * pass_seconds(side**3, 16) / min(count, found.shards)
+            row(
+                f"{side}^3",
+                count,
+                resident,
+                found.sweep_tasks,
+                round(found.sweep_bytes / 1e6),
+                passes,
+                found.sweep_seconds,
+            )
 
 
 def main():
+    logging.getLogger("arraydb").setLevel(logging.ERROR)
     with scratch_folder(6) as folder:
         with arraydb.connect(folder / "x.adb") as db:
             db["x"] = Planted(SHAPE, 10)

@@ -10,9 +10,9 @@ from arraydb_operators.run import Run
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.memory import format_size
 
-ROUND_SECONDS = 0.03
+ROUND_SECONDS = 0.015
 """From submitting a batch of tasks to having their results."""
-TASK_SECONDS = 0.003
+TASK_SECONDS = 0.0015
 """Of the client's and the scheduler's time, which do not grow with the cluster."""
 NETWORK_BYTES_PER_SECOND, READ_BYTES_PER_SECOND = 1e9, 2e9
 _CELL_SECONDS, _TASK_BYTES = 4e-9, 500
@@ -68,7 +68,9 @@ def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, d
     sweep_seconds = order * ROUND_SECONDS + TASK_SECONDS * tasks + sweep / NETWORK_BYTES_PER_SECOND
     busy = work.seconds + work.nbytes / READ_BYTES_PER_SECOND
     seconds = (
-        busy / threads + sweep_seconds * work.rounds / order + (sent + work.result_bytes) / NETWORK_BYTES_PER_SECOND
+        busy / min(threads, shards)
+        + sweep_seconds * work.rounds / order
+        + (sent + work.result_bytes) / NETWORK_BYTES_PER_SECOND
     )
     return Forecast(shards, tasks, sent, sweep, sweep_seconds, seconds, busy / local_threads)
 

@@ -42,13 +42,17 @@ class Task:
     """For data that is to stay on one worker: how many of its kind each worker has."""
     workers: Sequence[str] = ()
     future: Any = None
-    built_on: Sequence[Any] = ()
+    key: str = ""
+    built_on: Sequence[str] = ()
 
     def release(self) -> None:
         """Dask then cancels it, or frees its result."""
         future, self.future, self.built_on = self.future, None, ()
         if future is not None:
             future.release()
+
+
+_Graph = dict[str, tuple[Task, Any]]
 
 
 class Cluster:
@@ -97,8 +101,20 @@ class Cluster:
                     self._place(task)
 
     def start(self, tasks: Iterable[Task], run: Run) -> None:
+        """All that they need goes to the scheduler as one graph, which costs it far less than a task at a time."""
+        from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+        graph: _Graph = {}
         for task in tasks:
-            self._ensure(task, run)
+            self._ensure(task, graph, run)
+        if graph:
+            places = {"workers": {key: task.workers for key, (task, _) in graph.items()}.get}
+            layer = MaterializedLayer({key: node for key, (_, node) in graph.items()}, places)
+            futures = self.roster.running().get(
+                HighLevelGraph({"arraydb": layer}, {"arraydb": set()}), list(graph), sync=False
+            )
+            for (task, _), future in zip(graph.values(), futures, strict=True):
+                task.future = future
 
     def gather(self, tasks: Sequence[Task], run: Run) -> list[Any]:
         client = self.roster.client
@@ -153,7 +169,9 @@ class Cluster:
         finally:
             release(task for batch in batches for task in batch)
 
-    def _ensure(self, task: Task, run: Run) -> None:
+    def _ensure(self, task: Task, graph: _Graph, run: Run) -> None:
+        if task.key in graph:
+            return
         present = self.roster.some_workers()
         alive = task.future is not None and task.future.status in ("pending", "finished", "lost")
         alive = alive and any(each in present for each in task.workers)
@@ -169,10 +187,10 @@ class Cluster:
                 continue
             inputs = [*filter(None, [task.operator]), *task.inputs]
             for each in inputs:
-                self._ensure(each, run)
-            futures = [each.future for each in inputs]
-            if not (alive and [each.key for each in futures] == task.built_on):
-                self._submit(task, futures, run)
+                self._ensure(each, graph, run)
+            if not (alive and [each.key for each in inputs] == task.built_on):
+                node = self._node(task, [each.key for each in inputs], run)
+                graph[task.key] = task, node
             return
         raise ConnectionLostError("no worker stayed long enough to receive its data")
 
@@ -194,6 +212,7 @@ class Cluster:
             (task.future,) = self.roster.ask(
                 lambda: client.scatter([made], task.workers, hash=False, timeout=2, asynchronous=True), _SEND_SECONDS
             )
+            task.key = task.future.key
             run.traffic["bytes_moved"] += size_of(made.value) * (
                 len(self.roster.workers()) if task.name == "operator" else 1
             )
@@ -201,7 +220,9 @@ class Cluster:
         self.roster.workers(fresh=True)
         return False
 
-    def _submit(self, task: Task, futures: list[Any], run: Run) -> None:
+    def _node(self, task: Task, inputs: list[str], run: Run) -> Any:
+        from dask import task_spec
+
         from .packing import pack_call
 
         if task.load is None:
@@ -209,14 +230,9 @@ class Cluster:
         if not task.workers:
             raise ConnectionLostError("the workers that could read the database were lost; run the statement again")
         task.release()
-        call, key = pack_call(task.call), f"arraydb_{task.name}-{urandom(16).hex()}"
-        if self.roster.client.status != "running":
-            raise self.roster.lost()
-        task.future = self.roster.client.submit(
-            perform, call, self.task_limit(run), *futures, key=key, workers=task.workers
-        )
-        task.built_on = [each.key for each in futures]
+        call, task.key, task.built_on = pack_call(task.call), f"arraydb_{task.name}-{urandom(16).hex()}", inputs
         run.traffic.update(bytes_moved=len(call), tasks=1)
+        return task_spec.Task(task.key, perform, call, self.task_limit(run), *map(task_spec.TaskRef, inputs))
 
 
 def release(tasks: Iterable[Task]) -> None:

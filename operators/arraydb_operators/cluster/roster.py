@@ -119,6 +119,11 @@ class Roster:
                 self._readable |= {(worker, folder): answer for worker, answer in found.items()}
             return [worker for worker in workers if all(self._readable.get((worker, each)) for each in folders)]
 
+    def running(self) -> Any:
+        if self.client.status != "running":
+            raise self.lost()
+        return self.client
+
     def begin(self, request: Callable[[], Awaitable[Any]]) -> Future[Any]:
         """Dask's own waits end neither on Ctrl-C from another thread nor when the scheduler hangs."""
         import asyncio
@@ -126,9 +131,7 @@ class Roster:
         async def answer() -> Any:
             return await request()
 
-        if self.client.status != "running":
-            raise self.lost()
-        return asyncio.run_coroutine_threadsafe(answer(), self.client.loop.asyncio_loop)
+        return asyncio.run_coroutine_threadsafe(answer(), self.running().loop.asyncio_loop)
 
     def ask(self, request: Callable[[], Awaitable[Any]], seconds: float = ANSWER_SECONDS) -> Any:
         answer, deadline = self.begin(request), monotonic() + seconds

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import ceil, inf, log2, prod
+from math import inf, isqrt, prod
 from typing import Any, NamedTuple
 
 from arraydb_storage import Box, Grid
-from arraydb_storage.grid import Shape, shape_of
+from arraydb_storage.grid import Shape, ceil_div, shape_of
 from arraydb_storage.values import Values
 
 from ..array.materialise import to_numpy
@@ -19,7 +19,9 @@ from ..run import Run
 from .executor import Cluster, Task
 from .worker import size_of, unpacked
 
-SHARD_BYTES = 1 << 29
+_SENT_BYTES, _MOST_BYTES = 1 << 29, 1 << 32
+_BYTES_PER_TASK_TIME = 20_000_000
+"""A worker sweeps so many bytes while the scheduler handles one shard's tasks."""
 RESIDENT_SHARE = 0.35
 """Of a worker's memory. With the trees' nodes, that stays below the 60% at which Dask starts to spill."""
 
@@ -33,20 +35,25 @@ class Stage(NamedTuple):
 
 def most_shard_bytes(cluster: Cluster, run: Run, *, sent: bool) -> int:
     """A shard that is `sent` must first fit here."""
-    return max(1, int(min(SHARD_BYTES, cluster.thread_memory / 10, run.spare_bytes / 2 if sent else SHARD_BYTES)))
+    most = min(_SENT_BYTES, run.spare_bytes / 2) if sent else _MOST_BYTES
+    return max(1, int(min(most, cluster.thread_memory / 10)))
 
 
 def shard_counts(shape: Shape, nbytes: int, threads: int, most_bytes: int, uncut: Modes = ()) -> Shape:
     """How many parts each mode is cut into.
 
-    Every thread gets the same number of shards, and at least two, so that a worker that joins can take some over. They
-    are near cubes, which need the least of the factors.
+    Every thread gets the same number of shards, and at least two, so that a worker that joins can take some over. On a
+    cluster that is large for the array there are fewer, since each task takes some of the scheduler's time. They are
+    near cubes, which need the least of the factors.
 
     >>> shard_counts((600, 600, 600), 2 * 10**9, 3, 2**29)
     (3, 2, 1)
     """
-    left, primes = threads << max(1, ceil(log2(max(1, nbytes / threads / most_bytes)))), []
-    for prime in range(2, threads + 2):
+    needed, worthwhile = ceil_div(nbytes, most_bytes), max(16, isqrt(nbytes // _BYTES_PER_TASK_TIME))
+    left, primes = threads * max(2, ceil_div(needed, threads)), []
+    if max(needed, worthwhile) < threads:
+        left = 1 << (max(needed, worthwhile) - 1).bit_length()
+    for prime in range(2, left + 1):
         while left % prime == 0:
             primes.append(prime)
             left //= prime

@@ -1,11 +1,12 @@
 """What runs on a worker."""
 
+import ctypes
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from arraydb_storage.values import Values
 from ..run import Run
 from ..threads import serial_blas
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _SCRATCH_BYTES = -1, -3, 1 << 24
 _run: ContextVar[Run] = ContextVar("run")
 
 
@@ -82,10 +84,19 @@ def unpacked(operator: bytes) -> Any:
     return pickle.loads(operator)
 
 
+@cache
+def _keep_scratch_memory() -> None:
+    """Dask has glibc return all but the smallest blocks at once. Mapping them anew would add a third to each pass."""
+    if hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.mallopt(_M_MMAP_THRESHOLD, _SCRATCH_BYTES)
+        library.mallopt(_M_TRIM_THRESHOLD, 2 * _SCRATCH_BYTES)
+
+
 def perform(call: bytes, memory_limit: int, *inputs: Made) -> Made:
     """Every task. Its call takes a run, and the values of its inputs."""
     from distributed import get_worker
 
+    _keep_scratch_memory()
     worker, run = get_worker(), Run(BufferPool(memory_limit).reserve())
     run.reservation.passing = True
     tokens = _run.set(run), stop_signal.set(_Unwanted(worker))
