@@ -2,8 +2,9 @@
 
 import logging
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from statistics import median
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -31,24 +32,29 @@ def loopback_bytes():
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
-def one_sweep(db, name, rank, repeats=3, few=3, many=15):
-    """A long run less a short one: seconds, tasks, bytes counted and on loopback, and this process's CPU seconds."""
+def als(db, name, rank, sweeps):
+    return arraydb.cp(db[name], rank, method="als", init="random", tol=0, max_iter=sweeps)
+
+
+def sweep_seconds(db, name, rank):
+    """The median within one run, which leaves the loading out. The tree repeats every two sweeps."""
+    ends = []
+    with patch.object(db.engine, "progress", lambda: nullcontext(lambda *report: ends.append(time.perf_counter()))):
+        als(db, name, rank, 24)
+    assert len(ends) in (24, 25)
+    return float(np.median(np.diff(ends[2::2]))) / 2
+
+
+def sweep_traffic(db, name, rank, few=2, many=8):
+    """A long run less a short one: tasks, bytes counted, bytes on loopback, and this process's CPU seconds."""
 
     def run(sweeps):
         before, began = loopback_bytes(), time.process_time()
-        seconds, model = timed(lambda: arraydb.cp(db[name], rank, method="als", init="random", tol=0, max_iter=sweeps))
-        return np.array(
-            [
-                seconds,
-                model.stats["tasks"],
-                model.stats["bytes_moved"],
-                loopback_bytes() - before,
-                time.process_time() - began,
-            ]
-        )
+        stats = als(db, name, rank, sweeps).stats
+        return np.array([stats["tasks"], stats["bytes_moved"], loopback_bytes() - before, time.process_time() - began])
 
     run(1)
-    return np.median([(run(many) - run(few)) / (many - few) for _ in range(repeats)], axis=0).tolist()
+    return ((run(many) - run(few)) / (many - few)).tolist()
 
 
 def by_einsum(x, factors, mode):
@@ -111,16 +117,17 @@ def speed(path):
             workers(count, f"{16 // count}GB") as client,
             arraydb.connect(path, cluster=client, distribute="always") as db,
         ):
-            ours |= {(rank, count): one_sweep(db, "x", rank) for rank in RANKS}
+            ours |= {(rank, count): sweep_seconds(db, "x", rank) for rank in RANKS}
+            moved = {rank: sweep_traffic(db, "x", rank) for rank in RANKS if count == 2}
             theirs = {rank: dask_seconds(rank) for rank in RANKS if count == 2}
     columns = "1 worker", "2 workers", "Speed-up", "dask.array", "Ratio", "With a block kernel", "Ratio"
     row = table(f"Seconds per sweep of {shape_text(SHAPE)}", "Rank", *columns)
     for rank, (plain, kernel) in theirs.items():
-        one, two = ours[rank, 1][0], ours[rank, 2][0]
+        one, two = ours[rank, 1], ours[rank, 2]
         row(rank, one, two, one / two, plain, plain / two, kernel, kernel / two)
     row = table("Moved per sweep, with 2 workers", "Rank", "Counted (kB)", "On loopback (kB)", "% of the array")
     for rank in RANKS:
-        _, _, counted, seen, _ = ours[rank, 2]
+        _, counted, seen, _ = moved[rank]
         row(rank, round(counted / 1e3), round(seen / 1e3), 100 * seen / (8 * np.prod(SHAPE)))
 
 
@@ -142,7 +149,7 @@ def model(path):
     with workers(8, "1GB") as client, arraydb.connect(path, cluster=client, distribute="always") as db:
         for shape, rank in (((200, 200, 200), 16), ((1500, 100, 60), 50), ((50, 50, 50, 50), 10), (SHAPE, 16)):
             db["y"] = Planted(shape, 3)
-            _, tasks, counted, seen, busy = one_sweep(db, "y", rank, repeats=1)
+            tasks, counted, seen, busy = sweep_traffic(db, "y", rank)
             found = modelled(shape, rank, 8, 10**8)
             kilobytes = [round(each / 1e3) for each in (found.sweep_bytes, counted, seen)]
             row(shape_text(shape), rank, found.sweep_tasks, round(tasks), *kilobytes, 1e3 * busy / tasks)

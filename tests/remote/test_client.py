@@ -8,7 +8,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -231,8 +230,7 @@ def test_one_connections_array_is_stored_through_another(small, db):
         del first["copy"]
 
 
-def test_a_crowd(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+def test_a_crowd(tmp_path):
     from benchmarks.crowd import crowd
 
     with serving(tmp_path / "db", "--memory-limit", "8MB", token="benchmark") as server:

@@ -1,0 +1,1 @@
+"""Attempts to break the database. docs/reliability.md describes them."""
