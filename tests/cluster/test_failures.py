@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import arraydb
+from arraydb_operators.cluster.sharded import FAN_IN
 from clusters import BLIND, cluster
 from serving import serving
 
@@ -75,7 +76,7 @@ def test_a_sweep_moves_only_factors_and_sums_in_a_tree(path):
         short, long = (arraydb.cp(db["x"], **ALS | {"max_iter": sweeps}) for sweeps in (1, 2))
         assert X.nbytes < short.stats["bytes_moved"] < 1.1 * X.nbytes
         assert long.stats["bytes_moved"] - short.stats["bytes_moved"] < 0.06 * X.nbytes
-        assert long.stats["tasks"] - short.stats["tasks"] > 3 * 16
+        assert long.stats["tasks"] - short.stats["tasks"] > 3 * FAN_IN
         db.sql("SET distribute = 'never'")
         assert long.fit == pytest.approx(arraydb.cp(db["x"], **ALS | {"max_iter": 2}).fit, abs=1e-12)
 

@@ -126,12 +126,16 @@ class Roster:
 
     def begin(self, request: Callable[[], Awaitable[Any]]) -> Future[Any]:
         """Dask's own waits end neither on Ctrl-C from another thread nor when the scheduler hangs."""
-        import asyncio
+        future: Future[Any] = Future()
 
-        async def answer() -> Any:
-            return await request()
+        async def answer() -> None:
+            try:
+                future.set_result(await request())
+            except BaseException as error:  # A client that closes cancels its coroutines.
+                future.set_exception(error if isinstance(error, Exception) else self.lost())
 
-        return asyncio.run_coroutine_threadsafe(answer(), self.running().loop.asyncio_loop)
+        self.running().loop.add_callback(answer)
+        return future
 
     def ask(self, request: Callable[[], Awaitable[Any]], seconds: float = ANSWER_SECONDS) -> Any:
         answer, deadline = self.begin(request), monotonic() + seconds
