@@ -50,10 +50,10 @@ def pass_seconds(cells: int, rows: int) -> float:
 
 
 def query_work(array: CellArray, stored_bytes: int) -> Work:
+    """An aggregate is shared out by what it reads, so the result's shape does not limit the number of tasks."""
     result_bytes = 8 * array.population * len(array.types)
-    return Work(
-        array.shape, stored_bytes, _CELL_SECONDS * max(stored_bytes, result_bytes) / 8, result_bytes=result_bytes
-    )
+    cells = max(stored_bytes, result_bytes) // 8
+    return Work((max(1, cells),), stored_bytes, _CELL_SECONDS * cells, result_bytes=result_bytes)
 
 
 def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, direct: bool) -> Forecast:
