@@ -104,6 +104,13 @@ def test_a_stored_result_under_a_tight_limit(both):
     check_traffic(stats, blind)
 
 
+def test_an_aggregate_of_a_large_product_is_shared_out(both):
+    _, there, blind = both
+    result = there.sql("SELECT max(v) FROM TTM(x, $wide, mode => 'j')", PARAMETERS)
+    assert result.fetchall() == [(pytest.approx(np.einsum("ijk,rj->irk", X, PARAMETERS["wide"]).max()),)]
+    assert result.stats["tasks"] > 1 and (blind or result.stats["bytes_moved"] < X.nbytes)
+
+
 def test_explain_says_what_runs_where(both):
     _, there, blind = both
     plan = there.sql(f"EXPLAIN ANALYZE FROM CP(x, rank => 3, method => 'als', {FEW})").to_text()

@@ -32,6 +32,7 @@ def stored_bytes(array: CellArray, run: Run) -> int:
     wanted = range(len(array.types))
     if array.sparse or not array.cells:
         return 16 * array.population * len(wanted)
+    run = replace(run, cluster=None)  # An input that is itself on the workers would declare no pages.
     grid = array.grid(run)
     sides = [len(spans) for spans in grid.spans]
     keys = {np.unravel_index((2 * at + 1) * grid.count // (2 * _SAMPLES), sides) for at in range(_SAMPLES)}
