@@ -120,8 +120,9 @@ class Cluster:
         client = self.roster.client
         failure: BaseException | None = None
         for _ in range(_MOST_LOSSES):
+            before = self.roster.workers()  # A task may be tied to a worker that is gone by the time all are submitted.
             self.start(tasks, run)
-            known, futures = set(self.roster.workers()), [task.future for task in tasks]
+            known, futures = {*before, *self.roster.workers()}, [task.future for task in tasks]
             answer, asked = self.roster.begin(lambda: client.gather(futures, asynchronous=True)), monotonic()  # noqa: B023
             while not wait([answer], POLL_SECONDS).done:
                 check_cancelled()
