@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cluster.sharded import FAN_IN
-from arraydb_operators.cluster.shards import most_shard_bytes, shard_counts
+from arraydb_operators.cluster.layout import FAN_IN, most_shard_bytes, shard_counts
 from arraydb_operators.run import Run
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.memory import format_size

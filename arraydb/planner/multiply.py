@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 from arraydb_operators.array.slicing import Sliced
 from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.chunked import ChunkedArray, Modes, float_type, other_modes
-from arraydb_operators.cluster.passes import chain_on_workers
 from arraydb_operators.run import Run
 from arraydb_operators.sparse.chain import SparseChain
 from arraydb_operators.tensor.chain import chain_cost, chain_order
@@ -105,6 +104,8 @@ class Multiply(Plan):
                 steps = held.enter_context(self._steps(run))
                 source = held.enter_context(self.source.open(run))
                 if self.goes_to_cluster(run):
+                    from arraydb_operators.cluster.passes import chain_on_workers
+
                     yield without_modes(held.enter_context(chain_on_workers(source, steps, run)), self.kept)
                 else:
                     yield without_modes(lazy_chain(source, steps), self.kept)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from arraydb_storage.values import Values
 
 from .run import Run
 from .threads import Out
+
+if TYPE_CHECKING:
+    from .cluster.sharded import Sharded
 
 Modes = tuple[int, ...]
 MAX_CHUNKS = 1 << 22
@@ -103,6 +106,11 @@ class ChunkedArray(ABC):
         with run.reservation.declare(self.pages_of(boxes, run)):
             task_bytes = self.footprint(prod(grid.largest), run) + scratch_bytes
             run.map(visit, boxes, consume, task_bytes=task_bytes, stage=stage)
+
+
+def is_sharded(array: ChunkedArray) -> TypeGuard["Sharded"]:
+    """Without importing the cluster's code, which most programs never need."""
+    return isinstance(array, Spread)
 
 
 def check_chunk_count(count: int) -> None:

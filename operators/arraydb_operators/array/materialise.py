@@ -12,7 +12,7 @@ from arraydb_storage.grid import Shape, shape_of, slices, within
 from arraydb_storage.memory import format_size
 from arraydb_storage.values import Values
 
-from ..chunked import ChunkedArray, Modes, Spread
+from ..chunked import ChunkedArray, Modes, is_sharded
 from ..devices.device import CPU
 from ..run import Run
 from .memory import MemoryArray
@@ -94,7 +94,7 @@ def converted(
 @contextmanager
 def materialise(array: ChunkedArray, run: Run, room: int | None = None) -> Iterator[ChunkedArray]:
     """A copy that is cheap to read again. It is kept in memory if it takes no more than `room`."""
-    if isinstance(array, Spread):  # The workers have it.
+    if is_sharded(array):  # The workers have it.
         yield array
     elif array.nbytes <= (run.spare_bytes if room is None else room):
         with load(array, run, "an intermediate result") as values:

@@ -21,7 +21,7 @@ from ..chunked import Spread
 from ..run import Run
 from ..sparse.batches import Packed
 from .executor import Task, release
-from .shards import most_shard_bytes
+from .layout import most_shard_bytes
 from .worker import SuppliedPages, unpacked
 
 _SAMPLES, _LISTED_RATIO = 4, 8

@@ -22,9 +22,9 @@ from ..chunked import ChunkedArray, Modes, Spread
 from ..run import Run
 from ..threads import Out
 from .executor import Task
+from .layout import FAN_IN
 from .shards import Shards, Stage
 
-FAN_IN = 8
 _GATHERED_BYTES = 1 << 26
 Step = Callable[[Box], Callable[[Any, Run], Any]]
 """Given a shard's box, what to do on its worker. It should hold only that box's rows of any factor."""

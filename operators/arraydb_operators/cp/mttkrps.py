@@ -11,8 +11,7 @@ from arraydb_storage.grid import Shape, whole
 from arraydb_storage.values import Values
 
 from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray, Modes
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, Modes, is_sharded
 from ..run import Run
 from ..sparse.sums import sparse_mttkrps
 from ..sparse.tensor import SparseTensor
@@ -41,7 +40,7 @@ def mttkrps(
     if isinstance(array, SparseTensor):
         yield from sparse_mttkrps(array, tree.mode_order, factors, run)
         return
-    if isinstance(array, Sharded):
+    if is_sharded(array):
         from ..cluster import passes
 
         yield from passes.mttkrps(array, tree, factors, run)

@@ -11,8 +11,7 @@ from arraydb_storage import Box, Grid, Page
 from arraydb_storage.values import Values
 
 from ..array.slicing import Sliced
-from ..chunked import ChunkedArray, Modes
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, Modes, is_sharded
 from ..run import Run
 
 
@@ -46,7 +45,7 @@ def mapped(
     function: Callable[..., Values], dtype: np.dtype[Any], first: ChunkedArray, *others: ChunkedArray
 ) -> ChunkedArray:
     """It stays on the cluster if its first source is there."""
-    if not isinstance(first, Sharded):
+    if not is_sharded(first):
         return Mapped(function, dtype, first, *others)
 
     def on_shard(box: Box, shard: ChunkedArray, run: Run) -> ChunkedArray:

@@ -11,8 +11,7 @@ from arraydb_storage import Box, Page
 from arraydb_storage.grid import ceil_div, slices
 from arraydb_storage.values import Values
 
-from ..chunked import ChunkedArray, Modes, other_modes
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, Modes, is_sharded, other_modes
 from ..run import Run
 from .kernels import contract_chunk, contract_node, contraction_scratch
 
@@ -30,7 +29,7 @@ class Contraction:
         self._array, self._kept, self._run = array, kept, run
         self._summed = summed = other_modes(array.order, kept)
         self.shape = (rank, *(array.shape[mode] for mode in kept))
-        if isinstance(array, Sharded):
+        if is_sharded(array):
             return
         grid = array.grid(run, summed)
         while summed and (cells := prod(grid.largest)) > 1:
@@ -58,7 +57,7 @@ class Contraction:
     def into(self, out: Values, factors: Sequence[Values], *, add: bool = False) -> Values:
         """Fill, or `add` to, `out`, which has `self.shape`. `factors` has an R x I matrix for every mode."""
         array, summed, run = self._array, self._summed, self._run
-        if isinstance(array, Sharded):
+        if is_sharded(array):
             from ..cluster import passes
 
             return passes.contract(array, self._kept, out, factors, run)

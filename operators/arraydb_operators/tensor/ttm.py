@@ -13,8 +13,7 @@ from arraydb_storage.values import Values
 
 from ..array.materialise import materialise
 from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray, Modes, float_type, other_modes, replaced
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, Modes, float_type, is_sharded, other_modes, replaced
 from ..run import Run
 from ..sparse.chain import SparseChain
 from ..sparse.tensor import SparseTensor
@@ -89,7 +88,7 @@ def chain_pages(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterabl
     """The pages of `array` that `computed_chain` pins, in order."""
     if isinstance(array, SparseTensor):
         return SparseChain(array, steps).pages(run)
-    if isinstance(array, Sharded):
+    if is_sharded(array):
         return ()
     stage = first_stage(array, steps, run)[0]
     return stage.pages_of(stage.grid(run).boxes(), run)
@@ -133,7 +132,7 @@ def computed_chain(
         with SparseChain(array, steps).computed(run, room) as computed:
             yield computed
         return
-    if isinstance(array, Sharded) and steps:
+    if is_sharded(array) and steps:
         from ..cluster import passes
 
         with passes.gathered(passes.multiplied(array, steps), run, room) as computed:

@@ -12,8 +12,7 @@ from arraydb_storage import Box
 from arraydb_storage.grid import whole
 from arraydb_storage.values import Values
 
-from ..chunked import ChunkedArray, Modes, other_modes
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, Modes, is_sharded, other_modes
 from ..run import Run
 from ..threads import interruptibly
 
@@ -83,7 +82,7 @@ class Unfolding:
     ) -> Values | None:
         """Each worker takes some whole columns."""
         rows = self.rows
-        if not isinstance(self.array, Sharded) or (columns := self.array.uncut(rows)) is None:
+        if not is_sharded(self.array) or (columns := self.array.uncut(rows)) is None:
             return None
         parts = columns.then(lambda box: lambda shard, run: work(Unfolding(shard, rows, run)))
         ((_, total),) = parts.sums((), 8 * self.height * width, self.run, combine)

@@ -13,8 +13,7 @@ from arraydb_storage.values import Values
 from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.materialise import to_numpy
-from ..chunked import ChunkedArray, Modes
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, Modes, is_sharded
 from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.singular import leading_basis, orthonormal
@@ -58,7 +57,7 @@ def leaves(
     """One walk of the tree, with `factors` as they are at each moment."""
 
     def descend(tensor: ChunkedArray, parent: Node, child: Node) -> AbstractContextManager[ChunkedArray]:
-        if isinstance(tensor, Sharded) and child.children:  # Only the leaves leave the workers.
+        if is_sharded(tensor) and child.children:  # Only the leaves leave the workers.
             from ..cluster import passes
 
             return passes.multiplied(tensor, _steps(child, factors, dtype)).kept()

@@ -14,8 +14,7 @@ from arraydb_storage.values import Values
 from ..array.materialise import to_numpy
 from ..array.memory import MemoryArray
 from ..array.slicing import Sliced
-from ..chunked import ChunkedArray, float_type
-from ..cluster.sharded import Sharded
+from ..chunked import ChunkedArray, float_type, is_sharded
 from ..convergence import Fit
 from ..cp.model import CpModel
 from ..cp.normal_equations import others
@@ -67,7 +66,7 @@ class PhaseOne:
             return self._fit_block(Sliced(array, grid.box(block)), units.blocks.rank, run)
 
         views: Generator[ChunkedArray, None, None] = (Sliced(array, grid.box(block)) for block in blocks[done:])
-        if isinstance(array, Sharded) and (there := array.in_blocks([grid.box(block) for block in blocks[done:]])):
+        if is_sharded(array) and (there := array.in_blocks([grid.box(block) for block in blocks[done:]])):
             rank = units.blocks.rank
             fits = there.then(lambda box: partial(_sub_factors, self.method_for(shape_of(box)), rank))
             with closing(fits.each("block_fit", 2 * there.shards.cluster.threads, run)) as results:
