@@ -117,6 +117,7 @@ class Channel(ABC):
                 self.send("call", number, (name, arguments), within[1] if within and within[0] is self else 0)
                 kind, value = self._wait(call, parts)
             except (KeyboardInterrupt, CancelledError) as stopped:
+                self.wire.recover()
                 # It is waited for, so that the caller knows whether it changed anything.
                 self.engine.interrupt(by_keyboard=isinstance(stopped, KeyboardInterrupt))
                 kind, value = self._cancel(number, call)

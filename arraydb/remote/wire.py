@@ -23,7 +23,7 @@ _OWN_FRAME_BYTES = 1 << 15
 
 class Wire:
     def __init__(self, reader: Any, writer: Any) -> None:
-        self._reader, self._writer, self._writing = reader, writer, threading.Lock()
+        self._reader, self._writer, self._writing = reader, writer, threading.RLock()
 
     def send(self, head: Sequence[Any], buffers: Sequence[Values] = ()) -> None:
         sizes = [each.size for each in buffers]
@@ -39,6 +39,11 @@ class Wire:
                 list(map(self._writer.write_metadata, frames))  # A loop in Python could be cut short by Ctrl-C.
             except (pyarrow.ArrowException, OSError) as error:
                 raise ConnectionLostError("the connection was lost") from error
+
+    def recover(self) -> None:
+        """After Ctrl-C, which in Python 3.14 can strike between taking a lock and entering its block."""
+        with suppress(RuntimeError):  # It is not this thread's.
+            self._writing.release()
 
     def __iter__(self) -> Iterator[tuple[list[Any], list[memoryview]]]:
         """Until the other side ends its stream."""
