@@ -211,8 +211,8 @@ def test_a_huge_volume_is_never_touched_and_a_near_perfect_fit_is_true(db, fit, 
 def test_the_default_start_finds_every_cluster_and_the_strongest_first(db):
     positions, values, norms = clusters((900, 800, 700), 9, 6)
     array = store(db, (900, 800, 700), positions, values)
-    for rank in (9, 4):
-        np.testing.assert_allclose(arraydb.cp(array, rank).weights, np.sort(norms)[::-1][:rank], rtol=1e-6)
+    for rank, seed in [(4, 0), *((9, seed) for seed in range(8))]:
+        np.testing.assert_allclose(arraydb.cp(array, rank, seed=seed).weights, np.sort(norms)[::-1][:rank], rtol=1e-6)
     assert arraydb.tucker(array, 4).fit == pytest.approx(arraydb.cp(array, 4).fit)
 
 

@@ -22,7 +22,8 @@ from .model import CpModel
 from .mttkrps import mttkrps
 from .normal_equations import others
 
-ORTHOGONAL_SWEEPS, PLAIN_SWEEPS = 3, 3
+ORTHOGONAL_SWEEPS, PLAIN_SWEEPS = 5, 1
+"""Further plain sweeps let the spare components merge with those that they are to be told apart from."""
 
 
 @dataclass(frozen=True)
