@@ -1,18 +1,39 @@
-"""The LMDB environment that holds the catalog, shared safely by threads, processes and forks. See records.py."""
+"""The LMDB environment that holds the catalog, shared safely by threads, processes and forks. See records.py.
 
+LMDB isolates transactions and writes them. Reading is left to tree.py, which survives a damaged file.
+"""
+
+import fcntl
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, TypeVar
-from weakref import WeakValueDictionary, finalize
+from weakref import WeakValueDictionary, ref
 
 import lmdb
 
-from .errors import ConflictError, CorruptionError, InputOutputError
+from .errors import ConflictError, CorruptionError, Error, InputOutputError
+from .layout import ARRAYS
+from .lmdb_pages import DamageError, newest_meta, read_meta
 from .records import Transaction
+from .seals import seal
+from .tree import STAMP, Tree, stamp
+from .witness import CatalogNote
 
 T = TypeVar("T")
+
+
+def _apply(changes: dict[bytes, bytes | None], tree: Tree, inner: lmdb.Transaction) -> None:
+    keys = sorted(changes)  # In order, LMDB fills its pages.
+    tree.verify_changes(keys, [key for key in keys if changes[key] is None])
+    for key in keys:
+        if (value := changes[key]) is None:
+            inner.delete(key)
+        else:
+            inner.put(key, seal(key, value))
 
 
 class Catalog:
@@ -21,6 +42,8 @@ class Catalog:
     _shared: ClassVar["WeakValueDictionary[tuple[int, int], Catalog]"] = WeakValueDictionary()
     _closed: ClassVar[dict[tuple[int, int], threading.Event]] = {}
     """One for each open environment. A catalog leaves `_shared` a moment before its environment closes."""
+    _watchers: ClassVar[dict[tuple[int, int], "ref[Catalog]"]] = {}
+    """Each closes an environment. `weakref.finalize` stops working while `atexit` handlers may still connect."""
     _opening: ClassVar[threading.Lock] = threading.Lock()
     _paused: ClassVar[list["Catalog"]] = []
 
@@ -35,59 +58,146 @@ class Catalog:
                 if closed := cls._closed.get(key):
                     closed.wait()
                 catalog = cls._shared[key] = cls(path, key)
+            catalog._path = path  # The folder may have moved.
             return catalog
 
     def __init__(self, path: Path, key: tuple[int, int]) -> None:
         self._path, self._process = path, os.getpid()
         # Growing the map invalidates open transactions, so they take turns. All are short.
         self._turn = threading.Lock()
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self._tree: Tree | None = None
         try:
-            # A spare transaction keeps its reader slot, which a forked child would free under the parent.
-            self._environment = lmdb.open(
-                str(path), subdir=False, map_size=1 << 24, mode=0o666, max_spare_txns=0, lib_version=0
-            )
-            self._environment.reader_check()
-        except lmdb.Error as error:
-            raise self._translate(error) from error
-        self._closed[key] = threading.Event()
-        self._close = finalize(self, self._close_environment, self._environment, key)
-        self._close.atexit = False  # Daemon threads may still be inside a transaction.
-        try:
-            if path.stat().st_size < self._extent():
-                self.run(lambda _: os.truncate(path, max(path.stat().st_size, self._extent())), write=True)
-        except BaseException:
-            self._close()
+            with self._writers_kept_out():
+                if os.fstat(self._descriptor).st_size or self._note().transaction:
+                    self._tree = self._newest()  # LMDB believes the sizes in a meta page.
+                opened = self._opened = [self._open_environment()]
+            self._page_size = self._environment.stat()["psize"]
+        except BaseException as error:
+            os.close(self._descriptor)
+            if isinstance(error, DamageError | lmdb.Error):
+                raise self._translate(error) from error
             raise
+        self._closed[key] = threading.Event()
+        self._close = partial(self._close_environment, opened, self._descriptor, key)
+        self._watchers[key] = ref(self, self._close)
 
     def run(self, work: Callable[[Transaction], T], *, write: bool = False) -> T:
         """Do `work` in one transaction, again if the map had to grow."""
         if os.getpid() != self._process:
             raise ConflictError("a connection cannot be used after a fork; connect again in the child process")
+        reopened = False
         with self._turn:
             while True:
                 try:
-                    with self._environment.begin(write=write) as inner:
-                        return work(Transaction(inner))
+                    if not write:
+                        try:
+                            return self._read(work)
+                        except DamageError:  # Or else a writer was just then changing the meta page.
+                            self._tree = None
+                    with self._writers_kept_out():
+                        return self._write(work) if write else self._read(work)
                 except lmdb.MapFullError:
                     self._environment.set_mapsize(2 * self._environment.info()["map_size"])
                 except lmdb.MapResizedError:
                     self._environment.set_mapsize(0)
-                except lmdb.Error as error:
+                except lmdb.PanicError as error:
+                    if reopened:
+                        raise self._translate(error) from error
+                    # After a failed write of its meta page, LMDB refuses all work until it is opened again.
+                    self._opened.pop().close()
+                    reopened = True
+                except Error:
+                    raise
+                except (DamageError, lmdb.Error, OSError) as error:
                     raise self._translate(error) from error
 
-    def _extent(self) -> int:
-        """The bytes that pages may occupy. Past the end of a file that was cut, a read is a SIGBUS.
+    def verify(self) -> None:
+        """Read all of it afresh."""
+        self._tree = None
+        self.run(lambda _: None, write=True)  # Only a writer compares the two meta pages.
+        self.run(Transaction.verify)
 
-        A sound file can be short too, when its last pages are free. So it is padded, not refused: LMDB reports a page
-        of zeros as corrupt.
-        """
-        return (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]
+    @property
+    def _environment(self) -> lmdb.Environment:
+        if not self._opened:
+            self._opened.append(self._open_environment())
+            self._opened[0].sync(True)  # What the failed write left on the disk must not come back later.
+        return self._opened[0]
+
+    def _open_environment(self) -> lmdb.Environment:
+        # A spare transaction keeps its reader slot, which a forked child would free under the parent.
+        environment = lmdb.open(
+            str(self._path), subdir=False, map_size=1 << 24, mode=0o666, max_spare_txns=0, lib_version=0
+        )
+        environment.reader_check()
+        return environment
+
+    def _read(self, work: Callable[[Transaction], T]) -> T:
+        if os.lseek(self._descriptor, 0, os.SEEK_END) < 2 * self._page_size:  # LMDB would meet a SIGBUS.
+            raise DamageError("it is cut short")
+        with self._environment.begin() as inner:
+            if (tree := self._tree) is None or tree.transaction != inner.id():
+                tree = self._tree = self._tree_of(inner.id())
+            return work(Transaction(tree))
+
+    def _write(self, work: Callable[[Transaction], T]) -> T:
+        if not os.fstat(self._descriptor).st_nlink:
+            raise DamageError("it was deleted or replaced while open")
+        tree = self._newest()
+        # Even with nothing to write, this shows readers the commit of a writer that was killed at its very end.
+        with self._environment.begin(write=True) as inner:
+            if inner.id() != tree.transaction + 1:
+                raise DamageError("it disagrees with its lock file, so close every connection")
+            result = work(transaction := Transaction(tree))
+            if transaction.changes:
+                _apply({**transaction.changes, STAMP: stamp(inner.id())}, tree, inner)
+        if transaction.changes:
+            with suppress(OSError, DamageError):  # The commit stands, and a note may be behind.
+                tree = self._tree = self._tree_of(tree.transaction + 1)
+                CatalogNote(tree.transaction, tree.digest).write(self._path.parent)
+            for identity, (note, durable) in transaction.notes.items():
+                with suppress(OSError):
+                    note.write(self._path.parent / ARRAYS / identity, durable=durable)
+        return result
+
+    def _newest(self) -> Tree:
+        meta, note = newest_meta(self._descriptor), self._note()
+        if meta.transaction < note.transaction:
+            raise DamageError(f"it ends at transaction {meta.transaction}, but {note.transaction} was committed")
+        return Tree(self._descriptor, meta, note.digest if note.transaction == meta.transaction else None)
+
+    def _tree_of(self, transaction: int) -> Tree:
+        meta, note = read_meta(self._descriptor, transaction % 2, self._page_size), self._note()
+        if meta.transaction != transaction:
+            raise DamageError(f"it has lost transaction {transaction}")
+        return Tree(self._descriptor, meta, note.digest if note.transaction == transaction else None)
+
+    def _note(self) -> CatalogNote:
+        """A damaged one says nothing against the catalog, and the next commit mends it."""
+        with suppress(CorruptionError):
+            return CatalogNote.read(self._path.parent)
+        return CatalogNote()
+
+    @contextmanager
+    def _writers_kept_out(self) -> Iterator[None]:
+        """LMDB's own lock ends with the commit, and this must cover the notes too."""
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     @classmethod
-    def _close_environment(cls, environment: lmdb.Environment, key: tuple[int, int]) -> None:
+    def _close_environment(
+        cls, opened: list[lmdb.Environment], descriptor: int, key: tuple[int, int], _: object = None
+    ) -> None:
         try:
-            environment.close()
+            while opened:
+                opened.pop().close()
+            os.close(descriptor)
         finally:
+            del cls._watchers[key]
             cls._closed.pop(key).set()
 
     @classmethod
@@ -115,8 +225,8 @@ class Catalog:
         cls._shared.clear()
         cls._resume()
 
-    def _translate(self, error: lmdb.Error) -> Exception:
-        if isinstance(error, lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
+    def _translate(self, error: Exception) -> Exception:
+        if isinstance(error, DamageError | lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
             return CorruptionError(f"the catalog {self._path} is damaged: {error}")
         return InputOutputError(f"cannot use the catalog {self._path}: {error}")
 

@@ -18,6 +18,11 @@ Saved = tuple[Any, list[Values]]
 """Plain JSON data, and arrays."""
 
 
+def _outline(arrays: Sequence[Values]) -> Values:
+    """Zip has no checksum of its list of members, and checks a member only if all of it is read."""
+    return np.frombuffer(str([(each.dtype.str, each.shape) for each in map(np.asarray, arrays)]).encode(), np.uint8)
+
+
 class Checkpoint:
     """Nothing touches the disk until `interval` seconds have passed. Of two that share a folder, only one uses it."""
 
@@ -36,7 +41,8 @@ class Checkpoint:
                 self._lock = FileLock.if_free(self._folder)
             if self._lock is not None:
                 with open(self._folder / "draft", "wb") as file:
-                    np.savez(file, np.frombuffer(json.dumps(record).encode(), np.uint8), *arrays)
+                    contents = [np.frombuffer(json.dumps(record).encode(), np.uint8), *arrays]
+                    np.savez(file, _outline(contents), *contents)
                 os.replace(file.name, self._folder / f"{name}.npz")
         self._last = monotonic()
 
@@ -46,8 +52,9 @@ class Checkpoint:
             return None
         try:
             with open(self._folder / f"{name}.npz", "rb") as file, np.load(file) as archive:
-                record, *arrays = archive.values()
-                return json.loads(record.tobytes()), arrays
+                outline, record, *arrays = archive.values()
+                whole = np.array_equal(outline, _outline([record, *arrays]))
+                return (json.loads(record.tobytes()), arrays) if whole else None
         except Exception:  # A damaged archive fails in many ways, and each means starting over.
             return None
 

@@ -1,57 +1,73 @@
-"""A database folder.
+"""Making and recognising a database folder.
 
-FORMAT                              "arraydb <format version>"
-catalog.mdb                         see records.py
-arrays/<identity>/*.seg             see segment.py
-arrays/<identity>/<number>.lease    empty; each reader of that version holds a shared lock on it
-arrays/<identity>/writer.lock       empty; locked by the array's one writer
-staging/                            segments being written, and spilled pages
-checkpoints/<digest>/               see checkpoint.py; locked while its work runs
+Its marker is the line "arraydb <format> <checksum>". The checksum tells a damaged number from a newer format.
 """
 
 import os
+import re
 from pathlib import Path
 
+from xxhash import xxh3_64_hexdigest
+
+from .catalog import Catalog
 from .errors import CorruptionError, DataError
-from .files import FileLock, opened, sync_folder, write_at
+from .files import FileLock, opened, sync_folder
+from .layout import ARRAYS, CATALOG, MARKER, STAGING, array_folders
+from .seals import draft_of, replace_file
 
 FORMAT_VERSION = 1
-CATALOG, ARRAYS, STAGING, CHECKPOINTS = "catalog.mdb", "arrays", "staging", "checkpoints"
+_CHECKSUM = xxh3_64_hexdigest(f"arraydb {FORMAT_VERSION}".encode()).encode()
+_MARK = b"arraydb %d %b\n" % (FORMAT_VERSION, _CHECKSUM)
 
 
 def open_folder(path: Path) -> None:
     """Check that a folder is a database of a known format, or make it one if it is new."""
-    marker = path / "FORMAT"
-    if not marker.exists():
-        _initialise(path, marker)
-    product, _, number = marker.read_bytes().strip().partition(b" ")
-    if product != b"arraydb" or not number.isdigit():
-        raise CorruptionError(f"{marker} is damaged")
-    if int(number) > FORMAT_VERSION:
-        raise DataError(f"{path} has format {int(number)}, but this arraydb reads up to {FORMAT_VERSION}")
-    catalog = path / CATALOG
+    if not is_database(path):
+        _initialise(path, path / MARKER)
+    check_format(path)
+    check_catalog(path)
     for folder in (path / ARRAYS, path / STAGING):  # Some ways of copying a database drop empty folders.
         folder.mkdir(exist_ok=True)
-    if not catalog.exists() or (any((path / ARRAYS).iterdir()) and catalog.stat().st_size == 0):
+
+
+def is_database(path: Path) -> bool:
+    return (path / MARKER).exists() or bool(array_folders(path))
+
+
+def check_format(path: Path) -> None:
+    marker = path / MARKER
+    if not marker.exists():
+        raise CorruptionError(f"{marker} is missing")
+    if (mark := marker.read_bytes()) != _MARK:
+        stated = re.match(rb"arraydb (\d{1,9})\s", mark)
+        if stated and int(stated[1]) > FORMAT_VERSION and _CHECKSUM not in mark:
+            raise DataError(f"{path} has format {int(stated[1])}, but this arraydb reads up to {FORMAT_VERSION}")
+        raise CorruptionError(f"{marker} is damaged")
+
+
+def check_catalog(path: Path) -> None:
+    catalog = path / CATALOG
+    # The size is taken again, since another process may just have made the first array.
+    if not catalog.exists() or (not catalog.stat().st_size and array_folders(path) and not catalog.stat().st_size):
         raise CorruptionError(f"the catalog {catalog} is missing or empty")
 
 
 def _initialise(path: Path, marker: Path) -> None:
-    """The marker comes last, so a folder without one holds no data."""
+    """The marker comes once all else is durable, and before any data."""
     if path.is_file():
         raise DataError(f"{path} is a file; a database is a folder")
     path.mkdir(parents=True, exist_ok=True)
     with FileLock(path):
         if marker.exists():
             return
-        draft = marker.with_suffix(".new")
-        if {entry.name for entry in path.iterdir()} - {CATALOG, draft.name}:
+        if {entry.name for entry in path.iterdir()} - {CATALOG, f"{CATALOG}-lock", draft_of(marker).name}:
             raise DataError(f"{path} holds other files, and is not an arraydb database")
-        (path / CATALOG).touch()
-        with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
-            write_at(file, f"arraydb {FORMAT_VERSION}\n".encode(), 0)
+        (path / CATALOG).write_bytes(b"")  # An earlier attempt may have torn its first pages.
+        Catalog.open(path / CATALOG)
+        with opened(path / CATALOG) as file:
             os.fsync(file)
-        draft.rename(marker)
-        (path / ARRAYS).mkdir(exist_ok=True)
         sync_folder(path)
-        sync_folder(path.parent)
+        for parent in path.parents:  # Any of them may be new.
+            if os.access(parent, os.R_OK | os.W_OK):
+                sync_folder(parent)
+        replace_file(marker, _MARK)

@@ -16,6 +16,7 @@ from .errors import (
     AccessError,
     ConflictError,
     CorruptionError,
+    InputOutputError,
     LimitError,
     NotFoundError,
     QueryError,
@@ -23,10 +24,12 @@ from .errors import (
     suggest,
 )
 from .files import FileLock, sync_folder
-from .folder import ARRAYS, CATALOG, CHECKPOINTS, STAGING, open_folder
+from .folder import open_folder
 from .grid import Box
 from .label_runs import LabelCache
+from .layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
 from .pool import Reservation
+from .rebuild import write_oldest
 from .recent import Recent
 from .records import Head, Transaction
 from .schema import Schema
@@ -35,10 +38,10 @@ from .snapshot import Loaded, Snapshot, lease_path
 from .vacuum import reclaim_checkpoints, reclaim_dropped, reclaim_staging, reclaim_unrecorded, vacuum_array
 from .values import Values
 from .version import Version
+from .witness import MAX_NAME_BYTES
 from .writer import Writer
 
 T = TypeVar("T")
-MAX_NAME_BYTES = 120
 _LOADED_VERSIONS = 32
 
 
@@ -55,7 +58,7 @@ class Store:
         with io_errors(f"open the database {path}"):
             open_folder(self.path)
             self._catalog = Catalog.open(self.path / CATALOG)
-            self.reclaim()
+        self._tidy()
 
     def names(self, like: str | None = None) -> list[str]:
         """Every name, or those that differ from `like` in letter case at most."""
@@ -183,17 +186,18 @@ class Store:
         self._check_writable()
         self._existing(name)
         self._catalog.run(lambda catalog: catalog.drop(name), write=True)
-        self.reclaim()
+        self._tidy()
 
     def reclaim(self) -> int:
         """Delete dropped arrays and abandoned staging files, unless they are still in use. Returns the bytes freed."""
-        with io_errors(f"clean up {self.path}"):
-            return reclaim_dropped(self._catalog, self._arrays) + reclaim_staging(self.staging)
+        with io_errors(f"clean up {self.path}"), self._deleting() as allowed:
+            return (reclaim_dropped(self._catalog, self._arrays) if allowed else 0) + reclaim_staging(self.staging)
 
     def vacuum(self, name: str | None = None, keep: int | None = None) -> int:
         """Return the space that nothing uses, of one array or of the whole database, and say how many bytes it was.
 
         With `keep`, all but that many of the newest versions are discarded first. It waits for an array's writer.
+        While a backup or a check runs, it discards as usual, but leaves the space to the next time.
         """
         self._check_writable()
         if keep is not None and keep < 1:
@@ -206,8 +210,7 @@ class Store:
                 with ExitStack() as stack:
                     if name is None:
                         stack.enter_context(suppress(NotFoundError))  # It was dropped or renamed meanwhile.
-                    latest = self._exclusive(stack, each)
-                    freed += vacuum_array(self._catalog, latest.version, latest.folder, self.staging, keep)
+                    freed += self._vacuum(self._exclusive(stack, each), keep)
         return freed
 
     @contextmanager
@@ -221,6 +224,41 @@ class Store:
             finished = True
         finally:
             checkpoint.close(finished=finished)
+
+    def _vacuum(self, latest: Snapshot, keep: int | None) -> int:
+        name, identity = latest.version.name, latest.version.identity
+        if (oldest := self._catalog.run(lambda catalog: catalog.discard(name, identity, keep), write=True)) is None:
+            return 0
+
+        def keep_rebuildable() -> None:
+            if oldest > 1:
+                whole = self._catalog.run(lambda catalog: catalog.whole(catalog.version(name, identity, oldest)))
+                write_oldest(latest.folder, whole)
+
+        try:
+            keep_rebuildable()
+            written = True
+        except OSError:  # On a full disk, the room has to be made first.
+            written = False
+        with self._deleting() as allowed:
+            freed = vacuum_array(self._catalog, latest.version, latest.folder, self.staging, None) if allowed else 0
+        if not written:
+            keep_rebuildable()
+        return freed
+
+    @contextmanager
+    def _deleting(self) -> Iterator[bool]:
+        """Whether data may be deleted inside the block, which it may not while a backup or a check reads it."""
+        with ExitStack() as stack:
+            allowed = False
+            with suppress(BlockingIOError):
+                allowed = bool(stack.enter_context(FileLock(self.path, shared=True, wait=False)))
+            yield allowed
+
+    def _tidy(self) -> None:
+        """A clean-up that nobody asked for must not fail what was asked for. The next one will try again."""
+        with suppress(InputOutputError):
+            self.reclaim()
 
     def _check_writable(self) -> None:
         if self.read_only:
@@ -262,6 +300,8 @@ class Store:
             first = self.snapshot(name)
             with io_errors(f"lock '{name}'"):
                 stack.enter_context(FileLock(first.folder / "writer.lock", create=True))
+            # If the last writer was killed at the very end of its commit, readers see that commit only after this.
+            self._catalog.run(lambda _: None, write=True)
             latest = self.snapshot(name)
             if latest.folder == first.folder:
                 stack.enter_context(latest.lease)  # A finished `Writer` must not keep a dropped array on disk.

@@ -60,12 +60,12 @@ class Version:
             raise DataError(f"the schema and metadata of '{self.name}' must be plain JSON values: {error}") from error
 
     @classmethod
-    def decode(cls, data: bytes, name: str) -> "Version":
-        """Under the name that the array has now. Its schemas lack their labels, which lie in segments."""
+    def decode(cls, data: bytes, name: str | None = None) -> "Version":
+        """Under the name that the array has now, if given. Its schemas lack their labels, which lie in segments."""
         fields = json.loads(data)
         parts = {part: Schema.from_json(schema) for part, schema in fields["parts"].items()}
         labels = tuple(_stored_labels(*each) for each in fields["labels"])
-        return cls(**{**fields, "name": name, "parts": parts, "labels": labels})
+        return cls(**{**fields, "name": name or fields["name"], "parts": parts, "labels": labels})
 
 
 def _stored_labels(part: str, axis: int, name: str, type: str, lineage: str, runs: list[Any]) -> StoredLabels:

@@ -1,0 +1,23 @@
+"""The files of a database folder.
+
+FORMAT                              see folder.py
+catalog.mdb                         see records.py
+catalog.seal                        see witness.py
+arrays/<identity>/*.seg             see segment.py
+arrays/<identity>/head              see witness.py
+arrays/<identity>/oldest            see rebuild.py
+arrays/<identity>/<number>.lease    empty; each reader of that version holds a shared lock on it
+arrays/<identity>/writer.lock       empty; locked by the array's one writer
+staging/                            segments being written, and spilled pages
+checkpoints/<digest>/               see checkpoint.py; locked while its work runs
+
+A check or a backup locks the folder itself, and whatever deletes data needs a shared lock on it.
+"""
+
+from pathlib import Path
+
+MARKER, CATALOG, ARRAYS, STAGING, CHECKPOINTS = "FORMAT", "catalog.mdb", "arrays", "staging", "checkpoints"
+
+
+def array_folders(database: Path) -> list[Path]:
+    return sorted(database.glob(f"{ARRAYS}/{'[0-9a-f]' * 32}"))
