@@ -18,6 +18,8 @@ from .render import WRITERS, printable
 
 _ADDRESS = re.compile(r"[\w.-]+:[0-9]+")
 SUBCOMMANDS = {
+    "backup": "Make a verified copy of a database, or salvage a damaged one.",
+    "check": "Verify a database, and name what is damaged.",
     "serve": "Serve a database to other programs and machines.",
 }
 """Each is the click command of that name in the module of that name, which is imported only to run it."""

@@ -3,6 +3,7 @@
 from .block import Block, Vector
 from .checkpoint import Checkpoint
 from .column import Column
+from .copying import backup
 from .errors import (
     AccessError,
     CancelledError,
@@ -26,6 +27,8 @@ from .schema import Attribute, Dimension, Schema
 from .snapshot import Snapshot
 from .spill import SpillFile
 from .store import Store
+from .survey import Report
+from .verification import check
 from .version import Version
 from .writer import Writer
 
@@ -33,5 +36,6 @@ __all__ = [
     "FORMAT_VERSION", "AccessError", "Attribute", "Block", "Box", "BufferPool", "CancelledError", "Checkpoint",
     "Column", "ConflictError", "ConnectionLostError", "CorruptionError", "Counters", "DataError", "Dimension", "Error",
     "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError",
-    "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Vector", "Version", "Writer",
+    "Report", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Vector", "Version", "Writer", "backup",
+    "check",
 ]  # fmt: skip

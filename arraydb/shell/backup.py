@@ -1,0 +1,30 @@
+"""The `arraydb backup` command."""
+
+import sys
+from pathlib import Path
+
+import click
+
+import arraydb_storage
+from arraydb_storage import Error
+
+from .check import show
+from .render import printable
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("database", type=click.Path(path_type=Path))
+@click.argument("target", type=click.Path(path_type=Path))
+@click.option("--salvage", is_flag=True, help="Copy what is sound from a damaged database, even without its catalog.")
+def backup(database: Path, target: Path, salvage: bool) -> None:
+    """Make the new folder TARGET a verified copy of DATABASE, with all versions, as of one moment.
+
+    The database may be in use. The status is 0 only if every array and model was copied.
+    """
+    try:
+        report = arraydb_storage.backup(database, target, salvage=salvage)
+    except Error as error:
+        raise click.ClickException(printable(str(error))) from None
+    show(report, "Copied and verified")
+    if report.damaged:
+        sys.exit(1)
