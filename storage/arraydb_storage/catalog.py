@@ -93,10 +93,11 @@ class Catalog:
                     if not write:
                         try:
                             return self._read(work)
-                        except DamageError:  # Or else a writer was just then changing the meta page.
+                        except (DamageError, lmdb.MapResizedError):  # Perhaps a writer is changing the meta page.
                             self._tree = None
                     with self._writers_kept_out():
-                        return self._write(work) if write else self._read(work)
+                        tree = self._newest()  # Before the map grows to a size that a damaged page states.
+                        return self._write(work, tree) if write else self._read(work)
                 except lmdb.MapFullError:
                     self._environment.set_mapsize(2 * self._environment.info()["map_size"])
                 except lmdb.MapResizedError:
@@ -141,10 +142,9 @@ class Catalog:
                 tree = self._tree = self._tree_of(inner.id())
             return work(Transaction(tree))
 
-    def _write(self, work: Callable[[Transaction], T]) -> T:
+    def _write(self, work: Callable[[Transaction], T], tree: Tree) -> T:
         if not os.fstat(self._descriptor).st_nlink:
             raise DamageError("it was deleted or replaced while open")
-        tree = self._newest()
         # Even with nothing to write, this shows readers the commit of a writer that was killed at its very end.
         with self._environment.begin(write=True) as inner:
             if inner.id() != tree.transaction + 1:

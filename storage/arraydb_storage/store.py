@@ -257,7 +257,7 @@ class Store:
 
     def _tidy(self) -> None:
         """A clean-up that nobody asked for must not fail what was asked for. The next one will try again."""
-        with suppress(InputOutputError):
+        with suppress(InputOutputError, CorruptionError):
             self.reclaim()
 
     def _check_writable(self) -> None:
@@ -334,6 +334,7 @@ class Store:
             folder.mkdir()
             try:
                 sync_folder(self._arrays)
+                sync_folder(self.path)  # Opening makes `arrays`, and does not sync it.
                 self._labels.remember(writer.commit(self._catalog, folder.name, None, folder))
             finally:
                 if not writer.in_catalog:
