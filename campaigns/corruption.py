@@ -16,6 +16,7 @@ import numpy as np
 
 from arraydb_storage import BufferPool, CorruptionError, Schema, Store, backup, check
 from arraydb_storage.grid import whole
+from arraydb_storage.segment import _known_map
 
 from .damage import Targets
 from .specimen import unpack
@@ -35,6 +36,7 @@ def run(count, seed, folder):
     expected = {size: {name: _contents(store, name, size) for name in store.names()} for size in _POOL_BYTES}
     owners = {store.latest(name).identity: name for name in store.names()}
     del store
+    _known_map.cache_clear()  # Or no trial would read a compacted segment's map.
     targets, outcomes = Targets(files), Counter()
     for trial in range(seed, seed + count):
         random = Random(trial)

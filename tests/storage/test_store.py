@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from arraydb_storage import (
-    FORMAT_VERSION,
     BufferPool,
     ConflictError,
     CorruptionError,
@@ -305,12 +304,6 @@ def test_threads_open_and_close_a_new_database_at_once(tmp_path):
     assert [read(Store(tmp_path).snapshot(f"x{number}"))[0] for number in range(12)] == list(range(12))
 
 
-def test_a_newer_format_is_refused(store):
-    (store.path / "FORMAT").write_text(f"arraydb {FORMAT_VERSION + 1}\n")
-    with pytest.raises(DataError, match=f"has format {FORMAT_VERSION + 1}"):
-        Store(store.path)
-
-
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     for path in (tmp_path, tmp_path / "notes.txt"):
@@ -323,6 +316,8 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     ("name", "damage"),
     [
         ("FORMAT", lambda path: path.write_text("?")),
+        ("FORMAT", lambda path: path.write_bytes(path.read_bytes().replace(b" 1 ", b" 3 "))),
+        ("FORMAT", os.unlink),
         ("arrays", shutil.rmtree),
         ("catalog.mdb", os.unlink),
         ("catalog.mdb", lambda path: os.truncate(path, 0)),
