@@ -1,17 +1,23 @@
-"""An ordered parallel map on a shared set of threads, with BLAS kept to one thread in each."""
+"""An ordered parallel map on a shared set of threads, with BLAS kept to one thread in each.
+
+Threads meet only at plain locks and `SimpleQueue`s. Those are written in C, so Ctrl-C cannot strike halfway through
+them, as it can in a `Condition` and all that is built on one. An executor would also refuse work once Python begins to
+exit, while `atexit` handlers and other threads may still write.
+"""
 
 import os
 import threading
+from _thread import start_new_thread
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from functools import cache
-from typing import Any, Generic, TypeVar
+from functools import cache, partial
+from queue import Empty, SimpleQueue
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy  # noqa: F401 (its BLAS must be loaded before it is looked for)
 
-from arraydb_storage.cancel import POLL_SECONDS, check_cancelled
+from arraydb_storage.cancel import POLL_SECONDS, check_cancelled, stop_signal
 
 Task = TypeVar("Task")
 Out = TypeVar("Out")
@@ -22,10 +28,45 @@ def default_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """Threads start only when none is idle. They do not survive a fork, hence one set per process."""
-    return ThreadPoolExecutor(MAX_THREADS, "arraydb")
+class _Helper:
+    """A thread that does one job at a time. Python does not wait for it at exit."""
+
+    idle: ClassVar[list["_Helper"]] = []
+
+    @classmethod
+    def given(cls, job: Callable[[], object]) -> "_Helper | None":
+        """`None` if no thread can be started, as at the system's limit or while Python exits."""
+        try:
+            helper = cls.idle.pop()
+        except IndexError:
+            helper = cls()
+            try:
+                start_new_thread(helper._serve, ())
+            except RuntimeError:
+                return None
+        helper._jobs.append(partial(copy_context().run, job))
+        helper._bell.put(None)
+        return helper
+
+    def __init__(self) -> None:
+        self._jobs: list[Callable[[], object]] = []
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._busy = threading.Lock()
+
+    def recall(self) -> None:
+        """Wait for the job if it has begun, and otherwise take it back."""
+        with self._busy:
+            self._jobs.clear()
+
+    def _serve(self) -> None:
+        while True:
+            self._bell.get()
+            with self._busy:
+                if self._jobs:
+                    self._jobs.pop()()
+
+
+os.register_at_fork(after_in_child=_Helper.idle.clear)
 
 
 @cache
@@ -46,22 +87,32 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
+        self._users: list[int] = []
         self._limit: Any = None
+        os.register_at_fork(after_in_child=self._forget_other_threads)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        thread = threading.get_ident()
         with self._lock:
-            if self._users == 0:
-                self._limit = _blas().limit(limits=1)
-            self._users += 1
+            self._limit = self._limit or _blas().limit(limits=1)
+            self._users.append(thread)
         try:
             yield
         finally:
             with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
+                self._users.remove(thread)
+                self._restore_if_unused()
+
+    def _restore_if_unused(self) -> None:
+        if self._limit and not self._users:
+            self._limit.restore_original_limits()
+            self._limit = None
+
+    def _forget_other_threads(self) -> None:
+        self._lock = threading.Lock()
+        self._users = [thread for thread in self._users if thread == threading.get_ident()]
+        self._restore_if_unused()
 
 
 serial_blas = _SerialBlas()
@@ -69,18 +120,28 @@ serial_blas = _SerialBlas()
 
 def interruptibly(function: Callable[[], Out]) -> Out:
     """Make one long LAPACK call on another thread, so that Ctrl-C reaches this one. The call is then left to finish."""
-    future: Future[Out] = Future()
+    ended: SimpleQueue[BaseException | None] = SimpleQueue()
+    results: list[Out] = []
 
     def call() -> None:
         try:
-            future.set_result(function())
+            results.append(function())
+            ended.put(None)
         except BaseException as error:
-            future.set_exception(error)
+            ended.put(error)
 
-    threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
-    while not wait([future], POLL_SECONDS).done:
+    try:
+        start_new_thread(copy_context().run, (call,))
+    except RuntimeError:
+        return function()
+    while True:
+        with suppress(Empty):
+            failure = ended.get(timeout=POLL_SECONDS)
+            break
         check_cancelled()
-    return future.result()
+    if failure is not None:
+        raise failure
+    return results.pop()
 
 
 class Abandoned(Exception):
@@ -95,57 +156,74 @@ class OrderedMap(Generic[Task, Out]):
     ) -> None:
         self.failure: BaseException | None = None
         self._function, self._tasks, self._consume = function, tasks, consume
-        self._changed = threading.Condition(threading.Lock())
+        self._lock, self._outer = threading.Lock(), stop_signal.get()
+        self._permits: SimpleQueue[None] = SimpleQueue()
+        """One for each task that may begin before more results are consumed."""
         self._finished: dict[int, Out] = {}
         self._taken = self._consumed = 0
 
     def run(self, workers: int) -> None:
-        """The calling thread is one of the workers, so Ctrl-C reaches the map at once."""
-        window = 2 * workers
-        helpers = []
+        """The calling thread is one of the workers, so Ctrl-C reaches the map at once, and it needs no other."""
+        for _ in range(2 * workers):
+            self._permits.put(None)
+        helpers: list[_Helper] = []
         try:
-            for _ in range(workers - 1):
-                helpers.append(_helpers(os.getpid()).submit(copy_context().run, self._work, window))
-            self._work(window)
-            wait(helpers)
+            while len(helpers) < workers - 1 and (helper := _Helper.given(self._help)):
+                helpers.append(helper)
+            self._work()
+            _dismiss(helpers)
         except BaseException as error:
             self._fail(error)
-            wait(helpers)
+            _dismiss(helpers)
         if self.failure is not None:
             raise self.failure
 
-    def _work(self, window: int) -> None:
+    def is_set(self) -> bool:
+        """To its helpers the map is the stop signal, so none waits for something that a failed task owed it."""
+        return self.failure is not None or (self._outer is not None and self._outer.is_set())
+
+    def _help(self) -> None:
+        stop_signal.set(self)
+        self._work()
+
+    def _work(self) -> None:
         try:
-            while (index := self._take(window)) is not None:
+            while (index := self._take()) is not None:
                 self._deliver(index, self._function(self._tasks[index]))
         except BaseException as error:
             self._fail(error)
 
-    def _take(self, window: int) -> int | None:
-        with self._changed:
-            while self.failure is None and self._taken < len(self._tasks):
-                if self._taken < self._consumed + window:
-                    self._taken += 1
-                    return self._taken - 1
-                self._changed.wait()
+    def _take(self) -> int | None:
+        self._permits.get()
+        with self._lock:
+            if self.failure is None and self._taken < len(self._tasks):
+                self._taken += 1
+                return self._taken - 1
+        self._permits.put(None)  # For the next worker to learn that it is over.
         return None
 
     def _deliver(self, index: int, result: Out) -> None:
         """Whoever holds the next result in order consumes it, and any that were waiting behind it."""
-        with self._changed:
+        with self._lock:
             if index != self._consumed:
                 self._finished[index] = result
                 return
         while True:
             self._consume(self._tasks[index], result)
-            with self._changed:
+            self._permits.put(None)
+            with self._lock:
                 index = self._consumed = index + 1
-                self._changed.notify_all()
                 if index not in self._finished:
                     return
                 result = self._finished.pop(index)
 
     def _fail(self, error: BaseException) -> None:
-        with self._changed:
+        with self._lock:
             self.failure = self.failure or error
-            self._changed.notify_all()
+        self._permits.put(None)
+
+
+def _dismiss(helpers: list[_Helper]) -> None:
+    while helpers:
+        helpers[-1].recall()
+        _Helper.idle.append(helpers.pop())

@@ -17,7 +17,7 @@ from typing import Protocol, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .cancel import check_cancelled
+from .cancel import POLL_SECONDS, check_cancelled
 from .errors import LimitError, QueryError, suggest
 from .grid import Shape
 from .memory import format_size
@@ -286,7 +286,8 @@ class Reservation:
         cache = self._cache
         with cache.lock:
             while (frame := cache.frames.get(page)) is not None and not frame.loaded:
-                cache.loaded.wait()
+                cache.loaded.wait(POLL_SECONDS)
+                check_cancelled()  # Ctrl-C may have struck the loader before it could give up the frame.
             if frame is None:
                 frame = cache.frames[page] = _Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
                 self.counters.misses += 1
