@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from arraydb_storage import Box, QueryError, Store, Vector
@@ -47,8 +48,10 @@ class Database:
             store = Store(folder, read_only=read_only)
             engine = Engine(settings, store.staging)
             engine.cluster = workers
+            remove = partial(_close_own, own.pop_all(), os.getpid())
             # Results hold the engine, so a temporary database lasts as long as any of them.
-            return cls(store, engine, weakref.finalize(engine, _close_own, own.pop_all(), os.getpid()))
+            weakref.finalize(engine, remove)
+            return cls(store, engine, remove)  # Not the finalizer, which may do nothing in an `atexit` handler.
 
     @property
     def store(self) -> Store:

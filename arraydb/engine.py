@@ -1,8 +1,9 @@
 """A connection's settings and buffer pool, and the bracket in which all its work runs."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,6 +14,7 @@ from arraydb_operators.run import Progress, Run
 from arraydb_operators.threads import serial_blas
 from arraydb_storage import Box, BufferPool, CancelledError, LimitError, QueryError, Reservation, Schema, Store
 from arraydb_storage.cancel import stop_signal
+from arraydb_storage.files import check_process
 from arraydb_storage.values import Values
 
 from .files import Files
@@ -45,6 +47,7 @@ class Engine:
         self._turn: object = None
         self._draws, self._by_keyboard = 0, False
         self._reading: Reservation | None = None
+        self._process = os.getpid()
 
     def __reduce__(self) -> tuple[type["Engine"], tuple[Settings]]:
         """A pickled model takes its settings along, and nothing of the pool."""
@@ -86,7 +89,7 @@ class Engine:
         self._stop.set()
 
     def close(self) -> None:
-        with self.turn():
+        with self.turn() if os.getpid() == self._process else nullcontext():
             self._pool = self._reading = None
 
     def read(self, store: Store, name: str, select: Callable[[Schema], Box | None]) -> Values | None:
@@ -108,6 +111,7 @@ class Engine:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Keep other threads' statements out. `interrupt` lasts until the turn ends."""
+        check_process(self._process)  # A thread that the child lacks may hold this lock, or the pool's.
         if self._turn in _turns.get():
             yield
             return

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .errors import ConflictError
 from .values import Values
 
 
@@ -63,20 +64,47 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
 
 
-def _unlock(descriptor: int, owner: int) -> None:
-    # A forked child shares the lock. Closing alone would leave it held there, and the child must not undo it here.
-    if os.getpid() == owner:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-    os.close(descriptor)
+def check_process(owner: int) -> None:
+    """Locks do not pass to a forked child, so neither does whatever relies on them."""
+    if os.getpid() != owner:
+        raise ConflictError("a connection cannot be used after a fork; connect again in the child process")
+
+
+_held: dict["weakref.ref[FileLock]", int] = {}
+"""Each lock's descriptor. `weakref.finalize` would not do: it stops working while `atexit` handlers may still write."""
+
+
+def _unlock(lock: "weakref.ref[FileLock]") -> None:
+    if (descriptor := _held.pop(lock, None)) is not None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just being forked still shares it.
+        os.close(descriptor)
+
+
+def _disown() -> None:
+    """A forked child must neither undo its parent's locks, nor keep them alive if the parent is killed."""
+    while _held:
+        os.close(_held.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_disown)
 
 
 class FileLock:
     """An advisory lock that other threads and processes see, and that dies with its holder."""
 
     def __init__(self, path: Path, *, shared: bool = False, wait: bool = True, create: bool = False) -> None:
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
-        self.release = weakref.finalize(self, _unlock, self.descriptor, os.getpid())
-        fcntl.flock(self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
+        self._key = weakref.ref(self, _unlock)
+        _held[self._key] = descriptor
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+
+    @property
+    def descriptor(self) -> int:
+        """-1 once it is released, so that a late write cannot reach whichever file has taken the number."""
+        return _held.get(self._key, -1)
+
+    def release(self) -> None:
+        _unlock(self._key)
 
     def __enter__(self) -> "FileLock":
         return self

@@ -16,7 +16,7 @@ import struct
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -171,8 +171,9 @@ class SegmentWriter:
         sync_folder(path.parent)
 
     def close(self, *, keep: bool) -> None:
-        if not keep:
-            self.path.unlink(missing_ok=True)
+        if not keep and self._file.descriptor >= 0:  # In a forked child, the file is still the parent's.
+            with suppress(OSError):  # VACUUM will find it, and the error that matters is the one that led here.
+                self.path.unlink()
         self._file.release()
 
     def _seal(self, header: bytes, record: bytes) -> None:
