@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 
+from arraydb_storage.errors import io_errors
 from arraydb_storage.files import opened, sync_folder
 
 from .paths import is_gzip
@@ -34,7 +35,7 @@ def replacing(path: str) -> Iterator[str]:
         with suppress(OSError):
             temporary.unlink()
         raise
-    sync_folder(target.parent)
+    _sync_name(target)
 
 
 @contextmanager
@@ -69,8 +70,15 @@ def replacing_folder(path: str) -> Iterator[str]:
             old.rename(target)
         shutil.rmtree(temporary, ignore_errors=True)
         raise
-    sync_folder(target.parent)
-    shutil.rmtree(old, ignore_errors=True)
+    try:
+        _sync_name(target)
+    finally:
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def _sync_name(target: Path) -> None:
+    with io_errors(f"make sure that '{target}', which was written, survives a power loss"):
+        sync_folder(target.parent)
 
 
 def _beside(target: Path) -> Path:

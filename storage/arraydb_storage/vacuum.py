@@ -45,7 +45,8 @@ def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
     """The folders of arrays whose first writer was killed. A live one holds a shared lock on `arrays`."""
     with FileLock(arrays):
         folders = _entries(arrays, "[0-9a-f]" * 32)
-        unknown = catalog.run(lambda records: [each for each in folders if not records.is_recorded(each.name)])
+        # If a writer was killed at the very end of its commit, only a write transaction is sure to see that commit.
+        unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)], write=True)
     return sum(map(_delete, unknown))
 
 

@@ -4,6 +4,7 @@ import struct
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from .block import Block, Vector
 from .catalog import Catalog
 from .chunk import Chunk
 from .encoding import ChunkEncoder
-from .errors import ConflictError, PositionError, QueryError
+from .errors import ConflictError, Error, InputOutputError, PositionError, QueryError
 from .grid import Box, Key, chunk_box, chunks_along, clip, shape_of, whole
 from .label_runs import new_lineage, write_labels
 from .merge import interleave, overlay
@@ -191,10 +192,23 @@ class Writer:
             head = transaction.head(self._name)
             if (head and head.identity) != (previous and previous.identity):
                 raise ConflictError(f"'{self._name}' was created, dropped or renamed by another writer meanwhile")
+            if head and previous and head.latest != previous.number:
+                raise ConflictError(f"'{self._name}' was changed by another writer meanwhile; try again")
             self.in_catalog = True
             transaction.add(version, self._entries, head.oldest if head else 1)
 
-        catalog.run(add, write=True)
+        def is_absent(transaction: Transaction) -> bool:
+            if previous is None:
+                return not transaction.is_recorded(identity)
+            head = transaction.head(self._name)
+            return head is not None and (head.identity, head.latest) == (identity, previous.number)
+
+        try:
+            catalog.run(add, write=True)
+        except InputOutputError:
+            with suppress(Error):  # On a full disk, the segment's space is wanted back at once.
+                self.in_catalog = not catalog.run(is_absent, write=True)
+            raise
         self.version = version
         return version
 
