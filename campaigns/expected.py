@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arraydb_storage.verification import check
+
 PATIENCE_SECONDS = 120
 
 
@@ -61,13 +63,14 @@ def leftovers(db):
             snapshot = store.snapshot(name, version.number)
             chunks = [chunk for part in version.parts for chunk in snapshot.cells(part).index.all().values()]
             needed |= {snapshot.folder, *(snapshot.folder / f"{each.segment}.seg" for each in (version, *chunks))}
-    patterns = "*.new", "staging/*", "checkpoints/*", "arrays/*", "arrays/*/*.seg"
+    patterns = "**/*.new", "staging/*", "checkpoints/*", "arrays/*", "arrays/*/*.seg"
     return {path for pattern in patterns for path in store.path.glob(pattern)} - needed
 
 
 def check_recovery(db, *states):
-    """It is in one of `states`, VACUUM leaves nothing over and harms nothing, and it takes writes. Returns which."""
-    seen = which_state(db, *states)
+    """It is sound and in one of `states`; VACUUM leaves nothing over; and it takes writes. Returns which state."""
+    seen, report = which_state(db, *states), check(db.database.store.path)
+    assert not (report.faults or report.damaged), f"a crash passes for damage: {report}"
     db.sql("VACUUM")
     assert not leftovers(db), f"VACUUM left {leftovers(db)}"
     # A commit whose writer died in it may become visible only at the next write, but none may vanish again.

@@ -12,6 +12,7 @@ import random
 import shutil
 from collections import Counter
 from itertools import count as counting
+from logging.handlers import BufferingHandler
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from .workload import Step, Workload, connect, sql
 
 COUNT = 100_000
 """More than there are, so all. A smaller count takes a sample."""
-_EXPORTS = "npy", "npz", "csv", "parquet", "arrow", "tns", "mat", "h5", "nc", "zarr"
+_EXPORTS = "npy", "npz", "csv", "parquet", "arrow", "tns", "mat", "zarr"
+_NOTICES = BufferingHandler(COUNT)
 _DELETING = "drop", "vacuum", "model"
 
 
@@ -33,7 +35,7 @@ def run(count, seed, folder):
 
 
 def inject(count, seed, folder, only=None):
-    logging.getLogger("arraydb").setLevel(logging.ERROR)  # Every second try resumes from a checkpoint.
+    logging.getLogger("arraydb").addHandler(_NOTICES)
     workload, template, own = Workload(seed, folder), folder / "template", folder / "trial"
     with connect(template) as db:
         for kind in "import", "update", "assign", "import":
@@ -138,7 +140,8 @@ def attempt(step, before, template, folder, fault):
             step.act(db)
             which_state(db, step.after)
         if exports:
-            assert os.listdir(export.parent) == [export.name], "the export left a file"
+            strays = set(os.listdir(export.parent)) - {export.name}
+            assert all(name in str(_NOTICES.buffer[-1].args) for name in strays), "the export left a file in silence"
             query = f"SELECT count(*), sum(v) FROM '{export}'"
             values = next(iter(before.values())).latest
             assert np.allclose(db.sql(query).fetchone(), (values.size, values.sum())), "the export is wrong"

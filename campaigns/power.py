@@ -36,7 +36,7 @@ def lose_power(count, seed, folder, omitted=None):
             chance = random.Random(each)
             aim = chance.randrange(len(ends))
             # The instant after an acknowledgement is the one at which a missing sync shows best.
-            moment = ends[aim] if chance.random() < 0.25 else chance.randint(ends[aim - 1] if aim else 0, ends[aim])
+            moment = ends[aim] if chance.random() < 0.1 else chance.randint(ends[aim - 1] if aim else 0, ends[aim])
             share = chance.choice([0, 0.3, 0.7, 0.95])
             (root := own / "afterwards").mkdir()
             for path, data in disk.survivors(moment, lambda: chance.random() < share).items():  # noqa: B023

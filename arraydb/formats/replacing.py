@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import logging
 import os
 import shutil
 import stat
@@ -68,12 +69,19 @@ def replacing_folder(path: str) -> Iterator[str]:
     except BaseException:
         if old.exists() and not target.exists():
             old.rename(target)
-        shutil.rmtree(temporary, ignore_errors=True)
+        _remove(temporary)
         raise
     try:
         _sync_name(target)
     finally:
-        shutil.rmtree(old, ignore_errors=True)
+        _remove(old)
+
+
+def _remove(folder: Path) -> None:
+    """No VACUUM comes here, and the name is hidden, so the user has to be told of what stays."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        logging.getLogger("arraydb").warning("Could not delete %s, which is no longer needed.", folder)
 
 
 def _sync_name(target: Path) -> None:
