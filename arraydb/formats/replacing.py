@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import logging
 import os
 import shutil
 import stat
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 
+from arraydb_storage.errors import io_errors
 from arraydb_storage.files import opened, sync_folder
 
 from .paths import is_gzip
@@ -34,7 +36,7 @@ def replacing(path: str) -> Iterator[str]:
         with suppress(OSError):
             temporary.unlink()
         raise
-    sync_folder(target.parent)
+    _sync_name(target)
 
 
 @contextmanager
@@ -67,10 +69,24 @@ def replacing_folder(path: str) -> Iterator[str]:
     except BaseException:
         if old.exists() and not target.exists():
             old.rename(target)
-        shutil.rmtree(temporary, ignore_errors=True)
+        _remove(temporary)
         raise
-    sync_folder(target.parent)
-    shutil.rmtree(old, ignore_errors=True)
+    try:
+        _sync_name(target)
+    finally:
+        _remove(old)
+
+
+def _remove(folder: Path) -> None:
+    """No VACUUM comes here, and the name is hidden, so the user has to be told of what stays."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        logging.getLogger("arraydb").warning("Could not delete %s, which is no longer needed.", folder)
+
+
+def _sync_name(target: Path) -> None:
+    with io_errors(f"make sure that '{target}', which was written, survives a power loss"):
+        sync_folder(target.parent)
 
 
 def _beside(target: Path) -> Path:
