@@ -19,12 +19,12 @@ def unseal(key: bytes, sealed: bytes) -> bytes | None:
 
 
 def read_sealed(path: Path) -> bytes | None:
-    """`None` if the file is missing or empty, as it may be after a power loss. Its name is its key."""
+    """`None` if the file is missing, empty or all zeros, as it may be after a power loss. Its name is its key."""
     try:
         sealed = path.read_bytes()
     except FileNotFoundError:
         return None
-    if (value := unseal(path.name.encode(), sealed)) is None and sealed:
+    if (value := unseal(path.name.encode(), sealed)) is None and any(sealed):
         raise CorruptionError(f"{path} fails its checksum")
     return value
 
