@@ -15,7 +15,8 @@ from weakref import WeakValueDictionary, ref
 
 import lmdb
 
-from .errors import ConflictError, CorruptionError, Error, InputOutputError
+from .errors import CorruptionError, Error, InputOutputError
+from .files import check_process
 from .layout import ARRAYS
 from .lmdb_pages import DamageError, newest_meta, read_meta
 from .records import Transaction
@@ -84,8 +85,7 @@ class Catalog:
 
     def run(self, work: Callable[[Transaction], T], *, write: bool = False) -> T:
         """Do `work` in one transaction, again if the map had to grow."""
-        if os.getpid() != self._process:
-            raise ConflictError("a connection cannot be used after a fork; connect again in the child process")
+        check_process(self._process)
         reopened = False
         with self._turn:
             while True:

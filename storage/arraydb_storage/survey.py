@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from .catalog import Catalog
 from .commit import Commit
-from .errors import CorruptionError, NotFoundError
+from .errors import CorruptionError, InputOutputError, NotFoundError
 from .files import FileLock
 from .folder import check_catalog, check_format, is_database
 from .layout import ARRAYS, CATALOG, array_folders
 from .rebuild import Remains
 from .records import Transaction
+from .witness import HeadNote
 
 
 @dataclass
@@ -58,34 +59,38 @@ def survey(database: str | os.PathLike[str], report: Report) -> Iterator[list[Fo
     with noting(report.faults):
         check_format(path)
     with FileLock(path):
-        arrays = None
-        with noting(report.faults):
+        try:
             arrays = _from_catalog(path)
-        yield _from_folders(path) if arrays is None else arrays
+        except (CorruptionError, InputOutputError) as error:  # A bad sector is the latter.
+            report.faults.append(str(error))
+            arrays = _from_folders(path)
+        yield arrays
 
 
 def _from_catalog(path: Path) -> list[Found]:
     check_catalog(path)
     catalog = Catalog.open(path / CATALOG)
     catalog.verify()
-    return [
-        Found(
-            name,
-            path / ARRAYS / head.identity,
-            partial(catalog.run, partial(Transaction.history, name=name, head=head)),
-        )
-        for name, head in catalog.run(Transaction.heads).items()
-    ]
+    noted = {folder.name: _noted_latest(folder) for folder in array_folders(path)}  # First, so that none is ahead.
+    found = []
+    for name, head in catalog.run(Transaction.heads).items():
+        if noted.get(head.identity, 0) > head.latest:
+            raise CorruptionError(f"the catalog {path / CATALOG} is older than '{name}'")
+        history = partial(Transaction.history, name=name, head=head)
+        found.append(Found(name, path / ARRAYS / head.identity, partial(catalog.run, history)))
+    return found
+
+
+def _noted_latest(folder: Path) -> int:
+    with suppress(CorruptionError):
+        return note.latest if (note := HeadNote.read(folder)) else 0
+    return 0
 
 
 def _from_folders(path: Path) -> list[Found]:
     found: dict[str, Found] = {}
-    named = [
-        (remains.note is None, remains.name, folder)
-        for folder in array_folders(path)
-        if (remains := Remains(folder)).name
-    ]
-    for _, name, folder in sorted(named):
+    remains = ((Remains(folder), folder) for folder in array_folders(path))
+    for _, name, folder in sorted((each.note is None, each.name, folder) for each, folder in remains if each.name):
         if name in found:  # A folder without a note may be from a first commit that never finished.
             name = folder.name
         found[name] = Found(name, folder, partial(_rebuilt, folder, name))

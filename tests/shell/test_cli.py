@@ -83,7 +83,7 @@ def test_piped_commands_give_plain_output_and_errors_with_their_line():
 def test_a_subcommand_is_listed_and_gets_its_arguments(monkeypatch, capsys):
     serve = click.Command("serve", params=[click.Argument(["database"])], callback=lambda database: print(database))
     monkeypatch.setitem(sys.modules, "arraydb.shell.serve", SimpleNamespace(serve=serve))
-    for arguments, expected in (["serve", "lab.adb"], "lab.adb\n"), (["--help"], "  serve  Serve a database"):
+    for arguments, expected in (["serve", "lab.adb"], "lab.adb\n"), (["--help"], "  serve   Serve a database"):
         with pytest.raises(SystemExit, match="0"):
             cli.main(arguments)
         assert expected in capsys.readouterr().out

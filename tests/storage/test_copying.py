@@ -107,3 +107,13 @@ def test_a_rebuild_does_not_take_an_older_version_for_the_latest(store):
     (store.path / "catalog.mdb").unlink()
     report = check(store.path)
     assert report.sound == {"y": 1} and "version 2" in report.damaged["x"][0]
+
+
+def test_a_catalog_put_back_with_its_seal_is_found_out(store, tmp_path):
+    earlier = {name: (store.path / name).read_bytes() for name in ("catalog.mdb", "catalog.seal")}
+    fill(store, "y", 4)
+    path = shutil.copytree(store.path, tmp_path / "mixed")
+    for name, data in earlier.items():
+        (path / name).write_bytes(data)
+    report = check(path)
+    assert "is older than 'y'" in report.faults[0] and report.sound == {"x": 2, "y": 2}
