@@ -75,9 +75,9 @@ _held: dict["weakref.ref[FileLock]", int] = {}
 
 
 def _unlock(lock: "weakref.ref[FileLock]") -> None:
-    if (descriptor := _held.pop(lock, None)) is not None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child that is just being forked still shares it.
-        os.close(descriptor)
+    if lock in _held:  # It stays there until it is unlocked, so that collecting it ends a release that Ctrl-C cut off.
+        fcntl.flock(_held[lock], fcntl.LOCK_UN)  # A child that is just being forked still shares it.
+        os.close(_held.pop(lock))
 
 
 def _disown() -> None:

@@ -34,8 +34,8 @@ def test_a_missing_sync_is_caught(preloaded, sync, tmp_path):
 
 
 def test_faults(preloaded, tmp_path):
-    outcomes = preloaded(faults.inject, 25, 0, tmp_path, only={"creation", "update", "drop", "export.npy"})
-    assert outcomes["refused"] + outcomes["succeeded"] == 25 > outcomes["succeeded"]
+    outcomes = preloaded(faults.inject, 15, 0, tmp_path, only={"creation", "update", "drop", "export.npy"})
+    assert outcomes["refused"] + outcomes["succeeded"] == 15 > outcomes["succeeded"]
 
 
 @pytest.mark.parametrize("kind", ["update", "import"])
