@@ -77,6 +77,7 @@ def kill_at_each_call(seed, folder, kind):
                 survivor[name][-1] = 0
                 lasts = [np.concatenate([each[name].latest[:-1], np.zeros((1, *SHAPE[1:]))]) for each in states]
                 states = [written(each, name, last) for each, last in zip(states, lasts, strict=True)]
+            survivor.sql("VACUUM")  # Nor may it take the dead one's array for abandoned, if that counts.
             landings.append(check_recovery(survivor, *states))
     return landings
 
