@@ -94,6 +94,9 @@ class SegmentReader:
         advise_reading(self._descriptor, self._offset(address, 0), length)
 
     def record(self) -> bytes:
+        """It verifies this file's map too, which may so far have come from another with the same header."""
+        if self._map is not None:
+            self._load_map()
         end = os.fstat(self._descriptor).st_size - _TRAILER.size
         length, checksum, closing = _TRAILER.unpack(os.pread(self._descriptor, _TRAILER.size, end))
         if closing != _CLOSING:

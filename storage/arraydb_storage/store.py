@@ -241,7 +241,7 @@ class Store:
         except OSError:  # On a full disk, the room has to be made first.
             written = False
         with self._deleting() as allowed:
-            freed = vacuum_array(self._catalog, latest.version, latest.folder, self.staging, None) if allowed else 0
+            freed = vacuum_array(self._catalog, latest.version, latest.folder, self.staging, oldest) if allowed else 0
         if not written:
             keep_rebuildable()
         return freed

@@ -14,6 +14,7 @@ from pathlib import Path
 from .catalog import Catalog
 from .checkpoint import Checkpoint
 from .files import FileLock
+from .layout import array_folders
 from .records import Transaction
 from .segment import SegmentReader, SegmentWriter
 from .snapshot import lease_path
@@ -44,7 +45,7 @@ def reclaim_staging(staging: Path) -> int:
 def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
     """The folders of arrays whose first writer was killed. A live one holds a shared lock on `arrays`."""
     with FileLock(arrays):
-        folders = _entries(arrays, "[0-9a-f]" * 32)
+        folders = array_folders(arrays.parent)
         # If a writer was killed at the very end of its commit, only a write transaction is sure to see that commit.
         unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)], write=True)
     return sum(map(_delete, unknown))
@@ -59,20 +60,9 @@ def reclaim_checkpoints(checkpoints: Path) -> int:
     return freed
 
 
-def vacuum_array(catalog: Catalog, latest: Version, folder: Path, staging: Path, keep: int | None) -> int:
-    """Discard all but `keep` versions, and what no version or reader uses. The caller keeps other writers out."""
+def vacuum_array(catalog: Catalog, latest: Version, folder: Path, staging: Path, oldest: int) -> int:
+    """Delete what no version from `oldest` on, and no reader, uses. The caller keeps other writers out."""
     name, identity = latest.name, latest.identity
-
-    def discard(records: Transaction) -> int | None:
-        head = records.head(name)
-        if head is None or head.identity != identity:
-            return None
-        if keep is not None and head.latest - keep >= head.oldest:
-            records.set_head(name, head := head._replace(oldest=head.latest - keep + 1))
-        return head.oldest
-
-    if (oldest := catalog.run(discard, write=True)) is None:
-        return 0
     versions = catalog.run(lambda records: records.versions(name, identity))
     kept = [each for each in versions if each.number >= oldest or _is_locked(lease_path(folder, each.number))]
     live: dict[str, set[Stream]] = defaultdict(set, {version.segment: set() for version in kept})

@@ -1,6 +1,5 @@
 """Writing one version: chunks go into a new segment, and one catalog transaction makes them visible."""
 
-import struct
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +15,7 @@ from .batch import batches
 from .block import Block, Vector
 from .catalog import Catalog
 from .chunk import Chunk
+from .commit import Commit
 from .encoding import ChunkEncoder
 from .errors import ConflictError, Error, InputOutputError, PositionError, QueryError
 from .grid import Box, Key, chunk_box, chunks_along, clip, shape_of, whole
@@ -184,8 +184,7 @@ class Writer:
             labels=labels,
             metadata=self.metadata,
         )
-        fields = [version.encode(), *chain.from_iterable(self._entries.items())]
-        self._segment.publish(b"".join(struct.pack("<Q", len(field)) + field for field in fields), folder)
+        self._segment.publish(Commit(version, self._entries).encode(), folder)
         lease_path(folder, number).touch()  # A reader could make it, but not on a full disk.
 
         def add(transaction: Transaction) -> None:

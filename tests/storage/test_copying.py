@@ -117,3 +117,15 @@ def test_a_catalog_put_back_with_its_seal_is_found_out(store, tmp_path):
         (path / name).write_bytes(data)
     report = check(path)
     assert "is older than 'y'" in report.faults[0] and report.sound == {"x": 2, "y": 2}
+
+
+def test_a_map_that_was_read_before_is_verified_again(store, reservation):
+    with store.update("y") as writer:
+        writer.write(reservation, [5, 5], box=(range(2),))
+    first = segments(store, "y")[0]
+    store.vacuum("y", keep=1)
+    assert check(store.path).ok
+    data = bytearray(first.read_bytes())
+    data[int.from_bytes(data[8:16], "little")] ^= 1
+    first.write_bytes(data)
+    assert "checksum of its map" in check(store.path).damaged["y"][0]
