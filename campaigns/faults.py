@@ -69,8 +69,8 @@ def operations(workload, folder):
         assert np.isclose(db.sql(f"SELECT sum(v) FROM {name}").fetchone()[0], values.sum())
 
     def spill_rows(db):
-        result = db.sql("SELECT v FROM build(<v: int64> [i=0:11999], i * 7 % 12000) ORDER BY v")
-        assert np.array_equal(result.to_arrow()["v"], np.arange(12_000))
+        result = db.sql("SELECT v FROM build(<v: int64> [i=0:2999], i * 7 % 3000) ORDER BY v")
+        assert np.array_equal(result.to_arrow()["v"], np.arange(3000)) and result.stats["bytes_spilled"]
 
     def spill_pages(db):
         data = np.einsum("i,j,k->ijk", *(np.arange(1.0, 1 + side) for side in (60, 50, 50)))
