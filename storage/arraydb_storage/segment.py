@@ -16,7 +16,7 @@ import struct
 import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -94,6 +94,9 @@ class SegmentReader:
         advise_reading(self._descriptor, self._offset(address, 0), length)
 
     def record(self) -> bytes:
+        """It verifies this file's map too, which may so far have come from another with the same header."""
+        if self._map is not None:
+            self._load_map()
         end = os.fstat(self._descriptor).st_size - _TRAILER.size
         length, checksum, closing = _TRAILER.unpack(os.pread(self._descriptor, _TRAILER.size, end))
         if closing != _CLOSING:
@@ -171,8 +174,9 @@ class SegmentWriter:
         sync_folder(path.parent)
 
     def close(self, *, keep: bool) -> None:
-        if not keep:
-            self.path.unlink(missing_ok=True)
+        if not keep and self._file.descriptor >= 0:  # In a forked child, the file is still the parent's.
+            with suppress(OSError):  # VACUUM will find it, and the error that matters is the one that led here.
+                self.path.unlink()
         self._file.release()
 
     def _seal(self, header: bytes, record: bytes) -> None:
