@@ -10,9 +10,10 @@ import numpy as np
 
 from arraydb_operators.cells.views import Cells
 from arraydb_operators.chunked import ChunkedArray
-from arraydb_storage import Attribute, Dimension, Labels, QueryError, Schema
+from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.types import DTYPES, TIMES
+from arraydb_storage.values import check_unicode
 
 from .contents import Gridded
 from .names import distinct
@@ -56,8 +57,12 @@ def described(text: Any) -> Description | None:
             for each in fields["dimensions"]
         ]
         attributes = [Attribute(**each) for each in fields["attributes"]]
-        return Description(automatic_schema(dimensions, attributes), dict(fields["metadata"]))
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
+        if any((type(each.length), type(each.start), type(each.unbounded)) != (int, int, bool) for each in dimensions):
+            return None
+        if any(isinstance(each.default, list) for each in attributes):
+            return None
+        return Description(automatic_schema(dimensions, attributes), plain(dict(fields["metadata"])))
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError):
         return None
 
 
@@ -123,4 +128,8 @@ def _labels_to_json(labels: Labels) -> dict[str, Any]:
 
 
 def _labels_from_json(fields: Mapping[str, Any]) -> Labels:
-    return Labels(fields["name"], fields["type"], np.array(fields["values"], DTYPES[fields["type"]]))
+    name, values = fields["name"], np.array(fields["values"], DTYPES[fields["type"]])
+    check_unicode("".join([name, *values] if values.dtype == object else [name]))
+    if values.ndim != 1 or (values.dtype.kind == "M" and np.isnat(values).any()):
+        raise DataError("labels are a list of values")
+    return Labels(name, fields["type"], values)

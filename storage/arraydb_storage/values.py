@@ -29,6 +29,14 @@ def cast_exactly(values: Values, dtype: np.dtype[Any]) -> Values:
     return cast
 
 
+def check_unicode(text: str) -> None:
+    """Python's text may hold half of a surrogate pair, which neither UTF-8 nor Arrow can."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise DataError(f"the text holds {text[error.start]!a}, which is not a character; check its encoding") from None
+
+
 def sum_of_squares(values: Values) -> float:
     """In float64 whatever the type; NaN or infinite if any value is."""
     flat = values.ravel("K")

@@ -1,8 +1,9 @@
-"""Versions 4 to 7, through SciPy, which reads and writes a variable only whole."""
+"""Versions 4 to 7, in which a variable is read and written only whole."""
 
-import warnings
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -23,7 +24,8 @@ from ..dense import spilled
 from ..description import KEY, Description, described
 from ..entries import Gathered, scan_non_zeros
 from ..source import Source
-from .classes import SPTENSOR, TENSOR, TYPES, matlab_shape, not_an_array, size_of, true_shape
+from .classes import TYPES, matlab_shape, not_an_array, size_of, true_shape
+from .elements import Variable, variables
 
 COPIES = 3
 """How many times its own size a variable takes while it is being written."""
@@ -32,57 +34,43 @@ COPIES = 3
 class File:
     def __init__(self, source: Source, run: Run) -> None:
         self._source, self._run = source, run
-        listed = scipy.io.whosmat(source.absolute, appendmat=False)
-        self.names = {name: (shape, kind) for name, shape, kind in listed if not name.startswith("__")}
+        with source.descriptor() as descriptor:
+            is_version_4 = 0 in os.pread(descriptor, 4, 0)  # Later versions begin with text.
+        self.names = dict((_version_4 if is_version_4 else variables)(source))
         self.arrays = {
-            name: kind in TYPES and prod(shape) <= 1
-            for name, (shape, kind) in self.names.items()
-            if kind in (*TYPES, "sparse", "struct", "object")
+            name: each.kind in TYPES and prod(each.shape) <= 1
+            for name, each in self.names.items()
+            if each.kind in (*TYPES, "sparse", "struct", "object")
         }
         """Whether each is a mere number."""
         for name in list(self.arrays) if len(self.arrays) > 1 else ():
-            if self.names[name][1] == "struct" and self._fits(name) and _fields(self._load(name)) is None:
+            if self.names[name].kind == "struct" and self._fits(name) and not self._load(name):
                 del self.arrays[name]
 
     def description(self) -> Description | None:
-        return described("".join(self._load(KEY).ravel())) if self.names.get(KEY, "  ")[1] == "char" else None
-
-    def _least_bytes(self, name: str) -> int:
-        """The headers do not give the size of a struct or a sparse matrix; that of its file is the best guess."""
-        shape, kind = self.names[name]
-        if kind in TYPES and kind != "logical":
-            return int(prod(shape) * np.dtype(TYPES[kind]).itemsize)
-        return 0 if kind == "char" else self._source.size
+        return described(self._load(KEY)) if KEY in self.names and self.names[KEY].kind == "char" else None
 
     def _fits(self, name: str) -> bool:
-        return self._least_bytes(name) <= self._run.spare_bytes
+        return self.names[name].nbytes <= self._run.spare_bytes
 
     def _load(self, name: str) -> Any:
+        variable = self.names[name]
         if not self._fits(name):
             raise LimitError(
-                f"'{name}' takes {format_size(self._least_bytes(name))}, and a .mat file before version 7.3 is read "
+                f"'{name}' takes {format_size(variable.nbytes)}, and a .mat file before version 7.3 is read "
                 "whole; set memory_limit to twice that or more, or save it with -v7.3"
             )
-        with (
-            self._run.reservation.hold(self._least_bytes(name), "a .mat variable"),
-            warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
-        ):
-            try:
-                # A double is often stored as a narrower integer, and only mat_dtype restores it.
-                return scipy.io.loadmat(self._source.absolute, appendmat=False, variable_names=[name], mat_dtype=True)[
-                    name
-                ]
-            except np.exceptions.ComplexWarning:
-                raise not_an_array(name, "complex array") from None
+        with self._run.reservation.hold(variable.nbytes, "a .mat variable"):
+            return variable.load()
 
     def read(self, name: str, own: Description | None) -> ChunkedArray | LongForm:
-        value, scratch, kind = self._load(name), self._source.scratch, self.names[name][1]
+        value, scratch, kind = self._load(name), self._source.scratch, self.names[name].kind
         claimed = own.schema.shape if own else None
         if scipy.sparse.issparse(value):
             gathered, entries = Gathered(2, scratch), value.tocoo()
             gathered.add(entries.coords, entries.data)
-            return gathered.long_form(value.shape, 0, name, "bool" if kind == "logical" else "float64", own)
-        if fields := _fields(value):
+            return gathered.long_form(value.shape, 0, name, type_name(value.dtype), own)
+        if isinstance(fields := value, dict) and fields:
             claimed = size_of(fields["size"])
             if "subs" in fields:
                 gathered, values = Gathered(len(claimed), scratch), fields["vals"].ravel()
@@ -91,32 +79,34 @@ class File:
                 return gathered.long_form(claimed, 1, name, type_name(values.dtype), own)
             value = fields["data"]
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
-            raise not_an_array(name, getattr(value, "classname", kind))
+            raise not_an_array(name, "complex array" if np.iscomplexobj(value) else kind)
         return spilled(value.reshape(true_shape(value.shape, claimed), order="F"), scratch)
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
-    """Those of a tensor or an sptensor."""
-    names = set(value.dtype.names or ())
-    return (
-        {name: value[name].item() for name in names}
-        if value.size == 1 and (names >= TENSOR or names >= SPTENSOR)
-        else None
-    )
+def _version_4(source: Source) -> Iterator[tuple[str, Variable]]:
+    """SciPy reads it in Python, so safely. It has only doubles, whatever type they are stored in."""
+
+    def load(name: str) -> Any:
+        value = scipy.io.loadmat(source.absolute, appendmat=False, variable_names=[name])[name]
+        return value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value
+
+    for name, shape, kind in scipy.io.whosmat(source.absolute, appendmat=False):
+        nbytes = 8 * prod(map(int, shape)) if kind in TYPES else source.size
+        yield name, Variable(shape, kind, nbytes, partial(load, name))
 
 
 def write(path: str, gridded: Gridded, dense: Sequence[ChunkedArray] | None, note: str | None, run: Run) -> None:
-    names, variables = [each.name for each in gridded.schema.attributes], dict[str, Any]()
+    names, written = [each.name for each in gridded.schema.attributes], dict[str, Any]()
     with ExitStack() as held:
         if dense is None:
             nbytes = gridded.array.population * 8 * (gridded.array.order + 1)
             held.enter_context(run.reservation.hold(COPIES * nbytes, "a .mat variable"))
-            variables[names[0]] = _sparse(gridded, run)
+            written[names[0]] = _sparse(gridded, run)
         for name, tensor in zip(names, dense or (), strict=False):
             values = held.enter_context(converted(tensor, tensor.dtype, run, "a .mat variable", fortran=True))
             held.enter_context(run.reservation.hold(tensor.nbytes, "SciPy's copy of a .mat variable"))
-            variables[name] = values.reshape(matlab_shape(tensor.shape), order="F")
-        scipy.io.savemat(path, {**variables, **({KEY: note} if note else {})}, appendmat=False)
+            written[name] = values.reshape(matlab_shape(tensor.shape), order="F")
+        scipy.io.savemat(path, {**written, **({KEY: note} if note else {})}, appendmat=False)
 
 
 def _sparse(gridded: Gridded, run: Run) -> Any:
