@@ -1,12 +1,12 @@
 """A handle on a stored array."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_storage import Schema
+from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
@@ -28,6 +28,12 @@ class Array:
 
     def __init__(self, connection: "Connection", name: str) -> None:
         self.connection, self.name = connection, name
+
+    def __reduce__(self) -> NoReturn:
+        raise QueryError(
+            f"the array '{self.name}' belongs to its connection, and cannot be pickled; "
+            "connect in the other process, or pickle its values"
+        )
 
     @property
     def engine(self) -> Engine:

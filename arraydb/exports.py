@@ -12,7 +12,7 @@ from .engine import Engine
 from .exchange.files import WRITERS
 from .exchange.long_form import long_form
 from .formats.contents import Gridded, LongForm
-from .formats.paths import checked, split_suffix
+from .formats.paths import check_replaceable, checked, split_suffix
 from .formats.replacing import replacing
 from .formats.source import failures
 from .options import NoOptions, read_options
@@ -29,7 +29,9 @@ Export = Callable[[Run], None]
 
 def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine) -> Export:
     """A format that cannot hold a model is refused here, before the model is fitted."""
-    name = str(options.get("format") or split_suffix(checked(path))[1][1:]).lower()
+    check_replaceable(checked(path))
+    given = options.get("format")
+    name = (given if isinstance(given, str) and given else split_suffix(checked(path))[1][1:]).lower()
     others = {key: value for key, value in options.items() if key != "format"}
     if name in PICTURE_FORMATS:
         return _bind_picture(source, path, name, others, engine)

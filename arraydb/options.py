@@ -3,8 +3,11 @@
 A set of options is a frozen dataclass whose fields are made by `option`.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
+from decimal import Decimal
+from fractions import Fraction
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +18,8 @@ from arraydb_storage import QueryError
 from arraydb_storage.errors import suggest
 
 T = TypeVar("T")
+_LARGEST = int(sys.float_info.max)
+_LONGEST_RANGE = 1 << 16
 
 
 class Expected(Exception):
@@ -68,7 +73,10 @@ def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "optio
 
 def shown(value: Any) -> str:
     """A value as an error message quotes it."""
-    text = "NULL" if value is None else repr(value) if isinstance(value, str | list | tuple) else str(value)
+    try:
+        text = "NULL" if value is None else repr(value[:60]) if isinstance(value, str | list | tuple) else str(value)
+    except ValueError:  # Python refuses to write such a number out.
+        return "a value with thousands of digits"
     return text if len(text) <= 60 else text[:57] + "..."
 
 
@@ -88,8 +96,19 @@ def text(value: Any) -> str:
     return value
 
 
+def is_vast(value: Any) -> bool:
+    """Whether it is a finite number beyond the range of a float."""
+    is_exact = isinstance(value, int | Fraction) or (isinstance(value, Decimal) and value.is_finite())
+    return is_exact and not -_LARGEST <= value <= _LARGEST
+
+
+def is_number(value: Any) -> bool:
+    """NumPy counts a span of time among its integers."""
+    return isinstance(value, Real) and not isinstance(value, bool | np.timedelta64) and not is_vast(value)
+
+
 def is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, Integral) and is_number(value)
 
 
 def whole_number(low: int, high: int = (1 << 63) - 1) -> Callable[[Any], int]:
@@ -108,7 +127,7 @@ positive = whole_number(1)
 
 def number(accept: Callable[[float], bool], wording: str) -> Callable[[Any], float]:
     def convert(value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, Real) or not isfinite(value) or not accept(float(value)):
+        if not is_number(value) or not isfinite(value) or not accept(float(value)):
             raise Expected(f"a number {wording}")
         return float(value)
 
@@ -131,6 +150,8 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 def one_or_list(convert: Callable[[Any], T]) -> Callable[[Any], T | tuple[T, ...]]:
     def convert_each(value: Any) -> T | tuple[T, ...]:
+        if isinstance(value, range) and value[_LONGEST_RANGE:]:
+            raise Expected(f"a list of at most {_LONGEST_RANGE:,} values")
         listed = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
         return tuple(map(convert, value)) if listed else convert(value)
 

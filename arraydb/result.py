@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -126,6 +126,9 @@ class Result(ABC):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
         return np.array(self.to_numpy(), dtype, copy=copy or None)
+
+    def __reduce__(self) -> NoReturn:
+        raise QueryError("a result belongs to its connection, and cannot be pickled; pickle its to_numpy() instead")
 
     def _measured(self, run: Run) -> None:
         self._stats = self._stats if self._fixed_stats else run.measured()

@@ -16,6 +16,16 @@ def checked(path: str) -> str:
     return os.path.expanduser(path).rstrip("/") or path
 
 
+def check_replaceable(path: str) -> None:
+    """An export takes the place of what is at its path, which only a file or a folder can give up."""
+    is_stream = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)", path)  # These lead to a file once they are redirected.
+    if is_stream or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
+        raise InputOutputError(
+            f"cannot write '{path}': COPY writes a whole file, and this is a stream or a device; "
+            "to print rows, run the query with arraydb --format csv"
+        )
+
+
 def matches(path: str) -> list[str]:
     """The file of that very name if there is one, and otherwise a glob's files, with 2 before 10."""
     if os.path.lexists(path) or glob.escape(path) == path:

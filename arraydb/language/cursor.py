@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
-from math import isinf
+from math import inf, isinf
 from typing import TypeVar
 
 from sqlglot.tokenizer_core import Token, TokenType
 
-from arraydb_storage import Error, QueryError
+from arraydb_storage import Error, LimitError, QueryError
+from arraydb_storage.values import check_unicode
 
 from .syntax import Name, Parameter
 
@@ -96,6 +97,7 @@ class Cursor:
         quoted = self.at(TokenType.IDENTIFIER)
         if not (quoted or self.at(TokenType.VAR)) or not self.peek().text:
             raise self.expected(what)
+        check_unicode(self.peek().text)
         return Name(self.take().text, quoted)
 
     def names(self, what: str) -> tuple[Name, ...]:
@@ -105,10 +107,12 @@ class Cursor:
             raise self.expected(what)
         return self.items(lambda: self.word(what), ")")
 
-    def several(self, item: Callable[[], Item]) -> tuple[Item, ...]:
+    def several(self, item: Callable[[], Item], most: float = inf, what: str = "items") -> tuple[Item, ...]:
         """One or more, with commas between."""
         found = [item()]
         while self.accept(","):
+            if len(found) >= most:
+                raise self.error(f"the list passes the limit of {most:,} {what}", kind=LimitError)
             found.append(item())
         return tuple(found)
 

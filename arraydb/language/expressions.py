@@ -261,12 +261,12 @@ class Expressions(ABC):
         while key == "when":
             condition = self.formula()
             cursor.expect("then")
-            arguments += [condition if subject is None else Call("=", (subject, condition)), self.formula()]
+            arguments += [condition, self.formula()]
             key = cursor.expect("when", "else", "end")
         arguments.append(self.formula() if key == "else" else Literal(None))
         if key == "else":
             cursor.expect("end")
-        return Call("case", tuple(arguments))
+        return Call("case", tuple(arguments)) if subject is None else Call("case of", (subject, *arguments))
 
     @contextmanager
     def _nested(self) -> Iterator[None]:

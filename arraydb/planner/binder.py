@@ -1,12 +1,11 @@
 """The binder gives an expression its value: a plan, a number, a text or a list of them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from arraydb_operators.scalar.casts import to_python
 from arraydb_operators.scalar.functions import FUNCTIONS
-from arraydb_storage import Attribute, Block, Dimension, QueryError, Schema, Store
+from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError, Schema, Store
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
@@ -17,8 +16,9 @@ from ..options import is_whole, shown
 from .afl import AFL
 from .models import ModelPlan, StoredModel
 from .names import Parameters, stored_name, stored_step
-from .operands import as_array, as_step, matching
+from .operands import as_array, as_step
 from .operators import OPERATORS, apply, blame
+from .parameters import parameter
 from .plans import Plan, Scan, Step
 from .rewrites import sliced
 from .sources import resolved
@@ -27,6 +27,8 @@ from .sql.scope import means
 from .sql.select import ONE_ROW, bind_select, bind_values
 from .tables import Relation, TablePlan, table_of
 from .to_array import MISSING
+
+MAX_PLAN_STEPS = 2000
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Binder:
             case syntax.Literal(value):
                 return value
             case syntax.Parameter(key):
-                return self._parameter(key)
+                return parameter(self.parameters, key)
             case syntax.List(items):
                 return [self.value(item) for item in items]
             case syntax.Range(start, stop, step):
@@ -108,7 +110,7 @@ class Binder:
     def _select(self, select: syntax.Select) -> Any:
         binder = self
         for each in select.named:
-            value = binder.step(each.expression)
+            _check_size(value := binder.step(each.expression))
             if each.columns:
                 renamed = syntax.Select(source=syntax.Aliased(syntax.Literal(value), each.name, each.columns))  # type: ignore[arg-type]
                 value = bind_select(binder, renamed)
@@ -118,17 +120,6 @@ class Binder:
         if bare and source is not None and not isinstance(source, syntax.Aliased | syntax.Join):
             return binder.step(source)
         return bind_select(binder, select)
-
-    def _parameter(self, key: str | int) -> Any:
-        given = self.parameters
-        if isinstance(key, int):
-            if isinstance(given, Mapping) or not 0 <= key < len(given):
-                raise QueryError(f"parameter {key + 1} has no value; pass a list with one value for each ?")
-            return given[key]
-        names = [str(name) for name in given] if isinstance(given, Mapping) else []
-        if not isinstance(given, Mapping) or not (found := matching(key, names)):
-            raise QueryError(f"the parameter ${key} has no value{suggest(key, names)}")
-        return given[found[0]]
 
     def _reference(self, reference: syntax.Reference) -> Step:
         number = self.value(reference.version)
@@ -147,6 +138,15 @@ class Binder:
         if not isinstance(step, ModelPlan):
             raise QueryError(f"{step.name} is an array, and only a model has parts such as '{reference.part.text}'")
         return step.part(reference.part.text)
+
+
+def _check_size(plan: Step) -> None:
+    """A query that is named twice is planned twice, so each name of a WITH clause can double the plan."""
+    steps = [plan]
+    for step in steps:
+        steps += step.inputs
+        if len(steps) > MAX_PLAN_STEPS:
+            raise LimitError(f"a query in WITH passes the limit of {MAX_PLAN_STEPS:,} steps; store a part of it first")
 
 
 def _schema(literal: syntax.SchemaLiteral) -> Schema:

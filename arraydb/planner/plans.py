@@ -194,12 +194,15 @@ class Names:
     """Hands out names that differ in more than letter case. One that is taken gains underscores."""
 
     def __init__(self) -> None:
-        self._taken: set[str] = set()
+        self._taken: dict[str, int] = {}
+        """For each, how many underscores it took to free it last time."""
 
     def free(self, name: str) -> str:
+        given, length = name.casefold(), len(name)
+        name += "_" * self._taken.get(given, 0)
         while name.casefold() in self._taken:
             name += "_"
-        self._taken.add(name.casefold())
+        self._taken[name.casefold()], self._taken[given] = 0, len(name) - length
         return name
 
     def labelled(self, dimension: Dimension) -> Dimension:

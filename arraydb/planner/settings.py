@@ -9,11 +9,15 @@ from arraydb_operators.threads import MAX_THREADS, default_threads
 from arraydb_storage.memory import MIN_MEMORY_LIMIT, default_memory_limit, format_size, parse_size
 from arraydb_storage.policies import POLICIES
 
-from ..options import Expected, flag, number, one_of, option, read_options, whole_number
+from ..options import Expected, flag, is_number, number, one_of, option, read_options, whole_number
 
 
 def _memory_limit(value: Any) -> int:
+    if not (isinstance(value, str) or is_number(value)):
+        raise Expected("a size such as '512MB'")
     size = parse_size(value)
+    if size >= 1 << 63:
+        raise Expected("less than 2^63 bytes")
     if size < MIN_MEMORY_LIMIT:
         raise Expected(f"at least {format_size(MIN_MEMORY_LIMIT)}")
     return size

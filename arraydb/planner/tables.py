@@ -1,6 +1,6 @@
 """The plan of a table: rows that are not the cells of an array."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime
 from typing import Any
@@ -11,6 +11,7 @@ from arraydb_operators.run import Run
 from arraydb_operators.tables.table import MemoryTable, Table
 from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, Type
+from arraydb_storage.values import check_unicode
 
 from ..options import shown
 from .plans import Plan, Step
@@ -88,6 +89,8 @@ def vector_of(given: Any) -> tuple[Vector, Type]:
     """Python's values, in which `None` is NULL, or a NumPy array. No values at all are taken to be text."""
     null = None
     if not isinstance(given, np.ndarray) or given.dtype == object:
+        if not isinstance(given, Iterable) or (isinstance(given, np.ndarray) and not given.ndim):
+            raise _not_a_list(given)
         items = list(given)
         known = next((item for item in items if item is not None), "")
         null = np.array([item is None for item in items], bool)
@@ -101,8 +104,10 @@ def vector_of(given: Any) -> tuple[Vector, Type]:
     else:
         type = "text" if given.dtype.kind in "UT" else "float32" if given.dtype == np.float16 else given.dtype.name
     if type not in DTYPES or given.ndim != 1:
-        raise DataError(f"{shown(given.tolist())} is not a list of numbers, of text or of times")
+        raise _not_a_list(given)
     values = given.astype(DTYPES[type])
+    if type == "text":
+        check_unicode("".join(values))
     if null is None or not null.any():
         return Vector(values), type
     return (Vector(np.where(null, np.nan, values)) if values.dtype.kind == "f" else Vector(values, null)), type
@@ -114,16 +119,21 @@ def _from_objects(items: list[Any], example: Any) -> Any:
         from arraydb_operators.scalar.calendars import parse
 
         return np.array([parse(str(item), calendar) for item in items]), calendar
-    if isinstance(example, date):
+    if all(isinstance(item, date | np.datetime64) for item in items) and isinstance(example, date):
         plain = (each.astimezone(UTC).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in items)
         times = [each if each == each else None for each in plain]  # NumPy cannot read pandas' NaT.
         return np.array(times, "M8[us]" if any(isinstance(each, datetime) for each in items) else "M8[D]")
     if all(isinstance(item, str) for item in items):
+        check_unicode("".join(items))
         return np.array(items, object), "text"
     try:
         values = np.array(items)
     except ValueError:
-        values = np.array([items])
+        values = np.empty(0, object)
     if values.dtype.name not in NUMBERS and values.dtype.kind not in "fM":
-        raise DataError(f"{shown(items)} is not a list of numbers, of text or of times")
+        raise _not_a_list(items)
     return values
+
+
+def _not_a_list(given: Any) -> DataError:
+    return DataError(f"{shown(given)} is not a list of numbers, of text or of times")

@@ -6,7 +6,7 @@ The shape depends on the rows, so they are read while the statement is bound, an
 import logging
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,13 @@ from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.spool import Shelf
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
+from arraydb_storage.grid import CHUNK_CELLS, Shape, automatic_chunks, ceil_div
 from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
 from ..engine import Engine
 from ..language.syntax import Unnamed
-from ..options import Expected, list_of, one_of, option, text
+from ..options import Expected, is_number, list_of, one_of, option, text
 from .coordinates import as_value_of, distinct, grown, position_in
 from .derived import FromRows
 from .operands import matching
@@ -34,12 +35,13 @@ from .tables import TablePlan, given_table
 MISSING = "missing"
 """`default NULL`, as distinct from no `default` at all."""
 _KEPT_BYTES = 1 << 24
+_FEW_CELLS, _GROWING_CHUNKS = 1 << 8, 1 << 16
 
 
 def _default(value: Any) -> Any:
     if isinstance(value, str) and value.lower() in (MISSING, "null", "zero"):
         return 0 if value.lower() == "zero" else MISSING
-    if not isinstance(value, Real | np.bool_):
+    if not (is_number(value) or isinstance(value, bool | np.bool_)):
         raise Expected("a number, or NULL for missing")
     return MISSING if value != value else np.asarray(value).item()
 
@@ -195,9 +197,18 @@ def into_schema(
             raise DataError(f"the rows give {len(values)} labels for the dimension {each}, which has {each.length}")
         labelled = replace(each, length=len(values), labels=(Labels("", value.type, values),)) if adopt else None
         dimensions.append(labelled or grown(each, values))
-    fresh = plan_schema(dimensions, schema.attributes, survey.count)
-    rechunk = empty and schema.automatic and survey.count * 16 < fresh.cells
-    return survey.placed(fresh if rechunk else replace(schema, dimensions=tuple(dimensions)))
+    schema = replace(schema, dimensions=tuple(dimensions))
+    rechunk = empty and schema.automatic and survey.count * 16 < schema.cells
+    return survey.placed(replace(schema, chunks=_sparse_chunks(schema, survey.count)) if rechunk else schema)
+
+
+def _sparse_chunks(schema: Schema, population: int) -> Shape:
+    """A few cells do not tell how densely a growing array will be filled, and a chunk for each of them costs little."""
+    if population > _FEW_CELLS or not any(each.unbounded for each in schema.dimensions):
+        return automatic_chunks(schema.shape, population=population)
+    if prod(map(ceil_div, schema.shape, schema.chunks)) <= _GROWING_CHUNKS:
+        return schema.chunks
+    return automatic_chunks(schema.shape, max(CHUNK_CELLS, schema.cells // _GROWING_CHUNKS))
 
 
 def by_name(columns: Sequence[str], values: Sequence[Expression], schema: Schema, owner: str) -> list[Expression]:

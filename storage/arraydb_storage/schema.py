@@ -1,5 +1,6 @@
 """What an array is: its dimensions, attributes and chunk shape."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from .errors import DataError, LimitError, QueryError
 from .grid import Grid, Shape, automatic_chunks
 from .labels import Labels
 from .types import DTYPES, NUMBERS, Type
-from .values import Values, cast_exactly
+from .values import Values, cast_exactly, check_unicode
 
 MAX_ORDER = 24
 MAX_CHUNK_CELLS = 1 << 30
@@ -25,7 +26,10 @@ _STORED_DTYPES = DTYPES if np.little_endian else {name: dtype.newbyteorder("<") 
 
 def type_name(dtype: DTypeLike) -> str:
     """The attribute type that holds every value of a NumPy type."""
-    name = np.dtype(dtype).name
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:  # Other libraries have types of their own, such as pandas' categories.
+        name = str(dtype)
     if name == "float16":
         return "float32"
     if name not in NUMBERS:
@@ -114,8 +118,9 @@ class Schema:
             raise LimitError(f"{len(self.dimensions)} dimensions pass the limit of {MAX_ORDER}")
         names = [field.name.casefold() for field in self.dimensions] + [a.name.casefold() for a in self.attributes]
         names += [each.name.casefold() for field in self.dimensions for each in field.labels if each.name]
-        for name in names:
-            if not name or names.count(name) > 1:
+        check_unicode("".join(names))
+        for name, count in Counter(names).items():
+            if not name or count > 1:
                 raise QueryError(
                     f"dimensions, labels and attributes need distinct, non-empty names; '{name}' is not one"
                 )

@@ -98,7 +98,7 @@ def test_statements(text):
         ("a NOT BETWEEN (1) AND 2 AND b >= 0", "(and (not (is between a 1 2)) (>= b 0))"),
         ("between(x, 0, 9) <= log(a, b)", "(<= (between x 0 9) (log a b))"),
         ("CASE WHEN a > 1 THEN 2 ELSE 3 END * 2", "(* (case (> a 1) 2 3) 2)"),
-        ("CASE a WHEN 1 THEN 2 WHEN 3 THEN 4 END", "(case (= a 1) 2 (= a 3) 4 None)"),
+        ("CASE a WHEN 1 THEN 2 WHEN 3 THEN 4 END", "(case of a 1 2 3 4 None)"),
     ],
 )
 def test_formulas(text, expected):

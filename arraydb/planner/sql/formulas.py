@@ -19,6 +19,8 @@ from arraydb_storage.errors import suggest
 
 from ...language import syntax
 from ...options import shown
+from ..operands import as_step
+from ..parameters import plain_number
 from ..plans import Plan
 from ..tables import TablePlan, vector_of
 from ..to_array import columns_of
@@ -46,9 +48,10 @@ class Window(Total):
 
 
 def constant(value: Any) -> Constant:
-    if value is None:
+    if value is None or value is np.ma.masked:
         return null_of("null")
-    if isinstance(value, list | tuple | dict) or np.ndim(value):
+    value = plain_number(value)
+    if isinstance(value, list | tuple | dict | range) or np.ndim(value):
         raise QueryError(f"a formula needs a single value here, not {shown(value)}")
     if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
         value = float(value)
@@ -72,7 +75,8 @@ class Formulas:
     def bind(self, node: syntax.Expression) -> Expression:
         match node:
             case syntax.Literal() | syntax.Parameter():
-                return constant(self.binder.value(node))
+                value = self.binder.value(node)
+                return self._one_value(node) if isinstance(as_step(value), Plan | TablePlan) else constant(value)
             case syntax.Reference(owner, None, syntax.Name() as name):
                 return self.scope.need(name, owner).expression
             case syntax.Reference(name, None, None):
@@ -83,15 +87,7 @@ class Formulas:
             case syntax.Cast(operand, type, lenient):
                 return cast(self.bind(operand), type, lenient=lenient)
             case syntax.Select() | syntax.Values() | syntax.Subscript():
-                table = self._one_column(node)
-                rows = self._collect(table, Limited, 2, 0)
-                if rows.shape[0] > 1:
-                    raise DataError("a subquery that stands for one value has more than one row")
-                return (
-                    Constant.of(rows.vectors[0], table.outline.types[0])
-                    if rows.shape[0]
-                    else null_of(table.outline.types[0])
-                )
+                return self._one_value(node)
             case syntax.Call():
                 if (bound := self._call(node)).size > MAX_STEPS:
                     raise LimitError(f"a formula passes the limit of {MAX_STEPS:,} steps")
@@ -123,6 +119,10 @@ class Formulas:
                 if found.index is None:
                     raise QueryError(f"index takes a dimension, and '{found.name}' is not one")
                 return found.index
+            case "case of", _:  # The subject is bound once, so that it draws one random value.
+                subject, *branches = map(self.bind, arguments)
+                branches[:-1:2] = [call("=", [subject, each]) for each in branches[:-1:2]]
+                return call("case", branches)
             case "is among", (operand, members):
                 return self._among(operand, members)
             case "is any", (query,):
@@ -157,7 +157,7 @@ class Formulas:
             return self.bind(syntax.Call("is in", (operand, *members.items)))
         given = self.binder.value(members) if isinstance(members, syntax.Parameter) else None
         if isinstance(given, list | tuple | set | np.ndarray):
-            vector, type = vector_of(given)
+            vector, type = vector_of(given if isinstance(given, np.ndarray) else map(plain_number, given))
             if type == "text" and len(given):  # They may stand for times.
                 return call("is in", [self.bind(operand), *map(constant, given)])
             return is_in(self.bind(operand), vector, type)
@@ -165,6 +165,13 @@ class Formulas:
         return is_in(
             self.bind(operand), self._collect(table, Grouped, columns_of(table), []).vectors[0], table.outline.types[0]
         )
+
+    def _one_value(self, node: syntax.Expression) -> Constant:
+        table = self._one_column(node)
+        rows, type = self._collect(table, Limited, 2, 0), table.outline.types[0]
+        if rows.shape[0] > 1:
+            raise DataError("a subquery or a parameter that stands for one value has more than one row")
+        return Constant.of(rows.vectors[0], type) if rows.shape[0] else null_of(type)
 
     def _one_column(self, node: syntax.Expression) -> TablePlan:
         relation = self.binder.relation(node)
@@ -186,6 +193,7 @@ _SPECIAL = {
     "random": "random takes no arguments",
     "index": "index takes the name of a dimension",
     "an interval": "an INTERVAL can only be added to a time, or taken from one",
+    "case of": "",
     "is among": "",
     "is any": "",
 }

@@ -5,12 +5,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from arraydb_storage import Labels, QueryError, Vector
+from arraydb_storage import Block, Labels, QueryError, Vector
 from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
 from .casts import cast, common_type, each_distinct, folded, strict, unified
-from .expressions import Case, Constant, Expression, Lenient, Logic, both, choose, may_be_null, null_of
+from .expressions import Case, Column, Constant, Expression, Lenient, Logic, both, choose, may_be_null, null_of
 from .numbers import Builder
 
 MANY = 1 << 30
@@ -80,8 +80,10 @@ def is_in(operand: Expression, members: Vector, type: str) -> Expression:
     if not null.size:
         return Constant("bool", False)
     operand, like = _comparable("IN", (operand, null_of(type)))
-    values = members.values[~null].astype(DTYPES[like.type])
-    test = each_distinct(set(values).__contains__, "bool") if type == "text" else lambda found: np.isin(found, values)
+    known = Block((int((~null).sum()),), {0: Vector(members.values[~null])})
+    values = cast(Column(type, 0), like.type).evaluate(known, None).values
+    is_text = like.type == "text"
+    test = each_distinct(set(values).__contains__, "bool") if is_text else lambda found: np.isin(found, values)
     name = f"in {Labels('', like.type, values).digest.hex()} {null.any()}"
     return strict(name, "bool", test, operand, undefined=(lambda result, _: ~result) if null.any() else None)
 
