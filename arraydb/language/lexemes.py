@@ -62,7 +62,7 @@ def lexemes(text: str) -> Iterator[Lexeme]:
         elif kind in ("string", "name"):
             closed = found[0].count(found[0][0]) % 2 == 0
         elif found[0] == "/*":
-            at, closed = _comment_end(text, start)
+            at, closed = comment_end(text, start)
         elif found[0] == ";" and not depth:
             kind = "end"
         elif kind == "symbol":
@@ -71,7 +71,7 @@ def lexemes(text: str) -> Iterator[Lexeme]:
         yield Lexeme(kind, start, text[start:at], closed)
 
 
-def _comment_end(text: str, start: int) -> tuple[int, bool]:
+def comment_end(text: str, start: int) -> tuple[int, bool]:
     """Comments nest."""
     depth = 0
     for mark in _COMMENT_MARKS.finditer(text, start):

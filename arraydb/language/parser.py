@@ -1,11 +1,12 @@
 """Statements."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 
 from sqlglot.tokenizer_core import TokenType
 
-from arraydb_storage import LimitError
+from arraydb_storage import LimitError, QueryError
 
 from . import syntax
 from .cursor import Cursor
@@ -24,15 +25,22 @@ def parse(text: str) -> list[syntax.Statement]:
 
 
 def _parse(text: str) -> list[syntax.Statement]:
-    parsed = []
-    for cursor in statements(text):
-        try:
-            parsed.append(_Parser(cursor).statement())
-        except RecursionError:  # The limits leave room, unless the caller's own stack is already deep.
-            raise cursor.error("the statement is nested too deeply", kind=LimitError) from None
-        if not cursor.ended:
-            raise cursor.expected("the end of the statement", CLAUSES)
-    return parsed
+    return list(map(_whole, statements(text, _check_limits)))
+
+
+def _whole(cursor: Cursor) -> syntax.Statement:
+    try:
+        statement = _Parser(cursor).statement()
+    except RecursionError:  # The limits leave room, unless the caller's own stack is already deep.
+        raise cursor.error("the statement is nested too deeply", kind=LimitError) from None
+    if not cursor.ended:
+        raise cursor.expected("the end of the statement", CLAUSES)
+    return statement
+
+
+def _check_limits(beginning: Cursor) -> None:
+    with suppress(QueryError):  # It may be wrong only for being cut short.
+        _whole(beginning)
 
 
 _remembered = lru_cache(256)(_parse)

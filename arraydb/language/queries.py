@@ -10,6 +10,7 @@ from .cursor import MAX_NESTING, RESERVED, near_keyword
 from .expressions import Expressions
 from .syntax import Aliased, Expression, Join, Name, Order, Reference, Select, Star, Unnamed, Values
 
+MAX_COLUMNS = 10_000
 CLAUSES = ("from", "where", "group", "having", "order", "limit", "offset", "join", "using")
 _UNSUPPORTED = frozenset({
     "union", "intersect", "except", "qualify", "window", "full", "outer", "semi", "anti", "asof", "positional",
@@ -43,7 +44,7 @@ class Queries(Expressions):
             distinct = not cursor.accept("all") and cursor.accept("distinct")
             if distinct and cursor.key() == "on":
                 raise cursor.error("DISTINCT ON is not supported")
-            select = replace(select, items=cursor.several(self._item), distinct=distinct)
+            select = replace(select, items=cursor.several(self._item, MAX_COLUMNS, "columns"), distinct=distinct)
         if first == "select" and cursor.accept("from"):
             source = self._joins()
         where = self.after("where")

@@ -1,8 +1,11 @@
 """SciDB's schema literals, such as `<v: double, n: int32 DEFAULT 0> [i=0:99; j=0:99:0:10; k=0:*,10,0]`."""
 
+from itertools import count
+
 from sqlglot.tokenizer_core import TokenType
 
-from arraydb_storage.errors import suggest
+from arraydb_storage.errors import LimitError, suggest
+from arraydb_storage.schema import MAX_ORDER
 from arraydb_storage.types import DTYPES, NUMBERS
 
 from .cursor import Cursor
@@ -42,7 +45,14 @@ def schema_literal(cursor: Cursor) -> SchemaLiteral:
         raise cursor.expected("an attribute's name")
     attributes = cursor.items(lambda: _attribute(cursor), ">")
     cursor.expect("[")
-    return SchemaLiteral(attributes, cursor.items(lambda: _dimension(cursor), "]", (";", ",")))
+    order = count(1)
+
+    def dimension() -> DimensionSpec:
+        if next(order) > MAX_ORDER:
+            raise cursor.error(f"the schema passes the limit of {MAX_ORDER} dimensions", kind=LimitError)
+        return _dimension(cursor)
+
+    return SchemaLiteral(attributes, cursor.items(dimension, "]", (";", ",")))
 
 
 def _attribute(cursor: Cursor) -> AttributeSpec:

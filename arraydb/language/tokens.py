@@ -1,23 +1,26 @@
 """Cutting a text into statements, and each of them into tokens."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import ClassVar
 
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import TokenError
-from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokenizer_core import Token
 
 from arraydb_storage import LimitError
 
 from .cursor import MAX_NESTING, Cursor, located
+from .lexemes import comment_end
 
 MAX_STATEMENT = 1 << 20
 DIALECT = DuckDB()
 
-_FIRST_WINDOW = 1 << 15
-_NESTING = {TokenType.L_PAREN: 1, TokenType.L_BRACKET: 1, TokenType.R_PAREN: -1, TokenType.R_BRACKET: -1}
+_PREVIEWED = 1 << 15
+_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
+_PLAIN = re.compile(r"""(?:[^;()\[\]'"/-]++|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|-|/(?!\*))*+""")
+"""All up to a semicolon, a bracket or a block comment."""
 _BLANK = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*+")
 
 
@@ -30,46 +33,42 @@ class _Tokenizer(DuckDB.Tokenizer):
     HEREDOC_STRINGS: ClassVar = []  # They would swallow `$a+$b`.
 
 
-def statements(text: str) -> Iterator[Cursor]:
+def statements(text: str, preview: Callable[[Cursor], object]) -> Iterator[Cursor]:
     """A cursor for each statement that is not empty.
 
-    The text is tokenized a window at a time, so that passing a limit costs little however long the text is.
+    Tokens are slow to make. So the limits on size and nesting are checked without them, and the beginning of a long
+    statement goes to `preview`, which may refuse it, before the rest is tokenized.
     """
-    marks = count()
-    start, size = 0, _FIRST_WINDOW
-    while True:
-        window, last = text[start : start + size], start + size >= len(text)
-        tokens = _tokenize(text, start, window, last)
-        first = depth = done = 0
-        for index, token in enumerate(tokens):
-            depth = max(0, depth + _NESTING.get(token.token_type, 0))
-            if depth > MAX_NESTING:
-                raise located(text, start + token.start, f"nesting passes the limit of {MAX_NESTING}", LimitError)
-            if depth == 0 and token.token_type is TokenType.SEMICOLON:
-                if index > first:
-                    yield Cursor(text, start, tokens[first:index], marks)
-                first, done = index + 1, token.end + 1
-        if len(window) - done > MAX_STATEMENT or (not done and _runs_on(text, start)):
-            raise located(
-                text,
-                start + done,
-                "the statement passes the limit of 1 MB; pass large values as parameters",
-                LimitError,
-            )
-        if last:
-            if tokens[first:]:
-                yield Cursor(text, start, tokens[first:], marks)
-            return
-        start, size = start + done, _FIRST_WINDOW if done else min(8 * size, MAX_STATEMENT + 1)
+    marks, start = count(), 0
+    while start < len(text):
+        end = _end(text, start)
+        if end - start > _PREVIEWED and (tokens := _tokenize(text, start, start + _PREVIEWED, last=False)):
+            preview(Cursor(text, start, tokens, count()))
+        if tokens := _tokenize(text, start, end, last=True):
+            yield Cursor(text, start, tokens, marks)
+        start = end + 1
 
 
-def _runs_on(text: str, start: int) -> bool:
-    """Whether the statement is too long even if the first semicolon ends it."""
-    return len(text) - start > MAX_STATEMENT and text.find(";", start, start + MAX_STATEMENT + 1) < 0
+def _end(text: str, start: int) -> int:
+    """The offset of the first semicolon outside brackets, quotes and comments, or else the text's length."""
+    at, depth, stop = start, 0, start + MAX_STATEMENT + 1
+    while (at := _PLAIN.match(text, at, stop).end()) < min(stop, len(text)):  # type: ignore[union-attr]
+        mark = text[at]
+        if mark == ";" and not depth:
+            return at
+        depth = max(0, depth + _NESTING.get(mark, 0))
+        if depth > MAX_NESTING:
+            raise located(text, at, f"nesting passes the limit of {MAX_NESTING}", LimitError)
+        at = min(stop, comment_end(text, at)[0]) if mark == "/" else at + 1
+    if len(text) >= stop:
+        raise located(
+            text, start, "the statement passes the limit of 1 MB; pass large values as parameters", LimitError
+        )
+    return len(text)
 
 
-def _tokenize(text: str, start: int, window: str, last: bool) -> list[Token]:
-    tokenizer = _Tokenizer(DIALECT)
+def _tokenize(text: str, start: int, end: int, last: bool) -> list[Token]:
+    tokenizer, window = _Tokenizer(DIALECT), text[start:end]
     try:
         return tokenizer.tokenize(window)
     except TokenError:

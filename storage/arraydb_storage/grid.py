@@ -4,15 +4,18 @@ Everything here counts positions from 0, whatever a dimension's first coordinate
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import product
 from math import ceil, prod
-from typing import NamedTuple
+from operator import sub
+from typing import NamedTuple, TypeVar
 
+from .cancel import check_cancelled
 from .errors import LimitError, PositionError
 
+Item = TypeVar("Item")
 Shape = tuple[int, ...]
 Key = tuple[int, ...]
 Box = tuple[range, ...]
@@ -25,6 +28,7 @@ MAX_CHUNKS_PER_DIMENSION = 1 << 22
 _AUTOMATIC_CHUNKS_PER_DIMENSION = 1 << 18
 _SPARSE_CHUNK_CELLS = 240_000
 _GROWING_CHUNK_CELLS = 1 << 16
+_BETWEEN_CHECKS = 1 << 10
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -153,6 +157,14 @@ def _check_chunk_count(length: int, side: int) -> None:
         )
 
 
+def _cancellable(items: Iterable[Item]) -> Iterator[Item]:
+    """Listing millions of chunks takes seconds before any is read."""
+    for number, item in enumerate(items, 1):
+        if not number % _BETWEEN_CHECKS:
+            check_cancelled()
+        yield item
+
+
 class Overlap(NamedTuple):
     """Where a box meets one chunk."""
 
@@ -181,21 +193,28 @@ class Grid:
     @cached_property
     def spans(self) -> tuple[tuple[range, ...], ...]:
         """For each dimension, the positions of each chunk along it."""
-        return tuple(tuple(range(*pair) for pair in pairwise(edges)) for edges in self.edges)
+        return tuple(tuple(map(range, _cancellable(edges), edges[1:])) for edges in self.edges)
 
     @cached_property
     def largest(self) -> Shape:
-        return tuple(max(map(len, spans), default=0) for spans in self.spans)
+        return tuple(max(map(sub, edges[1:], edges), default=0) for edges in self.edges)
 
     @property
     def count(self) -> int:
-        return prod(map(len, self.spans))
+        return prod([len(edges) - 1 for edges in self.edges])
+
+    def count_in(self, box: Box) -> int:
+        """How many chunks `box` meets, without listing them. It may count too many where a step leaps uneven chunks."""
+        return prod(
+            min(len(span), bisect_right(edges, span[-1]) - bisect_right(edges, span[0]) + 1) if span else 0
+            for span, edges in zip(box, self.edges, strict=True)
+        )
 
     def keys(self) -> Iterator[Key]:
         return product(*(range(len(spans)) for spans in self.spans))
 
     def boxes(self) -> Iterator[Box]:
-        return product(*self.spans)
+        return _cancellable(product(*self.spans))
 
     def box(self, key: Key) -> Box:
         return tuple([spans[index] for spans, index in zip(self.spans, key, strict=True)])
@@ -217,7 +236,7 @@ class Grid:
             if side < self.largest[axis]:
                 _check_chunk_count(self.edges[axis][-1], side)
                 edges = [0]
-                for span in self.spans[axis]:
+                for span in _cancellable(self.spans[axis]):
                     parts = ceil_div(len(span), side)
                     edges += [span.start + len(span) * part // parts for part in range(1, parts + 1)]
                 grid = grid.with_edges(axis, edges)
@@ -234,7 +253,7 @@ class Grid:
     def overlaps(self, box: Box) -> Iterator[Overlap]:
         """The chunks that hold cells of `box`, in row-major order."""
         _check_order(box, len(self.edges))
-        for meeting in product(*(self.meet(axis, span) for axis, span in enumerate(box))):
+        for meeting in _cancellable(product(*(self.meet(axis, span) for axis, span in enumerate(box)))):
             yield Overlap(*zip(*meeting, strict=True)) if meeting else Overlap((), (), ())
 
     def locate(self, box: Box) -> tuple[Key, Key] | None:
@@ -262,4 +281,6 @@ class Grid:
                 (index, slice(start, start + (count - 1) * span.step + 1, span.step), slice(done, done + count))
             )
             done += count
+            if not len(found) % _BETWEEN_CHECKS:
+                check_cancelled()
         return found

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import islice
 from math import prod
 from typing import Any
 
@@ -11,7 +10,7 @@ from arraydb_storage import Block, Box, Grid, Page
 from arraydb_storage.grid import Shape, automatic_chunks, whole, within
 from arraydb_storage.types import Type
 
-from ..chunked import MAX_CHUNKS, check_chunk_count
+from ..chunked import check_chunk_count
 from ..run import Run
 from ..threads import Out
 
@@ -49,9 +48,9 @@ class CellArray(ABC):
 
     def boxes(self, region: Box, run: Run) -> list[Box]:
         """Disjoint parts of `region` that hold all its cells, each few enough to keep in memory."""
-        overlaps = list(islice(self.grid(run).overlaps(region), MAX_CHUNKS + 1))
-        check_chunk_count(len(overlaps))
-        return [within(region, overlap.in_box) for overlap in overlaps]
+        grid = self.grid(run)
+        check_chunk_count(grid.count_in(region))
+        return [within(region, overlap.in_box) for overlap in grid.overlaps(region)]
 
     def pages(self, box: Box, wanted: Wanted, run: Run) -> Iterable[Page]:
         """The buffer pool pages that reading `box` pins, in order."""

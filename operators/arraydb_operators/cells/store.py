@@ -7,8 +7,10 @@ from itertools import groupby
 from math import prod
 
 from arraydb_storage import Block, Box, Writer
+from arraydb_storage.batch import check_population
 from arraydb_storage.grid import Key, shape_of, slices, whole, within
 
+from ..chunked import check_chunk_count
 from ..run import Run
 from ..scalar.expressions import Along, Constant
 from ..scalar.functions import call
@@ -48,6 +50,9 @@ def store(
     def placed(box: Box) -> Box:
         return within(target, slices(box))
 
+    check_chunk_count(grid.count_in(placed(only)))
+    if array.full and region is None and not erase:  # The writer would find out only after it had written that many.
+        check_population(prod(map(min, grid.largest, shape_of(only))))
     touched = (
         {each.key for box in array.boxes(only, run) for each in grid.overlaps(placed(box))} if not array.full else None
     )

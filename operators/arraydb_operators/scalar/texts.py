@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage import QueryError
+from arraydb_storage import LimitError, QueryError
 from arraydb_storage.types import Type
+from arraydb_storage.values import Values
 
 from .casts import cast, each_distinct, strict
 from .expressions import Constant, Expression
 from .logic import MANY, coalesce
 from .numbers import Builder
+
+MAX_TEXT = 1 << 20
 
 
 def constant_text(name: str, operand: Expression) -> str:
@@ -47,9 +50,27 @@ def _split_part(text: str, separator: str, number: int) -> str:
     return parts[number - (number > 0)] if 0 < abs(number) <= len(parts) else ""
 
 
+def _check_length(length: int) -> None:
+    """Text can double at each step of a formula."""
+    if length > MAX_TEXT:
+        raise LimitError(f"a computed text passes the limit of {MAX_TEXT:,} characters")
+
+
+def _replace(text: str, old: str, new: str) -> str:
+    if old and len(new) > len(old):
+        _check_length(len(text) + text.count(old) * (len(new) - len(old)))
+    return text.replace(old, new) if old else text
+
+
+def _joined(left: Values, right: Values) -> Values:
+    texts = np.asarray(np.add(left, right, dtype=object), object)
+    _check_length(max(map(len, texts.flat), default=0))
+    return texts
+
+
 def _chained(*operands: Expression) -> Expression:
     texts = (cast(each, "text") for each in operands)
-    return strict("||", "text", lambda *parts: reduce(partial(np.add, dtype=object), parts), *texts)
+    return strict("||", "text", lambda *parts: reduce(_joined, parts), *texts)
 
 
 def _like(name: str, flags: int) -> tuple[int, int, Builder]:
@@ -76,9 +97,7 @@ FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
     "right": _function("right", "text", lambda text, count: text[-count:] if count else "", "int64"),
     "split_part": _function("split_part", "text", _split_part, "text", "int64"),
     "ends_with": _function("ends_with", "bool", str.endswith, "text"),
-    "replace": _function(
-        "replace", "text", lambda text, old, new: text.replace(old, new) if old else text, "text", "text"
-    ),
+    "replace": _function("replace", "text", _replace, "text", "text"),
     "contains": _function("contains", "bool", str.__contains__, "text"),
     "starts_with": _function("starts_with", "bool", str.startswith, "text"),
     **dict.fromkeys(("substr", "substring"), _function("substr", "text", _substr, "int64", "int64")),
