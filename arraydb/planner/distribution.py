@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cluster.sharded import FAN_IN
-from arraydb_operators.cluster.shards import most_shard_bytes, shard_counts
+from arraydb_operators.cluster.layout import FAN_IN, most_shard_bytes, shard_counts
 from arraydb_operators.run import Run
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.memory import format_size
@@ -50,10 +49,10 @@ def pass_seconds(cells: int, rows: int) -> float:
 
 
 def query_work(array: CellArray, stored_bytes: int) -> Work:
+    """An aggregate is shared out by what it reads, so the result's shape does not limit the number of tasks."""
     result_bytes = 8 * array.population * len(array.types)
-    return Work(
-        array.shape, stored_bytes, _CELL_SECONDS * max(stored_bytes, result_bytes) / 8, result_bytes=result_bytes
-    )
+    cells = max(stored_bytes, result_bytes) // 8
+    return Work((max(1, cells),), stored_bytes, _CELL_SECONDS * cells, result_bytes=result_bytes)
 
 
 def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, direct: bool) -> Forecast:
