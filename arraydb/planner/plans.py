@@ -199,7 +199,8 @@ class Names:
 
     def free(self, name: str) -> str:
         given, length = name.casefold(), len(name)
-        name += "_" * self._taken.get(given, 0)
+        if underscores := self._taken.get(given):
+            name += "_" * underscores
         while name.casefold() in self._taken:
             name += "_"
         self._taken[name.casefold()], self._taken[given] = 0, len(name) - length

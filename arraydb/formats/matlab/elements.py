@@ -138,7 +138,8 @@ class _Matrix:
         rows, starts = self._integers(), self._integers()
         if len(self.shape) != 2 or len(starts) <= self.shape[1]:
             raise _damaged()
-        counts, count = np.diff(starts[: self.shape[1] + 1].astype(np.int64)), int(starts[self.shape[1]])
+        counts: Values = np.diff(starts[: self.shape[1] + 1].astype(np.int64))
+        count = int(starts[self.shape[1]])
         if starts[0] or (counts < 0).any() or count > len(rows):
             raise _damaged()
         if self._flags & _LOGICAL and _tag(self._data, self._order) == (_DOUBLE, len(rows)):
