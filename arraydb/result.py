@@ -16,6 +16,7 @@ from arraydb_operators.cells.views import Tensor
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import MemoryTable, joined
 from arraydb_storage import Block, Dimension, QueryError, Vector
+from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.types import CALENDARS, NUMBERS, Type
 from arraydb_storage.values import Values
@@ -87,7 +88,8 @@ class Result(ABC):
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         """Every row as a tuple; NULL is `None`."""
-        return list(self)
+        with self.engine.turn():  # An interrupt between two turns would be lost.
+            return list(self)
 
     def fetchone(self) -> tuple[Any, ...] | None:
         """The first row."""
@@ -98,7 +100,8 @@ class Result(ABC):
         return "\n".join(table_lines(self.columns, self))
 
     def to_arrow(self) -> "pyarrow.Table":
-        return self.to_arrow_reader().read_all()
+        with self.engine.turn():
+            return self.to_arrow_reader().read_all()
 
     def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
         import pyarrow
@@ -140,6 +143,7 @@ class Result(ABC):
             return
         with closing(RowReader(self.engine, rows, range(len(rows.columns)))) as reader:
             while True:
+                check_cancelled()
                 batch, run = reader.next()
                 self._measured(run)
                 if batch is None:
@@ -147,7 +151,8 @@ class Result(ABC):
                 yield batch
 
     def _collected(self, rows: TablePlan) -> Block:
-        return joined(list(self._batches(rows)), rows.outline.types, range(len(rows.columns)))
+        with self.engine.turn():
+            return joined(list(self._batches(rows)), rows.outline.types, range(len(rows.columns)))
 
 
 def _readable(vector: Vector, type: Type) -> Vector:

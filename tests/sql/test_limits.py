@@ -68,3 +68,11 @@ def test_listing_many_chunks_can_be_cancelled(listing):
 def test_chunks_are_counted_without_a_list(box):
     grid = Grid.regular((100, 7), (10, 3))
     assert grid.count_in(box) == len(list(grid.overlaps(box)))
+
+
+@pytest.mark.parametrize("read", ["fetchall", "to_arrow", "to_numpy"])
+def test_an_interrupt_between_two_batches_is_not_lost(db, monkeypatch, read):
+    result = db.sql("FROM build(<v: double> [i=0:9], i) ORDER BY v")
+    monkeypatch.setattr(result, "_measured", lambda run: db.interrupt())
+    with pytest.raises(CancelledError):
+        getattr(result, read)()
