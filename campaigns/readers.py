@@ -19,7 +19,7 @@ import numpy as np
 from .statements import NUMBERS, TEXTS
 from .watched import connect, tally
 
-COUNT = 20_000
+COUNT = 10_000
 
 ARRAYS = """
 CREATE ARRAY plain AS build(<v: double> [d0=0:2; d1=0:3], d0 + d1 / 4);

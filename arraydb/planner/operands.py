@@ -97,7 +97,10 @@ def select(schema: Schema, key: Any) -> Selection:
             raise PositionError("a slice's step cannot be 0")
         if not bounds and not -dimension.length <= item < dimension.length:
             raise PositionError(f"index {item} is outside '{dimension.name}', which has {dimension.length} cells")
-        selection.append(range(dimension.length)[item])
+        chosen = range(dimension.length)[item]
+        if isinstance(chosen, range) and abs(chosen.step) > dimension.length:  # Such a step may not fit 64 bits.
+            chosen = range(chosen[0], chosen[0] + 1) if chosen else range(0)
+        selection.append(chosen)
     if len(items) > len(selection):
         raise PositionError("an index can have only one ellipsis")
     return tuple(selection)

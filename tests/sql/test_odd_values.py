@@ -135,3 +135,10 @@ def test_names_and_labels_are_neither_paths_nor_code(db, tmp_path, monkeypatch, 
         db.sql("COPY x TO 'out.zarr' (variable '../escaped')")
     assert not [path for path in tmp_path.rglob("*escaped*") if "out.zarr" not in path.parts]
     assert {path.name for path in tmp_path.iterdir()} == {"test.adb", "work"}
+
+
+@pytest.mark.parametrize("step", [10**30, -(10**30), 2**63, 5])
+def test_a_step_longer_than_its_dimension(db, step):
+    db.sql("ALTER ARRAY x SET LABELS OF i = ['a', 'b', 'c', 'd']")
+    np.testing.assert_array_equal(db.sql("FROM x[::?]", [step]).to_numpy(), db["x"][:][::step])
+    np.testing.assert_array_equal(db["x"][::step], db["x"][:][::step])
