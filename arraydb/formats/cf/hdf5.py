@@ -73,7 +73,7 @@ def attributes(holder: Any) -> dict[str, Any]:
 def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
     h5py = optional("h5py", "formats")
     export = prepare(path, gridded, options, run)
-    with replacing(path) as temporary, created(lambda: h5py.File(temporary, "w", track_order=True)) as file:
+    with replacing(path) as temporary, created(temporary, lambda: h5py.File(temporary, "w", track_order=True)) as file:
         with exclusive():
             file.attrs.update(export.attrs)
             for name, dim, values, attrs in export.coordinates:

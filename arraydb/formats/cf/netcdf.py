@@ -93,7 +93,7 @@ def _least_size(file: Any) -> int:
 def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
     library = optional("netCDF4", "formats")
     export = prepare(path, gridded, options, run)
-    with replacing(path) as temporary, created(lambda: library.Dataset(temporary, "w")) as file:
+    with replacing(path) as temporary, created(temporary, lambda: library.Dataset(temporary, "w")) as file:
         with exclusive():
             file.setncatts(export.attrs)
             for dimension in gridded.schema.dimensions:

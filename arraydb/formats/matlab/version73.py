@@ -125,7 +125,7 @@ def _leading(shape: Shape, cells: int) -> Shape:
 
 def write(path: str, gridded: Gridded, dense: Sequence[ChunkedArray] | None, note: str | None, run: Run) -> None:
     h5py = optional("h5py", "formats")
-    with created(lambda: h5py.File(path, "w", userblock_size=USER_BLOCK)) as file:
+    with created(path, lambda: h5py.File(path, "w", userblock_size=USER_BLOCK)) as file:
         if dense is None:
             _write_sptensor(file, gridded, run)
         for attribute, tensor in zip(gridded.schema.attributes, dense or (), strict=False):

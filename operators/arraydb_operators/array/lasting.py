@@ -7,6 +7,8 @@ from math import prod
 import numpy as np
 from numpy.typing import DTypeLike
 
+from arraydb_storage.errors import io_errors
+from arraydb_storage.files import write_at
 from arraydb_storage.grid import Shape, slices
 from arraydb_storage.values import Values
 
@@ -30,8 +32,13 @@ def lasting_zeros(shape: Shape, dtype: DTypeLike, run: Run) -> Iterator[Values]:
             return
         from tempfile import TemporaryFile
 
-        with TemporaryFile(dir=run.spill_folder) as file:
-            yield np.asarray(np.memmap(file, np.dtype(dtype), "w+", shape=shape))
+        with io_errors("spill to a temporary file"), TemporaryFile(dir=run.spill_folder) as file:
+            # A full disk must show here: through the map it would be a SIGBUS.
+            zeros = memoryview(bytes(1 << 18))
+            for offset in range(0, nbytes, len(zeros)):
+                write_at(file.fileno(), zeros[: nbytes - offset], offset)
+            mapped = np.memmap(file, np.dtype(dtype), "r+", shape=shape)
+        yield np.asarray(mapped)
 
 
 def lasting(array: ChunkedArray, run: Run) -> MemoryArray:
