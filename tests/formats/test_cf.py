@@ -146,6 +146,7 @@ def test_the_fill_value_of_a_plain_zarr_array_is_a_value(tmp_path, version):
     assert cells(load(path)) == [[0, 1], [0, 0]]
 
 
+@pytest.mark.filterwarnings("ignore:The Pickle codec")
 def test_pickled_zarr_chunks_are_not_read(tmp_path):
     zarr.create_array(tmp_path / "x.zarr", shape=2, dtype="i4", zarr_format=2, filters=[numcodecs.Pickle()])
     with pytest.raises(DataError, match="pickled"):

@@ -77,7 +77,7 @@ def test_scipy_and_h5py_read_our_mat_files(tmp_path):
     path = tmp_path / "x.mat"
     assert np.array_equal(scipy.io.loadmat(save(gridded(VALUES), path, variable="X"))["X"], VALUES)
     sparse = gridded(MATRIX.toarray(), present=MATRIX.toarray() != 0, default=0)
-    assert np.array_equal(scipy.io.loadmat(save(sparse, path))["v"].toarray(), MATRIX.toarray())
+    assert np.array_equal(scipy.io.loadmat(save(sparse, path), spmatrix=False)["v"].toarray(), MATRIX.toarray())
     with h5py.File(save(gridded(VALUES), path, version=7.3)) as file:
         assert np.array_equal(file["v"][...].T, VALUES) and scipy.io.matlab.matfile_version(path) == (2, 0)
 

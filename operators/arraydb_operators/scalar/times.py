@@ -143,9 +143,18 @@ def _shifted(
     def outside(_: Values, times: Values, count: Values) -> Any:
         return np.abs(microseconds(times) + count * float(step)) > limit
 
+    def moved(times: Values, count: Values) -> Any:
+        """NumPy may raise on an overflow, also in a cell that is NULL or filtered out."""
+        wrong = outside(times, times, count)
+        return (
+            function(np.where(wrong, np.zeros((), times.dtype), times), np.where(wrong, 0, count))
+            if wrong.any()
+            else function(times, count)
+        )
+
     count = exactly(cast(amount, "float64") if amount.type == "text" else amount, "int64", "; use a smaller unit")
     fault = f"{{}} moved by {{}} is outside the range of {time.type}"
-    return strict(name, time.type, function, time, count, undefined=outside, fault=fault)
+    return strict(name, time.type, moved, time, count, undefined=outside, fault=fault)
 
 
 def date_arithmetic(name: str, left: Expression, right: Expression) -> Expression:
