@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from datetime import date
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -122,7 +123,10 @@ class Result(ABC):
 
     def to_pandas(self) -> Any:
         optional("pandas", "formats")
-        return self.to_arrow().to_pandas()
+        table = self.to_arrow()
+        dates = (column.to_numpy() for column, type in zip(table.columns, self.types, strict=True) if type == "date")
+        far = any(((each < np.datetime64(date.min)) | (each > np.datetime64(date.max))).any() for each in dates)
+        return table.to_pandas(date_as_object=not far)  # Python's dates have only the years 1 to 9999.
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow_reader().__arrow_c_stream__(requested_schema)

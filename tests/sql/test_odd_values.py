@@ -142,3 +142,9 @@ def test_a_step_longer_than_its_dimension(db, step):
     db.sql("ALTER ARRAY x SET LABELS OF i = ['a', 'b', 'c', 'd']")
     np.testing.assert_array_equal(db.sql("FROM x[::?]", [step]).to_numpy(), db["x"][:][::step])
     np.testing.assert_array_equal(db["x"][::step], db["x"][:][::step])
+
+
+def test_a_far_date_reaches_pandas(db):
+    frame = db.sql("SELECT DATE '99999-01-01' AS far, NULL::date AS unknown").to_pandas()
+    assert frame["far"].to_numpy()[0] == np.datetime64("99999-01-01") and frame["unknown"].isna().all()
+    assert db.sql("SELECT DATE '2024-01-31' AS near").to_pandas()["near"][0] == date(2024, 1, 31)
