@@ -157,7 +157,7 @@ def redescribe(original, path, random):
             with np.load(original) as file:
                 np.savez(path, v=file["v"], arraydb=np.bytes_(new(file["arraydb"].item().decode()).encode()))
         case ".mat":
-            variables = scipy.io.loadmat(original)
+            variables = scipy.io.loadmat(original, spmatrix=False)
             scipy.io.savemat(path, {"v": variables["v"], "arraydb": new("".join(variables["arraydb"]))})
         case ".tns":
             comment, rest = original.read_text().split("\n", 1)

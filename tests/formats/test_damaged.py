@@ -109,7 +109,9 @@ def test_what_matlab_wrote_reads_as_in_scipy(db, pattern):
     paths = list(BY_MATLAB.glob(pattern))
     assert paths
     for path in paths:
-        (expected,) = (value for name, value in scipy.io.loadmat(path).items() if not name.startswith("__"))
+        (expected,) = (
+            value for name, value in scipy.io.loadmat(path, spmatrix=False).items() if not name.startswith("__")
+        )
         expected = expected.toarray() if scipy.sparse.issparse(expected) else expected
         np.testing.assert_array_equal(db.sql("FROM ?", [path]).to_numpy(), expected)
 
