@@ -10,6 +10,7 @@ import logging
 import os
 import random
 import shutil
+import time
 from collections import Counter
 from itertools import count as counting
 from logging.handlers import BufferingHandler
@@ -172,6 +173,9 @@ def struck(folder, fault, act):
         except arraydb.InputOutputError as error:
             failure = str(error)
     gc.collect()
+    for _ in range(100):  # When one of Zarr's writes fails, its threads still finish the others.
+        if open_descriptors() > descriptors:
+            time.sleep(0.01)
     assert open_descriptors() <= descriptors, "a descriptor is still open"
     causes = os.strerror(errno.EIO), os.strerror(errno.ENOSPC)
     causes += ("NetCDF: HDF error", ".nc': Permission denied")  # The NetCDF library tells no more.

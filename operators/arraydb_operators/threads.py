@@ -156,7 +156,7 @@ class OrderedMap(Generic[Task, Out]):
     ) -> None:
         self.failure: BaseException | None = None
         self._function, self._tasks, self._consume = function, tasks, consume
-        self._lock, self._outer = threading.Lock(), stop_signal.get()
+        self._lock, self._outer = threading.RLock(), stop_signal.get()
         self._permits: SimpleQueue[None] = SimpleQueue()
         """One for each task that may begin before more results are consumed."""
         self._finished: dict[int, Out] = {}
@@ -218,6 +218,8 @@ class OrderedMap(Generic[Task, Out]):
                 result = self._finished.pop(index)
 
     def _fail(self, error: BaseException) -> None:
+        with suppress(RuntimeError):  # In Python 3.14, Ctrl-C can strike between taking a lock and entering its block.
+            self._lock.release()
         with self._lock:
             self.failure = self.failure or error
         self._permits.put(None)

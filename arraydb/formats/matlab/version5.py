@@ -87,7 +87,7 @@ def _version_4(source: Source) -> Iterator[tuple[str, Variable]]:
     """SciPy reads it in Python, so safely. It has only doubles, whatever type they are stored in."""
 
     def load(name: str) -> Any:
-        value = scipy.io.loadmat(source.absolute, appendmat=False, variable_names=[name])[name]
+        value = scipy.io.loadmat(source.absolute, appendmat=False, variable_names=[name], spmatrix=False)[name]
         return value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value
 
     for name, shape, kind in scipy.io.whosmat(source.absolute, appendmat=False):
