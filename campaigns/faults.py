@@ -176,6 +176,7 @@ def struck(folder, fault, act):
     for _ in range(100):  # When one of Zarr's writes fails, its threads still finish the others.
         if open_descriptors() > descriptors:
             time.sleep(0.01)
+            gc.collect()
     assert open_descriptors() <= descriptors, "a descriptor is still open"
     causes = os.strerror(errno.EIO), os.strerror(errno.ENOSPC)
     causes += ("NetCDF: HDF error", ".nc': Permission denied")  # The NetCDF library tells no more.
