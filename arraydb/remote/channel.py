@@ -119,7 +119,8 @@ class Channel(ABC):
             except (KeyboardInterrupt, CancelledError) as stopped:
                 self.wire.recover()
                 # It is waited for, so that the caller knows whether it changed anything.
-                self.engine.interrupt(by_keyboard=isinstance(stopped, KeyboardInterrupt))
+                if isinstance(stopped, KeyboardInterrupt):
+                    self.engine.interrupt(by_keyboard=True)
                 kind, value = self._cancel(number, call)
                 if kind != "value" or parts or isinstance(stopped, KeyboardInterrupt):
                     raise

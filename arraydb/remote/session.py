@@ -78,7 +78,7 @@ class Session(Partner):
         self.engine.watch(self)
         self._waiting: SimpleQueue[tuple[int, Callable[[], None]] | None] = SimpleQueue()
         self._unanswered: set[int] = set()
-        self._reported, self._open = 0.0, True
+        self._running, self._reported, self._open = 0, 0.0, True
 
     def serve(self) -> None:
         worker = threading.Thread(target=self._work, name="arraydb-session", daemon=True)
@@ -111,9 +111,9 @@ class Session(Partner):
         self._waiting.put((number, answer))
 
     def cancel(self, number: int) -> None:
-        if number in self._unanswered:
+        if number == self._running:
             self.engine.interrupt()
-        else:
+        elif number not in self._unanswered:
             self.refuse(number, CancelledError("the statement was cancelled"))
 
     def public(self, error: BaseException) -> Error:
@@ -158,7 +158,8 @@ class Session(Partner):
     def _work(self) -> None:
         """A call that was cancelled while it waited is interrupted once it runs, since the client goes on asking."""
         while (call := self._waiting.get()) and self._open:
-            self._reported = monotonic()
+            self._running, self._reported = call[0], monotonic()
             Context().run(call[1])
+            self._running = 0
             self._unanswered.discard(call[0])
             del call
