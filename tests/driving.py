@@ -37,8 +37,8 @@ def command(name, *values, more=b""):
     )
 
 
-def wait_for(condition):
-    for _ in range(6000):
+def wait_for(condition, seconds=60):
+    for _ in range(100 * seconds):
         if condition():
             return
         time.sleep(0.01)

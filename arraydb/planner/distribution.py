@@ -81,7 +81,7 @@ def _sum_tasks(terms: int) -> int:
 def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast | None:
     if (cluster := run.cluster) is None or (run.distribute == "auto" and not cluster.roster.workers()):
         return None
-    direct = folders is not None and len(cluster.roster.readers(folders)) == len(cluster.roster.workers())
+    direct = folders is not None and cluster.roster.all_can_read(folders)
     return forecast(work, cluster.threads, most_shard_bytes(cluster, run, sent=not direct), run.threads, direct=direct)
 
 

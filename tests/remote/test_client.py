@@ -5,14 +5,15 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
 
 import arraydb
+import driving
 from arraydb.engine import Engine
 from arraydb.planner.settings import Settings
 from arraydb.remote.named_files import named_files
@@ -20,6 +21,7 @@ from serving import environment, serving
 
 X = np.random.default_rng(0).random((100, 100, 120))
 ENDLESS = "CREATE MODEL m AS CP(x, rank => 40, method => 'als', tol => 0, max_iter => 99999999)"
+wait_for = partial(driving.wait_for, seconds=30)
 
 
 @pytest.fixture(scope="module")
@@ -35,14 +37,6 @@ def small(tmp_path_factory):
 
 def connect(server, **options):
     return arraydb.connect(server.url, token=server.token, **options)
-
-
-def wait_for(condition):
-    for _ in range(600):
-        if condition():
-            return
-        time.sleep(0.05)
-    raise AssertionError("it never came true")
 
 
 @contextmanager

@@ -130,16 +130,14 @@ class Cluster:
                     break
             try:
                 results: list[Made] = answer.result(0)
+            except Error:
+                raise
             except (FutureCancelled, TimeoutError, OSError) as error:
-                if isinstance(error, Error):
-                    raise
                 failure = error
                 self.roster.workers(fresh=True)
                 continue
             except MemoryError as error:
                 raise LimitError("a worker ran out of memory") from error
-            except Error:
-                raise
             except Exception as error:
                 if type(error).__name__ != "KilledWorker":
                     raise Error(f"a task failed on the cluster: {error!r}") from error

@@ -48,7 +48,7 @@ class Errands:
         assert run.cluster
         self._array, self._run, self.cluster, self._load = array, run, run.cluster, Counter[str]()
         self.operator, self._folders = self.cluster.operator(array)
-        self.direct = len(self.cluster.roster.readers(self._folders)) == len(self.cluster.roster.workers())
+        self.direct = self.cluster.roster.all_can_read(self._folders)
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self.direct)
         self.theirs = Run(BufferPool(self.cluster.task_limit(run)).reserve())
         """Pages depend on the memory limit, so they are listed under a worker's."""

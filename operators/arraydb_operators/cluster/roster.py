@@ -119,6 +119,9 @@ class Roster:
                 self._readable |= {(worker, folder): answer for worker, answer in found.items()}
             return [worker for worker in workers if all(self._readable.get((worker, each)) for each in folders)]
 
+    def all_can_read(self, folders: frozenset[str]) -> bool:
+        return len(self.readers(folders)) == len(self.workers())
+
     def running(self) -> Any:
         if self.client.status != "running":
             raise self.lost()

@@ -71,8 +71,7 @@ class Shards:
         self.source, self.cluster, self._stays = source, run.cluster, stays
         self._run = replace(run.aside(), cluster=None)
         self._operator, self._folders = self.cluster.operator(source)
-        readers = self.cluster.roster.readers(self._folders) if self._operator else []
-        self._direct = len(readers) == len(self.cluster.roster.workers())
+        self._direct = self._operator is not None and self.cluster.roster.all_can_read(self._folders)
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self._direct)
         self.most_block_bytes = min(self.cluster.thread_memory / 4, inf if self._direct else run.spare_bytes)
         self._threads, self._room = (
