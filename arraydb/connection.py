@@ -59,7 +59,8 @@ class Connection:
 
     def sql(self, text: str, parameters: Parameters | None = None) -> Result:
         """Run statements and return the last one's result. `$name` takes a mapping, and `?` a list."""
-        results = list(self.script(text, parameters))
+        with self.engine.turn():  # An interrupt between two turns would be lost.
+            results = list(self.script(text, parameters))
         if not results:
             raise QueryError("there is no statement to run")
         return results[-1]

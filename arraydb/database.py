@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from arraydb_storage import Box, QueryError, Store, Vector
+from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.errors import io_errors
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 from arraydb_storage.types import Type
@@ -74,6 +75,7 @@ class Database:
         statements = parse(text)
         for number, statement in enumerate(statements, 1):
             with self.engine.turn():
+                check_cancelled()
                 outcome = Executor(self.store, self.engine, parameters).execute(statement)
             yield replace(outcome, last=number == len(statements))
 

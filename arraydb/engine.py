@@ -134,8 +134,8 @@ class Engine:
     def run(self, resumed: Run | None = None) -> Iterator[Run]:
         """A statement's resources. A result that is read in batches resumes its run for each."""
         with self.turn(), serial_blas(), np.errstate(all="ignore"), self.progress() as progress:
-            reservation = self.pool.reserve(self.settings.buffer_policy)
-            run = resumed or Run(reservation, self.settings.threads, self._spill_folder)
+            pool = self.pool  # It raises if the connection was closed since the last batch.
+            run = resumed or Run(pool.reserve(self.settings.buffer_policy), self.settings.threads, self._spill_folder)
             run.progress, run.distribute = progress, self.settings.distribute
             run.cluster = None if run.distribute == "never" else self.cluster
             try:

@@ -39,7 +39,7 @@ def array_html(name: str, plan: Plan, engine: Engine) -> str:
 def table_html(result: TableResult) -> str:
     if not result.columns:
         return ""
-    if result.columns == ("plan",):
+    if result.explains:
         return f"<pre>{escape(result.to_text())}</pre>"
     rows = list(islice(result, _ROWS + 1))
     return _block(_table(result.columns, rows[:_ROWS]), f"<p>The first {_ROWS} rows.</p>" * (len(rows) > _ROWS))

@@ -80,10 +80,6 @@ def shown(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def anything(value: Any) -> Any:
-    return value
-
-
 def flag(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise Expected("true or false")

@@ -7,6 +7,9 @@ from typing import Any
 from .planner.plans import Step
 from .planner.tables import TablePlan
 
+EXPLANATION = "the explanation"
+"""The name of the table that EXPLAIN gives."""
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -25,6 +25,7 @@ from arraydb_storage.values import Values
 from .engine import Engine
 from .formats.extras import optional
 from .indexing import arranged, is_basic, touched
+from .outcome import EXPLANATION
 from .planner.plans import Given, Plan, shape_text
 from .planner.rewrites import sliced
 from .planner.tables import TablePlan, given_table
@@ -62,6 +63,11 @@ class Result(ABC):
         """Of the columns."""
         return self._rows().outline.types
 
+    @property
+    def explains(self) -> bool:
+        """Whether the rows are the lines of an EXPLAIN."""
+        return self.columns == ("plan",) and self._rows().name == EXPLANATION
+
     def to_model(self) -> Any:
         """The `Model` whose loadings these rows are, or that the statement stored; otherwise `None`."""
         return self._model and self._model()
@@ -98,7 +104,7 @@ class Result(ABC):
 
     def to_text(self) -> str:
         """The first rows, as the command line shows them."""
-        return "\n".join(table_lines(self.columns, self))
+        return "\n".join(table_lines(self))
 
     def to_arrow(self) -> "pyarrow.Table":
         with self.engine.turn():

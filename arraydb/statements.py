@@ -17,7 +17,7 @@ from .engine import Engine
 from .language import syntax
 from .language.afl import as_statement
 from .options import NoOptions, is_whole, read_options, shown
-from .outcome import Outcome
+from .outcome import EXPLANATION, Outcome
 from .planner.binder import Binder
 from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan
@@ -85,11 +85,12 @@ class Executor:
             with self._engine.run() as run:
                 lines = draw_plan(step, run)
             stats = self._perform(step) if statement.analyze else None
-            return self._table({"plan": [*lines, *(["Measured", *draw_stats(stats)] if stats else [])]}, stats)
-        return self._table(self._administer(statement) or {})
+            lines = [*lines, "Measured", *draw_stats(stats)] if stats else lines
+            return self._table(EXPLANATION, {"plan": lines}, stats)
+        return self._table("the result", self._administer(statement) or {})
 
-    def _table(self, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Outcome:
-        return Outcome(table_of("the result", columns), stats or Run(self._engine.pool.reserve()).measured())
+    def _table(self, name: str, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Outcome:
+        return Outcome(table_of(name, columns), stats or Run(self._engine.pool.reserve()).measured())
 
     def _perform(self, step: Step) -> Mapping[str, Any]:
         with self._engine.run() as run:

@@ -34,6 +34,11 @@ def near_keyword(word: str, keywords: Iterable[str]) -> str:
     return f"; did you mean {near[0].upper()}?" if near and near[0] != word.lower() else ""
 
 
+def _key(token: Token) -> str:
+    text = token.text  # The source of a string or a quoted name is longer than its text.
+    return text.lower() if token.end - token.start < len(text) and token.token_type != TokenType.NUMBER else ""
+
+
 class Cursor:
     """Tokens are matched by key: a symbol, or an unquoted word in lower case. Any other token's key is empty.
 
@@ -44,16 +49,14 @@ class Cursor:
         self._text, self._start, self._marks = text, start, marks
         end = tokens[-1].end + 1
         self._tokens = [*tokens, Token(TokenType.SENTINEL, "", start=end, end=end)]
-        self._index = 0
+        self._keys = list(map(_key, self._tokens))
+        self._index, self._last = 0, len(tokens)
 
     def peek(self, ahead: int = 0) -> Token:
-        return self._tokens[min(self._index + ahead, len(self._tokens) - 1)]
+        return self._tokens[min(self._index + ahead, self._last)]
 
     def key(self, ahead: int = 0) -> str:
-        token = self.peek(ahead)
-        text = token.text
-        # The source of a string or a quoted name is longer than its text.
-        return text.lower() if token.end - token.start < len(text) and token.token_type != TokenType.NUMBER else ""
+        return self._keys[at] if (at := self._index + ahead) < self._last else ""
 
     def at(self, kind: TokenType, ahead: int = 0) -> bool:
         return self.peek(ahead).token_type is kind

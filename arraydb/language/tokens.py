@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import ClassVar
 
-from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import TokenError
-from sqlglot.tokenizer_core import Token
+from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokens import Tokenizer
 
 from arraydb_storage import LimitError
 
@@ -15,8 +16,6 @@ from .cursor import MAX_NESTING, Cursor, located
 from .lexemes import comment_end
 
 MAX_STATEMENT = 1 << 20
-DIALECT = DuckDB()
-
 _PREVIEWED = 1 << 15
 _NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _PLAIN = re.compile(r"""(?:[^;()\[\]'"/-]++|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|-|/(?!\*))*+""")
@@ -24,13 +23,24 @@ _PLAIN = re.compile(r"""(?:[^;()\[\]'"/-]++|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|-|/(
 _BLANK = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*+")
 
 
-class _Tokenizer(DuckDB.Tokenizer):
+class _Tokenizer(Tokenizer):
     """Knows no keywords, since only its position tells whether `order` or `time` is one. `::` is two colons."""
 
     KEYWORDS: ClassVar = {
-        symbol: DuckDB.Tokenizer.KEYWORDS[symbol] for symbol in ("==", "!=", "<>", "<=", ">=", "=>", "//", "**", "||")
+        symbol: Tokenizer.KEYWORDS.get(symbol, TokenType.OPERATOR)
+        for symbol in ("==", "!=", "<>", "<=", ">=", "=>", "//", "**", "||")
     }
-    HEREDOC_STRINGS: ClassVar = []  # They would swallow `$a+$b`.
+    SINGLE_TOKENS: ClassVar = {**Tokenizer.SINGLE_TOKENS, "$": TokenType.PARAMETER}
+    VAR_SINGLE_TOKENS: ClassVar = {"$"}
+
+
+class _ArrayDb(Dialect):
+    """DuckDB's own dialect takes half as long again to import."""
+
+    NUMBERS_CAN_BE_UNDERSCORE_SEPARATED = True
+
+
+_DIALECT = _ArrayDb()
 
 
 def statements(text: str, preview: Callable[[Cursor], object]) -> Iterator[Cursor]:
@@ -68,7 +78,7 @@ def _end(text: str, start: int) -> int:
 
 
 def _tokenize(text: str, start: int, end: int, last: bool) -> list[Token]:
-    tokenizer, window = _Tokenizer(DIALECT), text[start:end]
+    tokenizer, window = _Tokenizer(_DIALECT), text[start:end]
     try:
         return tokenizer.tokenize(window)
     except TokenError:

@@ -14,10 +14,10 @@ from ..language import syntax
 from ..model import Model
 from ..options import is_whole, shown
 from .afl import AFL
+from .blame import blame
 from .models import ModelPlan, StoredModel
 from .names import Parameters, stored_name, stored_step
 from .operands import as_array, as_step
-from .operators import OPERATORS, apply, blame
 from .parameters import parameter
 from .plans import Plan, Scan, Step
 from .rewrites import sliced
@@ -64,10 +64,8 @@ class Binder:
                 return self._select(expression)
             case syntax.Values():
                 return bind_values(self, expression)
-            case syntax.Call(name) if name in AFL or name in OPERATORS:
+            case syntax.Call(name) if name in AFL or (name not in FUNCTIONS and name.isidentifier()):
                 return self._operator(expression)
-            case syntax.Call(name) if name not in FUNCTIONS and name.isidentifier():
-                raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), *AFL])}")
         return self.scalar(expression)
 
     def scalar(self, expression: syntax.Expression) -> Any:
@@ -98,12 +96,12 @@ class Binder:
         return stored_name(self.store, name.text, name.quoted)
 
     def _operator(self, call: syntax.Call) -> Step:
+        if call.name not in AFL:
+            _check_operator(call.name)
         if call.distinct or call.filter or call.partition is not None:
             raise QueryError(f"{call.name} takes no DISTINCT, FILTER or OVER")
-        if call.name in OPERATORS:
-            return apply(
-                call.name, [self.value(each) for each in call.arguments], self.options(call.options), self.engine
-            )
+        if call.name not in AFL:
+            return self.engine.apply(call.name, list(map(self.value, call.arguments)), self.options(call.options))
         with blame(call.name):
             return AFL[call.name](self, call)
 
@@ -138,6 +136,13 @@ class Binder:
         if not isinstance(step, ModelPlan):
             raise QueryError(f"{step.name} is an array, and only a model has parts such as '{reference.part.text}'")
         return step.part(reference.part.text)
+
+
+def _check_operator(name: str) -> None:
+    from .operators import OPERATORS  # Slow to import, and most statements need none of them.
+
+    if name not in OPERATORS:
+        raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), *AFL])}")
 
 
 def _check_size(plan: Step) -> None:

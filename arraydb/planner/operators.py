@@ -1,15 +1,15 @@
 """The table of operators. SQL and the Python functions both bind through it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from arraydb_storage import Error, QueryError
+from arraydb_storage import QueryError
 
 from ..engine import Engine
 from ..options import NoOptions, read_options
 from . import match, preprocessing, products, residuals
+from .blame import blame
 from .cp import CpOptions, bind_cp
 from .cp_ranks import RanksOptions, bind_cp_ranks
 from .loadings import LoadingsOptions, bind_loadings
@@ -136,16 +136,6 @@ OPERATORS = {
         "SPLIT_HALF(x, rank => 2, mode => 'time');",
     ),
 }
-
-
-@contextmanager
-def blame(culprit: str) -> Iterator[None]:
-    """Start the message of any error with `culprit`."""
-    try:
-        yield
-    except Error as error:
-        error.args = (f"{culprit}: {error}",)
-        raise
 
 
 def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:

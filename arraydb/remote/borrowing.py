@@ -1,6 +1,5 @@
 """Stand-ins for the other end's plans. To everything else they are ordinary plans, whose pieces come over the wire."""
 
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import count
@@ -37,7 +36,7 @@ class Handle:
 
     def __init__(self, channel: Channel, number: int) -> None:
         self.channel, self.number = channel, number
-        weakref.finalize(self, channel.released.append, number).atexit = False
+        channel.release_with(self, number)
 
 
 class Borrowed(Step):

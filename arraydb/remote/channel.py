@@ -19,6 +19,7 @@ from itertools import count
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
+from weakref import ref
 
 import arraydb_storage.errors
 from arraydb_storage import CancelledError, ConnectionLostError, Error, LimitError, QueryError
@@ -73,8 +74,9 @@ class Channel(ABC):
 
     def __init__(self, wire: Wire) -> None:
         self.wire, self._process = wire, os.getpid()
-        self.released: deque[int] = deque()
+        self.released: deque[int | ref[Any]] = deque()
         """Handles of the other end's that are no longer needed. They go along with the next message."""
+        self._held: dict[int | ref[Any], int] = {}
         self._calls: dict[int, _Call] = {}
         self._numbers, self._heard, self._worked = count(1), monotonic(), 0.0
         self._nested = ThreadPoolExecutor(_MOST_NESTED, "arraydb-call")
@@ -130,6 +132,10 @@ class Channel(ABC):
             raise _error(*value)
         return value
 
+    def release_with(self, holder: object, handle: int) -> None:
+        """Once `holder` is collected. No Python code runs then, since Ctrl-C would be lost in it."""
+        self._held[ref(holder, self.released.append)] = handle
+
     def emit(self, value: Any, kind: str = "part") -> None:
         """Send something ahead of the answer to the call that this code works for."""
         if (within := answering.get()) and within[0] is self:
@@ -142,7 +148,7 @@ class Channel(ABC):
         tree, released = encode(value, buffers, self.describe), []
         with suppress(IndexError):
             while self.released:
-                released.append(self.released.popleft())
+                released.append(self._held.pop(handle := self.released.popleft(), handle))
         try:
             self.wire.send([kind, number, within, released, tree], buffers)
         except ConnectionLostError:

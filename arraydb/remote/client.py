@@ -14,12 +14,14 @@ import numpy as np
 from pyarrow import ArrowException, flight
 
 from arraydb_storage import AccessError, ConnectionLostError, DataError, Error, QueryError
+from arraydb_storage.cancel import check_cancelled
 
 from .. import formats
 from ..database import Database
 from ..engine import Engine
 from ..formats.contents import LongForm
 from ..outcome import Outcome
+from ..planner.blame import blame
 from ..planner.names import Parameters
 from ..planner.plans import Step
 from ..planner.settings import Settings
@@ -42,8 +44,6 @@ class _ClientEngine(Engine):
         self._client = client
 
     def apply(self, operator: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Step:
-        from ..planner.operators import blame
-
         with blame(operator.upper()):
             arguments = [sendable(resolved(each, self), self) for each in arguments]
             options = {
@@ -85,6 +85,7 @@ class _ClientDatabase:
 
         request: tuple[Any, ...] | None = "script", text, parameters
         while request:
+            check_cancelled()
             token = _named.set(named)
             try:
                 outcome, rest = self._client.call(*request)

@@ -1,7 +1,7 @@
 """One end's plans, computed a piece at a time for the other end. See `borrowing` for that side."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import count
 from math import prod
 from typing import Any
@@ -92,7 +92,7 @@ class Lender:
             return run.measured()
 
     def next_rows(self, reader: int, plan: TablePlan, wanted: Wanted) -> Any:
-        batch, run = self._reader(reader, RowReader(self._channel.engine, plan, wanted)).next()
+        batch, run = self._reader(reader, RowReader, plan, wanted).next()
         return batch, run.measured()
 
     def exhaust(self, step: Step) -> Any:
@@ -116,20 +116,18 @@ class Lender:
     def models(self, plan: RanksPlan) -> dict[int, list[ModelPlan]]:
         return plan.models()
 
-    def _reader(self, number: int, new: Any) -> Any:
+    def _reader(self, number: int, kind: Callable[..., Reader[Any]], *arguments: Any) -> Any:
         if number >= 0:
             raise QueryError("a reader's number is below zero")
-        return self.kept.setdefault(number, new)
+        return self.kept.get(number) or self.kept.setdefault(number, kind(self._channel.engine, *arguments))
 
-    @contextmanager
-    def _tensor(self, reader: int, plan: Plan) -> Iterator[tuple[ChunkedArray, Run]]:
-        with self._reader(reader, Reader(self._channel.engine, plan.open)).use() as opened:
-            yield opened
+    def _tensor(self, number: int, plan: Plan) -> AbstractContextManager[tuple[ChunkedArray, Run]]:
+        reader: Reader[ChunkedArray] = self._reader(number, Reader, plan.open)
+        return reader.use()
 
-    @contextmanager
-    def _cells(self, reader: int, plan: Plan) -> Iterator[tuple[CellArray, Run]]:
-        with self._reader(reader, Reader(self._channel.engine, plan.cells)).use() as opened:
-            yield opened
+    def _cells(self, number: int, plan: Plan) -> AbstractContextManager[tuple[CellArray, Run]]:
+        reader: Reader[CellArray] = self._reader(number, Reader, plan.cells)
+        return reader.use()
 
 
 def _part(name: str, schema: Schema, cells: Any) -> Plan:

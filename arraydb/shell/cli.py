@@ -1,5 +1,7 @@
 """The `arraydb` command."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -26,6 +28,7 @@ SUBCOMMANDS = {
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # Collecting every module at exit would add a tenth to a short command's time.
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments and (name := arguments[0]) in SUBCOMMANDS:
         getattr(import_module(f".{name}", __package__), name)(arguments[1:], f"arraydb {name}")

@@ -87,7 +87,7 @@ class Interpreter:
 
                     show(result, self._most_rows, self._notices.told)
                 elif result.columns:
-                    WRITERS[self._mode](result.columns, result, sys.stdout)
+                    WRITERS[self._mode](result, sys.stdout)
                 sys.stdout.flush()
             except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
                 sys.stdout = None

@@ -2,14 +2,16 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from math import isinf
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ..formats.spreadsheet import as_text
 
-Rows = Iterable[Sequence[Any]]
+if TYPE_CHECKING:
+    from ..result import Result
+
 TABLE_ROWS = 100
 _MIDNIGHT = " 00:00:00"
 
@@ -31,11 +33,11 @@ def without_midnight(labels: Sequence[str]) -> list[str]:
     return [each.removesuffix(_MIDNIGHT) if dated else each for each in labels]
 
 
-def table_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
-    if columns == ("plan",):
-        yield from (printable(line) for (line,) in rows)
-    elif columns:
-        first = list(islice(rows, TABLE_ROWS + 1))
+def table_lines(result: "Result") -> Iterator[str]:
+    if result.explains:
+        yield from (printable(line) for (line,) in result)
+    elif columns := result.columns:
+        first = list(islice(result, TABLE_ROWS + 1))
         cells = [list(map(cell_text, row)) for row in (columns, *first[:TABLE_ROWS])]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         aligned = [str.ljust if isinstance(value, str) else str.rjust for value in (first or [columns])[0]]
@@ -47,31 +49,32 @@ def table_lines(columns: Sequence[str], rows: Rows) -> Iterator[str]:
             yield f"(the first {TABLE_ROWS} rows; the csv and json formats give them all)"
 
 
-def write_table(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
-    out.writelines(line + "\n" for line in table_lines(columns, rows))
+def write_table(result: "Result", out: TextIO) -> None:
+    out.writelines(line + "\n" for line in table_lines(result))
 
 
-def write_csv(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
+def write_csv(result: "Result", out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
     field = _printable_field if out.isatty() else as_text  # A file or a pipe gets the data as it is.
-    writer.writerow(map(field, columns))
-    writer.writerows(map(field, row) for row in rows)
+    writer.writerow(map(field, result.columns))
+    writer.writerows((map(field, row) for row in result) if "text" in result.types else result)
 
 
 def _printable_field(value: Any) -> Any:
     return printable(as_text(value)) if isinstance(value, str) else value
 
 
-def write_json(columns: Sequence[str], rows: Rows, out: TextIO) -> None:
+def write_json(result: "Result", out: TextIO) -> None:
     """An array of objects. JSON has no infinity, so that is written as text."""
     out.write("[")
-    for at, row in enumerate(rows):
-        values = (str(value) if isinstance(value, float) and isinf(value) else value for value in row)
-        out.write(("," if at else "") + "\n" + json.dumps(dict(zip(columns, values, strict=True)), default=str))
+    encode = json.JSONEncoder(default=str).encode
+    for at, row in enumerate(result):
+        values = [str(value) if isinstance(value, float) and isinf(value) else value for value in row]
+        out.write(("," if at else "") + "\n" + encode(dict(zip(result.columns, values, strict=True))))
     out.write("\n]\n")
 
 
-WRITERS: dict[str, Callable[[Sequence[str], Rows, TextIO], None]] = {
+WRITERS: dict[str, Callable[["Result", TextIO], None]] = {
     "table": write_table,  # In a terminal, screen.py draws it instead.
     "rows": write_table,
     "csv": write_csv,

@@ -28,8 +28,8 @@ def show(result: Result, most: int | None, told: Collection[str]) -> None:
         for notice in model.notices:
             if not any(notice in each for each in told):
                 console.print(Text(printable(f"Notice: {notice}."), "yellow"))
-    elif result.columns == ("plan",):
-        console.out("\n".join(table_lines(result.columns, result)), highlight=False)
+    elif result.explains:
+        console.out("\n".join(table_lines(result)), highlight=False)
     elif result.columns:
         with one_bar():
             parts = list(_sheet(result, most, uncut, console.width))

@@ -1,6 +1,7 @@
 """What only a served connection can meet: lost ends, other tenants, limits, and a server that asks too much."""
 
 import gc
+import json
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import driving
 from arraydb.engine import Engine
 from arraydb.planner.settings import Settings
 from arraydb.remote.named_files import named_files
+from arraydb.remote.wire import MAX_MESSAGE_BYTES
 from serving import environment, serving
 
 X = np.random.default_rng(0).random((100, 100, 120))
@@ -239,7 +241,7 @@ x = db["x"]
 x[:]
 for delay in np.linspace(0.002, 0.04, 40):
     try:
-        signal.setitimer(signal.ITIMER_REAL, delay, 1)  # Again, if it strikes in a finalizer and is dropped.
+        signal.setitimer(signal.ITIMER_REAL, delay, 5)  # Again, should Python drop it in a finalizer.
         while True:
             x[:]
     except KeyboardInterrupt:
@@ -291,3 +293,19 @@ def test_a_refusal_may_come_before_the_client_is_made(small, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), thread.join(10)))
     with pytest.raises(arraydb.AccessError, match="refused the token"):
         arraydb.connect(small.url, token="wrong")
+
+
+def test_a_message_past_the_limit_is_not_sent_and_the_connection_lasts(small):
+    with connect(small) as db:
+        with pytest.raises(arraydb.LimitError, match="passes the limit of 1"):
+            db.database.names(np.zeros(MAX_MESSAGE_BYTES + 1, np.uint8))
+        assert "x" in db
+
+
+def test_a_server_hangs_up_on_the_announcement_of_such_a_message(small):
+    with connect(small) as db, connect(small) as other:
+        header = json.dumps([[MAX_MESSAGE_BYTES + 1], "call", 1, 0, [], None]).encode()
+        db.database._client.wire._writer.write_metadata(len(header).to_bytes(4, "little") + header)
+        with pytest.raises(arraydb.ConnectionLostError):
+            list(db)
+        assert "x" in other

@@ -246,3 +246,16 @@ def test_other_libraries_arrays_choose_the_cells_of_a_write(db):
     x[xarray.DataArray([1, 2]), 0] = 2
     x[db.sql("FROM [3]")] = 3
     assert x[:].tolist() == [[1, 1], [2, 0], [2, 0], [3, 3]]
+
+
+def test_an_interrupt_between_two_statements_stops_the_script(db, monkeypatch):
+    deliver = db._result
+    monkeypatch.setattr(db, "_result", lambda outcome: (db.interrupt(), deliver(outcome))[1])
+    with pytest.raises(arraydb.CancelledError):
+        db.sql("CREATE ARRAY before AS [1]; CREATE ARRAY after AS [2]")
+    assert "before" in db and "after" not in db
+
+
+def test_only_explain_is_shown_as_a_plan(db):
+    assert db.sql("SELECT 1 AS plan").to_text() == "plan\n----\n   1"
+    assert db.sql("EXPLAIN SELECT 1").explains and not db.sql("SELECT 'basic' AS plan").explains

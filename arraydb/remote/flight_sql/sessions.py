@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from arraydb_storage import CancelledError, LimitError
+from arraydb_storage.cancel import POLL_SECONDS
 
 from ...connection import Connection
 from .handles import Handles
@@ -15,7 +16,6 @@ from .stream import Stream
 
 MOST_SESSIONS, MOST_STATEMENTS, MOST_TICKETS = 512, 256, 64
 SESSION_SECONDS, TICKET_SECONDS = 3600.0, 300.0
-_POLL_SECONDS = 0.05
 
 
 class Session:
@@ -116,7 +116,7 @@ class Sessions:
     def _watch(self) -> None:
         swept = time.monotonic()
         while self._busy or not self._closing:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
             with self._lock:
                 busy = list(self._busy)
             while busy:
