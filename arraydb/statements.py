@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class Executor:
 
     def __init__(self, store: Store, engine: Engine, parameters: Parameters) -> None:
         self._store, self._engine = store, engine
-        self._binder = Binder(store, engine, parameters)
+        self._binder, self._began = Binder(store, engine, parameters), perf_counter()
 
     def execute(self, statement: syntax.Statement) -> Outcome:
         try:
@@ -94,6 +95,7 @@ class Executor:
 
     def _perform(self, step: Step) -> Mapping[str, Any]:
         with self._engine.run() as run:
+            run.began = self._began  # Planning may have read a whole file.
             step.exhaust(run)
             return run.measured()
 

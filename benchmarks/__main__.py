@@ -1,48 +1,48 @@
+"""Runs each benchmark in a process of its own, so that none inherits another's memory, threads or settings."""
+
 import argparse
-import warnings
-from importlib import import_module
+import compileall
+import subprocess
+import sys
+from functools import partial
+from importlib.util import find_spec
 
-from .measure import describe_machine
+import arraydb
+import arraydb_operators
+import arraydb_storage
 
-QUICK = [
-    "sweeps",
-    "products",
-    "trees",
-    "small",
-    "stores",
-    "queries",
-    "sparse",
-    "analysis",
-    "remote",
-    "shell",
-    "cluster",
-]
-LONG = [
-    "crowd",
-    "memory",
-    "memory_holes",
-    "out_of_core",
-    "paper",
-    "answer",
-    "real",
-    "awkward",
-    "quality",
-    "plot",
-    "gpu",
-]
+from .measure import describe_machine, timed
+
+NAMES = [
+    "interfaces", "small", "shell", "stores", "queries", "sparse", "remote", "cluster", "analysis", "real", "products",
+    "answer", "awkward", "plot", "quality", "sweeps", "trees", "memory", "memory_holes", "out_of_core", "paper",
+    "crowd", "gpu",
+]  # fmt: skip
+
+
+def passes(name):
+    if name == "gpu" and not (find_spec("cupy") and find_spec("torch")):
+        print("\n## gpu: not run, since it needs CuPy and PyTorch")
+        return True
+    print(f"\n## {name}", flush=True)
+    command = [sys.executable, "-W", "ignore", "-c", f"from benchmarks.{name} import main; main()"]
+    seconds, status = timed(partial(subprocess.call, command))
+    print(f"\n{name} {'failed after' if status else 'took'} {seconds:.0f} s", flush=True)
+    return not status
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {QUICK + LONG}; by default {QUICK}")
-    names = parser.parse_args().names or QUICK
-    if unknown := set(names) - {*QUICK, *LONG}:
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {NAMES}; by default all")
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()}")
-    warnings.simplefilter("ignore")
+    for package in (arraydb, arraydb_operators, arraydb_storage):  # As pip does when it installs a wheel.
+        compileall.compile_dir(package.__path__[0], quiet=1)
     describe_machine()
-    for name in names:
-        import_module(f"benchmarks.{name}").main()
+    if failed := [name for name in names if not passes(name)]:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
-if __name__ == "__main__":  # Worker processes import this module too.
+if __name__ == "__main__":
     main()

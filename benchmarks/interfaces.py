@@ -46,7 +46,8 @@ def works(folder):
         "Medians along a mode": "SELECT d1, median(v) FROM x GROUP BY d1",
         "Histogram": "SELECT floor(v * 1e4) AS bin, count(*) FROM x GROUP BY bin",
         "OVER": "SELECT max(a) FROM (SELECT v - avg(v) OVER (PARTITION BY d0) AS a FROM x)",
-        "Sort s": "FROM s ORDER BY v",
+        "Sort s": "SELECT sum(v) FROM sort(s, v)[::2]",
+        "All rows of s": "FROM s",
         "Count s's distinct values": "SELECT count(DISTINCT v) FROM s",
         "regrid": "regrid(x, 5, 5, 5, avg(v))",
         "window": "aggregate(window(x, 2, 2, 0, 0, 1, 1, avg(v) AS v), max(v))",
@@ -109,25 +110,29 @@ def all_rows(db, sql):
 
 
 def measure(shape, folder):
-    path = folder / "x.adb"
+    """For each work, its time through each interface."""
+    path, times = folder / "x.adb", {}
     with arraydb.connect(path) as db, served(path, "8GB") as (url, _), arraydb.connect(url, token=TOKEN) as remote:
         db["x"] = Planted(shape, 6, seed=7, collinearity=0.3)
         db.sql(SETUP)
-        title = f"{shape_text(shape)}, {8 * np.prod(shape) / 1e6:.3g} MB, in milliseconds"
-        row = table(title, "Work", "Python", "SQL", "Server", "Command line")
         for name, (sql, call) in works(folder).items():
             command = [sys.executable, "-m", "arraydb", path, "--format", "csv", "-c", sql]
-            row(
-                name,
+            times[name] = (
                 milliseconds(partial(call, db)) if call else "",
                 *(milliseconds(partial(all_rows, each, sql)) for each in (db, remote)),
-                milliseconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)),
+                milliseconds(partial(subprocess.run, command, check=True, capture_output=True)),
             )
             db.sql("VACUUM KEEP 1")
+    return times
 
 
 def main():
     logging.getLogger("arraydb").setLevel(logging.ERROR)
+    sizes = []
     for shape in SHAPES:
         with scratch_folder(8) as folder:
-            measure(shape, folder)
+            sizes.append(measure(shape, folder))
+    title = " / ".join(f"{shape_text(shape)} ({8 * np.prod(shape) / 1e6:.3g} MB)" for shape in SHAPES)
+    row = table(f"Milliseconds on {title}", "Work", "Python", "SQL", "Server", "Command line")
+    for name in sizes[0]:
+        row(name, *(" / ".join(filter(None, cell)) for cell in zip(*(size[name] for size in sizes), strict=True)))

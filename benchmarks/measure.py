@@ -15,7 +15,18 @@ from statistics import median
 from arraydb_operators.threads import blas_kernel, default_threads
 
 PLOTS = Path(__file__).parent.parent / "docs/plots"
-_PACKAGES = "numpy", "pyttb", "tensorly", "pytensorlab", "cupy-cuda13x", "torch"
+_PACKAGES = (
+    "numpy",
+    "pyttb",
+    "tensorly",
+    "pytensorlab",
+    "dask",
+    "zarr",
+    "tensorstore",
+    "tiledb",
+    "cupy-cuda13x",
+    "torch",
+)
 
 
 def describe_machine():

@@ -1,16 +1,11 @@
 """The time from starting `arraydb` in a terminal to its prompt, and to the answer of a statement typed at once."""
 
-import compileall
 import os
 import sys
 import time
 from statistics import median
 
 import pexpect
-
-import arraydb
-import arraydb_operators
-import arraydb_storage
 
 from .measure import scratch_folder, table
 
@@ -32,8 +27,6 @@ def start(folder):
 
 
 def main():
-    for package in (arraydb, arraydb_operators, arraydb_storage):  # As pip does when it installs a wheel.
-        compileall.compile_dir(package.__path__[0], quiet=1)
     with scratch_folder(0) as folder:
         start(folder)
         times = zip(*(start(folder) for _ in range(11)), strict=True)

@@ -1,6 +1,5 @@
 """Overhead: a 10 x 10 x 10 CP at default options, and the time to import."""
 
-import compileall
 import subprocess
 import sys
 
@@ -8,8 +7,6 @@ import numpy as np
 from tensorly.decomposition import parafac
 
 import arraydb
-import arraydb_operators
-import arraydb_storage
 
 from .measure import seconds, table
 
@@ -29,9 +26,6 @@ def main():
             ]
             fits = works[0]().fit, 1 - np.linalg.norm(works[3]().to_tensor() - x) / np.linalg.norm(x)
             row(name, *(1000 * seconds(work, 21) for work in works), "{:.5f} / {:.5f}".format(*fits))
-
-    for package in (arraydb, arraydb_operators, arraydb_storage):  # As pip does when it installs a wheel.
-        compileall.compile_dir(package.__path__[0], quiet=1)
 
     def importing(module):
         code = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"

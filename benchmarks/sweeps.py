@@ -1,6 +1,8 @@
 """Seconds per ALS and HOOI sweep, on a stored array against the peers in memory."""
 
+from collections import defaultdict
 from functools import partial
+from statistics import geometric_mean
 
 import arraydb
 
@@ -20,6 +22,7 @@ def our_sweep(fit, array, start, **options):
 
 def main():
     row = table("Sweeps", "Work", "Shape", "Rank", "arraydb (s)", "Fastest peer (s)", "Peer", "Ratio")
+    ratios = defaultdict(list)
     for shape, rank in HALF_GIGABYTE:
         with stored(shape, rank) as (x, array, factors):
             peers, start = Peers(x), bases(factors)
@@ -31,3 +34,6 @@ def main():
                 ours = our_sweep(fit, array, given)
                 theirs, peer = fastest(contenders, lambda sweep, repeats: per_sweep(sweep, 1, 3, repeats))
                 row(work, shape_text(shape), label, ours, theirs, peer, theirs / ours)
+                ratios[work, f"order {len(shape)}" if work == "CP" else "all"].append(theirs / ours)
+    for (work, shapes), each in sorted(ratios.items()):
+        row(work, f"Geometric mean, {shapes}", "", "", "", "", geometric_mean(each))
