@@ -1,7 +1,8 @@
 """The syntax tree. It says what was written; the binder says what it means."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -303,3 +304,10 @@ class Explain:
 
 
 Statement = Planned | Rename | SetLabels | SetMetadata | Restore | Drop | Set | Show | Describe | Vacuum | Explain
+
+
+def children(node: Any) -> list[Any]:
+    """What a node, a tuple of them or a set of options holds, in the order of its fields."""
+    if isinstance(node, dict) or is_dataclass(node):
+        return list((node if isinstance(node, dict) else vars(node)).values())
+    return list(node) if isinstance(node, tuple) else []

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 from arraydb_storage import Error
@@ -41,14 +40,8 @@ def _in_place_of_arrays(node: Any) -> Iterator[Any]:
         case syntax.Select(named=named):
             yield from named
     yield getattr(node, "source", None)
-    for child in _children(node):
+    for child in syntax.children(node):
         yield from _in_place_of_arrays(child)
-
-
-def _children(node: Any) -> list[Any]:
-    if is_dataclass(node):
-        return [getattr(node, each.name) for each in fields(node)]
-    return list(node.values() if isinstance(node, dict) else node if isinstance(node, tuple) else ())
 
 
 def _paths(node: Any, binder: Binder) -> Iterator[str]:
@@ -68,4 +61,4 @@ def _is_constant(node: Any) -> bool:
     if isinstance(node, syntax.Reference | syntax.Select | syntax.Values | syntax.Subscript | syntax.Join):
         return False
     is_operator = isinstance(node, syntax.Call) and (node.name in OPERATORS or node.name in AFL)
-    return not is_operator and all(map(_is_constant, _children(node)))
+    return not is_operator and all(map(_is_constant, syntax.children(node)))

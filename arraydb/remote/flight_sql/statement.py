@@ -1,7 +1,6 @@
 """A driver's SQL and its parameters. Preparing only parses, since binding a statement may already be its work."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import is_dataclass
 from itertools import chain
 from typing import Any
 
@@ -100,7 +99,4 @@ def _parameter_keys(statements: list[syntax.Statement]) -> Iterator[str | int]:
         node = pending.pop()
         if isinstance(node, syntax.Parameter):
             yield node.key
-        elif isinstance(node, tuple | list):
-            pending += reversed(node)
-        elif isinstance(node, dict) or is_dataclass(node):
-            pending += reversed((node if isinstance(node, dict) else vars(node)).values())
+        pending += reversed(syntax.children(node))
