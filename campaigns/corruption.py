@@ -43,8 +43,7 @@ def run(count, seed, folder):
         damage = targets.choose(random)
         _lay_out(files, copy)
         owner = next((name for identity, name in owners.items() if identity in damage.file), None)
-        # Opening deletes the dropped array. LMDB maps its lock file, so nothing can shield an open store from that.
-        may_be_open = owner is not None or not ("/" in damage.file or damage.file.endswith("-lock"))
+        may_be_open = owner is not None or "/" not in damage.file  # Opening deletes the dropped array.
         status = _in_child(_trial, copy, damage, owner, may_be_open and random.random() < 0.15, expected, random)
         if status - _PASSED not in range(len(_OUTCOMES)):
             ending = f"died of {signal.Signals(-status).name}" if status < 0 else "failed"

@@ -73,11 +73,10 @@ def check_recovery(db, *states):
     assert not (report.faults or report.damaged), f"a crash passes for damage: {report}"
     db.sql("VACUUM")
     assert not leftovers(db), f"VACUUM left {leftovers(db)}"
-    # A commit whose writer died in it may become visible only at the next write, but none may vanish again.
-    position = seen + which_state(db, *states[seen:])
+    assert which_state(db, *states) == seen, "an interrupted write showed only later"
     db["afterwards"] = [1.0, 2.0]
     assert db["afterwards"][:].tolist() == [1.0, 2.0]
-    return position
+    return seen
 
 
 def open_descriptors():

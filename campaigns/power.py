@@ -67,7 +67,6 @@ def record(seed, folder, omitted):
             ends.append(len(disk.changes))
     real = {path.relative_to(root): None if path.is_dir() else path.read_bytes() for path in root.rglob("*")}
     replayed = disk.survivors(len(disk.changes), lambda: True)
-    # LMDB's table of readers is written through a map, and is reset by the first process to open it.
     missed = [path for path in real | replayed if real.get(path, 0) != replayed.get(path, 0)]
-    assert all(path.name.endswith("-lock") for path in missed), f"the record misses calls on {missed}"
+    assert not missed, f"the record misses calls on {missed}"
     return disk, ["creation", *(step.kind for step in steps)], ends, [{}, {}, *(step.after for step in steps)]

@@ -1,6 +1,7 @@
 """The LMDB environment that holds the catalog, shared safely by threads, processes and forks. See records.py.
 
-LMDB isolates transactions and writes them. Reading is left to tree.py, which survives a damaged file.
+LMDB only writes. Reading is left to tree.py, which survives a damaged file. LMDB's lock file is not used, since it is
+mapped and trusted: writers take turns by `flock`, and a reader that they overtake reads again with them kept out.
 """
 
 import fcntl
@@ -18,7 +19,7 @@ import lmdb
 from .errors import CorruptionError, Error, InputOutputError
 from .files import check_process
 from .layout import ARRAYS
-from .lmdb_pages import DamageError, newest_meta, read_meta
+from .lmdb_pages import DamageError, newest_meta
 from .records import Transaction
 from .seals import seal
 from .tree import STAMP, Tree, stamp
@@ -64,16 +65,16 @@ class Catalog:
 
     def __init__(self, path: Path, key: tuple[int, int]) -> None:
         self._path, self._process = path, os.getpid()
-        # Growing the map invalidates open transactions, so they take turns. All are short.
+        # Threads share one `flock` and one tree, so their transactions take turns. All are short.
         self._turn = threading.Lock()
         self._descriptor = os.open(path, os.O_RDONLY)
         self._tree: Tree | None = None
+        self._seen = 0
         try:
             with self._writers_kept_out():
                 if os.fstat(self._descriptor).st_size or self._note().transaction:
-                    self._tree = self._newest()  # LMDB believes the sizes in a meta page.
+                    self._newest()  # LMDB believes the sizes in a meta page.
                 opened = self._opened = [self._open_environment()]
-            self._page_size = self._environment.stat()["psize"]
         except BaseException as error:
             os.close(self._descriptor)
             if isinstance(error, DamageError | lmdb.Error):
@@ -92,12 +93,13 @@ class Catalog:
                 try:
                     if not write:
                         try:
-                            return self._read(work)
-                        except (DamageError, lmdb.MapResizedError):  # Perhaps a writer is changing the meta page.
-                            self._tree = None
+                            tree = self._tree
+                            return work(Transaction(tree if tree and tree.is_newest() else self._newest(noted=True)))
+                        except DamageError:  # Perhaps it is only that writers are at work.
+                            pass
                     with self._writers_kept_out():
                         tree = self._newest()  # Before the map grows to a size that a damaged page states.
-                        return self._write(work, tree) if write else self._read(work)
+                        return self._write(work, tree) if write else work(Transaction(tree))
                 except lmdb.MapFullError:
                     self._environment.set_mapsize(2 * self._environment.info()["map_size"])
                 except lmdb.MapResizedError:
@@ -115,8 +117,8 @@ class Catalog:
 
     def verify(self) -> None:
         """Read all of it afresh."""
-        self._tree = None
-        self.run(lambda _: None, write=True)  # Only a writer compares the two meta pages.
+        with self._turn:
+            self._tree = None
         self.run(Transaction.verify)
 
     @property
@@ -127,51 +129,36 @@ class Catalog:
         return self._opened[0]
 
     def _open_environment(self) -> lmdb.Environment:
-        # A spare transaction keeps its reader slot, which a forked child would free under the parent.
-        environment = lmdb.open(
-            str(self._path), subdir=False, map_size=1 << 24, mode=0o666, max_spare_txns=0, lib_version=0
-        )
-        environment.reader_check()
-        return environment
-
-    def _read(self, work: Callable[[Transaction], T]) -> T:
-        if os.lseek(self._descriptor, 0, os.SEEK_END) < 2 * self._page_size:  # LMDB would meet a SIGBUS.
-            raise DamageError("it is cut short")
-        with self._environment.begin() as inner:
-            if (tree := self._tree) is None or tree.transaction != inner.id():
-                tree = self._tree = self._tree_of(inner.id())
-            return work(Transaction(tree))
+        return lmdb.open(str(self._path), subdir=False, map_size=1 << 24, mode=0o666, lock=False, lib_version=0)
 
     def _write(self, work: Callable[[Transaction], T], tree: Tree) -> T:
         if not os.fstat(self._descriptor).st_nlink:
             raise DamageError("it was deleted or replaced while open")
-        # Even with nothing to write, this shows readers the commit of a writer that was killed at its very end.
-        with self._environment.begin(write=True) as inner:
-            if inner.id() != tree.transaction + 1:
-                raise DamageError("it disagrees with its lock file, so close every connection")
+        with self._environment.begin(write=True) as inner:  # Even with nothing to write, this settles a failed commit.
             result = work(transaction := Transaction(tree))
             if transaction.changes:
                 _apply({**transaction.changes, STAMP: stamp(inner.id())}, tree, inner)
         if transaction.changes:
             with suppress(OSError, DamageError):  # The commit stands, and a note may be behind.
-                tree = self._tree = self._tree_of(tree.transaction + 1)
+                tree = self._newest()
                 CatalogNote(tree.transaction, tree.digest).write(self._path.parent)
             for identity, (note, durable) in transaction.notes.items():
                 with suppress(OSError):
                     note.write(self._path.parent / ARRAYS / identity, durable=durable)
         return result
 
-    def _newest(self) -> Tree:
+    def _newest(self, *, noted: bool = False) -> Tree:
+        """Unless writers are kept out, a commit must be `noted`, since its meta page shows before it is durable."""
+        self._tree = None
         meta, note = newest_meta(self._descriptor), self._note()
-        if meta.transaction < note.transaction:
-            raise DamageError(f"it ends at transaction {meta.transaction}, but {note.transaction} was committed")
-        return Tree(self._descriptor, meta, note.digest if note.transaction == meta.transaction else None)
-
-    def _tree_of(self, transaction: int) -> Tree:
-        meta, note = read_meta(self._descriptor, transaction % 2, self._page_size), self._note()
-        if meta.transaction != transaction:
-            raise DamageError(f"it has lost transaction {transaction}")
-        return Tree(self._descriptor, meta, note.digest if note.transaction == transaction else None)
+        if meta.transaction < (committed := max(note.transaction, self._seen)):
+            raise DamageError(f"it ends at transaction {meta.transaction}, but {committed} was committed")
+        digest = note.digest if note.transaction == meta.transaction else None
+        if noted and digest is None:
+            raise DamageError(f"transaction {meta.transaction} is not noted")
+        tree = self._tree = Tree(self._descriptor, meta, digest)
+        self._seen = tree.transaction
+        return tree
 
     def _note(self) -> CatalogNote:
         """A damaged one says nothing against the catalog, and the next commit mends it."""
@@ -181,7 +168,6 @@ class Catalog:
 
     @contextmanager
     def _writers_kept_out(self) -> Iterator[None]:
-        """LMDB's own lock ends with the commit, and this must cover the notes too."""
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             yield

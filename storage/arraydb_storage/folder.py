@@ -60,7 +60,7 @@ def _initialise(path: Path, marker: Path) -> None:
     with FileLock(path):
         if marker.exists():
             return
-        if {entry.name for entry in path.iterdir()} - {CATALOG, f"{CATALOG}-lock", draft_of(marker).name}:
+        if {entry.name for entry in path.iterdir()} - {CATALOG, draft_of(marker).name}:
             raise DataError(f"{path} holds other files, and is not an arraydb database")
         (path / CATALOG).write_bytes(b"")  # An earlier attempt may have torn its first pages.
         Catalog.open(path / CATALOG)

@@ -11,6 +11,7 @@ LMDB follows these offsets and sizes through a memory map unchecked, so one wron
 
 import os
 import struct
+import sys
 from functools import lru_cache
 from operator import lt
 from typing import NamedTuple
@@ -71,6 +72,12 @@ def read_meta(descriptor: int, slot: int, page_size: int) -> Meta:
         raise DamageError("its meta pages disagree on the size of a page")
     free, main = (Root(tree[6], tree[2], sum(tree[3:6])) for tree in (trees[:7], trees[7:]))
     return Meta(transaction, size, last_page, free, main, raw)
+
+
+def transaction_in(descriptor: int, slot: int, page_size: int) -> int | None:
+    """The last field of a meta page alone, unverified."""
+    raw = os.pread(descriptor, 8, slot * page_size + _META.size - 8)
+    return int.from_bytes(raw, sys.byteorder) if len(raw) == 8 else None
 
 
 def newest_meta(descriptor: int) -> Meta:

@@ -300,8 +300,6 @@ class Store:
             first = self.snapshot(name)
             with io_errors(f"lock '{name}'"):
                 stack.enter_context(FileLock(first.folder / "writer.lock", create=True))
-            # If the last writer was killed at the very end of its commit, readers see that commit only after this.
-            self._catalog.run(lambda _: None, write=True)
             latest = self.snapshot(name)
             if latest.folder == first.folder:
                 stack.enter_context(latest.lease)  # A finished `Writer` must not keep a dropped array on disk.

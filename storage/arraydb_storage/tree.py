@@ -18,7 +18,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from .grid import ceil_div
-from .lmdb_pages import BRANCH, HEADER, LEAF, OVERFLOW, DamageError, Meta, Node, Overflow, parse_node
+from .lmdb_pages import BRANCH, HEADER, LEAF, OVERFLOW, DamageError, Meta, Node, Overflow, parse_node, transaction_in
 from .seals import unseal
 
 STAMP = b"T"
@@ -46,7 +46,7 @@ class _Place(NamedTuple):
 
 
 class Tree:
-    """The caller holds a transaction that keeps its pages from being reused. Any fault is a `DamageError`."""
+    """Any fault is a `DamageError`. So is being overtaken by two commits, unless the caller keeps writers out."""
 
     def __init__(self, descriptor: int, meta: Meta, digest: bytes | None) -> None:
         """`digest` is what this attribute was just after the commit, if that is known."""
@@ -64,6 +64,11 @@ class Tree:
             raise DamageError("its meta page or its list of free pages fails its checksum")
         if self.get(STAMP) != (stamp(self.transaction) if self.transaction else None):
             raise DamageError(f"it has lost transaction {self.transaction}")
+
+    def is_newest(self) -> bool:
+        """The next commit will overwrite the other meta page."""
+        other = transaction_in(self._descriptor, 1 - self.transaction % 2, self._meta.page_size)
+        return other == max(0, self.transaction - 1)
 
     def get(self, key: bytes) -> bytes | None:
         if key in self._found:
@@ -171,6 +176,9 @@ class Tree:
             if not (more := os.pread(self._descriptor, size - len(data), start + len(data))):
                 raise DamageError("it is cut short")
             data += more
+        # LMDB spares the pages of its last two transactions, so these are intact for as long as their meta page is.
+        if transaction_in(self._descriptor, self.transaction % 2, self._meta.page_size) != self.transaction:
+            raise DamageError(f"it has lost transaction {self.transaction}")
         return data
 
     def _read_free_list(self) -> bytes:

@@ -46,8 +46,7 @@ def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
     """The folders of arrays whose first writer was killed. A live one holds a shared lock on `arrays`."""
     with FileLock(arrays):
         folders = array_folders(arrays.parent)
-        # If a writer was killed at the very end of its commit, only a write transaction is sure to see that commit.
-        unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)], write=True)
+        unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)])
     return sum(map(_delete, unknown))
 
 

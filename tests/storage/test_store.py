@@ -332,3 +332,32 @@ def test_a_damaged_database_is_reported(store, tmp_path, name, damage):
     damage(copy / name)
     with pytest.raises(CorruptionError):
         read(Store(copy).snapshot("x"))
+
+
+def test_no_lock_file_can_crash_an_open_store(store):
+    script = """
+open(store.path / "catalog.mdb-lock", "wb").close()
+with store.create("x", Schema.of((2,))):
+    assert store.names() == []
+assert store.names() == ["x"]
+"""
+    subprocess.run([sys.executable, "-c", PRELUDE + script, store.path], check=True)
+
+
+def test_a_read_that_other_processes_overtake_starts_again(store):
+    script = """
+for name in "abcdef":
+    with store.create(name, Schema.of((2,))):
+        pass
+"""
+    with store.create("x", Schema.of((2,)), metadata={"long": "x" * 20_000}):
+        pass
+    attempts = []
+
+    def read(catalog):
+        attempts.append(head := catalog.head("x"))
+        if len(attempts) == 1:
+            subprocess.run([sys.executable, "-c", PRELUDE + script, store.path], check=True)
+        return catalog.version("x", head.identity, 1).metadata, catalog.names()
+
+    assert store._catalog.run(read) == ({"long": "x" * 20_000}, list("abcdefx")) and len(attempts) == 2
