@@ -15,7 +15,7 @@ from arraydb_storage.types import DTYPES, TIMES
 from .engine import Engine
 from .model import Model
 from .planner.afl import AFL
-from .planner.models import ModelPlan, StoredModel
+from .planner.models import ModelInParts, ModelPlan
 from .planner.operators import OPERATORS
 from .planner.plans import shape_text
 from .planner.tables import Relation, TablePlan
@@ -69,11 +69,18 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
             "name version shape schema",
             [(v.name, v.number, shape_text(v.parts[""].shape), str(v.parts[""])) for v in latest],
         )
-    return _columns("name version kind ranks source fit converged", [_model_row(store, each) for each in latest])
+    return _columns("name version kind ranks source fit converged", [_model_row(each) for each in latest])
 
 
-def _model_row(store: Store, version: Version) -> tuple[Any, ...]:
-    model = StoredModel(store.snapshot(version.name, version.number))
+class _Listed(ModelInParts):
+    """What the catalog alone says of a model, which may be too damaged to open."""
+
+    def explain(self) -> list[str]:
+        return [self.name]
+
+
+def _model_row(version: Version) -> tuple[Any, ...]:
+    model = _Listed(version.name, version.parts, version.metadata)
     assert model.ranks
     ranks = plain(model.ranks[:1] if model.kind == "cp" else model.ranks)
     return version.name, version.number, model.kind, ranks, *map(model.record.get, ("source", "fit", "converged"))

@@ -137,7 +137,7 @@ def _contents(store, name, capacity):
     memory, found = BufferPool(capacity).reserve(), []
     for version in store.versions(name):
         snapshot, seen = store.snapshot(name, version.number), [version.number, version.kind, repr(version.metadata)]
-        for part, schema in version.parts.items():
+        for part, schema in snapshot.version.parts.items():
             seen += [part, str(schema), [each.values.tolist() for field in schema.dimensions for each in field.labels]]
             wanted = range(len(schema.attributes))
             snapshot.cells(part).read(

@@ -113,9 +113,9 @@ class FileLock:
         self.release()
 
     @classmethod
-    def if_free(cls, path: Path) -> "FileLock | None":
-        """The exclusive lock, unless the file is in use or gone."""
+    def if_free(cls, path: Path, *, shared: bool = False) -> "FileLock | None":
+        """The lock, unless the file is in use or gone."""
         try:
-            return cls(path, wait=False)
+            return cls(path, shared=shared, wait=False)
         except (BlockingIOError, FileNotFoundError):
             return None

@@ -142,6 +142,7 @@ class SegmentWriter:
         with FileLock(staging, shared=True):  # Keeps a clean-up away between creating the file and locking it.
             self._file = FileLock(self.path, create=True)
         self._end = _HEADER.size
+        self._map: list[tuple[int, int, int]] = []
         self._allocating = threading.Lock()
 
     def append(self, data: memoryview | bytes) -> int:
@@ -161,17 +162,27 @@ class SegmentWriter:
         self.path = self.path.rename(segment_path(folder, self.name))
         sync_folder(folder)
 
-    def replace(self, path: Path, old: SegmentReader, live: Iterable[Range]) -> None:
-        """Copy the live ranges and the record of the segment at `path`, and take its place."""
-        rows, buffer = [], np.empty(_COPIED_BYTES, np.uint8)
+    @classmethod
+    @contextmanager
+    def replacing(cls, path: Path, record: bytes, staging: Path) -> Iterator["SegmentWriter"]:
+        """A compacted segment, which has what the block `copy`s, and then takes the place of `path`."""
+        new = cls(staging)
+        try:
+            yield new
+            table = np.array(new._map, "<u8").tobytes()
+            new._seal(_HEADER.pack(_OPENING, new.append(table), len(table), xxh3_64_intdigest(table)), record)
+            new.path.rename(path)
+            sync_folder(path.parent)
+        finally:
+            new.close(keep=False)
+
+    def copy(self, old: SegmentReader, live: Iterable[Range]) -> None:
+        """All the ranges that are to survive. They keep their addresses."""
+        buffer = np.empty(_COPIED_BYTES, np.uint8)
         for address, length in joined(sorted(live)):
-            rows.append((address, length, self._end))
+            self._map.append((address, length, self._end))
             for done in range(0, length, buffer.size):
                 self.append(old.read(buffer[: length - done], address + done).data)
-        table = np.array(rows, "<u8").tobytes()
-        self._seal(_HEADER.pack(_OPENING, self.append(table), len(table), xxh3_64_intdigest(table)), old.record())
-        self.path.rename(path)
-        sync_folder(path.parent)
 
     def close(self, *, keep: bool) -> None:
         if not keep and self._file.descriptor >= 0:  # In a forked child, the file is still the parent's.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
@@ -29,7 +29,6 @@ from .grid import Box
 from .label_runs import LabelCache
 from .layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
 from .pool import Reservation
-from .rebuild import write_oldest
 from .recent import Recent
 from .records import Head, Transaction
 from .schema import Schema
@@ -41,7 +40,6 @@ from .version import Version
 from .witness import MAX_NAME_BYTES
 from .writer import Writer
 
-T = TypeVar("T")
 _LOADED_VERSIONS = 32
 
 
@@ -65,39 +63,19 @@ class Store:
         return self._catalog.run(lambda catalog: catalog.names(like)) if like is None or _is_name(like) else []
 
     def latest(self, name: str) -> Version | None:
-        return self._without_lease(name, lambda head: self._load(name, head, head.latest).version)
+        """From the catalog alone, so it answers for a damaged array too. Only a snapshot's schemas have labels."""
+        return next(iter(self._recorded(name, lambda head: head.latest)), None)
 
     def versions(self, name: str) -> list[Version]:
-        """Those that are not discarded, oldest first."""
-
-        def load(head: Head) -> list[Version]:
-            numbers, folder = range(head.latest, head.oldest - 1, -1), self._arrays / head.identity
-            found = self._catalog.run(lambda catalog: [catalog.version(name, head.identity, n) for n in numbers])
-            return [self._labels.attach(version, folder) for version in found][::-1]  # The newest has the most labels.
-
-        if (versions := self._without_lease(name, load)) is None:
+        """Those that are not discarded, oldest first, as `latest` gives them."""
+        if not (versions := self._recorded(name, lambda head: head.oldest)):
             raise self._unknown(name)
         return versions
 
     def snapshot(self, name: str, number: int | None = None) -> Snapshot:
         """The latest version of an array, or an earlier one."""
-        while True:
-            head = self._existing(name)
-            wanted, folder = head.latest if number is None else number, self._arrays / head.identity
-            if not 0 < wanted <= head.latest:
-                raise NotFoundError(f"'{name}' has no version {wanted}; its latest is {head.latest}")
-            if wanted < head.oldest:
-                raise NotFoundError(
-                    f"version {wanted} of '{name}' was discarded by VACUUM; its oldest is {head.oldest}"
-                )
-            lease = None
-            with io_errors(f"read '{name}'"), suppress(FileNotFoundError):
-                lease = FileLock(lease_path(folder, wanted), shared=True, create=True)
-            now = self._existing(name)  # It may have been dropped or discarded before the lease took hold.
-            if now.identity == head.identity and now.oldest <= wanted:
-                if lease is None:
-                    raise CorruptionError(f"the folder {folder}, which holds '{name}', is missing")
-                return Snapshot(self._load(name, head, wanted), lease)
+        head, lease = self._lease(name, number)
+        return Snapshot(self._load(name, head, number or head.latest), lease)
 
     def read(self, name: str, select: Callable[[Schema], Box | None], reservation: Reservation) -> Values | None:
         """A copy of a box of the latest version, by the shortest path.
@@ -132,7 +110,7 @@ class Store:
             yield writer
             with io_errors(f"store '{name}'"):
                 if self.check_free(name, kind, replace=replace):
-                    self._commit_after(self._exclusive(stack, name), writer)
+                    self._commit_after(self._exclusive(stack, name)[0], writer)
                 else:
                     self._commit_first(writer)
 
@@ -141,12 +119,13 @@ class Store:
         """Write a version that differs from the last in some chunks. Other writers of this array wait."""
         self._check_writable()
         with ExitStack() as stack:
-            base = self._exclusive(stack, name)
+            head, lease = self._exclusive(stack, name)
+            base = Snapshot(self._load(name, head, head.latest), lease)
             version = base.version
             writer = self._writer(stack, name, version.kind, version.parts, deepcopy(version.metadata), base)
             yield writer
             with io_errors(f"store '{name}'"):
-                self._commit_after(base, writer)
+                self._commit_after(head, writer)
 
     def check_free(self, name: str, kind: str, *, replace: bool) -> bool:
         """Raise unless `create` may use this name. Returns whether it would replace something."""
@@ -160,10 +139,13 @@ class Store:
 
     def restore(self, name: str, number: int) -> Version:
         """Make a new version that equals an earlier one, and shares its data."""
-        with self.update(name) as writer:
-            writer.share(self.snapshot(name, number))
-        assert writer.version is not None
-        return writer.version
+        self._check_writable()
+        with ExitStack() as stack, io_errors(f"store '{name}'"):
+            head, _ = self._exclusive(stack, name)
+            earlier = self.snapshot(name, number)
+            writer = self._writer(stack, name, earlier.version.kind, earlier.version.parts, {}, None)
+            writer.share(earlier)
+            return self._commit_after(head, writer)
 
     def rename(self, old: str, new: str) -> None:
         """Give an array and all its versions another name."""
@@ -190,27 +172,35 @@ class Store:
 
     def reclaim(self) -> int:
         """Delete dropped arrays and abandoned staging files, unless they are still in use. Returns the bytes freed."""
-        with io_errors(f"clean up {self.path}"), self._deleting() as allowed:
-            return (reclaim_dropped(self._catalog, self._arrays) if allowed else 0) + reclaim_staging(self.staging)
+        with io_errors(f"clean up {self.path}"):
+            return reclaim_dropped(self._catalog, self.path) + reclaim_staging(self.staging)
 
     def vacuum(self, name: str | None = None, keep: int | None = None) -> int:
         """Return the space that nothing uses, of one array or of the whole database, and say how many bytes it was.
 
         With `keep`, all but that many of the newest versions are discarded first. It waits for an array's writer.
         While a backup or a check runs, it discards as usual, but leaves the space to the next time.
+        An array that is too damaged to compact raises `CorruptionError` only once the others are done.
         """
         self._check_writable()
         if keep is not None and keep < 1:
             raise QueryError(f"VACUUM must keep at least 1 version, not {keep}; DROP removes them all")
-        freed = self.reclaim()
+        freed, damage = self.reclaim(), list[str]()
         with io_errors(f"clean up {self.path}"):
             if name is None:
                 freed += reclaim_unrecorded(self._catalog, self._arrays) + reclaim_checkpoints(self.path / CHECKPOINTS)
             for each in self.names() if name is None else [name]:
-                with ExitStack() as stack:
-                    if name is None:
-                        stack.enter_context(suppress(NotFoundError))  # It was dropped or renamed meanwhile.
-                    freed += self._vacuum(self._exclusive(stack, each), keep)
+                try:
+                    with ExitStack() as stack:
+                        head, _ = self._exclusive(stack, each)
+                        freed += vacuum_array(self._catalog, self.path, each, head.identity, keep)
+                except NotFoundError:
+                    if name is not None:  # Otherwise it was dropped or renamed meanwhile.
+                        raise
+                except CorruptionError as error:
+                    damage.append(f"in '{each}', {error}")
+        if damage:
+            raise CorruptionError("; ".join(damage))
         return freed
 
     @contextmanager
@@ -224,36 +214,6 @@ class Store:
             finished = True
         finally:
             checkpoint.close(finished=finished)
-
-    def _vacuum(self, latest: Snapshot, keep: int | None) -> int:
-        name, identity = latest.version.name, latest.version.identity
-        if (oldest := self._catalog.run(lambda catalog: catalog.discard(name, identity, keep), write=True)) is None:
-            return 0
-
-        def keep_rebuildable() -> None:
-            if oldest > 1:
-                whole = self._catalog.run(lambda catalog: catalog.whole(catalog.version(name, identity, oldest)))
-                write_oldest(latest.folder, whole)
-
-        try:
-            keep_rebuildable()
-            written = True
-        except OSError:  # On a full disk, the room has to be made first.
-            written = False
-        with self._deleting() as allowed:
-            freed = vacuum_array(self._catalog, latest.version, latest.folder, self.staging, oldest) if allowed else 0
-        if not written:
-            keep_rebuildable()
-        return freed
-
-    @contextmanager
-    def _deleting(self) -> Iterator[bool]:
-        """Whether data may be deleted inside the block, which it may not while a backup or a check reads it."""
-        with ExitStack() as stack:
-            allowed = False
-            with suppress(BlockingIOError):
-                allowed = bool(stack.enter_context(FileLock(self.path, shared=True, wait=False)))
-            yield allowed
 
     def _tidy(self) -> None:
         """A clean-up that nobody asked for must not fail what was asked for. The next one will try again."""
@@ -284,26 +244,43 @@ class Store:
             loaded = self._loaded.put(key, Loaded(self._catalog, folder, self._labels.attach(version, folder)))
         return loaded
 
-    def _without_lease(self, name: str, work: Callable[[Head], T]) -> T | None:
-        """Something that is missing is corruption only if nothing was dropped or discarded meanwhile."""
-        while head := self._head(name):
-            try:
-                return work(head)
-            except CorruptionError:
-                if self._head(name) == head:
-                    raise
-        return None
+    def _recorded(self, name: str, first: Callable[[Head], int]) -> list[Version]:
+        def read(catalog: Transaction) -> list[Version]:
+            if (head := catalog.head(name)) is None:
+                return []
+            return [catalog.version(name, head.identity, number) for number in range(first(head), head.latest + 1)]
 
-    def _exclusive(self, stack: ExitStack, name: str) -> Snapshot:
-        """The latest version, with other writers of the array kept out until `stack` closes."""
+        return self._catalog.run(read) if _is_name(name) else []
+
+    def _lease(self, name: str, number: int | None = None) -> tuple[Head, FileLock]:
+        """A lease on a version, by default the latest of the head that comes with it."""
         while True:
-            first = self.snapshot(name)
-            with io_errors(f"lock '{name}'"):
-                stack.enter_context(FileLock(first.folder / "writer.lock", create=True))
-            latest = self.snapshot(name)
-            if latest.folder == first.folder:
-                stack.enter_context(latest.lease)  # A finished `Writer` must not keep a dropped array on disk.
-                return latest
+            head = self._existing(name)
+            wanted, folder = head.latest if number is None else number, self._arrays / head.identity
+            if not 0 < wanted <= head.latest:
+                raise NotFoundError(f"'{name}' has no version {wanted}; its latest is {head.latest}")
+            if wanted < head.oldest:
+                raise NotFoundError(
+                    f"version {wanted} of '{name}' was discarded by VACUUM; its oldest is {head.oldest}"
+                )
+            lease = None
+            with io_errors(f"read '{name}'"), suppress(FileNotFoundError):
+                lease = FileLock(lease_path(folder, wanted), shared=True, create=True)
+            now = self._existing(name)  # It may have been dropped or discarded before the lease took hold.
+            if now.identity == head.identity and now.oldest <= wanted:
+                if lease is None:
+                    raise CorruptionError(f"the folder {folder}, which holds '{name}', is missing")
+                return head, lease
+
+    def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, FileLock]:
+        """A lease on the latest version, with other writers of the array kept out until `stack` closes."""
+        while True:
+            first, lease = self._lease(name)
+            with lease, io_errors(f"lock '{name}'"):
+                stack.enter_context(FileLock(self._arrays / first.identity / "writer.lock", create=True))
+                head, lease = self._lease(name)
+            if head.identity == first.identity:
+                return head, stack.enter_context(lease)  # A finished `Writer` must not keep a dropped array on disk.
 
     def _writer(
         self,
@@ -321,10 +298,10 @@ class Store:
         writer = Writer(name, kind, parts, metadata, segment, base)
         return writer
 
-    def _commit_after(self, previous: Snapshot, writer: Writer) -> None:
-        self._labels.remember(
-            writer.commit(self._catalog, previous.version.identity, previous.version, previous.folder)
-        )
+    def _commit_after(self, previous: Head, writer: Writer) -> Version:
+        version = writer.commit(self._catalog, self._arrays / previous.identity, previous.latest + 1)
+        self._labels.remember(version)
+        return version
 
     def _commit_first(self, writer: Writer) -> None:
         folder = self._arrays / os.urandom(16).hex()
@@ -333,7 +310,7 @@ class Store:
             try:
                 sync_folder(self._arrays)
                 sync_folder(self.path)  # Opening makes `arrays`, and does not sync it.
-                self._labels.remember(writer.commit(self._catalog, folder.name, None, folder))
+                self._labels.remember(writer.commit(self._catalog, folder, 1))
             finally:
                 if not writer.in_catalog:
                     shutil.rmtree(folder, ignore_errors=True)

@@ -7,31 +7,33 @@ free once the version is unreachable stays free.
 
 import shutil
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 from .catalog import Catalog
 from .checkpoint import Checkpoint
 from .files import FileLock
-from .layout import array_folders
+from .layout import ARRAYS, STAGING, array_folders
+from .rebuild import write_oldest
 from .records import Transaction
 from .segment import SegmentReader, SegmentWriter
 from .snapshot import lease_path
 from .stream import Stream
-from .version import Version
 
 _DEAD_SHARE = 0.25
 """A segment is rewritten once this much of it is dead."""
 
 
-def reclaim_dropped(catalog: Catalog, arrays: Path) -> int:
+def reclaim_dropped(catalog: Catalog, database: Path) -> int:
     freed = 0
-    for identity in catalog.run(Transaction.dropped):
-        folder = arrays / identity
-        if not any(map(_is_locked, _entries(folder, "*.lease"))):
-            freed += _delete(folder)
-            catalog.run(partial(Transaction.forget, identity=identity), write=True)
+    with _deleting(database) as allowed:
+        for identity in catalog.run(Transaction.dropped) if allowed else ():
+            folder = database / ARRAYS / identity
+            if not any(map(_is_locked, _entries(folder, "*.lease"))):
+                freed += _delete(folder)
+                catalog.run(partial(Transaction.forget, identity=identity), write=True)
     return freed
 
 
@@ -59,9 +61,39 @@ def reclaim_checkpoints(checkpoints: Path) -> int:
     return freed
 
 
-def vacuum_array(catalog: Catalog, latest: Version, folder: Path, staging: Path, oldest: int) -> int:
-    """Delete what no version from `oldest` on, and no reader, uses. The caller keeps other writers out."""
-    name, identity = latest.name, latest.identity
+def vacuum_array(catalog: Catalog, database: Path, name: str, identity: str, keep: int | None) -> int:
+    """Discard all but `keep` versions, and return the space that nothing uses. The caller keeps other writers out."""
+    if (oldest := catalog.run(lambda records: records.discard(name, identity, keep), write=True)) is None:
+        return 0
+    folder = database / ARRAYS / identity
+
+    def keep_rebuildable() -> None:
+        if oldest > 1:
+            write_oldest(folder, catalog.run(lambda records: records.whole(records.version(name, identity, oldest))))
+
+    try:
+        keep_rebuildable()
+        written = True
+    except OSError:  # On a full disk, the room has to be made first.
+        written = False
+    with _deleting(database) as allowed:
+        freed = _delete_unused(catalog, name, folder, database / STAGING, oldest) if allowed else 0
+    if not written:
+        keep_rebuildable()
+    return freed
+
+
+@contextmanager
+def _deleting(database: Path) -> Iterator[bool]:
+    """Whether data may be deleted inside the block, which it may not while a backup or a check reads it."""
+    lock = FileLock.if_free(database, shared=True)
+    with lock or nullcontext():
+        yield lock is not None
+
+
+def _delete_unused(catalog: Catalog, name: str, folder: Path, staging: Path, oldest: int) -> int:
+    """Delete what no version from `oldest` on, and no reader, uses."""
+    identity = folder.name
     versions = catalog.run(lambda records: records.versions(name, identity))
     kept = [each for each in versions if each.number >= oldest or _is_locked(lease_path(folder, each.number))]
     live: dict[str, set[Stream]] = defaultdict(set, {version.segment: set() for version in kept})
@@ -84,11 +116,8 @@ def _compact(path: Path, live: set[Stream], staging: Path) -> int:
         dead = taken - sum(stream.stored + stream.table_bytes for stream in live)
         if dead <= _DEAD_SHARE * taken:
             return 0
-        new = SegmentWriter(staging)
-        try:
-            new.replace(path, old, [each for stream in live for each in stream.ranges(old)])
-        finally:
-            new.close(keep=False)
+        with SegmentWriter.replacing(path, old.record(), staging) as new:
+            new.copy(old, [each for stream in live for each in stream.ranges(old)])
     return max(0, before - _size(path))
 
 

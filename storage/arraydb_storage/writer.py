@@ -165,16 +165,18 @@ class Writer:
             for key, chunk in snapshot.cells(part).index.all().items():
                 self._enter(part, key, None, chunk)
 
-    def commit(self, catalog: Catalog, identity: str, previous: Version | None, folder: Path) -> Version:
+    def commit(self, catalog: Catalog, folder: Path, number: int) -> Version:
         """Make the segment durable, then add the version. The caller keeps other writers of this array out."""
-        number = previous.number + 1 if previous else 1
-        labels = self._shared_labels or write_labels(self.parts, previous, self._segment, compressing=self.compress)
+        identity = folder.name
+        # A replacement shares no labels, so it is sound whatever became of the earlier ones.
+        inherited = self._inherited.version if self._inherited else None
+        labels = self._shared_labels or write_labels(self.parts, inherited, self._segment, compressing=self.compress)
         version = Version(
             name=self._name,
             kind=self._kind,
             identity=identity,
             number=number,
-            base=self._inherited.version.base if self._inherited else number,
+            base=inherited.base if inherited else number,
             committed=time.time(),
             segment=self._segment.name,
             parts=self.parts,
@@ -189,18 +191,18 @@ class Writer:
 
         def add(transaction: Transaction) -> None:
             head = transaction.head(self._name)
-            if (head and head.identity) != (previous and previous.identity):
+            if (head and head.identity) != (identity if number > 1 else None):
                 raise ConflictError(f"'{self._name}' was created, dropped or renamed by another writer meanwhile")
-            if head and previous and head.latest != previous.number:
+            if head and head.latest != number - 1:
                 raise ConflictError(f"'{self._name}' was changed by another writer meanwhile; try again")
             self.in_catalog = True
             transaction.add(version, self._entries, head.oldest if head else 1)
 
         def is_absent(transaction: Transaction) -> bool:
-            if previous is None:
+            if number == 1:
                 return not transaction.is_recorded(identity)
             head = transaction.head(self._name)
-            return head is not None and (head.identity, head.latest) == (identity, previous.number)
+            return head is not None and (head.identity, head.latest) == (identity, number - 1)
 
         try:
             catalog.run(add, write=True)

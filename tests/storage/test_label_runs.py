@@ -28,7 +28,7 @@ def test_labels_of_every_type_come_back_equal(store, length):
     with store.create("m", {"weights": Schema.of((2,)), "factor": schema}, kind="model"):
         pass
     for each in store, Store(store.path):
-        assert each.latest("m").parts["factor"] == each.snapshot("m").cells("factor").schema == schema
+        assert each.snapshot("m").cells("factor").schema == schema
 
 
 @pytest.mark.parametrize("type", ["int64", "text"])
@@ -42,7 +42,8 @@ def test_a_commit_writes_only_the_labels_that_changed(store, type):
     changed = values.copy()
     changed[-1] = values[0]
     assert relabel(store, Labels("", type, changed)) < 5000
-    found = [version.parts[""].dimensions[0].meaning for version in Store(store.path).versions("x")]
+    reopened = Store(store.path)
+    found = [reopened.snapshot("x", number).schema.dimensions[0].meaning for number in range(1, 5)]
     assert found == [Labels("", type, each) for each in (values[:-1], values, values, changed)]
 
 
@@ -66,7 +67,7 @@ def test_labels_appended_after_a_restore_are_not_taken_for_the_earlier_ones(stor
     relabel(store, second)
     store.restore("x", 1)
     relabel(store, third)
-    assert [each.parts[""] for each in store.versions("x")] == list(map(schema_of, [first, second, first, third]))
+    assert [store.snapshot("x", n).schema for n in range(1, 5)] == list(map(schema_of, [first, second, first, third]))
 
 
 def test_labels_are_loaded_once_and_are_safe_from_their_writer(store, reservation):
@@ -89,5 +90,5 @@ def test_bad_and_damaged_labels_are_reported(store):
     (path,) = store.path.rglob("*.seg")
     path.write_bytes(path.read_bytes().replace(b"north", b"south"))
     with pytest.raises(CorruptionError, match="checksum"):
-        Store(store.path).latest("x")
+        Store(store.path).snapshot("x")
     Store(store.path).drop("x")

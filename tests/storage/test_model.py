@@ -172,7 +172,8 @@ class Model(RuleBasedStateMachine):
 
     @invariant()
     def the_latest_version_matches(self):
-        found = [(each.name, each.number, each.parts[""]) for each in self.store.versions(self.name)]
+        versions = self.store.versions(self.name)
+        found = [(each.name, each.number, self.store.snapshot(self.name, each.number).schema) for each in versions]
         assert found == [(self.name, n, each.schema) for n, each in enumerate(self.history, 1) if n >= self.oldest]
         self.check(snapshot := self.store.snapshot(self.name))
         last, reservation = self.history[-1], self.reservation()
