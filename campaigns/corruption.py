@@ -14,7 +14,7 @@ from random import Random
 
 import numpy as np
 
-from arraydb_storage import BufferPool, CorruptionError, Schema, Store, backup, check
+from arraydb_storage import BufferPool, CorruptionError, Report, Schema, Store, backup, check
 from arraydb_storage.grid import whole
 from arraydb_storage.segment import _known_map
 
@@ -83,10 +83,8 @@ def _trial(database, damage, owner, is_open, expected, random):
     assert set(report.sound) >= set(right) - {owner} and set(report.sound) <= set(right), report
     assert all(count == len(right[name]) for name, count in report.sound.items()), report
     assert set(report.damaged) == set(right) - set(report.sound), report
-    if random.random() < 0.1:
-        salvaged = backup(database, database.with_name("salvaged"), salvage=True)
-        assert salvaged.sound == report.sound
-        assert not _refused(Store(database.with_name("salvaged")), {n: right[n] for n in report.sound}, capacity)
+    if random.random() < (0.5 if report.damaged else 0.1):
+        _salvage(database, report, right, capacity)
 
     refused = set(right)
     with suppress(CorruptionError):
@@ -99,6 +97,22 @@ def _trial(database, damage, owner, is_open, expected, random):
     if refused:
         return "all refused" if refused == set(right) else "some arrays refused"
     return "harmless" if report.ok else "found by check alone"
+
+
+def _salvage(database, report, right, capacity):
+    """The copy is sound, even without its catalog, and has just the versions that the backup says."""
+    salvaged = backup(database, copy := database.with_name("salvaged"), salvage=True)
+    assert salvaged.sound == report.sound
+    store, counts = Store(copy), report.sound | {name: len(kept) for name, kept in salvaged.salvaged.items()}
+    assert sorted(store.names()) == sorted(counts)
+    assert not any(_contents(store, name, capacity) != right[name] for name in report.sound)
+    for name, kept in salvaged.salvaged.items():
+        *earlier, last = (each for each in right[name] if each[0] in kept)
+        *found, latest = _contents(store, name, capacity)
+        assert found == earlier and latest[: len(last)] == last, f"the salvage of '{name}' has wrong data"
+    assert check(copy) == Report(counts)
+    (copy / "catalog.mdb").unlink()
+    assert check(copy).sound == counts
 
 
 def _refused(store, right, capacity):

@@ -19,7 +19,7 @@ from .render import printable
 def backup(database: Path, target: Path, salvage: bool) -> None:
     """Make the new folder TARGET a verified copy of DATABASE, with all versions, as of one moment.
 
-    The database may be in use. The status is 0 only if every array and model was copied.
+    The database may be in use. The status is 0 only if every array and model was sound.
     """
     try:
         report = arraydb_storage.backup(database, target, salvage=salvage)
@@ -27,4 +27,8 @@ def backup(database: Path, target: Path, salvage: bool) -> None:
         raise click.ClickException(printable(str(error))) from None
     show(report, "Copied and verified")
     if report.damaged:
+        if report.salvaged:
+            click.echo(printable(f"Salvaged, as far as stated above: {', '.join(report.salvaged)}."))
+        if lost := [name for name in report.damaged if name not in report.salvaged]:
+            click.echo(printable(f"Left out: {', '.join(lost)}."))
         sys.exit(1)

@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .chunk import Chunk
-from .commit import Commit
+from .commit import Commit, squashed
 from .errors import CorruptionError, InputOutputError
 from .seals import read_sealed, replace_sealed
 from .segment import SegmentReader
@@ -71,7 +70,8 @@ class Remains:
         chain = [record(oldest)]
         while chain[-1] is not self._whole and (version := chain[-1].version).number > version.base:
             chain.append(record(version.number - 1))
-        entries = {key: entry for commit in reversed(chain) for key, entry in commit.entries.items()}
-        whole = Commit(chain[0].version, {key: each for key, each in entries.items() if Chunk.decode(each).population})
+        whole = squashed(chain[::-1])
+        if len(whole.entries) != sum(whole.version.chunks.values()):  # A salvage writes records that tell no erasures.
+            raise CorruptionError(f"the commit records in {self._folder} do not add up to version {oldest}")
         history = [whole, *map(record, range(oldest + 1, latest + 1))]
         return [Commit(replace(version, name=name), entries) for version, entries in history]

@@ -26,6 +26,8 @@ class Report:
     """The arrays and models that are whole, and how many versions each has."""
     damaged: dict[str, list[str]] = field(default_factory=dict)
     """The others, and what is wrong with each."""
+    salvaged: dict[str, range] = field(default_factory=dict)
+    """The versions that a salvage copied of damaged arrays. They need not include the latest."""
     faults: list[str] = field(default_factory=list)
     """Damage that costs no array its data, such as to the catalog."""
 

@@ -99,7 +99,7 @@ def _delete_unused(catalog: Catalog, name: str, folder: Path, staging: Path, old
     live: dict[str, set[Stream]] = defaultdict(set, {version.segment: set() for version in kept})
     for chunk in catalog.run(lambda records: records.retain(identity, kept), write=True):
         live[chunk.segment].update(chunk.streams())
-    for run in (run for version in kept for labels in version.labels for run in labels.runs):
+    for run in (run for version in kept for run in version.label_runs()):
         live[run.segment].add(run.stream)
 
     for path in set(folder.glob("*.lease")) - {lease_path(folder, version.number) for version in kept}:

@@ -52,6 +52,9 @@ class Version:
     labels: tuple[StoredLabels, ...]
     metadata: Mapping[str, Any]
 
+    def label_runs(self) -> list[LabelRun]:
+        return [run for labels in self.labels for run in labels.runs]
+
     def encode(self) -> bytes:
         parts = {name: schema.to_json() for name, schema in self.parts.items()}
         try:

@@ -36,7 +36,7 @@ def test_damage_is_named_and_the_rest_salvaged(command, tmp_path):
     assert status == 1 and f"Damaged 'x': segment {segment} fails" in output and "catalog.mdb is missing" in output
     assert command("backup", "lab.adb", "copy")[0] == 1 and not (tmp_path / "copy").exists()
     status, output = command("backup", "--salvage", "lab.adb", "copy")
-    assert status == 1 and "Copied and verified: 1 of 2" in output
+    assert status == 1 and "Copied and verified: 1 of 2" in output and output.endswith("Left out: x.\n")
     with arraydb.connect("copy") as db:
         assert (list(db), db["y"][:].tolist()) == (["y"], [3, 4])
 

@@ -1,6 +1,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from arraydb_storage import (
     ConflictError,
     CorruptionError,
     InputOutputError,
+    NotFoundError,
     QueryError,
     Schema,
     Store,
@@ -84,12 +87,60 @@ def test_a_failing_target_leaves_nothing(store, tmp_path, monkeypatch, salvage, 
 
 
 def test_only_a_salvage_leaves_a_damaged_array_out(store, tmp_path):
-    segments(store, "x")[0].unlink()
-    with pytest.raises(CorruptionError, match=r"in 'x'.*missing"):
+    segments(store, "y")[0].unlink()
+    with pytest.raises(CorruptionError, match=r"in 'y'.*missing"):
         backup(store.path, tmp_path / "copy")
     assert os.listdir(tmp_path) == ["db"]
-    assert list(backup(store.path, tmp_path / "copy", salvage=True).damaged) == ["x"]
-    assert contents(tmp_path / "copy") == {("y", 1): 3} and check(tmp_path / "copy").ok
+    assert list(backup(store.path, tmp_path / "copy", salvage=True).damaged) == ["y"]
+    assert contents(tmp_path / "copy") == {("x", 1): 1, ("x", 2): 2} and check(tmp_path / "copy").ok
+
+
+@pytest.mark.parametrize(
+    ("number", "offset", "kept"),
+    [
+        (1, 64, [2, 3, 4]),
+        (2, 64, [4]),
+        (3, 64, [1, 2]),
+        (1, -1, [1, 2, 3, 4]),
+        (4, 0, [1, 2, 3]),
+        (4, -1, [1, 2, 3, 4]),
+    ],
+)
+def test_a_salvage_keeps_the_newest_run_of_readable_versions(store, reservation, tmp_path, number, offset, kept):
+    history = {1: [3, 3, 3, 3], 2: [5, 5, 3, 3], 3: [5, 5, 6, 6], 4: [7, 7, 6, 6]}
+    for value, span in (5, range(2)), (6, range(2, 4)), (7, range(2)):
+        with store.update("y") as writer:
+            writer.write(reservation, [value, value], box=(span,))
+    data = bytearray((path := segments(store, "y")[number - 1]).read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+    report = backup(store.path, tmp_path / "copy", salvage=True)
+    assert list(report.salvaged["y"]) == kept and ("OUT OF DATE" in report.damaged["y"][-1]) == (4 not in kept)
+    assert check(tmp_path / "copy").ok
+    (tmp_path / "copy" / "catalog.mdb").unlink()
+    backup(tmp_path / "copy", tmp_path / "rebuilt", salvage=True)
+    copy = Store(tmp_path / "rebuilt")
+    found = {v.number: copy.snapshot("y", v.number).column().read(reservation).tolist() for v in copy.versions("y")}
+    assert found == {each: history[each] for each in kept}
+
+
+def test_a_backup_reclaims_what_a_killed_one_left_but_not_what_a_running_one_has(store, tmp_path, monkeypatch):
+    script = """
+import os, shutil, sys, arraydb_storage
+shutil.copyfile = lambda *paths: os._exit(9)
+arraydb_storage.backup(*sys.argv[1:])
+"""
+    assert subprocess.run([sys.executable, "-c", script, store.path, tmp_path / "c[1]"], check=False).returncode == 9
+    assert len(list(tmp_path.glob(".*.partial"))) == 1
+
+    def compete(*paths):
+        monkeypatch.undo()
+        with pytest.raises(NotFoundError):
+            backup(tmp_path / "other", tmp_path / "c[1]")
+        return shutil.copyfile(*paths)
+
+    monkeypatch.setattr(shutil, "copyfile", compete)
+    assert backup(store.path, tmp_path / "c[1]").ok and sorted(os.listdir(tmp_path)) == ["c[1]", "db"]
 
 
 def test_a_rebuild_follows_renames_and_drops_and_so_does_that_of_the_copy(store, tmp_path):
