@@ -19,10 +19,11 @@ from .errors import (
     QueryError,
 )
 from .folder import FORMAT_VERSION
+from .frames import Page
 from .grid import Box, Grid
 from .labels import Labels
 from .part import Part
-from .pool import BufferPool, Counters, Page, Reservation
+from .pool import BufferPool, Counters, Reservation
 from .schema import Attribute, Dimension, Schema
 from .snapshot import Snapshot
 from .spill import SpillFile

@@ -4,51 +4,27 @@ Work reaches the pool through a `Reservation`, which has its own policy, declare
 is never evicted, so taking some pushes pages out.
 """
 
-import mmap
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from math import prod
-from typing import Protocol, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .cancel import POLL_SECONDS, check_cancelled
 from .errors import LimitError, QueryError, suggest
+from .frames import MAPPED_BYTES, Cache, Frame, Page, WritablePage, new_memory
 from .grid import Shape
 from .memory import format_size
 from .policies import POLICIES, Policy
+from .read_ahead import ReadAhead
 from .sharing import Tenant, Tenants
 from .values import Values
 
-READ_AHEAD_BYTES = 64 << 20
-_READ_AHEAD_PAGES = 256
-_MAPPED_BYTES = 1 << 18
 _ALONE = nullcontext()
-
-
-class Page(Protocol):
-    """Bytes that the pool can cache. A page is its own key, so equal pages share a frame."""
-
-    @property
-    def nbytes(self) -> int: ...
-
-    def load(self, frame: Values) -> int:
-        """Fill `frame`, and return how many bytes that read."""
-
-    def prefetch(self) -> None:
-        """Ask the operating system to start reading, without waiting and without taking a frame."""
-
-    def __hash__(self) -> int: ...
-
-
-class WritablePage(Page, Protocol):
-    def store(self, frame: Values) -> None:
-        """Keep `frame` for the next `load`."""
 
 
 @dataclass
@@ -61,43 +37,9 @@ class Counters:
     peak_bytes: int = 0
 
 
-@dataclass(slots=True)
-class _Frame:
-    memory: Values
-    pins: int = 1
-    loaded: bool = False
-    dirty: bool = False
-    passing: bool = False
-
-
 def chunk_cells(capacity: int) -> int:
     """The most cells to lend at once: a sixteenth of the pool in float64. Larger chunks are lent in parts."""
     return max(1, capacity // 128)
-
-
-def _new_memory(nbytes: int) -> Values:
-    if nbytes < _MAPPED_BYTES:
-        return np.empty(nbytes, np.uint8)
-    # Mapped, not taken from the heap, so that freeing it lowers the resident size at once.
-    try:
-        memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError as error:
-        raise LimitError(f"the machine refused {format_size(nbytes)} of memory; lower memory_limit") from error
-    with suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
-
-
-class _Cache:
-    """The frames, which all shares of a pool have in common."""
-
-    def __init__(self, capacity: int) -> None:
-        self.capacity, self.used = capacity, 0
-        self.frames: dict[Page, _Frame] = {}
-        self.unpinned: OrderedDict[Page, None] = OrderedDict()
-        self.spare: list[Values] = []
-        self.lock = threading.Lock()
-        self.loaded = threading.Condition(self.lock)
 
 
 class BufferPool:
@@ -106,7 +48,7 @@ class BufferPool:
     def __init__(self, capacity: int, setting: str = "memory_limit") -> None:
         self.capacity, self.setting = capacity, setting
         self.held = 0
-        self._cache, self._tenants = _Cache(capacity), Tenants(capacity)
+        self._cache, self._tenants = Cache(capacity), Tenants(capacity)
         self._tenant: Tenant | None = None
 
     @property
@@ -153,10 +95,8 @@ class Reservation:
         self.passing = False
         """Whether the pages that it loads leave the pool after one use, so that a warm frame serves the next."""
         self._policy = policy
-        self._order: list[Page] = []
-        self._declared: set[Page] = set()
-        self._cyclic = False
-        self._uses = self._prefetched = 0
+        self._ahead: ReadAhead | None = None
+        """While an order is declared."""
 
     @contextmanager
     def pin(self, page: Page, *, write: bool = False) -> Iterator[Values]:
@@ -182,7 +122,7 @@ class Reservation:
     def copy(self, page: Page, view: Callable[[Values], Values], out: Values) -> None:
         """Copy a `view` of a page's bytes. A small one that is resident is taken under the lock, which saves a pin."""
         cache = self._cache
-        if out.nbytes <= _MAPPED_BYTES and not self._order:
+        if out.nbytes <= MAPPED_BYTES and not self._ahead:
             with cache.lock:
                 if page in cache.unpinned:
                     cache.unpinned.move_to_end(page)
@@ -222,7 +162,7 @@ class Reservation:
             finally:
                 with cache.lock:
                     pool.held -= memory.size
-                    self._set_aside(memory)
+                    cache.set_aside(memory)
 
     @contextmanager
     def declare(self, order: Iterable[Page], *, cyclic: bool = False) -> Iterator[None]:
@@ -230,7 +170,7 @@ class Reservation:
 
         An enclosing declaration knows more of the future, so it stays in force.
         """
-        if self._order:
+        if self._ahead:
             yield
             return
         pages, rest = list[Page](), iter(order)
@@ -249,8 +189,7 @@ class Reservation:
         with cache.lock:
             for page in pages:
                 if page in cache.unpinned:
-                    del cache.unpinned[page]
-                    self._set_aside(cache.frames.pop(page).memory)
+                    cache.forget(page)
 
     def flush(self, pages: Iterable[Page]) -> None:
         """Evict pages now, writing back those that changed."""
@@ -277,11 +216,10 @@ class Reservation:
 
     def _follow(self, order: list[Page], cyclic: bool) -> None:
         with self._cache.lock:
-            self._order, self._cyclic, self._declared = order, cyclic, set(order)
-            self._uses = self._prefetched = 0
+            self._ahead = ReadAhead(order, cyclic) if order else None
             self._policy.declare(order, cyclic)
 
-    def _claim(self, page: Page) -> _Frame:
+    def _claim(self, page: Page) -> Frame:
         """Pin the page's frame. If it is not loaded, the caller alone must load it."""
         cache = self._cache
         with cache.lock:
@@ -289,52 +227,40 @@ class Reservation:
                 cache.loaded.wait(POLL_SECONDS)
                 check_cancelled()  # Ctrl-C may have struck the loader before it could give up the frame.
             if frame is None:
-                frame = cache.frames[page] = _Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
+                frame = cache.frames[page] = Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
                 self.counters.misses += 1
             else:
                 frame.pins += 1
                 cache.unpinned.pop(page, None)
                 self.counters.hits += 1
             self._policy.pinned(page)
-            if self._order and page in self._declared:
-                self._uses += 1
+            if self._ahead:
+                self._ahead.pinned(page)
             return frame
 
-    def _release(self, page: Page, frame: _Frame) -> None:
+    def _release(self, page: Page, frame: Frame) -> None:
         cache = self._cache
         with cache.lock:
             frame.pins -= 1
             if not frame.loaded:
-                self._set_aside(cache.frames.pop(page).memory)
+                cache.forget(page)
                 cache.loaded.notify_all()
             elif frame.pins == 0 and frame.passing and not frame.dirty:
-                self._set_aside(cache.frames.pop(page).memory)
+                cache.forget(page)
             elif frame.pins == 0:
                 cache.unpinned[page] = None
                 self._policy.unpinned(page)
 
     def _read_ahead(self) -> None:
-        """Start the disk on the next declared pages. They wait in the system's cache, so nothing is evicted."""
-        wanted = []
         with self._cache.lock:
-            order, ahead = self._order, 0
-            end = self._uses + min(len(order), _READ_AHEAD_PAGES)
-            for position in range(self._uses, end if self._cyclic else min(end, len(order))):
-                page = order[position % len(order)]
-                if position >= self._prefetched:
-                    self._prefetched = position + 1
-                    if page not in self._cache.frames:
-                        wanted.append(page)
-                ahead += page.nbytes
-                if ahead >= READ_AHEAD_BYTES:
-                    break
+            wanted = [page for page in self._ahead.due() if page not in self._cache.frames] if self._ahead else []
         for page in wanted:
             page.prefetch()
 
     def _take_memory(self, nbytes: int, purpose: str) -> Values:
         memory = self._make_room(nbytes, purpose, reuse=True)
         if memory is None:
-            memory = _new_memory(nbytes)
+            memory = new_memory(nbytes)
             self._charge(nbytes)
         return memory
 
@@ -342,13 +268,12 @@ class Reservation:
         """Free `nbytes` of the budget or, with `reuse`, find a frame of about that size."""
         pool, cache = self.pool, self._cache
         while True:
-            for index, memory in enumerate(cache.spare if reuse else ()):
-                if nbytes <= memory.size <= nbytes * 1.125:
-                    return cache.spare.pop(index)
+            if reuse and (memory := cache.take_spare(nbytes)) is not None:
+                return memory
             if cache.used + nbytes <= cache.capacity:
                 return None
             if cache.spare:
-                cache.used -= cache.spare.pop(0).size
+                cache.free_spare()
             elif cache.unpinned and pool.held + nbytes <= pool.capacity:
                 self._evict(self._policy.victim(cache.unpinned))
             else:
@@ -366,16 +291,8 @@ class Reservation:
         if frame.dirty:
             cast(WritablePage, page).store(frame.memory[: page.nbytes])
             self.counters.bytes_spilled += page.nbytes
-        del cache.frames[page], cache.unpinned[page]
-        self._set_aside(frame.memory)
+        cache.forget(page)
         self.counters.evictions += 1
-
-    def _set_aside(self, memory: Values) -> None:
-        """Keep a frame for reuse. It still counts as used, and is the first thing to go when room is needed."""
-        cache = self._cache
-        cache.spare.append(memory)
-        if len(cache.spare) > 32:
-            cache.used -= cache.spare.pop(0).size
 
     def _charge(self, nbytes: int) -> None:
         self._cache.used += nbytes
