@@ -160,7 +160,8 @@ class StreamWriter:
         if self._compressing and looks_compressible(data, width, share):
             runs = (data[at : at + _RUN] for at in range(0, data.size, _RUN))
             parts = (part for run in runs for part in np.split(run, [run.size // PIECE * PIECE]) if part.size)
-            packed = [each for part in parts for each in compress(part.reshape(-1, min(PIECE, part.size)), width)]
+            rows = (part.reshape(-1, min(PIECE, part.size)) for part in parts)
+            packed = [each for some in rows for each in compress(some, width, share)]
             pieces = [new if len(new) <= share * len(old) else old for new, old in zip(packed, pieces, strict=True)]
             view = memoryview(b"".join(pieces))
         address = self._segment.append(view)
