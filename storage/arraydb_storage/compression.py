@@ -59,7 +59,7 @@ def _planes(words: Values, count: int, used: int) -> Values:
 
 
 def _zero_padded(rows: Values, size: int) -> list[bytes]:
-    """LZ4 blocks of `size` bytes: a row and a zero as literals, that zero repeated, and the five literals that end one."""
+    """LZ4 blocks of `size` bytes: a row and a zero as literals, that zero repeated, and five closing literals."""
 
     def beyond_token(length: int) -> bytes:
         full, rest = divmod(length - 15, 255)

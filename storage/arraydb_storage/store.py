@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from xxhash import xxh3_128_hexdigest
 
@@ -41,6 +43,8 @@ from .witness import MAX_NAME_BYTES
 from .writer import Writer
 
 _LOADED_VERSIONS = 32
+_turns = WeakValueDictionary[tuple[int, str, int], FileLock]()
+"""The writers' locks that each thread holds."""
 
 
 class Store:
@@ -277,7 +281,7 @@ class Store:
         while True:
             first, lease = self._lease(name)
             with lease, io_errors(f"lock '{name}'"):
-                stack.enter_context(FileLock(self._arrays / first.identity / "writer.lock", create=True))
+                stack.enter_context(_turn_to_write(self._arrays / first.identity, name))
                 head, lease = self._lease(name)
             if head.identity == first.identity:
                 return head, stack.enter_context(lease)  # A finished `Writer` must not keep a dropped array on disk.
@@ -314,6 +318,14 @@ class Store:
             finally:
                 if not writer.in_catalog:
                     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _turn_to_write(folder: Path, name: str) -> FileLock:
+    key = threading.get_ident(), folder.name, os.stat(folder).st_ino
+    if (own := _turns.get(key)) and own.descriptor >= 0:  # It would wait for itself for ever.
+        raise ConflictError(f"this thread is already writing '{name}'; finish that first")
+    lock = _turns[key] = FileLock(folder / "writer.lock", create=True)
+    return lock
 
 
 def _is_name(name: str) -> bool:

@@ -361,3 +361,12 @@ for name in "abcdef":
         return catalog.version("x", head.identity, 1).metadata, catalog.names()
 
     assert store._catalog.run(read) == ({"long": "x" * 20_000}, list("abcdefx")) and len(attempts) == 2
+
+
+def test_a_thread_does_not_wait_for_itself(store):
+    fill(store, 1)
+    with store.update("x"):
+        for nested in increment, Store.vacuum, lambda other: fill(other, 2, replace=True):
+            with pytest.raises(ConflictError, match="already writing 'x'"):
+                nested(Store(store.path))
+    increment(store)
