@@ -16,7 +16,6 @@ from .engine import Engine
 from .model import Model
 from .planner.afl import AFL
 from .planner.models import ModelInParts, ModelPlan
-from .planner.operators import OPERATORS
 from .planner.plans import shape_text
 from .planner.tables import Relation, TablePlan
 
@@ -46,6 +45,8 @@ def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
 
 def show(subject: str, name: str | None, store: Store, engine: Engine) -> Columns:
     if subject == "operators":
+        from .planner.operators import OPERATORS  # Slow to import.
+
         tensors = {key: f"{key.upper()}({', '.join(each.arguments)})" for key, each in OPERATORS.items()}
         return _columns("name usage", sorted((tensors | {key: each.usage for key, each in AFL.items()}).items()))
     if subject in _NAMED:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from arraydb_storage import Dimension
+from arraydb_storage import CorruptionError, Dimension
 
 from ..array import Array
 from ..connection import Connection
@@ -26,7 +26,11 @@ class Names:
     def members(self, name: str) -> Described:
         """An array's dimensions, labels and attributes, or a model's parts and the columns of those."""
         if name not in self._members:
-            self._members[name] = _of_model(found) if isinstance(found := self._db[name], Model) else _of_array(found)
+            try:
+                found = self._db[name]
+                self._members[name] = _of_model(found) if isinstance(found, Model) else _of_array(found)
+            except CorruptionError:  # The other arrays still complete.
+                self._members[name] = {}
         return self._members[name]
 
 
