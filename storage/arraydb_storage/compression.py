@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .grid import ceil_div
 from .values import Values
 
 _SMALLEST_BYTES = 1 << 12
 _SAMPLES, _SAMPLED_VALUES = 8, 128
-_SHORTEST_MATCH = 4
 
 
 @cache
@@ -36,39 +34,14 @@ def looks_compressible(data: Values, width: int, share: float) -> bool:
     return bool(np.count_nonzero(changed) <= share * changed.size)
 
 
-def compress(pieces: Values, width: int, share: float) -> list[bytes]:
-    """Each row of bytes by itself. Where only leaving out the high, empty planes pays, LZ4's search is spared."""
+def compress(pieces: Values, width: int) -> list[bytes]:
+    """Each row of bytes by itself. Narrowing words is far quicker than picking bytes, and small ones skip planes."""
     words = pieces.view(f"<u{width}")
-    count, length = words.shape
-    used = int(np.bitwise_or.reduce(words, None))
-    needed = ceil_div(used.bit_length(), 8)
-    if count >= _SAMPLES and 0 < needed < share * width:
-        (sample,) = _planes(words[:, : length // count].reshape(1, -1), needed, used)
-        if _codec().compress(sample).size > share * sample.size:
-            return _zero_padded(_planes(words, needed, used), length * width)
-    return [_codec().compress(each, asbytes=True) for each in _planes(words, width, used)]
-
-
-def _planes(words: Values, count: int, used: int) -> Values:
-    """The lowest bytes of each row's words, then the next lowest. Narrowing words is far quicker than picking bytes."""
-    planes = np.zeros((len(words), count, words.shape[1]), np.uint8)
-    for significance in range(count):
+    planes, used = np.zeros((len(words), width, words.shape[1]), np.uint8), int(np.bitwise_or.reduce(words, None))
+    for significance in range(width):
         if used >> 8 * significance & 255:
             planes[:, significance] = words >> 8 * significance if significance else words
-    return planes
-
-
-def _zero_padded(rows: Values, size: int) -> list[bytes]:
-    """LZ4 blocks of `size` bytes: a row and a zero as literals, that zero repeated, and five closing literals."""
-
-    def beyond_token(length: int) -> bytes:
-        full, rest = divmod(length - 15, 255)
-        return b"\xff" * full + bytes([rest])
-
-    literals = rows[0].size + 1
-    opening = b"\xff" + beyond_token(literals)
-    closing = b"\0" + b"\1\0" + beyond_token(size - literals - 5 - _SHORTEST_MATCH) + b"\x50" + bytes(5)
-    return [b"".join((opening, row.data, closing)) for row in rows]
+    return [_codec().compress(each, asbytes=True) for each in planes]
 
 
 def decompress(packed: Sequence[memoryview], width: int, into: Values) -> None:

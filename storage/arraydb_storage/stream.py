@@ -160,8 +160,7 @@ class StreamWriter:
         if self._compressing and looks_compressible(data, width, share):
             runs = (data[at : at + _RUN] for at in range(0, data.size, _RUN))
             parts = (part for run in runs for part in np.split(run, [run.size // PIECE * PIECE]) if part.size)
-            rows = (part.reshape(-1, min(PIECE, part.size)) for part in parts)
-            packed = [each for some in rows for each in compress(some, width, share)]
+            packed = [each for part in parts for each in compress(part.reshape(-1, min(PIECE, part.size)), width)]
             pieces = [new if len(new) <= share * len(old) else old for new, old in zip(packed, pieces, strict=True)]
             view = memoryview(b"".join(pieces))
         address = self._segment.append(view)
