@@ -90,6 +90,42 @@ def test_types_are_settled_over_the_whole_file(read):
     assert rows(read("a\n-999\n1\n", missing=-999)) == [(None,), (1,)]
 
 
+@pytest.mark.parametrize(
+    ("usual", "odd", "options"),
+    [
+        *(("123", odd, {}) for odd in ("012", "-12", "", "NA", "1e3", "0x1", "9" * 19, "9" * 20, "\N{MINUS SIGN}12")),
+        *((f"{sign}1,234", f"{sign}0,234", {}) for sign in ("", "-", "+", "\N{MINUS SIGN}")),
+        ("1" * 19, "9" * 19, {}),
+        ("-999", "-123", {"missing": "-999"}),
+        ("1.5", " 2.5 ", {}),
+        ("1.5", "2,5", {}),
+        ("2020-01-01", "2020-13-01", {}),
+    ],
+)
+def test_one_odd_value_counts_as_much_in_a_long_file_as_in_a_short_one(read, usual, odd, options):
+    def outcome(count):
+        try:
+            found = read("a;b\n" + f"{usual};x\n" * count + f"{odd};x\n{usual};x\n", run, **options)
+        except DataError as error:
+            return str(error).replace(f"line {count + 2}", "its line")
+        return found.table.types, rows(found, run)[-3:]
+
+    run = new_run(1 << 22)
+    assert outcome(7000) == outcome(2)
+
+
+def test_threads_keep_the_order_of_rows_and_of_faults(read, tmp_path):
+    run, numbers = new_run(1 << 22), range(40_000)
+    columns = table(n=("int64", numbers), x=("float64", [n / 4 for n in numbers]))
+    lines = save(columns, tmp_path / "y.csv", run).read_text().splitlines()
+    assert lines == ["n,x", *(f"{n},{n / 4}" for n in numbers)]
+    assert rows(read("\n".join(lines), run), run) == [(n, n / 4) for n in numbers]
+    lines[4500:] = ["1,2,3"] * 20_000
+    with pytest.raises(DataError, match="line 4501,"):
+        read("\n".join(lines), run)
+    assert run.reservation.pool.held == 0
+
+
 def test_a_stray_word_or_a_row_of_totals_gets_a_notice(read, caplog):
     assert read("a,b\nx,1\ny,about 2\nTotal,3\n").table.types == ("text", "text")
     assert "'Total' on line 4 may begin" in caplog.text and "'about 2' on line 3 stands among" in caplog.text

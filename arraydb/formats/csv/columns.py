@@ -1,12 +1,13 @@
 """Settling a column's type from every value in it, and converting it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arraydb_operators.run import Run
 from arraydb_operators.tables.arrow import from_arrow
 from arraydb_storage import DataError, Vector
 from arraydb_storage.types import Type
@@ -14,28 +15,23 @@ from arraydb_storage.types import Type
 from ..labelling import calendar_type
 from ..options import ReadOptions
 from ..spreadsheet import MISSING, NULL, unguarded
-from . import dates
+from . import dates, numerals
+from .numerals import match
 from .sheet import Sheet
-from .sighting import Sighting
+from .sighting import Sighting, notice_total
 
-_SIGN, _POWER, _GAPS = r"[-+\x{2212}]?", r"(e[-+]?\d+)?", r" '\x{a0}\x{202f}\x{2009}\x{2019}"
-_LEAD = rf"{_SIGN}[1-9]\d{{0,2}}"
-_NUMBERS = {
-    "code": r"0\d+",
-    "integer": rf"{_SIGN}\d{{1,18}}",
-    ". unsure": rf"{_LEAD}\.\d{{3}}",
-    ".": rf"{_SIGN}(\d+\.\d*|\.\d+){_POWER}",
-    ", unsure": rf"{_LEAD},\d{{3}}",
-    ",": rf"{_SIGN}\d*,\d+{_POWER}",
-    "long": r"-?\d+",
-    "float": rf"{_SIGN}(\d+e[-+]?\d+|inf|infinity)",
-    "spaced": rf"{_LEAD}([{_GAPS}]\d{{3}})+",
-    ". grouped": rf"{_LEAD}([,{_GAPS}]\d{{3}})+(\.\d*)?",
-    ", grouped": rf"{_LEAD}([.{_GAPS}]\d{{3}})+(,\d*)?",
-}
-"""A kind that starts with a mark shows that to be the decimal mark; an unsure one could be thousands instead."""
-_KINDS = {**_NUMBERS, "bool": "true|false", **dates.KINDS}
+_KINDS = {**numerals.KINDS, "bool": "true|false", **dates.KINDS}
 _OTHER = {".": ",", ",": "."}
+_FEW = 256
+
+
+class Digest(NamedTuple):
+    """What a column has to see of a stretch."""
+
+    values: pa.Array
+    """They show all that the others would."""
+    unshown: int = 0
+    """How many numbers they stand for, besides themselves."""
 
 
 class Column:
@@ -49,16 +45,28 @@ class Column:
         self._faults: dict[str, Sighting] = {}
         self._lowest = self._highest = 0
         self._typed_lead = 0
-        """By how many distinct numbers and dates outnumber other text, as far as the stretch with the first of that."""
-        self._clock = self._nanoseconds = self._fractions = self._began_formatted = False
+        """By about how many numbers and dates outnumber other text, as far as the stretch with the first of that."""
+        self._clock = self._nanoseconds = self._fractions = self._began_formatted = self._blank = False
         self.type: Type = "float64"
         self._convert: Callable[[pa.Array], Vector] = self._to_numbers
         self._mark, self._spellings = ".", list[str]()
 
-    def see(self, texts: pa.Array, sheet: Sheet | None = None, columns: slice | None = None) -> None:
+    def digest(self, texts: pa.Array) -> Digest:
+        """It changes nothing, so several threads may call it."""
+        if self._formatted is False and "text" in self.seen:
+            return Digest(texts[:0])
+        if self._formatted is False and self.is_numeric and len(texts) > _FEW:
+            # A number that stands for NULL must not be the example of its shape.
+            texts = self._without_nulls(texts, words=False).fill_null("") if self._options.missing else texts
+            if (found := numerals.examples(texts)) is not None:
+                return Digest(found, 0 if self._without_nulls(found).null_count else len(texts) - len(found))
+        return Digest(texts.unique())
+
+    def see(self, digest: Digest, sheet: Sheet | None = None, columns: slice | None = None) -> None:
         if "text" in self.seen and self._formatted is False:
             return
-        left = self._without_nulls(texts.unique()).drop_null()
+        left = self._without_nulls(digest.values).drop_null()
+        self._blank |= len(left) < len(digest.values)
         count = len(left)
         if self._formatted is not False and count:
             self._began_formatted |= self._respelled(left[0].as_py()) is not None
@@ -69,11 +77,11 @@ class Column:
         for kind, pattern in _KINDS.items():
             if not len(left):
                 break
-            if len(found := left.filter(matched := _match(left, pattern))):
+            if len(found := left.filter(matched := match(left, pattern))):
                 self.seen.setdefault(kind, Sighting(found[0].as_py(), sheet, columns))
                 self._note(kind, found, sheet, columns)
                 left = left.filter(pc.invert(matched))
-        self._typed_lead += count - 2 * len(left)
+        self._typed_lead += digest.unshown + count - 2 * len(left)
         if len(left):
             self.seen.setdefault("text", Sighting(left[0].as_py(), sheet, columns))
 
@@ -95,7 +103,7 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        return self.seen.keys() <= _NUMBERS.keys() and not self._formatted
+        return self.seen.keys() <= numerals.KINDS.keys() and not self._formatted
 
     @property
     def is_text(self) -> bool:
@@ -128,7 +136,7 @@ class Column:
         """For the body of a matrix, where there is no text."""
         if self.seen.keys() == {"bool"}:
             self.settle(marks)
-        elif wrong := [each for kind, each in self.seen.items() if kind not in _NUMBERS]:
+        elif wrong := [each for kind, each in self.seen.items() if kind not in numerals.KINDS]:
             raise wrong[0].error("is not a number; if it stands for NULL, name it with the option missing")
         else:
             self._settle_numbers(marks)
@@ -198,7 +206,7 @@ class Column:
 
     def _without_nulls(self, texts: pa.Array, *, words: bool = True) -> pa.Array:
         null = pc.is_in(texts, self._blanks)
-        return pc.if_else(pc.or_(null, _match(texts, MISSING)) if words else null, None, texts)
+        return pc.if_else(pc.or_(null, match(texts, MISSING)) if words else null, None, texts)
 
     def _respelled(self, text: str) -> str | None:
         return dates.respelled(text, self._options.dateformat or "")
@@ -213,8 +221,10 @@ class Column:
     def _to_numbers(self, texts: pa.Array) -> Vector:
         if self._mark == ".":
             with suppress(pa.ArrowInvalid):  # Most numbers are spelled as Arrow reads them.
-                return from_arrow(self._without_nulls(texts, words=False), self.type)
-        texts = pc.replace_substring_regex(self._without_nulls(texts), rf"^\+|[{_GAPS}{_OTHER[self._mark]}]", "")
+                return from_arrow(self._without_nulls(texts, words=False) if self._blank else texts, self.type)
+        texts = pc.replace_substring_regex(
+            self._without_nulls(texts), rf"^\+|[{numerals.GAPS}{_OTHER[self._mark]}]", ""
+        )
         texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "\N{MINUS SIGN}", "-")
         return from_arrow(texts, self.type)
 
@@ -225,13 +235,26 @@ class Column:
         )
 
 
+def survey(sheet: Sheet, columns: Sequence[tuple[Column, slice]], run: Run) -> None:
+    """Show each column all of a file's values in its slice of the fields."""
+
+    def digest(stretch: list[pa.Array]) -> tuple[list[Digest], str]:
+        return [column.digest(_together(stretch[where])) for column, where in columns], stretch[0][-1].as_py()
+
+    last = ""
+    for digests, last in sheet.stretches(digest, run):  # noqa: B007
+        for (column, where), each in zip(columns, digests, strict=True):
+            column.see(each, sheet, where)
+    notice_total(last, sheet)
+
+
+def _together(columns: Sequence[pa.Array]) -> pa.Array:
+    return columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
+
+
 def map_distinct(texts: pa.Array, function: Callable[[str], Any]) -> pa.Array:
     coded = pc.dictionary_encode(texts)
     return pa.array(list(map(function, coded.dictionary.to_pylist())), pa.string()).take(coded.indices)
-
-
-def _match(texts: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(texts, f"(?i)^(?:{pattern})$")
 
 
 def _any(texts: pa.Array, pattern: str) -> bool:

@@ -19,9 +19,9 @@ from ..description import named_schema, unnamed
 from ..labelling import labelled
 from ..options import ReadOptions
 from ..source import Scratch
-from .columns import Column
+from .columns import Column, Digest, survey
 from .sheet import Sheet
-from .sighting import Sighting, notice_total
+from .sighting import Sighting
 
 _FIRST = slice(0, 1)
 
@@ -33,13 +33,8 @@ def read_matrices(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> li
         if sheet.layout.width <= edge:
             raise DataError(f"cannot read '{sheet.source.path}' as a matrix: it has one column; give its delimiter")
         if sheet.header:
-            across.see(pa.array(sheet.header[1:]), sheet)
-        stretch = []
-        for stretch in sheet.stretches(run):
-            if edge:
-                down.see(stretch[0], sheet, _FIRST)
-            body.see(pa.concat_arrays(stretch[edge:]), sheet, slice(edge, None))
-        notice_total(stretch, sheet)
+            across.see(Digest(pa.array(sheet.header[1:])), sheet)
+        survey(sheet, [*[(down, _FIRST)] * edge, (body, slice(edge, None))], run)
     marks = down.marks | across.marks | body.marks
     body.settle_as_values(marks)
     down.settle(marks)
@@ -61,12 +56,14 @@ def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> t
     width, dtype, scratch = sheet.layout.width - edge, DTYPES[body.type], sheet.source.scratch
     labels, rows, has_null, mask_offset = [pa.array([], pa.string())], 0, False, masks.append([])
 
+    def convert(stretch: list[pa.Array]) -> tuple[list[pa.Array], Vector]:
+        return stretch[:edge], body.convert(pa.concat_arrays(stretch[edge:]))
+
     def pieces() -> Iterator[bytes]:
         nonlocal rows, has_null
-        for stretch in sheet.stretches(run):
-            values, null = body.convert(pa.concat_arrays(stretch[edge:]))
-            labels.extend(stretch[:edge])
-            rows, has_null = rows + len(stretch[0]), has_null or null is not None
+        for first, (values, null) in sheet.stretches(convert, run):
+            labels.extend(first)
+            rows, has_null = rows + len(values) // width, has_null or null is not None
             if dtype.kind != "f":
                 masks.append([bytes(len(values)) if null is None else null.reshape(width, -1).T.tobytes()])
             yield values.reshape(width, -1).T.tobytes()

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+
 from arraydb_operators.cells.array import Wanted
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import Table, batch_rows
@@ -13,9 +15,8 @@ from ..entries import steps
 from ..names import distinct
 from ..options import ReadOptions
 from ..spreadsheet import unguarded
-from .columns import Column
+from .columns import Column, survey
 from .sheet import Sheet
-from .sighting import notice_total
 
 
 def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[LongForm]:
@@ -25,11 +26,7 @@ def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list
         given = sheet.header or [""] * sheet.layout.width
         names = distinct(unguarded(name) or f"column{at}" for at, name in enumerate(given))
         columns = [known[name.casefold()] for name in names]
-        stretch = []
-        for stretch in sheet.stretches(run):
-            for at, (column, texts) in enumerate(zip(columns, stretch, strict=True)):
-                column.see(texts, sheet, slice(at, at + 1))
-        notice_total(stretch, sheet)
+        survey(sheet, [(column, slice(at, at + 1)) for at, column in enumerate(columns)], run)
         found.append((tuple(names), sheet, columns))
     marks = {mark for column in known.values() for mark in column.marks}
     for column in known.values():
@@ -42,8 +39,8 @@ class _Rows(Table):
         self._sheet, self._columns, self.types = sheet, columns, tuple(each.type for each in columns)
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        with self._sheet.source.reading():
-            for stretch in self._sheet.stretches(run):
-                for part in steps(len(stretch[0]), batch_rows(len(wanted), run)):
-                    vectors = {number: self._columns[number].convert(stretch[number][part]) for number in wanted}
-                    yield Block((len(stretch[0][part]),), vectors)
+        def convert(stretch: list[pa.Array]) -> Block:
+            return Block((len(stretch[0]),), {at: self._columns[at].convert(stretch[at]) for at in wanted})
+
+        for block in self._sheet.stretches(convert, run):
+            yield from map(block.pick, steps(block.shape[0], batch_rows(len(wanted), run)))

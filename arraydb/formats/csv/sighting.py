@@ -4,8 +4,6 @@ import logging
 import re
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from arraydb_storage import DataError
 
 from ...options import shown
@@ -38,7 +36,7 @@ class Sighting:
         return str(other) if other.path == self.path else f"{other} of '{other.path}'"
 
 
-def notice_total(last: list[pa.Array], sheet: Sheet) -> None:
-    """`last` is the file's last stretch. The row is kept, since "Total" may be a label like any other."""
-    if last and _TOTAL.fullmatch(label := last[0][-1].as_py()):
+def notice_total(label: str, sheet: Sheet) -> None:
+    """`label` begins the file's last row. The row is kept, since "Total" may be a label like any other."""
+    if _TOTAL.fullmatch(label):
         Sighting(label, sheet, slice(0, 1)).notice("may begin a row of totals, which is read like any other row")

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from arraydb_operators.cells.dense import dense
 from arraydb_operators.run import Run
 from arraydb_operators.tables.arrow import to_arrow
-from arraydb_operators.tables.table import batch_rows
-from arraydb_storage import DataError, Vector
+from arraydb_operators.tables.table import batch_rows, row_bytes
+from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.types import TIMES, Type
 from arraydb_storage.values import Values
 
@@ -23,6 +23,10 @@ from ..spreadsheet import NULL, guarded
 from .columns import Column, map_distinct
 from .dates import from_times
 from .layout import DELIMITERS, NUMBER
+from .waves import in_waves
+
+_GROWTH = 12
+"""The bytes that a byte of a value takes at most, as a field and in its line."""
 
 
 def write(path: str, content: Gridded | LongForm, options: WriteOptions, run: Run) -> None:
@@ -41,12 +45,15 @@ def spelled(values: Values, null: Values | None = None) -> pa.Array:
     if values.dtype.kind != "f":
         return pa.array(values, mask=null).cast(pa.string())
     texts = pa.array(values.astype(np.float64), mask=np.isnan(values) | (null is not None and null)).cast(pa.string())
-    return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0")
+    if not (values == np.rint(values)).any():
+        return texts
+    bare = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
+    return pc.binary_join_element_wise(texts, pc.if_else(bare, ".0", ""), "")
 
 
 def joined_lines(columns: Sequence[pa.Array], delimiter: str) -> memoryview:
     lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
-    return memoryview(_join(pc.binary_join_element_wise(lines, "", "\n"), len(lines), "")[0].as_buffer())
+    return memoryview(_join(pa.concat_arrays([lines, pa.array([""])]), len(lines) + 1, "\n")[0].as_buffer())
 
 
 def _join(texts: pa.Array, count: int, delimiter: str) -> pa.Array:
@@ -75,7 +82,7 @@ class _Speller:
         """One value that can only be text makes its whole column text, so the first values decide for all."""
         if not self._is_text and texts.null_count < len(texts):
             column = Column(ReadOptions())
-            column.see(map_distinct(texts.drop_null(), guarded))
+            column.see(column.digest(map_distinct(texts.drop_null(), guarded)))
             self._is_text, self._looks_typed = True, not ("text" in column.seen or "code" in column.seen)
         return map_distinct(texts, lambda text: guarded(text, self._looks_typed))
 
@@ -97,12 +104,21 @@ def _row_lines(rows: LongForm, delimiter: str, header: bool, run: Run) -> Iterat
     if header:
         yield joined_lines([_join(_names(rows.names, delimiter), len(rows.names), delimiter)], "")
     spellers = [_Speller(type, delimiter) for type in rows.table.types]
-    for batch in rows.table.batches(range(len(spellers)), run):
-        if batch.shape[0]:
-            columns = [spell(batch.vectors[number]) for number, spell in enumerate(spellers)]
-            if all(each.null_count for each in columns):
-                columns[0] = pc.if_else(reduce(pc.and_, (each.is_null() for each in columns)), NULL, columns[0])
-            yield joined_lines(columns, delimiter)
+    texts = [number for number, type in enumerate(rows.table.types) if type == "text"]
+
+    def begin(batch: Block) -> tuple[Block, dict[int, pa.Array]]:
+        """Text is spelled in order, since its first values decide for all."""
+        return batch, {number: spellers[number](batch.vectors[number]) for number in texts}
+
+    def finish(begun: tuple[Block, dict[int, pa.Array]]) -> memoryview:
+        batch, done = begun
+        columns = [done[at] if at in done else spell(batch.vectors[at]) for at, spell in enumerate(spellers)]
+        if all(each.null_count for each in columns):
+            columns[0] = pc.if_else(reduce(pc.and_, (each.is_null() for each in columns)), NULL, columns[0])
+        return joined_lines(columns, delimiter)
+
+    batches = (begin(batch) for batch in rows.table.batches(range(len(spellers)), run) if batch.shape[0])
+    yield from in_waves(finish, batches, _GROWTH * row_bytes(rows.table.types) * batch_rows(len(spellers), run), run)
 
 
 def _check_matrix(gridded: Gridded, path: str) -> None:

@@ -1,0 +1,25 @@
+"""Parsing or spelling a stream of pieces on several threads."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from arraydb_operators.run import Run
+from arraydb_operators.threads import Out, Task
+
+
+def in_waves(function: Callable[[Task], Out], tasks: Iterable[Task], task_bytes: int, run: Run) -> Iterator[Out]:
+    """The results in order. Between two waves no thread runs and no memory is held, so the caller may stop anywhere.
+
+    The first wave is one task, which is all that a LIMIT may want.
+    """
+    rest, width, results = iter(tasks), 1, list[Out]()
+    while wave := list(islice(rest, width)):
+        run.check()
+        if len(wave) == 1:
+            results.append(function(wave.pop()))
+        else:
+            run.map(function, wave, lambda _, result: results.append(result), task_bytes=task_bytes)
+        wave.clear()
+        while results:
+            yield results.pop(0)
+        width = max(1, min(run.threads, run.spare_bytes // (2 * task_bytes)))
