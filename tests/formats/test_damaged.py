@@ -133,3 +133,17 @@ def test_a_description_of_the_wrong_types_is_ignored(change):
         return json.dumps({"dimensions": [dimension], "attributes": [{"name": "v"}], "metadata": {}})
 
     assert described(text({})).schema.shape == (2,) and described(text(change)) is None
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("code", "machine"), [(2000, "VAX D"), (3000, "VAX G"), (4000, "Cray")])
+def test_mat_4_from_a_machine_with_other_floats_is_refused(db, tmp_path, order, code, machine):
+    def variable(name, code):
+        return struct.pack(f"{order}5i2s4d", code, 2, 2, 0, 2, name, 1, 2, 3, 4)
+
+    (path := tmp_path / "x.mat").write_bytes(sound := variable(b"a", 1000 * (order == ">")))
+    assert db.sql(f"SELECT sum(a) FROM '{path}'").fetchone() == (10,)
+    for data in variable(b"b", code), sound + variable(b"b", code):
+        path.write_bytes(data)
+        with pytest.raises(DataError, match=f"in {machine} format"):
+            db.sql(f"COPY x FROM '{path}' (variable 'b')")

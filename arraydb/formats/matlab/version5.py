@@ -1,6 +1,7 @@
 """Versions 4 to 7, in which a variable is read and written only whole."""
 
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +15,7 @@ import scipy.sparse
 from arraydb_operators.array.materialise import converted
 from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.run import Run
-from arraydb_storage import LimitError
+from arraydb_storage import DataError, LimitError
 from arraydb_storage.memory import format_size
 from arraydb_storage.schema import type_name
 from arraydb_storage.values import Values
@@ -29,6 +30,8 @@ from .elements import Variable, variables
 
 COPIES = 3
 """How many times its own size a variable takes while it is being written."""
+_FOREIGN_MACHINES = {2: "VAX D", 3: "VAX G", 4: "Cray"}
+_STORED_BYTES = 8, 4, 4, 2, 2, 1
 
 
 class File:
@@ -90,9 +93,27 @@ def _version_4(source: Source) -> Iterator[tuple[str, Variable]]:
         value = scipy.io.loadmat(source.absolute, appendmat=False, variable_names=[name], spmatrix=False)[name]
         return value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value
 
+    _check_machines(source)
     for name, shape, kind in scipy.io.whosmat(source.absolute, appendmat=False):
         nbytes = 8 * prod(map(int, shape)) if kind in TYPES else source.size
         yield name, Variable(shape, kind, nbytes, partial(load, name))
+
+
+def _check_machines(source: Source) -> None:
+    """Each variable's header names its machine. SciPy would only warn, and read foreign floats as IEEE's."""
+    with source.descriptor() as descriptor:
+        offset = 0
+        while len(header := os.pread(descriptor, 20, offset)) == 20:
+            order = "<" if int.from_bytes(header[:4], "little") < 5000 else ">"
+            code, rows, columns, is_complex, name_bytes = struct.unpack(f"{order}5I", header)
+            if machine := _FOREIGN_MACHINES.get(code // 1000):
+                raise DataError(f"its numbers are in {machine} format; load it in MATLAB and save it again")
+            if code >= 5000 or (stored := code // 10 % 10) >= len(_STORED_BYTES):
+                return  # SciPy refuses it.
+            parts = 2 if is_complex == 1 and code % 10 != 2 else 1  # A sparse matrix has a column for each part.
+            offset += 20 + name_bytes + rows * columns * parts * _STORED_BYTES[stored]
+            if offset > source.size:
+                return
 
 
 def write(path: str, gridded: Gridded, dense: Sequence[ChunkedArray] | None, note: str | None, run: Run) -> None:
