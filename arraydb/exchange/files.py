@@ -8,6 +8,9 @@ import numpy as np
 
 from arraydb_storage.values import Values
 
+from ..formats.cf.closing import created
+from ..formats.cf.exclusive import exclusive
+from ..formats.extras import optional
 from ..planner.models import ModelValue
 from ..result import labels_of
 from .outgoing import to_dataset
@@ -54,7 +57,9 @@ def _cell(items: Iterable[Any]) -> Values:
 
 
 def _write_netcdf(model: ModelValue, path: str) -> None:
-    to_dataset(model).to_netcdf(path, engine="netcdf4")
+    dataset, library = to_dataset(model), optional("netCDF4", "formats")
+    with created(path, lambda: library.Dataset(path, "w")) as file, exclusive():
+        dataset.dump_to_store(optional("xarray.backends", "formats").NetCDF4DataStore(file, lock=False))
 
 
 WRITERS: dict[str, Callable[[ModelValue, str], None]] = {"npz": _write_npz, "mat": _write_mat, "netcdf": _write_netcdf}

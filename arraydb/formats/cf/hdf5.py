@@ -14,8 +14,9 @@ from ..names import last_part
 from ..options import ReadOptions, WriteOptions
 from ..replacing import replacing
 from ..source import Source
+from .closing import created
 from .dataset import Dataset
-from .exclusive import Opener, assign, created, exclusive, opener
+from .exclusive import Opener, assign, exclusive, opener
 from .export import RESERVED, prepare
 from .variable import Variable
 

@@ -18,8 +18,9 @@ from ..extras import optional
 from ..options import ReadOptions, WriteOptions
 from ..replacing import replacing
 from ..source import Source
+from .closing import created
 from .dataset import Dataset
-from .exclusive import Opener, assign, created, exclusive, opener
+from .exclusive import Opener, assign, exclusive, opener
 from .export import Field, prepare
 from .variable import Variable
 

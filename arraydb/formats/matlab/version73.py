@@ -17,8 +17,9 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from ..cf import hdf5
+from ..cf.closing import created
 from ..cf.dataset import foreign_tensor
-from ..cf.exclusive import assign, created, exclusive
+from ..cf.exclusive import assign, exclusive
 from ..cf.variable import Variable
 from ..contents import Gridded, LongForm
 from ..description import KEY, Description, described
