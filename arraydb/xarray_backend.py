@@ -1,7 +1,8 @@
 """`xarray.open_dataset(path, engine="arraydb")`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,8 @@ from arraydb_operators.cells.rows import attributes_of
 from arraydb_storage import Dimension, NotFoundError
 
 from .connection import connect
+from .engine import Engine
+from .formats.names import distinct
 from .formats.objects import to_xarray
 from .planner.derived import Derived
 from .planner.plans import Plan
@@ -47,36 +50,37 @@ class Backend(BackendEntrypoint):
         """Each array is a variable, or one for each of its attributes, at the version that it has now."""
         if not self.guess_can_open(filename_or_obj):
             raise NotFoundError(f"there is no arraydb database at {filename_or_obj}")
-        db, variables, seen = connect(filename_or_obj, memory_limit=memory_limit), {}, dict[str, Dimension]()
-        names = (
-            [name for name, *_ in db.sql("SHOW ARRAYS")]
-            if arrays is None
-            else [arrays]
-            if isinstance(arrays, str)
-            else arrays
-        )
-        for scan in (db[name].__arraydb_plan__() for name in names):
-            dimensions = [replace(each, unbounded=False) for each in scan.schema.dimensions]
-            # Dimensions of one name must be the same in a dataset.
-            dimensions = [
-                each if seen.setdefault(each.name, each) == each else replace(each, name=f"{scan.name}_{each.name}")
-                for each in dimensions
-            ]
-            for number, attribute in enumerate(scan.schema.attributes):
-                plan = scan if len(scan.schema.attributes) == 1 else _attribute(scan, number)
-                lazy = indexing.LazilyIndexedArray(_Lazy(ArrayResult(db.engine, plan)))
-                schema = replace(scan.schema, dimensions=tuple(dimensions), attributes=(attribute,))
-                variable = variables[scan.name if plan is scan else f"{scan.name}_{attribute.name}"] = to_xarray(
-                    schema, [lazy], scan.metadata
-                )
-                variable.encoding["preferred_chunks"] = dict(zip(schema.dims, schema.chunks, strict=True))
-        dataset = xarray.Dataset(variables).drop_vars(drop_variables or [], errors="ignore")
-        dataset.set_close(db.close)
+        with ExitStack() as stack:
+            db = stack.enter_context(connect(filename_or_obj, memory_limit=memory_limit))
+            if arrays is None:
+                arrays = [name for name, *_ in db.sql("SHOW ARRAYS")]
+            scans = [db[name].__arraydb_plan__() for name in ([arrays] if isinstance(arrays, str) else arrays)]
+            dataset = xarray.Dataset(_variables(scans, db.engine)).drop_vars(drop_variables or [], errors="ignore")
+            dataset.set_close(stack.pop_all().close)
         return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         is_path = isinstance(filename_or_obj, str | os.PathLike)
         return is_path and os.path.isfile(os.path.join(os.path.expanduser(filename_or_obj), "catalog.mdb"))
+
+
+def _variables(scans: Sequence[Plan], engine: Engine) -> dict[str, xarray.DataArray]:
+    names, variables, seen = [], [], dict[str, Dimension]()
+    for scan in scans:
+        bounded = [replace(each, unbounded=False) for each in scan.schema.dimensions]
+        # Dimensions of one name must be the same in a dataset.
+        dimensions = tuple(
+            each if seen.setdefault(each.name, each) == each else replace(each, name=f"{scan.name}_{each.name}")
+            for each in bounded
+        )
+        for number, attribute in enumerate(scan.schema.attributes):
+            plan = scan if len(scan.schema.attributes) == 1 else _attribute(scan, number)
+            schema = replace(scan.schema, dimensions=dimensions, attributes=(attribute,))
+            lazy = indexing.LazilyIndexedArray(_Lazy(ArrayResult(engine, plan)))
+            names.append(scan.name if plan is scan else f"{scan.name}_{attribute.name}")
+            variables.append(to_xarray(schema, [lazy], scan.metadata))
+            variables[-1].encoding["preferred_chunks"] = dict(zip(schema.dims, schema.chunks, strict=True))
+    return dict(zip(distinct(names), variables, strict=True))
 
 
 def _attribute(scan: Plan, number: int) -> Derived:

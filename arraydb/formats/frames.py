@@ -56,6 +56,8 @@ class _Replayed:
         self._reader, self._lock = reader, threading.Lock()
         self._kept: list[tuple[int, int]] = []
         self._scratch: Scratch | None = None
+        self._broken = False
+        """Whether a batch was lost, or the stream failed. What follows would pass for all the rest."""
 
     def read(self, numbers: list[int], run: Run) -> Iterator[pa.RecordBatch]:
         at = 0
@@ -70,10 +72,14 @@ class _Replayed:
                 with self._scratch.descriptor() as descriptor, open(descriptor, "rb", closefd=False) as file:
                     file.seek(self._kept[at][0])
                     return pa.ipc.open_stream(file.read(self._kept[at][1])).read_next_batch()
+            if self._broken:
+                raise DataError("the stream failed when it was first read, and cannot be read again; pass a new one")
+            self._broken = True
             if (batch := next(self._reader, None)) is not None:
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, batch.schema) as writer:
                     writer.write_batch(batch)
                 data = memoryview(sink.getvalue())
                 self._kept.append((self._scratch.append([data]), len(data)))
+            self._broken = False
             return batch

@@ -9,11 +9,13 @@ import numpy as np
 from arraydb_operators.scalar import calendars
 from arraydb_storage import DataError, Dimension, Labels
 from arraydb_storage.schema import type_name
-from arraydb_storage.types import CALENDARS, DTYPES, Type
+from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type
 from arraydb_storage.values import Values
 
 from .extras import optional
 
+REAL_TIMES = [type for type in TIMES if type not in CALENDARS]
+"""From the coarsest to the finest."""
 _TYPES = {
     **dict.fromkeys(("standard", "gregorian", "proleptic_gregorian"), "timestamp"),
     **dict.fromkeys(("noleap", "365_day"), "timestamp_noleap"),

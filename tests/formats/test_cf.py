@@ -151,3 +151,9 @@ def test_pickled_zarr_chunks_are_not_read(tmp_path):
     zarr.create_array(tmp_path / "x.zarr", shape=2, dtype="i4", zarr_format=2, filters=[numcodecs.Pickle()])
     with pytest.raises(DataError, match="pickled"):
         cells(load(tmp_path / "x.zarr"))
+
+
+def test_a_coordinate_that_cannot_be_labels_is_left_out_with_a_notice(tmp_path, caplog):
+    when = ("x", [0, 1], {"units": "days since 2000-01-01", "calendar": "julian"})
+    xr.Dataset({"v": ("x", [1.0, 2.0])}, {"when": when}).to_netcdf(tmp_path / "x.nc")
+    assert cells(load(tmp_path / "x.nc")) == [1, 2] and "'when' is left out: times in" in caplog.text

@@ -95,3 +95,10 @@ def test_a_name_is_a_file_before_it_is_a_glob():
     assert cells(load("x[1].npy")) == [1]
     with pytest.raises(InputOutputError, match=r"no file matches 'y\*.npy'"):
         load("y*.npy")
+
+
+def test_units_are_compared_for_each_variable_and_among_all_files():
+    for name, metadata in {"a": {}, "b": {"w": {"units": "K"}}, "c": {"w": {"units": "degC"}}}.items():
+        save(gridded({"u": np.ones(2), "w": np.ones(2)}, metadata=metadata), f"{name}.nc")
+    with pytest.raises(DataError, match=r"'c.nc' is in units of 'degC', but 'b.nc' in 'K'"):
+        load("*.nc", stack="file")

@@ -81,3 +81,15 @@ def test_tables():
     assert from_object(pd.Series([1])).names == ("v",)
     with pytest.raises(DataError, match="DataFrame"):
         from_object(pd.DataFrame({"a": [1, "x"]}))
+
+
+def test_a_stream_that_failed_does_not_pass_for_a_shorter_one():
+    def batches():
+        yield batch
+        raise OSError("connection lost")
+
+    batch = pa.record_batch({"a": [1, 2]})
+    found = from_object(pa.RecordBatchReader.from_batches(batch.schema, batches()))
+    for cause in "connection lost", "cannot be read again":
+        with pytest.raises(DataError, match=cause):
+            rows(found)

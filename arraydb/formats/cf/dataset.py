@@ -1,5 +1,6 @@
 """Choosing among a file's variables, and finding the labels of their dimensions."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -110,7 +111,8 @@ class Dataset:
         """An auxiliary coordinate that cannot be labels is no reason to refuse the array."""
         try:
             return [self._labels(name, variable, options)]
-        except DataError:
+        except DataError as error:
+            logging.getLogger("arraydb").warning("The coordinate '%s' is left out: %s.", name, error)
             return []
 
     def _labels(self, name: str, variable: Variable, options: ReadOptions) -> Labels:

@@ -9,11 +9,12 @@ import numpy as np
 from arraydb_storage import Vector
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema import type_name
-from arraydb_storage.types import DTYPES, NUMBERS, TIMES
+from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
 from ..decoded import Decoder
 from ..extras import optional
+from ..labelling import REAL_TIMES
 from .times import is_time, time_decoder
 
 OWN_TYPE = "arraydb_type"
@@ -64,7 +65,7 @@ def decoder(variable: Variable, times: bool) -> Decoder | None:
     if not (times and is_time(attrs.get("units")) and attrs.get(OWN_TYPE) not in NUMBERS):
         return numbers
     type, to_times = time_decoder(attrs["units"], str(attrs.get("calendar", "standard")))
-    if type not in TIMES[3:] and attrs.get(OWN_TYPE) in TIMES[:3]:
+    if type in REAL_TIMES and attrs.get(OWN_TYPE) in REAL_TIMES:
         type = attrs[OWN_TYPE]
 
     def decode(vector: Vector) -> Vector:

@@ -161,15 +161,26 @@ def _unified(files: Files) -> tuple[list[Attribute], list[CellArray]]:
         found = [each.name for each in other.schema.attributes]
         if list(map(str.casefold, found)) != list(map(str.casefold, names)):
             raise DataError(f"'{path}' holds {', '.join(found)}, but '{first}' holds {', '.join(names)}")
-        units = head.metadata.get("units"), other.metadata.get("units")
-        if None not in units and units[0] != units[1] and head.array.types[0] not in TIMES:
-            raise DataError(f"'{path}' is in units of '{units[1]}', but '{first}' in '{units[0]}'; read them apart")
     attributes = []
     for number, name in enumerate(names):
+        _check_units(files, number)
         type = common_type(name, {path: each.array.types[number] for path, each in files.items()})
         defaults = {each.schema.attributes[number].default for each in files.values()}
         attributes.append(Attribute(name, type, defaults.pop() if len(defaults) == 1 else None))
     return attributes, [_as_types(each.array, attributes) for each in files.values()]
+
+
+def _check_units(files: Files, number: int) -> None:
+    """Times have been decoded, so theirs may differ."""
+    units = {}
+    for path, each in files.items():
+        attributes = each.schema.attributes
+        own = each.metadata if len(attributes) == 1 else each.metadata.get(attributes[number].name)
+        if isinstance(own, Mapping) and own.get("units") is not None and attributes[number].type not in TIMES:
+            units[path] = own["units"]
+    for (first, expected), (path, found) in pairwise(units.items()):
+        if found != expected:
+            raise DataError(f"'{path}' is in units of '{found}', but '{first}' in '{expected}'; read them apart")
 
 
 def _as_types(array: CellArray, attributes: Sequence[Attribute]) -> CellArray:

@@ -5,17 +5,16 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from arraydb_storage import DataError, Dimension, Labels, QueryError, Vector
-from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, TIMES, Type
+from arraydb_storage.types import DTYPES, NUMBERS, Type
 from arraydb_storage.values import cast_exactly
 
+from ..labelling import REAL_TIMES
 from ..paths import stems
-
-_REAL_TIMES = [type for type in TIMES if type not in CALENDARS]
 
 
 def family(type: Type) -> str:
     """Types of one family can be compared and joined."""
-    return "number" if type in NUMBERS else "time" if type in _REAL_TIMES else type
+    return "number" if type in NUMBERS else "time" if type in REAL_TIMES else type
 
 
 def common_type(name: str, types: Mapping[str, Type]) -> Type:
@@ -26,7 +25,7 @@ def common_type(name: str, types: Mapping[str, Type]) -> Type:
             raise DataError(f"'{name}' is {type} in '{path}', but {expected} in '{first}'")
     if expected in NUMBERS:
         return np.result_type(*set(types.values())).name
-    return max(types.values(), key=_REAL_TIMES.index) if expected in _REAL_TIMES else expected
+    return max(types.values(), key=REAL_TIMES.index) if expected in REAL_TIMES else expected
 
 
 def widened(vector: Vector, type: Type) -> Vector:
