@@ -6,6 +6,9 @@ from itertools import islice
 from arraydb_operators.run import Run
 from arraydb_operators.threads import Out, Task
 
+_THREAD_BYTES = 1 << 24
+"""About what the allocators keep for each thread that has used Arrow, however small its tasks."""
+
 
 def in_waves(function: Callable[[Task], Out], tasks: Iterable[Task], task_bytes: int, run: Run) -> Iterator[Out]:
     """The results in order. Between two waves no thread runs and no memory is held, so the caller may stop anywhere.
@@ -22,4 +25,4 @@ def in_waves(function: Callable[[Task], Out], tasks: Iterable[Task], task_bytes:
         wave.clear()
         while results:
             yield results.pop(0)
-        width = max(1, min(run.threads, run.spare_bytes // (2 * task_bytes)))
+        width = max(1, min(run.threads, run.spare_bytes // (2 * max(task_bytes, _THREAD_BYTES))))
