@@ -89,16 +89,9 @@ def operations(workload, folder):
 
 
 def ways(call):
-    if call.kind == "write" and call.offset == 0 and call.path.endswith(".tmp") and is_hdf5(call.path):
-        return []  # Closing rewrites the header in place, and HDF5 does not survive a failure of that.
     if call.kind == "write":
         return ["full disk", "short write", "failed write"] if call.size > 1 else ["full disk"]
     return [f"failed {call.kind}", *["full disk"] * needs_room(call)]
-
-
-def is_hdf5(path):
-    with open(path, "rb") as file:
-        return file.read(4) == b"\x89HDF"
 
 
 def needs_room(call):
