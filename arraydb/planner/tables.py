@@ -86,12 +86,14 @@ def table_of(name: str, columns: Mapping[str, Any]) -> TablePlan:
 
 
 def vector_of(given: Any) -> tuple[Vector, Type]:
-    """Python's values, in which `None` is NULL, or a NumPy array. No values at all are taken to be text."""
+    """Python's values, or a NumPy array. `None` and what is masked are NULL. No values at all are taken to be text."""
     null = None
+    if isinstance(given, np.ma.MaskedArray) and given.dtype != object:
+        given, null = given.data, np.ma.getmaskarray(given)
     if not isinstance(given, np.ndarray) or given.dtype == object:
         if not isinstance(given, Iterable) or (isinstance(given, np.ndarray) and not given.ndim):
             raise _not_a_list(given)
-        items = list(given)
+        items = [None if item is np.ma.masked else item for item in given]
         known = next((item for item in items if item is not None), "")
         null = np.array([item is None for item in items], bool)
         given = _from_objects([known if item is None else item for item in items], known)

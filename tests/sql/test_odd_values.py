@@ -148,3 +148,8 @@ def test_a_far_date_reaches_pandas(db):
     frame = db.sql("SELECT DATE '99999-01-01' AS far, NULL::date AS unknown").to_pandas()
     assert frame["far"].to_numpy()[0] == np.datetime64("99999-01-01") and frame["unknown"].isna().all()
     assert db.sql("SELECT DATE '2024-01-31' AS near").to_pandas()["near"][0] == date(2024, 1, 31)
+
+
+@pytest.mark.parametrize("members", [[1, np.ma.masked], np.ma.array([1, 2], mask=[False, True])], ids=["list", "array"])
+def test_a_masked_member_is_null(db, members):
+    assert db.sql("SELECT 1 IN $m, 2 IN $m", {"m": members}).fetchall() == [(True, None)]
