@@ -58,7 +58,10 @@ class Fold(ABC):
     def add(self, state: State, index: Any, more: State) -> None:
         """Merge `more` into the groups at `index`."""
         for total, values, extra in zip(self.totals, state, more, strict=True):
-            values[index] = total.function(values[index], extra)
+            if np.may_share_memory(own := values[index], values):  # Slices give a view, which saves two copies.
+                total.function(own, extra, out=own)
+            else:
+                values[index] = total.function(own, extra)
 
 
 class Count(Fold):
