@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from arraydb_operators.aggregates.folds import Count
 from arraydb_operators.aggregates.functions import Aggregate, aggregate
 from arraydb_operators.cells.aggregated import Aggregated, Grouping, largest_group
+from arraydb_operators.cells.array import CellArray
 from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random
 from arraydb_operators.scalar.ranges import MAX_TESTED
 from arraydb_operators.tables.grouped import Grouped
@@ -80,15 +81,7 @@ def aggregated(
     )
     plan = Derived(heading, [source], dimensions, attributes, lambda array: Aggregated(array, groupings, totals))
     cells, room = plan.schema.cells, chunk_cells(settings.memory_limit)
-    if source.outline.sparse:
-        direct = all(each.streams for each in totals) and cells <= min(
-            max(_KEPT_CELLS, source.outline.population), room // 8
-        )
-    else:
-        ranked = [each for each in totals if not each.streams]
-        fits = not ranked or 0 < largest_group(source.shape, groupings) <= room
-        direct = fits and not any(each.distinct or each.argument.type not in NUMBERS[1:] for each in ranked)
-    if direct:
+    if _folds_directly(source.outline, groupings, totals, cells, room):
         return Kept(plan) if cells <= min(_KEPT_CELLS, room) else plan
     positions = [
         Along("int64", mode, 0, None if isinstance(axis.grouping, bool) else Labels("", "int64", axis.grouping))
@@ -99,6 +92,20 @@ def aggregated(
     return FromRows(
         rows, plan_schema(dimensions, attributes, like.population), like.population, like.nullable, like.full
     )
+
+
+def _folds_directly(
+    source: CellArray, groupings: Sequence[Grouping], totals: Sequence[Aggregate], groups: int, room: int
+) -> bool:
+    """Whether the groups can be computed along axes, with `room` cells at once. If not, their rows are sorted."""
+    ranked = [each for each in totals if not each.streams]
+    if any(each.distinct or each.argument.type not in NUMBERS[1:] for each in ranked):
+        return False
+    if all(each is False for each in groupings):
+        return True
+    if source.sparse:
+        return not ranked and groups <= min(max(_KEPT_CELLS, source.population), room // 8)
+    return not ranked or 0 < largest_group(source.shape, groupings) <= room
 
 
 def _default(total: Aggregate, scope: Scope) -> float | None:

@@ -20,6 +20,7 @@ from ..tables.keys import group_numbers
 from .array import CellArray, Visit, Wanted
 from .computed import Computed
 from .quantiles import dense_quantile
+from .selection import selected_quantile
 from .taken import Taken
 
 Grouping = Values | bool
@@ -34,7 +35,7 @@ def largest_group(shape: Sequence[int], groupings: Sequence[Grouping]) -> int:
 
 
 class Aggregated(CellArray):
-    """A group without cells is empty, unless it is the only one. For a quantile, each group must fit in memory."""
+    """A group without cells is empty, unless it is the only one. For a quantile, each of several must fit in memory."""
 
     def __init__(self, source: CellArray, groupings: Sequence[Grouping], aggregates: Sequence[Aggregate]) -> None:
         self._source, self._groupings, self._aggregates = source, groupings, aggregates
@@ -120,10 +121,15 @@ class Aggregated(CellArray):
             for number, state in result[1].items():
                 folds[number].add(states[number], result[0], state)
 
+        def quantile(number: int, method: Quantile) -> Vector:
+            if kept:
+                return dense_quantile(part, number, groupings, method, run)
+            return selected_quantile(part, number, method, run)
+
         if folds and not _folded_on_workers(part, list(folds), start, add, run):
             part.scan(run, list(folds), start, add, stage="Aggregating")
         vectors = {
-            number: dense_quantile(part, number, groupings, method, run).pick(shape, ...)
+            number: quantile(number, method).pick(shape, ...)
             if isinstance(method, Quantile)
             else method.finish(states[number])
             for number, method in methods.items()
