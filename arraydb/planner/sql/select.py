@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.leading import Leading
 from arraydb_operators.scalar.casts import cast, unified
 from arraydb_operators.scalar.expressions import Constant, Expression
 from arraydb_operators.scalar.logic import compare
@@ -159,17 +161,19 @@ def _table(
     if distinct and hidden:
         raise QueryError("with DISTINCT, ORDER BY can use only what is selected")
     columns = [*names, *(f"key{number}" for number in range(len(hidden)))]
-    plan = (
-        grouped_rows(scope, outputs, [])
-        if distinct
-        else scope.rows(columns, outputs + hidden, limit=None if order else end)
-    )
-    if order:
-        keys = [
-            SortKey((outputs + hidden).index(each), key.descending, key.nulls_first)
-            for each, key in zip(sorting, order, strict=True)
-        ]
-        plan = TablePlan("Sort", [plan], columns, lambda table: Sorted(table, keys, end))
+    formulas = outputs + hidden
+    keys = [
+        SortKey(formulas.index(each), key.descending, key.nulls_first) for each, key in zip(sorting, order, strict=True)
+    ]
+    if keys and end is not None and not distinct and isinstance(scope.source, Plan):
+        plan = TablePlan(
+            f"Sort, keeping {end}", [scope.source], columns, lambda array: Leading(Computed(array, formulas), keys, end)
+        )
+    else:
+        plan = (
+            grouped_rows(scope, outputs, []) if distinct else scope.rows(columns, formulas, limit=None if keys else end)
+        )
+        plan = TablePlan("Sort", [plan], columns, lambda table: Sorted(table, keys, end)) if keys else plan
     if limit is not None or offset:
         plan = TablePlan(
             f"Limit to {'all' if limit is None else limit} from {offset}",

@@ -21,6 +21,12 @@ def filler(shape: Shape, type: Type) -> Values:
     return np.full(shape, "", object) if type == "text" else np.zeros(shape, DTYPES[type])
 
 
+def flattened(vector: Vector, shape: Shape) -> Vector:
+    """A copy with one value for each cell of `shape`, row-major."""
+    values, null = vector.pick(shape, ...)
+    return Vector(values.flatten(), None if null is None else null.flatten())
+
+
 class Canvas:
     """A block under construction. Its cells are empty until they are painted."""
 

@@ -1,9 +1,10 @@
 """An array as a table, with a row for each cell that is not empty."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from math import prod
 
-from arraydb_storage import Block, Box, Vector
+from arraydb_storage import Block, Box
 from arraydb_storage.grid import Shape, whole
 
 from ..run import Run
@@ -13,7 +14,7 @@ from ..tables.sort import Sorted
 from ..tables.table import Table, batch_rows, joined
 from .array import CellArray, Wanted
 from .computed import Computed
-from .dense import dense, pieces, tiles
+from .dense import dense, flattened, pieces, tiles
 
 
 def attributes_of(array: CellArray) -> list[Expression]:
@@ -26,13 +27,16 @@ def positioned(array: CellArray) -> Table:
     return Rows(Computed(array, [*(Along("int64", mode) for mode in range(array.order)), *attributes_of(array)]))
 
 
+def with_positions(array: CellArray) -> tuple[CellArray, list[SortKey]]:
+    """The attributes and then each cell's position in every mode, with the keys that sort them row-major."""
+    placed = Computed(array, [*attributes_of(array), *(Along("int64", mode) for mode in range(array.order))])
+    return placed, [SortKey(len(array.types) + mode) for mode in range(array.order)]
+
+
 def _as_rows(block: Block) -> Block:
-    if block.box is not None:
+    if block.present is not None:
         return block.to_listed(positions=False)
-    owned = {n: vector.pick(block.shape, ...) for n, vector in block.vectors.items()}
-    return Block(
-        block.shape, {n: Vector(v.copy(), None if null is None else null.copy()) for n, (v, null) in owned.items()}
-    )
+    return Block((block.count,), {n: flattened(vector, block.shape) for n, vector in block.vectors.items()})
 
 
 class Rows(Table):
@@ -42,15 +46,25 @@ class Rows(Table):
         self._array, self._region, self.types = array, whole(array.shape) if region is None else region, array.types
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        array, size = self._array, batch_rows(len(wanted), run)
+        for found in self._rounds(wanted, run, _as_rows):
+            if (rows := joined(found, self.types, wanted)).shape[0]:
+                yield from tiles(rows, batch_rows(len(wanted), run))
+
+    def mapped(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[Block]:
+        if not self._array.full:  # Its blocks may have few rows each, and are better joined first.
+            return super().mapped(wanted, run, function)
+        return chain.from_iterable(self._rounds(wanted, run, lambda block: function(_as_rows(block))))
+
+    def _rounds(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[list[Block]]:
+        """A few boxes at a time, so that nothing is pinned while the reader works."""
+        array = self._array
         boxes = array.boxes(self._region, run)
         if not array.sparse:
-            boxes = [piece for box in boxes for piece in pieces(box, size)]
+            boxes = [piece for box in boxes for piece in pieces(box, batch_rows(len(wanted), run))]
         for start in range(0, len(boxes), 4):
             found: list[Block] = []
-            array.scan(run, wanted, _as_rows, found.append, boxes=boxes[start : start + 4])
-            if (rows := joined(found, self.types, wanted)).shape[0]:
-                yield from tiles(rows, size)
+            array.scan(run, wanted, function, found.append, boxes=boxes[start : start + 4])
+            yield found
 
 
 class OrderedRows(Table):
@@ -60,17 +74,16 @@ class OrderedRows(Table):
         self._array, self._limit, self.types = array, limit, array.types
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        array, count = self._array, len(self.types)
-        placed = Computed(array, [*attributes_of(array), *(Along("int64", mode) for mode in range(array.order))])
-        keys = [SortKey(count + mode) for mode in range(array.order)]
+        array = self._array
+        placed, keys = with_positions(array)
         if array.sparse:
             yield from Sorted(Rows(placed), keys, self._limit).batches(wanted, run)
             return
-        read = [*wanted, *range(count, count + array.order)]
+        read = [*wanted, *(key.column for key in keys)]
         most = 4 * batch_rows(len(read), run)
         for box in _row_boxes(array.shape, min(most, self._limit or most), most):
             if array.full:
-                rows = dense(array, box, wanted, run).to_listed(positions=False)
+                rows = _as_rows(dense(array, box, wanted, run))
             else:
                 rows = joined(list(Rows(placed, box).batches(read, run)), placed.types, read)
                 order = sort_order(rows, keys)

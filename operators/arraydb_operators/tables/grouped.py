@@ -19,14 +19,14 @@ from ..run import Run
 from ..scalar.expressions import Column, Expression
 from ..scalar.logic import is_null, negate
 from .coded import TEXT_BYTES, Coded, TooManyTexts
-from .computed import ComputedTable
+from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
 from .table import Table, joined
 
 
 class Grouped(Table):
-    """The keys, then the aggregates. Without keys there is always one row."""
+    """The keys, then the aggregates. Without keys there is always one row. No formula may use a row's number."""
 
     def __init__(self, source: Table, keys: Sequence[Expression], aggregates: Sequence[Aggregate]) -> None:
         self._source, self._keys, self._aggregates = source, keys, aggregates
@@ -111,10 +111,14 @@ class _InOrder(Grouped):
             vectors = [rows.vectors[key].pick(rows.shape, examples) for key in keys]
             return Block(examples.shape, dict(enumerate(vectors + [Vector(v) for state in states for v in state])))
 
-        source = ComputedTable(self._source, [*self._keys, *arguments])
+        def start(rows: Block) -> Block:
+            vectors = {at: each.evaluate(rows, None).pick(rows.shape, ...) for at, each in enumerate(inputs)}
+            return regroup(Block(rows.shape, vectors), started=False)
+
+        inputs = [*self._keys, *arguments]
         with Sorter(types, list(map(SortKey, keys)), run) as sorter:
-            for rows in source.batches(range(len(source.types)), run):
-                sorter.add(regroup(rows, started=False))
+            for rows in self._source.mapped(needed(inputs, range(len(inputs))), run, start):
+                sorter.add(rows)
             # The last group of a batch may go on in the next.
             last = (
                 [] if count else [Block((1,), dict(enumerate(Vector(v) for fold in folds for v in fold.blank((1,)))))]

@@ -8,6 +8,8 @@ import numpy as np
 from arraydb_storage import Block, Vector
 from arraydb_storage.values import Values
 
+from ..cells.dense import flattened
+
 
 class SortKey(NamedTuple):
     column: int
@@ -26,6 +28,15 @@ def _ranks(values: Values) -> tuple[Values, int]:
     return ranks, len(distinct)
 
 
+def _whole_if_exact(values: Values) -> Values:
+    """Bins such as `floor(v)` are floats, but can be numbered without sorting."""
+    if not all(float(each).is_integer() for each in values[:8]):
+        return values
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int32)
+    return whole if (whole == values).all() else values
+
+
 def _code(vector: Vector, key: SortKey, most: int) -> tuple[Values, int]:
     """Numbers below a bound, which is `most` at the highest, that sort as the key does."""
     values, null = vector.values, vector.nulls()
@@ -34,6 +45,8 @@ def _code(vector: Vector, key: SortKey, most: int) -> tuple[Values, int]:
         values = values.view(np.int64 if values.dtype.kind == "M" else np.uint8)
     if null is not None:
         values = np.where(null, values[np.argmin(null), ...], values)
+    if values.dtype.kind == "f":
+        values = _whole_if_exact(values)
     if values.dtype.kind in "iu" and (bound := int(values.max()) - int(low := values.min()) + 1) < most:
         code = np.subtract(values, low, dtype=np.int64, casting="unsafe")
     else:
@@ -51,7 +64,7 @@ def packed(rows: Block, keys: Sequence[SortKey]) -> tuple[Values, int]:
         if bound * (rows.shape[0] + 1) >= 1 << 62:
             total, bound = _ranks(total)
         code, size = _code(rows.vectors[key.column], key, (1 << 62) // bound)
-        total, bound = total * size + code, bound * size
+        total, bound = code if bound == 1 else total * size + code, bound * size
     return total, bound
 
 
@@ -66,14 +79,46 @@ def sort_order(rows: Block, keys: Sequence[SortKey]) -> Values:
     return np.argsort(code, kind="stable")
 
 
+def first_rows(block: Block, candidates: Values, keys: Sequence[SortKey], count: int) -> tuple[Values, ...]:
+    """The index of the `count` candidates that sort first, in no order, in linear time. Those tied in all keys stay.
+
+    Each key settles what comes before its value at the cut, and leaves the ties with that value to the next.
+    """
+    tied, settled = np.flatnonzero(candidates), []
+    for key in keys:
+        if len(tied) <= count:
+            break
+        vector = block.vectors[key.column]
+        if len(tied) == candidates.size:
+            vector = flattened(vector, block.shape)
+        else:
+            vector = vector.pick(block.shape, np.unravel_index(tied, block.shape))
+        before, at = _cut(vector, key, count)
+        settled.append(tied[before])
+        tied, count = tied[at], count - len(settled[-1])
+    return np.unravel_index(np.concatenate([*settled, tied]), block.shape)
+
+
+def _cut(vector: Vector, key: SortKey, count: int) -> tuple[Values, Values]:
+    """Which rows sort before the last of the first `count`, and which are tied with it."""
+    values, null = vector.values, vector.nulls()
+    if values.dtype.kind == "f" and null is not None and not (key.nulls_first and null.any()):
+        values = -values if key.descending else values  # NaN sorts last either way.
+        if np.isnan(last := np.partition(values, count - 1)[count - 1]):
+            return ~null, null
+    else:
+        values = _code(vector, key, 1 << 62)[0]
+        last = np.partition(values, count - 1)[count - 1]
+    return values < last, values == last
+
+
 def group_numbers(rows: Block, columns: Sequence[int]) -> tuple[Values, Values]:
     """Each row's group, numbered in the order of the keys, and a row of each group."""
     numbers, bound = packed(rows, list(map(SortKey, columns)))
-    if bound <= 4 * len(numbers):
-        used = np.bincount(numbers, minlength=bound) > 0
-        numbers, bound = (np.cumsum(used) - 1)[numbers], int(np.count_nonzero(used))
-    else:
+    if bound > 4 * len(numbers):
         numbers, bound = _ranks(numbers)
-    examples = np.empty(bound, np.int64)
+    examples = np.full(bound, -1)
     examples[numbers] = np.arange(len(numbers))
-    return numbers, examples
+    if (used := examples >= 0).all():
+        return numbers, examples
+    return (np.cumsum(used) - 1).take(numbers), examples[used]

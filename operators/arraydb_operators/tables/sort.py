@@ -6,15 +6,17 @@ row of the next page is final, and no more than a page of each run waits in memo
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from arraydb_storage import Block
+from arraydb_storage import Block, Vector
 from arraydb_storage.types import Type
+from arraydb_storage.values import Values
 
 from ..cells.array import Wanted
 from ..run import Run
+from ..scalar.expressions import either
 from .keys import SortKey, sort_order
 from .spool import Place, Spool
 from .table import Table, batch_rows, joined, row_bytes
@@ -36,7 +38,7 @@ class Sorter:
         self._capacity = max(256, min(1 << 24, run.spare_bytes // 3 // self._row_bytes))
         self._batches: list[Block] = []
         self._count = self._held = 0
-        self._worst: Any = None
+        self._worst: Vector | None = None
         """The first key of the last row inside the limit."""
         self._runs: list[_SortedRun] = []
         self._spool: Spool | None = None
@@ -48,11 +50,21 @@ class Sorter:
     def __exit__(self, *failure: object) -> None:
         self._resources.close()
 
+    def admits(self, first_key: Vector) -> Values:
+        """Which rows could still come inside the limit. Any thread may ask."""
+        if (worst := self._worst) is None:
+            return np.asarray(True)
+        key, values = self._keys[0], first_key.values
+        if (null := worst.nulls()) is not None and null.any():
+            return np.asarray(either([first_key.nulls(), np.asarray(not key.nulls_first)]))
+        inside = np.asarray(values >= worst.values[0] if key.descending else values <= worst.values[0], bool)
+        null = first_key.nulls() if key.nulls_first else first_key.null  # NaN is not inside anyway.
+        return inside if null is None else inside | null if key.nulls_first else inside & ~null
+
     def add(self, rows: Block) -> None:
         if self._worst is not None:
-            values, null = rows.vectors[self._keys[0].column]
-            beaten = values < self._worst if self._keys[0].descending else values > self._worst
-            rows = rows.pick(~beaten if null is None else ~beaten | null)
+            admitted = self.admits(rows.vectors[self._keys[0].column])
+            rows = rows.pick(np.broadcast_to(admitted, rows.shape))
         self._batches.append(rows)
         self._count += rows.shape[0]
         if (wanted := min(self._count, self._capacity)) > self._held:
@@ -61,8 +73,8 @@ class Sorter:
             self._held += more
         if self._limit is not None and 2 * self._limit < min(self._count, self._capacity):
             self._batches, self._count = [self._sorted_buffer().pick(slice(self._limit))], self._limit
-            values, null = self._batches[0].vectors[self._keys[0].column]
-            self._worst = values[-1] if self._limit and (null is None or not null[-1]) else None
+            if self._limit:
+                self._worst = self._batches[0].pick([-1]).vectors[self._keys[0].column]
         elif self._count >= self._capacity:
             self._runs.append(self._spill([self._sorted_buffer()]))
 
@@ -113,6 +125,12 @@ class Sorter:
             waiting = [[rows.pick(part)] for part in np.split(rest, np.searchsorted(rest, ends[:-1]))]
 
 
+def sort_columns(wanted: Wanted, keys: Sequence[SortKey]) -> tuple[list[int], list[SortKey]]:
+    """The columns that a sort must read, and its keys as places among them."""
+    read = list(dict.fromkeys([*wanted, *(key.column for key in keys)]))
+    return read, [key._replace(column=read.index(key.column)) for key in keys]
+
+
 class Sorted(Table):
     """ORDER BY."""
 
@@ -120,8 +138,7 @@ class Sorted(Table):
         self._source, self._keys, self._limit, self.types = source, keys, limit, source.types
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        read = list(dict.fromkeys([*wanted, *(key.column for key in self._keys)]))
-        keys = [key._replace(column=read.index(key.column)) for key in self._keys]
+        read, keys = sort_columns(wanted, self._keys)
         with Sorter([self.types[number] for number in read], keys, run, self._limit) as sorter:
             for rows in self._source.batches(read, run):
                 sorter.add(Block(rows.shape, {at: rows.vectors[number] for at, number in enumerate(read)}))

@@ -1,7 +1,7 @@
 """The interface of a table, and the plainest operators on one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,6 +22,10 @@ class Table(ABC):
 
         A batch is the caller's to keep, has about `batch_rows` rows at most, and its vectors have its whole shape.
         """
+
+    def mapped(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[Block]:
+        """A pure function of each batch, in order. A table that can will apply it on several threads."""
+        return map(function, self.batches(wanted, run))
 
 
 def batch_rows(columns: int, run: Run) -> int:
