@@ -101,3 +101,14 @@ def test_a_result_keeps_the_values_of_a_data_frame(db):
     result = db.sql("SELECT a FROM $frame", {"frame": frame})
     frame.iloc[0, 0] = 9
     assert result.fetchall() == [(1.0,), (2.0,)]
+
+
+@pytest.mark.parametrize("formula", ["round(4000000000000000000, -19)", "round(1.5::double, -400)", "round(15, -400)"])
+def test_rounding_to_more_digits_than_a_number_has(db, formula):
+    assert db.sql(f"SELECT {formula}").fetchall() == duckdb.sql(f"SELECT {formula}").fetchall()
+
+
+@pytest.mark.parametrize("year", [10**6, -(2**63) + 1, 2**63 - 1])
+def test_a_year_never_wraps(db, year):
+    with pytest.raises(arraydb.DataError, match="not a date"):
+        db.sql("SELECT make_date(?, 1, 1)", [year]).fetchall()

@@ -9,6 +9,8 @@ from arraydb_storage.types import CALENDARS, DTYPES, Type
 from arraydb_storage.values import Values
 
 DAY = 86_400_000_000
+MAX_YEAR = 290_000
+"""A little beyond it, the microseconds since 1970 overflow."""
 _TIME = re.compile(
     r"\s*(-?\d{1,6})[-/](\d\d?)[-/](\d\d?)(?:[T ]\s*(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,9}))?)?)?(?:Z|\+00(?::?00)?)?\s*"
 )
@@ -65,7 +67,7 @@ def parse(text: str, type: Type) -> Values | None:
         1 <= month <= 12 and 1 <= day <= month_length(year, month, type) and hour < 24 and max(minute, second) < 60
     ):
         return None
-    if not (1677 < year < 2262 if type == "timestamp_ns" else abs(year) < 290_000):
+    if not (1677 < year < 2262 if type == "timestamp_ns" else abs(year) < MAX_YEAR):
         return None
     time = join(Fields(year, month, day, ((hour * 60 + minute) * 60 + second) * 10**6 + nanosecond // 1000), type)
     return np.asarray(time + np.timedelta64(nanosecond % 1000, "ns")) if type == "timestamp_ns" else time

@@ -12,7 +12,7 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type
 from arraydb_storage.values import Values
 
-from .calendars import DAY, Fields, join, microseconds, month_length, split
+from .calendars import DAY, MAX_YEAR, Fields, join, microseconds, month_length, split
 from .casts import cast, exactly, strict, unified
 from .expressions import Constant, Expression
 from .numbers import Builder
@@ -174,7 +174,8 @@ def _make_date(*operands: Expression) -> Expression:
         return join(Fields(year, month, day, np.asarray(0)), "date")
 
     def invalid(_: Values, year: Values, month: Values, day: Values) -> Any:
-        return (month < 1) | (month > 12) | (day < 1) | (day > month_length(year, month, "date"))
+        outside = (year <= -MAX_YEAR) | (year >= MAX_YEAR) | (month < 1) | (month > 12) | (day < 1)
+        return outside | (day > month_length(year, month, "date"))
 
     whole = [cast(each, "int64") for each in operands]
     return strict("make_date", "date", make, *whole, undefined=invalid, fault="{}-{}-{} is not a date")
