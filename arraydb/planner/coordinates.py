@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraydb_operators.scalar.casts import cast, common_type, each_distinct, exactly, strict, to_text
+from arraydb_operators.scalar.casts import cast, common_type, each_distinct, exactly, refusing, strict, to_text
 from arraydb_operators.scalar.expressions import Along, Column, Expression
 from arraydb_storage import Block, DataError, Dimension, Labels, QueryError, Schema, Vector
 from arraydb_storage.types import NUMBERS, TIMES, Type
@@ -72,12 +72,9 @@ def as_value_of(dimension: Dimension, value: Expression) -> Expression:
     type, purpose = meaning(dimension, 0).type, f", as the dimension '{dimension.name}' needs"
     if value.type != type and value.type in TIMES and type in TIMES:
         source = value.type
-
-        def changes(values: Values, _: Values) -> Values:
-            return np.asarray(converted(converted(values, source, type), type, source) != values)
-
-        fault = "{} cannot be held as " + f"{type}{purpose}".replace("{", "{{").replace("}", "}}")
-        value = strict("exactly", source, np.asarray, value, undefined=changes, fault=fault)
+        value = refusing(
+            value, lambda times: converted(converted(times, source, type), type, source) != times, type, purpose
+        )
     return exactly(value, type, purpose)
 
 

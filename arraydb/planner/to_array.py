@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.aggregates.functions import AGGREGATES, aggregate
-from arraydb_operators.scalar.expressions import Column, Constant, Expression
+from arraydb_operators.scalar.expressions import Constant, Expression, columns_like
 from arraydb_operators.tables.coded import Coded
 from arraydb_operators.tables.computed import ComputedTable
 from arraydb_operators.tables.grouped import Grouped
@@ -61,7 +61,7 @@ def find_column(name: str, columns: Sequence[str], owner: str) -> int:
 
 
 def columns_of(table: TablePlan) -> list[Expression]:
-    return [Column(type, number, may_be_null=True) for number, type in enumerate(table.outline.types)]
+    return columns_like(table.outline.types)
 
 
 def stored_names(names: Sequence[str], dims: Sequence[str]) -> list[str]:

@@ -17,7 +17,7 @@ from ..derived import Renamed
 from ..plans import Plan, Step
 from ..sql.formulas import Formulas, Total, Window
 from ..sql.projection import project
-from ..sql.scope import Scope
+from ..sql.scope import Scope, qualified
 
 if TYPE_CHECKING:
     from ..binder import Binder
@@ -106,8 +106,8 @@ class Arguments:
     def mode(self, scope: Scope, node: syntax.Expression) -> int:
         if not isinstance(node, syntax.Reference) or node.version:
             raise self.wrong("it needs the name of a dimension")
-        name = node.part or node.name
-        if (found := scope.find(name, node.part and node.name)) is None or not isinstance(found.index, Along):
+        name, table = qualified(node)
+        if (found := scope.find(name, table)) is None or not isinstance(found.index, Along):
             typed = f"{node.name.text}.{name.text}" if node.part else name.text
             raise self.wrong(
                 f"{scope.array.name} has no dimension '{typed}'{suggest(name.text, scope.array.schema.dims)}"
@@ -123,7 +123,7 @@ class Arguments:
     def attribute(self, scope: Scope, node: syntax.Expression) -> Column:
         if not isinstance(node, syntax.Reference) or node.version:
             raise self.wrong("it needs the name of an attribute")
-        found = scope.need(node.part or node.name, node.part and node.name)
+        found = scope.need(*qualified(node))
         if not isinstance(found.expression, Column):
             raise self.wrong(f"'{found.name}' is not an attribute")
         return found.expression
@@ -141,9 +141,7 @@ class Arguments:
             if not isinstance(call, syntax.Call) or not isinstance(total, Total) or isinstance(total, Window):
                 raise self.wrong("it needs an aggregate here, such as avg(v) or count(*)")
             subject = call.arguments[0] if call.arguments else None
-            own = isinstance(subject, syntax.Reference) and scope.need(
-                subject.part or subject.name, subject.part and subject.name
-            )
+            own = isinstance(subject, syntax.Reference) and scope.need(*qualified(subject))
             names.append(
                 node.name.text if isinstance(node, syntax.Aliased) else f"{own.name}_{call.name}" if own else call.name
             )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from arraydb_operators.cells.taken import enclosing
-from arraydb_operators.scalar.casts import cast
+from arraydb_operators.scalar.casts import typed
 from arraydb_operators.scalar.expressions import Expression
 from arraydb_operators.scalar.logic import compare
 from arraydb_operators.scalar.ranges import split_condition
@@ -101,7 +101,7 @@ def apply(arguments: Arguments) -> Plan:
             raise arguments.wrong("it needs a name before each formula")
         formula = Formulas(arguments.binder, scope, "apply", aliases).bind(node)
         names.append(name.name.text)
-        outputs.append(cast(formula, "int32") if formula.type == "null" else formula)
+        outputs.append(typed(formula))
         aliases[names[-1].casefold()] = outputs[-1]
     labels = (x.name for each in scope.array.schema.dimensions for x in each.labels if x.name)
     distinct_names([*scope.array.schema.dims, *labels, *names])

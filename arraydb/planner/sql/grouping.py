@@ -7,7 +7,7 @@ from arraydb_operators.aggregates.folds import Count
 from arraydb_operators.aggregates.functions import Aggregate, aggregate
 from arraydb_operators.cells.aggregated import Aggregated, Grouping, largest_group
 from arraydb_operators.cells.array import CellArray
-from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random
+from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, columns_like
 from arraydb_operators.scalar.ranges import MAX_TESTED
 from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.keys import group_numbers
@@ -121,7 +121,7 @@ def grouped_rows(scope: Scope, keys: Sequence[Expression], totals: Sequence[Aggr
     """The keys, and then the aggregates."""
     inputs = [*keys, *(each.argument for each in totals)]
     names = [f"column{number}" for number in range(len(inputs))]
-    columns = [Column(each.type, number, may_be_null=True) for number, each in enumerate(inputs)]
+    columns = columns_like(each.type for each in inputs)
     moved = [replace(each, argument=column) for each, column in zip(totals, columns[len(keys) :], strict=True)]
     heading = f"Group rows by {len(keys)} key(s): {', '.join(each.name for each in totals)}".removesuffix(": ")
     return TablePlan(

@@ -15,7 +15,7 @@ from arraydb_storage import Labels, QueryError
 from arraydb_storage.errors import suggest
 from arraydb_storage.values import Values
 
-from ...language.syntax import Name
+from ...language.syntax import Name, Reference
 from ..coordinates import meaning
 from ..derived import Derived, take
 from ..plans import Plan
@@ -45,6 +45,11 @@ class Field:
 
 def means(name: Name, known: str | None) -> bool:
     return known is not None and (name.text == known if name.quoted else name.text.casefold() == known.casefold())
+
+
+def qualified(reference: Reference) -> tuple[Name, Name | None]:
+    """The column's name and, in `a.v`, the table's."""
+    return (reference.part, reference.name) if reference.part else (reference.name, None)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.leading import Leading
-from arraydb_operators.scalar.casts import cast, unified
+from arraydb_operators.scalar.casts import typed, unified
 from arraydb_operators.scalar.expressions import Constant, Expression
-from arraydb_operators.scalar.logic import compare
 from arraydb_operators.tables.keys import SortKey
 from arraydb_operators.tables.sort import Sorted
 from arraydb_operators.tables.table import Limited, MemoryTable, joined
-from arraydb_storage import Block, DataError, Error, QueryError, Vector
+from arraydb_storage import Block, DataError, QueryError, Vector
 from arraydb_storage.types import Type
 
 from ...language import syntax
@@ -21,10 +20,10 @@ from ...options import is_whole, shown
 from ..plans import Names, Plan
 from ..tables import Relation, TablePlan, given_table, vector_of
 from .formulas import Formulas, Total, Window
+from .from_clause import bind_source
 from .grouping import group, grouped_rows
-from .joins import join
 from .projection import project
-from .scope import Change, Scope, means
+from .scope import Change, Scope, means, qualified
 from .windows import with_windows
 
 if TYPE_CHECKING:
@@ -52,64 +51,6 @@ def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vec
     return joined(rows, [bound[0].type], [0]).vectors[0], bound[0].type
 
 
-def bind_source(binder: "Binder", node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
-    """What follows FROM."""
-    if isinstance(node, syntax.Aliased):
-        return Scope.of(binder.relation(node.expression), node.name.text, node.columns)
-    if not isinstance(node, syntax.Join):
-        named: syntax.Expression = node
-        while isinstance(named, syntax.Subscript):
-            named = named.source
-        return Scope.of(
-            binder.relation(node), (named.part or named.name).text if isinstance(named, syntax.Reference) else None
-        )
-    left, right = (
-        bind_source(binder, node.left, where if node.kind == "inner" else None),
-        bind_source(binder, node.right),
-    )
-    shared = [syntax.Name(each.name) for each in left.fields if each.shown]
-    using = [name for name in shared if (found := right.find(name)) and found.shown] if node.natural else node.using
-    keys = [(left.fields.index(left.need(name)), right.fields.index(right.need(name))) for name in using]
-    sides = (right, left) if node.kind == "right" else (left, right)
-    starts = (len(right.fields), 0) if node.kind == "right" else (0, len(left.fields))
-
-    def conditions(scope: Scope) -> tuple[list[Expression], list[Expression]]:
-        formulas, helping = Formulas(binder, scope, "a join's condition"), []
-        own = [
-            compare("=", *(scope.fields[start + at].expression for start, at in zip(starts, pair, strict=True)))
-            for pair in keys
-        ]
-        for each in (
-            (where.arguments if isinstance(where, syntax.Call) and where.name == "and" else [where])
-            if node.kind == "inner"
-            else []
-        ):
-            if (
-                isinstance(each, syntax.Call)
-                and each.name == "="
-                and all(isinstance(part, syntax.Reference) for part in each.arguments)
-            ):
-                with suppress(Error):
-                    helping.append(formulas.bind(each))
-        return own + ([formulas.condition(node.on)] if node.on else []), helping
-
-    scope = join(*sides, conditions, node.kind != "inner", binder.engine)
-    ours, theirs = (
-        list(scope.fields[start : start + len(side.fields)]) for start, side in zip(starts, (left, right), strict=True)
-    )
-    standing = {}
-    for first, second in keys:  # The two columns of USING show as one.
-        theirs[second] = replace(theirs[second], shown=False, merged=True)
-        if node.kind == "right":
-            ours[first], standing[first] = replace(ours[first], shown=False, merged=True), theirs[second]
-    fields = [
-        part
-        for at, each in enumerate(ours)
-        for part in ([replace(standing[at], shown=True, table=None)] if at in standing else []) + [each]
-    ]
-    return replace(scope, fields=(*fields, *theirs))
-
-
 def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
     scope = ONE_ROW if select.source is None else bind_source(binder, select.source, select.where)
     names, outputs, aliases = _items(binder, scope, select.items)
@@ -135,7 +76,7 @@ def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
         apply(change)
     scope, change = with_windows(scope, used, binder.engine)
     apply(change)
-    used = [cast(each, "int32") if each.type == "null" else each for each in used]
+    used = list(map(typed, used))
     limit, offset = (
         _count(binder, node, clause) for node, clause in ((select.limit, "LIMIT"), (select.offset, "OFFSET"))
     )
@@ -204,7 +145,7 @@ def _items(
         if not isinstance(name, syntax.Unnamed):
             aliases[name.casefold()] = outputs[-1]
         elif isinstance(node, syntax.Reference):
-            found = scope.find(node.part or node.name, node.part and node.name)
+            found = scope.find(*qualified(node))
             name = found.name if found else node.name.text
         names.append(name)
     if not names:

@@ -11,7 +11,7 @@ from arraydb_storage import QueryError, Vector
 from arraydb_storage.types import DTYPES, NUMBERS, Type
 from arraydb_storage.values import Values
 
-from ..scalar.casts import cast
+from ..scalar.casts import cast, typed
 from ..scalar.expressions import Constant, Expression, may_be_null, with_nulls
 from .folds import Count, Extreme, Fold, RealSum, Spread, WholeSum
 
@@ -94,7 +94,7 @@ def aggregate(name: str, operands: Sequence[Expression], distinct: bool = False)
     operands = operands or [Constant("bool", True)] * (name == "count")
     if len(operands) != (count := 2 if name.startswith("quantile") else 1):
         raise QueryError(f"{name} takes {count} argument(s), not {len(operands)}")
-    argument = cast(operands[0], "int32") if operands[0].type == "null" else operands[0]
+    argument = typed(operands[0])
     if name not in _ANY_TYPE and argument.type not in NUMBERS:
         raise QueryError(f"{name} takes numbers, not {argument.type}")
     shares: list[Any] = [

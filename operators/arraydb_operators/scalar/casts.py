@@ -109,15 +109,32 @@ def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expressio
     return conversion(lambda values: rounded(values).astype(dtype), outside)
 
 
+def typed(operand: Expression) -> Expression:
+    """A bare NULL that has met nothing else is an int32, as in DuckDB."""
+    return cast(operand, "int32") if operand.type == "null" else operand
+
+
+def refusing(operand: Expression, changes: Callable[[Values], Any], type: Type, purpose: str) -> Expression:
+    """The operand, with an error wherever a cast to `type` `changes` its value."""
+    fault = "{} cannot be held as " + f"{type}{purpose}".replace("{", "{{").replace("}", "}}")
+    return strict(
+        "exactly",
+        operand.type,
+        np.asarray,
+        operand,
+        undefined=lambda values, _: np.asarray(changes(values)),
+        fault=fault,
+    )
+
+
 def exactly(operand: Expression, type: Type, purpose: str = "") -> Expression:
     """As `cast`, but a number that would be rounded to a whole one, or to true, is an error."""
     if operand.type in NUMBERS and operand.type != type and (type == "bool" or (operand.is_float and "int" in type)):
 
-        def changes(values: Values, _: Values) -> Mask:
-            return np.asarray((values != 0) & (values != 1) if type == "bool" else values != np.rint(values))
+        def changes(values: Values) -> Any:
+            return (values != 0) & (values != 1) if type == "bool" else values != np.rint(values)
 
-        fault = "{} cannot be held as " + f"{type}{purpose}".replace("{", "{{").replace("}", "}}")
-        operand = strict("exactly", operand.type, np.asarray, operand, undefined=changes, fault=fault)
+        operand = refusing(operand, changes, type, purpose)
     return cast(operand, type)
 
 

@@ -139,6 +139,11 @@ class Column(Expression):
         return block.vectors[self.number]
 
 
+def columns_like(types: Iterable[Type]) -> list[Expression]:
+    """All the columns of a table, any of which may be NULL."""
+    return [Column(type, number, may_be_null=True) for number, type in enumerate(types)]
+
+
 @dataclass(frozen=True)
 class Along(Expression):
     """A dimension's labels or, without any, its coordinates from `start`."""

@@ -16,7 +16,7 @@ from ..aggregates.groups import RowGroups
 from ..cells.array import Wanted
 from ..cells.dense import filler
 from ..run import Run
-from ..scalar.expressions import Column, Expression
+from ..scalar.expressions import Expression, columns_like
 from ..scalar.logic import is_null, negate
 from .coded import TEXT_BYTES, Coded, TooManyTexts
 from .computed import ComputedTable, needed
@@ -37,7 +37,7 @@ class Grouped(Table):
         if "text" in self.types[:count]:
             inputs = ComputedTable(self._source, [*self._keys, *(each.argument for each in self._aggregates)])
             coded = Coded(inputs, range(count), room // TEXT_BYTES)
-            columns = [Column(type, number, may_be_null=True) for number, type in enumerate(coded.types)]
+            columns = columns_like(coded.types)
             moved = [
                 replace(each, argument=column) for each, column in zip(self._aggregates, columns[count:], strict=True)
             ]
@@ -87,7 +87,7 @@ class _InOrder(Grouped):
         if not aggregate.distinct:
             values = ComputedTable(self._source, both, negate(is_null(aggregate.argument)))
             return Sorted(values, list(map(SortKey, range(count + 1))))
-        *keys, value = (Column(each.type, number, may_be_null=True) for number, each in enumerate(both))
+        *keys, value = columns_like(each.type for each in both)
         return _InOrder(_InOrder(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
 
     def _folded(
