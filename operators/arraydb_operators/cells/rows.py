@@ -33,6 +33,12 @@ def with_positions(array: CellArray) -> tuple[CellArray, list[SortKey]]:
     return placed, [SortKey(len(array.types) + mode) for mode in range(array.order)]
 
 
+def batch_boxes(array: CellArray, region: Box, size: int, run: Run) -> list[Box]:
+    """The array's boxes, those of a dense one cut to at most `size` cells."""
+    boxes = array.boxes(region, run)
+    return boxes if array.sparse else [piece for box in boxes for piece in pieces(box, size)]
+
+
 def _as_rows(block: Block) -> Block:
     if block.present is not None:
         return block.to_listed(positions=False)
@@ -57,13 +63,10 @@ class Rows(Table):
 
     def _rounds(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[list[Block]]:
         """A few boxes at a time, so that nothing is pinned while the reader works."""
-        array = self._array
-        boxes = array.boxes(self._region, run)
-        if not array.sparse:
-            boxes = [piece for box in boxes for piece in pieces(box, batch_rows(len(wanted), run))]
+        boxes = batch_boxes(self._array, self._region, batch_rows(len(wanted), run), run)
         for start in range(0, len(boxes), 4):
             found: list[Block] = []
-            array.scan(run, wanted, function, found.append, boxes=boxes[start : start + 4])
+            self._array.scan(run, wanted, function, found.append, boxes=boxes[start : start + 4])
             yield found
 
 

@@ -69,7 +69,7 @@ class _Selection:
     def values_at(self, ranks: Values, tally: _Tally) -> Values:
         """The tally holds the ranks, unless there are no values at all."""
         places = ranks - tally.below - tally.at_low
-        found = np.array(tally.ends, self._dtype)[(places >= 0).astype(int)]
+        found: Values = np.array(tally.ends, self._dtype)[(places >= 0).astype(int)]
         pending = (places >= 0) & (places < tally.between)
         if len(tally.sample) == tally.between:
             found[pending] = tally.sample[places[pending]]
