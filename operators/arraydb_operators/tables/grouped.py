@@ -16,17 +16,17 @@ from ..aggregates.groups import RowGroups
 from ..cells.array import Wanted
 from ..cells.dense import filler
 from ..run import Run
-from ..scalar.expressions import Column, Expression
+from ..scalar.expressions import Expression, columns_like
 from ..scalar.logic import is_null, negate
 from .coded import TEXT_BYTES, Coded, TooManyTexts
-from .computed import ComputedTable
+from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
 from .table import Table, joined
 
 
 class Grouped(Table):
-    """The keys, then the aggregates. Without keys there is always one row."""
+    """The keys, then the aggregates. Without keys there is always one row. No formula may use a row's number."""
 
     def __init__(self, source: Table, keys: Sequence[Expression], aggregates: Sequence[Aggregate]) -> None:
         self._source, self._keys, self._aggregates = source, keys, aggregates
@@ -37,7 +37,7 @@ class Grouped(Table):
         if "text" in self.types[:count]:
             inputs = ComputedTable(self._source, [*self._keys, *(each.argument for each in self._aggregates)])
             coded = Coded(inputs, range(count), room // TEXT_BYTES)
-            columns = [Column(type, number, may_be_null=True) for number, type in enumerate(coded.types)]
+            columns = columns_like(coded.types)
             moved = [
                 replace(each, argument=column) for each, column in zip(self._aggregates, columns[count:], strict=True)
             ]
@@ -87,7 +87,7 @@ class _InOrder(Grouped):
         if not aggregate.distinct:
             values = ComputedTable(self._source, both, negate(is_null(aggregate.argument)))
             return Sorted(values, list(map(SortKey, range(count + 1))))
-        *keys, value = (Column(each.type, number, may_be_null=True) for number, each in enumerate(both))
+        *keys, value = columns_like(each.type for each in both)
         return _InOrder(_InOrder(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
 
     def _folded(
@@ -111,10 +111,14 @@ class _InOrder(Grouped):
             vectors = [rows.vectors[key].pick(rows.shape, examples) for key in keys]
             return Block(examples.shape, dict(enumerate(vectors + [Vector(v) for state in states for v in state])))
 
-        source = ComputedTable(self._source, [*self._keys, *arguments])
+        def start(rows: Block) -> Block:
+            vectors = {at: each.evaluate(rows, None).pick(rows.shape, ...) for at, each in enumerate(inputs)}
+            return regroup(Block(rows.shape, vectors), started=False)
+
+        inputs = [*self._keys, *arguments]
         with Sorter(types, list(map(SortKey, keys)), run) as sorter:
-            for rows in source.batches(range(len(source.types)), run):
-                sorter.add(regroup(rows, started=False))
+            for rows in self._source.mapped(needed(inputs, range(len(inputs))), run, start):
+                sorter.add(rows)
             # The last group of a batch may go on in the next.
             last = (
                 [] if count else [Block((1,), dict(enumerate(Vector(v) for fold in folds for v in fold.blank((1,)))))]
