@@ -211,24 +211,36 @@ def _sparse_chunks(schema: Schema, population: int) -> Shape:
     return automatic_chunks(schema.shape, max(CHUNK_CELLS, schema.cells // _GROWING_CHUNKS))
 
 
-def by_name(columns: Sequence[str], values: Sequence[Expression], schema: Schema, owner: str) -> list[Expression]:
-    """The value for each dimension and attribute of `schema`. A lone attribute takes a lone column of any name."""
+def by_name(
+    columns: Sequence[str], values: Sequence[Expression], schema: Schema, owner: str, declared: bool = False
+) -> list[Expression]:
+    """The value for each dimension and attribute of `schema`. A lone attribute takes a lone column of any name.
+
+    Only a schema that the user has just `declared` picks among the columns.
+    """
     numbers = [find_column(name, columns, owner) for name in schema.dims]
     others = [number for number in range(len(columns)) if number not in numbers]
     if not len(others) == len(schema.attributes) == 1:
         others = [find_column(each.name, columns, owner) for each in schema.attributes]
     if left := [name for number, name in enumerate(columns) if number not in (*numbers, *others)]:
+        if not declared:
+            raise QueryError(
+                f"the array has no place for the column '{left[0]}' of {owner}; to leave it out, INSERT a SELECT of "
+                "the others"
+            )
         logging.getLogger("arraydb").warning(
             "Left out of %s, since the array has no place for it: %s.", owner, ", ".join(left)
         )
     return [values[number] for number in (*numbers, *others)]
 
 
-def columns_for(table: TablePlan, schema: Schema, combine: str | None = None) -> list[Expression]:
+def columns_for(
+    table: TablePlan, schema: Schema, combine: str | None = None, declared: bool = False
+) -> list[Expression]:
     if combine == "count":
         dims = [columns_of(table)[find_column(name, table.columns, table.name)] for name in schema.dims]
         return [*dims, *(Constant("bool", True) for _ in schema.attributes)]
-    return by_name(table.columns, columns_of(table), schema, table.name)
+    return by_name(table.columns, columns_of(table), schema, table.name, declared)
 
 
 def _dimension(name: str, values: Values, type: str) -> Dimension:

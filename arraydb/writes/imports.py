@@ -79,7 +79,7 @@ def _first(*defaults: Any) -> Any:
 
 
 def _cells(source: TablePlan, schema: Schema, combine: str | None, engine: Engine) -> Plan:
-    return into_schema(source, columns_for(source, schema, combine), schema, combine, engine, empty=True)
+    return into_schema(source, columns_for(source, schema, combine, declared=True), schema, combine, engine, empty=True)
 
 
 def _says_where(source: Plan, schema: Schema) -> bool:

@@ -70,12 +70,21 @@ def test_counting_rows_into_a_declared_array(db):
     assert rows(db, script) == [("a", 1), ("b", 2)]
 
 
-def test_append_loses_no_hour_and_names_unused_columns(db, caplog):
+def test_only_a_declaration_picks_among_columns(db, caplog):
+    Path("1.csv").write_text("t,v,extra\n0,1,2\n")
+    Path("2.csv").write_text("t,v,extra\n1,3,4\n")
+    db.sql("CREATE ARRAY a <v: int32> [t=0:*]; COPY a FROM '1.csv'")
+    assert "no place for it: extra" in caplog.text
+    with pytest.raises(arraydb.QueryError, match="no place for the column 'extra'"):
+        db.sql("COPY a FROM '2.csv' (append)")
+    assert rows(db, "INSERT INTO a SELECT t, v FROM '2.csv'; FROM a") == [(0, 1), (1, 3)]
+
+
+def test_append_loses_no_hour(db):
     Path("1.csv").write_text("t,v\n2024-01-01,1\n")
-    Path("2.csv").write_text("t,v,extra\n2024-01-02 12:00,1,2\n")
+    Path("2.csv").write_text("t,v\n2024-01-02 12:00,1\n")
     with pytest.raises(arraydb.DataError, match="cannot be held as date"):
         db.sql("COPY a FROM '1.csv' (dims ['t']); COPY a FROM '2.csv' (append)")
-    assert "no place for it: extra" in caplog.text
 
 
 def test_an_array_without_dimensions_takes_a_row(db):
