@@ -22,8 +22,9 @@ from ..options import number, one_of, one_or_list, option, positive, whole_numbe
 from .costs import CpTime, Layout
 from .cp_auto import automatic, finish, routes
 from .cp_general import general, on_whole, start_count
-from .decompositions import Decompose, FitOptions
+from .decompositions import Decompose
 from .explain import draw_routes
+from .fit_options import FitOptions
 from .given import with_mean_rows
 from .operands import as_array
 from .operations import CpOperations

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.convergence import Fitted, Stopping, fixed
 from arraydb_operators.cp.consistency import core_consistency
 from arraydb_operators.cp.matching import DEGENERATE
@@ -23,6 +22,7 @@ from arraydb_storage.types import DTYPES
 from ..options import list_of, option, positive
 from .cp import Cp, CpMethodOptions, CpOptions
 from .cp_general import DEFAULT_STARTS, general
+from .intake import Prepared
 from .models import GivenModel, ModelPlan, RanksPlan
 from .operands import as_array
 from .plans import Plan
@@ -46,7 +46,7 @@ class CpRanks(RanksPlan):
     def __init__(self, source: Plan, options: RanksOptions, settings: Settings) -> None:
         if not options.ranks or len(set(options.ranks)) < len(options.ranks):
             raise QueryError("ranks lists one or more ranks, each once")
-        if not isinstance(options.init, str | None):
+        if options.gives_factors:
             raise QueryError("init can only be 'random' or 'svd' here, since a model has one rank")
         shared: dict[str, Any] = {each.name: getattr(options, each.name) for each in fields(CpMethodOptions)}
         shared["starts"] = options.starts or (None if options.method == "2pcp" else DEFAULT_STARTS)
@@ -60,17 +60,19 @@ class CpRanks(RanksPlan):
     def open(self, run: Run) -> Iterator[Table]:
         largest = self._plans[max(self._plans)]
         if not self._rows:
-            with largest.prepared(run) as (array, squares), held_out(array, largest.options.seed, run) as hidden:
-                self._remembered = largest.remembered(array, run)
-                self._rows = [self._row(plan, largest, array, squares, hidden, run) for plan in self._plans.values()]
+            with (
+                largest.intake.prepared(run, largest.goes_to_cluster) as source,
+                held_out(source.array, largest.options.seed, run) as hidden,
+            ):
+                self._remembered = source.remembered(run)
+                self._rows = [self._row(plan, largest, source, hidden, run) for plan in self._plans.values()]
         yield _table(self._rows)
 
     def models(self) -> dict[int, list[ModelPlan]]:
         return self._models
 
-    def _row(
-        self, plan: Cp, largest: Cp, array: ChunkedArray, squares: float, hidden: HeldOut | None, run: Run
-    ) -> tuple[Any, ...]:
+    def _row(self, plan: Cp, largest: Cp, source: Prepared, hidden: HeldOut | None, run: Run) -> tuple[Any, ...]:
+        array, squares, _ = source
         situation, own = replace(largest.situation, rank=plan.rank), run.aside()
         best = plan.fit(array, squares, own, situation)
         rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in best.rivals]

@@ -118,7 +118,7 @@ def bind_split_half(settings: Settings, options: SplitHalfOptions, array: Any) -
     mode = find_mode(source, options.mode)
     if source.shape[mode] < 2 or len(source.shape) < 2:
         raise QueryError(f"{source.name} needs two slices of '{source.schema.dims[mode]}', and another mode to compare")
-    if not isinstance(options.init, str | None):
+    if options.gives_factors:
         raise QueryError("init can only be 'random' or 'svd' here, since halves that start alike prove nothing")
     shared = CpOptions(**{each.name: getattr(options, each.name) for each in fields(CpOptions)})
     first, second = (Cp(_half(source, (*[slice(None)] * mode, slice(at, None, 2))), shared, settings) for at in (0, 1))

@@ -68,6 +68,7 @@ class Multiply(Plan):
         population, width = source.outline.population, prod(self._rows.values())
         sparse = sparse_pass_nanoseconds(population, len(operands), width)
         self._ways = ways(source, self._rows[self._order[0]], 1, sparse) if width else None
+        self._is_sparse = bool(self._ways and self._ways.is_sparse)
         fibres = prod(side for mode, side in enumerate(source.shape) if mode not in operands)
         if schema is None:
             dtype = float_type(source.dtype, *(operand.plan.dtype for operand in operands.values()))
@@ -96,7 +97,7 @@ class Multiply(Plan):
         with ExitStack() as held:
             if self._listed:
                 yield held.enter_context(super().open(run))
-            elif self._ways and self._ways.is_sparse:
+            elif self._is_sparse:
                 chain = held.enter_context(self._sparse_chain(run))
                 yield without_modes(held.enter_context(chain.dense(run, dtype=self.dtype)), self.kept)
             else:
@@ -111,11 +112,7 @@ class Multiply(Plan):
                     yield without_modes(lazy_chain(source, steps), self.kept)
 
     def work(self, run: Run) -> Work | None:
-        if (
-            self._listed
-            or (self._ways and self._ways.is_sparse)
-            or not (self.schema.cells and self.source.schema.cells)
-        ):
+        if self._listed or self._is_sparse or not (self.schema.cells and self.source.schema.cells):
             return None
         return one_pass(self.source, self._rows[self._order[0]], self.schema.cells * self.dtype.itemsize)
 
@@ -157,14 +154,14 @@ class Multiply(Plan):
 
     def explain(self) -> list[str]:
         dims, shape = self.source.schema.dims, self.source.shape
-        if self._listed or (self._ways and self._ways.is_sparse):
-            way = self._ways.explain(True) if self._ways and self._ways.is_sparse else "way: sparse"
+        if self._listed or self._is_sparse:
+            way = self._ways.explain() if self._ways and self._is_sparse else "way: sparse"
             result = ["the result is sparse, with DEFAULT 0"] if self._listed else []
             return [f"Multiply {', '.join(dims[mode] for mode in self._order)}", way, *result]
         best, written = (chain_cost(shape, self._rows, order) for order in (self._order, list(self.operands)))
         return [
             f"Multiply {', then '.join(dims[mode] for mode in self._order)}",
-            *([self._ways.explain(False)] if self._ways else []),
+            *([self._ways.explain()] if self._ways else []),
             f"operations: {best:,} (in the order written: {written:,})",
         ]
 

@@ -119,7 +119,7 @@ class Mttkrp(Plan):
         cells = self._ways.nonzeros if self._ways and self._ways.is_sparse else self._source.schema.cells
         return [
             f"MTTKRP onto {self.schema.dims[0]}",
-            *([self._ways.explain(self._ways.is_sparse)] if self._ways else []),
+            *([self._ways.explain()] if self._ways else []),
             f"operations: {cells * self._rank:,}, in one pass",
         ]
 

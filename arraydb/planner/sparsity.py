@@ -1,8 +1,9 @@
 """Whether a tensor operator works on every cell of its source, or on the non-zeros alone."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from arraydb_operators.cells.array import CellArray
 from arraydb_operators.run import Run
 from arraydb_operators.sparse.tensor import SparseTensor
 from arraydb_operators.tensor.kernels import product_nanoseconds
@@ -26,10 +27,10 @@ class Ways(NamedTuple):
     def is_sparse(self) -> bool:
         return self.sparse < self.dense
 
-    def explain(self, is_sparse: bool) -> str:
+    def explain(self) -> str:
         dense = f"dense, on every cell, predicted {self.dense / 1e9:.3g} s"
         sparse = f"sparse, on at most {self.nonzeros:,} non-zeros, predicted {self.sparse / 1e9:.3g} s"
-        return f"way: {sparse}, rather than {dense}" if is_sparse else f"way: {dense}, rather than {sparse}"
+        return f"way: {sparse}, rather than {dense}" if self.is_sparse else f"way: {dense}, rather than {sparse}"
 
 
 def is_mostly_empty(source: Plan) -> bool:
@@ -64,7 +65,9 @@ def check_fillable(source: Plan) -> None:
         )
 
 
-def open_sparse(source: Plan, run: Run) -> AbstractContextManager[SparseTensor]:
+def open_sparse(source: Plan, run: Run, cells: CellArray | None = None) -> AbstractContextManager[SparseTensor]:
+    """From its `cells`, if those are open already."""
     from arraydb_operators.sparse.cells import nonzeros
 
-    return nonzeros(source.cells(run), source.shape, source.dtype, run, zeros_too=source.attribute.default is None)
+    opened = nullcontext(cells) if cells else source.cells(run)
+    return nonzeros(opened, source.shape, source.dtype, run, zeros_too=source.attribute.default is None)

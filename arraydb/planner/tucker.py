@@ -17,10 +17,11 @@ from arraydb_storage.values import Values
 
 from ..options import number, one_of, one_or_list, option, positive
 from .costs import Layout, TuckerTime
-from .decompositions import Decompose, FitOptions
+from .decompositions import Decompose
 from .explain import draw_routes
+from .fit_options import FitOptions, named_modes
 from .models import ModelPlan
-from .operands import as_array, find_mode
+from .operands import as_array
 from .operations import TuckerOperations
 from .plans import Plan
 from .settings import Settings
@@ -55,13 +56,10 @@ class Tucker(Decompose):
         )
         self.iterates = options.method == "hooi" or (options.method == "auto" and self.ranks is not None)
         self._has_start = options.init not in (None, "svd")
-        if self._has_start and (not self.iterates or self.ranks is None):
-            raise QueryError("init needs rank, and a method that iterates")
-        for name in ("nonnegative", "starts"):
-            if getattr(options, name) and (not self.iterates or self.ranks is None):
+        for name, asked in ("init", self._has_start), ("nonnegative", options.nonnegative), ("starts", options.starts):
+            if asked and (not self.iterates or self.ranks is None):
                 raise QueryError(f"{name} needs rank, and a method that iterates")
-        named = range(len(source.shape)) if options.nonnegative is True else options.nonnegative or ()
-        self._nonnegative_core = len({find_mode(source, mode) for mode in named}) == len(source.shape)
+        self._nonnegative_core = len(named_modes(source, options.nonnegative)) == len(source.shape)
 
     def method(self, situation: Situation) -> Fit[TuckerModel]:
         init, general = self.options.init, self._general(situation)
