@@ -6,6 +6,7 @@ from math import prod
 from arraydb_operators.cells.array import CellArray
 from arraydb_operators.cluster.layout import FAN_IN, most_shard_bytes, shard_counts
 from arraydb_operators.run import Run
+from arraydb_operators.tensor.kernels import product_nanoseconds
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.memory import format_size
 
@@ -42,10 +43,14 @@ class Forecast:
     seconds: float
     local_seconds: float
 
+    @property
+    def is_quicker(self) -> bool:
+        return self.seconds < self.local_seconds
+
 
 def pass_seconds(cells: int, rows: int) -> float:
-    """One product on one thread."""
-    return cells * (0.4 + 0.045 * rows) * 1e-9
+    """One product on one thread. The planner's other costs are for two."""
+    return 2e-9 * product_nanoseconds(cells, rows, cells)
 
 
 def query_work(array: CellArray, stored_bytes: int) -> Work:
@@ -85,21 +90,26 @@ def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast 
     return forecast(work, cluster.threads, most_shard_bytes(cluster, run, sent=not direct), run.threads, direct=direct)
 
 
+def _is_brief(work: Work, run: Run) -> bool:
+    """Whether it is done here before its rounds could be, so that the scheduler need not be asked."""
+    return work.seconds / run.threads < ROUND_SECONDS * work.rounds
+
+
 def pays(work: Work, folders: frozenset[str] | None, run: Run) -> bool:
     """`folders` hold the stored arrays that it reads; `None` if it reads what only this process can."""
     if run.cluster is None or run.distribute == "always":
         return run.cluster is not None
-    if work.seconds / run.threads < ROUND_SECONDS * work.rounds:  # The scheduler need not be asked.
+    if _is_brief(work, run):
         return False
     found = _forecast(work, folders, run)
-    return found is not None and found.seconds < found.local_seconds
+    return found is not None and found.is_quicker
 
 
 def draw_where(work: Work, folders: frozenset[str] | None, run: Run) -> list[str]:
     if (found := _forecast(work, folders, run)) is None or run.cluster is None:
         return ["runs here: the cluster has no workers"]
     times = f"predicted {found.seconds:.3g} s on the cluster, {found.local_seconds:.3g} s here"
-    if not pays(work, folders, run):
+    if not (run.distribute == "always" or (found.is_quicker and not _is_brief(work, run))):
         return [f"runs here: {times}"]
     arrival = f"{format_size(found.sent_bytes)} of chunks, once" if found.sent_bytes else "no chunks"
     rest = f"{format_size(found.sweep_bytes)} per sweep" if work.rounds > 1 else None
