@@ -30,6 +30,7 @@ _MOST_LOSSES, _SEND_SECONDS = 8, 600.0
 @dataclass(eq=False)
 class Task:
     name: str
+    """For Dask's dashboard."""
     call: Callable[..., Any] | None = None
     """It takes a run on the worker, the packed `operator` if there is one, and the results of `inputs`."""
     inputs: Sequence["Task"] = ()
@@ -40,6 +41,10 @@ class Task:
     """Makes the value here, to be sent to the worker, if there is no call or the worker cannot read the folders."""
     load: Counter[str] | None = None
     """For data that is to stay on one worker: how many of its kind each worker has."""
+    stays: bool = False
+    """Whether its result outlives the tasks that use it."""
+    is_shared: bool = False
+    """Whether every worker comes to fetch its result."""
     workers: Sequence[str] = ()
     future: Any = None
     key: str = ""
@@ -84,8 +89,9 @@ class Cluster:
         """As a task that others can share, with the folders that it reads. No task if it can only run here."""
         from .packing import pack
 
-        packed = pack(operator)
-        return (Task("operator", give=lambda: packed[0], load=Counter()), packed[1]) if packed else (None, frozenset())
+        if (packed := pack(operator)) is None:
+            return None, frozenset()
+        return Task("operator", give=lambda: packed[0], load=Counter(), is_shared=True), packed[1]
 
     def balance(self, tasks: Sequence[Task]) -> None:
         """Move some of the data that stays, if a worker has joined."""
@@ -212,9 +218,7 @@ class Cluster:
                 lambda: client.scatter([made], task.workers, hash=False, timeout=2, asynchronous=True), _SEND_SECONDS
             )
             task.key = task.future.key
-            run.traffic["bytes_moved"] += size_of(made.value) * (
-                len(self.roster.workers()) if task.name == "operator" else 1
-            )
+            run.traffic["bytes_moved"] += size_of(made.value) * (len(self.roster.workers()) if task.is_shared else 1)
             return True
         self.roster.workers(fresh=True)
         return False
@@ -237,6 +241,6 @@ class Cluster:
 def release(tasks: Iterable[Task]) -> None:
     """With their inputs, except for the shards that stay."""
     for task in tasks:
-        if task.name != "shard":
+        if not task.stays:
             task.release()
             release(task.inputs)

@@ -40,8 +40,12 @@ class _Shard:
         return _Shard, (self.values,)
 
 
+def _shard_of(source: ChunkedArray, box: Box, run: Run) -> _Shard:
+    return _Shard(to_numpy(Sliced(source, box), run))
+
+
 def _read(box: Box, run: Run, operator: bytes) -> _Shard:
-    return _Shard(to_numpy(Sliced(unpacked(operator), box), run))
+    return _shard_of(unpacked(operator), box, run)
 
 
 def _through(stages: Sequence[Stage], live: frozenset[bytes], run: Run, shard: _Shard) -> Any:
@@ -74,10 +78,8 @@ class Shards:
         self._direct = self._operator is not None and self.cluster.roster.all_can_read(self._folders)
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self._direct)
         self.most_block_bytes = min(self.cluster.thread_memory / 4, inf if self._direct else run.spare_bytes)
-        self._threads, self._room = (
-            self.cluster.threads,
-            RESIDENT_SHARE * self.cluster.thread_memory * self.cluster.threads,
-        )
+        self._threads = self.cluster.threads
+        self._room = RESIDENT_SHARE * self.cluster.thread_memory * self._threads
         self._resident: dict[Box, Task] = {}
         self._load = Counter[str]()
         self.live: set[bytes] = set()
@@ -101,7 +103,7 @@ class Shards:
         for box in boxes if self._stays else ():
             room -= prod(shape_of(box)) * self.source.dtype.itemsize
             if room >= 0 or not self._direct:
-                self._resident[box] = self._fetch("shard", box, self._load)
+                self._resident[box] = self._fetch(box, self._load, stays=True)
 
     def tasks(self, name: str, work: Iterator[tuple[Box, Sequence[Stage]]]) -> Iterator[Task]:
         """For each box, a task that takes it through some stages."""
@@ -112,16 +114,21 @@ class Shards:
             if box not in self._resident and self._direct:
                 yield Task(name, partial(_read_through, box, stages), operator=self._operator, folders=self._folders)
             else:
-                shard = self._resident.get(box) or self._fetch("block", box, load)
+                shard = self._resident.get(box) or self._fetch(box, load, stays=False)
                 yield Task(name, partial(_through, stages, frozenset(self.live)), [shard])
 
     def close(self) -> None:
         for task in filter(None, [self._operator, *self._resident.values()]):
             task.release()
 
-    def _fetch(self, name: str, box: Box, load: Counter[str]) -> Task:
+    def _fetch(self, box: Box, load: Counter[str], *, stays: bool) -> Task:
         source, run = self.source, self._run
-        read = partial(_read, box) if self._operator else None
         return Task(
-            name, read, (), self._operator, self._folders, lambda: _Shard(to_numpy(Sliced(source, box), run)), load
+            "shard",
+            partial(_read, box) if self._operator else None,
+            operator=self._operator,
+            folders=self._folders,
+            give=lambda: _shard_of(source, box, run),
+            load=load,
+            stays=stays,
         )
