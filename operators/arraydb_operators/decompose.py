@@ -76,5 +76,5 @@ def _error(array: ChunkedArray, norm: float, model: CpModel | TuckerModel, estim
     if isinstance(array, Holed):
         return array.distance(model, run)
     if isinstance(array, SparseTensor):
-        return sparse_distance(array, model, run)
+        return sparse_distance([array], model, run)
     return distance(array, model.reconstruction(), run)

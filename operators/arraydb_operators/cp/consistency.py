@@ -20,9 +20,7 @@ def core_consistency(array: ChunkedArray, model: CpModel, run: Run) -> float:
     The weights go with the first factor. Holes take the model's values.
     """
     rank, order = model.rank, model.order
-    if 8 * rank**order > run.spare_bytes // 4 or (
-        isinstance(array, Holed) and array.source is None and array.marks_holes
-    ):
+    if 8 * rank**order > run.spare_bytes // 4 or (isinstance(array, Holed) and array.has_dense_residual):
         return nan
     scaled = [model.factors[0] * model.weights[:, None], *model.factors[1:]]
     inverses = [np.linalg.pinv(factor.T) for factor in scaled]

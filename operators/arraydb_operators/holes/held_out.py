@@ -75,7 +75,7 @@ def held_out(array: ChunkedArray, seed: int, run: Run) -> Iterator[HeldOut | Non
     observed, random = holed.count if holed else array.cells, np.random.default_rng([seed, 2])
     share, source = min(_SHARE, min(_MOST, run.chunk_cells) / observed), holed.source if holed else array
     with ExitStack() as held:
-        if share * observed < 1 or isinstance(source, SparseTensor) or (holed and source is None and holed.marks_holes):
+        if share * observed < 1 or isinstance(source, SparseTensor) or (holed and holed.has_dense_residual):
             yield None
             return
         if source is None:

@@ -53,6 +53,11 @@ class Holed(ChunkedArray):
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         return self.zeros.lend(box, run)
 
+    @property
+    def has_dense_residual(self) -> bool:
+        """Whether it is sparse and its zeros are observed, so that a model's residual must not be formed."""
+        return self.source is None and self.marks_holes
+
     def filled(self) -> ChunkedArray:
         """A whole array to start from. The mean in the holes keeps their outline from passing for a component."""
         if self.source is None or self.mean**2 * self.count < 0.01 * self.sum_of_squares:
@@ -75,8 +80,9 @@ class Holed(ChunkedArray):
             yield tensor
 
     def distance(self, model: CpModel | TuckerModel, run: Run) -> float:
-        if self.source is None and self.marks_holes:
-            return self._distance_of_sparse(model, run)
+        if self.has_dense_residual:
+            with self.imputed(model, run) as (_, distance):
+                return distance
         with self.residual(model, run) as residual:
             parts: list[float] = []
             if isinstance(residual, SparseTensor):
@@ -91,22 +97,19 @@ class Holed(ChunkedArray):
                 )
         return sqrt(sum(parts))
 
-    def impute_into(self, tensor: SparseTensor, model: CpModel | TuckerModel, run: Run) -> None:
-        """Add the model's values at the holes, which must be listed."""
-        assert isinstance(self.marks, SparseTensor)
-        for numbers, _ in self.marks.batches(run):
-            tensor.add((numbers, values_at(model, unravel(numbers, self.shape), run)), run)
+    @contextmanager
+    def imputed(self, model: CpModel | TuckerModel, run: Run) -> Iterator[tuple[SparseTensor, float]]:
+        """For a sparse array whose holes are listed: the model's values at those, and its distance.
 
-    def _distance_of_sparse(self, model: CpModel | TuckerModel, run: Run) -> float:
-        """With the model's own values in the holes, the distance over all cells is the one over the observed."""
+        With its own values in the holes, a model's distance over all cells is the one over the observed.
+        """
         from ..sparse.distance import sparse_distance
 
-        assert isinstance(self.zeros, SparseTensor)
-        with zeros(self.shape, self.dtype, run) as imputed:
-            for batch in self.zeros.batches(run):
-                imputed.add(batch, run)
-            self.impute_into(imputed, model, run)
-            return sparse_distance(imputed, model, run)
+        assert isinstance(self.zeros, SparseTensor) and isinstance(self.marks, SparseTensor)
+        with zeros(self.shape, np.dtype(float), run) as tensor:
+            for numbers, _ in self.marks.batches(run):
+                tensor.add((numbers, values_at(model, unravel(numbers, self.shape), run)), run)
+            yield tensor, sparse_distance([self.zeros, tensor], model, run)
 
 
 class _Survey:
@@ -145,10 +148,8 @@ def with_holes(array: ChunkedArray, run: Run, *, empty_is_missing: bool = False)
 
 
 def _of_sparse(array: SparseTensor, empty_is_missing: bool, held: ExitStack, run: Run) -> Holed:
-    survey, (values, marks) = (
-        _Survey(array.shape),
-        (held.enter_context(zeros(array.shape, array.dtype, run)) for _ in "vm"),
-    )
+    survey = _Survey(array.shape)
+    values, marks = (held.enter_context(zeros(array.shape, array.dtype, run)) for _ in range(2))
     for numbers, found in array.batches(run):
         if len(wrong := numbers[np.isinf(found)]):
             raise DataError(f"the cell at {[int(at) for at in np.unravel_index(wrong[0], array.shape)]} is infinite")

@@ -4,7 +4,7 @@ On the non-zeros the residual is taken cell by cell. On the zeros it is |M|^2 le
 which cancels as the fit nears 1. Where float64 cannot resolve that difference, it is taken again in double-double.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import frexp, sqrt
 from operator import add, mul
@@ -30,14 +30,14 @@ _RESOLVED = 1e-9
 _TILE_CELLS, _TILE_COPIES = 1 << 15, 16
 
 
-def sparse_distance(tensor: SparseTensor, model: CpModel | TuckerModel, run: Run) -> float:
-    """The model's factors have rows of norm 1 at most."""
+def sparse_distance(parts: Sequence[SparseTensor], model: CpModel | TuckerModel, run: Run) -> float:
+    """X is the sum of `parts`, which share no cell. The model's factors have rows of norm 1 at most."""
     # A power of two changes no digit, and keeps the low halves from underflowing.
     scale = 2.0 ** frexp(model.magnitude)[1]
     first, *factors = model.astype(np.float64).arrays
     squares = 0.0
     for lift in (np.asarray, Doubled.of):
-        squares = _Residual(first / scale, factors, isinstance(model, CpModel), lift, run).squares(tensor, scale)
+        squares = _Residual(first / scale, factors, isinstance(model, CpModel), lift, run).squares(parts, scale)
         if squares > _RESOLVED:
             break
     return scale * sqrt(max(0.0, squares))
@@ -48,14 +48,14 @@ class _Residual:
         self._first, self._factors, self._is_cp, self._lift, self._run = first, factors, is_cp, lift, run
         self._tile_cells = min(_TILE_CELLS, run.chunk_cells // _TILE_COPIES)
 
-    def squares(self, tensor: SparseTensor, scale: float) -> float:
+    def squares(self, parts: Sequence[SparseTensor], scale: float) -> float:
         def terms(batch: Batch) -> Any:
-            modelled = self._modelled(unravel(batch[0], tensor.shape))
+            modelled = self._modelled(unravel(batch[0], parts[0].shape))
             residual = modelled - self._lift(batch[1] / scale)
             return (residual * residual - modelled * modelled).sum(0)
 
         total = self._squared_norm()
-        for numbers, values in tensor.batches(self._run):
+        for numbers, values in (batch for tensor in parts for batch in tensor.batches(self._run)):
             total += self._sum(lambda part: terms((numbers[part], values[part])), len(values), self._first.size)  # noqa: B023
         return float(total)
 

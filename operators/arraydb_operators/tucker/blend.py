@@ -100,10 +100,9 @@ def residual_of(array: Holed, model: TuckerModel, run: Run) -> Iterator[tuple[Bl
     """The array less the model on the observed cells, and the error that this is."""
     with ExitStack() as held:
         blend: Blend
-        if array.source is None and array.marks_holes:  # The residual is dense, but the imputed array is not.
-            imputed = held.enter_context(zeros(array.shape, FLOAT64, run))
-            array.impute_into(imputed, model, run)
-            blend, squares = [(1, array.zeros), (1, imputed), (-1, model)], array.distance(model, run) ** 2
+        if array.has_dense_residual:
+            imputed, distance = held.enter_context(array.imputed(model, run))
+            blend, squares = [(1, array.zeros), (1, imputed), (-1, model)], distance**2
         else:
             residual = held.enter_context(array.residual(model, run))
             if residual.computed and residual.nbytes <= run.spare_bytes * 2 // 3:
