@@ -34,12 +34,8 @@ class _Hidden(ChunkedArray):
     """NaN at some positions, which are in row-major order."""
 
     def __init__(self, source: ChunkedArray, positions: list[Values]) -> None:
-        self._source, self._positions, self.shape, self.dtype = (
-            source,
-            positions,
-            source.shape,
-            float_type(source.dtype),
-        )
+        self._source, self._positions = source, positions
+        self.shape, self.dtype = source.shape, float_type(source.dtype)
 
     def inside(self, box: Box) -> tuple[Values, tuple[Values, ...]]:
         """Which of them lie in a box without steps, and where."""
@@ -63,6 +59,12 @@ class _Hidden(ChunkedArray):
 
     def pages(self, box: Box, run: Run) -> Iterable[Page]:
         return self._source.pages(box, run)
+
+
+def _one_from_each_run(cells: int, count: int, random: "np.random.Generator") -> Values:
+    """Ascending numbers of cells. NumPy's draw without replacement may list every cell, far past the memory limit."""
+    edges = np.linspace(0, cells, count + 1).astype(np.int64)
+    return random.integers(edges[:-1], edges[1:])
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def held_out(array: ChunkedArray, seed: int, run: Run) -> Iterator[HeldOut | Non
                 held.enter_context(with_holes(rest, run, empty_is_missing=True)), unravel(numbers, array.shape), values
             )
             return
-        positions = unravel(np.sort(random.choice(array.cells, int(share * array.cells), replace=False)), array.shape)
+        positions = unravel(_one_from_each_run(array.cells, int(share * array.cells), random), array.shape)
         hidden, values = _Hidden(source, positions), np.empty(len(positions[0]))
 
         def gather(box: Box, lent: Values) -> None:
