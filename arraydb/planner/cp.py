@@ -87,8 +87,8 @@ class Cp(Decompose):
             else Drawn(situation.rank, situation.seed, singular=init == "svd")
         )
         if situation.is_general:
-            plain = self.options.method == "als"
-            return general(situation, None if init is None else start if self.given else on_whole(start), plain)
+            given = None if init is None else start if self.given else on_whole(start)
+            return general(situation, given, self.options.is_plain)
         if self._two_phase:
             two_phase = self._two_phase.method(automatic, None if init is None else start)
             stopping = replace(situation.stopping, max_iter=self._polish)
@@ -123,10 +123,9 @@ class Cp(Decompose):
     def explain(self) -> list[str]:
         situation, shape, rank = self.situation, self.source.shape, self.rank
         if situation.is_general:
-            lines = [
-                *self.heading("ALS" if self.options.method == "als" else "extrapolated ALS"),
-                f"starts: {start_count(situation)}",
-            ]
+            plain = self.options.is_plain
+            count = start_count(situation, searches=not plain and self.options.init is None)
+            lines = [*self.heading("ALS" if plain else "extrapolated ALS"), f"starts: {count}"]
         elif self._two_phase:
             lines = [*self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
             if not self._polish:

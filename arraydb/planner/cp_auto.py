@@ -93,30 +93,36 @@ def _surplus(situation: Situation) -> Route:
 
 def _compressed(situation: Situation) -> Iterator[Route]:
     layout, rank, sweep = situation.layout, situation.rank, situation.cp_sweep_time()
-    ranks = core_shape(situation)
+    ranks = _core_shape(situation)
     if len(ranks) < 2 or _CORE_COPIES * 8 * prod(ranks) > situation.room:
         return
-    on_core = replace(situation, layout=Layout(ranks, 8), tree="optimal", room=situation.room // 2, device_room=None)
+    core = on_core(situation)
     # The cheaper the core is beside the array, the more closely it is fitted.
-    ease, tiny = min(1.0, _gauss_newton_time(on_core) / sweep), layout.cells <= _TINY_CELLS
+    ease, tiny = min(1.0, _gauss_newton_time(core) / sweep), layout.cells <= _TINY_CELLS
     rough = Stopping(3e-6 * ease, 25 if tiny else 60, situation.stopping.relative * ease)
     close = replace(rough, tol=(situation.stopping.tol or 1e-8) / 4 * ease, max_iter=300)
 
     def fit_core(start: Fit[CpModel], to_the_end: bool) -> Fit[CpModel]:
-        return finish(replace(on_core, stopping=close if to_the_end else rough), start)
+        return finish(replace(core, stopping=close if to_the_end else rough), start)
 
     compressing, compress, refine, gain = _compression(situation, ranks)
     if prod(ranks) <= max(layout.cells // 4, _FREE_CELLS):
-        starts = 1 if rank == 1 else 2 if tiny else situation.starts
+        starts = 1 if rank == 1 else 2 if tiny else situation.core_starts
         start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, starts, 10 * rough.tol)
-        rest = _SWEEPS_FROM_ALGEBRAIC * on_core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
+        rest = _SWEEPS_FROM_ALGEBRAIC * core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
         yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)
     elif sorted(ranks)[-2] >= rank:
         start = Compressed(rank, situation.seed, compress, refine, gain, None)
         yield Route(compressing + _SWEEPS_FROM_ALGEBRAIC * sweep, "an algebraic start", start)
 
 
-def core_shape(situation: Situation) -> Shape:
+def on_core(situation: Situation) -> Situation:
+    """Of a fit to the array's compression."""
+    layout = Layout(_core_shape(situation), 8)
+    return replace(situation, layout=layout, tree="optimal", room=situation.room // 2, device_room=None)
+
+
+def _core_shape(situation: Situation) -> Shape:
     """Spare directions are given up where they would leave the core large, and added where they cost nothing."""
     shape, cells, rank = situation.layout.shape, situation.layout.cells, situation.rank
     most = min(cells // 16, situation.room // (8 * _CORE_COPIES))

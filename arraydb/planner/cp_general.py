@@ -17,10 +17,10 @@ from arraydb_storage import LimitError
 from arraydb_storage.memory import format_size
 
 from .costs import CpTime, Layout
-from .cp_auto import compressed_start, core_shape, finish, routes
-from .situation import Situation
+from .cp_auto import compressed_start, finish, on_core, routes
+from .situation import DEFAULT_STARTS, Situation
 
-DEFAULT_STARTS, _SPARE_NANOSECONDS = 6, 3e6
+_SPARE_NANOSECONDS = 3e6
 """Unless a number is asked for, there are as many starts as keep a sweep of them all under this time."""
 _RACE = Stopping(3e-6, 150)
 _ROUND_NANOSECONDS = 10_000
@@ -42,33 +42,32 @@ def on_whole(start: Fit[CpModel]) -> Fit[CpModel]:
 
 def general(situation: Situation, given: Fit[CpModel] | None, plain: bool) -> Als:
     """If it is to be `plain`, the starts are random and nothing is extrapolated."""
-    count, updates = (
-        1 if plain and not situation.asked_starts else start_count(situation),
-        _updates(situation, not plain),
-    )
-    start: Fit[CpModel] | None = None
+    updates = _updates(situation, not plain)
     if given is not None or plain:
-        start = _race(situation, situation.asked_starts or 1, updates, given)
-    elif situation.marks or not (start := _compressed(situation)):
-        whole = replace(situation, marks=None, asked_starts=None)
-        informed = (_compressed(whole) if situation.constraints else None) or routes(replace(whole, constraints=FREE))[
-            0
-        ].start
-        first = on_whole(informed)
-        if count == 1 and situation.marks and not situation.is_sparse:
-            first = Reimputed(
-                Als(_tree(situation, 1), _race(situation, 1, updates, first), _RACE, updates=updates), informed
-            )
-        start = _race(situation, count, updates, first)
+        start: Fit[CpModel] = _race(situation, start_count(situation, searches=False), updates, given)
+    else:
+        start = (None if situation.marks else _compressed(situation)) or _informed_race(situation, updates)
     if not (plain or situation.marks or situation.constraints):
         return finish(situation, start)
     return Als(_tree(situation, 1), start, situation.stopping, updates=updates)
 
 
-def start_count(situation: Situation) -> int:
-    if situation.asked_starts:
-        return situation.asked_starts
-    racing = _on_core(situation) if not situation.marks and compressed_start(_free(situation)) else situation
+def _informed_race(situation: Situation, updates: Updates) -> Starts:
+    """On the array itself. The first start is the one that the array would get if it had no holes."""
+    whole, count = replace(situation, marks=None, asked_starts=None), start_count(situation)
+    informed = (_compressed(whole) if situation.constraints else None) or routes(_free(situation))[0].start
+    first = on_whole(informed)
+    if count == 1 and situation.marks and not situation.is_sparse:
+        rough = Als(_tree(situation, 1), _race(situation, 1, updates, first), _RACE, updates=updates)
+        first = Reimputed(rough, informed)
+    return _race(situation, count, updates, first)
+
+
+def start_count(situation: Situation, *, searches: bool = True) -> int:
+    """A fit that is plain or has an `init` makes no search for a start, and tries no more than it is asked to."""
+    if situation.asked_starts or not searches:
+        return situation.asked_starts or 1
+    racing = on_core(situation) if not situation.marks and compressed_start(_free(situation)) else situation
     fewest = 2 if situation.marks and situation.is_sparse else 1
     return next(
         count
@@ -81,18 +80,12 @@ def _free(situation: Situation) -> Situation:
     return replace(situation, constraints=FREE, asked_starts=None, marks=None)
 
 
-def _on_core(situation: Situation) -> Situation:
-    return replace(
-        situation, layout=Layout(core_shape(situation), 8), tree="optimal", room=situation.room // 2, device_room=None
-    )
-
-
 def _compressed(situation: Situation) -> Fit[CpModel] | None:
     """The starts race on a compression of the array, at a cost that does not depend on its size."""
     if (start := compressed_start(_free(situation))) is None:
         return None
-    on_core = _on_core(situation)
-    race = _race(on_core, start_count(situation), _updates(on_core, True), None, situation.layout.shape)
+    core = on_core(situation)
+    race = _race(core, start_count(situation), _updates(core, True), None, situation.layout.shape)
     return replace(start, race=race)
 
 

@@ -21,12 +21,13 @@ from arraydb_storage.types import DTYPES
 
 from ..options import list_of, option, positive
 from .cp import Cp, CpMethodOptions, CpOptions
-from .cp_general import DEFAULT_STARTS, general
+from .cp_general import general
 from .intake import Prepared
 from .models import GivenModel, ModelPlan, RanksPlan
 from .operands import as_array
 from .plans import Plan
 from .settings import Settings
+from .situation import DEFAULT_STARTS
 
 COLUMNS = {
     "rank": "int64", "fit": "float64", "core_consistency": "float64", "starts": "int64", "agreed": "int64",

@@ -17,6 +17,8 @@ from arraydb_storage.grid import Shape
 from .costs import CpTime, Layout, TuckerTime, choose_cp_tree, choose_tucker_tree
 from .trees import mask_of
 
+DEFAULT_STARTS = 6
+
 
 class Route(NamedTuple):
     """A way to start a fit, and the predicted time of the whole fit from there."""
@@ -39,7 +41,8 @@ class Situation:
     stopping: Stopping
     seed: int
     policy: str
-    starts: int = 6
+    core_starts: int = DEFAULT_STARTS
+    """The most that CP tries on a compression, unless a number is asked for."""
     device_room: int | None = None
     """On a GPU: the bytes left there for the nodes of a tree."""
     constraints: Constraints = FREE

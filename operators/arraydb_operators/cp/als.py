@@ -71,10 +71,8 @@ def als(
     """
     factors = [np.array(same_mode) for same_mode in zip(*(each.factors for each in starts), strict=True)]
     weights, constraints = np.array([each.weights for each in starts]), updates.constraints
-    equations, momentum = (
-        Equations(array, tree, factors, dtype, run),
-        Momentum(factors) if updates.extrapolates else None,
-    )
+    equations = Equations(array, tree, factors, dtype, run)
+    momentum = Momentum(factors) if updates.extrapolates else None
     last = next(mode for mode in reversed(tree.mode_order) if mode not in constraints.fixed)
     is_first = True
 

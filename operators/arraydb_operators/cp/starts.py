@@ -37,10 +37,8 @@ class Starts:
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         first = self.informed(array, sum_of_squares, run) if self.informed else None
-        if (
-            first and first.estimate.trusted and isinstance(array, Holed) and self.count == 1
-        ):  # It has been swept already.
-            return first
+        if first and first.estimate.trusted and isinstance(array, Holed) and self.count == 1:
+            return first  # It has been swept already.
         known = [first.model] if first else []
         with run.phase("starts"):
             return self.race(known, array, sum_of_squares, run.aside())
