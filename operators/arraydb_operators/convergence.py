@@ -165,7 +165,7 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
                 return
             if run.checkpoint and run.checkpoint.due and done % stage.period == 0:
                 record = {"estimate": estimate, "history": fitted.history, "state": state, "stats": run.stats}
-                record["starts"] = fitted.starts, fitted.agreed
+                record["starts"] = fitted.starts, fitted.agreed, fitted.lead_in
                 run.checkpoint.save("sweeps", record, model.arrays)
 
 
@@ -176,5 +176,5 @@ def _restore(kind: type[M], run: Run) -> Fitted[M] | None:
     run.stats |= record["stats"]
     run.resumed(f"after sweep {record['state']['sweeps']}")
     fitted = Fitted(kind(first, factors), Estimate(*record["estimate"]), record["history"], state=record["state"])
-    fitted.starts, fitted.agreed = record["starts"]
+    fitted.starts, fitted.agreed, fitted.lead_in = record["starts"]
     return fitted
