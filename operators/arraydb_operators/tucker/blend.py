@@ -17,7 +17,6 @@ from ..chunked import ChunkedArray, replaced
 from ..convergence import FLOAT64, Estimate
 from ..holes.holed import Holed
 from ..run import Run
-from ..sparse.tensor import zeros
 from ..tensor.chain import chain_order
 from ..tensor.norms import finite_sum_of_squares
 from ..tensor.tree import Node
