@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.convergence import Fitted, Stopping, fixed
+from arraydb_operators.cp.als import estimated
 from arraydb_operators.cp.consistency import core_consistency
 from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.decompose import decompose
+from arraydb_operators.decompose import Decomposition, decompose
 from arraydb_operators.holes.held_out import HeldOut, held_out
+from arraydb_operators.holes.holed import Holed
 from arraydb_operators.run import Run
+from arraydb_operators.sparse.tensor import SparseTensor
 from arraydb_operators.tables.table import MemoryTable, Table
 from arraydb_storage import Block, QueryError, Vector
 from arraydb_storage.types import DTYPES
@@ -22,6 +25,7 @@ from arraydb_storage.types import DTYPES
 from ..options import list_of, option, positive
 from .cp import Cp, CpMethodOptions, CpOptions
 from .cp_general import general
+from .distribution import Work
 from .intake import Prepared
 from .models import GivenModel, ModelPlan, RanksPlan
 from .operands import as_array
@@ -52,6 +56,8 @@ class CpRanks(RanksPlan):
         shared: dict[str, Any] = {each.name: getattr(options, each.name) for each in fields(CpMethodOptions)}
         shared["starts"] = options.starts or (None if options.method == "2pcp" else DEFAULT_STARTS)
         self._plans = {rank: Cp(source, CpOptions(rank=rank, **shared), settings) for rank in options.ranks}
+        self._largest = self._plans[max(self._plans)]
+        """Its intake serves every rank."""
         super().__init__(f"CP at the ranks {list(options.ranks)}", [source], list(COLUMNS), lambda _: _table([]))
         self.name = f"CP_RANKS({source.name})"
         self._models: dict[int, list[ModelPlan]] = {}
@@ -59,24 +65,27 @@ class CpRanks(RanksPlan):
 
     @contextmanager
     def open(self, run: Run) -> Iterator[Table]:
-        largest = self._plans[max(self._plans)]
+        largest = self._largest
         if not self._rows:
             with (
                 largest.intake.prepared(run, largest.goes_to_cluster) as source,
                 held_out(source.array, largest.options.seed, run) as hidden,
             ):
                 self._remembered = source.remembered(run)
-                self._rows = [self._row(plan, largest, source, hidden, run) for plan in self._plans.values()]
+                self._rows = [self._row(plan, source, hidden, run) for plan in self._plans.values()]
         yield _table(self._rows)
+
+    def work(self, run: Run) -> Work | None:
+        return self._largest.work(run)
 
     def models(self) -> dict[int, list[ModelPlan]]:
         return self._models
 
-    def _row(self, plan: Cp, largest: Cp, source: Prepared, hidden: HeldOut | None, run: Run) -> tuple[Any, ...]:
+    def _row(self, plan: Cp, source: Prepared, hidden: HeldOut | None, run: Run) -> tuple[Any, ...]:
         array, squares, _ = source
-        situation, own = replace(largest.situation, rank=plan.rank), run.aside()
+        situation, own = replace(self._largest.situation, rank=plan.rank), run.aside()
         best = plan.fit(array, squares, own, situation)
-        rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in best.rivals]
+        rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in _scored(best, source, own)]
         self._models[plan.rank] = [
             GivenModel(plan.value_of(each, own, self._remembered))
             for each in (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
@@ -101,6 +110,18 @@ class CpRanks(RanksPlan):
             degenerate,
             summary["converged"],
         )
+
+
+def _scored(best: Decomposition, source: Prepared, run: Run) -> Iterator[Fitted[CpModel]]:
+    """Its rivals. Those that raced on a compression share passes to learn their errors, instead of taking one each."""
+    array, squares, _ = source
+    together = max(1, run.spare_bytes // (4 * sum(each.nbytes for each in best.model.astype(float).arrays)))
+    for some in (best.rivals[at : at + together] for at in range(0, len(best.rivals), together)):
+        if isinstance(array, Holed | SparseTensor) or all(each.estimate.trusted for each in some):
+            yield from some
+        else:
+            found = estimated(array, squares, [each.model for each in some], run)
+            yield from (replace(each, estimate=estimate) for each, estimate in zip(some, found, strict=True))
 
 
 def _table(rows: list[tuple[Any, ...]]) -> Table:

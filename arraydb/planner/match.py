@@ -91,7 +91,7 @@ def _match(first: ModelPlan, second: ModelPlan, asked: tuple[str | int, ...] | N
 
         (one, one_known), (two, two_known) = read(first, 0, run), read(second, 1, run)
         alike = [
-            cosines(ours.astype(float), theirs * (other / unit if one_known and two_known else 1.0))
+            _where_known(ours, theirs * (other / unit if one_known and two_known else 1.0))
             for (ours, unit), (theirs, other) in zip(one, two, strict=True)
         ]
         overall = np.prod(alike, axis=0)
@@ -101,6 +101,12 @@ def _match(first: ModelPlan, second: ModelPlan, asked: tuple[str | int, ...] | N
         return dict(zip(types, [*best, overall[best], *(np.abs(each[best]) for each in alike)], strict=True))
 
     return Report(name, f"Match components over {', '.join(dims)}", [first, second], types, compute)
+
+
+def _where_known(first: Values, second: Values) -> Values:
+    """The cosines over the positions where neither factor is NULL."""
+    known = ~(np.isnan(first).any(0) | np.isnan(second).any(0))
+    return cosines(first[:, known], second[:, known])
 
 
 def _half(source: Plan, key: tuple[slice, ...]) -> Plan:

@@ -10,9 +10,9 @@ import numpy as np
 
 from arraydb_storage.values import Values
 
-from ..chunked import ChunkedArray
+from ..chunked import ChunkedArray, other_modes
 from ..constraints import FREE, Constraints
-from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
+from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..run import Run
 from ..tensor.tree import Node
 from .equations import Equations
@@ -69,7 +69,7 @@ def als(
 
     The starts have one rank and unit components. Passes over the array run in `dtype`, and the small solves in float64.
     """
-    factors = [np.array(same_mode) for same_mode in zip(*(each.factors for each in starts), strict=True)]
+    factors = _stacked(starts)
     weights, constraints = np.array([each.weights for each in starts]), updates.constraints
     equations = Equations(array, tree, factors, dtype, run)
     momentum = Momentum(factors) if updates.extrapolates else None
@@ -103,6 +103,21 @@ def als(
             equations.replace(mode, factors[mode])
             if mode == last:
                 yield models, estimates, overshot
+
+
+def estimated(array: ChunkedArray, sum_of_squares: float, models: Sequence[CpModel], run: Run) -> list[Estimate]:
+    """The errors of several models of one rank, from one pass over an array without holes."""
+    factors, mode = _stacked(models), array.shape.index(min(array.shape))
+    path = Node(tuple(range(array.order)), children=(Node((mode,), other_modes(array.order, [mode])),))
+    weighted = factors[mode] * np.array([each.weights for each in models])[:, :, None]
+    with closing(Equations(array, path, factors, FLOAT64, run).each_mode()) as modes:
+        _, system, right = next(modes)
+        return _estimates(system, right, weighted, sum_of_squares, FLOAT64)
+
+
+def _stacked(models: Sequence[CpModel]) -> list[Values]:
+    """For each mode, S x R x I."""
+    return [np.array(same_mode) for same_mode in zip(*(each.factors for each in models), strict=True)]
 
 
 def _no_larger_than(sum_of_squares: float, system: Values, guess: Values) -> Values:

@@ -15,13 +15,11 @@ _SAME = 0.9
 
 
 def cosines(first: Values, second: Values) -> Values:
-    """Between the rows of two R x I factors, over the positions where neither is NULL."""
-    known = ~(np.isnan(first).any(0) | np.isnan(second).any(0))
-    units = [
-        each[:, known] / np.maximum(np.linalg.norm(each[:, known], axis=1, keepdims=True), 1e-300)
-        for each in (first, second)
-    ]
-    return np.asarray(units[0].astype(float) @ units[1].T)
+    """Between the rows of two R x I factors."""
+    ours, theirs = (
+        each / np.maximum(np.sqrt(np.vecdot(each, each, dtype=float)), 1e-300)[:, None] for each in (first, second)
+    )
+    return np.asarray(ours @ theirs.T)
 
 
 def congruences(first: Sequence[Values], second: Sequence[Values]) -> Values:
