@@ -84,3 +84,12 @@ def test_any_layout_gives_the_values_of_a_plain_copy(db, layout):
     np.testing.assert_allclose(arraydb.ttm(odd, g(3, 80), mode=1), textbook.ttm(x, g(3, 80), 1))
     fits = [arraydb.cp(each, rank=2, method="als", tree="flat", tol=0, max_iter=2).fit for each in (x, odd)]
     assert fits[0] == pytest.approx(fits[1], abs=1e-12)
+
+
+@pytest.mark.parametrize("mode", range(3))
+@pytest.mark.parametrize("chunks", [(2, 150, 150), (1, 150, 150)])
+def test_a_large_product_is_added_up_across_chunks(db, mode, chunks):
+    x = g(4, 300, 300)
+    matrix = g(20 * chunks[mode], x.shape[mode])
+    result, expected = arraydb.ttm(db.create("x", x, chunks=chunks), matrix, mode), textbook.ttm(x, matrix, mode)
+    assert np.allclose(result, expected) and np.allclose(result[1:, 1:, ::-1], expected[1:, 1:, ::-1])
