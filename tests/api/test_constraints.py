@@ -133,3 +133,10 @@ def test_a_fixed_column_of_zeros_stays_zero(fit, nonnegative):
     model = fit(x, 2, init=[np.eye(4, 2) + 1, kept], fixed=[1], nonnegative=nonnegative)
     np.testing.assert_allclose(model.factors[1], kept / 3**0.5, atol=1e-12)
     assert model.fit == pytest.approx(1 - np.linalg.norm(x - x.mean(1, keepdims=True)) / np.linalg.norm(x), abs=1e-4)
+
+
+@pytest.mark.parametrize("more", ["", ", method => 'als'", ", init => 'random'", ", method => 'als', starts => 2"])
+def test_explain_counts_the_starts_that_are_tried(db, more):
+    db["x"] = textbook.g(6, 5, 4)
+    query = f"FROM CP(x, rank => 2, nonnegative => true, max_iter => 2{more})"
+    assert f"starts: {db.sql(query).to_model().starts}" in db.sql(f"EXPLAIN {query}").to_text()

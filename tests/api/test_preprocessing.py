@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import arraydb
 import textbook
 from arraydb import QueryError
+from arraydb.planner import statistics
 
 DIMS = ["sample", "variable", "time"]
 BOTH = "SCALE(CENTER(x, mode => 'sample'), mode => 'variable')"
@@ -130,3 +131,11 @@ def test_errors(db):
     }.items():
         with pytest.raises(QueryError, match=message):
             db.sql(f"FROM {query}")
+
+
+def test_a_fit_takes_each_statistic_once(db, monkeypatch):
+    taken, adjustment = [], statistics.adjustment
+    monkeypatch.setattr(statistics, "adjustment", lambda *given: taken.append(given[2]) or adjustment(*given))
+    db.create("x", planted(), dims=DIMS)
+    db.sql(f"CREATE MODEL m AS CP({BOTH}[1:], rank => 1)")
+    assert taken == ["offset", "scale"]
