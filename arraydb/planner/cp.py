@@ -9,9 +9,9 @@ import numpy as np
 from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.cp.als import Als
+from arraydb_operators.cp.drawn import Drawn
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.mttkrps import path_cells
-from arraydb_operators.cp.start import Drawn
 from arraydb_operators.run import Run
 from arraydb_operators.two_phase.schedules import SCHEDULES
 from arraydb_storage import LimitError, QueryError

@@ -10,9 +10,9 @@ from arraydb_operators.convergence import Fit, Stopping
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.compressed import Compressed, Refine
 from arraydb_operators.cp.dominant import Dominant
+from arraydb_operators.cp.drawn import Drawn
 from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.cp.start import Drawn
 from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
 from arraydb_operators.cp.surplus import ORTHOGONAL_SWEEPS, PLAIN_SWEEPS, Surplus
 from arraydb_operators.tucker.hooi import Hooi

@@ -92,10 +92,8 @@ class Roster:
                         )
                         raise DataError(f"the worker at {address} has {has}; install the same one on every worker")
                 known = known | {address: Worker(threads[address], each[1] or None) for address, each in new.items()}
-                self._workers, self._asked = (
-                    {each: known[each] for each in sorted(threads) if each in known},
-                    monotonic(),
-                )
+                self._workers = {each: known[each] for each in sorted(threads) if each in known}
+                self._asked = monotonic()
             return self._workers
 
     def some_workers(self) -> dict[str, Worker]:

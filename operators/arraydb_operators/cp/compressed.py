@@ -15,9 +15,9 @@ from ..convergence import UNKNOWN, Estimate, Fit, Fitted, fixed
 from ..run import Run
 from ..tucker.model import TuckerModel
 from .algebraic import algebraic_start
+from .drawn import random_start
 from .model import CpModel
 from .mttkrps import Expanded
-from .start import random_start
 from .starts import Starts, best_of
 
 Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
@@ -86,11 +86,8 @@ class Compressed:
         fits: list[Fitted[CpModel]] = []
         # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
         while len(fits) < self.starts and not self.race:
-            fits.append(
-                self.fit_core(fixed(self._draw(tucker, len(fits) % 2 == 0, random, run)), False)(
-                    MemoryArray(core), sum_of_squares, run
-                )
-            )
+            start = self._draw(tucker, len(fits) % 2 == 0, random, run)
+            fits.append(self.fit_core(fixed(start), False)(MemoryArray(core), sum_of_squares, run))
             fits.sort(key=lambda each: each.estimate.at_worst)
             agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
             residual = fits[0].estimate.at_worst * sum_of_squares

@@ -45,13 +45,9 @@ class Reimputed:
                 filled += modelled
                 return filled
 
-            with materialise(
-                mapped(impute, np.dtype(float), array.source, first.model), run, run.spare_bytes // 2
-            ) as imputed:
-                second = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside())
-            second = replace(
-                self.rough,
-                start=fixed(Fitted(rectified(second.model, self.rough.updates.constraints.nonnegative))),
-                stopping=Stopping(0, 1),
-            )(array, sum_of_squares, run.aside())
+            lazily = mapped(impute, np.dtype(float), array.source, first.model)
+            with materialise(lazily, run, run.spare_bytes // 2) as imputed:
+                model = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside()).model
+            start = fixed(Fitted(rectified(model, self.rough.updates.constraints.nonnegative)))
+            second = replace(self.rough, start=start, stopping=Stopping(0, 1))(array, sum_of_squares, run.aside())
         return max(first, second, key=lambda each: each.estimate.fit).as_start()

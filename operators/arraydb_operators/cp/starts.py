@@ -12,9 +12,9 @@ from ..holes.holed import Holed
 from ..run import Run
 from ..tensor.tree import Node
 from .als import Updates, als
+from .drawn import random_start
 from .matching import agree
 from .model import CpModel
-from .start import random_start
 
 _CLOSE, _JOINED = 0.1, 0.99
 """A start this near the leader, as a share of its error and in congruence, is on its way to the same optimum."""
