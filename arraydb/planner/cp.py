@@ -9,9 +9,9 @@ import numpy as np
 from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.cp.als import Als
+from arraydb_operators.cp.drawn import Drawn
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.mttkrps import path_cells
-from arraydb_operators.cp.start import Drawn
 from arraydb_operators.run import Run
 from arraydb_operators.two_phase.schedules import SCHEDULES
 from arraydb_storage import LimitError, QueryError
@@ -22,8 +22,9 @@ from ..options import number, one_of, one_or_list, option, positive, whole_numbe
 from .costs import CpTime, Layout
 from .cp_auto import automatic, finish, routes
 from .cp_general import general, on_whole, start_count
-from .decompositions import Decompose, FitOptions
+from .decompositions import Decompose
 from .explain import draw_routes
+from .fit_options import FitOptions
 from .given import with_mean_rows
 from .operands import as_array
 from .operations import CpOperations
@@ -86,8 +87,8 @@ class Cp(Decompose):
             else Drawn(situation.rank, situation.seed, singular=init == "svd")
         )
         if situation.is_general:
-            plain = self.options.method == "als"
-            return general(situation, None if init is None else start if self.given else on_whole(start), plain)
+            given = None if init is None else start if self.given else on_whole(start)
+            return general(situation, given, self.options.is_plain)
         if self._two_phase:
             two_phase = self._two_phase.method(automatic, None if init is None else start)
             stopping = replace(situation.stopping, max_iter=self._polish)
@@ -122,10 +123,9 @@ class Cp(Decompose):
     def explain(self) -> list[str]:
         situation, shape, rank = self.situation, self.source.shape, self.rank
         if situation.is_general:
-            lines = [
-                *self.heading("ALS" if self.options.method == "als" else "extrapolated ALS"),
-                f"starts: {start_count(situation)}",
-            ]
+            plain = self.options.is_plain
+            count = start_count(situation, searches=not plain and self.options.init is None)
+            lines = [*self.heading("ALS" if plain else "extrapolated ALS"), f"starts: {count}"]
         elif self._two_phase:
             lines = [*self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
             if not self._polish:

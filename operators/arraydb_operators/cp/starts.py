@@ -12,9 +12,9 @@ from ..holes.holed import Holed
 from ..run import Run
 from ..tensor.tree import Node
 from .als import Updates, als
+from .drawn import random_start
 from .matching import agree
 from .model import CpModel
-from .start import random_start
 
 _CLOSE, _JOINED = 0.1, 0.99
 """A start this near the leader, as a share of its error and in congruence, is on its way to the same optimum."""
@@ -37,10 +37,8 @@ class Starts:
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         first = self.informed(array, sum_of_squares, run) if self.informed else None
-        if (
-            first and first.estimate.trusted and isinstance(array, Holed) and self.count == 1
-        ):  # It has been swept already.
-            return first
+        if first and first.estimate.trusted and isinstance(array, Holed) and self.count == 1:
+            return first  # It has been swept already.
         known = [first.model] if first else []
         with run.phase("starts"):
             return self.race(known, array, sum_of_squares, run.aside())

@@ -34,12 +34,8 @@ class _Hidden(ChunkedArray):
     """NaN at some positions, which are in row-major order."""
 
     def __init__(self, source: ChunkedArray, positions: list[Values]) -> None:
-        self._source, self._positions, self.shape, self.dtype = (
-            source,
-            positions,
-            source.shape,
-            float_type(source.dtype),
-        )
+        self._source, self._positions = source, positions
+        self.shape, self.dtype = source.shape, float_type(source.dtype)
 
     def inside(self, box: Box) -> tuple[Values, tuple[Values, ...]]:
         """Which of them lie in a box without steps, and where."""
@@ -65,6 +61,12 @@ class _Hidden(ChunkedArray):
         return self._source.pages(box, run)
 
 
+def _one_from_each_run(cells: int, count: int, random: "np.random.Generator") -> Values:
+    """Ascending numbers of cells. NumPy's draw without replacement may list every cell, far past the memory limit."""
+    edges = np.linspace(0, cells, count + 1).astype(np.int64)
+    return random.integers(edges[:-1], edges[1:])
+
+
 @contextmanager
 def held_out(array: ChunkedArray, seed: int, run: Run) -> Iterator[HeldOut | None]:
     """A tenth of the observed cells, but no more than a fair sample needs.
@@ -75,7 +77,7 @@ def held_out(array: ChunkedArray, seed: int, run: Run) -> Iterator[HeldOut | Non
     observed, random = holed.count if holed else array.cells, np.random.default_rng([seed, 2])
     share, source = min(_SHARE, min(_MOST, run.chunk_cells) / observed), holed.source if holed else array
     with ExitStack() as held:
-        if share * observed < 1 or isinstance(source, SparseTensor) or (holed and source is None and holed.marks_holes):
+        if share * observed < 1 or isinstance(source, SparseTensor) or (holed and holed.has_dense_residual):
             yield None
             return
         if source is None:
@@ -90,7 +92,7 @@ def held_out(array: ChunkedArray, seed: int, run: Run) -> Iterator[HeldOut | Non
                 held.enter_context(with_holes(rest, run, empty_is_missing=True)), unravel(numbers, array.shape), values
             )
             return
-        positions = unravel(np.sort(random.choice(array.cells, int(share * array.cells), replace=False)), array.shape)
+        positions = unravel(_one_from_each_run(array.cells, int(share * array.cells), random), array.shape)
         hidden, values = _Hidden(source, positions), np.empty(len(positions[0]))
 
         def gather(box: Box, lent: Values) -> None:
