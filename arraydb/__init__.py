@@ -24,6 +24,7 @@ from arraydb_storage import (
 
 from . import planner
 from .array import Array
+from .array_result import ArrayResult
 from .connection import Connection, connect
 from .functions import (
     center,
@@ -43,7 +44,7 @@ from .functions import (
     tucker,
 )
 from .model import Model, as_model
-from .result import ArrayResult, Result
+from .result import Result
 
 __all__ = [
     "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",

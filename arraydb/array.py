@@ -10,12 +10,13 @@ from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
+from .array_result import ArrayResult
 from .engine import Engine
 from .planner.operands import as_array
 from .planner.plans import Plan
 from .planner.sources import resolved
 from .planner.tables import TablePlan, vector_of
-from .result import ArrayResult, labels_of
+from .result import labels_of
 
 if TYPE_CHECKING:
     from .connection import Connection

@@ -10,6 +10,7 @@ import numpy as np
 from arraydb_storage import QueryError
 
 from .array import Array
+from .array_result import ArrayResult
 from .database import Database
 from .model import Model
 from .options import shown
@@ -21,7 +22,7 @@ from .planner.plans import Plan
 from .planner.settings import Settings
 from .planner.sources import resolved
 from .planner.tables import TablePlan, table_of
-from .result import ArrayResult, Result, TableResult
+from .result import Result, TableResult
 
 if TYPE_CHECKING:
     from .dbapi import Cursor

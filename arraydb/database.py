@@ -22,7 +22,8 @@ from .options import read_options
 from .outcome import Outcome
 from .planner.models import ModelPlan, StoredModel
 from .planner.names import Parameters, stored_name, stored_step
-from .planner.plans import Plan, Scan
+from .planner.plans import Plan
+from .planner.scans import Scan
 from .planner.settings import Settings
 from .planner.tables import Relation
 from .writes.change import Change, array_of, commit

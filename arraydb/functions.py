@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .array import Array
+from .array_result import ArrayResult
 from .engine import Engine
 from .model import Model
 from .planner.settings import Settings
-from .result import ArrayResult, TableResult
+from .result import TableResult
 
 if TYPE_CHECKING:
     from .ranks import Ranks

@@ -16,7 +16,7 @@ from .engine import Engine
 from .model import Model
 from .planner.afl import AFL
 from .planner.models import ModelInParts, ModelPlan
-from .planner.plans import shape_text
+from .planner.schemas import shape_text
 from .planner.tables import Relation, TablePlan
 
 Columns = dict[str, Any]

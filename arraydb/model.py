@@ -14,7 +14,7 @@ from .options import read_options
 from .planner.loadings import loadings, units
 from .planner.models import GivenModel, ModelPlan
 from .planner.models import as_model as as_plan
-from .planner.plans import shape_text
+from .planner.schemas import shape_text
 from .planner.settings import Settings
 from .result import labels_of
 

@@ -14,8 +14,9 @@ import numpy as np
 from .engine import Engine
 from .listings import describe, plain
 from .model import Model
-from .planner.plans import Plan, shape_text
+from .planner.plans import Plan
 from .planner.rewrites import sliced
+from .planner.schemas import shape_text
 from .plots.axis import shortened
 from .plots.components import PlotOptions, draw_model
 from .plots.figures import Picture, save

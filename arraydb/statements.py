@@ -24,7 +24,8 @@ from .planner.explain import draw_plan, draw_stats
 from .planner.models import ModelPlan
 from .planner.names import Parameters
 from .planner.operands import find_mode
-from .planner.plans import Plan, Scan, Step
+from .planner.plans import Plan, Step
+from .planner.scans import Scan
 from .planner.sources import path_of, read_file
 from .planner.sql.formulas import Formulas
 from .planner.sql.scope import Scope, as_table

@@ -14,13 +14,13 @@ from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.rows import attributes_of
 from arraydb_storage import Dimension, NotFoundError
 
+from .array_result import ArrayResult
 from .connection import connect
 from .engine import Engine
 from .formats.names import distinct
 from .formats.objects import to_xarray
 from .planner.derived import Derived
 from .planner.plans import Plan
-from .result import ArrayResult
 
 
 class _Lazy(BackendArray):

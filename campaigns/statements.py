@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
+from arraydb.array_result import ArrayResult
 from arraydb.language.lexemes import KEYWORDS, by_statement
-from arraydb.result import ArrayResult
 
 from .watched import connect, state, tally
 

@@ -13,7 +13,7 @@ from arraydb_storage import DataError, Dimension
 
 from ..formats.objects import is_instance
 from ..planner.models import GivenModel, ModelValue
-from ..planner.plans import shape_text
+from ..planner.schemas import shape_text
 
 
 def foreign_model(value: Any) -> GivenModel | None:

@@ -9,7 +9,7 @@ from arraydb_storage.values import Values
 
 from ..planner.loadings import loadings
 from ..planner.models import ModelValue
-from ..planner.plans import COMPONENT
+from ..planner.schemas import COMPONENT
 from .preprocessing import preprocessing
 
 Columns = dict[str, Values]

@@ -11,7 +11,7 @@ from arraydb_storage import Dimension, QueryError
 from ..formats import objects
 from ..formats.extras import optional
 from ..planner.models import ModelValue
-from ..planner.plans import COMPONENT, Names, derived_schema
+from ..planner.schemas import COMPONENT, Names, derived_schema
 from .preprocessing import preprocessing
 
 

@@ -12,7 +12,8 @@ from arraydb_operators.run import Run
 from arraydb_storage import DataError, Dimension, Labels
 from arraydb_storage.values import Values
 
-from .plans import Plan, derived_schema
+from .plans import Plan
+from .schemas import derived_schema
 
 
 class Reordered(Plan):

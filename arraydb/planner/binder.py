@@ -19,8 +19,9 @@ from .models import ModelPlan, StoredModel
 from .names import Parameters, stored_name, stored_step
 from .operands import as_array, as_step
 from .parameters import parameter
-from .plans import Plan, Scan, Step
+from .plans import Plan, Step
 from .rewrites import sliced
+from .scans import Scan
 from .sources import resolved
 from .sql.formulas import Formulas
 from .sql.scope import means

@@ -21,7 +21,7 @@ from arraydb_storage import Error
 from arraydb_storage.grid import Shape
 
 from .costs import Layout
-from .plans import shape_text
+from .schemas import shape_text
 from .situation import Route, Situation, oversampled
 from .trees import mask_of
 from .two_phase import TwoPhasePlan

@@ -31,9 +31,10 @@ from .intake import USUAL_SWEEPS, Intake, Remembered
 from .models import ModelPlan, ModelValue
 from .notices import notices
 from .placement import draw_placement, place
-from .plans import Plan, shape_text
+from .plans import Plan
 from .preprocessing import recipe_of, to_fit
 from .provenance import source_text
+from .schemas import shape_text
 from .settings import Settings
 from .situation import Situation
 from .trees import Costs, flat_tree

@@ -18,8 +18,10 @@ from arraydb_storage.values import Values
 
 from .coordinates import cell_text
 from .distribution import Work, pays, query_work
-from .plans import Plan, Slice, plan_schema
+from .plans import Plan
 from .rewrites import rewritten
+from .scans import Slice
+from .schemas import plan_schema
 from .tables import Relation, TablePlan, opened
 
 
@@ -27,6 +29,8 @@ class Derived(Plan):
     """`build` makes the cells from the opened inputs, and does no work."""
 
     is_query = True
+    stays_here = False
+    """Whether it cannot be shared out among a cluster's workers."""
 
     def __init__(
         self,
@@ -59,9 +63,9 @@ class Derived(Plan):
         from arraydb_operators.cluster.farmed import stored_bytes
 
         is_dense = not self.outline.sparse and "text" not in self.outline.types
-        return (
-            query_work(self.outline, stored_bytes(self.outline, run)) if is_dense and self.folders is not None else None
-        )
+        if self.stays_here or not is_dense or self.folders is None:
+            return None
+        return query_work(self.outline, stored_bytes(self.outline, run))
 
     @property
     def signature(self) -> None:

@@ -8,7 +8,8 @@ from arraydb_operators.tensor.tree import Node
 from arraydb_storage.memory import format_size
 
 from .distribution import draw_where
-from .plans import Plan, Step, shape_text
+from .plans import Plan, Step
+from .schemas import shape_text
 from .situation import Route
 
 

@@ -13,8 +13,9 @@ from arraydb_storage.values import Values
 
 from .aligned import aligned
 from .models import ModelPlan
-from .plans import Plan, shape_text
+from .plans import Plan
 from .products import factor_plans
+from .schemas import shape_text
 
 
 @dataclass(frozen=True)

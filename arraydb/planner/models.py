@@ -24,7 +24,9 @@ from arraydb_storage.values import Values
 
 from ..options import shown
 from .operands import as_step, matching
-from .plans import COMPONENT, Plan, Scan, Step, derived_schema
+from .plans import Plan, Step
+from .scans import Scan
+from .schemas import COMPONENT, derived_schema
 from .tables import TablePlan
 
 Recipe = tuple[tuple[str, Modes], ...]

@@ -21,7 +21,8 @@ from arraydb_storage import DataError, Dimension, Labels, Schema
 from arraydb_storage.values import Values
 
 from .distribution import Work, pass_seconds
-from .plans import Plan, derived_schema, plan_schema
+from .plans import Plan
+from .schemas import derived_schema, plan_schema
 from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 
 

@@ -7,7 +7,7 @@ from arraydb_storage import QueryError, Snapshot, Store
 
 from .models import StoredModel
 from .operands import matching
-from .plans import Scan
+from .scans import Scan
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 

@@ -11,7 +11,8 @@ from arraydb_storage import DataError, PositionError, QueryError, Schema
 from arraydb_storage.errors import suggest
 
 from ..options import Expected, is_whole, shown
-from .plans import Given, Plan, Step
+from .plans import Plan, Step
+from .scans import Given
 from .tables import TablePlan
 
 COPIED_BYTES = 1 << 22

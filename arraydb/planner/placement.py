@@ -11,7 +11,7 @@ from arraydb_storage.memory import format_size
 from arraydb_storage.pool import chunk_cells
 
 from .costs import Layout
-from .plans import shape_text
+from .schemas import shape_text
 from .settings import Settings
 
 

@@ -22,7 +22,9 @@ from ..options import list_of, option
 from .given import paired_modes
 from .models import ModelPlan, Recipe
 from .operands import as_array, find_mode, mode_name
-from .plans import Plan, Slice, derived_schema, plan_schema
+from .plans import Plan
+from .scans import Slice
+from .schemas import derived_schema, plan_schema
 from .settings import Settings
 
 MAX_SPARSE_OFFSETS = 1 << 28

@@ -22,8 +22,9 @@ from .aligned import aligned
 from .distribution import Work
 from .multiply import Multiply, Operand, one_pass
 from .operands import as_array, find_mode, mode_name
-from .plans import COMPONENT, Plan, derived_schema, shape_text
+from .plans import Plan
 from .rewrites import rewritten
+from .schemas import COMPONENT, derived_schema, shape_text
 from .settings import Settings
 from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 

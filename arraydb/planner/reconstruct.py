@@ -20,7 +20,8 @@ from arraydb_storage.values import Values
 from ..options import flag, option
 from .models import ModelPlan, ModelValue, as_model
 from .multiply import Operand, without_modes
-from .plans import Plan, derived_schema, plan_schema
+from .plans import Plan
+from .schemas import derived_schema, plan_schema
 from .settings import Settings
 
 Change = Operand | range | int

@@ -24,8 +24,9 @@ from .aligned import rows_by_label
 from .given import paired_modes
 from .models import ModelPlan, as_model
 from .operands import as_array, find_mode, mode_name
-from .plans import Names, Plan, derived_schema, plan_schema
+from .plans import Plan
 from .preprocessing import with_steps
+from .schemas import Names, derived_schema, plan_schema
 from .settings import Settings
 from .sparsity import MAX_FILLED_CELLS
 

@@ -7,8 +7,9 @@ from arraydb_operators.array.slicing import Selection
 
 from .multiply import Multiply, Operand
 from .operands import select
-from .plans import Plan, Slice
+from .plans import Plan
 from .reconstruct import Reconstruct
+from .scans import Slice
 
 
 def rewritten(plan: Plan) -> Plan:

@@ -12,7 +12,8 @@ from ..engine import Engine
 from ..formats.contents import Gridded, LongForm
 from ..options import shown
 from .operands import COPIED_BYTES, as_step
-from .plans import Given, Plan, Step
+from .plans import Plan, Step
+from .scans import Given
 from .tables import Relation, given_table
 
 

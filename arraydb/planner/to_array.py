@@ -29,7 +29,7 @@ from ..options import Expected, is_number, list_of, one_of, option, text
 from .coordinates import as_value_of, distinct, grown, position_in
 from .derived import FromRows
 from .operands import matching
-from .plans import plan_schema
+from .schemas import plan_schema
 from .tables import TablePlan, given_table
 
 MISSING = "missing"

@@ -18,7 +18,7 @@ from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.memory import format_size
 
 from .costs import Layout
-from .plans import shape_text
+from .schemas import shape_text
 from .situation import Situation
 
 MAX_BLOCKS = 1 << 18

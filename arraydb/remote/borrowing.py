@@ -23,8 +23,9 @@ from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
 from ..planner.models import ModelInParts, ModelPlan, ModelValue, RanksPlan, Recipe
-from ..planner.plans import Given, Plan, Step
+from ..planner.plans import Plan, Step
 from ..planner.preprocessing import Opened, WithSteps
+from ..planner.scans import Given
 from ..planner.tables import TablePlan, given_table
 from .channel import Channel
 

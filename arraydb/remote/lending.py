@@ -18,9 +18,10 @@ from arraydb_storage.grid import shape_of
 
 from ..planner.models import ModelPlan, RanksPlan
 from ..planner.operands import COPIED_BYTES
-from ..planner.plans import Given, Plan, Scan, Step
+from ..planner.plans import Plan, Step
 from ..planner.preprocessing import lasting_steps, recipe_of
 from ..planner.rewrites import sliced
+from ..planner.scans import Given, Scan
 from ..planner.tables import TablePlan
 from ..reading import Reader, RowReader
 from .channel import Channel

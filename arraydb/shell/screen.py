@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from ..planner.plans import shape_text
-from ..result import ArrayResult, Result
+from ..array_result import ArrayResult
+from ..planner.schemas import shape_text
+from ..result import Result
 from .edges import array_sheet, table_sheet
 from .progress import one_bar
 from .render import printable, table_lines

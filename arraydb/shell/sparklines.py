@@ -12,7 +12,7 @@ from rich.text import Text
 from arraydb_storage.values import Values
 
 from ..model import Model
-from ..planner.plans import shape_text
+from ..planner.schemas import shape_text
 from ..plots.axis import shortened
 from .render import cell_text, printable, without_midnight
 

@@ -9,7 +9,8 @@ from arraydb_storage.types import NUMBERS
 
 from ..engine import Engine
 from ..planner.derived import Renamed
-from ..planner.plans import Plan, Scan
+from ..planner.plans import Plan
+from ..planner.scans import Scan
 from ..planner.tables import Relation
 from .change import Change
 from .create import arranged

@@ -11,7 +11,7 @@ from arraydb_storage.types import Type
 
 from ..planner.coordinates import distinct
 from ..planner.operands import find_mode, matching
-from ..planner.plans import Scan
+from ..planner.scans import Scan
 from .change import Change
 
 

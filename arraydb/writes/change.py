@@ -7,7 +7,8 @@ from typing import Any
 from arraydb_operators.run import Run
 from arraydb_storage import QueryError, Schema, Snapshot, Store, Writer
 
-from ..planner.plans import Scan, Step
+from ..planner.plans import Step
+from ..planner.scans import Scan
 
 
 @dataclass(frozen=True)

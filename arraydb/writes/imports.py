@@ -9,7 +9,8 @@ from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Sch
 from ..engine import Engine
 from ..options import flag, option
 from ..planner.derived import FromRows, Renamed
-from ..planner.plans import Plan, Scan
+from ..planner.plans import Plan
+from ..planner.scans import Scan
 from ..planner.sql.scope import as_table
 from ..planner.tables import Relation, TablePlan
 from ..planner.to_array import MISSING, columns_for, into_schema

@@ -21,7 +21,8 @@ from ..engine import Engine
 from ..planner.coordinates import as_value_of, cell_text, finder, grown, matched, meaning, value_text
 from ..planner.derived import Derived, Renamed, transposed
 from ..planner.operands import find_mode
-from ..planner.plans import Plan, Scan
+from ..planner.plans import Plan
+from ..planner.scans import Scan
 from ..planner.sql.projection import project
 from ..planner.sql.scope import Scope
 from ..planner.tables import Relation, TablePlan

@@ -24,7 +24,8 @@ from arraydb_storage.grid import shape_of
 from ..indexing import is_basic, positions_of
 from ..planner.coordinates import matched
 from ..planner.operands import select
-from ..planner.plans import Plan, Scan
+from ..planner.plans import Plan
+from ..planner.scans import Scan
 from .change import Change
 from .create import crossed
 

@@ -29,10 +29,21 @@ class Spread:
     local: Any
 
 
-class ChunkedArray(ABC):
+class Shaped:
+    shape: Shape
+
+    @property
+    def order(self) -> int:
+        return len(self.shape)
+
+    @property
+    def cells(self) -> int:
+        return prod(self.shape)
+
+
+class ChunkedArray(Shaped, ABC):
     """An array that lends its values a box at a time. NULL is NaN."""
 
-    shape: Shape
     dtype: np.dtype[Any]
     computed = True
     """Whether lending does real work each time, so that a reader of many passes should copy the array first."""
@@ -57,14 +68,6 @@ class ChunkedArray(ABC):
     def known_sum_of_squares(self) -> float | None:
         """The squared norm, if it can be had without reading the array."""
         return None
-
-    @property
-    def order(self) -> int:
-        return len(self.shape)
-
-    @property
-    def cells(self) -> int:
-        return prod(self.shape)
 
     @property
     def nbytes(self) -> int:

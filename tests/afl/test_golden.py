@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import arraydb
+from arraydb.array_result import ArrayResult
 from arraydb.planner.afl import AFL
-from arraydb.result import ArrayResult
 
 HERE = Path(__file__).parent
 

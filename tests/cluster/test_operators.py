@@ -118,6 +118,7 @@ def test_explain_says_what_runs_where(both):
     assert ("1.68 MB of chunks, once" if blind else "no chunks") in plan
     assert there.sql("EXPLAIN SELECT i, sum(v + 1) FROM x GROUP BY i").to_text().count("runs on") == 1
     assert "runs on 2 workers" in there.sql("EXPLAIN FROM CP_RANKS(x, ranks => [1, 2])").to_text()
+    assert "workers" not in there.sql("EXPLAIN SELECT median(v) FROM x").to_text()
 
 
 def test_small_work_stays_here_unless_asked(both):

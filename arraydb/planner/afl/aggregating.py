@@ -19,7 +19,8 @@ from arraydb_storage import Attribute, Dimension, QueryError
 
 from ...language import syntax
 from ..derived import Derived, FromRows, Kept, transposed
-from ..plans import Plan, plan_schema
+from ..plans import Plan
+from ..schemas import plan_schema
 from ..settings import Settings
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope

@@ -27,7 +27,8 @@ from ...language import syntax
 from ...options import flag, number, option, read_options, shown
 from ..derived import Renamed, transposed
 from ..multiply import Multiply, Operand
-from ..plans import COMPONENT, Plan, derived_schema, shape_text
+from ..plans import Plan
+from ..schemas import COMPONENT, derived_schema, shape_text
 from ..sql.scope import Scope
 from .aligning import named_apart, shared
 from .arguments import Arguments, reschemed, with_attributes, written

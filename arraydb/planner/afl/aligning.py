@@ -21,7 +21,8 @@ from arraydb_storage.values import Values
 
 from ..coordinates import converted, finder, grown, matched
 from ..derived import Derived, FromRows, take
-from ..plans import Names, Plan, plan_schema, shape_text
+from ..plans import Plan
+from ..schemas import Names, plan_schema, shape_text
 from ..sql.scope import Scope
 from .arguments import reschemed
 

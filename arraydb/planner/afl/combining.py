@@ -16,7 +16,8 @@ from arraydb_storage import Attribute, DataError, Dimension, QueryError
 
 from ..coordinates import value_text
 from ..derived import Derived, FromRows
-from ..plans import Names, Plan, plan_schema
+from ..plans import Plan
+from ..schemas import Names, plan_schema
 from ..sql import joins
 from ..sql.scope import Field, Scope
 from ..tables import TablePlan

@@ -15,7 +15,8 @@ from arraydb_storage import Dimension, QueryError, Schema
 from ...engine import Engine
 from ...language import syntax
 from ..derived import Derived, FromRows, Renamed, transposed
-from ..plans import Plan, plan_schema, shape_text
+from ..plans import Plan
+from ..schemas import plan_schema, shape_text
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope
 from ..tables import TablePlan

@@ -17,7 +17,8 @@ from arraydb_storage.types import NUMBERS
 
 from ..coordinates import distinct, meaning
 from ..derived import Derived, FromRows, Kept
-from ..plans import Names, Plan, plan_schema
+from ..plans import Plan
+from ..schemas import Names, plan_schema
 from ..settings import Settings
 from ..tables import TablePlan
 from .formulas import Total, Window
@@ -80,6 +81,7 @@ def aggregated(
         f" by {', '.join(each.name for each in dimensions)}" if axes else ""
     )
     plan = Derived(heading, [source], dimensions, attributes, lambda array: Aggregated(array, groupings, totals))
+    plan.stays_here = not (dimensions or any(each.streams for each in totals))
     cells, room = plan.schema.cells, chunk_cells(settings.memory_limit)
     if _folds_directly(source.outline, groupings, totals, cells, room):
         return Kept(plan) if cells <= min(_KEPT_CELLS, room) else plan

@@ -20,7 +20,8 @@ from arraydb_storage.values import Values
 from ...engine import Engine
 from ..coordinates import distinct, matched
 from ..derived import Derived, FromRows, Kept, transposed
-from ..plans import Names, Plan, plan_schema
+from ..plans import Plan
+from ..schemas import Names, plan_schema
 from ..tables import TablePlan, given_table
 from ..to_array import MISSING, CellOptions, to_array
 from .scope import Change, Scope, following

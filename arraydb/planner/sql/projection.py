@@ -14,7 +14,8 @@ from arraydb_storage.types import NUMBERS
 
 from ..coordinates import meaning
 from ..derived import Derived, Renamed, transposed
-from ..plans import Names, Plan
+from ..plans import Plan
+from ..schemas import Names
 from .scope import Scope
 
 

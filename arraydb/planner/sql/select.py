@@ -17,7 +17,8 @@ from arraydb_storage.types import Type
 
 from ...language import syntax
 from ...options import is_whole, shown
-from ..plans import Names, Plan
+from ..plans import Plan
+from ..schemas import Names
 from ..tables import Relation, TablePlan, given_table, vector_of
 from .formulas import Formulas, Total, Window
 from .from_clause import bind_source

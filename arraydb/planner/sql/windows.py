@@ -13,7 +13,8 @@ from arraydb_storage import Block, LimitError
 
 from ...engine import Engine
 from ..derived import Derived, Kept
-from ..plans import Names, Plan
+from ..plans import Plan
+from ..schemas import Names
 from .formulas import Window
 from .grouping import aggregated, axes_of, grouped_rows
 from .scope import Change, Scope

@@ -10,7 +10,7 @@ from arraydb_storage import Block, Box, Grid, Page
 from arraydb_storage.grid import Shape, automatic_chunks, whole, within
 from arraydb_storage.types import Type
 
-from ..chunked import check_chunk_count
+from ..chunked import Shaped, check_chunk_count
 from ..run import Run
 from ..threads import Out
 
@@ -22,10 +22,9 @@ Wanted = Sequence[int]
 _SPARSE_RATIO = 16
 
 
-class CellArray(ABC):
+class CellArray(Shaped, ABC):
     """Making one does no work, so that the planner can ask it what it will be."""
 
-    shape: Shape
     types: tuple[Type, ...]
     nullable: tuple[bool, ...]
     """False for an attribute whose vectors never have a `null` mask."""
@@ -59,14 +58,6 @@ class CellArray(ABC):
     def bounds(self, box: Box, attribute: int) -> tuple[Any, Any] | None:
         """Values that enclose those of `box`, if known without reading it."""
         return None
-
-    @property
-    def order(self) -> int:
-        return len(self.shape)
-
-    @property
-    def cells(self) -> int:
-        return prod(self.shape)
 
     @cached_property
     def sparse(self) -> bool:
