@@ -72,7 +72,10 @@ class Connection:
             raise QueryError(f"SQL is text, not {shown(text)}")
         if not (parameters is None or isinstance(parameters, list | tuple) or hasattr(parameters, "keys")):
             raise QueryError("parameters are a mapping, for $name, or a list, for ?")
-        yield from map(self._result, self.database.script(text, () if parameters is None else parameters))
+        for outcome in self.database.script(text, () if parameters is None else parameters):
+            with self.engine.turn():
+                result = self._result(outcome)
+            yield result
 
     def create(
         self,

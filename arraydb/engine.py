@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -20,14 +19,12 @@ from arraydb_storage.values import Values
 from .files import Files
 from .planner.settings import Settings
 from .shell.progress import progress_bar
+from .turns import Turn, turns
 
 if TYPE_CHECKING:
     from arraydb_operators.cluster.executor import Cluster
 
     from .planner.plans import Step
-
-_turns: ContextVar[tuple[object, ...]] = ContextVar("turns", default=())
-"""The turns that this code is part of. Threads that work for a statement inherit them, and so do not wait for it."""
 
 
 class Idler(Protocol):
@@ -44,7 +41,7 @@ class Engine:
         self._shown: Progress | None = None
         self._pool: BufferPool | None = self._new_pool()
         self._lock, self._stop = threading.Lock(), threading.Event()
-        self._turn: object = None
+        self._turn: Turn | None = None
         self._draws, self._by_keyboard = 0, False
         self._reading: Reservation | None = None
         self._process = os.getpid()
@@ -112,23 +109,27 @@ class Engine:
     def turn(self) -> Iterator[None]:
         """Keep other threads' statements out. `interrupt` lasts until the turn ends."""
         check_process(self._process)  # A thread that the child lacks may hold this lock, or the pool's.
-        if self._turn in _turns.get():
+        if self._turn in turns.get():
             yield
             return
         with self._lock:
-            self._turn, self._by_keyboard = object(), False
+            self._turn = turn = Turn()
+            self._by_keyboard = False
             self._stop.clear()
-            entered, signal = _turns.set((*_turns.get(), self._turn)), stop_signal.set(self._stop)
+            entered, signal = turns.set((*turns.get(), turn)), stop_signal.set(self._stop)
             try:
                 yield
             except CancelledError:
                 if self._by_keyboard:
                     raise KeyboardInterrupt from None
                 raise
+            except RecursionError:
+                raise LimitError("the statement is nested too deeply; store a part of it first") from None
             finally:
                 self._turn = None
-                _turns.reset(entered)
+                turns.reset(entered)
                 stop_signal.reset(signal)
+                turn.end()
 
     @contextmanager
     def run(self, resumed: Run | None = None) -> Iterator[Run]:

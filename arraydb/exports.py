@@ -29,7 +29,8 @@ Export = Callable[[Run], None]
 
 def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine) -> Export:
     """A format that cannot hold a model is refused here, before the model is fitted."""
-    check_replaceable(checked(path))
+    with failures("write", path):
+        check_replaceable(checked(path))
     given = options.get("format")
     name = (given if isinstance(given, str) and given else split_suffix(checked(path))[1][1:]).lower()
     others = {key: value for key, value in options.items() if key != "format"}

@@ -70,8 +70,6 @@ class Executor:
         try:
             with np.errstate(all="ignore"):  # Binding evaluates formulas too.
                 return self._execute(as_statement(statement))
-        except RecursionError:
-            raise LimitError("the statement is nested too deeply") from None
         except MemoryError as error:  # What planning holds, such as labels, is outside the memory limit.
             raise LimitError("the machine ran out of memory while the statement was planned") from error
 

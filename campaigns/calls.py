@@ -9,6 +9,7 @@ import os
 import platform
 import shutil
 import subprocess
+from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from unittest.mock import patch
 AVAILABLE = platform.libc_ver()[0] == "glibc" and shutil.which("cc") is not None
 _TEXT, _NUMBER = ctypes.c_char_p, ctypes.c_long
 _Hook = ctypes.CFUNCTYPE(_NUMBER, _TEXT, ctypes.c_int, _TEXT, _TEXT, _NUMBER, _NUMBER)
+_recent = deque(maxlen=8)
+"""Another thread may be about to call a hook when it is taken away, so it is not freed at once."""
 
 
 class Call(NamedTuple):
@@ -62,6 +65,7 @@ def watching(folder, moment, function):
         return 0
 
     slot, callback = ctypes.c_void_p.in_dll(ctypes.CDLL(None), moment), _Hook(hook)
+    _recent.append(callback)
     slot.value = ctypes.cast(callback, ctypes.c_void_p).value
     try:
         yield

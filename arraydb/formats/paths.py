@@ -4,8 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from arraydb_storage import InputOutputError, QueryError
+from arraydb_storage.layout import database_holding
 
 
 def checked(path: str) -> str:
@@ -24,6 +26,8 @@ def check_replaceable(path: str) -> None:
             f"cannot write '{path}': COPY writes a whole file, and this is a stream or a device; "
             "to print rows, run the query with arraydb --format csv"
         )
+    if database := database_holding(Path(os.path.realpath(path))):
+        raise InputOutputError(f"cannot write '{path}': it belongs to the database '{database.name}'")
 
 
 def matches(path: str) -> list[str]:

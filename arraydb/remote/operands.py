@@ -3,12 +3,15 @@
 import os
 from collections.abc import Mapping
 from datetime import date
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from ..engine import Engine
 from ..planner.operands import COPIED_BYTES, as_array, as_step
+from ..planner.parameters import plain_number
 from ..planner.plans import Step
 from ..planner.sources import resolved
 from .codec import CalendarTime
@@ -18,6 +21,7 @@ _LIST_BYTES = 1 << 28
 
 
 def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:
+    value = plain_number(value) if isinstance(value, Decimal | Fraction) else value
     if value is None or isinstance(value, bool | int | float | str | date | range | np.generic):
         return value
     if isinstance(value, os.PathLike):

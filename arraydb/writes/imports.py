@@ -16,7 +16,7 @@ from ..planner.tables import Relation, TablePlan
 from ..planner.to_array import MISSING, columns_for, into_schema
 from .change import Change
 from .create import ArrayOptions, arranged, crossed, in_order_of, same_names, write_plan
-from .insert import append
+from .insert import append, check_same_units
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def import_into(target: Scan, source: Relation, options: ImportOptions, along: s
         ):
             raise QueryError(f"append keeps the dims, chunks and default of {target.name} {schema}")
         if listed and isinstance(source, Plan) and along is None and _says_where(source, schema):
+            check_same_units(target, source)
             source = as_table(source, ordered=False)
         return append(target, source, along, options.aggregate, engine)
     if filled and not options.replace:

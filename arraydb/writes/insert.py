@@ -18,6 +18,7 @@ from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Sch
 from arraydb_storage.grid import Box
 
 from ..engine import Engine
+from ..formats.units import check_units
 from ..planner.coordinates import as_value_of, cell_text, finder, grown, matched, meaning, value_text
 from ..planner.derived import Derived, Renamed, transposed
 from ..planner.operands import find_mode
@@ -106,6 +107,10 @@ def _refuse_overlap(cells: Plan, target: Scan, run: Run) -> None:
             raise ConflictError(f"{target.name} already has the cell {cell}; use INSERT to overwrite it")
 
 
+def check_same_units(target: Scan, source: Plan) -> None:
+    check_units({f"the array {target.name}": target, source.name: source}, "convert it in a SELECT, and append that")
+
+
 def append(target: Scan, source: Relation, along: str | int | None, combine: str | None, engine: Engine) -> Change:
     """New cells only. An array goes at the end of one dimension, and must match the target in the others."""
     schema = target.schema
@@ -113,6 +118,7 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
         return _write(
             target, schema, Scope.of(source), columns_for(source, schema, combine), engine, combine, fresh=True
         )
+    check_same_units(target, source)
     growing = (
         [mode for mode, each in enumerate(schema.dimensions) if each.unbounded]
         if along is None

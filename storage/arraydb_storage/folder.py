@@ -5,15 +5,17 @@ Its marker is the line "arraydb <format> <checksum>". The checksum tells a damag
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
 from .catalog import Catalog
-from .errors import CorruptionError, DataError
+from .errors import CorruptionError, DataError, io_errors
 from .files import FileLock, opened, sync_folder
 from .layout import ARRAYS, CATALOG, MARKER, STAGING, array_folders
 from .seals import draft_of, replace_file
+from .witness import HeadNote
 
 FORMAT_VERSION = 1
 _CHECKSUM = xxh3_64_hexdigest(f"arraydb {FORMAT_VERSION}".encode()).encode()
@@ -50,6 +52,22 @@ def check_catalog(path: Path) -> None:
     # The size is taken again, since another process may just have made the first array.
     if not catalog.exists() or (not catalog.stat().st_size and array_folders(path) and not catalog.stat().st_size):
         raise CorruptionError(f"the catalog {catalog} is missing or empty")
+
+
+def check_current(catalog: Catalog, folder: Path) -> None:
+    """An array's note is never ahead of the catalog, unless that was replaced by an earlier copy of itself."""
+    note = _note_in(folder)
+    if note and not catalog.run(lambda records: records.is_recorded(folder.name, note.latest)) and _note_in(folder):
+        raise CorruptionError(
+            f"the catalog {folder.parent.parent / CATALOG} is older than '{note.name}'; a salvage rebuilds it"
+        )
+
+
+def _note_in(folder: Path) -> HeadNote | None:
+    """`None` if it is damaged, or the array has been dropped."""
+    with suppress(CorruptionError), io_errors(f"read {folder}"):
+        return note if (note := HeadNote.read(folder)) and note.name else None
+    return None
 
 
 def _initialise(path: Path, marker: Path) -> None:

@@ -17,7 +17,15 @@ A check or a backup locks the folder itself, and whatever deletes data needs a s
 from pathlib import Path
 
 MARKER, CATALOG, ARRAYS, STAGING, CHECKPOINTS = "FORMAT", "catalog.mdb", "arrays", "staging", "checkpoints"
+CATALOG_NOTE = "catalog.seal"
 
 
 def array_folders(database: Path) -> list[Path]:
     return sorted(database.glob(f"{ARRAYS}/{'[0-9a-f]' * 32}"))
+
+
+def database_holding(path: Path) -> Path | None:
+    """The database of whose own files `path` is one, or would be."""
+    own = MARKER, CATALOG, CATALOG_NOTE, ARRAYS, STAGING, CHECKPOINTS
+    folders = (each.parent for each in (path, *path.parents) if each.name in own)
+    return next((folder for folder in folders if (folder / MARKER).exists() and (folder / CATALOG).exists()), None)

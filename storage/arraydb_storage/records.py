@@ -182,8 +182,9 @@ class Transaction:
     def dropped(self) -> list[str]:
         return [key[1:].decode() for key, _ in self._scan(b"D")]
 
-    def is_recorded(self, identity: str) -> bool:
-        return next(self._scan(f"V{identity}".encode()), None) is not None
+    def is_recorded(self, identity: str, number: int = 0) -> bool:
+        """Whether that version is, or a later one."""
+        return next(self._scan(f"V{identity}".encode(), _version_key(identity, number)), None) is not None
 
     def forget(self, identity: str) -> None:
         for table in "CVD":

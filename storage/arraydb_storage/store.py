@@ -26,7 +26,7 @@ from .errors import (
     suggest,
 )
 from .files import FileLock, sync_folder
-from .folder import open_folder
+from .folder import check_current, open_folder
 from .grid import Box
 from .label_runs import LabelCache
 from .layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
@@ -243,7 +243,7 @@ class Store:
         key = name if number == head.latest else (name, number)  # A new version pushes out the last, and no other.
         loaded = self._loaded.get(key)
         if loaded is None or loaded.version.number != number or loaded.version.identity != head.identity:
-            folder = self._arrays / head.identity
+            check_current(self._catalog, folder := self._arrays / head.identity)
             version = self._catalog.run(lambda catalog: catalog.version(name, head.identity, number))
             loaded = self._loaded.put(key, Loaded(self._catalog, folder, self._labels.attach(version, folder)))
         return loaded
@@ -284,6 +284,7 @@ class Store:
                 stack.enter_context(_turn_to_write(self._arrays / first.identity, name))
                 head, lease = self._lease(name)
             if head.identity == first.identity:
+                check_current(self._catalog, self._arrays / head.identity)
                 return head, stack.enter_context(lease)  # A finished `Writer` must not keep a dropped array on disk.
 
     def _writer(

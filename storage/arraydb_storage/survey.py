@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,10 @@ from .catalog import Catalog
 from .commit import Commit
 from .errors import CorruptionError, InputOutputError, NotFoundError
 from .files import FileLock
-from .folder import check_catalog, check_format, is_database
+from .folder import check_catalog, check_current, check_format, is_database
 from .layout import ARRAYS, CATALOG, array_folders
 from .rebuild import Remains
 from .records import Transaction
-from .witness import HeadNote
 
 
 @dataclass
@@ -73,20 +72,13 @@ def _from_catalog(path: Path) -> list[Found]:
     check_catalog(path)
     catalog = Catalog.open(path / CATALOG)
     catalog.verify()
-    noted = {folder.name: _noted_latest(folder) for folder in array_folders(path)}  # First, so that none is ahead.
+    for folder in array_folders(path):
+        check_current(catalog, folder)
     found = []
     for name, head in catalog.run(Transaction.heads).items():
-        if noted.get(head.identity, 0) > head.latest:
-            raise CorruptionError(f"the catalog {path / CATALOG} is older than '{name}'")
         history = partial(Transaction.history, name=name, head=head)
         found.append(Found(name, path / ARRAYS / head.identity, partial(catalog.run, history)))
     return found
-
-
-def _noted_latest(folder: Path) -> int:
-    with suppress(CorruptionError):
-        return note.latest if (note := HeadNote.read(folder)) else 0
-    return 0
 
 
 def _from_folders(path: Path) -> list[Found]:

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from .catalog import Catalog
 from .checkpoint import Checkpoint
-from .files import FileLock
+from .files import FileLock, sync_folder
+from .folder import check_current
 from .layout import ARRAYS, STAGING, array_folders
 from .rebuild import write_oldest
 from .records import Transaction
@@ -33,6 +34,7 @@ def reclaim_dropped(catalog: Catalog, database: Path) -> int:
             folder = database / ARRAYS / identity
             if not any(map(_is_locked, _entries(folder, "*.lease"))):
                 freed += _delete(folder)
+                sync_folder(folder.parent)  # Were it to come back, it could pass for an array that the catalog lost.
                 catalog.run(partial(Transaction.forget, identity=identity), write=True)
     return freed
 
@@ -49,6 +51,8 @@ def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
     with FileLock(arrays):
         folders = array_folders(arrays.parent)
         unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)])
+    for folder in unknown:
+        check_current(catalog, folder)
     return sum(map(_delete, unknown))
 
 

@@ -10,6 +10,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
+from .layout import CATALOG_NOTE
 from .seals import overwrite_sealed, read_sealed
 
 MAX_NAME_BYTES = 120
@@ -22,11 +23,11 @@ class CatalogNote(NamedTuple):
 
     @classmethod
     def read(cls, database: Path) -> "CatalogNote":
-        data = read_sealed(database / "catalog.seal")
+        data = read_sealed(database / CATALOG_NOTE)
         return cls(*_CATALOG.unpack(data)) if data else cls()
 
     def write(self, database: Path) -> None:
-        overwrite_sealed(database / "catalog.seal", _CATALOG.pack(*self), durable=False)
+        overwrite_sealed(database / CATALOG_NOTE, _CATALOG.pack(*self), durable=False)
 
 
 class HeadNote(NamedTuple):

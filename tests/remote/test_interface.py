@@ -6,6 +6,8 @@ import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
+from decimal import Decimal
+from fractions import Fraction
 
 import cftime
 import dask.array
@@ -259,3 +261,7 @@ def test_an_interrupt_between_two_statements_stops_the_script(db, monkeypatch):
 def test_only_explain_is_shown_as_a_plan(db):
     assert db.sql("SELECT 1 AS plan").to_text() == "plan\n----\n   1"
     assert db.sql("EXPLAIN SELECT 1").explains and not db.sql("SELECT 'basic' AS plan").explains
+
+
+def test_a_decimal_is_a_number(db):
+    assert db.sql("SELECT ?, ?", [Decimal("1.5"), Fraction(4, 2)]).fetchone() == (1.5, 2)

@@ -103,7 +103,9 @@ def test_a_result_keeps_the_values_of_a_data_frame(db):
     assert result.fetchall() == [(1.0,), (2.0,)]
 
 
-@pytest.mark.parametrize("formula", ["round(4000000000000000000, -19)", "round(1.5::double, -400)", "round(15, -400)"])
+@pytest.mark.parametrize(
+    "formula", ["round(4000000000000000000, -19)", "round(1.5::double, -400)", "round(15, -400)", "round(6e307, -309)"]
+)
 def test_rounding_to_more_digits_than_a_number_has(db, formula):
     assert db.sql(f"SELECT {formula}").fetchall() == duckdb.sql(f"SELECT {formula}").fetchall()
 

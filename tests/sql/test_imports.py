@@ -4,9 +4,11 @@ from pathlib import Path
 
 import dask.array
 import h5py
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 import xarray as xr
 
 import arraydb
@@ -120,3 +122,31 @@ def test_brackets_refuse_other_labels(db):
         with pytest.raises(arraydb.Error, match="use INSERT"):
             a[:] = other
     np.testing.assert_equal(a[:], [[2, np.nan], [0, 2]])
+
+
+@pytest.mark.parametrize("suffix", ["nc", "parquet"])
+def test_append_mixes_no_units(db, suffix):
+    for day, units in enumerate(["K", "degC"]):
+        db.sql(f"""CREATE OR REPLACE ARRAY s AS build(<v: double> [t={day}:{day}], 1);
+                   ALTER ARRAY s SET METADATA (units '{units}'); COPY s TO '{units}.{suffix}'""")
+    with pytest.raises(arraydb.DataError, match="in units of 'degC', but the array air in 'K'"):
+        db.sql(f"COPY air FROM 'K.{suffix}'; COPY air FROM 'degC.{suffix}' (append)")
+    db["air"].append(db.sql(f"SELECT v + 273 AS v FROM 'degC.{suffix}'"), along="t")
+    assert db["air"][:].tolist() == [1, 274]
+
+
+@pytest.mark.parametrize("path", ["catalog.mdb", "FORMAT", "arrays/x.csv"])
+def test_an_export_spares_a_databases_own_files(db, path):
+    with arraydb.connect("other.adb") as other:
+        with pytest.raises(arraydb.InputOutputError, match="belongs to the database"):
+            db.sql(f"COPY [1] TO 'other.adb/{path}' (format 'csv')")
+        other["x"] = [1]
+
+
+def test_a_netcdf_file_is_opened_once_for_a_statement_and_closed_after_it(db, monkeypatch):
+    names = [f"c{number}" for number in range(20)]
+    xarray.Dataset({name: ("t", [1.0, 2.0]) for name in names}).to_netcdf("wide.nc")
+    opened, dataset = [], netCDF4.Dataset
+    monkeypatch.setattr(netCDF4, "Dataset", lambda path: opened.append(dataset(path)) or opened[-1])
+    db.sql("COPY wide FROM 'wide.nc' (variable ?)", [names])
+    assert [file.isopen() for file in opened] == [False] and db["wide"][1]["c19"] == 2

@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 
 from arraydb import CancelledError, LimitError
@@ -76,3 +77,20 @@ def test_an_interrupt_between_two_batches_is_not_lost(db, monkeypatch, read):
     monkeypatch.setattr(result, "_measured", lambda run: db.interrupt())
     with pytest.raises(CancelledError):
         getattr(result, read)()
+
+
+def test_many_arrays_merge(db):
+    db["x"] = [1, 2]
+    assert db.sql(f"merge({', '.join(['x'] * 300)})").fetchall() == [(0, 1), (1, 2)]
+
+
+def test_a_result_of_too_many_results_is_refused(db):
+    result = db.create("x", [1, 2])
+    with pytest.raises(LimitError, match="nested too deeply"):
+        for _ in range(1000):
+            result = db.sql("SELECT v + 1 AS v FROM ?", [result])
+        result.fetchall()
+
+
+def test_more_attributes_than_python_has_frames(db):
+    assert db.create("wide", np.ones(2, [(f"c{number}", "i1") for number in range(1100)]))[1]["c1099"] == 1

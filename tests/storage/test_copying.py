@@ -170,6 +170,21 @@ def test_a_catalog_put_back_with_its_seal_is_found_out(store, tmp_path):
     assert "is older than 'y'" in report.faults[0] and report.sound == {"x": 2, "y": 2}
 
 
+@pytest.mark.parametrize("name", ["y", "new"])
+def test_such_a_catalog_serves_no_old_version_and_deletes_no_new_one(store, tmp_path, name):
+    earlier = {each: (store.path / each).read_bytes() for each in ("catalog.mdb", "catalog.seal")}
+    fill(store, name, 4)
+    path = shutil.copytree(store.path, tmp_path / "mixed")
+    for each, data in earlier.items():
+        (path / each).write_bytes(data)
+    mixed = Store(path)
+    for use in [mixed.vacuum, *[lambda: mixed.snapshot("y"), lambda: fill(mixed, "y", 5)] * (name == "y")]:
+        with pytest.raises(CorruptionError, match=f"older than '{name}'"):
+            use()
+    backup(path, tmp_path / "salvaged", salvage=True)
+    assert contents(tmp_path / "salvaged") == contents(store.path)
+
+
 def test_a_map_that_was_read_before_is_verified_again(store, reservation):
     with store.update("y") as writer:
         writer.write(reservation, [5, 5], box=(range(2),))

@@ -3,7 +3,11 @@
 import base64
 import os
 import struct
+import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,8 +75,7 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
             f"cannot write '{path}': it exists and is not a Zarr store; move it, or use another path"
         )
     export = prepare(path, gridded, options, run)
-    with replacing_folder(path) as temporary:
-        store = zarr.storage.LocalStore(temporary)
+    with replacing_folder(path) as temporary, _settled(zarr.storage.LocalStore(temporary)) as store:
         group = zarr.create_group(store, zarr_format=options.zarr_format, attributes=export.attrs)
         for name, dim, values, attrs in export.coordinates:
             dtype, whole = str if values.dtype == object else values.dtype, (max(1, len(values)),)
@@ -85,6 +88,28 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
         # xarray warns of a store without consolidated metadata, and Zarr 3 of one with it.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             zarr.consolidate_metadata(store)
+
+
+@contextmanager
+def _settled(store: Any) -> Iterator[Any]:
+    """No write outlasts the block. Zarr goes on with the others when one fails, and they would remake the folder."""
+    writing, over = set[object](), False
+
+    async def tracked(write: Any, *arguments: Any, **options: Any) -> None:
+        writing.add(token := object())
+        try:
+            if not over:
+                await write(*arguments, **options)
+        finally:
+            writing.discard(token)
+
+    store.set, store.set_if_not_exists = partial(tracked, store.set), partial(tracked, store.set_if_not_exists)
+    try:
+        yield store
+    finally:
+        over = True
+        while writing:
+            time.sleep(0.001)
 
 
 def _create(

@@ -20,6 +20,7 @@ from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..description import automatic_schema
 from ..labelling import counts_from
+from ..units import check_units
 from .common import common_type, family, file_dimension, widened
 
 Files = Mapping[str, Gridded]
@@ -161,26 +162,13 @@ def _unified(files: Files) -> tuple[list[Attribute], list[CellArray]]:
         found = [each.name for each in other.schema.attributes]
         if list(map(str.casefold, found)) != list(map(str.casefold, names)):
             raise DataError(f"'{path}' holds {', '.join(found)}, but '{first}' holds {', '.join(names)}")
+    check_units({f"'{path}'": each for path, each in files.items()}, "read them apart")
     attributes = []
     for number, name in enumerate(names):
-        _check_units(files, number)
         type = common_type(name, {path: each.array.types[number] for path, each in files.items()})
         defaults = {each.schema.attributes[number].default for each in files.values()}
         attributes.append(Attribute(name, type, defaults.pop() if len(defaults) == 1 else None))
     return attributes, [_as_types(each.array, attributes) for each in files.values()]
-
-
-def _check_units(files: Files, number: int) -> None:
-    """Times have been decoded, so theirs may differ."""
-    units = {}
-    for path, each in files.items():
-        attributes = each.schema.attributes
-        own = each.metadata if len(attributes) == 1 else each.metadata.get(attributes[number].name)
-        if isinstance(own, Mapping) and own.get("units") is not None and attributes[number].type not in TIMES:
-            units[path] = own["units"]
-    for (first, expected), (path, found) in pairwise(units.items()):
-        if found != expected:
-            raise DataError(f"'{path}' is in units of '{found}', but '{first}' in '{expected}'; read them apart")
 
 
 def _as_types(array: CellArray, attributes: Sequence[Attribute]) -> CellArray:

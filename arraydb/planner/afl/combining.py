@@ -89,10 +89,13 @@ def _attributes(plan: Plan, before: Scope) -> Scope:
 )
 def merge(arguments: Arguments) -> Plan:
     arguments.expect(2, None)
-    plan, *others = map(arguments.array, range(len(arguments.nodes)))
-    for other in others:
-        plan = _merged(plan, other)
-    return plan
+    return _merged_in_halves(list(map(arguments.array, range(len(arguments.nodes)))))
+
+
+def _merged_in_halves(plans: list[Plan]) -> Plan:
+    """A chain would be as deep as they are many."""
+    half = (len(plans) + 1) // 2
+    return _merged(_merged_in_halves(plans[:half]), _merged_in_halves(plans[half:])) if plans[1:] else plans[0]
 
 
 def _merged(first: Plan, second: Plan) -> Plan:

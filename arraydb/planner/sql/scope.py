@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -93,8 +94,16 @@ class Scope:
         """The same `random()`, with a value for each of these rows."""
         return replace(random, shape=self.source.shape if isinstance(self.source, Plan) else (1 << 62,))
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[Field]]:
+        alike: dict[str, list[Field]] = {}
+        for each in self.fields:
+            alike.setdefault(each.name.casefold(), []).append(each)
+        return alike
+
     def find(self, name: Name, table: Name | None = None) -> Field | None:
-        found = [each for each in self.fields if means(name, each.name) and (table is None or means(table, each.table))]
+        alike = self._by_name.get(name.text.casefold(), [])
+        found = [each for each in alike if means(name, each.name) and (table is None or means(table, each.table))]
         found = [each for each in found if each.shown] or found
         found = [each for each in found if each.name == name.text] or found
         if len({each.expression for each in found}) > 1:

@@ -1,10 +1,11 @@
 """Quantiles of groups that lie along the axes of a dense array, by sorting each group in memory."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Vector
+from arraydb_storage import Block, Vector
 from arraydb_storage.grid import whole
 from arraydb_storage.values import Values
 
@@ -13,6 +14,16 @@ from ..run import Run
 from ..scalar.expressions import both, known
 from .array import CellArray
 from .dense import dense
+
+
+def counted_cells(block: Block, attribute: int) -> Values | None:
+    """Those that are present and not NULL; `None` if all are."""
+    null = block.vectors[attribute].nulls()
+    return both(block.present, known(null) if null is not None and null.any() else None)
+
+
+def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    return (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _members(groups: Values) -> Values:
@@ -28,8 +39,7 @@ def dense_quantile(
 ) -> Vector:
     """The attribute is of integers or floats."""
     block = dense(array, whole(array.shape), [attribute], run)
-    values, null = block.vectors[attribute]
-    counted = both(block.present, known(null), ~np.isnan(values) if values.dtype.kind == "f" else None)
+    values, counted = block.vectors[attribute].values, counted_cells(block, attribute)
     counted = np.broadcast_to(True if counted is None else counted, values.shape)
     sides: list[int] = []
     for mode, each in enumerate(groupings):
@@ -42,7 +52,7 @@ def dense_quantile(
         sides += members.shape
     shape = [side for side, each in zip(sides[::2], groupings, strict=True) if each is not False]
     axes = [*range(0, len(sides), 2), *range(1, len(sides), 2)]
-    last = np.asarray(np.nan if values.dtype.kind == "f" else np.iinfo(values.dtype).max, values.dtype)
+    last = np.asarray(extremes(values.dtype)[1], values.dtype)
     values, counted = (each.reshape(sides).transpose(axes).reshape(*shape, -1) for each in (values, counted))
     ordered = np.where(counted, values, last)
     ordered.sort()

@@ -18,8 +18,8 @@ from arraydb_storage.values import Values
 
 from ..aggregates.functions import Quantile
 from ..run import Run
-from ..scalar.expressions import both, known
 from .array import CellArray
+from .quantiles import counted_cells, extremes
 
 _SAMPLE = 1 << 17
 _GOLDEN = (5**0.5 - 1) / 2
@@ -108,17 +108,11 @@ class _Selection:
         sample = np.concatenate(parts)
         sample = sample if kept == between else _sampled(sample, ceil_div(kept, size))
         sample.sort()
-        return _Tally(ends or _extremes(self._dtype), below, at_low, between, at_high, sample)
-
-
-def _extremes(dtype: np.dtype[Any]) -> Ends:
-    return (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return _Tally(ends or extremes(self._dtype), below, at_low, between, at_high, sample)
 
 
 def _known_values(block: Block, attribute: int) -> Values:
-    vector = block.vectors[attribute]
-    values, null = np.broadcast_to(vector.values, block.shape), vector.nulls()
-    counted = both(block.present, known(null) if null is not None and null.any() else None)
+    values, counted = np.broadcast_to(block.vectors[attribute].values, block.shape), counted_cells(block, attribute)
     return values.ravel() if counted is None else values[np.broadcast_to(counted, block.shape)]
 
 

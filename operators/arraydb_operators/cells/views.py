@@ -1,7 +1,7 @@
 """A tensor as cells, and cells as a tensor."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from math import prod
 
 import numpy as np
@@ -28,16 +28,11 @@ class Cells(CellArray):
         self.population = self.cells
 
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
-        def lend(part: Box, vectors: dict[int, Vector], left: Wanted) -> None:
-            if not left:
-                visit(Block.dense(part, vectors))
-                return
-            with self.tensors[left[0]].lend(part, run) as values:
-                lend(part, {**vectors, left[0]: Vector(np.asarray(values))}, left[1:])
-
         cells = prod(shape_of(box))
         for part in [box] if 0 < cells * len(wanted) <= run.chunk_cells else self.boxes(box, run):
-            lend(part, {}, wanted)
+            with ExitStack() as held:
+                lent = {number: held.enter_context(self.tensors[number].lend(part, run)) for number in wanted}
+                visit(Block.dense(part, {number: Vector(np.asarray(values)) for number, values in lent.items()}))
 
     def grid(self, run: Run) -> Grid:
         return self.tensors[0].grid(run).refine(max(1, run.chunk_cells // len(self.tensors)))

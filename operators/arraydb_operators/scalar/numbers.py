@@ -104,13 +104,13 @@ def _half_away(values: Values) -> Values:
 
 
 def _to_digits(values: Values, digits: Values) -> Any:
-    digits = np.maximum(digits, -308)
+    digits = np.maximum(digits, -309)
     if values.dtype.kind != "f":
         unit = 10 ** np.clip(-digits, 0, 18)
         return np.sign(values) * ((np.abs(values) + unit // 2) // unit * unit) * (digits >= -18)
     scale = 10.0 ** np.abs(digits)
     rounded = np.where(digits < 0, _half_away(values / scale) * scale, _half_away(values * scale) / scale)
-    return np.where(np.isfinite(rounded), rounded, values)
+    return np.where(np.isfinite(rounded), rounded, np.where(np.isfinite(values) & (digits < -308), 0, values))
 
 
 def _round(operand: Expression, digits: Expression | None = None) -> Expression:
