@@ -19,7 +19,6 @@ from arraydb_storage.values import Values
 from .engine import Engine
 from .indexing import arranged, is_basic, touched
 from .planner.plans import Plan
-from .planner.rewrites import sliced
 from .planner.scans import Given
 from .planner.schemas import shape_text
 from .planner.tables import TablePlan
@@ -82,6 +81,8 @@ class ArrayResult(Result):
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. Only the selected positions are computed."""
         if is_basic(key):
+            from .planner.rewrites import sliced  # It brings the products along.
+
             return ArrayResult(self.engine, sliced(self._plan, key)).to_numpy()[()]
         choices, index = touched(self._plan.schema, key)
         return arranged(self._combined(self._attributes(choices)), index)

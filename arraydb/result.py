@@ -1,7 +1,7 @@
 """What a statement returns: an array or a table, which is computed when it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -77,11 +77,16 @@ class Result(ABC):
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         from arraydb_operators.scalar.casts import to_python
 
-        rows = self._rows()
-        for batch in self._batches(rows):
-            yield from zip(
-                *(to_python(batch.vectors[n], type) for n, type in enumerate(rows.outline.types)), strict=True
-            )
+        types = self.types
+        for columns in self.column_batches():
+            yield from zip(*map(to_python, columns, types), strict=True)
+
+    def column_batches(self) -> Iterator[list[Vector]]:
+        """Some rows at a time, as a vector for each column."""
+        numbers = range(len(self.columns))
+        with closing(self._batches(self._rows())) as batches:
+            for batch in batches:
+                yield [batch.vectors[number] for number in numbers]
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         """Every row as a tuple; NULL is `None`."""
@@ -136,7 +141,7 @@ class Result(ABC):
     def _measured(self, run: Run) -> None:
         self._stats = self._stats if self._fixed_stats else run.measured()
 
-    def _batches(self, rows: TablePlan) -> Iterator[Block]:
+    def _batches(self, rows: TablePlan) -> Generator[Block, None, None]:
         """Other statements can run between two batches."""
         if rows.in_memory and self._fixed_stats and not self.engine.closed:
             yield from [rows.in_memory] if rows.in_memory.shape[0] else []

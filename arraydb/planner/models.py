@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
@@ -16,7 +16,6 @@ from arraydb_operators.chunked import ChunkedArray, Modes
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.holes.pattern import FORMS, OBSERVED, Pattern
 from arraydb_operators.run import Run
-from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import Dimension, NotFoundError, QueryError, Schema, Snapshot
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import Shape
@@ -29,6 +28,9 @@ from .scans import Scan
 from .schemas import COMPONENT, derived_schema
 from .tables import TablePlan
 
+if TYPE_CHECKING:
+    from arraydb_operators.tucker.model import TuckerModel
+
 Recipe = tuple[tuple[str, Modes], ...]
 """For each step of preprocessing, its kind and the modes along which it differs."""
 
@@ -37,7 +39,7 @@ Recipe = tuple[tuple[str, Modes], ...]
 class ModelValue:
     """A model's numbers, the dimensions of its source, and its record, which is plain JSON data."""
 
-    numbers: CpModel | TuckerModel
+    numbers: "CpModel | TuckerModel"
     dimensions: tuple[Dimension, ...]
     record: Mapping[str, Any]
     holes: Pattern | None = None
@@ -156,6 +158,8 @@ class ModelInParts(ModelPlan):
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:
+        from arraydb_operators.tucker.model import TuckerModel  # It brings the products along.
+
         with ExitStack() as held:
             first, *factors = (
                 held.enter_context(self.part(name).values(run, f"the model's {name}")) for name in self._numbers

@@ -3,9 +3,14 @@
 import csv
 import json
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from io import StringIO
 from itertools import islice
 from math import isinf
 from typing import TYPE_CHECKING, Any, TextIO
+
+from arraydb_storage import Vector
+from arraydb_storage.types import Type
 
 from ..formats.spreadsheet import as_text
 
@@ -13,6 +18,8 @@ if TYPE_CHECKING:
     from ..result import Result
 
 TABLE_ROWS = 100
+_BULK_ROWS = 20_000
+"""Fewer are not worth importing Arrow for."""
 _MIDNIGHT = " 00:00:00"
 
 
@@ -54,10 +61,39 @@ def write_table(result: "Result", out: TextIO) -> None:
 
 
 def write_csv(result: "Result", out: TextIO) -> None:
+    from arraydb_operators.scalar.casts import to_python
+
     writer = csv.writer(out, lineterminator="\n")
     field = _printable_field if out.isatty() else as_text  # A file or a pipe gets the data as it is.
     writer.writerow(map(field, result.columns))
-    writer.writerows((map(field, row) for row in result) if "text" in result.types else result)
+    types = result.types
+    for columns in result.column_batches():
+        if len(columns[0].values) < _BULK_ROWS:
+            writer.writerows(map(field, row) for row in zip(*map(to_python, columns, types), strict=True))
+        else:
+            out.write(_csv_lines(columns, types, field))
+
+
+def _csv_lines(columns: Sequence[Vector], types: Sequence[Type], field: Callable[[Any], Any]) -> str:
+    """Arrow spells the numbers, and each other value is spelled once."""
+    import pyarrow
+
+    from arraydb_operators.scalar.casts import to_python
+
+    from ..formats.csv.writing import joined_lines, spelled
+
+    @cache
+    def other(value: Any) -> str | None:
+        csv.writer(line := StringIO(), lineterminator="\n").writerow([field(value), None])
+        return line.getvalue().removesuffix(",\n") or None
+
+    fields = [
+        spelled(*each)
+        if each.values.dtype.kind in "iuf"
+        else pyarrow.array(map(other, to_python(each, type)), pyarrow.string())
+        for each, type in zip(columns, types, strict=True)
+    ]
+    return str(joined_lines(fields if fields[1:] else [fields[0].fill_null('""')], ","), "utf-8")
 
 
 def _printable_field(value: Any) -> Any:

@@ -20,6 +20,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .devices.device import CPU, Device
+from .heap import keep_scratch
 from .threads import Abandoned, OrderedMap, Out, Task
 
 if TYPE_CHECKING:
@@ -158,6 +159,7 @@ class Run:
 
         workers = 1
         if task_bytes >= _SMALL_TASK_BYTES and not isinstance(enclosing, OrderedMap):
+            keep_scratch(pool.capacity)
             # A task also pins pages, which take no more than its scratch.
             workers = max(1, min(self.threads, len(tasks), (pool.capacity - pool.held) // (2 * task_bytes)))
         ordered = OrderedMap(function, tasks, consume_and_report) if workers > 1 else None

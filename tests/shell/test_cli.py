@@ -101,3 +101,14 @@ def test_neither_an_address_nor_memory_becomes_a_folder(tmp_path):
     assert "write grpc://localhost:8815" in run("localhost:8815", "-c", "SELECT 1", cwd=tmp_path).stderr
     assert run(":memory:", "-c", "CREATE ARRAY x AS [1]", cwd=tmp_path).returncode == 0
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("columns", ["v", "t", "i, v, v::float, t, i > 3, DATE '2020-01-01' + i"])
+def test_many_rows_of_csv_read_as_few_do(columns, monkeypatch):
+    texts = "CASE i WHEN 0 THEN '=1' WHEN 1 THEN 'a,\"é' || '\n' WHEN 2 THEN '' WHEN 3 THEN 'b' END"
+    query = (
+        f"SELECT {columns} FROM (SELECT i, v, {texts} AS t FROM build(<v: double> [i=0:5], (i - 1) / (i * (i - 1))))"
+    )
+    few = CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout
+    monkeypatch.setattr("arraydb.shell.render._BULK_ROWS", 1)
+    assert CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout == few and few.count("\n") >= 7

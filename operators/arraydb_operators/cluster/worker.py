@@ -1,12 +1,11 @@
 """What runs on a worker."""
 
-import ctypes
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,10 @@ from arraydb_storage.cancel import stop_signal
 from arraydb_storage.policies import POLICIES
 from arraydb_storage.values import Values
 
+from ..heap import keep_scratch_on_worker
 from ..run import Run
 from ..threads import serial_blas
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _SCRATCH_BYTES = -1, -3, 1 << 24
 _run: ContextVar[Run] = ContextVar("run")
 
 
@@ -84,19 +83,11 @@ def unpacked(operator: bytes) -> Any:
     return pickle.loads(operator)
 
 
-@cache
-def _keep_scratch_memory() -> None:
-    """Dask has glibc return all but the smallest blocks at once. Mapping them anew would add a third to each pass."""
-    if hasattr(library := ctypes.CDLL(None), "malloc_trim"):
-        library.mallopt(_M_MMAP_THRESHOLD, _SCRATCH_BYTES)
-        library.mallopt(_M_TRIM_THRESHOLD, 2 * _SCRATCH_BYTES)
-
-
 def perform(call: bytes, memory_limit: int, *inputs: Made) -> Made:
     """Every task. Its call takes a run, and the values of its inputs."""
     from distributed import get_worker
 
-    _keep_scratch_memory()
+    keep_scratch_on_worker()
     worker, run = get_worker(), Run(BufferPool(memory_limit).reserve())
     run.reservation.passing = True
     tokens = _run.set(run), stop_signal.set(_Unwanted(worker))
