@@ -13,9 +13,8 @@ from ..chunked import Modes
 from ..threads import blas_kernel
 from .tiles import TILE_WORK, UNPACKED_KERNELS, multiply_in_tiles
 
-_SMALL_CALL_WORK, _TINY_CALL_WORK = 12_000, 250
-"""Below so many multiply-adds, a call of BLAS costs more than rearranging its operand would. The second holds on the
-CPU where the result would have to be rearranged back."""
+_SMALL_CALL_WORK = 12_000
+"""Below this many multiply-adds, a call of BLAS costs more than rearranging its operand would."""
 
 
 def multiply(matrix: Values, block: Values, *, rows_first: bool = False) -> Values:
@@ -35,8 +34,7 @@ def multiply(matrix: Values, block: Values, *, rows_first: bool = False) -> Valu
         return ((matrix @ block[:, :, 0].T).T if rows_first else block[:, :, 0] @ matrix.T)[:, :, None]
     if before == 1:
         return (matrix @ block.reshape(depth, after))[None]
-    least = _TINY_CALL_WORK if isinstance(block, np.ndarray) and not rows_first else _SMALL_CALL_WORK
-    if before > 64 and after < 64 and rows > 1 and rows * depth * after < least:
+    if before > 64 and after < 64 and rows > 1 and rows * depth * after < _SMALL_CALL_WORK:
         return (matrix @ block.swapaxes(0, 1).reshape(depth, -1)).reshape(rows, before, after).swapaxes(0, 1)
     return matrix @ block
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from itertools import pairwise, product
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -14,13 +14,11 @@ from arraydb_storage.values import Values
 from ..array.materialise import materialise
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray, Modes, float_type, is_sharded, other_modes, replaced
-from ..devices.device import CPU
 from ..run import Run
 from ..sparse.chain import SparseChain
 from ..sparse.tensor import SparseTensor
 from .kernels import multiply_mode
 
-_HALVED_CELLS = 1 << 18
 Step = tuple[int, Values]
 """A mode, and the J x I matrix that multiplies it."""
 Piece = tuple[Box, tuple[slice, ...]]
@@ -83,18 +81,7 @@ class Ttm(ChunkedArray):
             for axis, span in enumerate(box)
         ]
         columns = (tuple(zip(*column, strict=True)) for column in product(*parts)) if all(box) else ()
-        pieces = [(replaced(spans, mode, span), place) for spans, place in columns for span in grid.spans[mode]]
-        if self._source.computed or run.device is not CPU or self.order < 2 or prod(shape_of(box)) <= _HALVED_CELLS:
-            return pieces
-        return [part for piece in pieces for part in (self._halves(piece) if piece[0][mode].start else [piece])]
-
-    def _halves(self, piece: Piece) -> Iterator[Piece]:
-        """For a product that is added to another. If two whole ones were freed at once, malloc would give their memory
-        back, and faulting it in again for each box takes as long as the arithmetic."""
-        (box, place), axis = piece, 0 if self._mode else 1
-        span, first, middle = box[axis], place[axis].start, len(box[axis]) // 2
-        for start, stop in pairwise(sorted({0, middle, len(span)})):
-            yield replaced(box, axis, span[start:stop]), replaced(place, axis, slice(first + start, first + stop))
+        return [(replaced(spans, mode, span), place) for spans, place in columns for span in grid.spans[mode]]
 
 
 def chain_pages(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterable[Page]:
