@@ -16,7 +16,7 @@ from weakref import WeakSet
 
 import arraydb
 from arraydb_storage import Error
-from arraydb_storage.types import CALENDARS, NUMBERS, TIMES
+from arraydb_storage.types import CALENDARS, DURATIONS, NUMBERS, TIMES, zone_of
 
 from .planner.names import Parameters
 
@@ -85,7 +85,9 @@ class _Types(frozenset[str]):
     """Equal to the `type_code` of each of its types."""
 
     def __eq__(self, other: object) -> bool:
-        return other in self if isinstance(other, str) else other is self
+        if not isinstance(other, str):
+            return other is self
+        return ("timestamp" if zone_of(other) else other) in self
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -93,7 +95,7 @@ class _Types(frozenset[str]):
     __hash__ = frozenset.__hash__
 
 
-STRING, NUMBER, DATETIME = _Types({"text", *CALENDARS}), _Types(NUMBERS), _Types({*TIMES} - {*CALENDARS})
+STRING, NUMBER, DATETIME = _Types({"text", *CALENDARS}), _Types(NUMBERS), _Types({*TIMES, *DURATIONS} - {*CALENDARS})
 BINARY, ROWID = _Types(), _Types()
 Date, Time, Timestamp, Binary = datetime.date, datetime.time, datetime.datetime, bytes
 DateFromTicks, TimestampFromTicks = Date.fromtimestamp, Timestamp.fromtimestamp

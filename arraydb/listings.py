@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from arraydb_operators.aggregates.functions import AGGREGATES
-from arraydb_operators.scalar.calendars import to_text
+from arraydb_operators.scalar.casts import to_text
 from arraydb_operators.scalar.functions import FUNCTIONS
 from arraydb_storage import Labels, Store, Version
 from arraydb_storage.memory import format_size
-from arraydb_storage.types import DTYPES, TIMES
+from arraydb_storage.types import DTYPES
 
 from .engine import Engine
 from .model import Model
@@ -89,7 +89,7 @@ def _model_row(version: Version) -> tuple[Any, ...]:
 
 def _ends(labels: Labels) -> str:
     ends = labels.values[[0, -1]] if len(labels.values) > 1 else labels.values
-    return " to ".join(map(plain, (to_text(ends, labels.type) if labels.type in TIMES else ends).tolist()))
+    return " to ".join(map(plain, (to_text(ends, labels.type) if labels.values.dtype.kind in "Mm" else ends).tolist()))
 
 
 def _columns(names: str, rows: list[Any]) -> Columns:

@@ -77,7 +77,7 @@ def _image(picture: Picture, description: str) -> str:
 
 
 def _text(value: Any, longest: int = _LONGEST_TEXT) -> str:
-    if isinstance(value, float | np.floating | np.datetime64) and np.isnan(value):
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and np.isnan(value):
         value = None
     # Notebooks typeset what stands between two dollar signs, unless an element parts them.
     return escape(shortened(cell_text(value), longest)).replace("$", "<span>$</span>")

@@ -176,7 +176,10 @@ def as_numpy(vector: Vector, type: Type) -> Values:
         return values
     return np.where(
         null,
-        np.array({"M": "NaT", "O": None}.get(values.dtype.kind, np.nan), float if type in NUMBERS else values.dtype),
+        np.array(
+            {"M": "NaT", "m": "NaT", "O": None}.get(values.dtype.kind, np.nan),
+            float if type in NUMBERS else values.dtype,
+        ),
         values,
     )
 

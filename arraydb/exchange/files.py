@@ -37,7 +37,7 @@ def _write_mat(model: ModelValue, path: str) -> None:
         **_steps(model),
         "dims": _cell(each.name for each in model.dimensions),
         "label_names": _cell(labels),
-        "labels": _cell(_cell(map(str, each)) if each.dtype.kind in "OM" else each for each in labels.values()),
+        "labels": _cell(_cell(map(str, each)) if each.dtype.kind in "OMm" else each for each in labels.values()),
         "record": json.dumps(dict(model.record)),
     }
     scipy.io.savemat(path, variables, appendmat=False, oned_as="column")

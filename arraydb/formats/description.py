@@ -12,7 +12,7 @@ from arraydb_operators.cells.views import Cells
 from arraydb_operators.chunked import ChunkedArray
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.grid import automatic_chunks
-from arraydb_storage.types import DTYPES, TIMES
+from arraydb_storage.types import DTYPES
 from arraydb_storage.values import check_unicode
 
 from .contents import Gridded
@@ -123,13 +123,13 @@ def _fields(thing: Any, *names: str) -> dict[str, Any]:
 
 
 def _labels_to_json(labels: Labels) -> dict[str, Any]:
-    values = labels.values.astype(np.int64) if labels.type in TIMES else labels.values
+    values = labels.values.astype(np.int64) if labels.values.dtype.kind in "Mm" else labels.values
     return {"name": labels.name, "type": labels.type, "values": values.tolist()}
 
 
 def _labels_from_json(fields: Mapping[str, Any]) -> Labels:
     name, values = fields["name"], np.array(fields["values"], DTYPES[fields["type"]])
     check_unicode("".join([name, *values] if values.dtype == object else [name]))
-    if values.ndim != 1 or (values.dtype.kind == "M" and np.isnat(values).any()):
+    if values.ndim != 1 or (values.dtype.kind in "Mm" and np.isnat(values).any()):
         raise DataError("labels are a list of values")
     return Labels(name, fields["type"], values)

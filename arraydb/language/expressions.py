@@ -14,7 +14,7 @@ from sqlglot.tokenizer_core import TokenType
 from arraydb_storage import LimitError
 
 from .cursor import MAX_NESTING, Cursor
-from .schema_literal import CAST_TYPES, read_type, schema_literal
+from .schema_literal import CAST_TYPES, ZONED, read_type, schema_literal
 from .syntax import Aliased, Call, Cast, Expression, List, Literal, Order, Range, Reference, Star, Subscript
 
 MAX_HEIGHT = 256
@@ -155,11 +155,13 @@ class Expressions(ABC):
             return Literal(_CONSTANTS[cursor.expect(key)])
         if key == "<":
             return schema_literal(cursor)
-        if key in CAST_TYPES and cursor.at(TokenType.STRING, 1):
-            type = read_type(cursor, CAST_TYPES)
-            return Cast(Literal(cursor.take().text), type)
         if key == "interval" and (cursor.at(TokenType.STRING, 1) or cursor.at_number(1) or cursor.key(1) == "("):
             return self._interval()
+        if key in CAST_TYPES and (cursor.at(TokenType.STRING, 1) or (key in ZONED and cursor.key(1) == "[")):
+            type = read_type(cursor, CAST_TYPES)
+            if not cursor.at(TokenType.STRING):
+                raise cursor.expected("a value in quotes")
+            return Cast(Literal(cursor.take().text), type)
         if key in ("(", "[", "case") or (cursor.at(TokenType.VAR) and cursor.key(1) == "("):
             with self._nested():
                 inner = self._bracketed(key)
@@ -228,12 +230,15 @@ class Expressions(ABC):
             raise cursor.error("ORDER BY is not supported among arguments")
         arguments.append(argument)
 
-    def _interval(self) -> Call:
+    def _interval(self) -> Expression:
         cursor = self._cursor
         cursor.take()
         if not cursor.at(TokenType.STRING):
             return Call("an interval", (self.operand(), Literal(cursor.word("a unit, such as DAY").text)))
-        amount, _, unit = cursor.take().text.strip().partition(" ")
+        text = cursor.take().text.strip()
+        amount, _, unit = text.partition(" ")
+        if ":" in text or len(text.split()) > 2 or amount[-1:].isalpha():  # Such as '1 day 06:00:00' or '6h'.
+            return Cast(Literal(text), "interval")
         return Call("an interval", (Literal(amount), Literal(unit.strip() or cursor.word("a unit, such as DAY").text)))
 
     def _reference(self) -> Reference:

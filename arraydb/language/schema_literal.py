@@ -6,7 +6,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage.errors import LimitError, suggest
 from arraydb_storage.schema import MAX_ORDER
-from arraydb_storage.types import DTYPES, NUMBERS
+from arraydb_storage.types import DTYPES, NUMBERS, timestamp_type, zone_of
 
 from .cursor import Cursor
 from .syntax import AttributeSpec, DimensionSpec, SchemaLiteral
@@ -26,7 +26,11 @@ _TYPES = {name: name for name in NUMBERS} | {
     "uinteger": "uint32",
     "ubigint": "uint64",
 }
-CAST_TYPES = _TYPES | {name: name for name in DTYPES} | {"varchar": "text", "string": "text", "datetime": "timestamp"}
+ZONED = ("timestamptz", "timestamptz_ns")
+"""The names of types that a zone may follow, as in `timestamptz[Asia/Tokyo]`."""
+CAST_TYPES = (
+    _TYPES | {name: name for name in (*DTYPES, *ZONED)} | {"varchar": "text", "string": "text", "datetime": "timestamp"}
+)
 
 
 def read_type(cursor: Cursor, types: dict[str, str]) -> str:
@@ -36,7 +40,23 @@ def read_type(cursor: Cursor, types: dict[str, str]) -> str:
         raise cursor.error(f"there is no type '{typed[:40]}' here{hint}", first)
     if typed.lower() == "double":
         cursor.accept("precision")
+    if typed.lower() in ZONED:
+        return f"{typed.lower()}[{_zone(cursor)}]"
     return types[typed.lower()]
+
+
+def _zone(cursor: Cursor) -> str:
+    """The zone in brackets, with or without quotes. Without brackets it is UTC."""
+    if not cursor.accept("["):
+        return "UTC"
+    first, zone = cursor.peek(), ""
+    while not cursor.accept("]"):
+        if cursor.ended:
+            raise cursor.expected("]")
+        zone += cursor.take().text
+    if zone_of(timestamp_type(zone)) is None:
+        raise cursor.error("expected a time zone, such as Asia/Tokyo or +09:00", first)
+    return zone
 
 
 def schema_literal(cursor: Cursor) -> SchemaLiteral:

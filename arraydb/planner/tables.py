@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.run import Run
+from arraydb_operators.scalar.zones import zone_name
 from arraydb_operators.tables.table import MemoryTable, Table
 from arraydb_storage import Block, DataError, Vector
-from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, Type
+from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, Type, timestamp_type
 from arraydb_storage.values import check_unicode
 
 from ..options import shown
@@ -99,9 +100,12 @@ def vector_of(given: Any) -> tuple[Vector, Type]:
         given = _from_objects([known if item is None else item for item in items], known)
         if isinstance(given, tuple):
             return Vector(given[0], null if null.any() else None), given[1]
-    if given.dtype.kind == "M":
+    if given.dtype.kind in "Mm":
         unit = np.datetime_data(given.dtype)[0]
-        type = "date" if unit in "YMWD" else "timestamp_ns" if unit == "ns" else "timestamp"
+        if given.dtype.kind == "m":
+            type = "interval_ns" if unit == "ns" else "interval"
+        else:
+            type = "date" if unit in "YMWD" else "timestamp_ns" if unit == "ns" else "timestamp"
         null = np.isnat(given) if null is None else null | np.isnat(given)
     else:
         type = "text" if given.dtype.kind in "UT" else "float32" if given.dtype == np.float16 else given.dtype.name
@@ -121,6 +125,11 @@ def _from_objects(items: list[Any], example: Any) -> Any:
         from arraydb_operators.scalar.calendars import parse
 
         return np.array([parse(str(item), calendar) for item in items]), calendar
+    if items and all(isinstance(item, timedelta) for item in items):
+        return np.array(items, "m8[us]")
+    if items and all(isinstance(item, datetime) and item.tzinfo for item in items):
+        instants = [item.astimezone(UTC).replace(tzinfo=None) for item in items]
+        return np.array(instants, "M8[us]"), timestamp_type(zone_name(example.tzinfo))
     if all(isinstance(item, date | np.datetime64) for item in items) and isinstance(example, date):
         plain = (each.astimezone(UTC).replace(tzinfo=None) if getattr(each, "tzinfo", None) else each for each in items)
         times = [each if each == each else None for each in plain]  # NumPy cannot read pandas' NaT.
@@ -132,7 +141,7 @@ def _from_objects(items: list[Any], example: Any) -> Any:
         values = np.array(items)
     except ValueError:
         values = np.empty(0, object)
-    if values.dtype.name not in NUMBERS and values.dtype.kind not in "fM":
+    if values.dtype.name not in NUMBERS and values.dtype.kind not in "fMm":
         raise _not_a_list(items)
     return values
 

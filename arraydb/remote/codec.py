@@ -5,11 +5,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 
+from arraydb_operators.scalar.zones import tzinfo_of, zone_name
 from arraydb_storage import Attribute, Block, DataError, Dimension, Grid, Labels, Schema, Vector
 from arraydb_storage.values import Values
 
@@ -42,6 +43,8 @@ _MAKERS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _RECOR
     "unnamed": Unnamed,
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
+    "zoned": lambda text, zone: datetime.fromisoformat(text).astimezone(tzinfo_of(zone)),
+    "timedelta": timedelta,
     "scalar": lambda values: values[()],
     "objects": lambda shape, items: np.fromiter(items, object, len(items)).reshape(shape),
 }
@@ -77,7 +80,11 @@ def encode(value: Any, buffers: list[Values], other: Callable[[Any], Sequence[An
         if isinstance(value, date):
             if value != value:  # pandas' NaT, whose text is no date.
                 return None
+            if isinstance(value, datetime) and value.tzinfo:
+                return ["zoned", value.isoformat(), zone_name(value.tzinfo)]
             return ["datetime" if isinstance(value, datetime) else "date", value.isoformat()]
+        if isinstance(value, timedelta):
+            return ["timedelta", value.days, value.seconds, value.microseconds]
         if value is ...:
             return ["..."]
         if (parts := other(value)) is None:

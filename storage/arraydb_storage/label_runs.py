@@ -85,7 +85,7 @@ def _same(old: Values, new: Values) -> bool:
 
 def _to_numbers(values: Values) -> Values:
     if values.dtype != object:
-        return values.view(np.int64) if values.dtype.kind == "M" else values
+        return values.view(np.int64) if values.dtype.kind in "Mm" else values
     texts = values.tolist()
     if wrong := [text for text in texts if not isinstance(text, str)]:
         raise DataError(f"text labels must all be text, but one is {wrong[0]!r}")

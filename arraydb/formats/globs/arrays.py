@@ -11,10 +11,9 @@ import numpy as np
 from arraydb_operators.cells.array import CellArray, Visit, Wanted
 from arraydb_operators.cells.concatenated import Concatenated
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.calendars import to_text
+from arraydb_operators.scalar.casts import to_text
 from arraydb_storage import Attribute, Block, Box, DataError, Dimension, Grid, Labels, NotFoundError, Vector
 from arraydb_storage.errors import suggest
-from arraydb_storage.types import TIMES
 
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
@@ -89,7 +88,7 @@ def _difference(ours: Dimension, theirs: Dimension) -> str | None:
 
 def _shown(labels: Labels, at: int) -> str:
     value = labels.values[at : at + 1]
-    return str(to_text(value, labels.type)[0]) if labels.type in TIMES else repr(value.tolist()[0])
+    return str(to_text(value, labels.type)[0]) if value.dtype.kind in "Mm" else repr(value.tolist()[0])
 
 
 def _joined_dimension(parts: Mapping[str, Dimension], key: str) -> tuple[list[str], Dimension]:

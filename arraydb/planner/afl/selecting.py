@@ -11,7 +11,7 @@ from arraydb_operators.scalar.expressions import Expression
 from arraydb_operators.scalar.logic import compare
 from arraydb_operators.scalar.ranges import split_condition
 from arraydb_storage import Dimension, PositionError, QueryError
-from arraydb_storage.types import TIMES
+from arraydb_storage.types import DURATIONS, TIMES
 from arraydb_storage.values import Values
 
 from ...language import syntax
@@ -158,7 +158,7 @@ def _bound(arguments: Arguments, node: syntax.Expression, dimension: Dimension) 
     if value is None or (isinstance(value, int) and is_whole(value)):
         return None if value is None else value - dimension.start
     label = Formulas(arguments.binder, ONE_ROW, "a bound").bind(node)
-    if dimension.own_labels and label.type in ("text", *TIMES):
+    if dimension.own_labels and (label.type == "text" or label.type in TIMES or label.type in DURATIONS):
         return label
     hint = ", and a label is written in quotes" if dimension.own_labels else ""
     raise arguments.wrong(f"{shown(value)} is not a coordinate of '{dimension.name}', which is a whole number{hint}")

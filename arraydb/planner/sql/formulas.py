@@ -192,7 +192,6 @@ class Formulas:
 _SPECIAL = {
     "random": "random takes no arguments",
     "index": "index takes the name of a dimension",
-    "an interval": "an INTERVAL can only be added to a time, or taken from one",
     "case of": "",
     "is among": "",
     "is any": "",

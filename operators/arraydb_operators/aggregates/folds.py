@@ -118,7 +118,7 @@ class WholeSum(Fold):
 class Extreme(Fold):
     def __init__(self, type: Type, largest: bool) -> None:
         self.type, dtype = type, DTYPES[type]
-        self._held = _INT64 if dtype.kind == "M" else np.dtype(np.uint8) if dtype.kind == "b" else dtype
+        self._held = _INT64 if dtype.kind in "Mm" else np.dtype(np.uint8) if dtype.kind == "b" else dtype
         if dtype.kind == "f":  # These two pass over NaN, so that nothing needs counting.
             self.totals = [Total(np.fmax if largest else np.fmin, dtype, np.nan)]
         else:

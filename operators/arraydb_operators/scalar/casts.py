@@ -3,20 +3,36 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import UTC
 from typing import Any
 
 import numpy as np
 
 from arraydb_storage import Block, DataError, QueryError, Vector
-from arraydb_storage.types import CALENDARS, DTYPES, NUMBERS, TIMES, Type
+from arraydb_storage.types import (
+    CALENDARS,
+    DTYPES,
+    DURATIONS,
+    NUMBERS,
+    TIMES,
+    Type,
+    has_nanoseconds,
+    timestamp_type,
+    zone_of,
+)
 from arraydb_storage.values import Values
 
 from ..cells.dense import filler
-from . import calendars
+from . import calendars, durations, zones
 from .expressions import Constant, Expression, Mask, Strict, may_be_null, null_of
 
-_REAL_TIMES = ("date", "timestamp", "timestamp_ns")
+_SAME_SINCE_1582 = ({"timestamp_standard", "timestamp"}, {"timestamp_standard", "date"})
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def is_gregorian(type: Type) -> bool:
+    """Whether it is a date or a timestamp, with or without a zone, and not a time of another calendar."""
+    return type in TIMES and type not in CALENDARS
 
 
 def folded(expression: Expression) -> Expression:
@@ -53,13 +69,16 @@ def each_distinct(function: Callable[[Any], Any], type: Type) -> Callable[[Value
 def to_text(values: Values, type: Type) -> Values:
     if type in TIMES:
         return calendars.to_text(values, type)
+    if type in DURATIONS:
+        return durations.to_text(values, type)
     return np.asarray(np.where(values, "true", "false") if type == "bool" else values.astype(str), object)
 
 
 def _parse(text: str, type: Type) -> Any:
     """`None` if the text is no value of the type."""
-    if type in TIMES:
-        return None if (time := calendars.parse(text, type)) is None else time[()]
+    if type in TIMES or type in DURATIONS:
+        value = calendars.parse(text, type) if type in TIMES else durations.parse(text, type)
+        return None if value is None else value[()]
     if type == "bool":
         return _TRUTHS.get(text.strip().lower())
     for read in (float,) if DTYPES[type].kind == "f" else (int, lambda text: round(float(text))):
@@ -68,11 +87,28 @@ def _parse(text: str, type: Type) -> Any:
     return None
 
 
+def _beyond_nanoseconds(values: Values) -> Values:
+    """Where a time or a duration is too large for a count of nanoseconds."""
+    counts = values.view(np.int64) if values.dtype.kind == "m" else calendars.microseconds(values)
+    return np.asarray(np.abs(counts) > np.iinfo(np.int64).max // 1000)
+
+
+def _convert_times(times: Values, source: Type, type: Type) -> Values:
+    """Change the unit of times or durations. Two zones share the instant; a zone and no zone share the clock's time."""
+    if has_nanoseconds(type) and not has_nanoseconds(source):  # NumPy may raise on an overflow.
+        times = np.where(_beyond_nanoseconds(times), np.zeros((), times.dtype), times)
+    if zone_of(source) and zone_of(type):
+        return times.astype(DTYPES[type])
+    return zones.from_local(zones.to_local(times, source).astype(DTYPES[type]), type)
+
+
 def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expression:
     """What does not fit the type is an error or, if `lenient`, NULL. Floats are rounded to whole numbers."""
     source, dtype = operand.type, DTYPES[type]
     if source == type:
         return operand
+    if zone := zone_of(type):
+        zones.tzinfo_of(zone)  # Refuses an unknown zone, also in TRY_CAST.
     if source == "null":
         return null_of(type)
 
@@ -86,9 +122,12 @@ def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expressio
         blank, unreadable = filler((), type)[()], each_distinct(lambda text: _parse(text, type) is None, "bool")
         read = each_distinct(lambda text: blank if (value := _parse(text, type)) is None else value, type)
         return conversion(read, lambda _, texts: unreadable(texts))
-    if source in _REAL_TIMES and type in _REAL_TIMES:
-        wraps = (lambda result, times: result.astype(times.dtype) != times) if type == "timestamp_ns" else None
-        return conversion(lambda times: times.astype(dtype), wraps)
+    if (is_gregorian(source) and is_gregorian(type)) or (source in DURATIONS and type in DURATIONS):
+        widens = has_nanoseconds(type) and not has_nanoseconds(source)
+        too_far = (lambda _, times: _beyond_nanoseconds(times)) if widens else None
+        return conversion(lambda times: _convert_times(times, source, type), too_far)
+    if {source, type} in _SAME_SINCE_1582:
+        return conversion(lambda times: times.astype(dtype), lambda _, times: times < calendars.GREGORIAN_START)
     if source in CALENDARS and type == "date":
         raise QueryError(f"a {source} is not a real date; use date_trunc('day', ...), or its year, month and day")
     if source not in NUMBERS or type not in NUMBERS:
@@ -135,6 +174,8 @@ def exactly(operand: Expression, type: Type, purpose: str = "") -> Expression:
             return (values != 0) & (values != 1) if type == "bool" else values != np.rint(values)
 
         operand = refusing(operand, changes, type, purpose)
+    if operand.type == "interval_ns" and type == "interval":
+        operand = refusing(operand, lambda values: values.view(np.int64) % 1000 != 0, type, purpose)
     return cast(operand, type)
 
 
@@ -154,8 +195,15 @@ def common_type(name: str, operands: Sequence[Expression]) -> Type:
             types |= {"int64" if all(re.fullmatch(r"-?[0-9]{1,18}", each) for each in words) else "float64"}
     if len(types) <= 1:
         return types.pop() if types else "int32"
-    if types <= {*_REAL_TIMES}:
-        return max(types, key=_REAL_TIMES.index)
+    if all(map(is_gregorian, types)):
+        # The zone is that of the first operand that has one, and a column's comes before a constant's.
+        in_order = sorted(operands, key=lambda each: isinstance(each, Constant))
+        zone = next(filter(None, (zone_of(each.type) for each in in_order)), None)
+        return timestamp_type(zone, any(map(has_nanoseconds, types)))
+    if types <= {*DURATIONS}:
+        return "interval_ns"
+    if types in _SAME_SINCE_1582:
+        return "timestamp_standard"
     if not types <= {*NUMBERS}:
         raise QueryError(f"{name} cannot mix {' and '.join(sorted(types))}; cast one of them")
     if "float32" in types and "float64" not in firm and ("float32" in firm or "float64" not in types):
@@ -184,8 +232,13 @@ def unified(name: str, operands: Sequence[Expression]) -> list[Expression]:
 def to_python(vector: Vector, type: Type) -> list[Any]:
     """The values of a column as a program gets them. NULL is `None`, and a time of a model calendar is text."""
     values, null = vector.values, vector.nulls()
-    if type in CALENDARS or type == "timestamp_ns":
-        values = to_text(values, type) if type in CALENDARS else values.astype("M8[us]")
+    if type in CALENDARS:
+        values = to_text(values, type)
+    elif has_nanoseconds(type):
+        values = values.astype(f"{values.dtype.kind}8[us]")
+    if zone := zone_of(type):
+        rules = zones.tzinfo_of(zone)
+        values = np.array([each.replace(tzinfo=UTC).astimezone(rules) for each in values.tolist()], object)
     found: list[Any] = (
         values if null is None or not null.any() else np.where(null, np.array(None), values.astype(object))
     ).tolist()

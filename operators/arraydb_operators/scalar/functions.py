@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from arraydb_storage import QueryError
-from arraydb_storage.types import TIMES
+from arraydb_storage.types import DURATIONS, TIMES
 
-from . import logic, numbers, texts, times
+from . import logic, numbers, texts, time_arithmetic, times
 from .expressions import Expression
 
-FUNCTIONS = numbers.FUNCTIONS | logic.FUNCTIONS | times.FUNCTIONS | texts.FUNCTIONS
+FUNCTIONS = numbers.FUNCTIONS | logic.FUNCTIONS | times.FUNCTIONS | time_arithmetic.FUNCTIONS | texts.FUNCTIONS
 """A name with a space in it stands for a piece of syntax, and cannot be typed."""
 
 
@@ -17,6 +17,6 @@ def call(name: str, operands: Sequence[Expression]) -> Expression:
     if not fewest <= len(operands) <= most:
         count = fewest if fewest == most else f"{fewest} or more" if most == logic.MANY else f"{fewest} or {most}"
         raise QueryError(f"{name} takes {count} argument(s), not {len(operands)}")
-    if name in ("+", "-") and any(each.type in TIMES for each in operands):
-        return times.date_arithmetic(name, *operands)
+    if name in time_arithmetic.OPERATORS and any(each.type in TIMES or each.type in DURATIONS for each in operands):
+        return time_arithmetic.arithmetic(name, *operands)
     return build(*operands)

@@ -1,4 +1,4 @@
-"""Functions of dates and times, in any calendar."""
+"""Functions of dates and times, in any calendar. The parts of a time with a zone are those on its clocks."""
 
 import re
 from collections.abc import Callable
@@ -9,21 +9,22 @@ import numpy as np
 
 from arraydb_storage import QueryError
 from arraydb_storage.errors import suggest
-from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type
+from arraydb_storage.types import CALENDARS, DTYPES, DURATIONS, TIMES, Type, zone_of
 from arraydb_storage.values import Values
 
-from .calendars import DAY, MAX_YEAR, Fields, join, microseconds, month_length, split
-from .casts import cast, exactly, strict, unified
+from .calendars import DAY, Fields, is_date, join, microseconds, month_number, split, year_and_month
+from .casts import cast, strict, unified
 from .expressions import Constant, Expression
 from .numbers import Builder
 from .texts import constant_text
+from .zones import from_local, offset_text, to_local, utc_offsets
 
-_MONTHS = {"decade": 120, "year": 12, "quarter": 3, "month": 1}
-_MICROSECONDS = {
+MONTHS = {"decade": 120, "year": 12, "quarter": 3, "month": 1}
+MICROSECONDS = {
     "week": 7 * DAY, "day": DAY, "hour": DAY // 24, "minute": 60 * 10**6, "second": 10**6, "millisecond": 1000,
     "microsecond": 1,
 }  # fmt: skip
-UNITS = (*_MONTHS, *_MICROSECONDS)
+UNITS = (*MONTHS, *MICROSECONDS)
 _MONDAY = 4 * DAY
 
 
@@ -47,16 +48,18 @@ _PARTS: dict[str, Callable[[Values, Type], Any]] = {
     "quarter": lambda times, type: (split(times, type).month + 2) // 3,
     "month": lambda times, type: split(times, type).month,
     "day": lambda times, type: split(times, type).day,
-    "hour": lambda times, _: microseconds(times) // _MICROSECONDS["hour"] % 24,
-    "minute": lambda times, _: microseconds(times) // _MICROSECONDS["minute"] % 60,
+    "hour": lambda times, _: microseconds(times) // MICROSECONDS["hour"] % 24,
+    "minute": lambda times, _: microseconds(times) // MICROSECONDS["minute"] % 60,
     "second": lambda times, _: microseconds(times) // 10**6 % 60,
     "epoch": lambda times, _: microseconds(times) / 1e6,
     "dayofyear": _day_of_year,
     **_WEEKLY,
 }
+_DURATION_PARTS = {"day": 1 << 62, "hour": 24, "minute": 60, "second": 60}
+"""The parts that a duration has, and the value at which each starts again from 0."""
 
 
-def _time(name: str, operand: Expression, part: str = "") -> Expression:
+def as_time(name: str, operand: Expression, part: str = "") -> Expression:
     if operand.type == "null" or (operand.type == "text" and isinstance(operand, Constant)):
         return cast(operand, "timestamp")
     if operand.type not in TIMES:
@@ -66,7 +69,7 @@ def _time(name: str, operand: Expression, part: str = "") -> Expression:
     return operand
 
 
-def _unit(name: str, operand: Expression, choices: Any = UNITS) -> str:
+def unit_of(name: str, operand: Expression, choices: Any = UNITS) -> str:
     text = constant_text(name, operand).lower()
     text = {"dow": "dayofweek", "doy": "dayofyear"}.get(text, text.removesuffix("s"))
     if text not in choices:
@@ -75,98 +78,82 @@ def _unit(name: str, operand: Expression, choices: Any = UNITS) -> str:
 
 
 def _part(name: str, operand: Expression) -> Expression:
-    time = _time(name, operand, name)
-    return strict(name, "float64" if name == "epoch" else "int64", lambda times: _PARTS[name](times, time.type), time)
+    if operand.type in DURATIONS:
+        return _duration_part(name, operand)
+    time = as_time(name, operand, name)
+    if name == "epoch":
+        return strict(name, "float64", lambda times: _PARTS[name](times, time.type), time)
+    return strict(name, "int64", lambda times: _PARTS[name](to_local(times, time.type), time.type), time)
+
+
+def _whole_units(durations: Values, unit: str) -> Any:
+    """How many whole units each duration has, rounded towards zero."""
+    return np.sign(durations.view(np.int64)) * (np.abs(durations) // np.timedelta64(MICROSECONDS[unit], "us"))
+
+
+def _duration_part(name: str, duration: Expression) -> Expression:
+    if name == "epoch":
+        return strict(name, "float64", lambda durations: durations / np.timedelta64(1, "s"), duration)
+    if name not in _DURATION_PARTS:
+        raise QueryError(f"a duration has no {name}; use {', '.join(_DURATION_PARTS)} or epoch")
+    return strict(name, "int64", lambda values: np.fmod(_whole_units(values, name), _DURATION_PARTS[name]), duration)
 
 
 def _count(times: Values, type: Type, unit: str) -> Any:
     """How many whole units lie between a fixed origin and each time."""
-    if unit in _MONTHS:
+    if unit in MONTHS:
         fields = split(times, type)
-        return (fields.year * 12 + fields.month - 1) // _MONTHS[unit]
-    return (microseconds(times) - (_MONDAY if unit == "week" else 0)) // _MICROSECONDS[unit]
+        return month_number(fields.year, fields.month, type) // MONTHS[unit]
+    return (microseconds(times) - (_MONDAY if unit == "week" else 0)) // MICROSECONDS[unit]
 
 
 def _truncate(times: Values, type: Type, unit: str) -> Values:
     count, zero = np.asarray(_count(times, type, unit)), np.asarray(0)
-    if unit in _MONTHS:
-        return join(Fields(zero, count * _MONTHS[unit] + 1, zero + 1, zero), type)
-    start = np.asarray(count * _MICROSECONDS[unit] + (_MONDAY if unit == "week" else 0))
+    if unit in MONTHS:
+        return join(Fields(*year_and_month(count * MONTHS[unit], type), zero + 1, zero), type)
+    start = np.asarray(count * MICROSECONDS[unit] + (_MONDAY if unit == "week" else 0))
     return start.view("M8[us]").astype(DTYPES[type])
 
 
-def _with_clock(time: Expression) -> Expression:
+def _is_shorter_than_a_day(unit: str) -> bool:
+    return MICROSECONDS.get(unit, DAY) < DAY
+
+
+def _start_of_unit(times: Values, type: Type, unit: str) -> Values:
+    """Truncate in the type's zone. An hour that the clocks repeat stays two hours."""
+    local = to_local(times, type)
+    start = _truncate(local, type, unit)
+    if zone_of(type) and _is_shorter_than_a_day(unit):
+        return np.asarray(times - (local - start))
+    return from_local(start, type)
+
+
+def with_clock(time: Expression) -> Expression:
     return cast(time, "timestamp") if time.type == "date" else time
 
 
 def _date_trunc(given: Expression, operand: Expression) -> Expression:
-    unit = _unit("date_trunc", given)
-    time = _with_clock(_time("date_trunc", operand, unit))
-    return strict(f"date_trunc {unit}", time.type, lambda times: _truncate(times, time.type, unit), time)
+    unit = unit_of("date_trunc", given)
+    if operand.type in DURATIONS and unit in MICROSECONDS:
+        length = np.timedelta64(MICROSECONDS[unit], "us")
+        return strict(f"date_trunc {unit}", operand.type, lambda values: _whole_units(values, unit) * length, operand)
+    time = with_clock(as_time("date_trunc", operand, unit))
+    return strict(f"date_trunc {unit}", time.type, lambda times: _start_of_unit(times, time.type, unit), time)
 
 
 def _date_diff(given: Expression, *operands: Expression) -> Expression:
-    unit = _unit("date_diff", given)
-    first, last = (_time("date_diff", each) for each in unified("date_diff", operands))
+    unit = unit_of("date_diff", given)
+    first, last = (as_time("date_diff", each) for each in unified("date_diff", operands))
 
     def difference(start: Values, end: Values) -> Any:
         counted = "day" if unit == "week" else unit
+        if zone_of(first.type):
+            move = partial(_start_of_unit, unit=unit) if _is_shorter_than_a_day(unit) else to_local
+            start, end = move(start, first.type), move(end, first.type)
         crossed = _count(end, first.type, counted) - _count(start, first.type, counted)
         return np.sign(crossed) * (np.abs(crossed) // 7) if unit == "week" else crossed
 
     return strict(f"date_diff {unit}", "int64", difference, first, last)
-
-
-def _add_interval(sign: int, operand: Expression, amount: Expression, given: Expression) -> Expression:
-    """Months keep the day, or end at the last that the month has."""
-    time, unit = _with_clock(_time("INTERVAL", operand)), _unit("INTERVAL", given)
-
-    def add(times: Values, count: Values) -> Any:
-        count = sign * count
-        if unit in _MICROSECONDS:
-            return times + np.asarray(count * _MICROSECONDS[unit]).view("m8[us]")
-        year, month, day, microsecond = split(times, time.type)
-        month = month + count * _MONTHS[unit]
-        return join(Fields(year, month, np.minimum(day, month_length(year, month, time.type)), microsecond), time.type)
-
-    return _shifted(
-        f"add {sign} {unit}", add, time, amount, sign * (_MICROSECONDS.get(unit) or _MONTHS[unit] * 30.437 * DAY)
-    )
-
-
-def _shifted(
-    name: str, function: Callable[[Values, Values], Any], time: Expression, amount: Expression, step: float
-) -> Expression:
-    """`step` is roughly the microseconds that an amount of 1 adds."""
-    limit = 9.2e15 if time.type == "timestamp_ns" else 9e18
-
-    def outside(_: Values, times: Values, count: Values) -> Any:
-        return np.abs(microseconds(times) + count * float(step)) > limit
-
-    def moved(times: Values, count: Values) -> Any:
-        """NumPy may raise on an overflow, also in a cell that is NULL or filtered out."""
-        wrong = outside(times, times, count)
-        return (
-            function(np.where(wrong, np.zeros((), times.dtype), times), np.where(wrong, 0, count))
-            if wrong.any()
-            else function(times, count)
-        )
-
-    count = exactly(cast(amount, "float64") if amount.type == "text" else amount, "int64", "; use a smaller unit")
-    fault = f"{{}} moved by {{}} is outside the range of {time.type}"
-    return strict(name, time.type, moved, time, count, undefined=outside, fault=fault)
-
-
-def date_arithmetic(name: str, left: Expression, right: Expression) -> Expression:
-    """`+` or `-` with a time on either side."""
-    if name == "-" and left.type == right.type == "date":
-        return _date_diff(Constant("text", "day"), right, left)
-    if name == "+" and right.type == "date":
-        left, right = right, left
-    if left.type != "date" or "int" not in right.type:
-        raise QueryError(f"{left.type} {name} {right.type} is not supported; use an INTERVAL or date_diff")
-    function = np.add if name == "+" else np.subtract
-    return _shifted(name, lambda dates, days: function(dates, days.astype("m8[D]")), left, right, function(0, DAY))
 
 
 def _make_date(*operands: Expression) -> Expression:
@@ -174,8 +161,7 @@ def _make_date(*operands: Expression) -> Expression:
         return join(Fields(year, month, day, np.asarray(0)), "date")
 
     def invalid(_: Values, year: Values, month: Values, day: Values) -> Any:
-        outside = (year <= -MAX_YEAR) | (year >= MAX_YEAR) | (month < 1) | (month > 12) | (day < 1)
-        return outside | (day > month_length(year, month, "date"))
+        return ~is_date(year, month, day, "date")
 
     whole = [cast(each, "int64") for each in operands]
     return strict("make_date", "date", make, *whole, undefined=invalid, fault="{}-{}-{} is not a date")
@@ -185,16 +171,21 @@ _CODES = {"Y": "year", "m": "month", "d": "day", "H": "hour", "M": "minute", "S"
 
 
 def _strftime(operand: Expression, given: Expression) -> Expression:
-    time, pattern = _time("strftime", operand), constant_text("strftime", given)
-    pieces = re.split(r"%(.?)", pattern)
-    if unknown := set(pieces[1::2]) - {*_CODES, "%"}:
+    time, pattern = as_time("strftime", operand), constant_text("strftime", given)
+    pieces, zone = re.split(r"%(.?)", pattern), zone_of(time.type)
+    if unknown := set(pieces[1::2]) - {*_CODES, "%", *("z" if zone else "")}:
         raise QueryError(f"strftime does not support %{unknown.pop()}; use {', '.join(f'%{code}' for code in _CODES)}")
 
     def write(times: Values) -> Values:
-        texts = np.full(times.shape, pieces[0], object)
+        texts, local = np.full(times.shape, pieces[0], object), to_local(times, time.type)
         for code, rest in zip(pieces[1::2], pieces[2::2], strict=True):
-            width = {"Y": 4, "j": 3}.get(code, 2)
-            texts += "%" if code == "%" else np.strings.mod(f"%0{width}d", _PARTS[_CODES[code]](times, time.type))
+            if code in _CODES:
+                width = {"Y": 4, "j": 3}.get(code, 2)
+                texts += np.strings.mod(f"%0{width}d", _PARTS[_CODES[code]](local, time.type))
+            elif code == "z" and zone:
+                texts += np.vectorize(offset_text, [object])(utc_offsets(times, zone).view(np.int64))
+            else:
+                texts += "%"
             texts += rest
         return texts
 
@@ -203,11 +194,9 @@ def _strftime(operand: Expression, given: Expression) -> Expression:
 
 FUNCTIONS: dict[str, tuple[int, int, Builder]] = {
     **{name: (1, 1, lambda operand, name=name: _part(name, operand)) for name in _PARTS},
-    "date_part": (2, 2, lambda given, operand: _part(_unit("date_part", given, _PARTS), operand)),
+    "date_part": (2, 2, lambda given, operand: _part(unit_of("date_part", given, _PARTS), operand)),
     "date_trunc": (2, 2, _date_trunc),
     "date_diff": (3, 3, _date_diff),
-    "+ interval": (3, 3, partial(_add_interval, 1)),
-    "- interval": (3, 3, partial(_add_interval, -1)),
     "make_date": (3, 3, _make_date),
     "strftime": (2, 2, _strftime),
 }

@@ -5,23 +5,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arraydb_storage import Vector
-from arraydb_storage.types import DTYPES, NUMBERS, Type
+from arraydb_storage.types import DTYPES, NUMBERS, Type, has_nanoseconds, timestamp_type, zone_of
 
 
 def arrow_type(type: Type) -> pa.DataType:
     """A time in a model calendar keeps its count of microseconds, which other programs would misread."""
+    if zone := zone_of(type):
+        return pa.timestamp("ns" if has_nanoseconds(type) else "us", zone)
     return pa.string() if type == "text" else pa.from_numpy_dtype(DTYPES[type])
 
 
 def our_type(given: pa.DataType) -> Type | None:
-    """`None` for a type that we have nothing like. A time with a zone becomes one in UTC."""
+    """`None` for a type that we have nothing like."""
     kinds = pa.types
     if kinds.is_dictionary(given):
         return our_type(given.value_type)
     if kinds.is_string(given) or kinds.is_large_string(given) or kinds.is_string_view(given):
         return "text"
     if kinds.is_timestamp(given):
-        return "timestamp_ns" if given.unit == "ns" else "timestamp"
+        return timestamp_type(given.tz, given.unit == "ns")
+    if kinds.is_duration(given):
+        return "interval_ns" if given.unit == "ns" else "interval"
     if kinds.is_date(given):
         return "date"
     if kinds.is_decimal(given) or kinds.is_null(given):
@@ -46,4 +50,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, type: Type) -> Vector:
     if DTYPES[type].kind == "f":
         return Vector(array.to_numpy(zero_copy_only=False))
     blank = np.zeros(1, DTYPES[type])
-    return Vector((array if null is None else array.fill_null(pa.array(blank)[0])).to_numpy(zero_copy_only=False), null)
+    return Vector(
+        (array if null is None else array.fill_null(pa.array(blank, array.type)[0])).to_numpy(zero_copy_only=False),
+        null,
+    )

@@ -41,8 +41,8 @@ def _code(vector: Vector, key: SortKey, most: int) -> tuple[Values, int]:
     """Numbers below a bound, which is `most` at the highest, that sort as the key does."""
     values, null = vector.values, vector.nulls()
     null = null if null is not None and null.any() else None
-    if values.dtype.kind in "Mb":
-        values = values.view(np.int64 if values.dtype.kind == "M" else np.uint8)
+    if values.dtype.kind in "Mmb":
+        values = values.view(np.uint8 if values.dtype.kind == "b" else np.int64)
     if null is not None:
         values = np.where(null, values[np.argmin(null), ...], values)
     if values.dtype.kind == "f":
