@@ -103,6 +103,8 @@ def vector_of(given: Any) -> tuple[Vector, Type]:
     if given.dtype.kind in "Mm":
         unit = np.datetime_data(given.dtype)[0]
         if given.dtype.kind == "m":
+            if unit in ("Y", "M"):
+                raise DataError("months and years have no fixed length; give a duration in days or a smaller unit")
             type = "interval_ns" if unit == "ns" else "interval"
         else:
             type = "date" if unit in "YMWD" else "timestamp_ns" if unit == "ns" else "timestamp"

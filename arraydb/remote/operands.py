@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -22,7 +22,7 @@ _LIST_BYTES = 1 << 28
 
 def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:
     value = plain_number(value) if isinstance(value, Decimal | Fraction) else value
-    if value is None or isinstance(value, bool | int | float | str | date | range | np.generic):
+    if value is None or isinstance(value, bool | int | float | str | date | timedelta | range | np.generic):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)

@@ -26,7 +26,7 @@ def test_only_wanted_columns_are_read(tmp_path, name, write):
     columns = {"nested": [[1], [2]], "user": pa.array(["a", None]).dictionary_encode(), "when": when, "n": [None, 0]}
     write(pa.table(columns), tmp_path / name)
     found = load(tmp_path / name)
-    assert found.schema is None and found.table.types[1:] == ("text", "timestamp", "int64")
+    assert found.schema is None and found.table.types[1:] == ("text", "timestamptz[UTC]", "int64")
     assert sum(batch.shape[0] for batch in found.table.batches([], new_run())) == 2
     first = next(found.table.batches([3, 1, 2], new_run())).vectors
     assert (first[1].values[0], first[2].values[0], first[3].null[0]) == ("a", np.datetime64("2020-01-01"), True)

@@ -23,7 +23,7 @@ def db(db):
 
 
 @pytest.mark.parametrize(
-    "value", [10**5000, [10**5000], Decimal("1e999"), np.timedelta64(2, "D"), "\ud800"], ids=range(5)
+    "value", [10**5000, [10**5000], Decimal("1e999"), np.timedelta64(2, "M"), "\ud800"], ids=range(5)
 )
 @pytest.mark.parametrize(
     "text",

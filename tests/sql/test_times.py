@@ -107,7 +107,7 @@ def test_durations_and_zones_as_labels(db, unit):
     times = pd.date_range("2024-03-30", periods=3, tz="Europe/Berlin", unit=unit)
     steps = pd.to_timedelta([0, 6, 30], unit="h").as_unit(unit)
     frame = pd.DataFrame({"t": times, "step": steps, "v": [1, 2, 3]})
-    db.create("x", frame, dims=["t", "step"])
+    db.create("x", frame, dims=["t", "step"], default=0)
     pd.testing.assert_frame_equal(db.sql("FROM x").to_pandas(), frame)
     assert db.sql("SELECT v FROM x WHERE step > INTERVAL 1 HOUR AND t < '2024-04-01'").fetchall() == [(2,)]
     assert db.sql("SELECT max(step), min(t), max(t + step) FROM x").fetchone() == (
@@ -127,7 +127,7 @@ def test_parts_in_a_zone(db, zone):
     seconds = np.append(np.random.default_rng(0).integers(-3e9, 5e9, 300), np.arange(1.507e9, 1.509e9, 1700))
     times = [datetime.fromtimestamp(int(each), ZoneInfo(zone)) for each in seconds]
     table = pa.table({"t": pa.array(times, pa.timestamp("us", zone))})
-    found = db.sql("SELECT t::timestamp, hour(t), t::text, t::text = t FROM ?", [table]).fetchall()
+    found = db.sql("SELECT t::timestamp, hour(t), t::text, t::text::timestamptz = t FROM ?", [table]).fetchall()
     assert found == [(each.replace(tzinfo=None), each.hour, str(each), True) for each in times]
 
 
