@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.cells.kept import from_rows, kept
 from arraydb_operators.cells.taken import Taken, Transposed
 from arraydb_operators.chunked import Modes
 from arraydb_operators.run import Run
+from arraydb_operators.scalar.ranges import listed
 from arraydb_storage import Attribute, Dimension, Labels, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
@@ -166,7 +165,8 @@ def narrowed(dimension: Dimension, positions: range | Values) -> Dimension:
         return replace(taken, start=dimension.start + positions.start)
     if dimension.own_labels:
         return taken
-    return replace(taken, labels=(Labels("", "int64", np.asarray(positions) + dimension.start), *taken.labels))
+    coordinates = listed(positions) + dimension.start if dimension.start else listed(positions)
+    return replace(taken, labels=(Labels("", "int64", coordinates), *taken.labels))
 
 
 def take(source: Plan, choices: Sequence[range | Values]) -> Plan:

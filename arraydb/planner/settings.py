@@ -8,6 +8,7 @@ from arraydb_operators.devices.cuda import Cuda
 from arraydb_operators.threads import MAX_THREADS, default_threads
 from arraydb_storage.memory import MIN_MEMORY_LIMIT, default_memory_limit, format_size, parse_size
 from arraydb_storage.policies import POLICIES
+from arraydb_storage.pool import chunk_cells
 
 from ..options import Expected, flag, is_number, number, one_of, option, read_options, whole_number
 
@@ -43,6 +44,11 @@ class Settings:
     distribute: str = option(one_of("auto", "always", "never"), "when work goes to the cluster", "auto")
     device: str = option(_device, "where CP and TUCKER make their passes over the array", "cpu")
     device_memory_limit: int | None = option(_memory_limit, "the memory to use on the GPU", None)
+
+    @property
+    def listed_positions(self) -> int:
+        """The longest dimension for which the planner lists something for each position."""
+        return max(1 << 12, chunk_cells(self.memory_limit))
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":

@@ -89,6 +89,10 @@ def _region(schema: Schema, array: Plan) -> tuple[Schema, Box] | None:
     """The schema once it has grown, and where the array lies in it, unless its positions are scattered there."""
     dimensions, region = [], []
     for ours, theirs in zip(schema.dimensions, array.schema.dimensions, strict=True):
+        if theirs.length and not (ours.labels or theirs.own_labels):  # Plain coordinates need only their two ends.
+            dimensions.append(grown(ours, np.array([theirs.start, theirs.start + theirs.length - 1])))
+            region.append(range(theirs.start - ours.start, theirs.start - ours.start + theirs.length))
+            continue
         values = as_value_of(ours, meaning(theirs, 0)).along(theirs.length).values
         dimensions.append(each := grown(ours, values, theirs.labels))
         places = finder(own.values, each.name)(values) if (own := each.own_labels) else values - each.start

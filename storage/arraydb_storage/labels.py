@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128
 
 from .types import Type
 from .values import Values
@@ -21,9 +21,11 @@ class Labels:
 
     @cached_property
     def digest(self) -> bytes:
-        is_text = self.type == "text"
-        data = repr(self.values.tolist()).encode() if is_text else np.ascontiguousarray(self.values).tobytes()
-        return xxh3_128_digest(self.type.encode() + data)
+        hasher, is_text = xxh3_128(self.type.encode()), self.type == "text"
+        hasher.update(
+            repr(self.values.tolist()).encode() if is_text else np.ascontiguousarray(self.values).view("u1").data
+        )
+        return hasher.digest()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Labels) and (self.name, self.digest) == (other.name, other.digest)

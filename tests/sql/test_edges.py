@@ -92,8 +92,7 @@ def test_a_join_does_not_list_a_long_dimension(db):
     table = "(VALUES (7, 2), (99999999999, 3)) t (a, z)"
     for sides in (f"h JOIN {table}", f"{table} JOIN h", f"{table} LEFT JOIN h"):
         assert db.sql(f"SELECT n, z FROM {sides} USING (a)").fetchall() == [(1, 2), (6, 3)]
-    with pytest.raises(arraydb.LimitError):
-        db.sql(f"FROM h LEFT JOIN {table} USING (a)")
+    assert db.sql(f"SELECT n, z FROM h LEFT JOIN {table} USING (a)").fetchall() == [(4, None), (1, 2), (6, 3)]
 
 
 def test_a_result_keeps_the_values_of_a_data_frame(db):

@@ -66,7 +66,8 @@ def regrid(arguments: Arguments) -> Plan:
         replace(each.take(range(0, each.length, side)), start=each.start)
         for each, side in zip(dimensions, sides, strict=True)
     ]
-    if any(side > 1 and each.length > _LONGEST_GROUPING for each, side in zip(dimensions, sides, strict=True)):
+    longest = min(_LONGEST_GROUPING, settings.listed_positions)
+    if any(side > 1 and each.length > longest for each, side in zip(dimensions, sides, strict=True)):
         return _regrid_by_rows(scope, sides, blocks, totals, settings)
     for mode, (each, side) in enumerate(zip(dimensions, sides, strict=True)):
         axes[mode] = Axis(np.arange(each.length) // side if side > 1 else True, blocks[mode], {})

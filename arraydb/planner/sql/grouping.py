@@ -2,20 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
 
 from arraydb_operators.aggregates.folds import Count
 from arraydb_operators.aggregates.functions import Aggregate, aggregate
 from arraydb_operators.cells.aggregated import Aggregated, Grouping, largest_group
 from arraydb_operators.cells.array import CellArray
+from arraydb_operators.cells.lookup import Mapped
 from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, columns_like
-from arraydb_operators.scalar.ranges import MAX_TESTED
+from arraydb_operators.scalar.ranges import MAX_TESTED, in_batches, values_at
 from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.keys import group_numbers
 from arraydb_storage import Attribute, Block, DataError, Dimension, Labels, QueryError
 from arraydb_storage.pool import chunk_cells
 from arraydb_storage.types import NUMBERS
+from arraydb_storage.values import Values
 
-from ..coordinates import distinct, meaning
+from ..coordinates import distinct, meaning, position_in
 from ..derived import Derived, FromRows, Kept
 from ..plans import Plan
 from ..schemas import Names, plan_schema
@@ -32,12 +37,14 @@ _KEPT_CELLS = 1 << 16
 class Axis:
     """How the positions of one mode are grouped: the result's dimension, and each key's value along it."""
 
-    grouping: Grouping
+    grouping: Grouping | Expression
+    """A dimension that is too long to list has a formula for each position's group."""
     dimension: Dimension
-    keys: dict[Expression, Labels]
+    keys: dict[Expression, Labels | None]
+    """A lone key is what the dimension means, and needs no values here."""
 
 
-def axes_of(source: Plan, keys: Sequence[Expression]) -> dict[int, Axis] | None:
+def axes_of(source: Plan, keys: Sequence[Expression], settings: Settings) -> dict[int, Axis] | None:
     """By mode. `None` unless each key is a function of one dimension, and is never NULL."""
     axes = {}
     if any(key.only_mode is None for key in keys):
@@ -47,16 +54,58 @@ def axes_of(source: Plan, keys: Sequence[Expression]) -> dict[int, Axis] | None:
         if meaning(dimension, mode) in own and not (labels and len(distinct(labels.values)) < dimension.length):
             axes[mode] = Axis(True, replace(dimension, unbounded=False), {})
         elif own:
+            if dimension.length > MAX_TESTED:
+                return None
+            fits = dimension.length <= settings.listed_positions
             try:
-                vectors = [key.along(dimension.length) for key in own] if dimension.length <= MAX_TESTED else None
+                axis = _listed_axis(dimension, own) if fits else _long_axis(dimension, own)
             except DataError:  # It may be at a position that has no cell.
                 return None
-            if vectors is None or any((null := each.nulls()) is not None and null.any() for each in vectors):
+            if axis is None:
                 return None
-            numbers, examples = group_numbers(Block((dimension.length,), dict(enumerate(vectors))), range(len(own)))
-            values = {key: Labels("", key.type, each.values[examples]) for key, each in zip(own, vectors, strict=True)}
-            axes[mode] = Axis(numbers, _dimension(dimension.name, list(values.values())), values)
+            axes[mode] = axis
     return axes
+
+
+def _listed_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | None:
+    vectors = [key.along(dimension.length) for key in keys]
+    if any((null := each.nulls()) is not None and null.any() for each in vectors):
+        return None
+    numbers, examples = group_numbers(Block((dimension.length,), dict(enumerate(vectors))), range(len(keys)))
+    values = {key: Labels("", key.type, each.values[examples]) for key, each in zip(keys, vectors, strict=True)}
+    return Axis(numbers, _dimension(dimension.name, list(values.values())), dict(values))
+
+
+def _long_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | None:
+    """The same groups as `_listed_axis`, found a batch at a time. Only the result's labels are kept in memory."""
+    if len(keys) > 1:  # The result is a table in any case.
+        return None
+    (key,), parts = keys, list[Values]()
+    run = range(0)  # The values so far, for as long as they are whole numbers without a gap.
+    for positions in in_batches(range(dimension.length)):
+        vector = values_at(key, positions)
+        if (null := vector.nulls()) is not None and null.any():
+            return None
+        values = distinct(vector.values)
+        if not parts and key.type == "int64" and (longer := _extended(run, values)):
+            run = longer
+            continue
+        parts += [np.arange(run.start, run.stop), values] if run and not parts else [values]
+        if sum(map(len, parts[1:])) > 2 * len(parts[0]):
+            parts = [distinct(np.concatenate(parts))]
+    if not parts:
+        position = Mapped("int64", lambda vector: vector.values - run.start, operands=(key,))
+        return Axis(position, Dimension(dimension.name, len(run), run.start), {key: None})
+    groups = _dimension(dimension.name, [Labels("", key.type, distinct(np.concatenate(parts)))])
+    return Axis(position_in(groups, key), groups, {key: None})
+
+
+def _extended(run: range, values: Values) -> range | None:
+    """A run of whole numbers together with some distinct sorted ones, if that leaves no gap."""
+    low, stop = int(values[0]), int(values[-1]) + 1
+    if stop - low > len(values) or (run and (low > run.stop or stop < run.start)):
+        return None
+    return range(min(low, run.start), max(stop, run.stop)) if run else range(low, stop)
 
 
 def _dimension(name: str, keys: list[Labels]) -> Dimension:
@@ -71,7 +120,7 @@ def aggregated(
 ) -> Plan:
     """An array over the dimensions of `axes`. `names` are its attributes'."""
     source = scope.array
-    groupings = [axes[mode].grouping if mode in axes else False for mode in range(len(source.shape))]
+    given = [axes[mode].grouping if mode in axes else False for mode in range(len(source.shape))]
     taken = Names()
     free = list(map(taken.free, names))
     dimensions = [replace(axis.dimension, name=taken.free(axis.dimension.name)) for axis in axes.values()]
@@ -80,20 +129,24 @@ def aggregated(
     heading = f"Aggregate {', '.join(each.name for each in totals)}" + (
         f" by {', '.join(each.name for each in dimensions)}" if axes else ""
     )
-    plan = Derived(heading, [source], dimensions, attributes, lambda array: Aggregated(array, groupings, totals))
-    plan.stays_here = not (dimensions or any(each.streams for each in totals))
-    cells, room = plan.schema.cells, chunk_cells(settings.memory_limit)
-    if _folds_directly(source.outline, groupings, totals, cells, room):
+    # A formula is not folded along its axis. Keeping its mode whole still tells the types, and whether cells exist.
+    groupings = [True if isinstance(each, Expression) else each for each in given]
+    like = Aggregated(source.outline, groupings, totals)
+    cells, room = prod(each.length for each in dimensions), chunk_cells(settings.memory_limit)
+    listed = not any(isinstance(each, Expression) for each in given)
+    if listed and _folds_directly(source.outline, groupings, totals, cells, room):
+        plan = Derived(heading, [source], dimensions, attributes, lambda array: Aggregated(array, groupings, totals))
+        plan.stays_here = not (dimensions or any(each.streams for each in totals))
         return Kept(plan) if cells <= min(_KEPT_CELLS, room) else plan
-    positions = [
-        Along("int64", mode, 0, None if isinstance(axis.grouping, bool) else Labels("", "int64", axis.grouping))
-        for mode, axis in axes.items()
-    ]
-    rows = grouped_rows(scope, positions, totals)
-    like = plan.outline
-    return FromRows(
-        rows, plan_schema(dimensions, attributes, like.population), like.population, like.nullable, like.full
-    )
+    rows = grouped_rows(scope, [_group_of(mode, axis.grouping) for mode, axis in axes.items()], totals)
+    population = min(cells, like.population)
+    return FromRows(rows, plan_schema(dimensions, attributes, population), population, like.nullable, like.full)
+
+
+def _group_of(mode: int, grouping: Grouping | Expression) -> Expression:
+    if isinstance(grouping, Expression):
+        return grouping
+    return Along("int64", mode, 0, None if isinstance(grouping, bool) else Labels("", "int64", grouping))
 
 
 def _folds_directly(
@@ -141,7 +194,7 @@ def group(
     keys = list(dict.fromkeys(keys))
     found = (part for each in used for part in each.walk() if isinstance(part, Total) and not isinstance(part, Window))
     totals = list(dict.fromkeys(part.aggregate for part in found))
-    axes = axes_of(scope.source, keys) if isinstance(scope.source, Plan) else None
+    axes = axes_of(scope.source, keys, settings) if isinstance(scope.source, Plan) else None
     replacements: dict[Expression, Expression] = {}
     if axes is None:
         result = Scope.of(grouped_rows(scope, keys, totals))

@@ -2,35 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.joined import Expanded, Joined
-from arraydb_operators.cells.lookup import Link
+from arraydb_operators.cells.lookup import Link, Mapped
 from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, Strict
+from arraydb_operators.scalar.functions import call
 from arraydb_operators.scalar.logic import conjuncts, connect, is_null, negate
-from arraydb_operators.scalar.ranges import regular
 from arraydb_operators.tables.table import Limited, MemoryTable, collect
-from arraydb_storage import Attribute, DataError, Dimension, Labels, LimitError, QueryError, Vector
+from arraydb_storage import Attribute, DataError, Dimension, LimitError, QueryError
 from arraydb_storage.values import Values
 
 from ...engine import Engine
-from ..coordinates import distinct, matched
 from ..derived import Derived, FromRows, Kept, transposed
 from ..plans import Plan
 from ..schemas import Names, plan_schema
+from ..settings import Settings
 from ..tables import TablePlan, given_table
 from ..to_array import MISSING, CellOptions, to_array
+from .partners import MAX_SCANNED, Pair, has_partner, link, partnered
 from .scope import Change, Scope, following
 
-Pair = tuple[Expression, Expression]
-"""Formulas of the left side and of the right, which are to be equal."""
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
 """Binds, on both sides together, the join's own conditions and those of WHERE, which may help."""
-_MAX_LISTED = 1 << 26
 
 
 def _moved(modes: int, columns: int) -> Change:
@@ -105,65 +103,6 @@ def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine, *, whole
     return scope.changed(array, lambda each: columns[each.number] if isinstance(each, Column) else None)
 
 
-@dataclass(frozen=True)
-class _Match:
-    link: Link
-    mode: int
-    """Of the right side."""
-    inside: range | Values
-    """The left side's positions that have a partner."""
-
-
-def _match(left: Plan, right: Plan, pair: Pair) -> _Match:
-    ours, theirs = pair
-    assert ours.only_mode is not None and theirs.only_mode is not None
-    length, other = left.shape[ours.only_mode], right.schema.dimensions[theirs.only_mode]
-    start, first = _start(ours), _start(theirs)
-    if start is not None and first is not None:
-        shift = start - first
-        inside = range(length)[max(0, -shift) : max(0, other.length - shift)]
-        return _Match(Link(ours.only_mode, shift), theirs.only_mode, inside)
-    own = _listed(ours, left)
-    if first is not None and own.values.dtype.kind == "i":
-        values = own.values.astype(np.int64)
-        places = np.where((values >= first) & (values < first + other.length), values - first, -1)
-    else:
-        offered = _listed(theirs, right)
-        usable = np.arange(other.length) if (null := offered.nulls()) is None else np.flatnonzero(~null)
-        found = matched(Labels("", ours.type, own.values), Labels("", theirs.type, offered.values[usable]), other.name)
-        places = np.append(usable, -1)[found]
-    places = places if own.null is None else np.where(own.null, -1, places)
-    return _Match(Link(ours.only_mode, places), theirs.only_mode, regular(np.flatnonzero(places >= 0)))
-
-
-def _start(key: Expression) -> int | None:
-    """The first value of a key that counts up in ones, as `i` and `i + 1` do."""
-    match key:
-        case Along(labels=None):
-            return key.start
-        case Strict("int64", "+" | "-", operands=(inner, Constant(value=amount))) if amount is not None:
-            start = _start(inner)
-            return None if start is None else start + int(amount) * (1 if key.name == "+" else -1)
-    return None
-
-
-def _listed(key: Expression, side: Plan) -> Vector:
-    dimension = side.schema.dimensions[key.only_mode or 0]
-    if dimension.length > _MAX_LISTED:
-        raise LimitError(f"this join would list each position of '{dimension.name}', past the limit of {_MAX_LISTED:,}")
-    return key.along(dimension.length)
-
-
-def _inside(left: Plan, right: Plan, pair: Pair) -> range | Values:
-    """The left side's positions that have a partner, found from the shorter side if they can be."""
-    ours, theirs = pair
-    longer = left.shape[ours.only_mode or 0] > right.shape[theirs.only_mode or 0]
-    if not (longer and _start(ours) is not None and _start(theirs) is None):
-        return _match(left, right, pair).inside
-    places = np.asarray(_match(right, left, (theirs, ours)).link.places)
-    return regular(distinct(places[places >= 0]))
-
-
 def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine: Engine) -> Scope:
     """The left side's fields, then the right's. Only an inner join shrinks a dimension to what both sides have."""
     pairs, rest = _split(left, right, conditions)
@@ -176,16 +115,16 @@ def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine:
             "an outer join must equate each dimension of its optional side, and can have no other condition"
         )
     if outer:
-        return _looked_up(left, right, pairs, outer=True)[0]
-    scope, change = _inner(left, right, pairs)
+        return _looked_up(left, right, pairs, engine.settings, outer=True)[0]
+    scope, change = _inner(left, right, pairs, engine.settings)
 
     def moved(each: Expression) -> Expression | None:
         return scope.drawing(each) if isinstance(each, Random) else change(each)
 
-    return scope.filtered(connect(False, *rest).substitute(moved))[0] if rest else scope
+    return scope.filtered(connect(False, *rest).substitute(moved), shown=())[0] if rest else scope
 
 
-def _inner(left: Scope, right: Scope, pairs: list[Pair]) -> tuple[Scope, Change]:
+def _inner(left: Scope, right: Scope, pairs: list[Pair], settings: Settings) -> tuple[Scope, Change]:
     """The side that gives fewer cells is read. So is one whose values repeat, since those cannot be looked up."""
     sides, modes, columns = (left, right), _order(left), len(left.attributes)
 
@@ -194,12 +133,12 @@ def _inner(left: Scope, right: Scope, pairs: list[Pair]) -> tuple[Scope, Change]
         return own.outline.population * prod(length for mode, length in enumerate(other.shape) if mode not in linked)
 
     if cost(0) <= 4 * cost(1):
-        with suppress(DataError):
-            return _looked_up(left, right, pairs, outer=False)
+        with suppress(DataError, LimitError):
+            return _looked_up(left, right, pairs, settings, outer=False)
     try:
-        scope, change = _looked_up(right, left, [(theirs, ours) for ours, theirs in pairs], outer=False)
-    except DataError:
-        return _looked_up(left, right, pairs, outer=False)
+        scope, change = _looked_up(right, left, [(theirs, ours) for ours, theirs in pairs], settings, outer=False)
+    except (DataError, LimitError):
+        return _looked_up(left, right, pairs, settings, outer=False)
     # The dimensions go back into the order in which the query names the sides.
     partners = {ours.only_mode: theirs.only_mode for ours, theirs in pairs}
     extra = iter(range(_order(right), _order(scope)))
@@ -222,20 +161,31 @@ def _inner(left: Scope, right: Scope, pairs: list[Pair]) -> tuple[Scope, Change]
     ), both
 
 
-def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> tuple[Scope, Change]:
+def _looked_up(
+    left: Scope, right: Scope, pairs: list[Pair], settings: Settings, *, outer: bool
+) -> tuple[Scope, Change]:
     """Also returns how a formula of both sides together changes."""
     other = right.array
     modes, columns = _order(left), len(left.attributes)
     narrow: Change = lambda each: None  # noqa: E731
+    exact = set()
     if not outer:
-        inside = {pair[0].only_mode: _inside(left.array, other, pair) for pair in pairs}
-        left, narrow = left.taken([inside.get(mode, range(length)) for mode, length in enumerate(left.array.shape)])
-    matches = [_match(left.array, other, (ours.substitute(narrow), theirs)) for ours, theirs in pairs]
+        inside = {pair[0].only_mode: partnered(left.array, other, pair, settings) for pair in pairs}
+        exact = {mode for mode, (_, is_exact) in inside.items() if is_exact}
+        shape = left.array.shape
+        left, narrow = left.taken([inside[m][0] if m in inside else range(length) for m, length in enumerate(shape)])
     source = left.array
-    links = {each.mode: each.link for each in matches}
+    matches = {
+        theirs.only_mode or 0: link(source, other, (ours.substitute(narrow), theirs), settings)
+        for ours, theirs in pairs
+    }
+    links = dict(matches)
     extra = [mode for mode in range(len(other.shape)) if mode not in links]
     links |= {mode: Link(modes + at) for at, mode in enumerate(extra)}
-    covered = all(len(each.inside) == source.shape[each.link.mode] for each in matches)
+    covered = all(
+        each.mode in exact or _covers(each, source.shape[each.mode], other.shape[mode])
+        for mode, each in matches.items()
+    )
 
     # In an outer join, the right side's dimensions can be NULL like its attributes, and so become attributes.
     carried = [
@@ -244,10 +194,8 @@ def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> 
     outputs = [*right.attributes, *dict.fromkeys(carried)]
     taken = Names()
     dimensions = [*source.schema.dimensions, *(other.schema.dimensions[mode] for mode in extra)]
-    for each in matches if not outer else ():
-        dimensions[each.link.mode] = _with_labels(
-            dimensions[each.link.mode], other.schema.dimensions[each.mode], each.link
-        )
+    for mode, each in matches.items() if not outer else ():
+        dimensions[each.mode] = _with_labels(dimensions[each.mode], other.schema.dimensions[mode], each)
     dimensions = list(
         map(taken.labelled, [replace(each, name=taken.free(each.name), unbounded=False) for each in dimensions])
     )
@@ -259,7 +207,7 @@ def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> 
     lengths, ordered = tuple(other.shape[mode] for mode in extra), [links[mode] for mode in sorted(links)]
     repeats = other.computed and len(links) < len(dimensions) and not isinstance(other, Kept)
     plan = Derived(
-        f"Join on {', '.join(dimensions[each.link.mode].name for each in matches) or 'nothing'}",
+        f"Join on {', '.join(dimensions[each.mode].name for each in matches.values()) or 'nothing'}",
         [source, Kept(other) if repeats else other],
         dimensions,
         [replace(each, name=taken.free(each.name)) for each in attributes],
@@ -279,7 +227,9 @@ def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> 
             each.labels is None or (not places and len(each.labels.values) == plan.shape[mode])
         ):
             return replace(each, mode=mode, start=each.start + places)
-        return following(each, mode, _places(links[each.mode], plan.shape[mode]))
+        if isinstance(places, Expression):
+            return _at_partner(each, places)
+        return following(each, mode, _places(places, plan.shape[mode]))
 
     def change(each: Expression) -> Expression | None:
         if not isinstance(each, Along | Column):
@@ -291,19 +241,40 @@ def _looked_up(left: Scope, right: Scope, pairs: list[Pair], *, outer: bool) -> 
     gaps = {gap.union(range(columns, len(attributes))) for gap in left.gaps if not source.outline.full}
     if not (outer or other.outline.full):
         gaps |= {frozenset(range(columns)) | {columns + number for number in gap} for gap in right.gaps}
-    fields = left.fields + right.changed(other, from_right).fields
-    return Scope(plan, fields, filled, frozenset(gaps) or left.gaps), change
+    moved = right.changed(other, from_right)
+    unshrunk = [
+        has_partner(places)
+        for mode, places in matches.values()
+        if isinstance(places, Expression) and mode not in exact and source.shape[mode] <= MAX_SCANNED
+    ]
+    waiting = left.unshrunk if outer else (*left.unshrunk, *moved.unshrunk, *unshrunk)
+    return Scope(plan, left.fields + moved.fields, filled, frozenset(gaps) or left.gaps, waiting), change
 
 
-def _places(link: Link, length: int) -> Values:
-    return np.arange(length) + link.places if isinstance(link.places, int) else link.places
+def _covers(link: Link, length: int, other_length: int) -> bool:
+    """Whether each position is known to have a partner."""
+    if isinstance(link.places, int):
+        return not length or 0 <= link.places <= other_length - length
+    return isinstance(link.places, np.ndarray) and bool((link.places >= 0).all())
+
+
+def _at_partner(along: Along, partner: Expression) -> Expression:
+    if (labels := along.labels) is None:
+        return call("+", [partner, Constant("int64", along.start)])
+    return Mapped(along.type, lambda places: labels.values[places.values], operands=(partner,))
+
+
+def _places(places: Values | int, length: int) -> Values:
+    return np.arange(length) + places if isinstance(places, int) else places
 
 
 def _with_labels(dimension: Dimension, partner: Dimension, link: Link) -> Dimension:
-    """The partner's further labels come along."""
+    """The partner's further labels come along, unless the dimension is too long to list."""
+    if isinstance(places := link.places, Expression):
+        return dimension
     names = {"", *(each.name for each in dimension.labels)}
     more = (
-        replace(each, values=each.values[_places(link, dimension.length)])
+        replace(each, values=each.values[_places(places, dimension.length)])
         for each in partner.labels
         if each.name not in names
     )

@@ -1,16 +1,14 @@
 """The names that a formula can use, and the relation that it is evaluated on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.rows import OrderedRows, Rows, attributes_of
 from arraydb_operators.scalar.expressions import Along, Expression, Random
 from arraydb_operators.scalar.logic import connect
-from arraydb_operators.scalar.ranges import split_condition
+from arraydb_operators.scalar.ranges import MAX_TESTED, listed, positions_where, split_condition
 from arraydb_operators.tables.computed import ComputedTable
 from arraydb_storage import Labels, QueryError
 from arraydb_storage.errors import suggest
@@ -61,6 +59,11 @@ class Scope:
     """The attributes that have a value at every position, even where the cell as a whole is empty."""
     gaps: frozenset[frozenset[int]] = frozenset({frozenset()})
     """For each side of a join that can make a cell empty: the other sides' attributes, which may have values there."""
+    unshrunk: tuple[Expression, ...] = ()
+    """Conditions on one long dimension each, outside which all the cells are empty.
+
+    Shrinking the dimension would list the positions that stay, so that waits until a result is known to show it.
+    """
 
     @classmethod
     def of(cls, source: Relation, table: str | None = None, columns: Sequence[Name] = ()) -> "Scope":
@@ -128,29 +131,49 @@ class Scope:
         return found or [self.need(Name("*"), table)]
 
     def changed(self, source: Relation, change: Change) -> "Scope":
-        return replace(self, source=source, fields=tuple(each.changed(change) for each in self.fields))
+        fields = tuple(each.changed(change) for each in self.fields)
+        return replace(self, source=source, fields=fields, unshrunk=tuple(x.substitute(change) for x in self.unshrunk))
 
     def taken(self, choices: Sequence[range | Values]) -> tuple["Scope", Change]:
         """Some positions of each dimension, and how that changes a formula."""
         source = self.array
+        result = take(source, choices)
 
         def change(each: Expression) -> Expression | None:
             if not isinstance(each, Along) or len(choice := choices[each.mode]) == source.shape[each.mode]:
                 return None
             if each.labels is None and isinstance(choice, range) and (choice.step == 1 or len(choice) < 2):
                 return replace(each, start=each.start + choice.start)
-            return following(each, each.mode, np.asarray(choice, np.int64))
+            if each == meaning(source.schema.dimensions[each.mode], each.mode):
+                return meaning(result.schema.dimensions[each.mode], each.mode)
+            return following(each, each.mode, listed(choice))
 
-        return self.changed(take(source, choices), change), change
+        return self.changed(result, change), change
 
-    def filtered(self, predicate: Expression) -> tuple["Scope", Change]:
-        """WHERE, and how it changes a formula. A condition on one dimension alone shrinks that dimension."""
+    def shrunk(self, modes: Container[int]) -> tuple["Scope", Change]:
+        """Without the positions of `modes` that the `unshrunk` conditions rule out."""
+        if not self.unshrunk:
+            return self, lambda each: None
+        choices: list[range | Values] = list(map(range, self.array.shape))
+        for mode, length in enumerate(self.array.shape):
+            if mode in modes and (own := [each for each in self.unshrunk if each.only_mode == mode]):
+                choices[mode] = positions_where(connect(False, *own), range(length))[0]
+        return replace(self, unshrunk=()).taken(choices)
+
+    def filtered(self, predicate: Expression, shown: Container[int] | None = None) -> tuple["Scope", Change]:
+        """WHERE, and how it changes a formula. A condition on one dimension alone shrinks that dimension.
+
+        If only some modes are `shown` in the result, a long one among the others may keep its length.
+        """
         outputs = self.attributes
         if isinstance(source := self.source, TablePlan):
             table = TablePlan("Filter", [source], source.columns, lambda rows: ComputedTable(rows, outputs, predicate))
             return replace(self, source=table), lambda each: None
-        choices, rest = split_condition(predicate, source.shape)
-        scope, change = self.taken(choices)
+        dimensions = enumerate(source.schema.dimensions)
+        exact = [mode for mode, each in dimensions if shown is None or mode in shown or each.labels]
+        choices, rest = split_condition(predicate, source.shape, exact)
+        waiting = (each for each in rest if each.only_mode is not None and len(choices[each.only_mode]) <= MAX_TESTED)
+        scope, change = replace(self, unshrunk=(*self.unshrunk, *waiting)).taken(choices)
         return (scope.where(connect(False, *rest).substitute(change)) if rest else scope), change
 
     def where(self, predicate: Expression) -> "Scope":

@@ -13,6 +13,7 @@ from arraydb_operators.tables.keys import SortKey
 from arraydb_operators.tables.sort import Sorted
 from arraydb_operators.tables.table import Limited, MemoryTable, joined
 from arraydb_storage import Block, DataError, QueryError, Vector
+from arraydb_storage.schema import MAX_ORDER
 from arraydb_storage.types import Type
 
 from ...language import syntax
@@ -65,11 +66,19 @@ def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
     def apply(change: Change) -> None:
         used[:] = [each.substitute(change) for each in used]
 
+    grouped = bool(keys or having) or any(_aggregates(each) for each in used)
+    listing = bool(select.distinct or select.order or select.limit or select.offset)
+    # Only the dimensions that the result shows need to shrink to the positions that have cells.
+    modes = [key.only_mode for key in keys] if grouped else range(MAX_ORDER)
+    shown_modes = [] if listing or None in modes else [mode for mode in modes if mode is not None]
+    scope, change = scope.shrunk(shown_modes)
+    apply(_also_in_totals(change))
+    keys = [key.substitute(change) for key in keys]
     if where is not None:
-        scope, change = scope.filtered(where)
+        scope, change = scope.filtered(where.substitute(change), shown_modes)
         apply(_also_in_totals(change))
         keys = [key.substitute(change) for key in keys]
-    if keys or having or any(_aggregates(each) for each in used):
+    if grouped:
         scope, change, cells = group(scope, keys, used, binder.engine.settings)
         apply(change)
     if having:
@@ -81,7 +90,7 @@ def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
     limit, offset = (
         _count(binder, node, clause) for node, clause in ((select.limit, "LIMIT"), (select.offset, "OFFSET"))
     )
-    if cells and not (select.distinct or select.order or select.limit or select.offset):
+    if cells and not listing:
         return project(scope, names, used)
     names = list(map(Names().free, names))
     return _table(scope, names, used, [key for _, key in sorting], select.distinct, limit, offset or 0)

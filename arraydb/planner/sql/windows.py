@@ -28,7 +28,7 @@ def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tu
     first, found = scope, dict[Expression, Expression]()
     for keys, windows in partitions.items():
         totals = [replace(each.aggregate, argument=each.operands[0]) for each in windows]
-        axes = axes_of(first.source, keys) if isinstance(first.source, Plan) else None
+        axes = axes_of(first.source, keys, engine.settings) if isinstance(first.source, Plan) else None
         if axes is None:
             found |= dict(zip(windows, _matched(first, keys, totals, engine), strict=True))
         else:

@@ -1,6 +1,7 @@
 """Finding, for each cell of a block, the cell of another array that goes with it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from arraydb_storage.values import Values
 
 from ..chunked import replaced
 from ..run import Run
-from ..scalar.expressions import both
-from ..scalar.ranges import regular
+from ..scalar.expressions import Expression, Mask, both
+from ..scalar.ranges import regular, values_at
 from ..tables.keys import group_numbers
 from .array import CellArray, Wanted
 from .dense import Canvas, dense, rearranged
@@ -22,15 +23,30 @@ Found = tuple[dict[int, Vector], Values | None]
 """Vectors that broadcast to the block, and where a cell was found; `None` if one was everywhere."""
 
 
+@dataclass(frozen=True)
+class Mapped(Expression):
+    """A function of one operand that the planner made, and that is never NULL. Two are equal if they share it."""
+
+    function: Callable[[Vector], Values]
+
+    def evaluate(self, block: Block, active: Mask) -> Vector:
+        return Vector(np.asarray(self.function(self.operands[0].evaluate(block, active))))
+
+
 class Link(NamedTuple):
     """One mode of the other array follows `mode` of the block."""
 
     mode: int
-    places: Values | int = 0
-    """The other's position for each of ours, or what to add to ours. Outside the other array nothing is found."""
+    places: Values | Expression | int = 0
+    """The other's position for each of ours, as a list or a formula, or what to add to ours.
+
+    Outside the other array nothing is found.
+    """
 
     def of(self, block: Block) -> Values:
         own = block.positions(self.mode).ravel()
+        if isinstance(self.places, Expression):
+            return values_at(self.places, own).values
         return own + self.places if isinstance(self.places, int) else self.places[own]
 
 
