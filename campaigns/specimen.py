@@ -12,9 +12,13 @@ import numpy as np
 
 import arraydb
 from arraydb_storage import FORMAT_VERSION, Attribute, Block, BufferPool, Dimension, Labels, Schema, Store, Vector
-from arraydb_storage.types import DTYPES, NUMBERS, TIMES
+from arraydb_storage.placement import PlacedLabels, attached
+from arraydb_storage.types import DTYPES, NUMBERS
 
 ARCHIVE = Path(__file__).with_name(f"format-{FORMAT_VERSION}.tar.xz")
+TIMES = "date", "timestamp", "timestamp_ns", "timestamp_360_day", "timestamp_noleap"
+LATER_TIMES = "timestamp_julian", "timestamptz[Asia/Tokyo]", "interval", "interval_ns"
+"""Format 2 added these."""
 PIECES = 33_000
 """Bytes enough for a stream with a table."""
 
@@ -28,7 +32,7 @@ def unpack(folder, archive=ARCHIVE):
 
 def build(path):
     store, memory = Store(path), BufferPool(1 << 25).reserve()
-    for write in _types, _streams, _sparse, _growing, _history, _models, _dropped:
+    for write in _types, _labels, _streams, _sparse, _growing, _history, _models, _dropped:
         write(store, memory)
 
 
@@ -44,6 +48,21 @@ def _types(store, memory):
         writer.write(memory, 2.5)
     with store.create("empty", Schema.of((3, 2))):
         pass
+
+
+def _labels(store, memory):
+    """What format 2 added: labels of two dimensions and of none, bounds, NULL labels, and metadata for each."""
+    null = np.array([False, True])
+    placed = [
+        *(PlacedLabels(Labels(f"as_{n}", t, np.arange(2).astype(DTYPES[t])), (0,)) for n, t in enumerate(LATER_TIMES)),
+        PlacedLabels(Labels.of("count", "int8", Vector(np.array([5, 0], "i1"), null)), (0,)),
+        PlacedLabels(Labels("lat", "float64", np.arange(6.0).reshape(3, 2), metadata={"units": "degrees"}), (1, 0)),
+        PlacedLabels(Labels("edges", "int64", np.arange(6).reshape(3, 2), None, {}, ("", "end"), False), (1,)),
+        PlacedLabels(Labels("site", "text", np.array("lake", object)), ()),
+    ]
+    dimensions, attributes = attached(placed, [Dimension("y", 2), Dimension("x", 3)], [Attribute(metadata={"a": 1})])
+    with store.create("labelled", Schema(dimensions, attributes, (2, 3))) as writer:
+        writer.write(memory, np.ones((2, 3)))
 
 
 def _streams(store, memory):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.scalar.zones import tzinfo_of, zone_name
-from arraydb_storage import Attribute, Block, DataError, Dimension, Grid, Labels, Schema, Vector
+from arraydb_storage import Attribute, Block, DataError, Dimension, Grid, Labels, Schema, Span, Vector
 from arraydb_storage.values import Values
 
 from ..language.syntax import Unnamed
@@ -33,7 +33,7 @@ class CalendarTime:
 _PLAIN = frozenset([type(None), bool, int, float, str])
 _RECORDS: dict[type, list[str]] = {
     kind: [each.name for each in fields(kind)]
-    for kind in (Attribute, Block, CalendarTime, Dimension, Grid, Labels, Outcome, Schema)
+    for kind in (Attribute, Block, CalendarTime, Dimension, Grid, Labels, Outcome, Schema, Span)
 } | {Vector: list(Vector._fields), range: ["start", "stop", "step"], slice: ["start", "stop", "step"]}
 _MAKERS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _RECORDS} | {
     "list": lambda *items: list(items),

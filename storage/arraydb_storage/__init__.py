@@ -24,7 +24,7 @@ from .grid import Box, Grid
 from .labels import Labels
 from .part import Part
 from .pool import BufferPool, Counters, Reservation
-from .schema import Attribute, Dimension, Schema
+from .schema import Attribute, Dimension, Schema, Span
 from .snapshot import Snapshot
 from .spill import SpillFile
 from .store import Store
@@ -37,6 +37,6 @@ __all__ = [
     "FORMAT_VERSION", "AccessError", "Attribute", "Block", "Box", "BufferPool", "CancelledError", "Checkpoint",
     "Column", "ConflictError", "ConnectionLostError", "CorruptionError", "Counters", "DataError", "Dimension", "Error",
     "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError",
-    "Report", "Reservation", "Schema", "Snapshot", "SpillFile", "Store", "Vector", "Version", "Writer", "backup",
-    "check",
+    "Report", "Reservation", "Schema", "Snapshot", "Span", "SpillFile", "Store", "Vector", "Version", "Writer",
+    "backup", "check",
 ]  # fmt: skip

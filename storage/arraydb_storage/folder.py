@@ -17,34 +17,45 @@ from .layout import ARRAYS, CATALOG, MARKER, STAGING, array_folders
 from .seals import draft_of, replace_file
 from .witness import HeadNote
 
-FORMAT_VERSION = 1
-_CHECKSUM = xxh3_64_hexdigest(f"arraydb {FORMAT_VERSION}".encode()).encode()
-_MARK = b"arraydb %d %b\n" % (FORMAT_VERSION, _CHECKSUM)
+FORMAT_VERSION = 2
+_CHECKSUMS = {n: xxh3_64_hexdigest(f"arraydb {n}".encode()).encode() for n in range(1, FORMAT_VERSION + 1)}
+_MARKS = {number: b"arraydb %d %b\n" % (number, checksum) for number, checksum in _CHECKSUMS.items()}
 
 
-def open_folder(path: Path) -> None:
-    """Check that a folder is a database of a known format, or make it one if it is new."""
+def open_folder(path: Path) -> int:
+    """Check that a folder is a database of a known format, or make it one if it is new. Returns the format."""
     if not is_database(path):
         _initialise(path, path / MARKER)
-    check_format(path)
+    number = check_format(path)
     check_catalog(path)
     for folder in (path / ARRAYS, path / STAGING):  # Some ways of copying a database drop empty folders.
         folder.mkdir(exist_ok=True)
+    return number
+
+
+def upgrade_format(path: Path) -> None:
+    """Keep earlier releases out, before a record that they cannot read is written. Older records stay as they are."""
+    with FileLock(path):
+        if check_format(path) < FORMAT_VERSION:
+            replace_file(path / MARKER, _MARKS[FORMAT_VERSION])
 
 
 def is_database(path: Path) -> bool:
     return (path / MARKER).exists() or bool(array_folders(path))
 
 
-def check_format(path: Path) -> None:
+def check_format(path: Path) -> int:
     marker = path / MARKER
     if not marker.exists():
         raise CorruptionError(f"{marker} is missing")
-    if (mark := marker.read_bytes()) != _MARK:
-        stated = re.match(rb"arraydb (\d{1,9})\s", mark)
-        if stated and int(stated[1]) > FORMAT_VERSION and _CHECKSUM not in mark:
-            raise DataError(f"{path} has format {int(stated[1])}, but this arraydb reads up to {FORMAT_VERSION}")
-        raise CorruptionError(f"{marker} is damaged")
+    mark = marker.read_bytes()
+    stated = re.match(rb"arraydb (\d{1,9})\s", mark)
+    number = int(stated[1]) if stated else 0
+    if mark == _MARKS.get(number):
+        return number
+    if number > FORMAT_VERSION and not any(checksum in mark for checksum in _CHECKSUMS.values()):
+        raise DataError(f"{path} has format {number}, but this arraydb reads up to {FORMAT_VERSION}")
+    raise CorruptionError(f"{marker} is damaged")
 
 
 def check_catalog(path: Path) -> None:
@@ -88,4 +99,4 @@ def _initialise(path: Path, marker: Path) -> None:
         for parent in path.parents:  # Any of them may be new.
             if os.access(parent, os.R_OK | os.W_OK):
                 sync_folder(parent)
-        replace_file(marker, _MARK)
+        replace_file(marker, _MARKS[FORMAT_VERSION])

@@ -1,19 +1,24 @@
 """Labels in segments. A set is a list of runs, and a version shares the runs that it did not change.
 
 Appended labels make a new run, which swallows those before it that are less than twice as long. So a set that grows one
-label at a time has few runs, and each label is rewritten only a logarithmic number of times.
+label at a time has few runs, and each label is rewritten only a logarithmic number of times. Labels with several axes
+are stored in row-major order.
 """
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
+from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .errors import DataError
 from .labels import Labels
+from .placement import PlacedLabels, attached, placed_labels
 from .recent import Recent
 from .schema import Schema
 from .segment import SegmentWriter, segment_path
@@ -24,21 +29,25 @@ from .version import LabelRun, StoredLabels, Version
 
 _RUN_LABELS = 1 << 15
 _CACHED_LABELS = 1 << 23
+_NO_VALUES = np.empty(0)
 
 
 def write_labels(
     parts: Mapping[str, Schema], previous: Version | None, segment: SegmentWriter, *, compressing: bool
 ) -> tuple[StoredLabels, ...]:
-    """Store the labels of all dimensions, as far as `previous` does not have them."""
+    """Store all labels, as far as `previous` does not have them."""
     known = {}
     if previous is not None:
-        for stored, (part, axis, labels) in zip(previous.labels, _all_labels(previous.parts), strict=True):
-            known[part, axis, labels.name, labels.type] = stored, labels.values
+        earlier = {_key(blank): labels for blank, labels in _all_labels(previous.parts)}
+        known = {_key(stored): (stored, earlier[_key(stored)]) for stored in previous.labels}
     found = []
-    for part, axis, labels in _all_labels(parts):
-        key = part, axis, labels.name, labels.type
-        stored, old = known.get(key) or (StoredLabels(*key, new_lineage(), ()), labels.values)
-        found.append(_revised(stored, old, _typed(labels), segment, compressing))
+    for blank, labels in _all_labels(parts):
+        stored, old = known.get(_key(blank)) or (blank, labels)
+        runs, kept = _revised(stored.runs, _flat(old), _flat(labels), segment, compressing)
+        null_runs, kept_nulls = _revised(stored.null_runs, _mask(old), _mask(labels), segment, compressing)
+        continues = stored is not blank and kept and kept_nulls and bool(null_runs) == bool(stored.null_runs)
+        lineage = stored.lineage if continues else new_lineage()
+        found.append(blank._replace(lineage=lineage, runs=runs, null_runs=null_runs))
     return tuple(found)
 
 
@@ -46,41 +55,76 @@ def new_lineage() -> str:
     return os.urandom(12).hex()
 
 
-def _all_labels(parts: Mapping[str, Schema]) -> Iterator[tuple[str, int, Labels]]:
-    for part, schema in parts.items():
-        for axis, dimension in enumerate(schema.dimensions):
-            for labels in dimension.labels:
-                yield part, axis, labels
+def _key(stored: StoredLabels) -> str:
+    """What a set of labels is recognised by from one version to the next."""
+    place = [list(stored.details.get(name, ())) for name in ("modes", "attributes")]
+    return repr((*stored[:4], place, stored.details.get("repeat", 0)))
 
 
-def _typed(labels: Labels) -> Values:
-    return np.ascontiguousarray(labels.values, DTYPES[labels.type])
+def _all_labels(parts: Mapping[str, Schema]) -> list[tuple[StoredLabels, Labels]]:
+    """Each set of labels, with its record as yet without runs.
+
+    A model has a part for each dimension, so labels can span several parts. Modes and attributes are therefore
+    numbered through all the parts.
+    """
+    owners = [(part, axis) for part, schema in parts.items() for axis in range(len(schema.dimensions))]
+    dimensions = [each for schema in parts.values() for each in schema.dimensions]
+    attributes = [each for schema in parts.values() for each in schema.attributes]
+    found: dict[str, tuple[StoredLabels, Labels]] = {}
+    for placed in placed_labels(dimensions, attributes):
+        labels = placed.labels
+        details: dict[str, Any] = {"metadata": dict(labels.metadata)} if labels.metadata else {}
+        details |= {} if labels.is_coordinate else {"is_coordinate": False}
+        if not placed.is_plain:
+            details |= {"shape": labels.values.shape, "extra_axes": labels.extra_axes}
+            details |= {"modes": placed.modes, "attributes": placed.attributes}
+        part, axis = owners[placed.modes[0]] if placed.is_plain else ("", -1)
+        blank = StoredLabels(part, axis, labels.name, labels.type, "", (), (), details)
+        while _key(blank) in found:
+            details["repeat"] = details.get("repeat", 0) + 1
+        found[_key(blank)] = blank, labels
+    return list(found.values())
 
 
-def _revised(stored: StoredLabels, old: Values, new: Values, segment: SegmentWriter, compressing: bool) -> StoredLabels:
+def _flat(labels: Labels) -> Values:
+    return np.ascontiguousarray(labels.values, DTYPES[labels.type]).reshape(-1)
+
+
+def _mask(labels: Labels) -> Values:
+    return _NO_VALUES if labels.null is None else np.ascontiguousarray(labels.null).reshape(-1)
+
+
+def _revised(
+    stored: Sequence[LabelRun], old: Values, new: Values, segment: SegmentWriter, compressing: bool
+) -> tuple[tuple[LabelRun, ...], bool]:
+    """The runs of `new`, given those of `old`, and whether `old` is the beginning of `new`."""
+
     def write(values: Values) -> LabelRun:
         data = _to_numbers(values)
         writer = StreamWriter(segment, data.dtype, compressing=compressing)
         writer.append(data, last=True)
         return LabelRun(segment.name, len(values), writer.finish())
 
-    runs, done, lineage = [], 0, stored.lineage
-    for run in stored.runs:
+    runs, done, continues = [], 0, True
+    shares_memory = old.ctypes.data == new.ctypes.data
+    for run in stored:
         span = slice(done, done + run.length)
-        same = old is new or _same(old[span], new[span])
-        lineage = lineage if same else new_lineage()
         if span.stop > len(new):
+            continues = False
             break
+        same = shares_memory or _same(old[span], new[span])
+        continues = continues and same
         runs.append(run if same else write(new[span]))
         done = span.stop
     while runs and runs[-1].length < 2 * (len(new) - done) and runs[-1].length + len(new) - done <= _RUN_LABELS:
         done -= runs.pop().length
     runs += [write(new[at : at + _RUN_LABELS]) for at in range(done, len(new), _RUN_LABELS)]
-    return stored._replace(lineage=lineage, runs=tuple(runs))
+    return tuple(runs), continues
 
 
 def _same(old: Values, new: Values) -> bool:
-    return bool(old.tolist() == new.tolist() if old.dtype == object else old.tobytes() == new.tobytes())
+    """The bytes of an array of text are its pointers, which are usually equal where the texts are."""
+    return old.tobytes() == new.tobytes() or (old.dtype == object and old.tolist() == new.tolist())
 
 
 def _to_numbers(values: Values) -> Values:
@@ -90,6 +134,18 @@ def _to_numbers(values: Values) -> Values:
     if wrong := [text for text in texts if not isinstance(text, str)]:
         raise DataError(f"text labels must all be text, but one is {wrong[0]!r}")
     return np.frombuffer(json.dumps(texts, ensure_ascii=False).encode(errors="surrogatepass"), np.uint8)
+
+
+def _read_runs(runs: Sequence[LabelRun], type: str, folder: Path, known: Values | None = None) -> Values:
+    """All the values of some runs, of which the first are already `known`."""
+    pieces, end = [np.empty(0, DTYPES[type]) if known is None else known], 0
+    for run in runs:
+        end += run.length
+        if (missing := end - len(pieces[0])) > 0:
+            pieces.append(_read_run(run, type, folder)[-missing:])
+    values = np.concatenate(pieces)
+    values.flags.writeable = False
+    return values
 
 
 def _read_run(run: LabelRun, type: str, folder: Path) -> Values:
@@ -108,32 +164,63 @@ class LabelCache:
 
     def attach(self, version: Version, folder: Path) -> Version:
         """A version from the catalog, with its labels."""
-        parts = dict(version.parts)
-        for stored in version.labels:
-            dimensions = list(parts[stored.part].dimensions)
-            field = dimensions[stored.axis]
-            dimensions[stored.axis] = replace(field, labels=(*field.labels, self._load(stored, field.length, folder)))
-            parts[stored.part] = replace(parts[stored.part], dimensions=tuple(dimensions))
-        return replace(version, parts=parts)
+        if not version.labels:
+            return version
+        parts = version.parts
+        owners = [(part, axis) for part, schema in parts.items() for axis in range(len(schema.dimensions))]
+        placed = [
+            PlacedLabels(
+                self._load(stored, folder),
+                tuple(stored.details["modes"]) if stored.axis < 0 else (owners.index((stored.part, stored.axis)),),
+                tuple(stored.details.get("attributes", ())),
+            )
+            for stored in version.labels
+        ]
+        all_dimensions, all_attributes = attached(
+            placed,
+            [each for schema in parts.values() for each in schema.dimensions],
+            [each for schema in parts.values() for each in schema.attributes],
+        )
+        dimensions, attributes = iter(all_dimensions), iter(all_attributes)
+        labelled = {
+            part: replace(
+                schema,
+                dimensions=tuple(islice(dimensions, len(schema.dimensions))),
+                attributes=tuple(islice(attributes, len(schema.attributes))),
+            )
+            for part, schema in parts.items()
+        }
+        return replace(version, parts=labelled)
 
     def remember(self, version: Version) -> None:
-        """Keep the labels that were just committed. They are copied, since their writer may change them."""
-        for stored, (_, _, labels) in zip(version.labels, _all_labels(version.parts), strict=True):
-            known = self._longest.get(stored.lineage)
-            if known is None or len(known.values) < len(labels.values):
-                self._keep(stored, _typed(labels).copy())
+        """Keep the labels that were just committed."""
+        written = {_key(blank): labels for blank, labels in _all_labels(version.parts)}
+        for stored in version.labels:
+            known, labels = self._longest.get(stored.lineage), written[_key(stored)]
+            if known is None or known.values.size < labels.values.size:
+                self._keep(stored, labels.frozen())
 
-    def _load(self, stored: StoredLabels, length: int, folder: Path) -> Labels:
+    def _load(self, stored: StoredLabels, folder: Path) -> Labels:
+        details, count = stored.details, sum(run.length for run in stored.runs)
+        shape = tuple(details.get("shape", (count,)))
+        description = (
+            details.get("metadata", {}),
+            tuple(details.get("extra_axes", ())),
+            details.get("is_coordinate", True),
+        )
         known = self._longest.get(stored.lineage)
-        if known is not None and len(known.values) >= length:
-            return known if len(known.values) == length else replace(known, values=known.values[:length])
-        pieces, end = [np.empty(0, DTYPES[stored.type]) if known is None else known.values], 0
-        for run in stored.runs:
-            end += run.length
-            if (missing := end - len(pieces[0])) > 0:
-                pieces.append(_read_run(run, stored.type, folder)[-missing:])
-        return self._keep(stored, np.concatenate(pieces))
+        if known and (known.values.shape, known.metadata, known.extra_axes, known.is_coordinate) == (
+            shape,
+            *description,
+        ):
+            return known  # It brings along what it has cached.
+        if known is not None and known.values.size >= prod(shape):
+            values = known.values.reshape(-1)[:count]
+        else:
+            values = _read_runs(stored.runs, stored.type, folder, known.values.reshape(-1) if known else None)
+        null = _read_runs(stored.null_runs, "bool", folder).reshape(shape) if stored.null_runs else None
+        labels = Labels(stored.name, stored.type, values.reshape(shape), null, *description)
+        return labels if known is not None and known.values.size > count else self._keep(stored, labels)
 
-    def _keep(self, stored: StoredLabels, values: Values) -> Labels:
-        values.flags.writeable = False
-        return self._longest.put(stored.lineage, Labels(stored.name, stored.type, values), len(values) + 100)
+    def _keep(self, stored: StoredLabels, labels: Labels) -> Labels:
+        return self._longest.put(stored.lineage, labels, labels.values.size + 100)

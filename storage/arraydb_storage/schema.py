@@ -1,8 +1,8 @@
 """What an array is: its dimensions, attributes and chunk shape."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from operator import index
@@ -37,6 +37,34 @@ def type_name(dtype: DTypeLike) -> str:
     return name
 
 
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Ties a dimension to one axis of labels that have several. See `placement.py`."""
+
+    labels: Labels
+    axis: int
+    positions: Values | None = None
+    """Where each position of the dimension lies along that axis, with -1 for nowhere. `None` is all, in order."""
+
+    @property
+    def places(self) -> Values:
+        return np.arange(self.length) if self.positions is None else self.positions
+
+    @property
+    def length(self) -> int:
+        return int(self.labels.values.shape[self.axis]) if self.positions is None else len(self.positions)
+
+    def take(self, positions: Values) -> "Span":
+        return Span(self.labels, self.axis, np.append(self.places, -1)[positions])
+
+    def __eq__(self, other: object) -> bool:
+        same_axis = isinstance(other, Span) and (self.labels, self.axis) == (other.labels, other.axis)
+        return same_axis and np.array_equal(self.places, other.places)  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash((self.labels, self.axis))
+
+
 @dataclass(frozen=True)
 class Dimension:
     """`length` coordinates from `start`. An unbounded dimension takes its length from the data."""
@@ -46,6 +74,7 @@ class Dimension:
     start: int = 0
     unbounded: bool = False
     labels: tuple[Labels, ...] = ()
+    spans: tuple[Span, ...] = ()
 
     @property
     def own_labels(self) -> Labels | None:
@@ -58,13 +87,13 @@ class Dimension:
 
     def take(self, positions: range | Values) -> "Dimension":
         """Some positions, with their labels, counted from 0 again."""
-        index = (
-            np.arange(positions.start, positions.stop, positions.step)
-            if isinstance(positions, range) and self.labels
-            else positions
-        )
-        labels = tuple(Labels(each.name, each.type, each.values[index]) for each in self.labels)
-        return Dimension(self.name, len(positions), labels=labels)
+        if not (self.labels or self.spans):
+            return Dimension(self.name, len(positions))
+        if isinstance(positions, range):
+            positions = np.arange(positions.start, positions.stop, positions.step)
+        index = np.asarray(positions, np.int64)
+        labels, spans = tuple(each.take(index) for each in self.labels), tuple(each.take(index) for each in self.spans)
+        return Dimension(self.name, len(positions), labels=labels, spans=spans)
 
     def __str__(self) -> str:
         return f"{self.name}={self.start}:{'*' if self.unbounded else self.start + self.length - 1}"
@@ -77,6 +106,10 @@ class Attribute:
     name: str = "v"
     type: Type = "float64"
     default: float | None = None
+    metadata: Mapping[str, Any] | None = field(default=None, hash=False)
+    """JSON values that describe it, such as its `units`. `None` leaves that to the metadata of the whole array."""
+    labels: tuple[Labels, ...] = ()
+    """Those of no dimension, which hold for every cell."""
 
     def __post_init__(self) -> None:
         if self.type not in DTYPES:
@@ -89,6 +122,10 @@ class Attribute:
     @property
     def dtype(self) -> np.dtype[Any]:
         return _STORED_DTYPES[self.type]
+
+    @property
+    def units(self) -> Any:
+        return (self.metadata or {}).get("units")
 
     def blank(self, shape: Shape) -> Values:
         """What empty cells hold in a stored chunk."""
@@ -116,17 +153,18 @@ class Schema:
     def __post_init__(self) -> None:
         if len(self.dimensions) > MAX_ORDER:
             raise LimitError(f"{len(self.dimensions)} dimensions pass the limit of {MAX_ORDER}")
-        names = [field.name.casefold() for field in self.dimensions] + [a.name.casefold() for a in self.attributes]
-        names += [each.name.casefold() for field in self.dimensions for each in field.labels if each.name]
+        names = [d.name.casefold() for d in self.dimensions] + [a.name.casefold() for a in self.attributes]
+        names += [each.name.casefold() for d in self.dimensions for each in d.labels if each.name]
         check_unicode("".join(names))
         for name, count in Counter(names).items():
             if not name or count > 1:
                 raise QueryError(
                     f"dimensions, labels and attributes need distinct, non-empty names; '{name}' is not one"
                 )
-        for field in self.dimensions:
-            if wrong := [len(each.values) for each in field.labels if len(each.values) != field.length]:
-                raise QueryError(f"'{field.name}' has {field.length} positions, but {wrong[0]} labels")
+        for dimension in self.dimensions:
+            counts = [len(each.values) for each in dimension.labels] + [each.length for each in dimension.spans]
+            if wrong := [count for count in counts if count != dimension.length]:
+                raise QueryError(f"'{dimension.name}' has {dimension.length} positions, but {wrong[0]} labels")
         if not self.attributes:
             raise QueryError("an array needs at least one attribute")
         if min(self.shape, default=0) < 0:
@@ -171,8 +209,10 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Without the labels."""
-        dimensions = [{**vars(dimension), "labels": []} for dimension in self.dimensions]
-        attributes = [dict(vars(attribute)) for attribute in self.attributes]
+        dimensions, attributes = (
+            list(map(_without_labels, self.dimensions)),
+            list(map(_without_labels, self.attributes)),
+        )
         return {"dimensions": dimensions, "attributes": attributes, "chunks": self.chunks, "automatic": self.automatic}
 
     @classmethod
@@ -187,3 +227,7 @@ class Schema:
     def __str__(self) -> str:
         dimensions = (f"{dimension}:0:{side}" for dimension, side in zip(self.dimensions, self.chunks, strict=True))
         return f"<{', '.join(map(str, self.attributes))}> [{'; '.join(dimensions)}]"
+
+
+def _without_labels(item: Dimension | Attribute) -> dict[str, Any]:
+    return {name: value for name, value in vars(item).items() if name not in ("labels", "spans")}

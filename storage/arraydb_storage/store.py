@@ -26,7 +26,7 @@ from .errors import (
     suggest,
 )
 from .files import FileLock, sync_folder
-from .folder import check_current, open_folder
+from .folder import FORMAT_VERSION, check_current, open_folder, upgrade_format
 from .grid import Box
 from .label_runs import LabelCache
 from .layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
@@ -58,7 +58,7 @@ class Store:
         self._loaded: Recent[Loaded] = Recent(_LOADED_VERSIONS)
         self._labels = LabelCache()
         with io_errors(f"open the database {path}"):
-            open_folder(self.path)
+            self._format = open_folder(self.path)
             self._catalog = Catalog.open(self.path / CATALOG)
         self._tidy()
 
@@ -297,6 +297,9 @@ class Store:
         base: Snapshot | None,
     ) -> Writer:
         with io_errors(f"write to {self.path}"):
+            if self._format < FORMAT_VERSION:
+                upgrade_format(self.path)
+                self._format = FORMAT_VERSION
             segment = SegmentWriter(self.staging)
         writer = None
         stack.callback(lambda: segment.close(keep=writer is not None and writer.in_catalog))

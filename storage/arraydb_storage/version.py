@@ -21,11 +21,16 @@ class StoredLabels(NamedTuple):
 
     part: str
     axis: int
+    """-1 unless the labels lie along one dimension and have no other axis."""
     name: str
     type: str
     lineage: str
     """Of two sets with one lineage, the shorter is the beginning of the longer."""
     runs: tuple[LabelRun, ...]
+    null_runs: tuple[LabelRun, ...]
+    """A byte for each label that says whether it is NULL. Empty if none is."""
+    details: Mapping[str, Any]
+    """Their metadata, shape and place, as far as these differ from plain labels of one dimension."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Version:
     metadata: Mapping[str, Any]
 
     def label_runs(self) -> list[LabelRun]:
-        return [run for labels in self.labels for run in labels.runs]
+        return [run for labels in self.labels for run in (*labels.runs, *labels.null_runs)]
 
     def encode(self) -> bytes:
         parts = {name: schema.to_json() for name, schema in self.parts.items()}
@@ -67,10 +72,15 @@ class Version:
         """Under the name that the array has now, if given. Its schemas lack their labels, which lie in segments."""
         fields = json.loads(data)
         parts = {part: Schema.from_json(schema) for part, schema in fields["parts"].items()}
-        labels = tuple(_stored_labels(*each) for each in fields["labels"])
+        labels = tuple(map(_stored_labels, fields["labels"]))
         return cls(**{**fields, "name": name or fields["name"], "parts": parts, "labels": labels})
 
 
-def _stored_labels(part: str, axis: int, name: str, type: str, lineage: str, runs: list[Any]) -> StoredLabels:
-    found = tuple(LabelRun(segment, length, Stream(*stream)) for segment, length, stream in runs)
-    return StoredLabels(part, axis, name, type, lineage, found)
+def _stored_labels(record: list[Any]) -> StoredLabels:
+    part, axis, name, type, lineage, runs, *rest = record
+    null_runs, details = rest or ([], {})  # Format 1 has neither.
+    return StoredLabels(part, axis, name, type, lineage, _runs(runs), _runs(null_runs), details)
+
+
+def _runs(records: list[Any]) -> tuple[LabelRun, ...]:
+    return tuple(LabelRun(segment, length, Stream(*stream)) for segment, length, stream in records)

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import arraydb
 from arraydb_storage import FORMAT_VERSION, DataError, NotFoundError, Store, backup, check
-from arraydb_storage.types import DTYPES, NUMBERS, TIMES
+from arraydb_storage.placement import placed_labels
+from arraydb_storage.types import DTYPES, NUMBERS
 from campaigns import specimen
 
 VERSIONS = dict.fromkeys(["again", "cp", "cube", "empty", "scalar", "sparse", "streams", "tucker", "Types ü"], 1)
@@ -18,8 +19,12 @@ def archived(tmp_path):
     return specimen.unpack(tmp_path, specimen.ARCHIVE.with_name("format-1.tar.xz"))
 
 
-@pytest.mark.parametrize("origin", ["archived", "rebuilt", "new"])
-def test_the_specimen_holds_what_was_written(archived, tmp_path, reservation, origin):
+@pytest.mark.parametrize(
+    ("format", "origin"), [(1, "archived"), (1, "rebuilt"), (2, "archived"), (2, "rebuilt"), (2, "new")]
+)
+def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, origin):
+    archived = specimen.unpack(tmp_path, specimen.ARCHIVE.with_name(f"format-{format}.tar.xz"))
+    versions = VERSIONS | ({"labelled": 1} if format > 1 else {})
     path = archived if origin == "archived" else tmp_path / origin
     if origin == "new":
         specimen.build(path)
@@ -27,7 +32,9 @@ def test_the_specimen_holds_what_was_written(archived, tmp_path, reservation, or
         (archived / "catalog.mdb").unlink()
         backup(archived, path, salvage=True)
     report, store = check(path), Store(path)
-    assert report.ok and report.sound == VERSIONS and sorted(store.names()) == sorted(VERSIONS)
+    assert report.ok and report.sound == versions and sorted(store.names()) == sorted(versions)
+    if format > 1:
+        assert_holds_the_labels(store.snapshot("labelled").schema)
 
     def read(name, number=None):
         return store.snapshot(name, number).column().read(reservation)
@@ -41,7 +48,7 @@ def test_the_specimen_holds_what_was_written(archived, tmp_path, reservation, or
         assert_array_equal(values, np.array([0, 1, blank, blank], type), strict=True)
     (dimension,) = types.schema.dimensions
     assert (dimension.start, dimension.meaning.values.tolist()) == (-2, ["a", "", "ü", "雪"])
-    for labels, type in zip(dimension.labels[1:], [*TIMES, "float64", "bool"], strict=True):
+    for labels, type in zip(dimension.labels[1:], [*specimen.TIMES, "float64", "bool"], strict=True):
         assert (labels.name, labels.type) == (f"as_{type}", type)
         assert_array_equal(labels.values, np.arange(4).astype(DTYPES[type]), strict=True)
 
@@ -69,6 +76,32 @@ def test_the_specimen_holds_what_was_written(archived, tmp_path, reservation, or
         for model in "cp", "tucker":
             assert_allclose(db.sql(f"FROM RECONSTRUCT({model})").to_numpy(), cube)
         assert db.sql("FROM sparse").fetchall() == [(at * 900, at, at % 9) for at in range(1100)]
+
+
+def assert_holds_the_labels(schema):
+    placed = {each.labels.name: each for each in placed_labels(schema.dimensions, schema.attributes)}
+    for number, type in enumerate(specimen.LATER_TIMES):
+        assert placed[f"as_{number}"].labels.type == type
+        assert_array_equal(placed[f"as_{number}"].labels.values, np.arange(2).astype(DTYPES[type]), strict=True)
+    count, lat, edges, site = (placed[name].labels for name in ("count", "lat", "edges", "site"))
+    assert (count.values[0], count.null.tolist()) == (5, [False, True])
+    assert (placed["lat"].modes, lat.values.tolist(), lat.units) == ((1, 0), [[0, 1], [2, 3], [4, 5]], "degrees")
+    assert (placed["edges"].modes, edges.axes, edges.is_coordinate, edges.values[2, 1]) == ((1,), ("", "end"), False, 5)
+    assert (placed["site"].modes, site.values[()], schema.attributes[0].metadata) == ((), "lake", {"a": 1})
+
+
+def test_format_1_takes_new_writes_and_changes_only_then(archived):
+    with arraydb.connect(archived) as db:
+        before = {name: db.sql(f'FROM "{name}"').fetchall() for name in ("growing", "History", "Types ü")}
+        assert (archived / "FORMAT").read_text().startswith("arraydb 1 ")
+        db.sql("INSERT INTO growing VALUES (90, 9); UPDATE History SET v = 1 WHERE d0 = 0")
+        db["Types ü"].set_labels("i", [1, 2, 3, 4], "count")
+        db.sql("CREATE MODEL refit AS CP(cube, rank => 1, init => cp)")
+    assert (archived / "FORMAT").read_text().startswith("arraydb 2 ") and check(archived).ok
+    with arraydb.connect(archived) as db:
+        assert db.sql("FROM growing").fetchall() == [*before["growing"], (90, 9)]
+        assert db.sql("FROM History@7").fetchall() == before["History"] and db["History"][0].tolist() == [1] * 4
+        assert db.sql('FROM "Types ü"').fetchall() == before["Types ü"] and db["Types ü"].metadata["note"] == "n" * 3000
 
 
 def test_a_newer_format_is_refused_untouched(archived, tmp_path):

@@ -316,7 +316,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     ("name", "damage"),
     [
         ("FORMAT", lambda path: path.write_text("?")),
-        ("FORMAT", lambda path: path.write_bytes(path.read_bytes().replace(b" 1 ", b" 3 "))),
+        ("FORMAT", lambda path: path.write_bytes(path.read_bytes().replace(b" 2 ", b" 3 "))),
         ("FORMAT", os.unlink),
         ("arrays", shutil.rmtree),
         ("catalog.mdb", os.unlink),
