@@ -31,7 +31,10 @@ class Format(NamedTuple):
 
 
 _DATASET = ("variable", "decode_times")
-_TEXT = ("matrix", "header", "skip", "delimiter", "decimal", "dateformat", "calendar", "missing", "encoding")
+_TEXT = (
+    *("matrix", "header", "skip", "notes", "footer", "delimiter", "encoding"),
+    *("decimal", "dateformat", "calendar", "missing", "text_columns"),
+)
 FORMATS = {
     "npy": Format("npy", (".npy",)),
     "npz": Format("npz", (".npz",), ("variable",), ("variable",)),

@@ -8,6 +8,7 @@ from ..contents import Gridded, LongForm
 from ..options import ReadOptions
 from ..source import Source
 from .matrix import read_matrices
+from .notices import notice_layouts
 from .rows import read_tables
 from .sheet import Sheet
 from .writing import write
@@ -17,6 +18,8 @@ __all__ = ["read_all", "write"]
 
 def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> Sequence[Gridded | LongForm]:
     """The files of a glob settle their types and spellings together."""
-    sheets = [Sheet(source, options) for source in sources]
     matrix = bool(options.along or options.stack) if options.matrix is None else options.matrix
-    return read_matrices(sheets, options, run) if matrix else read_tables(sheets, options, run)
+    sheets = [Sheet(source, options, matrix=matrix) for source in sources]
+    found = read_matrices(sheets, options, run) if matrix else read_tables(sheets, options, run)
+    notice_layouts(sheets, options)
+    return found

@@ -1,6 +1,7 @@
 """Settling a column's type from every value in it, and converting it."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,12 +17,13 @@ from ..labelling import calendar_type
 from ..options import ReadOptions
 from ..spreadsheet import MISSING, NULL, unguarded
 from . import dates, numerals
-from .numerals import match
+from .decimal_marks import OTHER_MARK, Proof, check_mark, gather_proofs, infer_mark
+from .numerals import any_contains, match
 from .sheet import Sheet
-from .sighting import Sighting, notice_total
+from .sighting import Sighting
 
 _KINDS = {**numerals.KINDS, "bool": "true|false", **dates.KINDS}
-_OTHER = {".": ",", ",": "."}
+_INTEGERS = ("code", "integer", "long", "spaced", ". grouped", ", grouped")
 _FEW = 256
 
 
@@ -37,9 +39,12 @@ class Digest(NamedTuple):
 class Column:
     """It sees every value, is settled, and can then convert them."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, *, as_text: bool = False) -> None:
         self._options, self.seen = options, dict[str, Sighting]()
         """The first value of each kind."""
+        self.marked: dict[Sheet, dict[str, Sighting]] = defaultdict(dict)
+        """For each file, the first number of each kind that has a point or a comma."""
+        self._as_text = as_text
         self._blanks = pa.array(["", NULL, *options.missing])
         self._formatted: bool | None = None if options.dateformat else False
         self._faults: dict[str, Sighting] = {}
@@ -47,13 +52,16 @@ class Column:
         self._typed_lead = 0
         """By about how many numbers and dates outnumber other text, as far as the stretch with the first of that."""
         self._clock = self._nanoseconds = self._fractions = self._began_formatted = self._blank = False
+        self._padded = False
+        """Whether some value has spaces around it, inside quotes. Only text keeps them."""
         self.type: Type = "float64"
-        self._convert: Callable[[pa.Array], Vector] = self._to_numbers
-        self._mark, self._spellings = ".", list[str]()
+        self._convert: Callable[[pa.Array], Vector] | None = None
+        """For every type but numbers, whose conversion depends on the file's decimal mark."""
+        self._marks, self._spellings = dict[Sheet, str](), list[str]()
 
     def digest(self, texts: pa.Array) -> Digest:
         """It changes nothing, so several threads may call it."""
-        if self._formatted is False and "text" in self.seen:
+        if self._needs_no_more:
             return Digest(texts[:0])
         if self._formatted is False and self.is_numeric and len(texts) > _FEW:
             # A number that stands for NULL must not be the example of its shape.
@@ -62,10 +70,16 @@ class Column:
                 return Digest(found, 0 if self._without_nulls(found).null_count else len(texts) - len(found))
         return Digest(texts.unique())
 
+    @property
+    def _needs_no_more(self) -> bool:
+        return self._as_text or (self._formatted is False and "text" in self.seen)
+
     def see(self, digest: Digest, sheet: Sheet | None = None, columns: slice | None = None) -> None:
-        if "text" in self.seen and self._formatted is False:
+        if self._needs_no_more:
             return
-        left = self._without_nulls(digest.values).drop_null()
+        trimmed = pc.utf8_trim_whitespace(digest.values)
+        self._padded |= not trimmed.equals(digest.values)
+        left = self._without_nulls(trimmed).drop_null()
         self._blank |= len(left) < len(digest.values)
         count = len(left)
         if self._formatted is not False and count:
@@ -78,7 +92,10 @@ class Column:
             if not len(left):
                 break
             if len(found := left.filter(matched := match(left, pattern))):
-                self.seen.setdefault(kind, Sighting(found[0].as_py(), sheet, columns))
+                sighting = Sighting(found[0].as_py(), sheet, columns)
+                self.seen.setdefault(kind, sighting)
+                if sheet and kind[0] in ".,":
+                    self.marked[sheet].setdefault(kind, sighting)
                 self._note(kind, found, sheet, columns)
                 left = left.filter(pc.invert(matched))
         self._typed_lead += digest.unshown + count - 2 * len(left)
@@ -86,89 +103,89 @@ class Column:
             self.seen.setdefault("text", Sighting(left[0].as_py(), sheet, columns))
 
     def _note(self, kind: str, found: pa.Array, sheet: Sheet | None, columns: slice | None) -> None:
-        if kind == "long":
-            numbers = [int(each[:30]) for each in found.to_pylist()]
-            self._lowest, self._highest = min(self._lowest, *numbers), max(self._highest, *numbers)
-        elif kind == "integer" and not self._lowest and _any(found, "-"):
-            self._lowest = -1
-        elif kind.endswith("grouped"):
-            self._fractions |= _any(found, f"[{kind[0]}]")
+        if kind in _INTEGERS:
+            self._note_integers(found, sheet, columns)
+        if kind.endswith("grouped"):
+            self._fractions |= any_contains(found, f"[{kind[0]}]")
         elif kind in dates.KINDS:
-            self._clock |= _any(found, ":")
-            self._nanoseconds |= _any(found, r":\d\d[.,]\d{6}0*[1-9]")
+            self._clock |= any_contains(found, ":")
+            self._nanoseconds |= any_contains(found, r":\d\d[.,]\d{6}0*[1-9]")
             if kind in dates.SPELLINGS and "impossible" not in self._faults:
                 valid = dates.parse(found, [kind], calendar_type(self._options.calendar))[1]
                 if not valid.all():
                     self._faults["impossible"] = Sighting(found[int(valid.argmin())].as_py(), sheet, columns)
 
+    def _note_integers(self, found: pa.Array, sheet: Sheet | None, columns: slice | None) -> None:
+        if not self._lowest and any_contains(found, "^[-\N{MINUS SIGN}].*[1-9]"):
+            self._lowest = -1
+        if len(large := numerals.large_integers(found)):
+            numbers = list(map(numerals.to_integer, large.to_pylist()))
+            self._lowest, self._highest = min(self._lowest, *numbers), max(self._highest, *numbers)
+            if "rounded" not in self._faults and (rounded := numerals.first_rounded(large)):
+                self._faults["rounded"] = Sighting(rounded, sheet, columns)
+
     @property
     def is_numeric(self) -> bool:
-        return self.seen.keys() <= numerals.KINDS.keys() and not self._formatted
+        return self.seen.keys() <= numerals.KINDS.keys() and not (self._formatted or self._as_text)
 
     @property
     def is_text(self) -> bool:
         """Digits with a zero in front, or too many for an integer, are a code, which a number would change."""
         if self.is_numeric:
             return "code" in self.seen or (self._integer_type() is None and self.seen.keys() <= {"integer", "long"})
-        return not (self._formatted or self.seen.keys() <= dates.KINDS.keys() or self.seen.keys() == {"bool"})
+        is_typed = self._formatted or self.seen.keys() <= dates.KINDS.keys() or self.seen.keys() == {"bool"}
+        return self._as_text or not is_typed
 
-    @property
-    def marks(self) -> set[str]:
-        """The decimal marks that some value proves."""
-        return {mark for mark in ".," if self.is_numeric and self.seen.keys() & {mark, f"{mark} grouped"}}
-
-    def settle(self, marks: set[str]) -> None:
-        """`marks` are those that the file's columns prove between them."""
+    def settle(self, proofs: Mapping[Sheet, Proof]) -> None:
         if self._began_formatted and not self._formatted and not self.is_numeric:
             raise self._unformatted()
         if self.is_text:
             self.type, self._convert = "text", self._to_text
             if "text" in self.seen and self._typed_lead > 0:
-                self.seen["text"].notice("stands among numbers or dates, which are therefore all read as text")
+                self.seen["text"].notice(
+                    "stands among numbers or dates, which are therefore all read as text; if it is not a value, give "
+                    "missing, or pass over its line with notes or footer"
+                )
         elif self.is_numeric:
-            self._settle_numbers(marks)
+            self._settle_numbers(proofs)
         elif "bool" in self.seen:
             self.type, self._convert = "bool", self._to_bools
         else:
             self._settle_dates()
 
-    def settle_as_values(self, marks: set[str]) -> None:
+    def settle_as_values(self, proofs: Mapping[Sheet, Proof]) -> None:
         """For the body of a matrix, where there is no text."""
         if self.seen.keys() == {"bool"}:
-            self.settle(marks)
+            self.settle(proofs)
         elif wrong := [each for kind, each in self.seen.items() if kind not in numerals.KINDS]:
-            raise wrong[0].error("is not a number; if it stands for NULL, name it with the option missing")
+            raise wrong[0].error(
+                "is not a number; if it stands for NULL, name it with the option missing, or pass over its line with "
+                "notes or footer"
+            )
         else:
-            self._settle_numbers(marks)
+            self._settle_numbers(proofs)
 
     def _integer_type(self) -> Type | None:
         if self._lowest >= -(1 << 63) and self._highest < 1 << 63:
             return "int64"
         return "uint64" if self._lowest >= 0 and self._highest < 1 << 64 else None
 
-    def _settle_numbers(self, marks: set[str]) -> None:
-        self._mark = mark = self._options.decimal or self._infer_mark(marks)
-        for kind in (_OTHER[mark], f"{_OTHER[mark]} grouped"):
-            if kind in self.seen:
-                raise self.seen[kind].error(f"does not have the decimal mark '{mark}'; correct it, or give decimal")
-        floats = self._fractions or not self.seen or self.seen.keys() & {mark, f"{mark} unsure", "float"}
+    def _settle_numbers(self, proofs: Mapping[Sheet, Proof]) -> None:
+        floats = self._fractions or not self.seen or "float" in self.seen
+        groups = any(kind.endswith("grouped") for kind in self.seen)
+        for sheet, seen in self.marked.items():
+            mark = self._options.decimal or infer_mark(
+                seen, proofs[sheet], sheet.layout.delimiter, groups_thousands=groups
+            )
+            check_mark(seen, mark)
+            self._marks[sheet] = mark
+            floats |= mark in seen or f"{mark} unsure" in seen
         self.type = "float64" if floats else self._integer_type() or "float64"
-
-    def _infer_mark(self, marks: set[str]) -> str:
-        seen, way_out = self.seen, "give decimal '.' or decimal ','"
-        if grouped := [mark for mark in ".," if f"{mark} grouped" in seen]:
-            return grouped[0]
-        point, comma = (seen.get(mark) or seen.get(f"{mark} unsure") for mark in ".,")
-        if point and comma:
-            raise point.error(f"stands beside {point.beside(comma)}, so the decimal mark is unclear; {way_out}")
-        sighting = point or comma
-        if self.marks or sighting is None:
-            return "," if comma else "."
-        if point and "," not in marks and (marks or not point.sheet or point.sheet.layout.delimiter != ";"):
-            return "."
-        if len(marks) == 1 and comma:
-            return next(iter(marks))
-        raise sighting.error(f"could have a decimal mark or a separator of thousands; {way_out}")
+        if self.type == "float64" and "rounded" in self._faults:
+            raise self._faults["rounded"].error(
+                "is an integer that a float64 would round, and no integer type holds all the values beside it; "
+                "write it with a decimal mark to have it rounded or, in a file of rows, name its column in text_columns"
+            )
 
     def _settle_dates(self) -> None:
         seen, dateformat, calendar = self.seen, self._options.dateformat, self._options.calendar
@@ -201,8 +218,10 @@ class Column:
     def _unformatted(self) -> DataError:
         return self._faults["unformatted"].error(f"does not fit dateformat '{self._options.dateformat}'")
 
-    def convert(self, texts: pa.Array) -> Vector:
-        return self._convert(texts)
+    def convert(self, texts: pa.Array, sheet: Sheet) -> Vector:
+        if self._padded and self.type != "text":
+            texts = pc.utf8_trim_whitespace(texts)
+        return self._convert(texts) if self._convert else self._to_numbers(texts, self._marks.get(sheet, "."))
 
     def _without_nulls(self, texts: pa.Array, *, words: bool = True) -> pa.Array:
         null = pc.is_in(texts, self._blanks)
@@ -213,18 +232,16 @@ class Column:
 
     def _to_text(self, texts: pa.Array) -> Vector:
         texts = self._without_nulls(texts, words=False)
-        return from_arrow(map_distinct(texts, unguarded) if _any(texts, "^'") else texts, "text")
+        return from_arrow(map_distinct(texts, unguarded) if any_contains(texts, "^'") else texts, "text")
 
     def _to_bools(self, texts: pa.Array) -> Vector:
         return from_arrow(pc.equal(pc.utf8_lower(self._without_nulls(texts)), "true"), "bool")
 
-    def _to_numbers(self, texts: pa.Array) -> Vector:
-        if self._mark == ".":
+    def _to_numbers(self, texts: pa.Array, mark: str) -> Vector:
+        if mark == ".":
             with suppress(pa.ArrowInvalid):  # Most numbers are spelled as Arrow reads them.
                 return from_arrow(self._without_nulls(texts, words=False) if self._blank else texts, self.type)
-        texts = pc.replace_substring_regex(
-            self._without_nulls(texts), rf"^\+|[{numerals.GAPS}{_OTHER[self._mark]}]", ""
-        )
+        texts = pc.replace_substring_regex(self._without_nulls(texts), rf"^\+|[{numerals.GAPS}{OTHER_MARK[mark]}]", "")
         texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "\N{MINUS SIGN}", "-")
         return from_arrow(texts, self.type)
 
@@ -235,8 +252,20 @@ class Column:
         )
 
 
-def survey(sheet: Sheet, columns: Sequence[tuple[Column, slice]], run: Run) -> None:
-    """Show each column all of a file's values in its slice of the fields."""
+def decimal_proofs(columns: Iterable[Column]) -> dict[Sheet, Proof]:
+    """The decimal marks that each file's columns of numbers prove between them."""
+    return gather_proofs(column.marked for column in columns if column.is_numeric)
+
+
+def kinds_among(texts: pa.Array) -> set[str]:
+    """The kinds of value that a reader with no options would find, such as "integer" or "text"."""
+    column = Column(ReadOptions())
+    column.see(column.digest(texts))
+    return set(column.seen)
+
+
+def survey(sheet: Sheet, columns: Sequence[tuple[Column, slice]], run: Run) -> str:
+    """Show each column all of a file's values in its slice of the fields. Return the last row's first field."""
 
     def digest(stretch: list[pa.Array]) -> tuple[list[Digest], str]:
         return [column.digest(_together(stretch[where])) for column, where in columns], stretch[0][-1].as_py()
@@ -245,7 +274,7 @@ def survey(sheet: Sheet, columns: Sequence[tuple[Column, slice]], run: Run) -> N
     for digests, last in sheet.stretches(digest, run):  # noqa: B007
         for (column, where), each in zip(columns, digests, strict=True):
             column.see(each, sheet, where)
-    notice_total(last, sheet)
+    return last
 
 
 def _together(columns: Sequence[pa.Array]) -> pa.Array:
@@ -255,7 +284,3 @@ def _together(columns: Sequence[pa.Array]) -> pa.Array:
 def map_distinct(texts: pa.Array, function: Callable[[str], Any]) -> pa.Array:
     coded = pc.dictionary_encode(texts)
     return pa.array(list(map(function, coded.dictionary.to_pylist())), pa.string()).take(coded.indices)
-
-
-def _any(texts: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())

@@ -19,9 +19,9 @@ from ..description import named_schema, unnamed
 from ..labelling import labelled
 from ..options import ReadOptions
 from ..source import Scratch
-from .columns import Column, Digest, survey
+from .columns import Column, Digest, decimal_proofs, survey
 from .sheet import Sheet
-from .sighting import Sighting
+from .sighting import Sighting, notice_totals
 
 _FIRST = slice(0, 1)
 
@@ -29,16 +29,18 @@ _FIRST = slice(0, 1)
 def read_matrices(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[Gridded]:
     down, across, body = Column(options), Column(options), Column(options)
     edge = 0 if options.header is False else 1
+    last_labels = {}
     for sheet in sheets:
-        if sheet.layout.width <= edge:
+        if sheet.width <= edge:
             raise DataError(f"cannot read '{sheet.source.path}' as a matrix: it has one column; give its delimiter")
         if sheet.header:
             across.see(Digest(pa.array(sheet.header[1:])), sheet)
-        survey(sheet, [*[(down, _FIRST)] * edge, (body, slice(edge, None))], run)
-    marks = down.marks | across.marks | body.marks
-    body.settle_as_values(marks)
-    down.settle(marks)
-    across.settle(marks)
+        last_labels[sheet] = survey(sheet, [*[(down, _FIRST)] * edge, (body, slice(edge, None))], run)
+    notice_totals(last_labels)
+    proofs = decimal_proofs([down, across, body])
+    body.settle_as_values(proofs)
+    down.settle(proofs)
+    across.settle(proofs)
     names = _dimension_names(sheets)
     masks, found = Scratch(run.spill_folder), []
     for sheet in sheets:
@@ -48,16 +50,22 @@ def read_matrices(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> li
             if sheet.header:
                 dimensions[0] = _dimension(names[0], down, pa.concat_arrays(row_labels), sheet, _FIRST)
                 dimensions[1] = _dimension(names[1], across, pa.array(sheet.header[1:]), sheet, None)
-            found.append(Gridded(named_schema(dimensions, ["v"], array.types), array))
+            found.append(Gridded(named_schema(dimensions, ["v"], array.types), array, _metadata(sheet)))
     return found
 
 
+def _metadata(sheet: Sheet) -> dict[str, str]:
+    """The values have a unit if all the columns that name one name the same."""
+    units = set(sheet.units[1:]) - {""}
+    return {"units": units.pop()} if len(units) == 1 else {}
+
+
 def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> tuple[CellArray, list[pa.Array]]:
-    width, dtype, scratch = sheet.layout.width - edge, DTYPES[body.type], sheet.source.scratch
+    width, dtype, scratch = sheet.width - edge, DTYPES[body.type], sheet.source.scratch
     labels, rows, has_null, mask_offset = [pa.array([], pa.string())], 0, False, masks.append([])
 
     def convert(stretch: list[pa.Array]) -> tuple[list[pa.Array], Vector]:
-        return stretch[:edge], body.convert(pa.concat_arrays(stretch[edge:]))
+        return stretch[:edge], body.convert(pa.concat_arrays(stretch[edge:]), sheet)
 
     def pieces() -> Iterator[bytes]:
         nonlocal rows, has_null
@@ -77,7 +85,7 @@ def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> t
 
 
 def _dimension(name: str, column: Column, texts: pa.Array, sheet: Sheet, where: slice | None) -> Dimension:
-    vector = column.convert(texts)
+    vector = column.convert(texts, sheet)
     if (null := vector.nulls()) is not None and null.any():
         raise Sighting(texts[int(null.argmax())].as_py(), sheet, where).error(
             f"is no label, and every {'row' if where else 'column'} needs one; add it, or give header false"

@@ -1,6 +1,5 @@
 """A CSV in long form: a header, then a row for each cell or record."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -8,30 +7,60 @@ import pyarrow as pa
 from arraydb_operators.cells.array import Wanted
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import Table, batch_rows
-from arraydb_storage import Block
+from arraydb_storage import Block, DataError, NotFoundError
+from arraydb_storage.errors import suggest
 
 from ..contents import LongForm
 from ..entries import steps
 from ..names import distinct
 from ..options import ReadOptions
 from ..spreadsheet import unguarded
-from .columns import Column, survey
+from .columns import Column, decimal_proofs, survey
 from .sheet import Sheet
+from .sighting import notice_totals
 
 
 def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[LongForm]:
-    known: dict[str, Column] = defaultdict(lambda: Column(options))
-    found = []
+    known: dict[str, Column] = {}
+    as_text = {name.casefold() for name in options.text_columns}
+    found, last_labels = [], {}
     for sheet in sheets:
-        given = sheet.header or [""] * sheet.layout.width
-        names = distinct(unguarded(name) or f"column{at}" for at, name in enumerate(given))
-        columns = [known[name.casefold()] for name in names]
-        survey(sheet, [(column, slice(at, at + 1)) for at, column in enumerate(columns)], run)
+        given = sheet.header or [""] * sheet.width
+        names = distinct(_column_name(name) or f"column{at}" for at, name in enumerate(given))
+        keys = [name.casefold() for name in names]
+        if unknown := [name for name in options.text_columns if name.casefold() not in keys]:
+            raise NotFoundError(f"'{sheet.source.path}' has no column '{unknown[0]}'{suggest(unknown[0], names)}")
+        known |= {key: Column(options, as_text=key in as_text) for key in keys if key not in known}
+        columns = [known[key] for key in keys]
+        last_labels[sheet] = survey(sheet, [(column, slice(at, at + 1)) for at, column in enumerate(columns)], run)
         found.append((tuple(names), sheet, columns))
-    marks = {mark for column in known.values() for mark in column.marks}
+    notice_totals(last_labels)
+    proofs = decimal_proofs(known.values())
     for column in known.values():
-        column.settle(marks)
-    return [LongForm(names, _Rows(sheet, columns)) for names, sheet, columns in found]
+        column.settle(proofs)
+    _check_units([(names, sheet) for names, sheet, _ in found])
+    return [LongForm(names, _Rows(sheet, columns), metadata=_metadata(names, sheet)) for names, sheet, columns in found]
+
+
+def _column_name(field: str) -> str:
+    """Spaces around a name are dropped even inside quotes, unless an apostrophe guards them."""
+    return unguarded(field) if field.startswith("'") else field.strip()
+
+
+def _metadata(names: Sequence[str], sheet: Sheet) -> dict[str, dict[str, str]]:
+    return {name: {"units": unit} for name, unit in zip(names, sheet.units, strict=True) if unit}
+
+
+def _check_units(files: Sequence[tuple[Sequence[str], Sheet]]) -> None:
+    first_seen: dict[str, tuple[str, str]] = {}
+    for names, sheet in files:
+        for name, unit in zip(names, sheet.units, strict=True):
+            path, expected = first_seen.setdefault(name.casefold(), (sheet.source.path, unit)) if unit else ("", "")
+            if unit != expected:
+                raise DataError(
+                    f"'{name}' is in units of '{unit}' in '{sheet.source.path}', but '{expected}' in '{path}'; "
+                    "read them apart"
+                )
 
 
 class _Rows(Table):
@@ -40,7 +69,7 @@ class _Rows(Table):
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         def convert(stretch: list[pa.Array]) -> Block:
-            return Block((len(stretch[0]),), {at: self._columns[at].convert(stretch[at]) for at in wanted})
+            return Block((len(stretch[0]),), {at: self._columns[at].convert(stretch[at], self._sheet) for at in wanted})
 
         for block in self._sheet.stretches(convert, run):
             yield from map(block.pick, steps(block.shape[0], batch_rows(len(wanted), run)))

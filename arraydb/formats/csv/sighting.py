@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from arraydb_storage import DataError
@@ -36,7 +37,10 @@ class Sighting:
         return str(other) if other.path == self.path else f"{other} of '{other.path}'"
 
 
-def notice_total(label: str, sheet: Sheet) -> None:
-    """`label` begins the file's last row. The row is kept, since "Total" may be a label like any other."""
-    if _TOTAL.fullmatch(label):
-        Sighting(label, sheet, slice(0, 1)).notice("may begin a row of totals, which is read like any other row")
+def notice_totals(last_labels: Mapping[Sheet, str]) -> None:
+    """Each label begins a file's last row. The row is kept, since "Total" may be a label like any other."""
+    if found := [
+        Sighting(label, sheet, slice(0, 1)) for sheet, label in last_labels.items() if _TOTAL.fullmatch(label)
+    ]:
+        others = f", here and in {len(found) - 1:,} more of the files" if len(found) > 1 else ""
+        found[0].notice(f"may begin a row of totals, which is read like any other row{others}; footer 1 passes over it")

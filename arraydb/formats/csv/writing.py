@@ -17,13 +17,14 @@ from arraydb_storage.values import Values
 
 from ..contents import Gridded, LongForm
 from ..exports import check_numbers, check_room, only_attribute, with_default
-from ..options import ReadOptions, WriteOptions
+from ..options import WriteOptions
 from ..replacing import replacing_text
 from ..spreadsheet import NULL, guarded
-from .columns import Column, map_distinct
+from .appearance import VALUES, column_appearance, is_remark, is_unit, is_value
+from .columns import kinds_among, map_distinct
 from .dates import from_times
-from .layout import DELIMITERS, NUMBER
-from .waves import in_waves
+from .delimiters import DELIMITERS
+from .parallel_batches import in_parallel_batches
 
 _GROWTH = 12
 """The bytes that a byte of a value takes at most, as a field and in its line."""
@@ -81,10 +82,16 @@ class _Speller:
     def _guarded(self, texts: pa.Array) -> pa.Array:
         """One value that can only be text makes its whole column text, so the first values decide for all."""
         if not self._is_text and texts.null_count < len(texts):
-            column = Column(ReadOptions())
-            column.see(column.digest(map_distinct(texts.drop_null(), guarded)))
-            self._is_text, self._looks_typed = True, not ("text" in column.seen or "code" in column.seen)
+            present = texts.drop_null()
+            kinds = kinds_among(map_distinct(present, guarded))
+            self._is_text = True
+            self._looks_typed = not kinds & {"text", "code"} or _begins_like_a_note(present[:13].to_pylist())
         return map_distinct(texts, lambda text: guarded(text, self._looks_typed))
+
+
+def _begins_like_a_note(texts: Sequence[str]) -> bool:
+    """Above values that look like numbers, our reader would take a first value such as `kg` for the column's unit."""
+    return (is_unit(texts[0]) or is_remark(texts[0])) and column_appearance(texts[1:]) in VALUES
 
 
 def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
@@ -95,8 +102,8 @@ def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
 
 
 def _names(names: Sequence[str], delimiter: str) -> pa.Array:
-    """A header of nothing but numbers would be taken for a row."""
-    typed = all(map(NUMBER.fullmatch, names))
+    """A header of nothing but numbers or dates would be taken for a row."""
+    typed = all(map(is_value, names))
     return _quoted(pa.array([guarded(name, typed) for name in names]), delimiter)
 
 
@@ -118,7 +125,8 @@ def _row_lines(rows: LongForm, delimiter: str, header: bool, run: Run) -> Iterat
         return joined_lines(columns, delimiter)
 
     batches = (begin(batch) for batch in rows.table.batches(range(len(spellers)), run) if batch.shape[0])
-    yield from in_waves(finish, batches, _GROWTH * row_bytes(rows.table.types) * batch_rows(len(spellers), run), run)
+    task_bytes = _GROWTH * row_bytes(rows.table.types) * batch_rows(len(spellers), run)
+    yield from in_parallel_batches(finish, batches, task_bytes, run)
 
 
 def _check_matrix(gridded: Gridded, path: str) -> None:

@@ -10,19 +10,21 @@ _THREAD_BYTES = 1 << 24
 """About what the allocators keep for each thread that has used Arrow, however small its tasks."""
 
 
-def in_waves(function: Callable[[Task], Out], tasks: Iterable[Task], task_bytes: int, run: Run) -> Iterator[Out]:
-    """The results in order. Between two waves no thread runs and no memory is held, so the caller may stop anywhere.
+def in_parallel_batches(
+    function: Callable[[Task], Out], tasks: Iterable[Task], task_bytes: int, run: Run
+) -> Iterator[Out]:
+    """The results in order. Between two batches no thread runs and no memory is held, so the caller may stop anywhere.
 
-    The first wave is one task, which is all that a LIMIT may want.
+    The first batch is one task, which is all that a LIMIT may want.
     """
     rest, width, results = iter(tasks), 1, list[Out]()
-    while wave := list(islice(rest, width)):
+    while batch := list(islice(rest, width)):
         run.check()
-        if len(wave) == 1:
-            results.append(function(wave.pop()))
+        if len(batch) == 1:
+            results.append(function(batch.pop()))
         else:
-            run.map(function, wave, lambda _, result: results.append(result), task_bytes=task_bytes)
-        wave.clear()
+            run.map(function, batch, lambda _, result: results.append(result), task_bytes=task_bytes)
+        batch.clear()
         while results:
             yield results.pop(0)
         width = max(1, min(run.threads, run.spare_bytes // (2 * max(task_bytes, _THREAD_BYTES))))

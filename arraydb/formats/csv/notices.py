@@ -1,0 +1,63 @@
+"""Notices that name the lines which were passed over. A glob gets one notice of each kind, however many its files."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ...options import shown
+from ..options import ReadOptions
+from .records import Record
+from .sheet import Sheet
+
+_QUOTED_LINES, _LISTED_RANGES = 4, 6
+
+
+def notice_layouts(sheets: Sequence[Sheet], options: ReadOptions) -> None:
+    """Call this once the files have been read to their ends, where their logs are found."""
+    titles = {each: each.layout.titles for each in sheets}
+    _notice_lines(titles, "as titles above the table; the option skip sets their number")
+    notes = {each: each.layout.notes for each in sheets}
+    _notice_lines(notes, "as units or notes below the header; give notes 0 to read them as values")
+    _notice_lines(
+        {each: each.log for each in sheets}, "as a log below the values; give footer 0 to read them as values"
+    )
+    if options.header is None and (headless := [each for each in sheets if not each.layout.header]):
+        _notice(
+            f"In {_files(headless)}, the first row looks like those below it and is read as values; "
+            "give header true if it is a header."
+        )
+    if paired := [each for each in sheets if each.layout.scans]:
+        name, label = (paired[0].layout.scans or [])[0], (paired[0].header or [])[1]
+        _notice(
+            f"In {_files(paired)}, each pair of columns is read as one scan, and {shown(name)} has the label {label}."
+        )
+
+
+def _notice_lines(passed: Mapping[Sheet, Sequence[Record]], reason: str) -> None:
+    by_range: dict[str, list[Sheet]] = defaultdict(list)
+    for sheet, lines in passed.items():
+        if lines:
+            first, last = lines[0].first, lines[-1].last
+            by_range[f"line {first}" if first == last else f"lines {first} to {last}"].append(sheet)
+    places = [
+        f"{where} of {_files(sheets)} ({_quoted(passed[sheets[0]], sheets[0].layout.delimiter)})"
+        for where, sheets in list(by_range.items())[:_LISTED_RANGES]
+    ]
+    if others := sum(map(len, list(by_range.values())[_LISTED_RANGES:])):
+        places.append(f"lines of {others:,} more files")
+    if places:
+        _notice(f"Passed over {', '.join(places)} {reason}.")
+
+
+def _quoted(lines: Sequence[Record], delimiter: str) -> str:
+    texts = [shown(delimiter.join(each.fields[: each.extent])) for each in lines[:_QUOTED_LINES]]
+    return ", ".join(texts) + (f" and {len(lines) - len(texts):,} more" if len(lines) > len(texts) else "")
+
+
+def _files(sheets: Sequence[Sheet]) -> str:
+    others = len(sheets) - 1
+    return f"'{sheets[0].source.path}'" + (f" and {others:,} other file{'s' * (others > 1)}" if others else "")
+
+
+def _notice(message: str) -> None:
+    logging.getLogger("arraydb").warning("%s", message)
