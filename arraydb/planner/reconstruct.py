@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.array.lasting import lasting
+from arraydb_operators.cell_numbers import as_numbers, unravel
 from arraydb_operators.cells.adjusted import adjusted
 from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.cells.views import Cells, Tensor
 from arraydb_operators.chunked import ChunkedArray, other_modes
 from arraydb_operators.holes.points import values_at
 from arraydb_operators.run import Run
-from arraydb_operators.sparse.batches import Batch, batch_size, unravel
+from arraydb_operators.sparse.batches import Batch, batch_size
 from arraydb_storage.values import Values
 
 from ..options import flag, option
@@ -97,7 +98,7 @@ class Reconstruct(Plan):
 
     def _observed(self, value: ModelValue, run: Run) -> Iterator[Batch]:
         assert value.holes
-        listed = lasting(value.holes.data, run).values
+        listed = as_numbers(lasting(value.holes.data, run).values, self.shape)
         for start in range(0, len(listed), size := batch_size(run)):
             numbers = listed[start : start + size]
             yield numbers, values_at(value.numbers, unravel(numbers, self.shape), run)

@@ -6,12 +6,12 @@ The shape depends on the rows, so they are read while the statement is bound, an
 import logging
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.aggregates.functions import AGGREGATES, aggregate
+from arraydb_operators.cells.fitted_chunks import fitted_chunks, occupied_by_rows
 from arraydb_operators.scalar.expressions import Constant, Expression, columns_like
 from arraydb_operators.tables.coded import Coded
 from arraydb_operators.tables.computed import ComputedTable
@@ -19,7 +19,6 @@ from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.spool import Shelf
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
-from arraydb_storage.grid import CHUNK_CELLS, Shape, automatic_chunks, ceil_div
 from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
@@ -35,7 +34,6 @@ from .tables import TablePlan, given_table
 MISSING = "missing"
 """`default NULL`, as distinct from no `default` at all."""
 _KEPT_BYTES = 1 << 24
-_FEW_CELLS, _GROWING_CHUNKS = 1 << 8, 1 << 16
 
 
 def _default(value: Any) -> Any:
@@ -198,17 +196,12 @@ def into_schema(
         labelled = replace(each, length=len(values), labels=(Labels("", value.type, values),)) if adopt else None
         dimensions.append(labelled or grown(each, values))
     schema = replace(schema, dimensions=tuple(dimensions))
-    rechunk = empty and schema.automatic and survey.count * 16 < schema.cells
-    return survey.placed(replace(schema, chunks=_sparse_chunks(schema, survey.count)) if rechunk else schema)
-
-
-def _sparse_chunks(schema: Schema, population: int) -> Shape:
-    """A few cells do not tell how densely a growing array will be filled, and a chunk for each of them costs little."""
-    if population > _FEW_CELLS or not any(each.unbounded for each in schema.dimensions):
-        return automatic_chunks(schema.shape, population=population)
-    if prod(map(ceil_div, schema.shape, schema.chunks)) <= _GROWING_CHUNKS:
-        return schema.chunks
-    return automatic_chunks(schema.shape, max(CHUNK_CELLS, schema.cells // _GROWING_CHUNKS))
+    cells = survey.placed(schema)
+    if empty and schema.automatic and cells.outline.sparse:
+        with engine.run() as run, cells.rows.open(run) as rows:
+            chunks = fitted_chunks(schema, survey.count, occupied_by_rows(rows, run))
+        cells.schema = replace(cells.schema, chunks=chunks)
+    return cells
 
 
 def by_name(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.cell_numbers import ravel_unlimited
 from arraydb_operators.cells.array import CellArray
 from arraydb_operators.run import Run
 from arraydb_operators.scalar.casts import to_python, to_text
@@ -119,7 +120,8 @@ class _View:
         return [name for own, further in pairs for name in (own, *(each.name for each in further))]
 
     def _keys(self, place: int, order: int) -> list[str]:
-        positions = np.unravel_index(place, self.schema.shape[:order])
+        shape = self.schema.shape[:order]
+        positions = [place // prod(shape[mode + 1 :]) % side for mode, side in enumerate(shape)]
         modes = zip(positions, self.schema.dimensions, self.further, strict=False)
         return [_label(each, labels, int(at)) for at, each, further in modes for labels in (each.own_labels, *further)]
 
@@ -175,7 +177,7 @@ def _read(array: CellArray, box: Box, wanted: Sequence[int], run: Run, most: int
         if not block.count:
             return
         block = block.to_listed()
-        places = np.ravel_multi_index(block.listed, array.shape) if array.shape else np.zeros(block.shape, int)
+        places = ravel_unlimited(block.listed, array.shape) if array.shape else np.zeros(block.shape, int)
         if most and len(places) > 2 * most:
             outer = np.argsort(places, kind="stable")[np.r_[:most, -most:0]]
             block, places = block.pick(outer), places[outer]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from arraydb_operators.cells.fitted_chunks import FEW_CELLS, dense_chunks, is_vast
 from arraydb_operators.cells.store import store as store_cells
 from arraydb_operators.cells.store import store_rows
 from arraydb_operators.run import Run
@@ -67,7 +68,10 @@ def arranged(source: Relation, options: ArrayOptions, engine: Engine) -> Plan:
         regroups = all(matching(name, source.columns) for name in dims) and not same_names(dims, own)
         source = as_table(source, ordered=False) if regroups or options.aggregate else in_order_of(source, dims)
     plan = source if isinstance(source, Plan) else to_array(source, options, engine)
-    return Renamed(plan, options.schema(plan.schema))
+    schema = options.schema(plan.schema)
+    if schema.automatic and plan.outline.population <= FEW_CELLS and is_vast(schema.chunks):
+        schema = replace(schema, chunks=dense_chunks(schema))
+    return Renamed(plan, schema)
 
 
 def write_plan(source: Plan, writer: Writer, run: Run, region: Box | None = None) -> None:

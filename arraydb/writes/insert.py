@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from arraydb_operators.cells.fitted_chunks import occupied_by_box, occupied_by_rows
 from arraydb_operators.cells.joined import Expanded, Joined
 from arraydb_operators.cells.lookup import Link
 from arraydb_operators.cells.rows import positioned
@@ -30,6 +32,7 @@ from ..planner.tables import Relation, TablePlan
 from ..planner.to_array import by_name, columns_for, columns_of, find_column, into_schema
 from .change import Change
 from .create import crossed, in_order_of, write_plan
+from .rechunk import rechunking
 
 
 def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engine) -> Change:
@@ -73,16 +76,24 @@ def _write(
         array = project(scope, target.columns, columns)
         with suppress(DataError, QueryError):  # The positions at fault may have no cell, which only the rows can tell.
             if array.schema.dims == schema.dims and (placed := _region(schema, array)):
-                return Change(placed[0], [array], lambda writer, run: write_plan(array, writer, run, placed[1]))
+                return Change(placed[0], [array], partial(_write_region, target, array, placed[1]))
     table = scope.rows(target.columns, columns, ordered=False)
     cells = into_schema(table, columns_of(table), schema, combine, engine, empty=empty)
 
     def write(writer: Writer, run: Run) -> None:
         if fresh:
             _refuse_overlap(cells, target, run)
-        write_plan(cells, writer, run)
+        with cells.rows.open(run) as rows:
+            added = 0 if empty else cells.outline.population  # An empty array's chunks have just been chosen.
+            with rechunking(target, added, occupied_by_rows(rows, run), writer, run):
+                write_plan(cells, writer, run)
 
     return Change(replace(cells.schema, attributes=schema.attributes), [cells], write, clears=empty)
+
+
+def _write_region(target: Scan, array: Plan, region: Box, writer: Writer, run: Run) -> None:
+    with rechunking(target, array.outline.population, occupied_by_box(region), writer, run):
+        write_plan(array, writer, run, region)
 
 
 def _region(schema: Schema, array: Plan) -> tuple[Schema, Box] | None:

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.array.broadcast import Broadcast
 from arraydb_operators.array.slicing import Selection, Sliced, ascending
+from arraydb_operators.cell_numbers import ravel
 from arraydb_operators.cells.computed import Computed
+from arraydb_operators.cells.fitted_chunks import occupied_by_box, occupied_by_rows
 from arraydb_operators.cells.rows import attributes_of
 from arraydb_operators.cells.store import store, store_rows
 from arraydb_operators.cells.taken import enclosing
@@ -28,6 +31,7 @@ from ..planner.plans import Plan
 from ..planner.scans import Scan
 from .change import Change
 from .create import crossed
+from .rechunk import rechunking
 
 
 def update(target: Scan, values: Mapping[int, Expression], where: Expression | None) -> Change:
@@ -45,7 +49,7 @@ def update(target: Scan, values: Mapping[int, Expression], where: Expression | N
 def assign(target: Scan, key: Any, source: Plan) -> Change:
     _ = target.attribute
     write = _assign_box if is_basic(key) else _assign_cells
-    return Change(target.schema, [source], lambda writer, run: write(writer, key, source, run))
+    return Change(target.schema, [source], lambda writer, run: write(target, writer, key, source, run))
 
 
 def _check_fit(given: tuple[int, ...], shape: tuple[int, ...]) -> None:
@@ -68,7 +72,7 @@ def _check_labels(source: Plan, schema: Schema, selection: Selection) -> None:
                 raise DataError(f"the values have other labels of '{ours.name}' than the selection; {way_out}")
 
 
-def _assign_box(writer: Writer, key: Any, source: Plan, run: Run) -> None:
+def _assign_box(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) -> None:
     selection = select(writer.parts[""], key)
     region = tuple(map(ascending, selection))
     shape = tuple(len(span) for span in selection if isinstance(span, range))
@@ -79,17 +83,19 @@ def _assign_box(writer: Writer, key: Any, source: Plan, run: Run) -> None:
     placed = tuple(next(lengths) if isinstance(span, range) else 1 for span in selection)
     flips = zip(selection, shape_of(region), strict=True)
     directions = tuple(range(side)[:: -1 if isinstance(span, range) and span.step < 0 else 1] for span, side in flips)
-    with source.open(run) as array:
+    with source.open(run) as array, rechunking(target, prod(shape), occupied_by_box(region), writer, run):
         store(Cells(Sliced(Broadcast(array, placed, shape_of(region)), directions)), writer, run, region=region)
 
 
-def _assign_cells(writer: Writer, key: Any, source: Plan, run: Run) -> None:
+def _assign_cells(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) -> None:
     """Of two values for one cell the last counts, as in NumPy."""
     schema = writer.parts[""]
     positions = positions_of(schema, key)
     _check_fit(source.shape, positions[0].shape)
     with source.values(run, "the values") as values:
         columns = [each.ravel()[::-1] for each in (*positions, np.broadcast_to(values, positions[0].shape))]
-        last = np.unique(np.ravel_multi_index(columns[:-1], schema.shape), return_index=True)[1]
+        last = np.unique(ravel(columns[:-1], schema.shape), return_index=True)[1]
         rows = Block(last.shape, {number: Vector(each[last]) for number, each in enumerate(columns)})
-    store_rows(MemoryTable([each.dtype.name for each in columns], rows), len(last), str, writer, run)
+    table = MemoryTable([each.dtype.name for each in columns], rows)
+    with rechunking(target, len(last), occupied_by_rows(table, run), writer, run):
+        store_rows(table, len(last), str, writer, run)

@@ -24,8 +24,11 @@ Box = tuple[range, ...]
 CHUNK_CELLS = 1 << 20
 """The size of an automatic chunk: large enough to hide Python's cost per chunk, small enough for the cache."""
 
+MAX_CELLS_IN_CHUNK = 1 << 62
+"""Empty ones included. A cell's offset in its chunk is an int64."""
 MAX_CHUNKS_PER_DIMENSION = 1 << 22
 _AUTOMATIC_CHUNKS_PER_DIMENSION = 1 << 18
+_COARSE_BOXES_PER_DIMENSION = 1 << 16
 _SPARSE_CHUNK_CELLS = 240_000
 _GROWING_CHUNK_CELLS = 1 << 16
 _BETWEEN_CHECKS = 1 << 10
@@ -121,17 +124,31 @@ def automatic_chunks(shape: Sequence[int | None], cells: int = CHUNK_CELLS, popu
     >>> automatic_chunks((100_000, 100_000, 100_000), population=1_000_000)
     (50000, 100000, 33334)
     """
+    sides = _near_cube(shape, cells, population, _AUTOMATIC_CHUNKS_PER_DIMENSION)
+    return sides if prod(sides) <= MAX_CELLS_IN_CHUNK else _near_cube(shape, cells, population, MAX_CELLS_IN_CHUNK)
+
+
+def bounded_chunks(shape: Sequence[int | None]) -> Shape:
+    """The automatic chunks of a dense array, however many that makes along a dimension.
+
+    >>> bounded_chunks((10**12, 10**12))
+    (1024, 1024)
+    """
+    return _near_cube(shape, CHUNK_CELLS, None, MAX_CELLS_IN_CHUNK)
+
+
+def _near_cube(shape: Sequence[int | None], cells: int, population: int | None, most_along: int) -> Shape:
     lengths = {axis: max(1, length) for axis, length in enumerate(shape) if length is not None}
     volume, density, room = prod(lengths.values()), 1.0, float(cells)
     if population is not None and population * 8 < volume:
         density = max(1, population) / volume
-        room = max(room, min(cells, _SPARSE_CHUNK_CELLS) / density)
+        room = max(room, min(min(cells, _SPARSE_CHUNK_CELLS) / density, MAX_CELLS_IN_CHUNK / 2))
     sides = [1] * len(shape)
     for done, axis in enumerate(sorted(lengths, key=lengths.__getitem__)):
         left = len(lengths) - done
         parts = lengths[axis] / max(1.0, room ** (1 / left))
         count = max(1, round(parts) if left > 1 else ceil(parts))
-        sides[axis] = ceil_div(lengths[axis], min(count, _AUTOMATIC_CHUNKS_PER_DIMENSION))
+        sides[axis] = ceil_div(lengths[axis], min(count, most_along))
         room /= sides[axis]
     if unbounded := len(shape) - len(lengths):
         spare = min(cells, _GROWING_CHUNK_CELLS) / max(1.0, prod(sides) * density)
@@ -185,6 +202,14 @@ class Grid:
         for length, side in zip(shape, chunks, strict=True):
             _check_chunk_count(length, side)
         return cls(tuple((*range(0, length, max(1, side)), length) for length, side in zip(shape, chunks, strict=True)))
+
+    @classmethod
+    def coarse(cls, shape: Sequence[int], chunks: Sequence[int]) -> "Grid":
+        """For a mostly empty array: equal chunks, joined along any dimension that has too many of them to list."""
+        joined = (
+            ceil_div(length, side * _COARSE_BOXES_PER_DIMENSION) for length, side in zip(shape, chunks, strict=True)
+        )
+        return cls.regular(shape, [side * max(1, count) for side, count in zip(chunks, joined, strict=True)])
 
     @classmethod
     def single(cls, shape: Sequence[int]) -> "Grid":

@@ -8,7 +8,8 @@ from typing import Any
 from .catalog import Catalog
 from .chunk import Chunk
 from .errors import CorruptionError
-from .grid import Box, Key, chunk_box, chunks_along, clip
+from .grid import Box, Key, chunks_along
+from .key_table import KeyTable
 from .version import Version
 
 _FEW_CHUNKS = 16
@@ -41,7 +42,10 @@ class ChunkIndex:
         along = chunks_along(box, shape, sides)
         if (count := prod(map(len, along))) <= self._count:
             return self._among(list(product(*along))) if count else []
-        return [(key, chunk) for key, chunk in self.all().items() if all(clip(box, chunk_box(key, shape, sides)))]
+        known = self.all()
+        if "keys" not in self.derived:
+            self.derived["keys"] = KeyTable(known, shape, sides)
+        return [(key, known[key]) for key in self.derived["keys"].meeting(box)]
 
     def all(self) -> dict[Key, Chunk]:
         if self._all is None:

@@ -89,11 +89,8 @@ def _has_gaps(batch: Batch) -> bool:
     return batch.block.present is not None and not batch.block.present.all()
 
 
-def interleave(
-    new: Iterator[Batch], layout: RowMajor, reservation: Reservation, old: Part, *, erase: bool
-) -> Iterator[Batch]:
-    """The cells of `old` and `new`, listed. The time follows their number, not the chunk's volume."""
-    stored = _stored(old, layout, reservation)
+def interleave(new: Iterator[Batch], stored: Iterator[Batch], layout: RowMajor, *, erase: bool) -> Iterator[Batch]:
+    """The cells of `stored` and `new`, listed. The time follows their number, not the chunk's volume."""
     held = next(stored, None)
     for batch in new:
         rest: Batch | None = batch if erase else batch.to_listed(layout)
@@ -113,7 +110,7 @@ def interleave(
         yield from stored
 
 
-def _stored(old: Part, layout: RowMajor, reservation: Reservation) -> Iterator[Batch]:
+def stored_batches(old: Part, layout: RowMajor, reservation: Reservation) -> Iterator[Batch]:
     copies: list[Batch] = []
 
     def keep(block: Block) -> None:

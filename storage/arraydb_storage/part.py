@@ -69,7 +69,10 @@ class Part:
     def grid(self, pool: BufferPool) -> Grid:
         """The chunks, in parts if they are large for the pool, unless that would make a mass of empty boxes."""
         if self.sparse and self.schema.cells > _MOST_EMPTY_BOXES * pool.chunk_cells:
-            return self.schema.grid
+            if "coarse" not in self.index.derived:
+                self.index.derived["coarse"] = Grid.coarse(self.schema.shape, self.schema.chunks)
+            grid: Grid = self.index.derived["coarse"]
+            return grid
         return self.refined(pool.chunk_cells)
 
     def refined(self, cells: int) -> Grid:

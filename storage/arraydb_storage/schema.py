@@ -19,7 +19,8 @@ from .values import Values, cast_exactly, check_unicode
 
 MAX_ORDER = 24
 MAX_CHUNK_CELLS = 1 << 30
-MAX_CELLS = 1 << 62
+MAX_COORDINATE = 1 << 62
+MAX_CELLS = 1 << 400
 _STORED_DTYPES = DTYPES if np.little_endian else {name: dtype.newbyteorder("<") for name, dtype in DTYPES.items()}
 """NumPy keeps some quick paths for its own instance of a type."""
 
@@ -171,8 +172,10 @@ class Schema:
             raise QueryError(f"a dimension cannot have a negative length, as in {list(self.shape)}")
         if len(self.chunks) != len(self.dimensions) or min(self.chunks, default=1) < 1:
             raise QueryError(f"chunks needs {len(self.dimensions)} positive lengths, not {list(self.chunks)}")
-        if self.cells > MAX_CELLS or any(abs(d.start) + d.length > MAX_CELLS for d in self.dimensions):
-            raise LimitError("the array's coordinates or its number of cells pass the limit of 2^62")
+        if any(abs(d.start) + d.length > MAX_COORDINATE for d in self.dimensions):
+            raise LimitError("the array's coordinates pass the limit of 2^62")
+        if self.cells > MAX_CELLS:  # The planner's costs are floats.
+            raise LimitError("the array's number of cells passes the limit of 2^400")
 
     @classmethod
     def of(

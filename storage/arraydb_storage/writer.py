@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import chain, product
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from .catalog import Catalog
 from .chunk import Chunk
 from .commit import Commit
 from .encoding import ChunkEncoder
-from .errors import ConflictError, Error, InputOutputError, PositionError, QueryError
-from .grid import Box, Key, chunk_box, chunks_along, clip, shape_of, whole
+from .errors import ConflictError, Error, InputOutputError, LimitError, PositionError, QueryError
+from .grid import MAX_CELLS_IN_CHUNK, Box, Key, chunk_box, chunks_along, clip, shape_of, whole
 from .label_runs import new_lineage, write_labels
-from .merge import interleave, overlay
+from .merge import interleave, overlay, stored_batches
 from .pool import Reservation
 from .records import Transaction, chunk_key
 from .row_major import RowMajor, index_of
@@ -29,6 +30,9 @@ from .segment import SegmentWriter
 from .snapshot import Snapshot, lease_path
 from .types import NUMBERS
 from .version import StoredLabels, Version
+
+Carried = Mapping[Key, Callable[[], Iterable[Block]]]
+"""For each chunk, a function that gives its cells as listed blocks, in row-major order."""
 
 
 class Writer:
@@ -55,6 +59,7 @@ class Writer:
         self._name, self._kind, self._segment = name, kind, segment
         self._entries: dict[bytes, bytes] = {}
         self._inherited: Snapshot | None = None
+        self._carried: dict[Key, Callable[[], Iterable[Block]]] = {}
         self._counting = threading.Lock()
         self.clear(parts)
         if base is not None:
@@ -72,6 +77,8 @@ class Writer:
                     f"attribute '{field.name}' is {field.type}, but an array stores only numbers and booleans; "
                     "cast it, leave it out, or make it a dimension"
                 )
+        for each in parts.values():
+            _check_chunk_size(each)
         self.parts: Mapping[str, Schema] = parts
         self._inherited = None
         self._shared_labels: tuple[StoredLabels, ...] = ()
@@ -90,7 +97,22 @@ class Writer:
                     f"dimension '{before.name}' cannot go from length {before.length} to {after.length}: "
                     "only an unbounded one can change, and only grow"
                 )
+        _check_chunk_size(schema)
         self.parts, self._shared_labels = {**self.parts, part: schema}, ()
+
+    @contextmanager
+    def rechunked(self, schema: Schema, carried: Carried, reservation: Reservation) -> Iterator[None]:
+        """Change an array's chunks. It keeps the `carried` cells, except those that are written inside the block."""
+        self.clear(schema)
+        self._carried = dict(carried)
+        yield
+        while self._carried:
+            key, blocks = self._carried.popitem()
+            self.write_chunk(key, blocks(), reservation)
+
+    def chunk_count(self, part: str = "") -> int:
+        """How many chunks have cells so far."""
+        return self._chunks[part]
 
     def write(self, reservation: Reservation, *values: ArrayLike, box: Box | None = None, part: str = "") -> None:
         """Write one in-memory array per attribute to `box`, by default everywhere."""
@@ -149,9 +171,12 @@ class Writer:
         if old and before and (erase or first.count < layout.cells):
             bound += before.population
             if before.sparse or before.population < encoder.dense_from:
-                cells = interleave(cells, layout, reservation, old, erase=erase)
+                cells = interleave(cells, stored_batches(old, layout, reservation), layout, erase=erase)
             else:
                 cells = overlay(cells, layout, attributes, reservation, old, erase=erase)
+        elif carried := self._carried.pop(key, None):
+            kept = batches(iter(carried()), layout, attributes, reservation.pool.chunk_cells)
+            cells, bound = interleave(cells, kept, layout, erase=False), layout.cells
         self._enter(part, key, before, encoder.encode(cells, reservation, bound))
 
     def share(self, snapshot: Snapshot) -> None:
@@ -227,6 +252,11 @@ class Writer:
                     self._chunks[part] += sign
                     for number, column in enumerate(chunk.columns):
                         self._nulls[part][number] += sign * column.nulls
+
+
+def _check_chunk_size(schema: Schema) -> None:
+    if prod(map(min, schema.chunks, schema.shape)) > MAX_CELLS_IN_CHUNK:
+        raise LimitError("a chunk's cells, empty ones included, pass the limit of 2^62; choose smaller chunks")
 
 
 def _box(key: Key, schema: Schema) -> Box:

@@ -68,9 +68,9 @@ class Aggregated(CellArray):
                     cuts = np.unique(groups[list(cuts)] if (np.diff(groups) >= 0).all() else [0][:length]).tolist()
                 edges.append((*cuts, length))
             grid = Grid(tuple(edges))
-            self._grids[run.chunk_cells] = (grid.coarsen(1 << 12) if grid.count > 256 else grid).refine(
-                self._box_cells(run)
-            )
+            self._grids[run.chunk_cells] = (
+                grid.coarsen(1 << 12) if grid.count > 256 or self._source.sparse else grid
+            ).refine(self._box_cells(run))
         return self._grids[run.chunk_cells]
 
     def pages(self, box: Box, wanted: Wanted, run: Run) -> Iterable[Page]:

@@ -5,9 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from arraydb_storage import Block, DataError, Vector
+from arraydb_storage import Block, DataError, PositionError, Vector
 from arraydb_storage.grid import Key, Shape
 
+from ..cell_numbers import changes, from_words, ravel, unravel, word_count, words_of
 from ..run import Run
 from ..tables.keys import SortKey
 from ..tables.sort import Sorter
@@ -22,19 +23,27 @@ def by_chunk(rows: Table, shape: Shape, chunks: Shape, describe: Describe, run: 
     order, types = len(shape), rows.types[len(shape) :]
     shape, chunks = shape or (1,), chunks or (1,)  # NumPy cannot number the cell of a 0-d array.
     counts = [-(-length // side) for length, side in zip(shape, chunks, strict=True)]
-    with Sorter(["int64", "int64", *types], [SortKey(0), SortKey(1)], run) as sorter:
+    middle, words = word_count(counts), word_count(counts) + word_count(shape)
+    with Sorter([*["int64"] * words, *types], list(map(SortKey, range(words))), run) as sorter:
         for batch in rows.batches(range(len(rows.types)), run):
             positions = [batch.vectors[mode].values for mode in range(order)] or [np.zeros(batch.shape, np.int64)]
-            chunk = np.ravel_multi_index([at // side for at, side in zip(positions, chunks, strict=True)], counts)
+            positions = [np.broadcast_to(at.astype(np.int64, copy=False), batch.shape) for at in positions]
+            if len(positions[0]) and any(at.min() < 0 or at.max() >= n for at, n in zip(positions, shape, strict=True)):
+                raise PositionError(f"a row lies outside the array, whose shape is {shape}")
+            chunk = ravel([at // side for at, side in zip(positions, chunks, strict=True)], counts)
+            keys = [*words_of(chunk), *words_of(ravel(positions, shape))]
             values = (batch.vectors[number] for number in range(order, len(rows.types)))
-            vectors = [Vector(np.asarray(chunk)), Vector(np.asarray(np.ravel_multi_index(positions, shape))), *values]
-            sorter.add(Block(batch.shape, dict(enumerate(vectors))))
-        last = -1
+            sorter.add(Block(batch.shape, dict(enumerate([*map(Vector, keys), *values]))))
+        last = None
         for batch in sorter.batches():
-            chunk, cells = batch.vectors[0].values, batch.vectors[1].values
-            if len(twice := cells[np.diff(cells, prepend=last) == 0]):
-                raise DataError(describe([int(at) for at in np.unravel_index(twice[0], shape)[:order]]))
-            last, attributes = cells[-1], {number: batch.vectors[2 + number] for number in range(len(types))}
-            block = Block(batch.shape, attributes, None, np.unravel_index(cells, shape)[:order])
-            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk)) + 1), len(cells)]):
-                yield tuple(map(int, np.unravel_index(chunk[start], counts)))[:order], block.pick(slice(start, stop))
+            keys = [batch.vectors[number].values for number in range(words)]
+            chunk, cells = from_words(keys[:middle]), from_words(keys[middle:])
+            repeats = np.append(last is not None and cells[0] == last, ~changes(cells))
+            if len(twice := cells[repeats]):
+                raise DataError(describe([int(at[0]) for at in unravel(twice, shape)[:order]]))
+            last, attributes = cells[-1], {number: batch.vectors[words + number] for number in range(len(types))}
+            block = Block(batch.shape, attributes, None, tuple(unravel(cells, shape)[:order]))
+            starts = np.append(0, np.flatnonzero(changes(chunk)) + 1)
+            found = zip(*(at.tolist() for at in unravel(chunk[starts], counts)), strict=True)
+            for key, (start, stop) in zip(found, pairwise([*starts, len(cells)]), strict=True):
+                yield key[:order], block.pick(slice(start, stop))

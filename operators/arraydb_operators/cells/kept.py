@@ -2,15 +2,18 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import pairwise, product
+from math import prod
 from threading import Lock
 
 import numpy as np
 
 from arraydb_storage import Block, Box, Grid, Vector
-from arraydb_storage.grid import Key, Shape, automatic_chunks, slices, whole, within
+from arraydb_storage.grid import Key, Shape, automatic_chunks, chunk_box, chunks_along, clip, slices, whole
+from arraydb_storage.key_table import KeyTable
 
 from ..run import Run
 from ..tables.spool import Shelf
@@ -43,7 +46,7 @@ class MemoryCells(_Like):
 class ListedCells(_Like):
     def __init__(self, like: CellArray, chunks: Shape, shelf: Shelf) -> None:
         super().__init__(like)
-        self._grid, self._shelf = Grid.regular(self.shape, chunks), shelf
+        self._sides, self._shelf = chunks, shelf
         self._chunks: dict[Key, list[tuple[int, int, int]]] = defaultdict(list)
         """For each batch of a chunk: its number on the shelf, and its first and last position in mode 0."""
 
@@ -53,17 +56,15 @@ class ListedCells(_Like):
         self._chunks[key].append((number, int(block.listed[0][0]), int(block.listed[0][-1])))
 
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
-        for key, _, _ in self._grid.overlaps(box):
-            for number, first, last in self._chunks.get(key, ()):
+        for key in self._keys_in(box):
+            for number, first, last in self._chunks[key]:
                 if first < box[0].stop and last >= box[0].start:
-                    rows = self._shelf.get(number)
-                    listed = tuple([rows.vectors[len(self.types) + mode].values for mode in range(self.order)])
-                    inside = np.ones(rows.shape, bool)
-                    for at, span in zip(listed, box, strict=True):
+                    block = self._batch(number, wanted)
+                    inside = np.ones(block.shape, bool)
+                    for at, span in zip(block.listed, box, strict=True):
                         inside &= (at >= span.start) & (at < span.stop)
                         inside &= span.step == 1 or (at - span.start) % span.step == 0
                     if inside.any():
-                        block = Block(rows.shape, {n: rows.vectors[n] for n in wanted}, None, listed)
                         visit(block if inside.all() else block.pick(inside))
 
     def grid(self, run: Run) -> Grid:
@@ -72,12 +73,38 @@ class ListedCells(_Like):
     def boxes(self, region: Box, run: Run) -> list[Box]:
         """A crowded chunk is cut in mode 0, between its batches."""
         found = []
-        for key, _, in_region in self._grid.overlaps(region):
-            if key in self._chunks:
-                first, *rest = within(region, in_region)
-                cuts = sorted({0, len(first), *(bisect_left(first, each[1]) for each in self._chunks[key][1:])})
-                found += [(first[start:stop], *rest) for start, stop in pairwise(cuts)]
+        for key in self._keys_in(region):
+            first, *rest = clip(region, chunk_box(key, self.shape, self._sides))
+            cuts = sorted({0, len(first), *(bisect_left(first, each[1]) for each in self._chunks[key][1:])})
+            found += [(first[start:stop], *rest) for start, stop in pairwise(cuts)]
         return found
+
+    def by_chunk(self) -> dict[Key, Callable[[], Iterator[Block]]]:
+        """For each chunk, a function that gives its cells in row-major order."""
+        return {key: partial(self._blocks, key) for key in self._chunks}
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid.coarse(self.shape, self._sides)
+
+    @cached_property
+    def _keys(self) -> KeyTable:
+        return KeyTable(self._chunks, self.shape, self._sides)
+
+    def _blocks(self, key: Key) -> Iterator[Block]:
+        return (self._batch(number, range(len(self.types))) for number, _, _ in self._chunks[key])
+
+    def _batch(self, number: int, wanted: Wanted) -> Block:
+        rows = self._shelf.get(number)
+        listed = tuple([rows.vectors[len(self.types) + mode].values for mode in range(self.order)])
+        return Block(rows.shape, {n: rows.vectors[n] for n in wanted}, None, listed)
+
+    def _keys_in(self, box: Box) -> list[Key]:
+        """Those of the chunks that have cells, in row-major order."""
+        along = chunks_along(box, self.shape, self._sides)
+        if (count := prod(map(len, along))) <= len(self._chunks):
+            return [key for key in product(*along) if key in self._chunks] if count else []
+        return self._keys.meeting(box)
 
 
 @contextmanager
@@ -88,6 +115,12 @@ def from_rows(like: CellArray, rows: Table, describe: Describe, run: Run) -> Ite
         yield MemoryCells(like, Block.dense((), {n: each.pick((1,), 0) for n, each in row.vectors.items()}))
         return
     chunks = automatic_chunks(like.shape, max(1 << 10, run.block_cells), like.population)
+    with listed_by_chunk(like, rows, chunks, describe, run) as array:
+        yield array
+
+
+@contextmanager
+def listed_by_chunk(like: CellArray, rows: Table, chunks: Shape, describe: Describe, run: Run) -> Iterator[ListedCells]:
     with Shelf([*like.types, *["int64"] * like.order], run) as shelf:
         array = ListedCells(like, chunks, shelf)
         with closing(by_chunk(rows, like.shape, chunks, describe, run)) as blocks:  # type: ignore[type-var]

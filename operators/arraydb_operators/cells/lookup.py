@@ -10,6 +10,7 @@ from arraydb_storage import Block, Vector
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.values import Values
 
+from ..cell_numbers import ascending_order, ravel
 from ..chunked import replaced
 from ..run import Run
 from ..scalar.expressions import Expression, Mask, both
@@ -90,12 +91,12 @@ def _for_rows(array: CellArray, places: list[Values], rows: Values, shape: Shape
 
     def serve(some: Values) -> None:
         asked = [at[some] for at in places]
-        cells = np.ravel_multi_index(asked, array.shape)
+        cells = ravel(asked, array.shape)
 
         def match(block: Block) -> None:
             if block.box is None:
-                offered = np.ravel_multi_index(block.listed, array.shape)
-                order = np.argsort(offered, kind="stable")
+                offered = ravel(block.listed, array.shape)
+                order = ascending_order(offered, "stable")
                 nearest = order.take(np.searchsorted(offered, cells, sorter=order), mode="clip")
                 hit = offered[nearest] == cells
                 index: tuple[Values, ...] = (nearest[hit],)

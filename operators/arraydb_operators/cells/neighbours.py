@@ -16,6 +16,7 @@ from arraydb_storage.values import Values
 from ..aggregates.functions import Aggregate
 from ..aggregates.groups import RowGroups
 from ..aggregates.stretches import part, ranges, singles
+from ..cell_numbers import ravel_unlimited
 from ..run import Run
 from ..scalar.expressions import Along
 from .array import CellArray, Over, Visit, Wanted
@@ -58,7 +59,7 @@ class Neighbours(Over):
         positions = range(len(self._folds), len(self._arguments.types))
         for near in Rows(self._arguments, region).batches([*wanted, *positions], run):
             run.check()
-            keys = np.ravel_multi_index(
+            keys = ravel_unlimited(
                 [near.vectors[n].values for n in positions], [self.shape[mode] for mode in self._modes]
             )
             order = np.argsort(keys)
@@ -93,4 +94,4 @@ class Neighbours(Over):
                 at = np.arange(each.sum()) + np.repeat(stops[some] - np.cumsum(each), each)
                 yield from descend(depth + 1, np.repeat(owners[some], each), level[at])
 
-        return descend(0, np.arange(len(lows[0])), np.zeros(len(lows[0]), np.int64))
+        return descend(0, np.arange(len(lows[0])), np.zeros(len(lows[0]), keys.dtype))

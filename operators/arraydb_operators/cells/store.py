@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 from math import prod
 
 from arraydb_storage import Block, Box, Writer
 from arraydb_storage.batch import check_population
-from arraydb_storage.grid import Key, shape_of, slices, whole, within
+from arraydb_storage.grid import Key, chunk_box, chunks_along, clip, shape_of, slices, whole, within
+from arraydb_storage.row_major import index_of
 
 from ..chunked import check_chunk_count
 from ..run import Run
@@ -36,7 +37,7 @@ def store(
 
     With `erase`, its cells become empty instead.
     """
-    grid, wanted = writer.parts[part].grid, range(0 if erase else len(array.types))
+    schema, wanted = writer.parts[part], range(0 if erase else len(array.types))
     target, only = whole(array.shape) if region is None else region, whole(array.shape) if only is None else only
     if array.sparse and array.order:
         positions = [
@@ -50,15 +51,19 @@ def store(
     def placed(box: Box) -> Box:
         return within(target, slices(box))
 
-    check_chunk_count(grid.count_in(placed(only)))
+    def keys_in(box: Box) -> Iterator[Key]:
+        return product(*chunks_along(placed(box), schema.shape, schema.chunks))
+
+    def own_part(key: Key) -> Box:
+        run.check()
+        return within(only, index_of(clip(written, chunk_box(key, schema.shape, schema.chunks)), written)[:-1])
+
+    written, largest = placed(only), tuple(map(min, schema.chunks, schema.shape))
+    check_chunk_count(prod(map(len, chunks_along(written, schema.shape, schema.chunks))))
     if array.full and region is None and not erase:  # The writer would find out only after it had written that many.
-        check_population(prod(map(min, grid.largest, shape_of(only))))
-    touched = (
-        {each.key for box in array.boxes(only, run) for each in grid.overlaps(placed(box))} if not array.full else None
-    )
-    tasks = [
-        (key, within(only, parts)) for key, _, parts in grid.overlaps(placed(only)) if touched is None or key in touched
-    ]
+        check_population(prod(map(min, largest, shape_of(only))))
+    keys = keys_in(only) if array.full else sorted({key for box in array.boxes(only, run) for key in keys_in(box)})
+    tasks = [(key, own_part(key)) for key in keys]
     cells = max(1, run.chunk_cells // max(1, 2 * len(wanted)))
 
     def blocks(box: Box) -> Iterator[Block]:
@@ -73,7 +78,7 @@ def store(
         writer.write_chunk(key, blocks(box), run.reservation, part, at_most=most, erase=erase)
 
     with run.reservation.declare(page for _, box in tasks for page in array.pages(box, wanted, run)):
-        task_bytes = array.task_bytes(wanted, run) + 16 * min(cells, prod(grid.largest)) * len(wanted)
+        task_bytes = array.task_bytes(wanted, run) + 16 * min(cells, prod(largest)) * len(wanted)
         run.map(write, tasks, task_bytes=task_bytes, stage="Storing")
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from arraydb_storage import Box, Grid, Page
 from arraydb_storage.values import Values
 
+from ..cell_numbers import unravel
 from ..chunked import ChunkedArray, Modes, float_type
 from ..cp.model import CpModel
 from ..run import Run
-from ..sparse.batches import unravel
 from ..sparse.tensor import SparseTensor, zeros
 from .holed import Holed, with_holes
 from .points import values_at

@@ -16,10 +16,11 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values, sum_of_squares
 
 from ..array.materialise import materialise
+from ..cell_numbers import ravel, unravel
 from ..chunked import ChunkedArray, other_modes
 from ..cp.model import CpModel
 from ..run import Run
-from ..sparse.batches import Batch, ravel, unravel
+from ..sparse.batches import Batch
 from ..sparse.tensor import SparseTensor, zeros
 from ..tensor.norms import check_range
 from ..tucker.model import TuckerModel
@@ -116,7 +117,7 @@ class _Survey:
     """What one pass learns."""
 
     def __init__(self, shape: Shape) -> None:
-        self.seen = [np.zeros(side, np.int64) for side in shape]
+        self.seen: list[Values] = [np.zeros(side, np.int64) for side in shape]
         self.squares = self.total = 0.0
         self.any = False
 
@@ -152,7 +153,7 @@ def _of_sparse(array: SparseTensor, empty_is_missing: bool, held: ExitStack, run
     values, marks = (held.enter_context(zeros(array.shape, array.dtype, run)) for _ in range(2))
     for numbers, found in array.batches(run):
         if len(wrong := numbers[np.isinf(found)]):
-            raise DataError(f"the cell at {[int(at) for at in np.unravel_index(wrong[0], array.shape)]} is infinite")
+            raise DataError(f"the cell at {[int(at[0]) for at in unravel(wrong, array.shape)]} is infinite")
         known = found == found
         marked = numbers[known == empty_is_missing]
         values.add((numbers[known], found[known]), run)
@@ -161,7 +162,8 @@ def _of_sparse(array: SparseTensor, empty_is_missing: bool, held: ExitStack, run
         for seen, at in zip(survey.seen, unravel(marked, array.shape), strict=True):
             np.add.at(seen, at, 1)
     if not empty_is_missing:
-        survey.seen = [array.cells // len(holes) - holes for holes in survey.seen]
+        count_type = np.int64 if array.cells < 1 << 63 else np.float64
+        survey.seen = [count_type(array.cells // len(holes)) - holes for holes in survey.seen]
     return survey.holed(values, marks, not empty_is_missing, None)
 
 

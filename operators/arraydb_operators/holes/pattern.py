@@ -14,9 +14,9 @@ from arraydb_storage.values import Values
 
 from ..array.lasting import lasting, lasting_zeros
 from ..array.memory import MemoryArray
+from ..cell_numbers import as_numbers, ravel, split_last, unravel, word_count
 from ..chunked import ChunkedArray, Modes, other_modes, replaced
 from ..run import Run
-from ..sparse.batches import ravel, unravel
 from .views import Mapped
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Pattern:
             bits = np.bitwise_or.reduce(data, others, keepdims=True)
             found = bits != 0 if packed in others else np.unpackbits(bits, packed).view(bool)
             return np.asarray(found.transpose(*modes, *others).squeeze(tuple(range(2, len(shape))))[np.ix_(*positions)])
-        cells, sides = unravel(data, shape), [len(each) + 1 for each in positions]
+        cells, sides = unravel(as_numbers(data, shape), shape), [len(each) + 1 for each in positions]
         places = [np.full(shape[mode], -1) for mode in modes]
         for place, wanted in zip(places, positions, strict=True):
             place[wanted] = np.arange(len(wanted))
@@ -95,13 +95,13 @@ def _packed(observed: ChunkedArray, run: Run) -> Values:
 
 
 def _numbers(marks: "SparseTensor", run: Run) -> Values:
-    with lasting_zeros((marks.count,), np.int64, run) as out:
-        end = 0
+    with lasting_zeros((marks.count * word_count(marks.shape),), np.int64, run) as words:
+        out, end = as_numbers(words, marks.shape), 0
         for numbers, _ in marks.batches(run):
             out[end : end + len(numbers)] = numbers
             end += len(numbers)
         out.sort()
-    return out
+    return words
 
 
 class _Bits(ChunkedArray):
@@ -128,16 +128,16 @@ class _Listed(ChunkedArray):
     """`value` at the cells that are listed, and the opposite elsewhere."""
 
     def __init__(self, shape: Shape, numbers: Values, value: bool) -> None:
-        self.shape, self.dtype, self._numbers, self._value = shape, np.dtype(bool), numbers, value
+        self.shape, self.dtype, self._numbers, self._value = shape, np.dtype(bool), as_numbers(numbers, shape), value
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         out, last = np.full(shape_of(box), not self._value), box[-1]
         if out.size:
-            starts = ravel(np.ix_(*box[:-1], last[:1]), self.shape).ravel()
-            low, high = (np.searchsorted(self._numbers, starts + more) for more in (0, last[-1] - last[0] + 1))
+            starts, ends = (ravel(np.ix_(*box[:-1], end), self.shape).ravel() for end in (last[:1], last[-1:]))
+            low, high = np.searchsorted(self._numbers, starts), np.searchsorted(self._numbers, ends, "right")
             counts = high - low
             rows = np.repeat(np.arange(len(starts)), counts)
             found = self._numbers[np.arange(len(rows)) + (high - np.cumsum(counts))[rows]]
-            columns, rest = np.divmod(found - starts[rows], last.step)
+            columns, rest = np.divmod(split_last(found, self.shape)[1] - last[0], last.step)
             out.reshape(-1, len(last))[rows[rest == 0], columns[rest == 0]] = self._value
         return nullcontext(out)

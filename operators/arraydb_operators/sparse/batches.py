@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
-
-import numpy as np
+from itertools import accumulate, chain, pairwise
 
 from arraydb_storage import Block, SpillFile, Vector
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.values import Values
 
+from ..cell_numbers import ascending_order, from_words, ravel, unravel, words_of
 from ..chunked import Modes
 from ..run import Run
 
@@ -20,40 +19,30 @@ def batch_size(run: Run) -> int:
     return max(16, min(1 << 19, run.chunk_cells // 8))
 
 
-def ravel(positions: Sequence[Values], shape: Sequence[int | Values]) -> Values:
-    numbers = positions[0]
-    for at, side in zip(positions[1:], shape[1:], strict=True):
-        numbers = numbers * side + at
-    return numbers
-
-
-def unravel(numbers: Values, shape: Sequence[int]) -> list[Values]:
-    """Several times as fast as `np.unravel_index`, since NumPy divides by a scalar without dividing."""
-    positions = []
-    for side in shape[:0:-1]:
-        numbers, rest = numbers // side, numbers
-        positions.append(rest - numbers * side)
-    return [numbers, *positions[::-1]] if shape else []
-
-
 def sorted_by(batch: Batch, shape: Shape, modes: Modes) -> Batch:
     """Numbered as in the array transposed to `modes`, and in that order."""
     positions = unravel(batch[0], shape)
     numbers = ravel([positions[mode] for mode in modes], [shape[mode] for mode in modes])
-    order = np.argsort(numbers)
+    order = ascending_order(numbers)
     return numbers[order], batch[1][order]
 
 
-def merged(batches: Iterable[Sequence[Values]], types: Sequence[str], run: Run) -> Iterator[list[Values]]:
-    """The rows of all the batches, in the order of their first column."""
+def merged(batches: Iterable[Sequence[Values]], run: Run) -> Iterator[list[Values]]:
+    """The rows of all the batches, in the order of their first column. Any column may be cells' numbers."""
     from ..tables.keys import SortKey
     from ..tables.sort import Sorter
 
-    with Sorter(types, [SortKey(0)], run) as sorter:
-        for columns in batches:
-            sorter.add(Block(columns[0].shape, dict(enumerate(map(Vector, columns)))))
+    rest = iter(batches)
+    if (first := next(rest, None)) is None:
+        return
+    ends = list(accumulate((len(words_of(column)) for column in first), initial=0))
+    types = [word.dtype.name for column in first for word in words_of(column)]
+    with Sorter(types, list(map(SortKey, range(ends[1]))), run) as sorter:
+        for columns in chain([first], rest):
+            words = [word for column in columns for word in words_of(column)]
+            sorter.add(Block(columns[0].shape, dict(enumerate(map(Vector, words)))))
         for rows in sorter.batches():
-            yield [rows.vectors[number].values for number in range(len(types))]
+            yield [from_words([rows.vectors[number].values for number in range(*pair)]) for pair in pairwise(ends)]
 
 
 class Packed:

@@ -9,8 +9,9 @@ from arraydb_storage import Grid
 from arraydb_storage.grid import shape_of
 from arraydb_storage.values import Values
 
+from ..cell_numbers import ravel, unravel
 from ..run import Run
-from .batches import Batch, merged, ravel, unravel
+from .batches import Batch, merged
 from .tensor import SparseTensor, zeros
 
 
@@ -19,15 +20,13 @@ def sparse_blocks(tensor: SparseTensor, grid: Grid, first: int, run: Run) -> Gen
     edges, counts = list(map(np.array, grid.edges)), list(map(len, grid.spans))
 
     def placed(batch: Batch) -> list[Values]:
-        """Each cell's block, its number inside that, and its value."""
+        """Each cell's block, its number, and its value."""
         positions = unravel(batch[0], tensor.shape)
         keys = [np.searchsorted(each, at, "right") - 1 for each, at in zip(edges, positions, strict=True)]
-        inside = [at - each[key] for each, at, key in zip(edges, positions, keys, strict=True)]
-        sides = [np.diff(each)[key] for each, key in zip(edges, keys, strict=True)]
-        return [ravel(keys, counts), ravel(inside, sides), batch[1]]
+        return [ravel(keys, counts), *batch]
 
     def runs() -> Iterator[tuple[int, Batch]]:
-        for keys, numbers, values in merged(map(placed, tensor.batches(run)), ["int64", "int64", "float64"], run):
+        for keys, numbers, values in merged(map(placed, tensor.batches(run)), run):
             for start, stop in pairwise([0, *(np.flatnonzero(np.diff(keys)) + 1), len(keys)]):
                 if keys[start] >= first:
                     yield int(keys[start]), (numbers[start:stop], values[start:stop])
@@ -37,7 +36,8 @@ def sparse_blocks(tensor: SparseTensor, grid: Grid, first: int, run: Run) -> Gen
     for number, box in list(enumerate(grid.boxes()))[first:]:
         with zeros(shape_of(box), tensor.dtype, run) as block:
             if group is not None and group[0] == number:
-                for _, batch in group[1]:
-                    block.add(batch, run)
+                for _, (numbers, values) in group[1]:
+                    inside = [at - span.start for at, span in zip(unravel(numbers, tensor.shape), box, strict=True)]
+                    block.add((ravel(inside, block.shape), values), run)
                 group = next(groups, None)
             yield block

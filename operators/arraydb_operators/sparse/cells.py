@@ -11,12 +11,13 @@ from arraydb_storage import Block, Vector
 from arraydb_storage.grid import Shape
 from arraydb_storage.types import DTYPES, Type
 
+from ..cell_numbers import ravel, unravel
 from ..cells.array import CellArray, Wanted
 from ..cells.dense import tiles
 from ..cells.kept import from_rows
 from ..run import Run
 from ..tables.table import Table, batch_rows
-from .batches import Batch, ravel, unravel
+from .batches import Batch
 from .tensor import SparseTensor, zeros
 
 

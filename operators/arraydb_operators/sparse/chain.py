@@ -14,9 +14,10 @@ from arraydb_storage.values import Values
 
 from ..array.materialise import SpilledArray
 from ..array.memory import MemoryArray
+from ..cell_numbers import ravel, unravel
 from ..chunked import ChunkedArray, other_modes
 from ..run import Run
-from .batches import Batch, ravel, unravel
+from .batches import Batch
 from .fibres import Fibres, kronecker
 from .sums import Sums, tile_leaves, tiles
 from .tensor import SparseTensor, zeros
@@ -123,7 +124,7 @@ class SparseChain:
             return tile.rows, tile.times(self._matrices, kronecker)
 
         for batch in self._tensor.in_order(self._kept, run):
-            fibres = Fibres.of(batch, list(map(len, self._matrices)))
+            fibres = Fibres.of(batch, self._tensor.sorted_shape(self._kept), len(self._levels))
             for leaves in tiles(range(len(fibres.values)), _TILES_AT_ONCE * size):
                 some = list(map(fibres.cut, tiles(leaves, size)))
                 run.map(multiply, some, lambda _, sums: done.append(sums), task_bytes=4 * 8 * self._width * size)

@@ -14,10 +14,11 @@ import numpy as np
 
 from arraydb_storage.values import Values
 
+from ..cell_numbers import unravel
 from ..cp.model import CpModel
 from ..run import Run
 from ..tucker.model import TuckerModel
-from .batches import Batch, unravel
+from .batches import Batch
 from .doubled import Doubled
 from .sums import tiles
 from .tensor import SparseTensor

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
+from ..cell_numbers import changes, split_last
 from .batches import Batch
 
 Combine = Callable[[Values, Values, Values], Values]
@@ -27,13 +29,13 @@ class Fibres(NamedTuple):
     """For each level: where the children of each node above it start, and at last their count."""
 
     @classmethod
-    def of(cls, batch: Batch, sides: Sequence[int]) -> "Fibres":
-        """`batch` is sorted, and `sides` are the lengths of its last modes, fastest first."""
+    def of(cls, batch: Batch, shape: Shape, depth: int) -> "Fibres":
+        """`batch` is sorted and numbered in `shape`, whose last `depth` modes become the levels."""
         (numbers, values), positions, starts = batch, [], []
-        for side in sides:
-            above = numbers // side
-            positions.append((numbers - above * side).astype(np.int32 if side < 1 << 31 else np.int64))
-            first = np.flatnonzero(np.concatenate([[True], above[1:] != above[:-1], [True]]))
+        for order in range(len(shape), len(shape) - depth, -1):
+            above, at = split_last(numbers, shape[:order])
+            positions.append(at.astype(np.int32 if shape[order - 1] < 1 << 31 else np.int64))
+            first = np.flatnonzero(np.concatenate([[True], changes(above), [True]]))
             starts.append(first.astype(np.int32))
             numbers = above[first[:-1]]
         return cls(values, numbers, positions, starts)

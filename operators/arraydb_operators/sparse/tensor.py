@@ -10,9 +10,10 @@ from arraydb_storage import Box, SpillFile
 from arraydb_storage.grid import Shape, shape_of
 from arraydb_storage.values import Values
 
+from ..cell_numbers import unravel
 from ..chunked import ChunkedArray, Modes, other_modes
 from ..run import Run
-from .batches import Batch, Packed, batch_size, merged, sorted_by, unravel
+from .batches import Batch, Packed, batch_size, merged, sorted_by
 from .fibres import Fibres
 
 Forest = list[tuple[Packed, int]]
@@ -65,6 +66,10 @@ class SparseTensor(ChunkedArray):
         """The summed modes from the leaves up. The longest is lowest, which makes the fibres fewest."""
         return tuple(sorted(other_modes(self.order, kept), key=lambda mode: (-self.shape[mode], -mode)))
 
+    def sorted_shape(self, kept: Modes) -> Shape:
+        """The shape in which `forest` and `in_order` number the cells."""
+        return tuple(self.shape[mode] for mode in (*kept, *self.levels(kept)[::-1]))
+
     def forest(self, kept: Modes, run: Run) -> Forest:
         if kept not in self._forests:
             levels, pages, forest = self.levels(kept), self._packed(run), Forest()
@@ -72,7 +77,7 @@ class SparseTensor(ChunkedArray):
             def grow(each: Packed) -> tuple[Packed, int]:
                 with each.pin(run) as (numbers, values):
                     batch = sorted_by((numbers, values), self.shape, (*kept, *levels[::-1]))
-                fibres = Fibres.of(batch, [self.shape[mode] for mode in levels])
+                fibres = Fibres.of(batch, self.sorted_shape(kept), len(levels))
                 return Packed(fibres.vectors, self._spill, run), len(fibres.values)
 
             task_bytes = 8 * (self.order + 6) * min(self.count, batch_size(run))
@@ -88,7 +93,7 @@ class SparseTensor(ChunkedArray):
         if len(self._packed(run)) < 2:
             yield from batches
         else:
-            yield from ((numbers, values) for numbers, values in merged(batches, ["int64", "float64"], run))
+            yield from ((numbers, values) for numbers, values in merged(batches, run))
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         """It reads every page."""

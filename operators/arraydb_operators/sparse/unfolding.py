@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Box, SpillFile
+from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values, sum_of_squares
 
+from ..cell_numbers import ravel, unravel
 from ..chunked import other_modes
 from ..run import Run
 from ..tensor.unfolding import Unfolding
@@ -78,18 +80,22 @@ class SparseUnfolding(Unfolding):
 
 @contextmanager
 def unfolded(tensor: SparseTensor, mode: int, run: Run) -> Iterator[SparseUnfolding]:
-    side, pages = tensor.shape[mode], []
+    kept, pages = other_modes(tensor.order, [mode]), []
+    shape = tensor.sorted_shape(kept)
     with SpillFile(run.reservation, run.spill_folder) as spill:
-        for batch in _whole_fibres(tensor.in_order(other_modes(tensor.order, [mode]), run), side):
-            fibres = Fibres.of(batch, [side])
+        for batch in _whole_fibres(tensor.in_order(kept, run), shape):
+            fibres = Fibres.of(batch, shape, 1)
             pages.append((Packed(fibres._replace(rows=fibres.rows[:0]).vectors, spill, run), len(fibres.rows)))
         yield SparseUnfolding(tensor, (mode,), run, pages)
 
 
-def _whole_fibres(batches: Iterator[Batch], side: int) -> Iterator[Batch]:
-    numbers, values = np.empty(0, np.int64), np.empty(0)
+def _whole_fibres(batches: Iterator[Batch], shape: Shape) -> Iterator[Batch]:
+    if (first := next(batches, None)) is None:
+        return
+    numbers, values = first
     for batch in batches:
-        if cut := np.searchsorted(numbers, batch[0][0] // side * side):
+        fibre_start = ravel([*unravel(batch[0][:1], shape)[:-1], np.zeros(1, np.int64)], shape)
+        if cut := np.searchsorted(numbers, fibre_start)[0]:
             yield numbers[:cut], values[:cut]
         numbers, values = np.concatenate([numbers[cut:], batch[0]]), np.concatenate([values[cut:], batch[1]])
     if len(numbers):

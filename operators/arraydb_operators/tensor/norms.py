@@ -10,6 +10,7 @@ import numpy as np
 from arraydb_storage import Box, DataError
 from arraydb_storage.values import Values, sum_of_squares
 
+from ..cell_numbers import unravel
 from ..chunked import ChunkedArray
 from ..run import Run
 from ..sparse.batches import Batch
@@ -50,7 +51,7 @@ def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = N
         return check(values, lambda at: map(getitem, box, np.unravel_index(at, values.shape)))
 
     def check_batch(batch: Batch) -> tuple[float, bool]:
-        return check(batch[1], lambda at: np.unravel_index(batch[0][at], array.shape))
+        return check(batch[1], lambda at: unravel(batch[0][at], array.shape))
 
     parts: list[tuple[float, bool]] = []
     if isinstance(array, SparseTensor):
