@@ -33,7 +33,7 @@ class Format(NamedTuple):
 _DATASET = ("variable", "decode_times")
 _TEXT = (
     *("matrix", "header", "skip", "notes", "footer", "delimiter", "encoding"),
-    *("decimal", "dateformat", "calendar", "missing", "text_columns"),
+    *("decimal", "dateformat", "calendar", "timezone", "missing", "text_columns"),
 )
 FORMATS = {
     "npy": Format("npy", (".npy",)),

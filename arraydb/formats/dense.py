@@ -162,8 +162,10 @@ class DenseArray(ChunkedArray):
         return cells * (stored + widened) + self._cells.scratch_bytes(run)
 
 
-def spilled(values: Values, scratch: Scratch) -> DenseArray:
-    """A copy that takes no memory."""
-    fortran = values.flags.f_contiguous
-    offset = scratch.append([values.ravel("F" if fortran else "C").view(np.uint8).data])
-    return DenseArray(scratch, offset, values.shape, values.dtype, fortran=fortran)
+def spilled(values: Values, scratch: Scratch, dtype: np.dtype[Any] | None = None) -> DenseArray:
+    """A copy that takes no memory. It is converted to `dtype` a piece at a time."""
+    fortran, dtype = values.flags.f_contiguous, values.dtype if dtype is None else dtype
+    flat, step = values.ravel("F" if fortran else "C"), _SCRATCH_BYTES // dtype.itemsize
+    pieces = (flat[start : start + step].astype(dtype, copy=False) for start in range(0, len(flat), step))
+    offset = scratch.append(each.view(np.uint8).data for each in pieces)
+    return DenseArray(scratch, offset, values.shape, dtype, fortran=fortran)

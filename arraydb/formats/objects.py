@@ -26,6 +26,7 @@ from .extras import optional
 from .labelling import to_coordinate
 from .names import listing
 from .options import ReadOptions
+from .pyttb_objects import from_pyttb
 
 
 def from_object(value: Any) -> Gridded | LongForm | None:
@@ -38,6 +39,8 @@ def from_object(value: Any) -> Gridded | LongForm | None:
         return None
     if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Dataset"):
         return _from_xarray(value)
+    if type(value).__module__.partition(".")[0] == "pyttb":
+        return from_pyttb(value)
     if is_instance(value, "netCDF4", "Variable"):
         return _from_netcdf(value)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):

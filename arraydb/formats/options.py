@@ -4,9 +4,22 @@ import io
 from dataclasses import dataclass
 from typing import Any
 
+from arraydb_operators.scalar.zones import tzinfo_of, zone_name
+from arraydb_storage import DataError
+
 from ..options import Expected, flag, list_of, one_of, option, text, whole_number
 
 _format = one_of("npy", "npz", "zarr", "hdf5", "netcdf", "mat", "tns", "parquet", "arrow", "csv", "tsv")
+_calendar = one_of(
+    "proleptic_gregorian", "standard", "gregorian", "julian", "360_day", "noleap", "365_day", "all_leap", "366_day"
+)
+
+
+def _timezone(value: Any) -> str:
+    try:
+        return zone_name(tzinfo_of(text(value)))
+    except DataError:
+        raise Expected("a time zone, such as 'Europe/Oslo' or '+09:00'") from None
 
 
 def _delimiter(value: Any) -> str:
@@ -57,7 +70,8 @@ class ReadOptions:
     delimiter: str | None = option(_delimiter, "what separates a CSV's fields", None)
     decimal: str | None = option(one_of(".", ","), "the decimal mark", None)
     dateformat: str | None = option(_name, "how dates are spelled, as in '%d/%m/%Y'", None)
-    calendar: str = option(one_of("standard", "360_day", "noleap"), "the calendar of a CSV's dates", "standard")
+    calendar: str = option(_calendar, "the calendar of a CSV's dates", "proleptic_gregorian")
+    timezone: str | None = option(_timezone, "the time zone of a CSV's times, as in 'Europe/Oslo' or '+09:00'", None)
     missing: tuple[str, ...] = option(list_of(str), "further spellings of NULL", ())
     encoding: str = option(_encoding, "the text encoding", "utf-8")
 

@@ -1,4 +1,4 @@
-"""FROSTT's .tns files: a line of coordinates and a value for each non-zero, perhaps under pyttb's header."""
+"""FROSTT's .tns files, with a line of coordinates and a value for each non-zero, and the files that pyttb exports."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,19 +6,21 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
 
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import batch_rows
 from arraydb_storage import DataError
-from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from ..options import shown
 from .contents import Gridded, LongForm
+from .csv.numerals import any_contains
 from .csv.writing import joined_lines, spelled
 from .description import KEY, Description, described
 from .entries import Gathered, check_sparse, scan_non_zeros
 from .options import ReadOptions, WriteOptions
+from .pyttb_files import DENSE_KINDS, read_dense, sptensor_header
 from .replacing import replacing_text
 from .source import Source
 
@@ -43,12 +45,14 @@ class _Lines:
                 yield number, line
 
 
-def read(source: Source, options: ReadOptions, run: Run) -> LongForm:
+def read(source: Source, options: ReadOptions, run: Run) -> Gridded | LongForm:
     with source.text(options.encoding) as file:
         lines = _Lines(file)
         head, shape, count = list(islice(lines.content, 1)), None, None
         if head and head[0][1].strip().isalpha():
-            shape, count = _pyttb_header(head.pop()[1].strip(), lines.content)
+            if (kind := head.pop()[1].strip()) in DENSE_KINDS:
+                return read_dense(kind, lines.content, source.scratch, run)
+            shape, count = sptensor_header(kind, lines.content)
         own = lines.own
         shape = own.schema.shape if own and shape is None else shape
         if shape is None and not head:
@@ -68,26 +72,22 @@ def read(source: Source, options: ReadOptions, run: Run) -> LongForm:
     return gathered.long_form(shape, base, own.names[0] if own else "v", type, own)
 
 
-def _pyttb_header(kind: str, content: Iterator[tuple[int, str]]) -> tuple[Shape, int]:
-    if kind != "sptensor":
-        raise DataError(f"it begins with {shown(kind)}; only lists of non-zeros and pyttb's sptensor are read")
-    try:
-        (order,), shape, (count,) = (tuple(map(int, line.split())) for _, line in islice(content, 3))
-    except ValueError:
-        order, shape = 0, ()
-    if not shape or order != len(shape):
-        raise DataError("'sptensor' must be followed by lines with the order, the shape and the number of entries")
-    return shape, count
-
-
 def _parse(lines: Sequence[tuple[int, str]], dtype: np.dtype[Any]) -> Values:
     try:
-        return np.loadtxt([line for _, line in lines], dtype, comments=None, ndmin=1)
+        return _load([line for _, line in lines], dtype)
     except (ValueError, OverflowError):
         if len(lines) > 1:  # Halving finds the line at fault.
             return np.concatenate([_parse(lines[: len(lines) // 2], dtype), _parse(lines[len(lines) // 2 :], dtype)])
         (number, line), order = lines[0], dtype["at"].shape[0]
         raise DataError(f"line {number} is {shown(line.strip())}, not {order} whole numbers and a value") from None
+
+
+def _load(lines: Sequence[str], dtype: np.dtype[Any]) -> Values:
+    """Older versions of NumPy cut the fraction off a number that they read as an integer, so that is checked here."""
+    not_whole = r"[^-+\d\s]|\d{21}" if dtype["value"].kind != "f" else r"([^-+\d\s]|\d{20})\S*[ \t]+\S"
+    if any_contains(pa.array(["\n".join(lines)]), not_whole):
+        raise ValueError("not a whole number")
+    return np.loadtxt(lines, dtype, comments=None, ndmin=1)
 
 
 def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:

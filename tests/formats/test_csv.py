@@ -134,6 +134,41 @@ def test_a_stray_word_or_a_row_of_totals_gets_a_notice(read, caplog):
         read("a\nJan 2020\nx\n", dateformat="%b %Y")
 
 
+@pytest.mark.parametrize(
+    ("times", "options", "type", "expected"),
+    [
+        (["2024-01-01T02:00+09:00", "2024-01-02 00:00 +0900"], {}, "timestamptz[+09:00]", "2024-01-01 02:00:00+09:00"),
+        (["2024-01-01T02:00Z", "2024-01-01 03:00+00:00"], {}, "timestamptz[UTC]", "2024-01-01 02:00:00+00:00"),
+        (["2024-01-01 00:30+01", "2024-07-01 00:30+02"], {}, "timestamptz[UTC]", "2023-12-31 23:30:00+00:00"),
+        (
+            ["2024-07-01 00:30", "2024-01-01 00:30+01"],
+            {"timezone": "Europe/Oslo"},
+            "timestamptz[Europe/Oslo]",
+            "2024-07-01 00:30:00+02:00",
+        ),
+        (["01.24 02-0530"], {"dateformat": "%m.%y %H%z"}, "timestamptz[-05:30]", "2024-01-01 02:00:00-05:30"),
+        (["2001-02-29"], {"calendar": "366_day"}, "timestamp_all_leap", "2001-02-29 00:00:00"),
+        (["1900-02-29"], {"calendar": "julian"}, "timestamp_julian", "1900-02-29 00:00:00"),
+        (["1500-02-29"], {"calendar": "standard"}, "timestamp_standard", "1500-02-29 00:00:00"),
+        (["2000-02-29"], {"calendar": "standard"}, "date", "2000-02-29"),
+    ],
+)
+def test_times_keep_their_zone_and_calendar(read, caplog, tmp_path, times, options, type, expected):
+    found = read("\n".join(["t", *times]), **options)
+    assert found.table.types == (type,) and rows(found)[0] == (expected,)
+    assert ("timezone" in caplog.text) == expected.startswith("2023")
+    options.pop("dateformat", None)
+    back = load(save(found, tmp_path / "y.csv"), **options)
+    assert (back.table.types, rows(back)) == (found.table.types, rows(found))
+
+
+def test_durations_are_spelled_as_pandas_spells_them(read, tmp_path):
+    durations = pd.to_timedelta(["6h", "-6h", None, "400 days 1us"])
+    found = read(pd.DataFrame({"d": durations, "clock": "06:00:00"}).to_csv(index=False))
+    assert found.table.types == ("interval", "text")
+    assert pd.to_timedelta(pd.read_csv(save(found, tmp_path / "y.csv")).d).equals(pd.Series(durations))
+
+
 def test_types_survive_an_export(tmp_path):
     original = table(
         f=("float64", [1.0, None, 5e-324, np.inf]),

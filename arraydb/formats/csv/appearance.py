@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ..spreadsheet import MISSING
-from . import dates
+from . import dates, durations
 
 Appearance = Literal["number", "time", "bool", "missing", "text"]
 VALUES = ("number", "time", "bool")
 
-_DATE = re.sub(r"\?P<\w+>", "?:", "|".join(dates.KINDS.values()))
+_DATE = re.sub(r"\?P<\w+>", "?:", "|".join([*dates.KINDS.values(), durations.PATTERN]))
 _APPEARANCE = re.compile(
     r"(?P<number>[-+\u2212]?(?:(?:\d+(?:[., '\xa0\u202f\u2009\u2019]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|inf))"
     rf"|(?P<missing>{MISSING}|\\N|)|(?P<bool>true|false)|(?P<time>\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|{_DATE})",

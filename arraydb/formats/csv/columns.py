@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -13,16 +14,16 @@ from arraydb_operators.tables.arrow import from_arrow
 from arraydb_storage import DataError, Vector
 from arraydb_storage.types import Type
 
-from ..labelling import calendar_type
 from ..options import ReadOptions
 from ..spreadsheet import MISSING, NULL, unguarded
-from . import dates, numerals
+from . import dates, durations, numerals
 from .decimal_marks import OTHER_MARK, Proof, check_mark, gather_proofs, infer_mark
 from .numerals import any_contains, match
 from .sheet import Sheet
 from .sighting import Sighting
+from .time_types import TimeEvidence
 
-_KINDS = {**numerals.KINDS, "bool": "true|false", **dates.KINDS}
+_KINDS = {**numerals.KINDS, "bool": "true|false", **dates.KINDS, "duration": durations.PATTERN}
 _INTEGERS = ("code", "integer", "long", "spaced", ". grouped", ", grouped")
 _FEW = 256
 
@@ -51,7 +52,8 @@ class Column:
         self._lowest = self._highest = 0
         self._typed_lead = 0
         """By about how many numbers and dates outnumber other text, as far as the stretch with the first of that."""
-        self._clock = self._nanoseconds = self._fractions = self._began_formatted = self._blank = False
+        self._times = TimeEvidence(options)
+        self._nanoseconds = self._fractions = self._began_formatted = self._blank = False
         self._padded = False
         """Whether some value has spaces around it, inside quotes. Only text keeps them."""
         self.type: Type = "float64"
@@ -84,8 +86,11 @@ class Column:
         count = len(left)
         if self._formatted is not False and count:
             self._began_formatted |= self._respelled(left[0].as_py()) is not None
-            unfit = next((each for each in left.to_pylist() if self._respelled(each) is None), None)
+            respelled = list(takewhile(bool, map(self._respelled, left.to_pylist())))
+            unfit = left[len(respelled)].as_py() if len(respelled) < count else None
             self._formatted = unfit is None
+            if unfit is None:
+                self._times.see_offsets(pa.array(respelled), sheet, columns)
             if unfit is not None:
                 self._faults["unformatted"] = Sighting(unfit, sheet, columns)
         for kind, pattern in _KINDS.items():
@@ -108,12 +113,9 @@ class Column:
         if kind.endswith("grouped"):
             self._fractions |= any_contains(found, f"[{kind[0]}]")
         elif kind in dates.KINDS:
-            self._clock |= any_contains(found, ":")
-            self._nanoseconds |= any_contains(found, r":\d\d[.,]\d{6}0*[1-9]")
-            if kind in dates.SPELLINGS and "impossible" not in self._faults:
-                valid = dates.parse(found, [kind], calendar_type(self._options.calendar))[1]
-                if not valid.all():
-                    self._faults["impossible"] = Sighting(found[int(valid.argmin())].as_py(), sheet, columns)
+            self._times.see(kind, found, sheet, columns, formatted=bool(self._formatted))
+        elif kind == "duration":
+            self._nanoseconds |= any_contains(found, r"\.\d{6}0*[1-9]")
 
     def _note_integers(self, found: pa.Array, sheet: Sheet | None, columns: slice | None) -> None:
         if not self._lowest and any_contains(found, "^[-\N{MINUS SIGN}].*[1-9]"):
@@ -133,7 +135,9 @@ class Column:
         """Digits with a zero in front, or too many for an integer, are a code, which a number would change."""
         if self.is_numeric:
             return "code" in self.seen or (self._integer_type() is None and self.seen.keys() <= {"integer", "long"})
-        is_typed = self._formatted or self.seen.keys() <= dates.KINDS.keys() or self.seen.keys() == {"bool"}
+        is_typed = (
+            self._formatted or self.seen.keys() <= dates.KINDS.keys() or set(self.seen) in ({"bool"}, {"duration"})
+        )
         return self._as_text or not is_typed
 
     def settle(self, proofs: Mapping[Sheet, Proof]) -> None:
@@ -150,6 +154,8 @@ class Column:
             self._settle_numbers(proofs)
         elif "bool" in self.seen:
             self.type, self._convert = "bool", self._to_bools
+        elif "duration" in self.seen and not self._formatted:
+            self.type, self._convert = "interval_ns" if self._nanoseconds else "interval", self._to_durations
         else:
             self._settle_dates()
 
@@ -188,16 +194,12 @@ class Column:
             )
 
     def _settle_dates(self) -> None:
-        seen, dateformat, calendar = self.seen, self._options.dateformat, self._options.calendar
         if self._formatted:
-            self._spellings, self._nanoseconds = ["year first"], False
-            self._clock = any(f"%{letter}" in (dateformat or "") for letter in "HIMSXc")
+            self._spellings = ["year first"]
         else:
             self._check_dates()
-            self._spellings = [kind for kind in dates.SPELLINGS if kind in seen]
-        self._convert, self.type = self._to_times, calendar_type(calendar)
-        if self.type == "timestamp":
-            self.type = "timestamp_ns" if self._nanoseconds else "timestamp" if self._clock else "date"
+            self._spellings = [kind for kind in dates.SPELLINGS if kind in self.seen]
+        self._convert, self.type = self._to_times, self._times.settle(formatted=bool(self._formatted))
 
     def _check_dates(self) -> None:
         seen, way_out = self.seen, "give its spelling, as in dateformat '%d/%m/%Y' or dateformat '%m/%d/%Y'"
@@ -210,10 +212,6 @@ class Column:
             raise day.error(f"has the day first, but {day.beside(month)} has the month first; correct one")
         if "either first" in seen and not (day or month):
             raise seen["either first"].error(f"could have the day or the month first; {way_out}")
-        if "impossible" in self._faults:
-            raise self._faults["impossible"].error(
-                f"is no time of the {self._options.calendar} calendar; correct it, or give calendar '360_day'"
-            )
 
     def _unformatted(self) -> DataError:
         return self._faults["unformatted"].error(f"does not fit dateformat '{self._options.dateformat}'")
@@ -244,6 +242,9 @@ class Column:
         texts = pc.replace_substring_regex(self._without_nulls(texts), rf"^\+|[{numerals.GAPS}{OTHER_MARK[mark]}]", "")
         texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "\N{MINUS SIGN}", "-")
         return from_arrow(texts, self.type)
+
+    def _to_durations(self, texts: pa.Array) -> Vector:
+        return durations.to_durations(self._without_nulls(texts), self.type)
 
     def _to_times(self, texts: pa.Array) -> Vector:
         texts = self._without_nulls(texts)

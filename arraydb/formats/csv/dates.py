@@ -1,23 +1,26 @@
 """Dates and times in the spellings that people use."""
 
-from datetime import UTC, datetime
+import re
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.scalar import calendars
+from arraydb_operators.scalar import calendars, zones
 from arraydb_operators.tables.arrow import from_arrow
 from arraydb_storage import DataError, Vector
-from arraydb_storage.types import DTYPES, Type
+from arraydb_storage.types import DTYPES, Type, has_nanoseconds
 from arraydb_storage.values import Values
 
 _MONTHS = "january february march april may june july august september october november december"
 _NAME = "|".join([*_MONTHS.split(), "sept", *(name[:3] for name in _MONTHS.split())])
 _CLOCK = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
+    r" ?(?P<half>[ap]m)? ?"
+    r"(?P<zone>z|utc|(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?(?::(?P<seconds>\d\d))?)?)?"
 )
+_OFFSET = r"(?i)(?::\d\d[\d.,]* ?(?:[ap]m)? ?(?P<offset>z|utc|[-+][\d:]+))?$"
 _YEAR = r"(?P<year>\d{4})"
 SPELLINGS = {
     "year first": rf"(?P<year>\d{{4,6}}|-\d{{3,6}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_CLOCK}",
@@ -38,7 +41,10 @@ KINDS = {
 
 
 def parse(texts: pa.Array, spellings: list[str], type: Type) -> tuple[Values, Values]:
-    """The times, in UTC if they name a zone, and which of them are times of that type at all."""
+    """Return the times, and which of them are times of that type at all.
+
+    A time that names its offset becomes an instant in UTC. One that does not is read in the type's zone, if it has one.
+    """
     times, valid = np.zeros(len(texts), DTYPES[type]), np.zeros(len(texts), bool)
     for spelling in spellings:
         found = pc.extract_regex(pc.utf8_lower(texts), f"^{SPELLINGS[spelling]}$")
@@ -70,15 +76,35 @@ def _times(found: pa.StructArray, type: Type, *, named: bool) -> tuple[Values, V
     else:
         month = number("month")
     year, day, hour, minute, second = map(number, ("year", "day", "hour", "minute", "second"))
-    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= calendars.month_length(year, month, type))
+    valid = calendars.is_date(year, month, day, type)
     valid &= (hour * 3600 + minute * 60 + second <= 86_400) & (minute < 60) & (second < 60)
-    valid &= (year > 1677) & (year < 2262) if type == "timestamp_ns" else np.abs(year) < 290_000
+    valid &= (number("hours") < 24) & (number("minutes") < 60)
+    if has_nanoseconds(type):
+        valid &= (year > 1677) & (year < 2262)
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
-    minute = minute - (number("hours") * 60 + number("minutes")) * np.where(equals("sign", "-"), -1, 1)
+    offset = (number("hours") * 60 + number("minutes")) * 60 + number("seconds")
+    second = second - np.where(equals("sign", "-"), -offset, offset)
     nanosecond = np.asarray(pc.utf8_rpad(found.field("fraction"), 9, "0").cast(pa.int64()))
     microsecond = ((hour * 60 + minute) * 60 + second) * 10**6 + nanosecond // 1000
     times = calendars.join(calendars.Fields(np.where(valid, year, 1970), month, day, microsecond), type)
-    return times + (nanosecond % 1000).astype("m8[ns]") if type == "timestamp_ns" else times, valid
+    if has_nanoseconds(type):
+        times = times + (nanosecond % 1000).astype("m8[ns]")
+    return np.where(equals("zone", ""), zones.from_local(times, type), times), valid
+
+
+def first_of_each_offset(texts: pa.Array) -> dict[str, str]:
+    """The first of the times with each offset from UTC, which is spelled "+09:00", or "UTC", or "" if it has none.
+
+    >>> list(first_of_each_offset(pa.array(["2024-01-01", "2024-01-01T09:00+0900", "2024-01-01 00:00Z"])))
+    ['', '+09:00', 'UTC']
+    """
+    endings = pc.extract_regex(texts, _OFFSET).field("offset")
+    found: dict[str, str] = {}
+    for ending in endings.unique().to_pylist():
+        digits = re.sub(r"\D", "", ending or "").ljust(4, "0")
+        offset = "" if not ending else f"{ending[0]}{digits[:2]}:{digits[2:4]}" if int(digits) else "UTC"
+        found.setdefault(offset, texts[pc.index(endings, ending).as_py()].as_py())
+    return found
 
 
 def respelled(text: str, dateformat: str) -> str | None:
@@ -87,7 +113,7 @@ def respelled(text: str, dateformat: str) -> str | None:
         time = datetime.strptime(text, dateformat)
     except ValueError:
         return None
-    return (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time).isoformat()
+    return time.isoformat()
 
 
 def from_times(vector: Vector, type: Type) -> pa.Array:

@@ -11,18 +11,28 @@ from .body import Body
 from .layout import Layout
 from .records import Record, lines_of, records
 
-_BEGINS_LIKE_A_NUMBER = re.compile(r"[-+.,<>]?\d(?!.*\s[^\W\d]{3})")
+_BEGINS_WITH_A_NUMBER = re.compile(r"[-+.,<>]?\d")
+_WORD = re.compile(
+    r"(?<![^\W\d_])(?!jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|utc|nan)[^\W\d_]{3}", re.IGNORECASE
+)
+_MOST_ROWS_IN_A_LOG = 50
+"""More consecutive lines that fit the columns and hold values are rows, whatever they begin with."""
 
 
 def end_of_last_row(text: str, layout: Layout) -> int:
     """The offset in `text` after the last record that is certainly a row. Usually only one line is looked at."""
-    end = len(text)
+    end, body = len(text), layout.body
+    like_rows = list[int]()
     while end:
         start = _record_start(text, end)
-        if any(_is_row(each, layout.body) for each in records(lines_of(text[start:end]), layout.delimiter)):
-            break
+        for record in records(lines_of(text[start:end]), layout.delimiter):
+            if _is_row(record, body):
+                return end
+            like_rows = [*like_rows, end] if body.fits(record) and body.count_values(record) else []
+            if len(like_rows) > _MOST_ROWS_IN_A_LOG:
+                return like_rows[0]
         end = start
-    return end
+    return 0
 
 
 def _record_start(text: str, end: int) -> int:
@@ -45,7 +55,7 @@ def _is_row(record: Record, body: Body) -> bool:
     if body.has_values_first:
         if appearance(first) == "missing":
             return body.fits(record) and (bool(first) or body.count_values(record) > 0)
-        return is_value(first) or bool(_BEGINS_LIKE_A_NUMBER.match(first))
+        return is_value(first) or bool(_BEGINS_WITH_A_NUMBER.match(first) and not _WORD.search(first))
     return body.fits(record) and (record.extent > 1 or body.width == 1 or not is_remark(first))
 
 

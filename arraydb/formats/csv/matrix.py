@@ -90,7 +90,10 @@ def _dimension(name: str, column: Column, texts: pa.Array, sheet: Sheet, where: 
         raise Sighting(texts[int(null.argmax())].as_py(), sheet, where).error(
             f"is no label, and every {'row' if where else 'column'} needs one; add it, or give header false"
         )
-    return labelled(name, len(texts), [Labels("", column.type, vector.values)])
+    metadata = {"units": sheet.units[0]} if where and sheet.units[0] else {}
+    units_differ = not where and len(set(sheet.units[1:]) - {""}) > 1
+    further = [Labels("units", "text", np.array(sheet.units[1:], object))] if units_differ else []
+    return labelled(name, len(texts), [Labels("", column.type, vector.values, metadata=metadata), *further])
 
 
 def _dimension_names(sheets: Sequence[Sheet]) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from arraydb_operators.run import Run
 from arraydb_operators.tables.arrow import to_arrow
 from arraydb_operators.tables.table import batch_rows, row_bytes
 from arraydb_storage import Block, DataError, Vector
-from arraydb_storage.types import TIMES, Type
+from arraydb_storage.types import DURATIONS, TIMES, Type
 from arraydb_storage.values import Values
 
 from ..contents import Gridded, LongForm
@@ -24,6 +24,7 @@ from .appearance import VALUES, column_appearance, is_remark, is_unit, is_value
 from .columns import kinds_among, map_distinct
 from .dates import from_times
 from .delimiters import DELIMITERS
+from .durations import from_durations
 from .parallel_batches import in_parallel_batches
 
 _GROWTH = 12
@@ -75,6 +76,8 @@ class _Speller:
             return _quoted(self._guarded(to_arrow(vector, "text")), self._delimiter)
         if self._type in TIMES:
             return _quoted(from_times(vector, self._type), self._delimiter)
+        if self._type in DURATIONS:
+            return _quoted(from_durations(vector), self._delimiter)
         texts = spelled(*vector)
         # Among semicolons, 1.234 could be a thousand and more.
         return pc.replace_substring_regex(texts, r"(\.\d{3})$", r"\10") if self._delimiter == ";" else texts

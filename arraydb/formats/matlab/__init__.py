@@ -1,41 +1,23 @@
-"""MATLAB's .mat files: full and sparse arrays, and Tensor Toolbox's tensor and sptensor as objects or structs."""
+"""MATLAB's .mat files: arrays, fields of structs, Tensor Toolbox's tensors and PLS_Toolbox's DataSets."""
 
-import os
 import re
 
 from arraydb_operators.run import Run
 from arraydb_storage import LimitError, QueryError
 from arraydb_storage.memory import format_size
 
-from ..contents import Gridded, LongForm
-from ..description import KEY, Description, from_tensors
+from ..contents import Gridded
+from ..description import KEY, Description
 from ..entries import check_sparse
 from ..exports import dense_bytes, renamed, tensors
-from ..names import choose
-from ..options import ReadOptions, WriteOptions
+from ..options import WriteOptions
 from ..replacing import replacing
-from ..source import Source
 from . import version5, version73
+from .reading import read_all
+
+__all__ = ["read_all", "write"]
 
 _VERSION_5_BYTES = 1 << 31
-
-
-def read(source: Source, options: ReadOptions, run: Run) -> Gridded | LongForm:
-    with open(source.absolute, "rb") as stream:
-        is_hdf5 = os.pread(stream.fileno(), 4, version73.USER_BLOCK) == b"\x89HDF"
-    file = version73.File(source, run) if is_hdf5 else version5.File(source, run)
-    own = file.description()
-    larger = [name for name, is_scalar in file.arrays.items() if not is_scalar]
-    names = choose(options.variable, file.names, larger or list(file.arrays), own.names if own else ())
-    dense = {}
-    for name in names:
-        found = file.read(name, own if own and name in own.names else None)
-        if isinstance(found, LongForm):
-            if len(names) > 1:
-                raise QueryError(f"'{name}' is sparse, and must be read alone")
-            return found
-        dense[name] = found
-    return from_tensors(dense, own)
 
 
 def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:

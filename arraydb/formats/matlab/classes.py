@@ -1,5 +1,6 @@
 """What both versions share: MATLAB's classes, and its habits with shapes."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -13,6 +14,8 @@ CLASSES = {**{type: type for type in NUMBERS}, "bool": "logical", "float32": "si
 TYPES = {name: type for type, name in CLASSES.items()}
 TENSOR, SPTENSOR = {"data", "size"}, {"subs", "vals", "size"}
 """The fields of Tensor Toolbox's classes."""
+DATASET = {"data", "axisscale"}
+"""The fields by which PLS_Toolbox's DataSet is known."""
 
 
 def matlab_shape(shape: Shape) -> Shape:
@@ -32,7 +35,7 @@ def size_of(size: Values) -> Shape:
     return tuple(cast_exactly(np.ravel(size), np.dtype(np.int64)).tolist())
 
 
-def not_an_array(name: str, kind: str) -> DataError:
-    return DataError(
-        f"'{name}' is a MATLAB {kind}, not a real array, tensor or sptensor; save its numbers as a variable"
-    )
+def not_an_array(path: str, kind: str, parts: Sequence[str] = ()) -> DataError:
+    """`parts` are the names of its fields or elements."""
+    way_out = f"name a part of it, as in variable '{path}/{parts[0]}'" if parts else "save its numbers as a variable"
+    return DataError(f"'{path}' is a MATLAB {kind}, not a real array, tensor, sptensor or DataSet; {way_out}")

@@ -8,9 +8,10 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse
@@ -22,7 +23,8 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from ..source import Source
-from .classes import SPTENSOR, TENSOR, TYPES, not_an_array
+from .classes import TYPES
+from .tree import Head, codes_of
 
 _HEADER_BYTES, _HEAD_BYTES, _PIECE_BYTES = 128, 1 << 12, 1 << 18
 _DOUBLE, _MATRIX, _COMPRESSED = 9, 14, 15
@@ -35,13 +37,32 @@ _CLASSES = {
 }  # fmt: skip
 
 
+class Stored(Protocol):
+    """A value in memory, which is decoded on request."""
+
+    @property
+    def head(self) -> Head: ...
+
+    def value(self) -> Any:
+        """A NumPy or SciPy array, the codes of a char array, a dict of fields, a list of elements, or `None`.
+
+        Numbers are in the type that the file stores them in, which for doubles is often a narrower integer.
+        """
+
+
+class Decoded(NamedTuple):
+    head: Head
+    content: Any
+
+    def value(self) -> Any:
+        return self.content
+
+
 class Variable(NamedTuple):
-    shape: Shape
-    kind: str
+    head: Head
     nbytes: int
     """What loading it takes, by its own account. No more than that is read."""
-    load: Callable[[], Any]
-    """Gives a NumPy or SciPy array, text, or the fields of a tensor or an sptensor; else nothing."""
+    load: Callable[[], Stored]
 
 
 def variables(source: Source) -> Iterator[tuple[str, Variable]]:
@@ -59,20 +80,17 @@ def variables(source: Source) -> Iterator[tuple[str, Variable]]:
             )
             start = read(_HEAD_BYTES)
             nbytes = 8 + _tag(start, order)[1]
-            head = _Matrix(memoryview(start)[8:nbytes], order)
-            whole = prod(head.shape) * np.dtype(TYPES[head.kind]).itemsize if head.kind in TYPES else 0
-            if head.name:  # A nameless one holds the workspaces of functions.
-                yield (
-                    head.name,
-                    Variable(head.shape, head.kind, max(nbytes, whole), partial(_load, read, nbytes, order)),
-                )
+            matrix = _Matrix(memoryview(start)[8:nbytes], order)
+            if matrix.name:  # A nameless one holds the workspaces of functions.
+                load = partial(_load, read, nbytes, order)
+                yield matrix.name, Variable(matrix.head, nbytes, load)
             offset += 8 + size
 
 
-def _load(read: Callable[[int], bytearray], nbytes: int, order: str) -> Any:
+def _load(read: Callable[[int], bytearray], nbytes: int, order: str) -> Stored:
     if len(data := read(nbytes)) != nbytes:
         raise _damaged()
-    return _Matrix(memoryview(data)[8:], order).value()
+    return _Matrix(memoryview(data)[8:], order)
 
 
 def _raw(source: Source, offset: int, most: int) -> bytearray:
@@ -110,29 +128,32 @@ class _Matrix:
     def __init__(self, data: memoryview, order: str) -> None:
         self._data, self._order = data, order
         self._flags = self._integer()
-        self._class = _CLASSES.get(self._flags & 0xFF, "unknown")
-        self.kind = "logical" if self._flags & _LOGICAL and self._class in TYPES else self._class
-        self.shape: Shape = () if self._class == "opaque" else tuple(self._integers().tolist())
+        stored_class = _CLASSES.get(self._flags & 0xFF, "unknown")
+        self.kind = "logical" if self._flags & _LOGICAL and stored_class in TYPES else stored_class
+        self.shape: Shape = (1, 1) if stored_class == "opaque" else tuple(self._integers().tolist())
         self.name = str(self._element()[1], "latin-1")
-        if min(self.shape, default=0) < 0:
+        if min(self.shape, default=-1) < 0:
             raise _damaged()
+        self.head = Head("complex array" if self._flags & _COMPLEX else self.kind, self.shape)
 
     def value(self) -> Any:
-        if self._flags & _COMPLEX:
-            raise not_an_array(self.name, "complex array")
+        return copy(self)._consume()
+
+    def _consume(self) -> Any:
         if self.kind in TYPES:
             if len(values := self._numbers()) != prod(self.shape):
                 raise _damaged()
-            # A double is often stored as a narrower integer.
-            values = values.astype(TYPES[self.kind], copy=False)
             return values.reshape(self.shape, order="F")
         if self.kind == "char":
             type, data = self._element()
             wide = _WIDE_TEXT.get(type)
-            return str(data, wide + {"<": "-le", ">": "-be"}[self._order] if wide else "utf-8", "replace")
+            text = str(data, wide + {"<": "-le", ">": "-be"}[self._order] if wide else "utf-8", "replace")
+            return codes_of(text or " " * min(prod(self.shape), _HEAD_BYTES), self.shape)  # Blanks may be left out.
         if self.kind == "sparse":
             return self._sparse()
-        return self._fields() if self.kind in ("struct", "object") and prod(self.shape) == 1 else None
+        if self.kind == "cell":
+            return [self._child() for _ in range(prod(self.shape))]
+        return self._structs() if self.kind in ("struct", "object") else None
 
     def _sparse(self) -> Any:
         rows, starts = self._integers(), self._integers()
@@ -149,16 +170,17 @@ class _Matrix:
         values = values[:count].astype(bool if self._flags & _LOGICAL else np.float64)
         return scipy.sparse.coo_array((values, (rows[:count], np.repeat(np.arange(len(counts)), counts))), self.shape)
 
-    def _fields(self) -> dict[str, Values]:
+    def _structs(self) -> dict[str, Stored] | list[Stored]:
         if self.kind == "object":
             self._element()  # The name of its class.
-        width, names, fields = self._integer(), self._element()[1], {}
-        for start in range(0, len(names), max(1, width)):
-            if (data := self._element()[1]) and (field := _Matrix(data, self._order)).kind in TYPES:
-                field.name = str(names[start : start + width], "latin-1").partition("\0")[0]
-                fields[field.name] = field
-        wanted = next((each for each in (SPTENSOR, TENSOR) if each <= fields.keys()), set())
-        return {name: fields[name].value() for name in wanted}
+        width, packed = max(1, self._integer()), self._element()[1]
+        names = [str(packed[at : at + width], "latin-1").partition("\0")[0] for at in range(0, len(packed), width)]
+        structs = [{name: self._child() for name in names} for _ in range(prod(self.shape) if names else 1)]
+        return structs[0] if self.head.has_fields else [Decoded(Head(self.kind, (1, 1)), each) for each in structs]
+
+    def _child(self) -> Stored:
+        data = self._element()[1]
+        return _Matrix(data, self._order) if data else Decoded(Head("double", (0, 0)), np.empty((0, 0)))
 
     def _element(self) -> tuple[int, memoryview]:
         type, size = _tag(self._data, self._order)

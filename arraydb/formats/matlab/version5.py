@@ -2,10 +2,9 @@
 
 import os
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from functools import partial
-from math import prod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,17 +15,20 @@ from arraydb_operators.array.materialise import converted
 from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.run import Run
 from arraydb_storage import DataError, LimitError
+from arraydb_storage.grid import Shape
 from arraydb_storage.memory import format_size
 from arraydb_storage.schema import type_name
+from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
-from ..contents import Gridded, LongForm
+from ..contents import Gridded
 from ..dense import spilled
-from ..description import KEY, Description, described
-from ..entries import Gathered, scan_non_zeros
-from ..source import Source
-from .classes import TYPES, matlab_shape, not_an_array, size_of, true_shape
-from .elements import Variable, variables
+from ..description import KEY
+from ..entries import scan_non_zeros
+from ..source import Scratch, Source
+from .classes import TYPES, matlab_shape
+from .elements import Decoded, Stored, Variable, variables
+from .tree import Entries, Head, Node, codes_of
 
 COPIES = 3
 """How many times its own size a variable takes while it is being written."""
@@ -39,64 +41,70 @@ class File:
         self._source, self._run = source, run
         with source.descriptor() as descriptor:
             is_version_4 = 0 in os.pread(descriptor, 4, 0)  # Later versions begin with text.
-        self.names = dict((_version_4 if is_version_4 else variables)(source))
-        self.arrays = {
-            name: each.kind in TYPES and prod(each.shape) <= 1
-            for name, each in self.names.items()
-            if each.kind in (*TYPES, "sparse", "struct", "object")
-        }
-        """Whether each is a mere number."""
-        for name in list(self.arrays) if len(self.arrays) > 1 else ():
-            if self.names[name].kind == "struct" and self._fits(name) and not self._load(name):
-                del self.arrays[name]
+        self._variables = dict((_version_4 if is_version_4 else variables)(source))
+        self.heads = {name: each.head for name, each in self._variables.items()}
 
-    def description(self) -> Description | None:
-        return described(self._load(KEY)) if KEY in self.names and self.names[KEY].kind == "char" else None
+    def fits(self, name: str) -> bool:
+        return self._variables[name].nbytes <= self._run.spare_bytes
 
-    def _fits(self, name: str) -> bool:
-        return self.names[name].nbytes <= self._run.spare_bytes
-
-    def _load(self, name: str) -> Any:
-        variable = self.names[name]
-        if not self._fits(name):
+    @contextmanager
+    def open(self, name: str) -> Iterator[Node]:
+        variable = self._variables[name]
+        if not self.fits(name):
             raise LimitError(
                 f"'{name}' takes {format_size(variable.nbytes)}, and a .mat file before version 7.3 is read "
                 "whole; set memory_limit to twice that or more, or save it with -v7.3"
             )
         with self._run.reservation.hold(variable.nbytes, "a .mat variable"):
-            return variable.load()
+            yield _Node(variable.load(), self._source.scratch)
 
-    def read(self, name: str, own: Description | None) -> ChunkedArray | LongForm:
-        value, scratch, kind = self._load(name), self._source.scratch, self.names[name].kind
-        claimed = own.schema.shape if own else None
-        if scipy.sparse.issparse(value):
-            gathered, entries = Gathered(2, scratch), value.tocoo()
-            gathered.add(entries.coords, entries.data)
-            return gathered.long_form(value.shape, 0, name, type_name(value.dtype), own)
-        if isinstance(fields := value, dict) and fields:
-            claimed = size_of(fields["size"])
-            if "subs" in fields:
-                gathered, values = Gathered(len(claimed), scratch), fields["vals"].ravel()
-                if values.size:
-                    gathered.add(list(fields["subs"].T), values)
-                return gathered.long_form(claimed, 1, name, type_name(values.dtype), own)
-            value = fields["data"]
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
-            raise not_an_array(name, "complex array" if np.iscomplexobj(value) else kind)
-        return spilled(value.reshape(true_shape(value.shape, claimed), order="F"), scratch)
+
+class _Node(Node):
+    def __init__(self, stored: Stored, scratch: Scratch) -> None:
+        self.head, self._stored, self._scratch = stored.head, stored, scratch
+
+    @cached_property
+    def _children(self) -> Any:
+        return self._stored.value() if self.head.kind in ("struct", "object", "cell") else None
+
+    def fields(self) -> Mapping[str, Node]:
+        found = self._children if isinstance(self._children, dict) else {}
+        return {name: _Node(each, self._scratch) for name, each in found.items()}
+
+    def elements(self) -> Sequence[Node]:
+        return [_Node(each, self._scratch) for each in self._children] if isinstance(self._children, list) else []
+
+    def numbers(self) -> Values:
+        values = self._stored.value()
+        return np.asarray(values, TYPES[self.head.kind] if self.head.is_numeric else None)
+
+    def tensor(self, shape: Shape) -> ChunkedArray:
+        values = self._stored.value().reshape(shape, order="F")
+        return spilled(values, self._scratch, np.dtype(TYPES[self.head.kind]))
+
+    def row_batches(self) -> Iterator[Values]:
+        yield self._stored.value()
+
+    def entries(self) -> tuple[Type, Entries]:
+        matrix = self._stored.value().tocoo()
+        return type_name(matrix.dtype), iter([(matrix.coords, matrix.data)])
 
 
 def _version_4(source: Source) -> Iterator[tuple[str, Variable]]:
     """SciPy reads it in Python, so safely. It has only doubles, whatever type they are stored in."""
 
-    def load(name: str) -> Any:
-        value = scipy.io.loadmat(source.absolute, appendmat=False, variable_names=[name], spmatrix=False)[name]
-        return value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value
+    def load(name: str, kind: str) -> Stored:
+        options = {"appendmat": False, "variable_names": [name], "spmatrix": False, "chars_as_strings": False}
+        value = scipy.io.loadmat(source.absolute, **options)[name]
+        head = Head("complex array" if value.dtype.kind == "c" else kind, value.shape)
+        if kind == "char":
+            return Decoded(head, codes_of("".join(each or " " for each in value.ravel("F")), value.shape))
+        return Decoded(head, value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value)
 
     _check_machines(source)
     for name, shape, kind in scipy.io.whosmat(source.absolute, appendmat=False):
-        nbytes = 8 * prod(map(int, shape)) if kind in TYPES else source.size
-        yield name, Variable(shape, kind, nbytes, partial(load, name))
+        head = Head(kind, tuple(map(int, shape)))
+        yield name, Variable(head, 8 * head.size if kind in TYPES else source.size, partial(load, name, kind))
 
 
 def _check_machines(source: Source) -> None:

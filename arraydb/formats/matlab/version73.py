@@ -1,8 +1,10 @@
 """Version 7.3: HDF5 behind a header, with every array transposed and its class in an attribute."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -14,76 +16,94 @@ from arraydb_operators.run import Run
 from arraydb_operators.tables.table import batch_rows
 from arraydb_storage import DataError
 from arraydb_storage.grid import Shape
+from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
 from ..cf import hdf5
 from ..cf.closing import created
 from ..cf.dataset import foreign_tensor
-from ..cf.exclusive import assign, exclusive
+from ..cf.exclusive import Opener, assign, exclusive
 from ..cf.variable import Variable
-from ..contents import Gridded, LongForm
-from ..description import KEY, Description, described
-from ..entries import Gathered, scan_non_zeros, steps
+from ..contents import Gridded
+from ..description import KEY
+from ..entries import scan_non_zeros, steps
 from ..exports import copy_chunks, file_chunks
 from ..extras import optional
 from ..source import Source
-from .classes import CLASSES, SPTENSOR, TENSOR, TYPES, matlab_shape, not_an_array, size_of, true_shape
+from .classes import CLASSES, TYPES, matlab_shape, size_of
+from .tree import Entries, Head, Node
 
 USER_BLOCK = 512
 _HEADER = b"MATLAB 7.3 MAT-file, Created by: arraydb, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM"
 _CLASS, _EMPTY = "MATLAB_class", "MATLAB_empty"
+_BATCH_COLUMNS = 8
+"""About how many modes an sptensor has. Its coordinates and values must be read in batches of one size."""
 
 
 class File:
     def __init__(self, source: Source, run: Run) -> None:
-        self._source, self._run, opened = source, run, hdf5.file_opener(source)
-        self._plain: dict[str, Variable] = {}
-        self._groups: dict[str, dict[str, Variable]] = {}
+        opened = hdf5.file_opener(source)
         with opened() as file:
-            self.names = {name: hdf5.attributes(file[name]) for name in file if not name.startswith("#")}
-            for name in self.names:
-                if hasattr(item := file[name], "dtype"):
-                    self._plain[name] = hdf5.variable(item, opened)
-                else:
-                    fields = ((key, each) for key, each in item.items() if hasattr(each, "dtype"))
-                    self._groups[name] = {key: hdf5.variable(each, opened) for key, each in fields}
-        numeric = {name: each for name, each in self._plain.items() if each.attrs.get(_CLASS) in TYPES}
-        self.arrays = {name: prod(each.shape) <= 1 or _EMPTY in each.attrs for name, each in numeric.items()}
-        """Whether each is a mere number."""
-        for name, group in self._groups.items():
-            if "MATLAB_sparse" in self.names[name] or set(group) >= TENSOR or set(group) >= SPTENSOR:
-                self.arrays[name] = False
+            self._nodes = {name: _node(file[name], opened, run) for name in file if not name.startswith("#")}
+        self.heads = {name: each.head for name, each in self._nodes.items()}
 
-    def description(self) -> Description | None:
-        if KEY not in self._plain or self.names[KEY].get(_CLASS) != "char":
-            return None
-        return described(self._plain[KEY].whole().astype("<u2").tobytes().decode("utf-16-le"))
+    def fits(self, name: str) -> bool:
+        return True
 
-    def read(self, name: str, own: Description | None) -> ChunkedArray | LongForm:
-        if name not in self.arrays:
-            raise not_an_array(name, self.names[name].get(_CLASS, "value"))
-        if name in self._plain:
-            return self._dense(name, self._plain[name], own.schema.shape if own else None)
-        fields = self._groups[name]
-        if "MATLAB_sparse" in self.names[name]:
-            return self._matrix(name, fields, own)
-        shape = size_of(fields["size"].whole())
-        return (
-            self._sptensor(name, fields, shape, own) if "subs" in fields else self._dense(name, fields["data"], shape)
-        )
+    def open(self, name: str) -> AbstractContextManager[Node]:
+        return nullcontext(self._nodes[name])
 
-    def _dense(self, name: str, stored: Variable, claimed: Shape | None) -> ChunkedArray:
-        if not stored.numeric or stored.attrs.get(_CLASS) not in TYPES:
-            raise not_an_array(name, "complex array" if stored.dtype.names else stored.attrs.get(_CLASS, "value"))
-        dtype = np.dtype(TYPES[stored.attrs[_CLASS]])
-        if _EMPTY in stored.attrs:  # It holds its shape instead.
-            if prod(shape := size_of(stored.whole())):
-                raise DataError(f"'{name}' is marked as empty, and has the shape {shape}")
-            return MemoryArray(np.empty(true_shape(shape, claimed), dtype))
-        shape, order = true_shape(stored.shape[::-1], claimed), len(stored.shape)
+
+def _node(item: Any, opened: Opener, run: Run) -> Node:
+    """Call this while the file is open."""
+    return _Dataset(item, opened, run) if hasattr(item, "dtype") else _Group(item, opened, run)
+
+
+def _lists_references(item: Any) -> bool:
+    return hasattr(item, "dtype") and item.dtype.kind == "O" and _CLASS not in item.attrs
+
+
+def _referenced(path: str, opened: Opener, run: Run) -> list[Node]:
+    """The values that a dataset of references points to. Its own order is MATLAB's column-major order."""
+    with opened() as file:
+        return [_node(file[each], opened, run) for each in file[path][...].ravel()]
+
+
+class _Dataset(Node):
+    """A numeric array, a char array or a cell array."""
+
+    def __init__(self, item: Any, opened: Opener, run: Run) -> None:
+        self._path, self._opened, self._run = item.name, opened, run
+        attrs = hdf5.attributes(item)
+        self._stored = Variable(item.shape, item.dtype, self._fetch, ("",) * item.ndim, attrs, item.chunks)
+        kind, shape = str(attrs.get(_CLASS, "value")), item.shape[::-1]
+        if _EMPTY in attrs:  # It holds its shape instead.
+            kind, shape = "double" if kind == "canonical empty" else kind, size_of(item[...])
+            if prod(shape):
+                raise DataError(f"'{item.name.strip('/')}' is marked as empty, and has the shape {shape}")
+        elif kind in (*TYPES, "char") and not self._stored.numeric:
+            kind = "complex array" if item.dtype.names else "value"
+        self.head = Head(kind, shape)
+
+    def _fetch(self, key: tuple[slice, ...]) -> Any:
+        with self._opened() as file:
+            return file[self._path][key]
+
+    def elements(self) -> Sequence[Node]:
+        has_elements = self.head.kind == "cell" and self.head.size
+        return _referenced(self._path, self._opened, self._run) if has_elements else []
+
+    def numbers(self) -> Values:
+        dtype = TYPES.get(self.head.kind, "uint32")
+        return self._stored.whole().T.astype(dtype) if self.head.size else np.empty(self.head.shape, dtype)
+
+    def tensor(self, shape: Shape) -> ChunkedArray:
+        stored, dtype = self._stored, np.dtype(TYPES[self.head.kind])
+        if not prod(shape):
+            return MemoryArray(np.empty(shape, dtype))
 
         def fetch(key: tuple[slice, ...]) -> Values:
-            values = stored[_turned(key, order, slice(None))].T
+            values = stored[_turned(key, len(stored.shape), slice(None))].T
             return values.reshape((*values.shape, *(1,) * len(key))[: len(key)]).astype(dtype, copy=False)
 
         # Without chunks, saying that each column is one makes the boxes follow the file.
@@ -91,24 +111,64 @@ class File:
         chunks = (*sides, *(1,) * len(shape))[: len(shape)]
         return foreign_tensor(replace(stored, shape=shape, dtype=dtype, fetch=fetch, chunks=chunks), self._run)
 
-    def _matrix(self, name: str, fields: dict[str, Variable], own: Description | None) -> LongForm:
-        starts, gathered = fields["jc"].whole().ravel().astype(np.int64), Gathered(2, self._source.scratch)
+    def row_batches(self) -> Iterator[Values]:
+        for part in steps(self.head.shape[0], batch_rows(_BATCH_COLUMNS, self._run)):
+            yield self._stored[slice(None), part].T
+
+
+class _Group(Node):
+    """A struct, an object or a sparse matrix. Each field of a struct array is a dataset of references."""
+
+    def __init__(self, item: Any, opened: Opener, run: Run) -> None:
+        self._path, self._opened, self._run = item.name, opened, run
+        attrs = hdf5.attributes(item)
+        self._class = str(attrs.get(_CLASS, "struct"))
+        if "MATLAB_sparse" in attrs:
+            kind = "complex array" if "data" in item and item["data"].dtype.names else "sparse"
+            self.head = Head(kind, (int(attrs["MATLAB_sparse"]), item["jc"].size - 1))
+        elif references := [each for each in islice(item.values(), 1) if _lists_references(each)]:
+            self.head = Head("struct array", references[0].shape[::-1])
+        else:
+            self.head = Head("struct" if self._class == "struct" else "object", (1, 1))
+
+    @cached_property
+    def _fields(self) -> dict[str, Node]:
+        with self._opened() as file:
+            return {name: _node(each, self._opened, self._run) for name, each in file[self._path].items()}
+
+    def fields(self) -> Mapping[str, Node]:
+        return self._fields if self.head.has_fields else {}
+
+    def elements(self) -> Sequence[Node]:
+        if self.head.kind != "struct array":
+            return []
+        columns = [_referenced(f"{self._path}/{name}", self._opened, self._run) for name in self._fields]
+        return [_Element(dict(zip(self._fields, each, strict=True))) for each in zip(*columns, strict=True)]
+
+    def entries(self) -> tuple[Type, Entries]:
+        return TYPES[self._class], self._entries()
+
+    def _entries(self) -> Entries:
+        starts = self._read("jc", slice(None)).ravel().astype(np.int64)
         for part in steps(int(starts[-1]), batch_rows(3, self._run)):
-            rows, values = fields["ir"][part,], fields["data"][part,]
-            if values.dtype.names:
-                raise not_an_array(name, "complex array")
+            rows, values = self._read("ir", part), self._read("data", part)
             count = min(len(rows), starts[-1] - part.start)  # MATLAB may have reserved room for more.
             columns = np.searchsorted(starts, np.arange(part.start, part.start + count), "right") - 1
-            gathered.add([rows[:count], columns], values[:count])
-        attrs = self.names[name]
-        return gathered.long_form((int(attrs["MATLAB_sparse"]), len(starts) - 1), 0, name, TYPES[attrs[_CLASS]], own)
+            yield [rows[:count], columns], values[:count]
 
-    def _sptensor(self, name: str, fields: dict[str, Variable], shape: Shape, own: Description | None) -> LongForm:
-        gathered, subs, vals = Gathered(len(shape), self._source.scratch), fields["subs"], fields["vals"]
-        count = 0 if _EMPTY in vals.attrs else vals.shape[1]
-        for part in steps(count, batch_rows(len(shape) + 1, self._run)):
-            gathered.add(list(subs[slice(None), part]), vals[slice(None), part].ravel())
-        return gathered.long_form(shape, 1, name, TYPES[vals.attrs[_CLASS]], own)
+    def _read(self, name: str, part: slice) -> Values:
+        with self._opened() as file:
+            return np.asarray(file[self._path][name][part])
+
+
+class _Element(Node):
+    """One struct of a struct array."""
+
+    def __init__(self, fields: Mapping[str, Node]) -> None:
+        self.head, self._fields = Head("struct", (1, 1)), fields
+
+    def fields(self) -> Mapping[str, Node]:
+        return self._fields
 
 
 def _turned(items: Sequence[Any], order: int, padding: Any) -> tuple[Any, ...]:

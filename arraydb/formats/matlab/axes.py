@@ -1,0 +1,62 @@
+"""What a DataSet's fields and a struct's have in common: vectors that become the labels of a dimension."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from arraydb_storage import Dimension, Labels
+
+from .tree import Node
+
+_LONGEST_TEXT = 1 << 16
+
+
+class Annotations(NamedTuple):
+    """What the fields beside an array say about it."""
+
+    dimensions: list[Dimension]
+    metadata: dict[str, str]
+    left_out: list[str]
+    """The fields that have no place in the array."""
+
+
+def label_count(node: Node) -> int | None:
+    """How many labels the value would give, if it is a vector or a char matrix."""
+    if node.head.kind == "char":
+        return node.head.shape[0]
+    is_list = node.head.is_vector and (node.head.is_numeric or node.head.kind == "cell")
+    return node.head.size if is_list else None
+
+
+def to_labels(name: str, node: Node) -> Labels | None:
+    """Return `None` unless the value is a vector of numbers or a list of texts."""
+    if node.head.is_numeric:
+        values = node.numbers().flatten()
+        return Labels(name, values.dtype.name, values) if node.head.is_vector else None
+    texts = node.texts()
+    return None if texts is None else Labels(name, "text", np.array(texts, object))
+
+
+def tells_apart(labels: Labels) -> bool:
+    """Whether each position has a label of its own."""
+    values = labels.values.tolist()
+    return labels.type != "bool" and len(set(values)) == len(values) and all(x == x and x != "" for x in values)
+
+
+def dimension(name: str, length: int, labels: Sequence[Labels], own: Labels | None) -> Dimension:
+    """`own`, one of `labels`, becomes what the dimension's name means."""
+    return Dimension(name, length, labels=tuple(replace(each, name="") if each is own else each for each in labels))
+
+
+def split_rest(fields: Mapping[str, Node]) -> tuple[dict[str, str], list[str]]:
+    """Of the fields that are no labels, return the text as metadata, and the names of the others unless empty."""
+    metadata, left_out = {}, []
+    for name, field in fields.items():
+        if field.head.size:
+            if field.head.kind == "char" and field.head.size <= _LONGEST_TEXT and (lines := field.texts()):
+                metadata[name] = "\n".join(lines)
+            else:
+                left_out.append(name)
+    return metadata, left_out
