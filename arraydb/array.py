@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from arraydb_operators.scalar.python_values import vector_of
 from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
@@ -15,7 +16,7 @@ from .engine import Engine
 from .planner.operands import as_array
 from .planner.plans import Plan
 from .planner.sources import resolved
-from .planner.tables import TablePlan, vector_of
+from .planner.tables import TablePlan
 from .result import labels_of
 
 if TYPE_CHECKING:

@@ -88,7 +88,8 @@ def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], 
 def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:
     if isinstance(source, TablePlan):
         with source.open(run) as table:
-            formats.write(path, options, LongForm(tuple(map(str.__str__, source.columns)), table), None, run)
+            long = LongForm(tuple(map(str.__str__, source.columns)), table, None, source.metadata)
+            formats.write(path, options, long, None, run)
         return
     schema, rows = ArrayOptions().schema(source.schema), as_table(source)
     # Rows that leave a dimension out do not say which array they came from.

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from datetime import date
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from arraydb_operators.run import Run
-from arraydb_operators.tables.table import MemoryTable, joined
+from arraydb_operators.scalar.calendars import to_text
+from arraydb_operators.scalar.python_values import beside_nan, to_python
+from arraydb_operators.tables.table import MemoryTable, batch_bytes, joined, split_rows
 from arraydb_storage import Block, Dimension, QueryError, Vector
 from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.types import CALENDARS, NUMBERS, Type
@@ -75,8 +76,6 @@ class Result(ABC):
         raise QueryError("this result is a table, not an array; use to_pandas")
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        from arraydb_operators.scalar.casts import to_python
-
         types = self.types
         for columns in self.column_batches():
             yield from zip(*map(to_python, columns, types), strict=True)
@@ -118,16 +117,16 @@ class Result(ABC):
             pyarrow.record_batch(
                 [to_arrow(_readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
             )
-            for batch in self._batches(rows)
+            for batch in self._batches(rows, short=True)
         )
         return pyarrow.RecordBatchReader.from_batches(schema, batches)
 
     def to_pandas(self) -> Any:
+        """NULL makes a column of integers float64 or, where that could round one, pandas' Int64 or UInt64."""
         optional("pandas", "formats")
-        table = self.to_arrow()
-        dates = (column.to_numpy() for column, type in zip(table.columns, self.types, strict=True) if type == "date")
-        far = any(((each < np.datetime64(date.min)) | (each > np.datetime64(date.max))).any() for each in dates)
-        return table.to_pandas(date_as_object=not far)  # Python's dates have only the years 1 to 9999.
+        from .formats.frames import to_frame
+
+        return to_frame(self.to_arrow())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow_reader().__arrow_c_stream__(requested_schema)
@@ -141,8 +140,11 @@ class Result(ABC):
     def _measured(self, run: Run) -> None:
         self._stats = self._stats if self._fixed_stats else run.measured()
 
-    def _batches(self, rows: TablePlan) -> Generator[Block, None, None]:
-        """Other statements can run between two batches."""
+    def _batches(self, rows: TablePlan, *, short: bool = False) -> Generator[Block, None, None]:
+        """Other statements can run between two batches.
+
+        Rows may share one long text, such as a label. `short` batches stay small even if each row gets its own copy.
+        """
         if rows.in_memory and self._fixed_stats and not self.engine.closed:
             yield from [rows.in_memory] if rows.in_memory.shape[0] else []
             return
@@ -153,7 +155,7 @@ class Result(ABC):
                 self._measured(run)
                 if batch is None:
                     return
-                yield batch
+                yield from split_rows(batch, max(1, batch.shape[0]), batch_bytes(run)) if short else [batch]
 
     def _collected(self, rows: TablePlan) -> Block:
         with self.engine.turn():
@@ -164,8 +166,6 @@ def _readable(vector: Vector, type: Type) -> Vector:
     """Other programs would take a time of a model calendar for a real one, so it becomes text."""
     if type not in CALENDARS:
         return vector
-    from arraydb_operators.scalar.calendars import to_text
-
     return Vector(to_text(vector.values, type), vector.null)
 
 
@@ -174,14 +174,9 @@ def as_numpy(vector: Vector, type: Type) -> Values:
     values, null = _readable(vector, type)
     if null is None or not null.any():
         return values
-    return np.where(
-        null,
-        np.array(
-            {"M": "NaT", "m": "NaT", "O": None}.get(values.dtype.kind, np.nan),
-            float if type in NUMBERS else values.dtype,
-        ),
-        values,
-    )
+    if type in NUMBERS:
+        values = beside_nan(np.where(null, np.zeros((), values.dtype), values))
+    return np.where(null, np.array({"f": np.nan, "O": None}.get(values.dtype.kind, "NaT"), values.dtype), values)
 
 
 def labels_of(dimensions: Sequence[Dimension]) -> dict[str, Values]:

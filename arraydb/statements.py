@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.run import Run
+from arraydb_operators.scalar.python_values import vector_of
 from arraydb_operators.tables.table import collect
 from arraydb_storage import LimitError, NotFoundError, QueryError, Schema, Store, Vector
 from arraydb_storage.types import Type
@@ -29,7 +30,7 @@ from .planner.scans import Scan
 from .planner.sources import path_of, read_file
 from .planner.sql.formulas import Formulas
 from .planner.sql.scope import Scope, as_table
-from .planner.tables import table_of, vector_of
+from .planner.tables import table_of
 from .planner.to_array import find_column
 from .writes import alter
 from .writes.afl import insert_into, store_into

@@ -3,6 +3,7 @@
 A format's module has `write`, and either `read` for one file or `read_all` for files that settle their types together.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -14,7 +15,7 @@ from arraydb_storage import DataError, QueryError
 from ..options import read_options
 from .contents import Gridded, LongForm
 from .options import ReadOptions, WriteOptions
-from .paths import checked, matches, split_suffix
+from .paths import checked, dataset_files, matches, split_suffix
 from .source import Scratch, Source, failures
 
 __all__ = ["FORMATS", "Gridded", "LongForm", "ReadOptions", "WriteOptions", "read", "write"]
@@ -51,17 +52,18 @@ FORMATS = {
 
 
 def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = ()) -> Gridded | LongForm:
-    """Open a file, or all that a glob matches. Values are read as they are asked for.
+    """Open a file, or all those of a glob or a folder. Values are read as they are asked for.
 
     `dims` are the names that the dimensions will be stored under, which `along` may use too.
     """
     from .globs import joined
+    from .partitions import with_partitions
 
     chosen = read_options(ReadOptions, options)
     if chosen.along and chosen.stack:
         raise QueryError("give along or stack, not both")
     path = checked(path)
-    paths = matches(path)
+    paths = _files(path, chosen.format)
     name = chosen.format or _format_of(paths[0])
     for other in paths if not chosen.format else ():
         if _format_of(other) != name:
@@ -70,14 +72,33 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
     sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
     if hasattr(module, "read_all"):
-        return joined(paths, module.read_all(sources, chosen, run), chosen, dims)
-    parts = []
-    for source in sources:
-        with source.reading():
-            parts.append(module.read(source, chosen, run))
-        if len(sources) > 1:
-            run.report("Opening", len(parts), len(sources))
+        parts = module.read_all(sources, chosen, run)
+    else:
+        parts = []
+        for source in sources:
+            with source.reading():
+                parts.append(module.read(source, chosen, run))
+            if len(sources) > 1:
+                run.report("Opening", len(parts), len(sources))
+    # Files that are stacked as arrays stay arrays.
+    if FORMATS[name].rows and paths != [path] and not (parts[0].schema and (chosen.stack or chosen.along)):
+        parts = with_partitions(path, paths, parts) if isinstance(parts[0], LongForm) else parts
     return joined(paths, parts, chosen, dims)
+
+
+def _files(path: str, format: str | None) -> list[str]:
+    """The file, the files of a glob, or those of a folder of rows. A Zarr store is a folder that counts as a file."""
+    is_zarr = format == "zarr" or (not format and split_suffix(path)[1].lower() in FORMATS["zarr"].suffixes)
+    if is_zarr or not os.path.isdir(path):
+        return matches(path)
+    files = dataset_files(path)
+    suffixes = [suffix for each in FORMATS.values() if each.rows for suffix in each.suffixes]
+    if not (FORMATS[format].rows if format else split_suffix(files[0])[1].lower() in suffixes):
+        raise DataError(
+            f"'{path}' is a folder, and '{files[0]}' in it is not a file of rows; "
+            "name the files with a glob, or give the option format"
+        )
+    return files
 
 
 def write(path: str, options: Mapping[str, Any], rows: LongForm, gridded: Gridded | None, run: Run) -> None:

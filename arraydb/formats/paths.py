@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from arraydb_storage import InputOutputError, QueryError
+from arraydb_storage import DataError, InputOutputError, QueryError
 from arraydb_storage.layout import database_holding
 
 
@@ -36,6 +36,31 @@ def matches(path: str) -> list[str]:
         return [path]
     if not (found := set(glob.glob(path, recursive=True))):
         raise InputOutputError(f"no file matches '{path}'")
+    return sorted(found, key=_natural)
+
+
+def dataset_files(folder: str) -> list[str]:
+    """All the files under a folder in natural order, except the hidden ones and markers such as `_SUCCESS`."""
+
+    def is_data(name: str) -> bool:
+        return not name.startswith(".") and (not name.startswith("_") or "=" in name)
+
+    def refuse(error: OSError) -> None:
+        raise InputOutputError(f"cannot read '{error.filename}': {error.strerror}")
+
+    found = []
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        if logs := {"_delta_log", ".hoodie"} & set(folders):
+            raise DataError(
+                f"'{parent}' is a table whose log, {logs.pop()}, says which of its files count; "
+                "read it with that format's library, and pass the result"
+            )
+        folders[:] = filter(is_data, folders)
+        if link := next(filter(os.path.islink, (os.path.join(parent, name) for name in folders)), None):
+            raise DataError(f"'{link}' is a link to a folder, which is not followed; use a glob instead")
+        found += [os.path.join(parent, name) for name in files if is_data(name)]
+    if not found:
+        raise InputOutputError(f"the folder '{folder}' holds no files to read")
     return sorted(found, key=_natural)
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from arraydb_operators.scalar.casts import to_python
 from arraydb_operators.scalar.functions import FUNCTIONS
+from arraydb_operators.scalar.python_values import to_python
 from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError, Schema, Store
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks

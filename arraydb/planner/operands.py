@@ -7,8 +7,10 @@ import numpy as np
 
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.array.slicing import Selection
+from arraydb_operators.scalar.python_values import exact_array
 from arraydb_storage import DataError, PositionError, QueryError, Schema
 from arraydb_storage.errors import suggest
+from arraydb_storage.values import cast_exactly
 
 from ..options import Expected, is_whole, shown
 from .plans import Plan, Step
@@ -41,9 +43,12 @@ def as_array(value: Any, name: str = "the array") -> Plan:
     if isinstance(value, Step):
         raise QueryError(f"{value.name} is a model, not an array; use RECONSTRUCT, or a part such as its factors")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        value = np.where(value.mask, np.nan, value.data)
+        known = value.filled(0)
+        value = np.where(value.mask, np.nan, cast_exactly(known, np.result_type(known, np.nan)))
     try:
-        values = np.asarray(value)
+        values = exact_array(value)
+    except DataError:
+        raise
     except ValueError as error:
         raise DataError(f"{shown(value)} is not an array: its rows differ in length") from error
     if values.dtype.kind in "OSU":

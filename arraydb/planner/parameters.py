@@ -5,6 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from arraydb_operators.scalar.python_values import EXACT_IN_A_DOUBLE
 from arraydb_storage import QueryError
 from arraydb_storage.errors import suggest
 
@@ -26,13 +27,14 @@ def parameter(given: Parameters, key: str | int) -> Any:
 
 
 def plain_number(value: Any) -> Any:
-    """A decimal or a fraction as the literal of its digits would be read. Any other value stays as it is."""
+    """A decimal or a fraction as an integer or the nearest float. Any other value stays as it is."""
     if is_vast(value):
         raise QueryError(f"{shown(value)} is too large for any type of number")
     if isinstance(value, Decimal):
         if not value.is_finite():
             return float("nan" if value.is_nan() else value)
-        return int(value) if value.same_quantum(1) else float(value)
+        is_large_integer = value == value.to_integral_value() and EXACT_IN_A_DOUBLE < value.copy_abs() < 1 << 64
+        return int(value) if value.same_quantum(1) or is_large_integer else float(value)
     if isinstance(value, Fraction):
         return int(value) if value.denominator == 1 else float(value)
     return value

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from arraydb_operators.run import Run
+from arraydb_operators.scalar.python_values import vector_of
 from arraydb_operators.tables.table import MemoryTable, Table
 from arraydb_storage import Block, Vector
 from arraydb_storage.types import DTYPES, Type
 from arraydb_storage.values import Values
 
 from .plans import Step
-from .tables import TablePlan, vector_of
+from .tables import TablePlan
 
 
 class Report(TablePlan):

@@ -61,6 +61,7 @@ def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation
 
         table = given_table(name, contents.names, contents.table)
         if contents.schema is None:
+            table.metadata = contents.metadata
             return table
         plan = into_schema(table, columns_for(table, contents.schema), contents.schema, None, engine, empty=True)
     elif isinstance(array := contents.array, Cells) and len(array.tensors) == 1:

@@ -29,6 +29,7 @@ from .coordinates import as_value_of, distinct, grown, position_in
 from .derived import FromRows
 from .operands import matching
 from .schemas import plan_schema
+from .table_metadata import array_metadata, with_column_metadata
 from .tables import TablePlan, given_table
 
 MISSING = "missing"
@@ -163,7 +164,14 @@ def to_array(table: TablePlan, options: CellOptions, engine: Engine) -> FromRows
             f"the rows of {table.name} give only {survey.count:,} of {schema.cells:,} cells; say what the others are, "
             "with the option default 0 if they are zero, or default NULL if they are missing"
         )
-    return survey.placed(schema)
+    return _described(survey, schema, table)
+
+
+def _described(survey: Survey, schema: Schema, table: TablePlan) -> FromRows:
+    """The cells, with the metadata of the table that they come from."""
+    plan = survey.placed(with_column_metadata(schema, table))
+    plan.metadata = array_metadata(schema, table)
+    return plan
 
 
 def into_schema(
@@ -196,7 +204,7 @@ def into_schema(
         labelled = replace(each, length=len(values), labels=(Labels("", value.type, values),)) if adopt else None
         dimensions.append(labelled or grown(each, values))
     schema = replace(schema, dimensions=tuple(dimensions))
-    cells = survey.placed(schema)
+    cells = _described(survey, schema, table) if empty else survey.placed(schema)
     if empty and schema.automatic and cells.outline.sparse:
         with engine.run() as run, cells.rows.open(run) as rows:
             chunks = fitted_chunks(schema, survey.count, occupied_by_rows(rows, run))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.scalar.python_values import NanosecondValue, is_missing, with_nanoseconds
+
 from ..engine import Engine
 from ..planner.operands import COPIED_BYTES, as_array, as_step
 from ..planner.parameters import plain_number
@@ -22,7 +24,10 @@ _LIST_BYTES = 1 << 28
 
 def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:
     value = plain_number(value) if isinstance(value, Decimal | Fraction) else value
-    if value is None or isinstance(value, bool | int | float | str | date | timedelta | range | np.generic):
+    value = None if is_missing(value) else with_nanoseconds(value)
+    if value is None or isinstance(
+        value, bool | int | float | str | date | timedelta | range | np.generic | NanosecondValue
+    ):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)

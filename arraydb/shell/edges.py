@@ -12,7 +12,8 @@ import numpy as np
 from arraydb_operators.cell_numbers import ravel_unlimited
 from arraydb_operators.cells.array import CellArray
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.casts import to_python, to_text
+from arraydb_operators.scalar.casts import to_text
+from arraydb_operators.scalar.python_values import to_python
 from arraydb_storage import Block, Box, Dimension, Labels, Schema
 from arraydb_storage.grid import Shape, whole
 

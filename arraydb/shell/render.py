@@ -3,12 +3,14 @@
 import csv
 import json
 from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from functools import cache
 from io import StringIO
 from itertools import islice
 from math import isinf
 from typing import TYPE_CHECKING, Any, TextIO
 
+from arraydb_operators.scalar.python_values import duration_text, to_python
 from arraydb_storage import Vector
 from arraydb_storage.types import Type
 
@@ -31,6 +33,8 @@ def printable(text: str) -> str:
 def cell_text(value: Any, digits: int = 8) -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, timedelta):
+        return duration_text(value)
     return "NULL" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else printable(str(value))
 
 
@@ -61,8 +65,6 @@ def write_table(result: "Result", out: TextIO) -> None:
 
 
 def write_csv(result: "Result", out: TextIO) -> None:
-    from arraydb_operators.scalar.casts import to_python
-
     writer = csv.writer(out, lineterminator="\n")
     field = _printable_field if out.isatty() else as_text  # A file or a pipe gets the data as it is.
     writer.writerow(map(field, result.columns))
@@ -77,8 +79,6 @@ def write_csv(result: "Result", out: TextIO) -> None:
 def _csv_lines(columns: Sequence[Vector], types: Sequence[Type], field: Callable[[Any], Any]) -> str:
     """Arrow spells the numbers, and each other value is spelled once."""
     import pyarrow
-
-    from arraydb_operators.scalar.casts import to_python
 
     from ..formats.csv.writing import joined_lines, spelled
 

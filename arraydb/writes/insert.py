@@ -28,6 +28,7 @@ from ..planner.plans import Plan
 from ..planner.scans import Scan
 from ..planner.sql.projection import project
 from ..planner.sql.scope import Scope
+from ..planner.table_metadata import check_column_units
 from ..planner.tables import Relation, TablePlan
 from ..planner.to_array import by_name, columns_for, columns_of, find_column, into_schema
 from .change import Change
@@ -130,6 +131,7 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
     """New cells only. An array goes at the end of one dimension, and must match the target in the others."""
     schema = target.schema
     if isinstance(source, TablePlan):
+        check_column_units(target, source)
         return _write(
             target, schema, Scope.of(source), columns_for(source, schema, combine), engine, combine, fresh=True
         )

@@ -116,6 +116,7 @@ def test_durations_and_zones_as_labels(db, unit):
         (times + steps)[2],
     )
     assert db.sql("SELECT step, sum(v) FROM x GROUP BY step ORDER BY step DESC").fetchone() == (30 * HOUR, 3)
+    assert db.sql("SELECT sum(step), avg(step), median(step) FROM x").fetchone() == (36 * HOUR, 12 * HOUR, 6 * HOUR)
     joined = "SELECT x.v FROM x JOIN (VALUES (INTERVAL 6 HOUR)) AS s (step) USING (step)"
     assert db.sql(joined).fetchall() == [(2,)]
     db.sql("INSERT INTO x VALUES ('2024-03-30', '6 hours', 7)")

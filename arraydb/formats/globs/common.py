@@ -4,35 +4,44 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from arraydb_operators.scalar import casts
+from arraydb_operators.scalar.expressions import columns_like
+from arraydb_operators.scalar.python_values import cast_times_exactly
 from arraydb_storage import DataError, Dimension, Labels, QueryError, Vector
-from arraydb_storage.types import DTYPES, NUMBERS, Type
+from arraydb_storage.types import DTYPES, DURATIONS, NUMBERS, Type, zone_of
 from arraydb_storage.values import cast_exactly
 
-from ..labelling import REAL_TIMES
 from ..paths import stems
 
 
 def family(type: Type) -> str:
     """Types of one family can be compared and joined."""
-    return "number" if type in NUMBERS else "time" if type in REAL_TIMES else type
+    if type in NUMBERS:
+        return "number"
+    if zone_of(type):
+        return "time with a zone"
+    if casts.is_gregorian(type) or type == "timestamp_standard":
+        return "time"
+    return "duration" if type in DURATIONS else type
 
 
 def common_type(name: str, types: Mapping[str, Type]) -> Type:
-    """`types` are by path."""
+    """`types` are by path. Times in several zones take the zone of the first file."""
     (first, expected), *_ = types.items()
     for path, type in types.items():
         if family(type) != family(expected):
             raise DataError(f"'{name}' is {type} in '{path}', but {expected} in '{first}'")
     if expected in NUMBERS:
         return np.result_type(*set(types.values())).name
-    return max(types.values(), key=REAL_TIMES.index) if expected in REAL_TIMES else expected
+    return casts.common_type(f"'{name}'", columns_like(types.values()))
 
 
 def widened(vector: Vector, type: Type) -> Vector:
     (values, null), dtype = vector, DTYPES[type]
-    if values.dtype == dtype or type not in NUMBERS:
-        return Vector(values.astype(dtype, copy=False), null)
-    values = cast_exactly(values if null is None else np.where(null, np.zeros((), values.dtype), values), dtype)
+    if values.dtype == dtype:
+        return vector
+    values = values if null is None else np.where(null, np.zeros((), values.dtype), values)
+    values = cast_exactly(values, dtype) if type in NUMBERS else cast_times_exactly(values, type)
     return Vector(np.where(null, np.nan, values)) if null is not None and dtype.kind == "f" else Vector(values, null)
 
 

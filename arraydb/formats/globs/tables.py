@@ -1,7 +1,9 @@
 """The rows of several files, one file after another."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +35,38 @@ def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:
     added = [file_dimension(stack, files, head.names)] if stack else []
     table = _Chained([(each.table, numbers[path]) for path, each in files.items()], list(types.values()), added)
     schema = _common_schema([each.schema for each in files.values()], types, added)
-    return LongForm((*(each.name for each in added), *head.names), table, schema, head.metadata)
+    return LongForm((*(each.name for each in added), *head.names), table, schema, _common_metadata(files))
+
+
+def _common_metadata(files: Mapping[str, LongForm]) -> dict[str, Any]:
+    """The entries on which no two files disagree. A notice names the others, but differing units are an error."""
+    left_out: list[str] = []
+
+    def merged(by_path: Mapping[str, Mapping[str, Any]], owner: str) -> dict[str, Any]:
+        common = {}
+        for key in dict.fromkeys(key for entries in by_path.values() for key in entries):
+            values = {path: entries[key] for path, entries in by_path.items() if key in entries}
+            first, expected = next(iter(values.items()))
+            other = next((path for path, value in values.items() if value != expected), None)
+            if other is None:
+                common[key] = expected
+            elif all(isinstance(value, Mapping) for value in values.values()):
+                common[key] = merged(values, f" of '{key}'")
+            elif key == "units":
+                raise DataError(
+                    f"the units{owner} are '{values[other]}' in '{other}', but '{expected}' in '{first}'; "
+                    "read the files apart, and convert one in a SELECT"
+                )
+            else:
+                left_out.append(f"'{key}'{owner}")
+        return common
+
+    metadata = merged({path: each.metadata for path, each in files.items()}, "")
+    if left_out:
+        logging.getLogger("arraydb").warning(
+            "Metadata that differs between the files is left out: %s.", listing(left_out)
+        )
+    return metadata
 
 
 def _common_schema(

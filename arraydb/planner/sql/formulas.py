@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from arraydb_operators.scalar.casts import cast
 from arraydb_operators.scalar.expressions import Constant, Expression, Mask, Random, null_of
 from arraydb_operators.scalar.functions import FUNCTIONS, call
 from arraydb_operators.scalar.logic import case, condition, is_in
+from arraydb_operators.scalar.python_values import is_missing, vector_of
 from arraydb_operators.tables.grouped import Grouped
 from arraydb_operators.tables.table import Limited, Table, collect
 from arraydb_storage import Block, DataError, LimitError, QueryError, Vector
@@ -22,7 +24,7 @@ from ...options import shown
 from ..operands import as_step
 from ..parameters import plain_number
 from ..plans import Plan
-from ..tables import TablePlan, vector_of
+from ..tables import TablePlan
 from ..to_array import columns_of
 from .scope import Scope, as_table
 
@@ -47,8 +49,12 @@ class Window(Total):
     """An aggregate with OVER. Its operands are its argument, and then what it is partitioned by."""
 
 
+def _would_be_rounded(integer: int) -> bool:
+    return not -(1 << 63) <= integer < 1 << 64 and Decimal(repr(float(integer))) != integer != int(float(integer))
+
+
 def constant(value: Any) -> Constant:
-    if value is None or value is np.ma.masked:
+    if is_missing(value):
         return null_of("null")
     value = plain_number(value)
     if isinstance(value, list | tuple | dict | range) or np.ndim(value):
@@ -76,6 +82,8 @@ class Formulas:
         match node:
             case syntax.Literal() | syntax.Parameter():
                 value = self.binder.value(node)
+                if isinstance(node, syntax.Parameter) and isinstance(value, int) and _would_be_rounded(value):
+                    raise QueryError(f"no type holds the integer {shown(value)}; pass a float to have it rounded")
                 return self._one_value(node) if isinstance(as_step(value), Plan | TablePlan) else constant(value)
             case syntax.Reference(owner, None, syntax.Name() as name):
                 return self.scope.need(name, owner).expression

@@ -9,6 +9,7 @@ from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.leading import Leading
 from arraydb_operators.scalar.casts import typed, unified
 from arraydb_operators.scalar.expressions import Constant, Expression
+from arraydb_operators.scalar.python_values import vector_of
 from arraydb_operators.tables.keys import SortKey
 from arraydb_operators.tables.sort import Sorted
 from arraydb_operators.tables.table import Limited, MemoryTable, joined
@@ -20,7 +21,7 @@ from ...language import syntax
 from ...options import is_whole, shown
 from ..plans import Plan
 from ..schemas import Names
-from ..tables import Relation, TablePlan, given_table, vector_of
+from ..tables import Relation, TablePlan, given_table
 from .formulas import Formulas, Total, Window
 from .from_clause import bind_source
 from .grouping import group, grouped_rows

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from arraydb_operators.run import Run
 from arraydb_operators.tables.arrow import our_type
+from arraydb_operators.tables.decimals import Bounds
 from arraydb_storage import Attribute, ConflictError, Dimension, NotFoundError, QueryError, Schema
 from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.types import NUMBERS
@@ -17,7 +18,7 @@ from arraydb_storage.types import NUMBERS
 from ...array import Array
 from ...connection import Connection
 from ...engine import Engine
-from ...formats.columnar import long_form
+from ...formats.columnar import decimal_bounds, long_form
 from ...planner.operands import matching
 from ...planner.plans import Plan
 from ...planner.tables import TablePlan, given_table
@@ -114,5 +115,8 @@ def _rows(upload: Upload, first: int | None = None) -> TablePlan:
             more = np.arange(start, start := start + len(batch)), np.ones(len(batch), np.int64)
             yield pa.record_batch([*batch.columns, *more[: len(added)]], schema).select(numbers or [0])
 
-    contents = long_form(schema, read, nullcontext)
+    def bounds(number: int) -> Bounds | None:
+        return decimal_bounds(batch.column(number) for batch in upload.batches())
+
+    contents = long_form(schema, read, nullcontext, bounds)
     return given_table("the upload", contents.names, contents.table)

@@ -111,8 +111,32 @@ class WholeSum(Fold):
 
     def finish(self, state: State) -> Vector:
         if (np.abs(state[1] - state[2]) > 2.0**62).any():
-            raise DataError(f"a sum overflows {self.type}; cast its argument to double")
+            raise DataError(f"a sum overflows {self.type}; cast its argument to double, or take a duration's epoch")
         return with_nulls(state[1], state[0] == 0)
+
+
+class DurationSum(WholeSum):
+    def __init__(self, type: Type) -> None:
+        super().__init__("int64")
+        self.type = type
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        return super().start(groups, Vector(vector.values.view(np.int64), vector.null), present)
+
+    def finish(self, state: State) -> Vector:
+        counts, null = super().finish(state)
+        return Vector(counts.view(DTYPES[self.type]), null)
+
+
+class DurationMean(DurationSum):
+    """Rounded to the duration's unit."""
+
+    def finish(self, state: State) -> Vector:
+        count, exact, approximate = np.maximum(state[0], 1), state[1], state[2]
+        quotient, remainder = np.divmod(exact, count)
+        wrapped = np.abs(exact - approximate) > 2.0**62
+        mean = np.where(wrapped, np.rint(approximate / count).astype(np.int64), quotient + (2 * remainder >= count))
+        return with_nulls(mean.view(DTYPES[self.type]), state[0] == 0)
 
 
 class Extreme(Fold):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import QueryError, Vector
-from arraydb_storage.types import DTYPES, NUMBERS, Type
+from arraydb_storage.types import DTYPES, DURATIONS, NUMBERS, Type
 from arraydb_storage.values import Values
 
 from ..scalar.casts import cast, typed
 from ..scalar.expressions import Constant, Expression, may_be_null, with_nulls
-from .folds import Count, Extreme, Fold, RealSum, Spread, WholeSum
+from .folds import Count, DurationMean, DurationSum, Extreme, Fold, RealSum, Spread, WholeSum
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ AGGREGATES: dict[str, Callable[..., Fold | Quantile]] = {
     "bool_and": lambda type: Extreme("bool", False),
     "bool_or": lambda type: Extreme("bool", True),
 }
+_OF_DURATIONS: dict[str, Callable[[Type], Fold]] = {"sum": DurationSum, "avg": DurationMean, "mean": DurationMean}
 
 
 def aggregate(name: str, operands: Sequence[Expression], distinct: bool = False) -> Aggregate:
@@ -95,6 +96,8 @@ def aggregate(name: str, operands: Sequence[Expression], distinct: bool = False)
     if len(operands) != (count := 2 if name.startswith("quantile") else 1):
         raise QueryError(f"{name} takes {count} argument(s), not {len(operands)}")
     argument = typed(operands[0])
+    if argument.type in DURATIONS and name in _OF_DURATIONS:
+        return Aggregate(name, argument, _OF_DURATIONS[name](argument.type), distinct)
     if name not in _ANY_TYPE and argument.type not in NUMBERS:
         raise QueryError(f"{name} takes numbers, not {argument.type}")
     shares: list[Any] = [

@@ -9,10 +9,11 @@ import numpy as np
 from arraydb_storage import Block, Box, Grid, Page, Vector
 from arraydb_storage.grid import shape_of
 from arraydb_storage.types import DTYPES, Type
-from arraydb_storage.values import Values, cast_exactly
+from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray, Modes
 from ..run import Run
+from ..scalar.python_values import beside_nan
 from .array import CellArray, Visit, Wanted
 from .dense import index_in
 
@@ -68,7 +69,7 @@ class Tensor(ChunkedArray):
             if values.dtype.itemsize == 8 and values.dtype != self.dtype:  # Only these may not fit a float64.
                 values = values if null is None else np.where(null, 0, values)
                 values = values if block.present is None else np.where(block.present, values, 0)
-                values = cast_exactly(values, self.dtype)
+                values = beside_nan(values)
             values = values if null is None else np.where(null, np.nan, values)
             out[index_in(box, block)] = values if block.present is None else np.where(block.present, values, blank)
 

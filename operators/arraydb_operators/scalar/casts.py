@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Block, DataError, QueryError, Vector
+from arraydb_storage import Block, DataError, QueryError
 from arraydb_storage.types import (
     CALENDARS,
     DTYPES,
@@ -227,19 +226,3 @@ def _may_be_negative(operand: Expression) -> bool:
 def unified(name: str, operands: Sequence[Expression]) -> list[Expression]:
     type = common_type(name, operands)
     return [cast(each, type) for each in operands]
-
-
-def to_python(vector: Vector, type: Type) -> list[Any]:
-    """The values of a column as a program gets them. NULL is `None`, and a time of a model calendar is text."""
-    values, null = vector.values, vector.nulls()
-    if type in CALENDARS:
-        values = to_text(values, type)
-    elif has_nanoseconds(type):
-        values = values.astype(f"{values.dtype.kind}8[us]")
-    if zone := zone_of(type):
-        rules = zones.tzinfo_of(zone)
-        values = np.array([each.replace(tzinfo=UTC).astimezone(rules) for each in values.tolist()], object)
-    found: list[Any] = (
-        values if null is None or not null.any() else np.where(null, np.array(None), values.astype(object))
-    ).tolist()
-    return found

@@ -13,8 +13,8 @@ from ..cells.array import Wanted
 from ..run import Run
 from .table import Table
 
-TEXT_BYTES = 160
-"""About what one distinct text takes here."""
+_ENTRY_BYTES = 160
+"""About what one distinct text takes here, besides its characters."""
 
 
 class TooManyTexts(Exception):
@@ -24,8 +24,8 @@ class TooManyTexts(Exception):
 class Coded(Table):
     """The source, with each text in some columns replaced by its number in the order of first appearance."""
 
-    def __init__(self, source: Table, columns: Iterable[int], most: int = 1 << 62) -> None:
-        self._source, self._most = source, most
+    def __init__(self, source: Table, columns: Iterable[int], most_bytes: int = 1 << 62) -> None:
+        self._source, self._room = source, most_bytes
         self.codes: dict[int, dict[str, int]] = {
             n: defaultdict(count().__next__) for n in columns if source.types[n] == "text"
         }
@@ -36,11 +36,14 @@ class Coded(Table):
         for rows in self._source.batches(wanted, run):
             vectors = dict(rows.vectors)
             for number in self.codes.keys() & vectors.keys():
-                texts, null = vectors[number]
+                (texts, null), codes = vectors[number], self.codes[number]
+                known = len(codes)
                 vectors[number] = Vector(
-                    np.fromiter(map(self.codes[number].__getitem__, texts.tolist()), np.int64, len(texts)), null
+                    np.fromiter(map(codes.__getitem__, texts.tolist()), np.int64, len(texts)), null
                 )
-            if sum(map(len, self.codes.values())) > self._most:
+                added = len(codes) - known
+                self._room -= added * _ENTRY_BYTES + sum(map(len, islice(reversed(codes), added)))
+            if self._room < 0:
                 raise TooManyTexts
             yield Block(rows.shape, vectors)
 

@@ -18,11 +18,15 @@ from ..cells.dense import filler
 from ..run import Run
 from ..scalar.expressions import Expression, columns_like
 from ..scalar.logic import is_null, negate
-from .coded import TEXT_BYTES, Coded, TooManyTexts
+from .coded import Coded, TooManyTexts
 from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
 from .table import Table, joined
+
+_GROUPS_WITH_TEXT = 512
+_Groups = Iterator[tuple[Block, list[Sequence[Values]]]]
+"""Batches of whole groups, with each fold's state."""
 
 
 class Grouped(Table):
@@ -36,7 +40,7 @@ class Grouped(Table):
         count, room = len(self._keys), run.spare_bytes // 4
         if "text" in self.types[:count]:
             inputs = ComputedTable(self._source, [*self._keys, *(each.argument for each in self._aggregates)])
-            coded = Coded(inputs, range(count), room // TEXT_BYTES)
+            coded = Coded(inputs, range(count), room)
             columns = columns_like(coded.types)
             moved = [
                 replace(each, argument=column) for each, column in zip(self._aggregates, columns[count:], strict=True)
@@ -70,7 +74,10 @@ class _InOrder(Grouped):
                 for number, each in aggregates.items()
                 if not each.streams
             }
-            for rows, states in self._folded([each.argument for each in aggregates.values()], folds, run):
+            groups = self._folded([each.argument for each in aggregates.values()], folds, run)
+            if any(each.type == "text" for each in aggregates.values()):
+                groups = _few_at_a_time(groups)
+            for rows, states in groups:
                 vectors = dict(rows.vectors)
                 for (number, each), fold, state in zip(aggregates.items(), folds, states, strict=True):
                     if each.streams:
@@ -90,10 +97,7 @@ class _InOrder(Grouped):
         *keys, value = columns_like(each.type for each in both)
         return _InOrder(_InOrder(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
 
-    def _folded(
-        self, arguments: list[Expression], folds: list[Fold], run: Run
-    ) -> Iterator[tuple[Block, list[Sequence[Values]]]]:
-        """Batches of whole groups, with each fold's state."""
+    def _folded(self, arguments: list[Expression], folds: list[Fold], run: Run) -> _Groups:
         count, keys = len(self._keys), range(len(self._keys))
         types = [*self.types[:count], *(total.dtype.name for fold in folds for total in fold.totals)]
         ends = list(accumulate((len(fold.totals) for fold in folds), initial=count))
@@ -129,6 +133,14 @@ class _InOrder(Grouped):
                 if merged.shape[0] > 1:
                     yield (done := merged.pick(slice(-1))), states_of(done)
             yield from ((rows, states_of(rows)) for rows in last)
+
+
+def _few_at_a_time(batches: _Groups) -> _Groups:
+    """The same groups in small batches, for aggregates that give texts whose lengths are not yet known."""
+    for rows, states in batches:
+        for start in range(0, rows.shape[0], _GROUPS_WITH_TEXT):
+            part = slice(start, start + _GROUPS_WITH_TEXT)
+            yield rows.pick(part), [[values[part] for values in state] for state in states]
 
 
 class _Cursor:

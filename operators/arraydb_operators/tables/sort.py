@@ -15,15 +15,20 @@ from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
 from ..cells.array import Wanted
+from ..cells.dense import filler
 from ..run import Run
 from ..scalar.expressions import either
 from .keys import SortKey, sort_order
-from .spool import Place, Spool
-from .table import Table, batch_rows, joined, row_bytes
+from .spool import Place, Shelf, Spool
+from .table import Table, batch_bytes, batch_rows, joined, row_bytes, split_rows, text_bytes
 
 _PAGES_PER_RUN = 64
-_SortedRun = list[tuple[Block, Place]]
-"""The first row of each page, and where the page lies."""
+_FEWEST_ROWS = 4
+"""However long the texts are, a page has about so many rows, so that there are fewer pages than rows to sort."""
+_TEXT_COPIES = 3
+"""Sorting by a text takes the text itself, Arrow's copy, and Arrow's dictionary of the distinct ones."""
+_SortedRun = list[tuple[int, Place]]
+"""For each page: the number of its first row on the shelf of first rows, and where the page lies."""
 
 
 class Sorter:
@@ -36,13 +41,15 @@ class Sorter:
         # Sorting takes a copy of the rows and a few numbers for each.
         self._row_bytes = 40 + 2 * row_bytes(types)
         self._capacity = max(256, min(1 << 24, run.spare_bytes // 3 // self._row_bytes))
+        self._capacity_bytes = max(256 * self._row_bytes, run.spare_bytes // 3)
         self._batches: list[Block] = []
-        self._count = self._held = 0
+        self._count = self._text_bytes = self._held_bytes = 0
         self._worst: Vector | None = None
         """The first key of the last row inside the limit."""
         self._runs: list[_SortedRun] = []
         self._spool: Spool | None = None
         self._resources = ExitStack()
+        self._first_rows = self._resources.enter_context(Shelf(types, run, self._capacity_bytes // 4))
 
     def __enter__(self) -> Self:
         return self
@@ -67,15 +74,18 @@ class Sorter:
             rows = rows.pick(np.broadcast_to(admitted, rows.shape))
         self._batches.append(rows)
         self._count += rows.shape[0]
-        if (wanted := min(self._count, self._capacity)) > self._held:
-            more = min(2 * wanted, self._capacity) - self._held
-            self._resources.enter_context(self._run.reservation.hold(more * self._row_bytes, "sorting"))
-            self._held += more
+        self._text_bytes += text_bytes(rows)
+        nbytes = min(self._count, self._capacity) * self._row_bytes + _TEXT_COPIES * self._text_bytes
+        if min(nbytes, self._capacity_bytes) > self._held_bytes:
+            more = min(2 * nbytes, self._capacity_bytes) - self._held_bytes
+            self._resources.enter_context(self._run.reservation.hold(more, "sorting"))
+            self._held_bytes += more
         if self._limit is not None and 2 * self._limit < min(self._count, self._capacity):
-            self._batches, self._count = [self._sorted_buffer().pick(slice(self._limit))], self._limit
+            best = self._sorted_buffer().pick(np.arange(self._limit))  # A slice would keep the other rows alive.
+            self._batches, self._count, self._text_bytes = [best], self._limit, text_bytes(best)
             if self._limit:
                 self._worst = self._batches[0].pick([-1]).vectors[self._keys[0].column]
-        elif self._count >= self._capacity:
+        elif self._count >= self._capacity or (nbytes >= self._capacity_bytes and self._count >= 2 * _FEWEST_ROWS):
             self._runs.append(self._spill([self._sorted_buffer()]))
 
     def batches(self) -> Iterator[Block]:
@@ -86,26 +96,44 @@ class Sorter:
                 runs = [self._spill(self._merge(group)) for group in groups]
         size = batch_rows(len(self._types), self._run)
         for rows in self._merge(runs) if self._runs else [self._sorted_buffer()]:
-            yield from (rows.pick(slice(start, start + size)) for start in range(0, rows.shape[0], size))
+            yield from split_rows(rows, size, batch_bytes(self._run))
 
     def _sorted_buffer(self) -> Block:
         rows = joined(self._batches, self._types, self._columns)
-        self._batches, self._count = [], 0
+        self._batches, self._count, self._text_bytes = [], 0, 0
         return rows.pick(sort_order(rows, self._keys))
 
     def _spill(self, batches: Iterator[Block] | list[Block]) -> _SortedRun:
         if self._spool is None:
             self._spool = Spool(self._types, self._run)
             self._resources.callback(self._spool.close)
-        size = max(16, self._capacity // _PAGES_PER_RUN)
-        pages = (rows.pick(slice(start, start + size)) for rows in batches for start in range(0, rows.shape[0], size))
-        return [(page.pick([0]), self._spool.write(page)) for page in pages]
+        pages = (page for rows in batches for page in self._pages(rows))
+        return [(self._first_rows.put(self._first_keys(page)), self._spool.write(page)) for page in pages]
+
+    def _pages(self, rows: Block) -> Iterator[Block]:
+        fewest_bytes = _FEWEST_ROWS * text_bytes(rows) // max(1, rows.shape[0])
+        nbytes = max(fewest_bytes, self._capacity_bytes // _TEXT_COPIES // _PAGES_PER_RUN)
+        return split_rows(rows, max(16, self._capacity // _PAGES_PER_RUN), nbytes)
+
+    def _first_keys(self, page: Block) -> Block:
+        """A page's first row, with the texts that are not keys left blank."""
+        first, keys = page.pick([0]), {key.column for key in self._keys}
+        blanks = {n: Vector(filler((1,), "text")) for n in self._columns if self._types[n] == "text" and n not in keys}
+        return Block(first.shape, {**first.vectors, **blanks})
+
+    def _order_of(self, first_rows: Sequence[int]) -> list[int]:
+        """The order of some pages. With long texts as keys, even their first rows may not fit in memory together."""
+        extra = len(self._types)
+        with Sorter([*self._types, "int64"], self._keys, self._run) as sorter:
+            for at, row in enumerate(map(self._first_rows.get, first_rows)):
+                sorter.add(Block(row.shape, {**row.vectors, extra: Vector(np.array([at]))}))
+            return [at for rows in sorter.batches() for at in rows.vectors[extra].values.tolist()]
 
     def _merge(self, runs: list[_SortedRun]) -> Iterator[Block]:
         assert self._spool is not None
         types, columns = self._types, self._columns
         pages = [(number, first, place) for number, run in enumerate(runs) for first, place in run]
-        pages = [pages[at] for at in sort_order(joined([page[1] for page in pages], types, columns), self._keys)]
+        pages = [pages[at] for at in self._order_of([first for _, first, _ in pages])]
         waiting: list[list[Block]] = [[] for _ in runs]
         step = _PAGES_PER_RUN // 2
         for start in range(0, len(pages), step):
@@ -114,7 +142,7 @@ class Sorter:
                 waiting[number].append(self._spool.read(place))
             fence = pages[start + step] if start + step < len(pages) else None
             if fence:
-                waiting[fence[0]].append(fence[1])
+                waiting[fence[0]].append(self._first_rows.get(fence[1]))
             # Runs are joined in their own order, which is what keeps ties in theirs.
             ends = np.cumsum([sum(rows.shape[0] for rows in each) for each in waiting])
             rows = joined([rows for each in waiting for rows in each], types, columns)

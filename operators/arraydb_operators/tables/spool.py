@@ -16,7 +16,7 @@ from arraydb_storage.types import Type
 
 from ..cells.array import Wanted
 from ..run import Run
-from .table import Table, row_bytes
+from .table import Table, row_bytes, text_bytes
 
 
 class Place(NamedTuple):
@@ -82,7 +82,7 @@ class Shelf(Table):
 
     def put(self, rows: Block) -> int:
         """Returns the batch's number."""
-        nbytes = 1024 + rows.shape[0] * row_bytes(self.types)
+        nbytes = 1024 + rows.shape[0] * row_bytes(self.types) + text_bytes(rows)
         self._room, self.rows = self._room - nbytes, self.rows + rows.shape[0]
         if self._room >= 0:
             if self._counted:

@@ -7,6 +7,7 @@ import numpy as np
 
 from arraydb_storage import Block, Vector
 from arraydb_storage.types import Type
+from arraydb_storage.values import Values
 
 from ..cells.array import Wanted
 from ..cells.dense import filler
@@ -21,6 +22,7 @@ class Table(ABC):
         """The rows in order, as listed blocks without positions, from the start at each call.
 
         A batch is the caller's to keep, has about `batch_rows` rows at most, and its vectors have its whole shape.
+        Text that was made for the batch, as a file's is, takes about `batch_bytes` at most.
         """
 
     def mapped(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[Block]:
@@ -32,8 +34,38 @@ def batch_rows(columns: int, run: Run) -> int:
     return max(16, min(1 << 18, run.chunk_cells // (2 * max(1, columns))))
 
 
+def batch_bytes(run: Run) -> int:
+    """The most text that a batch should hold. It is as many bytes as `batch_rows` rows of numbers take."""
+    return max(1 << 12, min(1 << 25, 4 * run.chunk_cells))
+
+
+def text_bytes(rows: Block) -> int:
+    """The total length of a batch's texts, which `row_bytes` leaves out."""
+    return sum(sum(map(len, each.values.tolist())) for each in rows.vectors.values() if each.values.dtype == object)
+
+
+def slices_by_size(sizes: Values, most_rows: int, most_bytes: int) -> Iterator[slice]:
+    """Cut rows of these sizes into slices within both limits. A row that passes the limit is a slice of its own."""
+    ends, start = np.cumsum(sizes, dtype=np.int64), 0
+    while start < len(ends):
+        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + most_bytes, "right"))
+        stop = max(start + 1, min(start + most_rows, fitting))
+        yield slice(start, stop)
+        start = stop
+
+
+def split_rows(rows: Block, most_rows: int, most_bytes: int) -> Iterator[Block]:
+    """A batch in pieces of at most so many rows, and so many bytes of text."""
+    count = rows.shape[0]
+    if text_bytes(rows) <= most_bytes:
+        return (rows.pick(slice(start, start + most_rows)) for start in range(0, count, most_rows))
+    texts = (each.values for each in rows.vectors.values() if each.values.dtype == object)
+    sizes = np.sum([np.fromiter(map(len, each.tolist()), np.int64, count) for each in texts], axis=0)
+    return map(rows.pick, slices_by_size(sizes, most_rows, most_bytes))
+
+
 def row_bytes(types: Sequence[Type]) -> int:
-    """An estimate, with NULL masks."""
+    """An estimate, with NULL masks and without the characters of texts."""
     return sum(64 if type == "text" else 9 for type in types)
 
 
