@@ -10,6 +10,8 @@ import pyarrow as pa
 from .description import KEY, plain
 from .names import listing
 
+EXTENSION = b"ARROW:extension:name"
+"""Names an extension type that pyarrow does not know. The field then has the type of the stored values."""
 _BOOKKEEPING = ("ARROW:", "PARQUET:", "_PL_", f"{KEY}.", f"{KEY}_")
 """Keys that begin so say how the columns are stored, and nothing about the data."""
 _PANDAS, PANDAS_ATTRIBUTES = "pandas", "PANDAS_ATTRS"
@@ -41,6 +43,8 @@ def foreign_metadata(schema: pa.Schema, names: Sequence[str]) -> dict[str, Any]:
         entries = decoded(field.metadata, f" of the column '{name}'")
         if pa.types.is_dictionary(field.type) and field.type.ordered:
             left_out.append(f"the order of the categories of the column '{name}'")
+        if extension := (field.metadata or {}).get(EXTENSION):
+            left_out.append(f"the extension type {extension.decode(errors='replace')!r} of the column '{name}'")
         if entries and name in metadata:
             left_out.append(f"the entries of the column '{name}', whose name is also a key of the table")
         elif entries:

@@ -17,7 +17,7 @@ from arraydb_operators.tables.table import Table, batch_bytes, batch_rows, slice
 from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.types import CALENDARS, Type
 
-from .arrow_metadata import foreign_metadata
+from .arrow_metadata import EXTENSION, foreign_metadata
 from .contents import LongForm
 from .csv.dates import from_times, to_times
 from .description import KEY, Description, described
@@ -30,7 +30,6 @@ Guard = Callable[[], AbstractContextManager[None]]
 _FEWEST_WRITTEN_ROWS = 4096
 """A Parquet writer keeps a record of each column of each row group in memory, so wide rows need few groups."""
 _CALENDAR = b"arraydb_type"
-_EXTENSION = b"ARROW:extension:name"
 _WAYS_OUT = {
     "pandas.period": "convert the periods with to_timestamp() or astype(str)",
     "pandas.interval": "convert the intervals with astype(str), or store their two ends",
@@ -116,9 +115,9 @@ def _counted(batch: pa.RecordBatch, run: Run) -> Iterator[pa.RecordBatch]:
 
 
 def _unsupported_type(field: pa.Field) -> str | None:
-    """The field's type, if we have nothing like it. Arrow shows an unknown extension type as its storage."""
-    extension = (field.metadata or {}).get(_EXTENSION, b"").decode(errors="replace")
-    if extension and not is_text(field.type):
+    """The field's type, if we have nothing like it. Without pandas, Arrow shows periods as their ordinals."""
+    extension = (field.metadata or {}).get(EXTENSION, b"").decode(errors="replace")
+    if extension in _WAYS_OUT:
         return str(extension)
     return None if our_type(field.type) else str(getattr(field.type, "extension_name", field.type))
 

@@ -1,6 +1,5 @@
 """Python's values as vectors, and back. A value that would change on the way is refused."""
 
-import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -181,7 +180,7 @@ def _from_cftime(items: Sequence[Any]) -> tuple[Values, Type]:
     names = {getattr(item, "calendar", None) for item in items}
     type = "timestamp" if names == {"proleptic_gregorian"} else f"timestamp_{items[0].calendar}"
     if len(names) > 1 or type not in DTYPES:
-        raise DataError(f"{reprlib.repr(items)} is not a list of times in one CF calendar")
+        raise DataError("the values are not all times of one CF calendar")
     times = [calendars.parse(str(item), type) for item in items]
     if wrong := [item for item, time in zip(items, times, strict=True) if time is None]:
         raise DataError(f"'{wrong[0]}' cannot be held as {type}")
@@ -236,4 +235,6 @@ def duration_text(duration: timedelta) -> str:
 
 
 def _not_a_list(given: Any) -> DataError:
-    return DataError(f"{reprlib.repr(given)} is not a list of numbers, of text or of times")
+    kinds = sorted({type(item).__name__ for item in given}) if isinstance(given, list) else []
+    what = f"a list of {' and '.join(kinds)}" if kinds else f"this {type(given).__name__}"
+    return DataError(f"{what} is not a list of numbers, of text or of times")

@@ -22,9 +22,9 @@ from .coded import Coded, TooManyTexts
 from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
-from .table import Table, joined
+from .table import Table, batch_bytes, joined
 
-_GROUPS_WITH_TEXT = 512
+_ASSUMED_TEXT_BYTES = 4096
 _Groups = Iterator[tuple[Block, list[Sequence[Values]]]]
 """Batches of whole groups, with each fold's state."""
 
@@ -76,7 +76,7 @@ class _InOrder(Grouped):
             }
             groups = self._folded([each.argument for each in aggregates.values()], folds, run)
             if any(each.type == "text" for each in aggregates.values()):
-                groups = _few_at_a_time(groups)
+                groups = _few_at_a_time(groups, max(16, batch_bytes(run) // _ASSUMED_TEXT_BYTES))
             for rows, states in groups:
                 vectors = dict(rows.vectors)
                 for (number, each), fold, state in zip(aggregates.items(), folds, states, strict=True):
@@ -135,11 +135,11 @@ class _InOrder(Grouped):
             yield from ((rows, states_of(rows)) for rows in last)
 
 
-def _few_at_a_time(batches: _Groups) -> _Groups:
+def _few_at_a_time(batches: _Groups, count: int) -> _Groups:
     """The same groups in small batches, for aggregates that give texts whose lengths are not yet known."""
     for rows, states in batches:
-        for start in range(0, rows.shape[0], _GROUPS_WITH_TEXT):
-            part = slice(start, start + _GROUPS_WITH_TEXT)
+        for start in range(0, rows.shape[0], count):
+            part = slice(start, start + count)
             yield rows.pick(part), [[values[part] for values in state] for state in states]
 
 
