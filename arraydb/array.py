@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_operators.scalar.python_values import vector_of
+from arraydb_operators.scalar.python_values import unconverted, vector_of
 from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
@@ -90,7 +90,7 @@ class Array:
 
     def set_labels(self, dimension: str | int, values: Any, name: str = "") -> None:
         """Label a dimension with numbers, text or times; with a `name`, beside its own labels. `None` drops them."""
-        given = None if values is None else vector_of(np.asarray(values) if hasattr(values, "__array__") else values)
+        given = None if values is None else vector_of(unconverted(values))
         self.connection.database.set_labels(self.name, dimension, name, given)
 
     def set_metadata(self, **entries: Any) -> None:

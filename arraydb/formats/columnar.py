@@ -95,9 +95,11 @@ def split_batch(batch: pa.RecordBatch, run: Run) -> Iterator[pa.RecordBatch]:
     """Slices that are within `batch_rows` and `batch_bytes`."""
     size = batch_rows(batch.num_columns, run)
     texts = [number for number, type in enumerate(batch.schema.types) if is_text(type)]
+    # The other layouts store a text once for many rows.
+    repeats = any(batch.column(number).type not in (pa.string(), pa.large_string()) for number in texts)
     for start in range(0, batch.num_rows, size):
         part = batch.slice(start, size)
-        if texts:
+        if texts and (repeats or part.select(texts).nbytes > batch_bytes(run)):
             sizes = sum((text_lengths(part.column(number)) for number in texts), np.zeros(part.num_rows, np.int64))
             yield from (part[each] for each in slices_by_size(sizes, size, batch_bytes(run)))
         else:

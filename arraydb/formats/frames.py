@@ -70,6 +70,8 @@ def _from_pandas(frame: Any) -> pa.Table:
 def _from_series(name: str, series: Any) -> pa.Array | pa.ChunkedArray:
     """Arrow gives a column of objects the type of its first value, and cuts later times to fit, so we convert those."""
     inferred = optional("pandas", "formats").api.types.infer_dtype(series) if series.dtype == object else None
+    if inferred == "time" and any(each.tzinfo for each in series.dropna()):
+        raise DataError(f"the column '{name}' has times of day with a zone; combine them with their dates")
     if inferred not in _CONVERTED_OBJECTS:
         return pa.array(series, from_pandas=True)
     try:

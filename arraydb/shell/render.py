@@ -66,7 +66,7 @@ def write_table(result: "Result", out: TextIO) -> None:
 
 def write_csv(result: "Result", out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    field = _printable_field if out.isatty() else as_text  # A file or a pipe gets the data as it is.
+    field = _printable_field if out.isatty() else _field  # A file or a pipe gets the data as it is.
     writer.writerow(map(field, result.columns))
     types = result.types
     for columns in result.column_batches():
@@ -96,14 +96,18 @@ def _csv_lines(columns: Sequence[Vector], types: Sequence[Type], field: Callable
     return str(joined_lines(fields if fields[1:] else [fields[0].fill_null('""')], ","), "utf-8")
 
 
+def _field(value: Any) -> Any:
+    return duration_text(value) if isinstance(value, timedelta) else as_text(value)
+
+
 def _printable_field(value: Any) -> Any:
-    return printable(as_text(value)) if isinstance(value, str) else value
+    return printable(as_text(value)) if isinstance(value, str) else _field(value)
 
 
 def write_json(result: "Result", out: TextIO) -> None:
     """An array of objects. JSON has no infinity, so that is written as text."""
     out.write("[")
-    encode = json.JSONEncoder(default=str).encode
+    encode = json.JSONEncoder(default=cell_text).encode
     for at, row in enumerate(result):
         values = [str(value) if isinstance(value, float) and isinf(value) else value for value in row]
         out.write(("," if at else "") + "\n" + encode(dict(zip(result.columns, values, strict=True))))

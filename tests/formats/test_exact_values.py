@@ -14,6 +14,7 @@ from pyarrow import feather
 
 import arraydb
 from arraydb import DataError
+from arraydb_operators.scalar.python_values import to_python, unconverted, vector_of
 
 BIG = 2**53 + 1
 WRITERS = {
@@ -213,3 +214,20 @@ def test_a_glob_widens_times_without_changing_them(db):
     for pattern in "[ac].parquet", "[bd].parquet":
         with pytest.raises(DataError, match="timestamp"):
             column(db, pattern)
+
+
+def test_labels_from_other_libraries(db):
+    array = db.create("x", np.zeros(2))
+    array.set_labels(0, pa.array([0, 1], pa.timestamp("s", "Asia/Tokyo")), "t")
+    assert db.sql("SELECT hour(t) FROM x").fetchall() == [(9,), (9,)]
+    assert to_python(*vector_of(unconverted(pd.Series([BIG, None], dtype="Int64")))) == [BIG, None]
+
+
+def test_values_does_not_round_an_integer(db):
+    with pytest.raises(arraydb.QueryError, match=f"{BIG} beside a float"):
+        db.sql(f"VALUES ({BIG}), (2.0)")
+
+
+def test_a_time_of_day_does_not_lose_its_zone(db):
+    with pytest.raises(DataError, match="times of day with a zone"):
+        column(db, pd.DataFrame({"a": [time(1, tzinfo=UTC)]}))

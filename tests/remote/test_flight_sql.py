@@ -303,3 +303,9 @@ def test_sessions_and_their_handles_are_bounded_and_expire(monkeypatch):
             first.statements.get(statement)
     known.close()
     assert first.connection.engine.closed
+
+
+def test_zones_and_durations_go_both_ways(cursor):
+    given = pa.table({"t": pa.array([0], pa.timestamp("us", "Asia/Tokyo")), "lag": pa.array([-5], pa.duration("us"))})
+    cursor.execute("SELECT ? AS t, ? AS lag", given.to_batches()[0])
+    assert cursor.fetch_arrow_table() == given

@@ -1,6 +1,7 @@
 """Durations, time zones and the CF calendars, against Python's own arithmetic, pandas and cftime."""
 
 from datetime import UTC, date, datetime, timedelta, timezone
+from io import StringIO
 from zoneinfo import ZoneInfo
 
 import cftime
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from arraydb import DataError, QueryError
+from arraydb.shell.render import WRITERS
 from arraydb_storage.types import CALENDARS
 
 BERLIN = "timestamptz[Europe/Berlin]"
@@ -143,3 +145,9 @@ def test_calendars_agree_with_cftime(db, type):
         FROM (SELECT '1970-01-01'::{type} + INTERVAL (n) DAY AS t FROM ?)"""
     expected = [(t.year, t.month, t.day, (t - t.replace(month=1, day=1)).days + 1, 0, t.year) for t in times]
     assert db.sql(query, [pa.table({"n": days})]).fetchall() == expected
+
+
+@pytest.mark.parametrize("format", ["table", "csv", "json"])
+def test_the_shell_prints_durations_as_a_cast_does(db, format):
+    WRITERS[format](db.sql("SELECT INTERVAL '-30 hours' AS lag"), out := StringIO())
+    assert "-1 day -06:00:00" in out.getvalue()

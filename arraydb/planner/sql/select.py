@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.leading import Leading
-from arraydb_operators.scalar.casts import typed, unified
+from arraydb_operators.scalar.casts import typed, unified_exactly
 from arraydb_operators.scalar.expressions import Constant, Expression
 from arraydb_operators.scalar.python_values import vector_of
 from arraydb_operators.tables.keys import SortKey
@@ -49,7 +49,7 @@ def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vec
     if len(plain) == len(nodes) and len(set(map(type, plain))) == 1 and plain[0] is not None:
         with suppress(DataError):
             return vector_of(plain)
-    bound, one = unified("VALUES", list(map(formulas.bind, nodes))), Block.dense((range(1),), {})
+    bound, one = unified_exactly("VALUES", list(map(formulas.bind, nodes))), Block.dense((range(1),), {})
     rows = [Block((1,), {0: each.evaluate(one, None).pick((1,), ...)}) for each in bound]
     return joined(rows, [bound[0].type], [0]).vectors[0], bound[0].type
 

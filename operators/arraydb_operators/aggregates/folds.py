@@ -99,6 +99,8 @@ class RealSum(Fold):
 class WholeSum(Fold):
     """The exact sum may wrap on its way. A rough one in floats shows whether it ended where it should."""
 
+    way_out = "cast its argument to double"
+
     def __init__(self, source: Type) -> None:
         self.type, self._narrow = "uint64" if source == "uint64" else "int64", DTYPES[source].itemsize < 8
         self.totals = _COUNT, Total(np.add, DTYPES[self.type]), _SUM
@@ -111,11 +113,13 @@ class WholeSum(Fold):
 
     def finish(self, state: State) -> Vector:
         if (np.abs(state[1] - state[2]) > 2.0**62).any():
-            raise DataError(f"a sum overflows {self.type}; cast its argument to double, or take a duration's epoch")
+            raise DataError(f"a sum overflows {self.type}; {self.way_out}")
         return with_nulls(state[1], state[0] == 0)
 
 
 class DurationSum(WholeSum):
+    way_out = "sum the epoch of the durations instead"
+
     def __init__(self, type: Type) -> None:
         super().__init__("int64")
         self.type = type

@@ -226,3 +226,14 @@ def _may_be_negative(operand: Expression) -> bool:
 def unified(name: str, operands: Sequence[Expression]) -> list[Expression]:
     type = common_type(name, operands)
     return [cast(each, type) for each in operands]
+
+
+def unified_exactly(name: str, operands: Sequence[Expression]) -> list[Expression]:
+    """As `unified`, but an integer constant that a float would round is an error."""
+    same = unified(name, operands)
+    for before, after in zip(operands, same, strict=True):
+        if not (isinstance(before, Constant) and isinstance(after, Constant) and after.is_float):
+            continue
+        if isinstance(before.value, int | np.integer) and int(after.value) != (integer := int(before.value)):
+            raise QueryError(f"{name} has {integer} beside a float, which would round it; cast the numbers to one type")
+    return same

@@ -94,6 +94,17 @@ def vector_of(given: Any) -> tuple[Vector, Type]:
     return (Vector(np.where(null, np.nan, values)) if values.dtype.kind == "f" else Vector(values, null)), type
 
 
+def unconverted(values: Any) -> Any:
+    """Another library's vector as NumPy's or, where that would lose a zone or round an integer, as a list."""
+    if isinstance(values, np.ndarray) or not hasattr(values, "__array__"):
+        return values
+    array = np.asarray(values)
+    has_numpy_type = isinstance(getattr(values, "dtype", None), np.dtype)
+    to_list = getattr(values, "to_pylist", None) or getattr(values, "to_list", None) or getattr(values, "tolist", None)
+    may_have_changed = array.dtype.kind == "M" or (array.dtype == np.float64 and np.isnan(array).any())
+    return to_list() if to_list and may_have_changed and not has_numpy_type else array
+
+
 def is_missing(item: Any) -> bool:
     """pandas' NA and NaT are known by name, so that pandas need not be imported."""
     return item is None or item is np.ma.masked or type(item).__name__ in ("NAType", "NaTType")

@@ -20,11 +20,11 @@ from ..run import Run
 from ..scalar.expressions import either
 from .keys import SortKey, sort_order
 from .spool import Place, Shelf, Spool
-from .table import Table, batch_bytes, batch_rows, joined, row_bytes, split_rows, text_bytes
+from .table import Table, batch_bytes, batch_rows, joined, row_bytes, split_rows, text_bytes, text_bytes_by_row
 
 _PAGES_PER_RUN = 64
 _FEWEST_ROWS = 4
-"""However long the texts are, a page has about so many rows, so that there are fewer pages than rows to sort."""
+"""However long the texts are, a page has room for so many average rows, so pages are fewer than rows."""
 _TEXT_COPIES = 3
 """Sorting by a text takes the text itself, Arrow's copy, and Arrow's dictionary of the distinct ones."""
 _SortedRun = list[tuple[int, Place]]
@@ -44,6 +44,8 @@ class Sorter:
         self._capacity_bytes = max(256 * self._row_bytes, run.spare_bytes // 3)
         self._batches: list[Block] = []
         self._count = self._text_bytes = self._held_bytes = 0
+        self._longest = 0
+        """The most text in any row so far."""
         self._worst: Vector | None = None
         """The first key of the last row inside the limit."""
         self._runs: list[_SortedRun] = []
@@ -74,7 +76,9 @@ class Sorter:
             rows = rows.pick(np.broadcast_to(admitted, rows.shape))
         self._batches.append(rows)
         self._count += rows.shape[0]
-        self._text_bytes += text_bytes(rows)
+        sizes = text_bytes_by_row(rows)
+        self._text_bytes += int(sizes.sum())
+        self._longest = max(self._longest, int(sizes.max(initial=0)))
         nbytes = min(self._count, self._capacity) * self._row_bytes + _TEXT_COPIES * self._text_bytes
         if min(nbytes, self._capacity_bytes) > self._held_bytes:
             more = min(2 * nbytes, self._capacity_bytes) - self._held_bytes
@@ -96,7 +100,7 @@ class Sorter:
                 runs = [self._spill(self._merge(group)) for group in groups]
         size = batch_rows(len(self._types), self._run)
         for rows in self._merge(runs) if self._runs else [self._sorted_buffer()]:
-            yield from split_rows(rows, size, batch_bytes(self._run))
+            yield from split_rows(rows, size, batch_bytes(self._run), self._longest)
 
     def _sorted_buffer(self) -> Block:
         rows = joined(self._batches, self._types, self._columns)
@@ -111,9 +115,10 @@ class Sorter:
         return [(self._first_rows.put(self._first_keys(page)), self._spool.write(page)) for page in pages]
 
     def _pages(self, rows: Block) -> Iterator[Block]:
-        fewest_bytes = _FEWEST_ROWS * text_bytes(rows) // max(1, rows.shape[0])
-        nbytes = max(fewest_bytes, self._capacity_bytes // _TEXT_COPIES // _PAGES_PER_RUN)
-        return split_rows(rows, max(16, self._capacity // _PAGES_PER_RUN), nbytes)
+        nbytes = self._capacity_bytes // _TEXT_COPIES // _PAGES_PER_RUN
+        if _FEWEST_ROWS * self._longest > nbytes:
+            nbytes = max(nbytes, _FEWEST_ROWS * text_bytes(rows) // max(1, rows.shape[0]))
+        return split_rows(rows, max(16, self._capacity // _PAGES_PER_RUN), nbytes, self._longest)
 
     def _first_keys(self, page: Block) -> Block:
         """A page's first row, with the texts that are not keys left blank."""

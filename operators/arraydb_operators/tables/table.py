@@ -44,6 +44,13 @@ def text_bytes(rows: Block) -> int:
     return sum(sum(map(len, each.values.tolist())) for each in rows.vectors.values() if each.values.dtype == object)
 
 
+def text_bytes_by_row(rows: Block) -> Values:
+    """The length of each row's texts together. It is empty if no column is text."""
+    texts = (each.values.tolist() for each in rows.vectors.values() if each.values.dtype == object)
+    sizes = [np.fromiter(map(len, each), np.int64, len(each)) for each in texts]
+    return np.asarray(np.sum(sizes, axis=0)) if sizes else np.zeros(0, np.int64)
+
+
 def slices_by_size(sizes: Values, most_rows: int, most_bytes: int) -> Iterator[slice]:
     """Cut rows of these sizes into slices within both limits. A row that passes the limit is a slice of its own."""
     ends, start = np.cumsum(sizes, dtype=np.int64), 0
@@ -54,14 +61,15 @@ def slices_by_size(sizes: Values, most_rows: int, most_bytes: int) -> Iterator[s
         start = stop
 
 
-def split_rows(rows: Block, most_rows: int, most_bytes: int) -> Iterator[Block]:
-    """A batch in pieces of at most so many rows, and so many bytes of text."""
+def split_rows(rows: Block, most_rows: int, most_bytes: int, longest: int | None = None) -> Iterator[Block]:
+    """A batch in pieces of at most so many rows, and so many bytes of text.
+
+    `longest` is the most text that a row has, if that is known. It may save measuring the texts.
+    """
     count = rows.shape[0]
-    if text_bytes(rows) <= most_bytes:
+    if (longest is not None and longest * most_rows <= most_bytes) or text_bytes(rows) <= most_bytes:
         return (rows.pick(slice(start, start + most_rows)) for start in range(0, count, most_rows))
-    texts = (each.values for each in rows.vectors.values() if each.values.dtype == object)
-    sizes = np.sum([np.fromiter(map(len, each.tolist()), np.int64, count) for each in texts], axis=0)
-    return map(rows.pick, slices_by_size(sizes, most_rows, most_bytes))
+    return map(rows.pick, slices_by_size(text_bytes_by_row(rows), most_rows, most_bytes))
 
 
 def row_bytes(types: Sequence[Type]) -> int:
