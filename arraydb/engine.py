@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -42,7 +42,7 @@ class Engine:
         self._pool: BufferPool | None = self._new_pool()
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._turn: Turn | None = None
-        self._draws, self._by_keyboard = 0, False
+        self._draws, self._interrupts, self._by_keyboard = 0, 0, False
         self._reading: Reservation | None = None
         self._process = os.getpid()
 
@@ -83,7 +83,18 @@ class Engine:
     def interrupt(self, *, by_keyboard: bool = False) -> None:
         """After Ctrl-C, the turn ends in `KeyboardInterrupt` whichever of its threads is the first to stop."""
         self._by_keyboard |= by_keyboard
+        self._interrupts += 1
         self._stop.set()
+
+    def interrupt_check(self) -> Callable[[], None]:
+        """For work of several turns: a function that raises if `interrupt` has been called since this was."""
+        seen = self._interrupts
+
+        def check() -> None:
+            if self._interrupts != seen:
+                raise CancelledError("the remaining statements were cancelled")
+
+        return check
 
     def close(self) -> None:
         with self.turn() if os.getpid() == self._process else nullcontext():
@@ -162,6 +173,10 @@ class Engine:
 
     def watch(self, idler: Idler) -> None:
         """Only an engine that shares its pool has others to make way for."""
+
+    def room_between_batches(self, wanted: int) -> AbstractContextManager[int]:
+        """Lends the bytes that a half-read result may keep. Only a server has to ration them."""
+        return nullcontext(wanted)
 
     def _changed(self, given: Mapping[str, Any]) -> Settings:
         return Settings.of({**vars(self.settings), **given})

@@ -1,14 +1,18 @@
 """Plans that stay open between two requests, while other statements run."""
 
+import atexit
+import os
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from arraydb_operators.cells.array import Wanted
+from arraydb_operators.cells.rows import BATCHES_PER_ROUND
 from arraydb_operators.run import Run
-from arraydb_operators.tables.table import Limited, Table
+from arraydb_operators.tables.table import Limited, Table, batch_rows, row_bytes
 from arraydb_storage import Block
 
 from .engine import Engine
@@ -16,6 +20,18 @@ from .planner.tables import TablePlan
 
 T = TypeVar("T")
 IDLE_SECONDS = 2.0
+_readers: "WeakValueDictionary[int, Reader[Any]]" = WeakValueDictionary()
+
+
+@atexit.register
+def _close_readers() -> None:
+    """Later, Python may have cleared the modules that closing needs. One that is still read simply opens again."""
+    for reference in _readers.valuerefs():
+        if reader := reference():
+            reader.abandon()
+
+
+os.register_at_fork(after_in_child=_readers.clear)
 
 
 class Reader(Generic[T]):
@@ -27,6 +43,7 @@ class Reader(Generic[T]):
         self._opened: list[T] = []
         self._held, self._in_use, self._used = ExitStack(), threading.Lock(), monotonic()
         engine.watch(self)
+        _readers[id(self)] = self
 
     @contextmanager
     def use(self) -> Iterator[tuple[T, Run]]:
@@ -62,8 +79,9 @@ class Reader(Generic[T]):
             self._close()
 
     def _close(self) -> None:
-        self._opened = []
-        self._held.close()
+        if self._opened:
+            self._opened = []
+            self._held.close()
 
 
 class RowReader(Reader[Iterator[Block]]):
@@ -77,7 +95,15 @@ class RowReader(Reader[Iterator[Block]]):
 
         @contextmanager
         def open(run: Run) -> Iterator[Iterator[Block]]:
-            with plan.open(run) as table, closing(unread(table, run)) as batches:
+            # A paused reader keeps the rows of one round, which are a few batches.
+            bytes_per_row = 2 * row_bytes([plan.outline.types[number] for number in wanted] or ["bool"])
+            usual = BATCHES_PER_ROUND * batch_rows(len(wanted), run) * bytes_per_row
+            with (
+                engine.room_between_batches(usual) as room,
+                plan.open(run) as table,
+                closing(unread(table, run)) as batches,
+            ):
+                run.most_round_rows = max(1, room // bytes_per_row)
                 yield batches
 
         super().__init__(engine, open)

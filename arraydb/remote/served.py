@@ -19,7 +19,9 @@ from ..engine import Engine, Idler
 from ..outcome import Outcome
 from ..planner.names import Parameters
 from ..planner.settings import Settings
+from ..reading import RowReader
 from .folder import ServerFolder
+from .open_results import OpenResults
 
 log = logging.getLogger("arraydb.server")
 MAX_CONNECTIONS = 1000
@@ -32,6 +34,7 @@ class SharingEngine(Engine):
     def __init__(self, served: "Served") -> None:
         self._shared, self._most = served.pool, served.settings
         self._idlers, self._watching = WeakSet[Idler](), threading.Lock()
+        self.open_results = served.open_results
         self.report: Progress | None = None
         super().__init__(served.settings, served.store.staging)
         self.files, self.cluster = served.folder, served.cluster
@@ -42,6 +45,9 @@ class SharingEngine(Engine):
 
     def progress(self) -> AbstractContextManager[Progress | None]:  # type: ignore[override]
         return nullcontext(self.report if self.settings.progress else None)
+
+    def room_between_batches(self, wanted: int) -> AbstractContextManager[int]:
+        return self.open_results.room(wanted)
 
     def _changed(self, given: Mapping[str, Any]) -> Settings:
         most = self._most
@@ -57,11 +63,11 @@ class SharingEngine(Engine):
         return settings
 
     def _new_pool(self) -> BufferPool:
-        return self._shared.share(self.settings.memory_limit, self._make_way)
+        return self._shared.share(self.settings.memory_limit, self.make_way)
 
-    def _make_way(self) -> None:
+    def make_way(self, kind: type = object) -> None:
         with self._watching:
-            idlers = list(self._idlers)
+            idlers = [each for each in self._idlers if isinstance(each, kind)]
         for idler in idlers:
             idler.make_way()
 
@@ -96,6 +102,7 @@ class Served:
         self.settings = replace(settings, memory_limit=self.pool.largest_share, progress=True)
         self._databases, self._sessions = WeakSet[LoggedDatabase](), WeakSet[Any]()
         self._lock, self._closed = threading.Lock(), False
+        self.open_results = OpenResults(self.pool, self._close_idle_results)
 
     def open(self, peer: str) -> LoggedDatabase:
         with self._lock:
@@ -118,6 +125,12 @@ class Served:
         with self._lock:
             self._sessions.add(session)
         session.serve()
+
+    def _close_idle_results(self) -> None:
+        with self._lock:
+            databases = list(self._databases)
+        for database in databases:
+            database.engine.make_way(RowReader)
 
     def public(self, error: BaseException) -> Error:
         """The same failure, without anything that a client should not see."""

@@ -27,7 +27,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
     """It listens from the moment that it is made. No call reaches pyarrow's own methods, which send a traceback."""
 
     def __init__(self, served: Served, address: Address, token: str, *, read_only: bool) -> None:
-        self._served, self._sql = served, FlightSql(served.connect, read_only)
+        self._served, self._sql = served, FlightSql(served.connect, served.open_results, read_only)
         try:
             super().__init__(
                 address.url(address.number, address.port),

@@ -58,6 +58,8 @@ class Run:
     distribute: str = "auto"
     folds_on_workers: bool = False
     """Whether the planner has sent the aggregates that are being read to the cluster."""
+    most_round_rows: int = 1 << 62
+    """How many of an array's rows may be computed ahead of their reader."""
     traffic: Counter[str] = field(default_factory=Counter)
     """What has gone to the cluster and come back."""
 

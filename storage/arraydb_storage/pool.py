@@ -135,18 +135,29 @@ class Reservation:
     @contextmanager
     def hold(self, nbytes: int, purpose: str) -> Iterator[None]:
         """Count memory that the caller allocates against the budget."""
+        with self._turn(nbytes, purpose), self._held(nbytes, purpose):
+            yield
+
+    @contextmanager
+    def hold_up_to(self, nbytes: int, purpose: str) -> Iterator[int]:
+        """As `hold`, but it does not wait for other tenants. It yields how many of the bytes they left room for."""
+        tenant = self.pool._tenant
+        with tenant.taking_up_to(nbytes) if tenant else nullcontext(nbytes) as granted, self._held(granted, purpose):
+            yield granted
+
+    @contextmanager
+    def _held(self, nbytes: int, purpose: str) -> Iterator[None]:
         pool, cache = self.pool, self._cache
-        with self._turn(nbytes, purpose):
+        with cache.lock:
+            self._make_room(nbytes, purpose, reuse=False)
+            self._charge(nbytes)
+            pool.held += nbytes
+        try:
+            yield
+        finally:
             with cache.lock:
-                self._make_room(nbytes, purpose, reuse=False)
-                self._charge(nbytes)
-                pool.held += nbytes
-            try:
-                yield
-            finally:
-                with cache.lock:
-                    cache.used -= nbytes
-                    pool.held -= nbytes
+                cache.used -= nbytes
+                pool.held -= nbytes
 
     @contextmanager
     def allocate(self, shape: Shape, dtype: DTypeLike, purpose: str) -> Iterator[Values]:

@@ -44,6 +44,14 @@ class Tenants:
                     self._queue.remove(tenant)
                     self._changed.notify_all()
 
+    def take_up_to(self, tenant: "Tenant", nbytes: int) -> int:
+        """Without waiting, take what the tenants other than the largest leave of their part. It may be nothing."""
+        with self._changed:
+            most = max((taken for other, taken in self._taken.items() if other is not tenant), default=0)
+            if granted := max(0, min(nbytes, self._rest * 3 // 4 - (sum(self._taken.values()) - most))):
+                self._taken[tenant] = self._taken.get(tenant, 0) + granted
+            return granted
+
     def give_back(self, tenant: "Tenant", nbytes: int) -> None:
         with self._changed:
             if left := self._taken.pop(tenant, 0) - nbytes:
@@ -79,3 +87,11 @@ class Tenant:
             yield
         finally:
             self._tenants.give_back(self, nbytes)
+
+    @contextmanager
+    def taking_up_to(self, nbytes: int) -> Iterator[int]:
+        granted = self._tenants.take_up_to(self, nbytes)
+        try:
+            yield granted
+        finally:
+            self._tenants.give_back(self, granted)

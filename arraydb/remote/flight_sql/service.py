@@ -16,6 +16,7 @@ from pyarrow import flight
 from arraydb_storage import AccessError, LimitError, NotFoundError, QueryError
 
 from ...connection import Connection
+from ..open_results import OpenResults
 from ..served import log
 from . import catalog, messages
 from .ingest import check_target, ingest
@@ -33,13 +34,14 @@ ACTIONS = {
 }
 _QUERIES = messages.CommandStatementQuery, messages.CommandPreparedStatementQuery
 _UPDATES = messages.CommandStatementUpdate, messages.CommandPreparedStatementUpdate, messages.CommandStatementIngest
-_BOUND_BYTES = 1 << 22
+_BOUND_BYTES, _STREAM_BYTES = 1 << 22, 1 << 25
 
 Context: TypeAlias = flight.ServerCallContext
 
 
 class FlightSql:
-    def __init__(self, connect: Callable[[str], Connection], read_only: bool) -> None:
+    def __init__(self, connect: Callable[[str], Connection], open_results: OpenResults, read_only: bool) -> None:
+        self._open_results = open_results
         self._sessions, self._read_only = Sessions(connect), read_only
         self._ingesting = WeakValueDictionary[str, AbstractContextManager[object]]()
         self._lock = threading.Lock()
@@ -64,16 +66,24 @@ class FlightSql:
                 raise NotFoundError("the ticket was used, has expired or is another connection's; run the query again")
             session.fetching[handle] = stream
 
-        def batches() -> Iterator[pa.RecordBatch]:
+        def batches(room: int) -> Iterator[pa.RecordBatch]:
             with self._sessions.of(peer):
                 while True:  # Other calls of the connection take their turns between batches.
-                    with session.working(lambda: stream.cancelled or context.is_cancelled()):
+                    with (
+                        session.working(lambda: stream.cancelled or context.is_cancelled()),
+                        self._open_results.in_room(room),
+                    ):
                         batch = next(stream.batches, None)
                     if batch is None:
                         return
                     yield batch
 
-        return stream.schema, resized(batches())
+        def sent() -> Iterator[pa.RecordBatch]:
+            # A stalled call keeps its last batch even if its result is closed, so the room lasts as long as the call.
+            with self._open_results.room(_STREAM_BYTES) as room:
+                yield from resized(batches(room // 2), room // 4)
+
+        return stream.schema, sent()
 
     def put(
         self, context: Context, descriptor: flight.FlightDescriptor, reader: flight.MetadataRecordBatchReader

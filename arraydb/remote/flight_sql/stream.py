@@ -24,12 +24,15 @@ class Stream:
         return cls(table.schema, iter(table.to_batches()))
 
 
-def resized(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same rows in batches of 1 to 4 MiB, as far as the rows' own sizes allow."""
+def resized(batches: Iterable[pa.RecordBatch], room: int = _LEAST_BYTES) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of 1 to 4 MiB, as far as the rows' own sizes allow.
+
+    Small batches are joined only until they fill `room`.
+    """
     waiting, nbytes = list[pa.RecordBatch](), 0
     for batch in batches:
         waiting.append(batch)
-        if (nbytes := nbytes + batch.nbytes) >= _LEAST_BYTES:
+        if (nbytes := nbytes + batch.nbytes) >= min(room, _LEAST_BYTES):
             yield from _halved(batch if len(waiting) == 1 else pa.concat_batches(waiting))
             waiting, nbytes = [], 0
     if waiting:

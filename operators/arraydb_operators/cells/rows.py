@@ -16,6 +16,8 @@ from .array import CellArray, Wanted
 from .computed import Computed
 from .dense import dense, flattened, pieces, tiles
 
+BATCHES_PER_ROUND = 4
+
 
 def attributes_of(array: CellArray) -> list[Expression]:
     pairs = enumerate(zip(array.types, array.nullable, strict=True))
@@ -83,7 +85,8 @@ class OrderedRows(Table):
             yield from Sorted(Rows(placed), keys, self._limit).batches(wanted, run)
             return
         read = [*wanted, *(key.column for key in keys)]
-        most = 4 * batch_rows(len(read), run)
+        size = batch_rows(len(read), run)
+        most = min(BATCHES_PER_ROUND * size, run.most_round_rows)
         for box in _row_boxes(array.shape, min(most, self._limit or most), most):
             if array.full:
                 rows = _as_rows(dense(array, box, wanted, run))
@@ -92,7 +95,7 @@ class OrderedRows(Table):
                 order = sort_order(rows, keys)
                 rows = Block(rows.shape, {number: rows.vectors[number] for number in wanted}).pick(order)
             if rows.shape[0]:
-                yield from tiles(rows, most // 4)
+                yield from tiles(rows, size)
 
 
 def _row_boxes(shape: Shape, first: int, most: int) -> Iterator[Box]:
