@@ -72,10 +72,13 @@ class Connection:
             raise QueryError(f"SQL is text, not {shown(text)}")
         if not (parameters is None or isinstance(parameters, list | tuple) or hasattr(parameters, "keys")):
             raise QueryError("parameters are a mapping, for $name, or a list, for ?")
+        check_interrupted = self.engine.interrupt_check()
         for outcome in self.database.script(text, () if parameters is None else parameters):
             with self.engine.turn():
                 result = self._result(outcome)
             yield result
+            if not outcome.last:
+                check_interrupted()
 
     def create(
         self,

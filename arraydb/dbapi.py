@@ -140,8 +140,10 @@ class Cursor:
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
         """Each run is a write of its own, so those before a failure stay."""
         connection = self._cleared()
+        check_interrupted = connection.engine.interrupt_check()
         with _standard_errors():
             for parameters in seq_of_parameters:
+                check_interrupted()
                 connection.sql(operation, parameters)
         return self
 

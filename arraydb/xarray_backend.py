@@ -38,6 +38,11 @@ class _Lazy(BackendArray):
 
 class Backend(BackendEntrypoint):
     description = "Open the arrays of an arraydb database, lazily"
+    open_dataset_parameters = (
+        "filename_or_obj",
+        "drop_variables",
+        "arrays",
+    )  # xarray cannot infer them beside `**options`.
 
     def open_dataset(
         self,
@@ -45,13 +50,16 @@ class Backend(BackendEntrypoint):
         *,
         drop_variables: str | Iterable[str] | None = None,
         arrays: Iterable[str] | None = None,
-        memory_limit: Any = None,
+        **options: Any,
     ) -> xarray.Dataset:
-        """Each array is a variable, or one for each of its attributes, at the version that it has now."""
+        """Each array is a variable, or one for each of its attributes, at the version that it has now.
+
+        The `options` are those of `arraydb.connect`, such as `token` or `memory_limit`.
+        """
         if not self.guess_can_open(filename_or_obj):
             raise NotFoundError(f"there is no arraydb database at {filename_or_obj}")
         with ExitStack() as stack:
-            db = stack.enter_context(connect(filename_or_obj, memory_limit=memory_limit))
+            db = stack.enter_context(connect(filename_or_obj, **options))
             if arrays is None:
                 arrays = [name for name, *_ in db.sql("SHOW ARRAYS")]
             scans = [db[name].__arraydb_plan__() for name in ([arrays] if isinstance(arrays, str) else arrays)]
@@ -60,6 +68,8 @@ class Backend(BackendEntrypoint):
         return dataset
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
+        if isinstance(filename_or_obj, str) and filename_or_obj.startswith(("grpc://", "grpc+tls://")):
+            return True
         is_path = isinstance(filename_or_obj, str | os.PathLike)
         return is_path and os.path.isfile(os.path.join(os.path.expanduser(filename_or_obj), "catalog.mdb"))
 

@@ -80,13 +80,23 @@ def _attribute(cursor: Cursor) -> AttributeSpec:
     cursor.expect(":")
     type = read_type(cursor, _TYPES)
     default: float | None = None
+    not_null = _not_null(cursor)
     if cursor.at(TokenType.VAR):
         cursor.expect("default")
         if cursor.key() in ("true", "false"):
             default = cursor.expect("true", "false") == "true"
         elif not cursor.accept("null"):
             default = cursor.number("a number or NULL")
-    return AttributeSpec(name, type, default)
+    return AttributeSpec(name, type, default, _not_null(cursor) or not_null)
+
+
+def _not_null(cursor: Cursor) -> bool:
+    """Read `NULL` or `NOT NULL`, if either is there. SciDB writes it before DEFAULT, and SQL often after."""
+    if cursor.accept("not"):
+        cursor.expect("null")
+        return True
+    cursor.accept("null")
+    return False
 
 
 def _dimension(cursor: Cursor) -> DimensionSpec:

@@ -148,6 +148,7 @@ class AttributeSpec:
     name: str
     type: str
     default: float | None = None
+    not_null: bool = False
 
 
 @dataclass(frozen=True)

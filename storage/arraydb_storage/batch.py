@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .block import Block, Vector
-from .errors import LimitError, PositionError, QueryError
+from .errors import DataError, LimitError, PositionError, QueryError
 from .grid import Grid, slices, within
 from .row_major import RowMajor
 from .schema import MAX_CHUNK_CELLS, Attribute
@@ -74,6 +74,7 @@ def batches(blocks: Iterable[Block], layout: RowMajor, attributes: Sequence[Attr
             if piece is not block and not piece.count:
                 continue
             vectors = {n: _convert(piece.vectors[n], field, piece.present) for n, field in enumerate(attributes)}
+            _check_not_null(vectors, attributes, piece.present)
             if piece.box is None:
                 batch = Batch.listed(layout.offsets(piece), vectors)
             else:
@@ -95,6 +96,15 @@ def _check(block: Block, layout: RowMajor, attributes: Sequence[Attribute]) -> N
         span.start <= low <= high < span.stop for (low, high), span in zip(ends, layout.box, strict=True)
     ):
         raise PositionError(f"a block does not lie within its chunk, {layout.box}")
+
+
+def _check_not_null(vectors: dict[int, Vector], attributes: Sequence[Attribute], present: Values | None) -> None:
+    for number, field in enumerate(attributes):
+        null = vectors[number].nulls() if field.not_null else None
+        if null is not None and (null if present is None else null & present).any():
+            raise DataError(
+                f"'{field.name}' is NOT NULL, but a cell was given NULL or NaN; give a value or omit the cell"
+            )
 
 
 def _cut(block: Block, cells: int) -> Iterator[Block]:

@@ -81,7 +81,7 @@ class Catalog:
                 raise self._translate(error) from error
             raise
         self._closed[key] = threading.Event()
-        self._close = partial(self._close_environment, opened, self._descriptor, key)
+        self._close = partial(self._close_environment, opened, partial(os.close, self._descriptor), key)
         self._watchers[key] = ref(self, self._close)
 
     def run(self, work: Callable[[Transaction], T], *, write: bool = False) -> T:
@@ -176,12 +176,13 @@ class Catalog:
 
     @classmethod
     def _close_environment(
-        cls, opened: list[lmdb.Environment], descriptor: int, key: tuple[int, int], _: object = None
+        cls, opened: list[lmdb.Environment], close_file: Callable[[], None], key: tuple[int, int], _: object = None
     ) -> None:
+        """It uses no global name, since it may run after an exiting Python has cleared the modules."""
         try:
             while opened:
                 opened.pop().close()
-            os.close(descriptor)
+            close_file()
         finally:
             del cls._watchers[key]
             cls._closed.pop(key).set()

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -74,10 +74,17 @@ _held: dict["weakref.ref[FileLock]", int] = {}
 """Each lock's descriptor. `weakref.finalize` would not do: it stops working while `atexit` handlers may still write."""
 
 
-def _unlock(lock: "weakref.ref[FileLock]") -> None:
-    if lock in _held:  # It stays there until it is unlocked, so that collecting it ends a release that Ctrl-C cut off.
-        fcntl.flock(_held[lock], fcntl.LOCK_UN)  # A child that is just being forked still shares it.
-        os.close(_held.pop(lock))
+def _unlock(
+    lock: "weakref.ref[FileLock]",
+    held: dict["weakref.ref[FileLock]", int] = _held,
+    flock: Callable[[int, int], None] = fcntl.flock,
+    unlock: int = fcntl.LOCK_UN,
+    close: Callable[[int], None] = os.close,
+) -> None:
+    """What it needs is bound as defaults, since it may run after an exiting Python has cleared the modules."""
+    if lock in held:  # It stays there until it is unlocked, so that collecting it ends a release that Ctrl-C cut off.
+        flock(held[lock], unlock)  # A child that is just being forked still shares it.
+        close(held.pop(lock))
 
 
 def _disown() -> None:

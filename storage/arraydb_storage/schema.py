@@ -111,6 +111,8 @@ class Attribute:
     """JSON values that describe it, such as its `units`. `None` leaves that to the metadata of the whole array."""
     labels: tuple[Labels, ...] = ()
     """Those of no dimension, which hold for every cell."""
+    not_null: bool = False
+    """Whether storing NULL in a cell is refused. Cells may still be empty."""
 
     def __post_init__(self) -> None:
         if self.type not in DTYPES:
@@ -134,7 +136,8 @@ class Attribute:
         return np.full(shape, filler, self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.type}" + ("" if self.default is None else f" DEFAULT {self.default}")
+        default = "" if self.default is None else f" DEFAULT {self.default}"
+        return f"{self.name}: {self.type}{' NOT NULL' if self.not_null else ''}{default}"
 
 
 @dataclass(frozen=True)

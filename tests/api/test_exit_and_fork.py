@@ -79,3 +79,14 @@ def test_the_child_of_a_killed_writer_does_not_keep_others_out(tmp_path):
             os._exit(0)
     """
     assert python(code, tmp_path) == "[2]\n"
+
+
+def test_a_connection_that_outlives_the_modules_closes_quietly(tmp_path):
+    code = """
+        db = arraydb.connect("lab.adb")
+        db["x"] = [1, 2]
+        next(rows := iter(db.sql("FROM x")))
+        os.kept = np.kept = db, rows
+        print("done")
+    """
+    assert python(code, tmp_path) == "done\n"

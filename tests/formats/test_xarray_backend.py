@@ -4,6 +4,7 @@ import xarray as xr
 
 import arraydb
 from arraydb.xarray_backend import Backend
+from serving import serving
 
 
 def test_names_that_collide_keep_both_variables(tmp_path):
@@ -20,3 +21,16 @@ def test_a_failure_closes_the_database(tmp_path, monkeypatch):
         xr.open_dataset(tmp_path, engine=Backend, arrays="absent")
     with pytest.raises(arraydb.Error, match="closed"):
         db.sql("SHOW ARRAYS")
+
+
+def test_xarray_opens_a_server(tmp_path):
+    with serving(tmp_path / "lab.adb") as server:
+        with arraydb.connect(server.url, token=server.token) as db:
+            db["x"] = [[1, 2], [3, 4]]
+            db.sql("CREATE ARRAY two AS apply(x, w, v * 2)")
+        with xr.open_dataset(server.url, engine=Backend, token=server.token, threads=1, read_only=True) as dataset:
+            assert (dataset.x[1].values.tolist(), dataset.two_w[1, 1].item()) == ([3, 4], 8)
+        with pytest.raises(arraydb.AccessError):
+            xr.open_dataset(server.url, engine=Backend, token="another-token-for-tests")
+        with pytest.raises(arraydb.QueryError, match="tokn"):
+            xr.open_dataset(server.url, engine=Backend, token=server.token, tokn=1)

@@ -1,6 +1,7 @@
 """What the comparison with DuckDB cannot see: shapes, labels, defaults, what is read, and limits."""
 
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -244,3 +245,14 @@ def test_a_huge_sparse_array_costs_its_cells(db):
 def test_errors_name_the_cause(db, x, query, message):
     with pytest.raises(arraydb.Error, match=message):
         db.sql(query).fetchall()
+
+
+def test_the_manuals_area_weighted_mean_leaves_out_masked_cells(db):
+    manual = (Path(__file__).parents[2] / "docs" / "queries.md").read_text().splitlines()
+    (query,) = (line for line in manual if "JOIN area USING (lat) GROUP BY time" in line)
+    air = np.ma.masked_invalid([[[280, np.nan], [np.nan, np.nan], [290, 300]]])
+    weights = np.array([1, 2, 0.5])
+    db.create("air", air.filled(np.nan).astype([("t", float)]), dims=["time", "lat", "lon"])
+    db.create("area", weights.astype([("w", float)]), dims=["lat"])
+    expected = np.ma.average(air[0], weights=np.repeat(weights[:, None], 2, axis=1))
+    assert db.sql(query).fetchall() == [(0, pytest.approx(expected))]

@@ -63,7 +63,10 @@ class Statement:
         return UNKNOWN_COUNT if UNKNOWN_COUNT in self._counts else times * sum(self._counts)
 
     def _results(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> Iterator[Result]:
+        check_interrupted = connection.engine.interrupt_check()
         for row in [None] if parameters is None else self._rows(parameters):
+            if self.is_update:
+                check_interrupted()
             yield connection.sql(self._text, row)
 
     def _rows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Parameters]:
