@@ -51,6 +51,9 @@ class Model:
         """How many of the starts found these components."""
         self.notices: list[str] = list(record["notices"])
         self.iterations: int = record["iterations"]
+        """The sweeps of the final run against the data, which `max_iter` limits."""
+        self.start_sweeps = len(record["lead_in"])
+        """The sweeps that led to the start of that run, on the data or on a compression of it."""
         self.converged: bool = record["converged"]
         self.mode_order: tuple[int, ...] = tuple(record["mode_order"])
         self.history: list[float] = list(record["history"])
@@ -65,7 +68,7 @@ class Model:
         return labels_of(self._value.dimensions)
 
     def summary(self) -> dict[str, Any]:
-        names = "kind source dims shape ranks fit rms_error compression_ratio iterations converged"
+        names = "kind source dims shape ranks fit rms_error compression_ratio start_sweeps iterations converged"
         names += " starts agreed notices mode_order options"
         return {name: getattr(self, name) for name in names.split()}
 

@@ -20,8 +20,9 @@ from arraydb_storage.memory import format_size
 
 from ..options import number, one_of, one_or_list, option, positive, whole_number
 from .costs import CpTime, Layout
-from .cp_auto import automatic, finish, routes
+from .cp_auto import automatic, routes
 from .cp_general import general, on_whole, start_count
+from .cp_sweeps import finish
 from .decompositions import Decompose
 from .explain import draw_routes
 from .fit_options import FitOptions
@@ -29,6 +30,7 @@ from .given import with_mean_rows
 from .operands import as_array
 from .operations import CpOperations
 from .plans import Plan
+from .projection import with_inherited_constraints
 from .settings import Settings
 from .situation import Situation
 from .trees import flat_tree
@@ -60,6 +62,7 @@ class Cp(Decompose):
     options: CpOptions
 
     def __init__(self, source: Plan, options: CpOptions, settings: Settings) -> None:
+        options = with_inherited_constraints(source, options)
         self.rank, self.ranks = options.rank, (options.rank,) * len(source.shape)
         model_bytes = 8 * self.rank * (sum(source.shape) + (len(source.shape) + 3) * self.rank // 3)
         super().__init__(source, options, settings, model_bytes, "the factors")

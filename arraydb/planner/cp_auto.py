@@ -7,20 +7,19 @@ from math import prod
 
 from arraydb_operators.chunked import other_modes
 from arraydb_operators.convergence import Fit, Stopping
-from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.compressed import Compressed, Refine
 from arraydb_operators.cp.dominant import Dominant
 from arraydb_operators.cp.drawn import Drawn
-from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
-from arraydb_operators.cp.surplus import ORTHOGONAL_SWEEPS, PLAIN_SWEEPS, Surplus
+from arraydb_operators.cp.overfactored_start import ORTHOGONAL_SWEEPS
 from arraydb_operators.tucker.hooi import Hooi
 from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import Error
 from arraydb_storage.grid import Shape
 
 from .costs import Layout
+from .cp_search import searched, sparse_start, sparse_width
+from .cp_sweeps import finish, gauss_newton_time
 from .schemas import shape_text
 from .situation import Route, Situation, oversampled
 from .trees import mask_of
@@ -32,39 +31,19 @@ _CORE_COPIES = 6
 _FREE_CELLS = 1 << 15
 """A sweep of a core up to this size is mostly overhead, so nothing is gained by truncating it."""
 _TINY_CELLS = 4096
-"""Up to here the answer is expected at once, so fewer starts are tried."""
+"""Up to here the answer is expected at once, so each start has fewer sweeps."""
 
 
-def gauss_newton_bytes(situation: Situation) -> int:
-    """Beyond what ALS holds: two gradients, a trial model, the spans of a step, and the R x R matrices."""
-    shape, rank = situation.layout.shape, situation.rank
-    return 8 * rank * (5 * sum(shape) + len(shape) * (len(shape) + 22) * rank)
-
-
-def _gauss_newton_time(situation: Situation) -> float:
-    order, rank = len(situation.layout.shape), situation.rank
-    inner = 0 if order * rank**2 <= DIRECT_UNKNOWNS else INNER_STEPS * (20_000 + 0.8 * order * rank**3)
-    return 1.3 * situation.cp_sweep_time() + 300_000 + inner
-
-
-def finish(situation: Situation, start: Fit[CpModel]) -> Als:
-    extra = gauss_newton_bytes(situation)
-    if extra > situation.room or len(situation.layout.shape) < 2:
-        return Als(situation.cp_tree(), start, situation.stopping)
-    gradient_tree = replace(situation, room=situation.room - extra).cp_tree(reuse=False)
-    patience = 3 * _gauss_newton_time(situation) / (situation.cp_sweep_time() + 100_000)
-    return AlsThenGaussNewton(situation.cp_tree(), start, situation.stopping, gradient_tree, extra, patience)
-
-
-def automatic(situation: Situation) -> Als:
-    return finish(situation, routes(situation)[0].start)
+def automatic(situation: Situation) -> Fit[CpModel]:
+    start = routes(situation)[0].start
+    return searched(situation, finish(situation, start), is_random=isinstance(start, Drawn))
 
 
 @lru_cache(64)
 def routes(situation: Situation) -> list[Route]:
     """Quickest first."""
     if situation.is_sparse:
-        return [_surplus(situation)]
+        return [_overfactored(situation)]
     direct = Route(
         _SWEEPS_FROM_RANDOM * situation.cp_sweep_time(), "a random start", Drawn(situation.rank, situation.seed)
     )
@@ -81,14 +60,12 @@ def compressed_start(situation: Situation) -> Compressed | None:
     return best if isinstance(best, Compressed) and best.fit_core else None
 
 
-def _surplus(situation: Situation) -> Route:
-    """Twice the rank and a few more, as far as there is room. A Tucker core would cost R^(N-1) per non-zero."""
-    rank, each = situation.rank, 4 * 8 * sum(situation.layout.shape)
-    spare = min(rank + 6, situation.room * 3 // 4 // (each + 8 * 8 * (2 * rank + 6) * len(situation.layout.shape)))
-    wide = replace(situation, rank=rank + spare).cp_sweep_time()
-    time = (ORTHOGONAL_SWEEPS + PLAIN_SWEEPS) * wide + _SWEEPS_FROM_ALGEBRAIC * situation.cp_sweep_time()
-    start = Surplus(situation.cp_tree(), rank, rank + spare, situation.seed, spare * each)
-    return Route(time, f"the best {rank} of {rank + spare} components", start)
+def _overfactored(situation: Situation) -> Route:
+    """For sparse data, where a Tucker core would cost R^(N-1) per non-zero."""
+    rank, width = situation.rank, sparse_width(situation)
+    wide = replace(situation, rank=width).cp_sweep_time()
+    time = (ORTHOGONAL_SWEEPS + 1) * wide + _SWEEPS_FROM_ALGEBRAIC * situation.cp_sweep_time()
+    return Route(time, f"the best {rank} of {width} components", sparse_start(situation, situation.seed))
 
 
 def _compressed(situation: Situation) -> Iterator[Route]:
@@ -98,7 +75,7 @@ def _compressed(situation: Situation) -> Iterator[Route]:
         return
     core = on_core(situation)
     # The cheaper the core is beside the array, the more closely it is fitted.
-    ease, tiny = min(1.0, _gauss_newton_time(core) / sweep), layout.cells <= _TINY_CELLS
+    ease, tiny = min(1.0, gauss_newton_time(core) / sweep), layout.cells <= _TINY_CELLS
     rough = Stopping(3e-6 * ease, 25 if tiny else 60, situation.stopping.relative * ease)
     close = replace(rough, tol=(situation.stopping.tol or 1e-8) / 4 * ease, max_iter=300)
 
@@ -107,8 +84,11 @@ def _compressed(situation: Situation) -> Iterator[Route]:
 
     compressing, compress, refine, gain = _compression(situation, ranks)
     if prod(ranks) <= max(layout.cells // 4, _FREE_CELLS):
-        starts = 1 if rank == 1 else 2 if tiny else situation.core_starts
-        start = Compressed(rank, situation.seed, compress, refine, gain, fit_core, starts, 10 * rough.tol)
+        agreement = 4e-4 if tiny else 10 * rough.tol
+        search = partial(searched, replace(core, stopping=close))
+        start = Compressed(
+            rank, situation.seed, compress, refine, gain, fit_core, search, situation.core_starts, agreement
+        )
         rest = _SWEEPS_FROM_ALGEBRAIC * core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
         yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)
     elif sorted(ranks)[-2] >= rank:

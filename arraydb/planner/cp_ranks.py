@@ -1,5 +1,6 @@
 """CP_RANKS: one row for each rank, with what speaks for it or against."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -35,7 +36,7 @@ from .situation import DEFAULT_STARTS
 
 COLUMNS = {
     "rank": "int64", "fit": "float64", "core_consistency": "float64", "starts": "int64", "agreed": "int64",
-    "held_out_error": "float64", "degenerate": "bool", "converged": "bool",
+    "held_out_error": "float64", "degenerate": "bool", "converged": "bool", "notices": "text",
 }  # fmt: skip
 _REFIT = Stopping(1e-5, 100, tightens=True)
 _CELLS_PER_NUMBER = 50
@@ -86,16 +87,17 @@ class CpRanks(RanksPlan):
         situation, own = replace(self._largest.situation, rank=plan.rank), run.aside()
         best = plan.fit(array, squares, own, situation)
         rivals = [decompose(array, squares, fixed(each), own, plan.constraints) for each in _scored(best, source, own)]
-        self._models[plan.rank] = [
-            GivenModel(plan.value_of(each, own, self._remembered))
-            for each in (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
-        ]
+        ordered = (best, *sorted(rivals, key=lambda each: -each.summary["fit"]))
+        values = [plan.value_of(each, own, self._remembered) for each in ordered]
+        self._models[plan.rank], notices = list(map(GivenModel, values)), values[0].record["notices"]
+        for notice in notices:
+            logging.getLogger("arraydb").warning("%s at rank %d: %s.", self.name, plan.rank, notice)
         first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)
         model, summary, error = CpModel(first, factors), best.summary, nan
         if hidden is not None:
             is_warm = hidden.rest.count >= _CELLS_PER_NUMBER * plan.rank * sum(array.shape)
             without = plan.with_holes(situation, hidden.rest, run)
-            without = replace(without, stopping=_REFIT, asked_starts=1 if is_warm else None)
+            without = replace(without, stopping=_REFIT, asked_starts=1 if is_warm else None, searches=False)
             refit = general(without, fixed(Fitted(model)) if is_warm else None, plain=False)
             refitted = refit(hidden.rest, hidden.rest.sum_of_squares, run.aside())
             error = hidden.error(refitted.model, run)
@@ -109,6 +111,7 @@ class CpRanks(RanksPlan):
             error,
             degenerate,
             summary["converged"],
+            ". ".join(notices),
         )
 
 

@@ -16,6 +16,7 @@ from arraydb_operators.chunked import ChunkedArray, float_type
 from arraydb_operators.convergence import Fit
 from arraydb_operators.decompose import Decomposition, decompose
 from arraydb_operators.holes.holed import Holed
+from arraydb_operators.holes.invention import observed_share
 from arraydb_operators.run import Run, working_bytes
 from arraydb_operators.tensor.tree import Node
 from arraydb_storage import DataError, LimitError, QueryError
@@ -25,14 +26,15 @@ from arraydb_storage.values import Values
 from .costs import Layout
 from .distribution import Work, pass_seconds
 from .explain import draw_tree
-from .fit_options import FitOptions
-from .given import given_factors
+from .fit_options import FitOptions, named_modes
+from .given import given_factors, paired_modes, with_given_factors
 from .intake import USUAL_SWEEPS, Intake, Remembered
 from .models import ModelPlan, ModelValue
 from .notices import notices
 from .placement import draw_placement, place
 from .plans import Plan
 from .preprocessing import recipe_of, to_fit
+from .projection import training_record
 from .provenance import source_text
 from .schemas import shape_text
 from .settings import Settings
@@ -51,6 +53,7 @@ class Decompose(ModelPlan):
         self.dimensions = tuple(replace(each, unbounded=False) for each in source.schema.dimensions)
         self.dtype = float_type(source.dtype)
         self.constraints = options.constraints(source)
+        self.nonnegative = named_modes(source, options.nonnegative)
         self.given = given_factors(source, options.init, self.ranks, self.constraints.fixed)
         self.source = source = to_fit(source, options.init, self.constraints.fixed, [each.rows for each in self.given])
         self.recipe = recipe_of(source)
@@ -81,6 +84,8 @@ class Decompose(ModelPlan):
             device_room=working_bytes(self._placement.working_bytes) if self._placement else None,
             constraints=self.constraints,
             asked_starts=options.starts,
+            searches=options.searches,
+            avoids_invention=options.runs_to_the_end and not self.constraints.fixed,
         )
 
     @abstractmethod
@@ -100,36 +105,39 @@ class Decompose(ModelPlan):
     def fit(
         self, array: ChunkedArray, sum_of_squares: float, run: Run, situation: Situation | None = None
     ) -> Decomposition:
-        situation, unknown = situation or self.situation, self._unknown_fixed_rows(array, run)
+        situation = situation or self.situation
+        kept = {mode: self.given[mode].as_given(run.aside()) for mode in self.constraints.fixed}
+        self._check_null_rows(kept, array)
         if isinstance(array, Holed):
             method = self.method(self.with_holes(situation, array, run))
         else:
             method = partial(self._placement.fit, self.method(situation)) if self._placement else self.method(situation)
         result = decompose(array, sum_of_squares, method, run, self.constraints)
-        for mode, rows in unknown.items():
-            result.model.factors[mode][:, rows] = np.nan
-        return result
+        return replace(result, model=with_given_factors(result.model, kept)) if kept else result
 
-    def _unknown_fixed_rows(self, array: ChunkedArray, run: Run) -> dict[int, Values]:
-        """The NULL rows of fixed factors. They stay NULL, so they can account for no values."""
-        factors = ((mode, self.given[mode].read(None, run.aside())) for mode in self.constraints.fixed)
-        unknown = {mode: np.flatnonzero(np.isnan(factor).any(0)) for mode, factor in factors}
-        for mode, rows in unknown.items():
+    def _check_null_rows(self, kept: dict[int, Values], array: ChunkedArray) -> None:
+        """The NULL rows of fixed factors stay NULL, so they can account for no values."""
+        for mode, factor in kept.items():
+            rows = np.flatnonzero(np.isnan(factor).any(0))
             if len(filled := rows[array.seen[mode][rows] > 0] if isinstance(array, Holed) else rows):
                 name, at = self.dimensions[mode].name, self.dimensions[mode].start + filled[0]
                 raise DataError(
                     f"'{name}' is fixed, but init knows nothing of its slice at {at}, "
                     f"where {self.source.name} has values; make them NULL, or do not fix that mode"
                 )
-        return unknown
 
     def with_holes(self, situation: Situation, array: Holed, run: Run) -> Situation:
         """Such a fit stays on the CPU."""
         values, marks = map(self.intake.layout_of, (array.zeros, array.marks))
-        return replace(situation, layout=values, marks=marks, room=max(0, run.spare_bytes), device_room=None)
+        room, share = max(0, run.spare_bytes), observed_share(array)
+        return replace(situation, layout=values, marks=marks, observed_share=share, room=room, device_room=None)
 
     def value_of(self, result: Decomposition, run: Run, remembered: Remembered) -> ModelValue:
         record = {"source": source_text(self.source), "options": self.options.recorded(), **result.summary}
+        if self.constraints.fixed and isinstance(init := self.options.init, ModelPlan):
+            with init.open(run.aside()) as trained:
+                modes = paired_modes(self.dimensions, init)
+                record |= training_record(result.model, self.constraints.fixed, trained, modes)
         record["notices"] = list(notices(result, self.dimensions, self.options))
         return ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()}, *remembered)
 

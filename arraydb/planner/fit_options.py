@@ -17,6 +17,7 @@ from .operands import as_step, find_mode, mode_name
 from .plans import Plan
 
 MAX_STARTS = 1000
+_AMPLE_SWEEPS = 100
 AUTO_TOL, PLAIN_TOL = 1e-6, 1e-8
 """A small change in a method that does not crawl says more about how much is left."""
 
@@ -60,6 +61,16 @@ class FitOptions:
     def is_plain(self) -> bool:
         """Whether the textbook's iterates are asked for."""
         return self.method in ("als", "hooi")
+
+    @property
+    def runs_to_the_end(self) -> bool:
+        """Whether the default method may take the sweeps that it needs, and so may also add runs of its own."""
+        return self.method == "auto" and self.tol != 0 and self.max_iter >= _AMPLE_SWEEPS
+
+    @property
+    def searches(self) -> bool:
+        """Whether the best fit is wanted, rather than the one that a certain start leads to."""
+        return self.runs_to_the_end and self.init is None and self.starts != 1
 
     @property
     def stopping(self) -> Stopping:

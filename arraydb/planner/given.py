@@ -1,12 +1,15 @@
 """The factors that `init` gives, fitted to an array that may have grown or have other samples."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.chunked import Modes
+from arraydb_operators.cp.model import CpModel
 from arraydb_operators.run import Run
+from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import DataError, Dimension, QueryError
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
@@ -26,19 +29,22 @@ class GivenFactor:
     """For a model's factor: its row for each position of the array, or -1."""
 
     def read(self, random: "np.random.Generator | None", run: Run) -> Values:
-        """A component of zeros is drawn at random, if there is a generator."""
-        with self.plan.values(run, "a starting factor") as values:
-            factor = np.array(values.T, np.float64, order="C")
-        if np.isinf(factor).any() or (self.rows is None and np.isnan(factor).any()):
-            raise DataError(f"the starting factor for '{self.dimension.name}' holds a NULL or infinite value")
-        if self.rows is not None:
-            factor = np.where(self.rows < 0, np.nan, factor[:, self.rows])
+        """R x I, with each component's largest entry 1. One of zeros is drawn at random, if there is a generator."""
+        factor = self.as_given(run)
         for row in factor if not np.isnan(factor).all() else ():
             if largest := np.nanmax(np.abs(row)):
                 row /= largest
             elif random:
                 row[:] = random.standard_normal(len(row))
         return factor
+
+    def as_given(self, run: Run) -> Values:
+        """R x I, with NaN at the positions that it lacks."""
+        with self.plan.values(run, "a starting factor") as values:
+            factor = np.array(values.T, np.float64, order="C")
+        if np.isinf(factor).any() or (self.rows is None and np.isnan(factor).any()):
+            raise DataError(f"the starting factor for '{self.dimension.name}' holds a NULL or infinite value")
+        return factor if self.rows is None else np.where(self.rows < 0, np.nan, factor[:, self.rows])
 
 
 def given_factors(source: Plan, init: Any, ranks: Shape | None, fixed: Modes) -> list[GivenFactor]:
@@ -85,6 +91,18 @@ def _rows(ours: Dimension, theirs: Dimension) -> Values:
 
         return matched(ours.own_labels, theirs.own_labels, theirs.name)
     return np.where((positions := np.arange(ours.length)) < theirs.length, positions, -1)
+
+
+def with_given_factors(model: CpModel | TuckerModel, given: Mapping[int, Values]) -> CpModel | TuckerModel:
+    """The same model, with some modes' factors as they were given. The fit had scaled their components to norm 1."""
+    first, *factors = model.astype(float).arrays
+    for mode, factor in given.items():
+        factors[mode] = factor = factor[: len(factors[mode])]
+        norms = np.hypot.reduce(np.nan_to_num(factor), axis=1, initial=0)
+        first.swapaxes(0 if isinstance(model, CpModel) else mode, -1)[...] /= np.where(norms > 0, norms, 1)
+    restored, dtype = type(model)(first, factors), model.factors[0].dtype
+    sizes = [np.nanmax(np.abs(each), initial=0) for each in restored.arrays]
+    return restored.astype(dtype) if all(not size or 1e-30 < size < 1e30 for size in sizes) else restored
 
 
 def with_mean_rows(factor: Values) -> Values:

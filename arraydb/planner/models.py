@@ -103,6 +103,8 @@ class ModelPlan(Step):
     """`None` where the fit will choose them."""
     dtype: DTypeLike
     recipe: Recipe = ()
+    nonnegative: Modes = ()
+    """The modes that were constrained so."""
     stored = False
     has_holes = False
     """Whether it is known to have any. A fit finds out only as it runs."""
@@ -140,6 +142,15 @@ def find_part(model: ModelPlan, name: str, parts: Mapping[str, Schema]) -> str:
     return found[0]
 
 
+def _nonnegative_modes(record: Mapping[str, Any], dimensions: Sequence[Dimension]) -> Modes:
+    """The record holds the option as it was given: true, or names and positions."""
+    given, names = record.get("options", {}).get("nonnegative"), [each.name for each in dimensions]
+    modes = range(len(names)) if given is True else given or ()
+    return tuple(
+        mode % len(names) if isinstance(mode, int) else names.index(matching(mode, names)[0]) for mode in modes
+    )
+
+
 class ModelInParts(ModelPlan):
     """A model from the arrays of `ModelValue.all_parts`. A subclass gives each as `part`."""
 
@@ -150,6 +161,7 @@ class ModelInParts(ModelPlan):
         self.kind, self.dtype = "cp" if first[0] == "weights" else "tucker", first[1].attributes[0].dtype
         self.dimensions = tuple(schema.dimensions[0] for _, schema in factors)
         self.ranks = tuple(schema.shape[1] for _, schema in factors)
+        self.nonnegative = _nonnegative_modes(record, self.dimensions)
         self._form = next((name for name in parts if name in FORMS), None)
         self._steps = [name for name in parts if name not in (*self._numbers, self._form)]
         dims = [each.name for each in self.dimensions]
@@ -198,6 +210,7 @@ class GivenModel(ModelPlan):
         self.value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
         self.dtype, self.has_holes = value.numbers.factors[0].dtype, value.holes is not None
         self.recipe = tuple((step.kind, step.modes) for step in value.steps)
+        self.nonnegative = _nonnegative_modes(value.record, value.dimensions)
         self.listed = value.holes.data.cells if value.holes and value.holes.form == OBSERVED else None
 
     def open(self, run: Run) -> AbstractContextManager[ModelValue]:

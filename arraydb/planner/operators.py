@@ -14,6 +14,7 @@ from .cp import CpOptions, bind_cp
 from .cp_ranks import RanksOptions, bind_cp_ranks
 from .loadings import LoadingsOptions, bind_loadings
 from .plans import Step
+from .projection import with_inherited_rank
 from .reconstruct import ReconstructOptions, bind_reconstruct
 from .sources import resolved
 from .tucker import TuckerOptions, bind_tucker
@@ -27,6 +28,8 @@ class Operator:
     """Takes the settings, the options and then the arguments."""
     meaning: str
     example: str
+    complete: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """Adds the options that follow from others, before they are checked."""
 
 
 OPERATORS = {
@@ -64,6 +67,7 @@ OPERATORS = {
         bind_cp,
         "Fit a sum of rank-one components.",
         "CREATE MODEL c AS CP(x, rank => 2, starts => 3);",
+        with_inherited_rank,
     ),
     "cp_ranks": Operator(
         ("array",),
@@ -149,5 +153,7 @@ def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engin
             for key, v in options.items()
         }
         return operator.bind(
-            engine.settings, read_options(operator.options, options), *(resolved(each, engine) for each in arguments)
+            engine.settings,
+            read_options(operator.options, operator.complete(options)),
+            *(resolved(each, engine) for each in arguments),
         )

@@ -26,6 +26,7 @@ from .models import ModelPlan, as_model
 from .operands import as_array, find_mode, mode_name
 from .plans import Plan
 from .preprocessing import with_steps
+from .projection import leverage_basis
 from .schemas import Names, derived_schema, plan_schema
 from .settings import Settings
 from .sparsity import MAX_FILLED_CELLS
@@ -113,7 +114,8 @@ class Outliers(Plan):
 
         residuals, mode = self._residuals, self._mode
         with residuals.model.open(run) as value:
-            leverages = leverage(value.numbers.factors[residuals.modes[mode]])[residuals.rows[mode]]
+            own = residuals.modes[mode]
+            leverages = leverage(value.numbers.factors[own], leverage_basis(value, own))[residuals.rows[mode]]
         with residuals.cells(run) as array:
             squares = [("sum", [as_float(array, squared=True)])]
             with folded(residuals, array, (mode,), squares, self._settings, run) as sums:

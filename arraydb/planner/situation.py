@@ -49,6 +49,11 @@ class Situation:
     asked_starts: int | None = None
     marks: Layout | None = None
     """How the marks of the holes lie, if there are holes. `layout` is then that of the values."""
+    observed_share: float = 1.0
+    searches: bool = False
+    """Whether a fit that is in doubt is restarted."""
+    avoids_invention: bool = False
+    """Whether a fit with holes may give up a trace of its fit to invent less in them. A projection may not."""
 
     @property
     def node_room(self) -> int:
@@ -62,6 +67,11 @@ class Situation:
     @property
     def is_sparse(self) -> bool:
         return self.layout.nonzeros is not None
+
+    @property
+    def is_scarce(self) -> bool:
+        """Whether so few cells are observed that the whole array's geometry is a poor guide to the fit."""
+        return self.observed_share < 0.4
 
     @property
     def is_small(self) -> bool:

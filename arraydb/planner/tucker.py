@@ -19,11 +19,12 @@ from ..options import number, one_of, one_or_list, option, positive
 from .costs import Layout, TuckerTime
 from .decompositions import Decompose
 from .explain import draw_routes
-from .fit_options import FitOptions, named_modes
+from .fit_options import FitOptions
 from .models import ModelPlan
 from .operands import as_array
 from .operations import TuckerOperations
 from .plans import Plan
+from .projection import inherited_ranks, with_inherited_constraints
 from .settings import Settings
 from .situation import Route, Situation
 from .trees import flat_tree, mask_of
@@ -46,6 +47,7 @@ class Tucker(Decompose):
     kind = "tucker"
 
     def __init__(self, source: Plan, options: TuckerOptions, settings: Settings) -> None:
+        options = with_inherited_constraints(source, options)
         self.ranks = _ranks(source, options)
         size = model_bytes(self.ranks or (1,) * len(source.shape), source.shape)
         super().__init__(source, options, settings, size, "the core and the factors")
@@ -59,7 +61,7 @@ class Tucker(Decompose):
         for name, asked in ("init", self._has_start), ("nonnegative", options.nonnegative), ("starts", options.starts):
             if asked and (not self.iterates or self.ranks is None):
                 raise QueryError(f"{name} needs rank, and a method that iterates")
-        self._nonnegative_core = len(named_modes(source, options.nonnegative)) == len(source.shape)
+        self._nonnegative_core = len(self.nonnegative) == len(source.shape)
 
     def method(self, situation: Situation) -> Fit[TuckerModel]:
         init, general = self.options.init, self._general(situation)
@@ -117,11 +119,12 @@ class Tucker(Decompose):
 
 
 def _ranks(source: Plan, options: TuckerOptions) -> Shape | None:
-    if (options.rank is None) == (options.error is None):
+    given = inherited_ranks(source, options.init) if options.rank is None and options.error is None else options.rank
+    if (given is None) == (options.error is None):
         raise QueryError("give either rank, the shape of the core, or error, the largest relative error")
-    if options.rank is None:
+    if given is None:
         return None
-    ranks = (options.rank,) * len(source.shape) if isinstance(options.rank, int) else options.rank
+    ranks = (given,) * len(source.shape) if isinstance(given, int) else given
     if len(ranks) != len(source.shape):
         raise QueryError(f"rank has {len(ranks)} entries, but {source.name} has {len(source.shape)} modes")
     for mode, (dimension, rank) in enumerate(zip(source.schema.dimensions, ranks, strict=True)):

@@ -1,24 +1,30 @@
 """Tucker with holes, under constraints or from a number of starts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 import numpy as np
 
 from arraydb_operators.chunked import ChunkedArray, other_modes
 from arraydb_operators.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.holes.holed import Holed
+from arraydb_operators.holes.invention import tucker_may_invent
+from arraydb_operators.holes.least_invention import LeastInvention
 from arraydb_operators.run import Run
+from arraydb_operators.search import TRUSTED_SWEEPS, Search
+from arraydb_operators.tucker.cp_start import FromCp
 from arraydb_operators.tucker.descent import Descent
 from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
 from arraydb_operators.tucker.hals import Hals
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
 from arraydb_operators.tucker.model import TuckerModel, model_bytes
-from arraydb_operators.tucker.starts import Given, Starts
+from arraydb_operators.tucker.starts import Given, Starts, same_subspaces
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
+from .cp_search import most_restarts, wide_fit, widened
 from .given import with_mean_rows
 from .situation import Situation
 from .tucker_routes import routes, widths_for
@@ -39,13 +45,46 @@ class General:
         situation, start = self.situation, self.given_start(read) if read else None
         if self._races(read is not None):
             start = self._starts(start)
-        start = start or partial(self._growth.start, self.ranks)
+        fit = self._finished(start or partial(self._growth.start, self.ranks), iterates)
+        return self._searched(fit) if situation.marks and situation.searches else fit
+
+    def _finished(self, start: Fit[TuckerModel], iterates: bool = True) -> Fit[TuckerModel]:
+        situation = self.situation
         if self._is_bounded or (situation.constraints and not situation.marks):
             return partial(self._hals(situation.stopping).after, start)
+        if situation.marks and situation.constraints.fixed:
+            return Descent(situation.tucker_tree, start, situation.stopping, situation.constraints.fixed)
         if situation.marks:
-            stopping = situation.stopping if iterates else ROUGHLY
-            return Descent(situation.tucker_tree, start, stopping, situation.constraints.fixed)
+            return self._on_observed(
+                start, replace(situation.stopping, tightens_near_one=True) if iterates else ROUGHLY
+            )
         return Hooi(situation.tucker_tree, start, situation.stopping)
+
+    def _on_observed(self, start: Fit[TuckerModel], stopping: Stopping) -> Fit[TuckerModel]:
+        """HALS has no penalty, so a non-negative model invents little only because its compression comes from here."""
+        fit = self._descent(start, stopping)
+        return LeastInvention(fit, tucker_may_invent, self._descent) if self.situation.avoids_invention else fit
+
+    def _descent(self, start: Fit[TuckerModel], stopping: Stopping, shrinkage: float = 0.0) -> Descent:
+        return Descent(self.situation.tucker_tree, start, stopping, shrinkage=shrinkage)
+
+    def _searched(self, first: Fit[TuckerModel]) -> Fit[TuckerModel]:
+        """With holes, a fit that is in doubt is restarted from a wide CP model."""
+        situation = self.situation
+
+        def restart(best: Fitted[TuckerModel], number: int) -> Fit[TuckerModel]:
+            wide = widened(situation)
+            start = FromCp(wide_fit(wide, best.estimate.fit, number), self.ranks, situation.room - wide.room)
+            if self._is_bounded:
+                return self._finished(replace(self._starts(None), compress=start, count=1))
+            return self._finished(start)
+
+        def affordable() -> int:
+            return 0 if widened(situation) is situation else most_restarts(situation)
+
+        # HALS needs many sweeps even on an easy problem.
+        trusted_sweeps = inf if self._is_bounded and not situation.is_scarce else TRUSTED_SWEEPS
+        return Search(first, restart, affordable, same_subspaces, False, trusted_sweeps, situation.asked_starts)
 
     def by_error(self, error: float) -> Fit[TuckerModel]:
         return partial(self._growth.by_error, error)
@@ -98,7 +137,7 @@ class General:
         widths, extra = widths_for(situation, self.ranks)
         compress = self._quick(widths, _COMPRESSING)
         if situation.marks:
-            compress = Descent(situation.tucker_tree, partial(self._growth.start, widths), ROUGHLY)
+            compress = self._on_observed(partial(self._growth.start, widths), ROUGHLY)
         extra += 2 * model_bytes(self.ranks, situation.layout.shape)
         return Starts(
             self.ranks, situation.asked_starts or 1, situation.seed, compress, self._hals(_RACE), extra, given

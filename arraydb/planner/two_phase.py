@@ -108,7 +108,7 @@ class TwoPhasePlan:
             nonzeros = layout.nonzeros and ceil_div(layout.nonzeros, self.blocks.grid.count)
             layout = replace(layout, shape=shape, chunks=chunks, nonzeros=nonzeros).under(situation.limit)
             room = situation.room
-        return replace(situation, layout=layout, room=room, stopping=BLOCK_STOPPING, core_starts=3)
+        return replace(situation, layout=layout, room=room, stopping=BLOCK_STOPPING, core_starts=3, searches=False)
 
     def explain(self) -> list[str]:
         blocks, situation = self.blocks, self._situation

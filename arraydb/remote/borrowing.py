@@ -228,7 +228,8 @@ class _Parts(ModelInParts):
 
 class BorrowedModel(Borrowed, ModelPlan):
     def __init__(self, *form: Any) -> None:
-        self.kind, self.dimensions, self.ranks, dtype, self.recipe, self.has_holes, self.listed, self.stored = form
+        self.kind, self.dimensions, self.ranks, dtype, self.recipe, *rest = form
+        self.has_holes, self.listed, self.stored, self.nonnegative = rest
         self.dtype = np.dtype(dtype)
 
     @contextmanager

@@ -51,7 +51,7 @@ class Lender:
             return "ranks" if isinstance(step, RanksPlan) else "table", *known, step.columns, step.outline.types
         if isinstance(step, ModelPlan):
             form = step.kind, step.dimensions, step.ranks, str(step.dtype), step.recipe
-            return "model", *known, *form, step.has_holes, step.listed, step.stored
+            return "model", *known, *form, step.has_holes, step.listed, step.stored, step.nonnegative
         assert isinstance(step, Plan)
         outline, signature = step.outline, step.signature if isinstance(step, Scan) else None
         cells = outline.types, outline.nullable, outline.population, outline.full, outline.sparse

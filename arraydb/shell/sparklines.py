@@ -43,7 +43,8 @@ def model_summary(model: Model, width: int, most: int) -> Iterator[RenderableTyp
     details = printable(f" of {model.source}: {shape_text(model.shape)}, rank {rank}")
     yield Text.assemble((f"{model.kind.upper()} model", "bold"), details)
     if not isnan(model.fit):
-        state = f"{'converged' if model.converged else 'stopped'} after {model.iterations} sweep(s)"
+        sweeps = model.start_sweeps + model.iterations
+        state = f"{'converged' if model.converged else 'stopped'} after {sweeps} sweep(s)"
         yield Text.assemble((f"fit {model.fit:.6f}", "bold"), f", rms error {model.rms_error:.4g}, {state}")
     agreed = f"; {model.agreed} of {model.starts} starts agreed" * (model.starts > 1)
     yield Text(f"compression {model.compression_ratio:,.1f} to 1{agreed}")

@@ -9,7 +9,7 @@ from .chunked import Modes
 class Constraints:
     nonnegative: Modes = ()
     fixed: Modes = ()
-    """These factors stay as in the start, but for their scale."""
+    """These factors stay as in the start."""
 
     def __bool__(self) -> bool:
         return bool(self.nonnegative or self.fixed)

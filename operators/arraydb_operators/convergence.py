@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from math import inf, sqrt
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -64,9 +65,25 @@ class Stopping:
     """A change below this share of the error ends the run too."""
     tightens: bool = False
     """Whether the tolerance shrinks, up to a hundredfold, for fits below 0.1, where all progress is small."""
+    tightens_near_one: bool = False
+    """Whether it also shrinks for errors below 0.1, so that a method that crawls does not seem to have arrived."""
 
     def tolerance(self, fit: float) -> float:
-        return self.tol * (min(1.0, max(0.01, 10 * fit)) if self.tightens else 1)
+        if not self.tightens:
+            return self.tol
+        near_one = max(0.001, 10 * (1 - fit)) if self.tightens_near_one else 1.0
+        return self.tol * min(1.0, max(0.01, 10 * fit), near_one)
+
+
+class Verdict(Enum):
+    """What is known about whether a fit is the best at its rank."""
+
+    OPEN = 0
+    PLAUSIBLE = 1
+    """Another start was as good, or the residual is no more than noise."""
+    CONFIRMED = 2
+    DOUBTFUL = 3
+    """The search ended without confirming it."""
 
 
 @dataclass
@@ -87,6 +104,7 @@ class Fitted(Generic[M]):
     """The other starts, as far as they were taken."""
     lead_in: list[float] = field(default_factory=list)
     """The fits while it was a start, before `history` begins."""
+    verdict: Verdict = Verdict.OPEN
 
     def as_start(self) -> "Fitted[M]":
         return replace(self, history=[], lead_in=self.lead_in + self.history)
@@ -119,6 +137,8 @@ class Stage(NamedTuple, Generic[M]):
     """After this many sweeps nothing is carried over but the model, so a restart there changes no digit."""
     patience: float = inf
     """After half this many sweeps, it hands over to the next stage if it seems to need this many more."""
+    decides: bool = True
+    """Whether its convergence ends the fit. If not, the next stage checks it."""
 
 
 def precisions(array: ChunkedArray, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
@@ -155,7 +175,7 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
             if before.resolution <= max(tol, 100 * estimate.resolution):
                 change, previous = abs(estimate.fit - before.fit), state["change"]
                 if tol and change < max(tol, estimate.resolution, stopping.relative * (1 - estimate.fit)):
-                    fitted.converged = estimate.resolution <= tol or stage.dtype == FLOAT64
+                    fitted.converged = stage.decides and (estimate.resolution <= tol or stage.dtype == FLOAT64)
                     return
                 rate = min(1.0, change / (previous or inf))
                 if state["sweeps"] >= stage.patience / 2 and change * rate**stage.patience > tol:
@@ -166,6 +186,7 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
             if run.checkpoint and run.checkpoint.due and done % stage.period == 0:
                 record = {"estimate": estimate, "history": fitted.history, "state": state, "stats": run.stats}
                 record["starts"] = fitted.starts, fitted.agreed, fitted.lead_in
+                record["verdict"] = fitted.verdict.name
                 run.checkpoint.save("sweeps", record, model.arrays)
 
 
@@ -177,4 +198,5 @@ def _restore(kind: type[M], run: Run) -> Fitted[M] | None:
     run.resumed(f"after sweep {record['state']['sweeps']}")
     fitted = Fitted(kind(first, factors), Estimate(*record["estimate"]), record["history"], state=record["state"])
     fitted.starts, fitted.agreed, fitted.lead_in = record["starts"]
+    fitted.verdict = Verdict[record.get("verdict", "OPEN")]
     return fitted

@@ -9,10 +9,11 @@ import numpy as np
 
 from .chunked import ChunkedArray
 from .constraints import FREE, Constraints
-from .convergence import Estimate, Fit, Fitted
+from .convergence import Estimate, Fit, Fitted, Verdict
 from .cp.matching import least_congruence
 from .cp.model import CpModel
 from .holes.holed import Holed
+from .holes.invention import relative_size
 from .run import Run
 from .sparse.distance import sparse_distance
 from .sparse.tensor import SparseTensor
@@ -41,6 +42,7 @@ def decompose(
     if known and isinstance(model, CpModel):
         model = CpModel(model.weights, [factor * known.get(mode, True) for mode, factor in enumerate(model.factors)])
     model, norm = model.canonical(constraints), sqrt(sum_of_squares)
+    size = relative_size(model, array)
     error = _error(array, norm, model, fitted.estimate, run)
     # Rounding to float32 moves the model by about `blur`, which must not show in the error.
     blur = float(np.finfo(np.float32).eps) * model.magnitude
@@ -58,11 +60,11 @@ def decompose(
         "mode_order": list(fitted.mode_order or range(array.order)),
         "history": fitted.history,
         "lead_in": fitted.lead_in,
+        "relative_size": size,
+        "doubtful": fitted.verdict == Verdict.DOUBTFUL,
     }
     if isinstance(model, CpModel):
         summary["min_congruence"] = least_congruence(model)
-        # Against the norm that the array would have if its holes were like its other cells.
-        summary["heaviest"] = float(model.weights.max()) / (norm * sqrt(array.cells / observed) or 1.0)
     for mode, rows in known.items():
         model.factors[mode][:, ~rows] = np.nan
     return Decomposition(model, summary, fitted.rivals)

@@ -131,7 +131,7 @@ def test_a_nonnegative_projection_at_any_scale(scale):
 def test_a_fixed_column_of_zeros_stays_zero(fit, nonnegative):
     x, kept = np.random.default_rng(0).random((4, 3)), np.array([[1, 0], [1, 0], [1, 0.0]])
     model = fit(x, 2, init=[np.eye(4, 2) + 1, kept], fixed=[1], nonnegative=nonnegative)
-    np.testing.assert_allclose(model.factors[1], kept / 3**0.5, atol=1e-12)
+    np.testing.assert_allclose(model.factors[1], kept, atol=1e-12)
     assert model.fit == pytest.approx(1 - np.linalg.norm(x - x.mean(1, keepdims=True)) / np.linalg.norm(x), abs=1e-4)
 
 

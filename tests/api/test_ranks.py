@@ -52,3 +52,10 @@ def test_a_model_that_can_remember_every_cell_does_not_predict_noise():
     noise = np.random.default_rng(0).normal(size=(4, 4, 4))
     table = arraydb.cp_ranks(noise, [1, 8, 10], max_iter=100).to_pandas()
     assert table.fit.max() > 0.99 and table.held_out_error.min() > 0.5
+
+
+def test_the_notices_of_each_rank_are_shown(caplog):
+    result = arraydb.cp_ranks(real_array("covid"), [2, 3])
+    sound, degenerate = result.to_pandas().notices
+    assert sound == "" and degenerate == result.model(3).notices[0] and "cancel each other" in degenerate
+    assert f"at rank 3: {degenerate}" in caplog.text and "at rank 2" not in caplog.text

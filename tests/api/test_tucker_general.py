@@ -185,11 +185,8 @@ def test_new_samples_are_projected_onto_a_model(db, count, share, nonnegative):
 def test_with_every_mode_fixed_the_core_is_that_of_least_squares(share):
     x, factors = planted((12, 11, 10), 0.5)
     model = arraydb.tucker(x := holed(x, share), RANKS, init=factors, fixed=True, tol=1e-12)
-    units = [factor / np.linalg.norm(factor, axis=0) for factor in factors]
-    np.testing.assert_allclose(
-        np.hstack([each.ravel() for each in model.factors]), np.hstack([u.ravel() for u in units])
-    )
-    core = np.linalg.lstsq(np.einsum("ia,jb,kc->ijkabc", *units)[x == x].reshape(-1, model.core.size), x[x == x])[0]
+    assert all(map(np.array_equal, model.factors, factors))
+    core = np.linalg.lstsq(np.einsum("ia,jb,kc->ijkabc", *factors)[x == x].reshape(-1, model.core.size), x[x == x])[0]
     np.testing.assert_allclose(model.core.ravel(), core, atol=1e-4)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from arraydb_storage.values import Values
 from ..chunked import ChunkedArray, other_modes
 from ..constraints import FREE, Constraints
 from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
+from ..holes.invention import observed_share
 from ..run import Run
 from ..tensor.tree import Node
 from .equations import Equations
@@ -29,6 +31,8 @@ class Updates:
     extrapolates: bool = False
     rounds: int = 3
     """Of HALS in one update. The dearer a sweep, the more are worth making."""
+    shrinkage: float = 0.0
+    """Adds a penalty of this times the sum of the weights to half the squared error, for an array of norm 1."""
 
 
 @dataclass(frozen=True)
@@ -74,20 +78,25 @@ def als(
     equations = Equations(array, tree, factors, dtype, run)
     momentum = Momentum(factors) if updates.extrapolates else None
     last = next(mode for mode in reversed(tree.mode_order) if mode not in constraints.fixed)
-    is_first = True
+    is_first, share = True, observed_share(array)
+    norm = sqrt(sum_of_squares / share) or 1.0
 
     with closing(equations.each_mode()) as modes:
         for mode, system, right in modes:
             if mode in constraints.fixed:
                 continue
             by_rows = system.ndim == 4
+            penalised = system
+            if updates.shrinkage:
+                ridge = share * _ridge(updates.shrinkage, weights / norm)
+                penalised = system + (ridge[:, None] if by_rows else ridge)
             if mode in constraints.nonnegative:
                 guess = factors[mode] * weights[:, :, None]
                 guess = guess.mT[..., None] if by_rows else guess
                 guess = _no_larger_than(sum_of_squares, system, np.maximum(guess, 0)) if is_first else guess
-                solution = solve_nonnegative(system, right, guess, updates.rounds)
+                solution = solve_nonnegative(penalised, right, guess, updates.rounds)
             else:
-                solution = solve(system, right)
+                solution = solve(penalised, right)
             factor, is_first = solution[..., 0].mT if by_rows else solution, False
             weights = np.sqrt(np.vecdot(factor, factor))
             unit = factor / np.where(weights, weights, 1)[:, :, None]
@@ -95,9 +104,10 @@ def als(
                 unit = np.where(weights[:, :, None] > 0, unit, np.abs(factors[mode]))
             factors[mode] = unit
             if mode == last:
-                estimates = _estimates(system, right, solution, sum_of_squares, dtype)
+                estimates = estimates_of(system, right, solution, sum_of_squares, dtype)
                 models = [CpModel(each, [factor[at] for factor in factors]) for at, each in enumerate(weights)]
-                overshot = momentum.judge(estimates) if momentum else [False] * len(models)
+                penalties = 2 * updates.shrinkage / norm * weights.sum(1) if updates.shrinkage else 0.0
+                overshot = momentum.judge(estimates, penalties) if momentum else [False] * len(models)
             if momentum:
                 factors[mode] = momentum.leap(mode, unit, mode in constraints.nonnegative)
             equations.replace(mode, factors[mode])
@@ -112,7 +122,15 @@ def estimated(array: ChunkedArray, sum_of_squares: float, models: Sequence[CpMod
     weighted = factors[mode] * np.array([each.weights for each in models])[:, :, None]
     with closing(Equations(array, path, factors, FLOAT64, run).each_mode()) as modes:
         _, system, right = next(modes)
-        return _estimates(system, right, weighted, sum_of_squares, FLOAT64)
+        return estimates_of(system, right, weighted, sum_of_squares, FLOAT64)
+
+
+def _ridge(shrinkage: float, weights: Values) -> Values:
+    """S x R x R: the ridge whose slope at these weights is that of a penalty on their sum.
+
+    It is bounded, so that a component that has faded can return.
+    """
+    return np.asarray(np.eye(weights.shape[1]) / np.maximum(np.abs(weights) / shrinkage, 0.01)[:, None])
 
 
 def _stacked(models: Sequence[CpModel]) -> list[Values]:
@@ -127,7 +145,7 @@ def _no_larger_than(sum_of_squares: float, system: Values, guess: Values) -> Val
     return np.asarray(guess * np.sqrt(np.divide(most, squares, where=squares > most, out=np.ones(squares.shape))))
 
 
-def _estimates(
+def estimates_of(
     system: Values, right: Values, solution: Values, sum_of_squares: float, dtype: np.dtype[Any]
 ) -> list[Estimate]:
     terms, count = (system * (solution @ solution.mT)).reshape(len(system), -1), len(system)

@@ -11,7 +11,7 @@ from arraydb_storage.values import sum_of_squares as squared_norm
 
 from ..array.memory import MemoryArray
 from ..chunked import ChunkedArray
-from ..convergence import UNKNOWN, Estimate, Fit, Fitted, fixed
+from ..convergence import UNKNOWN, Estimate, Fit, Fitted, Verdict, fixed
 from ..run import Run
 from ..tucker.model import TuckerModel
 from .algebraic import algebraic_start
@@ -37,6 +37,8 @@ class Compressed:
     """How much the randomisation raises the noise against the signal, in energy."""
     fit_core: Callable[[Fit[CpModel], bool], Fit[CpModel]] | None
     """Goes on from a start, roughly or to the end. `None` where the core only yields a start, being hardly smaller."""
+    search: Callable[[Fit[CpModel]], Fit[CpModel]] = lambda fit: fit
+    """Restarts a fit to the compression for as long as it is in doubt."""
     starts: int = 1
     agreement: float = 0.0
     """Two rough fits this close are taken to be on their way to the same optimum."""
@@ -56,11 +58,11 @@ class Compressed:
                 best = self.race.race(
                     [_expanded(first, tucker, UNKNOWN).model], stand_in, sum_of_squares, run.host.aside()
                 )
+                best = self.search(fixed(best))(stand_in, sum_of_squares, run.host.aside()).as_start()
                 return replace(best, estimate=UNKNOWN, rivals=[replace(each, estimate=UNKNOWN) for each in best.rivals])
             fitted = self._best_on_core(tucker, sum_of_squares, run.host.aside())
             stats |= {"starts": fitted.starts, "iterations": len(fitted.history)}
-        rivals = [_expanded(each, tucker, compressed.estimate) for each in fitted.rivals]
-        return replace(_expanded(fitted, tucker, compressed.estimate), rivals=rivals, lead_in=fitted.as_start().lead_in)
+        return _expanded(fitted, tucker, compressed.estimate)
 
     def _draw(self, tucker: TuckerModel, algebraic: bool, random: "np.random.Generator", run: Run) -> Fitted[CpModel]:
         norm = tucker.magnitude
@@ -83,27 +85,32 @@ class Compressed:
 
         if self.fit_core is None:
             return self._draw(tucker, True, random, run)
-        fits: list[Fitted[CpModel]] = []
-        # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
-        while len(fits) < self.starts and not self.race:
-            start = self._draw(tucker, len(fits) % 2 == 0, random, run)
-            fits.append(self.fit_core(fixed(start), False)(MemoryArray(core), sum_of_squares, run))
-            fits.sort(key=lambda each: each.estimate.at_worst)
-            agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
-            residual = fits[0].estimate.at_worst * sum_of_squares
+
+        def is_plausible(fitted: Fitted[CpModel]) -> bool:
+            residual, squares = fitted.estimate.at_worst * sum_of_squares, fitted.model.weights**2
             # The start needed no correcting, no components cancel, and each outweighs all that is left out.
-            squares = fits[0].model.weights ** 2
-            settled = len(fits[0].history) <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy
-            if agree or settled or residual <= sum_of_squares - energy + floor:
-                break
+            sweeps = len(fitted.lead_in) + len(fitted.history)
+            is_clear = sweeps <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy
+            return bool(is_clear or residual <= sum_of_squares - energy + floor)
+
         if self.race:
             known = [self._draw(tucker, True, random, run).model for _ in range(1 + self.race.count // 4)]
             best = self.race.race(known, MemoryArray(core), sum_of_squares, run)
         else:
+            fits: list[Fitted[CpModel]] = []
+            # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
+            while len(fits) < self.starts:
+                start = self._draw(tucker, len(fits) % 2 == 0, random, run)
+                fits.append(self.fit_core(fixed(start), False)(MemoryArray(core), sum_of_squares, run))
+                fits.sort(key=lambda each: each.estimate.at_worst)
+                agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
+                if agree or is_plausible(fits[0]):
+                    break
             best = best_of(fits)
-        if core.size == prod(tucker.shape):  # Nothing was truncated, so the polish does the rest at the same cost.
-            return best
-        return self.fit_core(fixed(best), True)(MemoryArray(core), sum_of_squares, run)
+        fit = fixed(replace(best, verdict=Verdict.PLAUSIBLE) if is_plausible(best) else best)
+        if core.size < prod(tucker.shape):  # Otherwise nothing was truncated, and the polish costs the same.
+            fit = self.fit_core(fit, True)
+        return self.search(fit)(MemoryArray(core), sum_of_squares, run)
 
     def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
         variance = _variance(tucker, sum_of_squares) * self.noise_gain
@@ -119,7 +126,8 @@ class Compressed:
 def _expanded(fitted: Fitted[CpModel], tucker: TuckerModel, compressing: Estimate) -> Fitted[CpModel]:
     factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
     estimate = Estimate(fitted.estimate.squared_error, max(fitted.estimate.noise, compressing.noise))
-    return Fitted(CpModel(fitted.model.weights, factors), estimate, starts=fitted.starts, agreed=fitted.agreed)
+    model, rivals = CpModel(fitted.model.weights, factors), [_expanded(r, tucker, compressing) for r in fitted.rivals]
+    return replace(fitted.as_start(), model=model, estimate=estimate, rivals=rivals, converged=False, mode_order=())
 
 
 def _variance(tucker: TuckerModel, sum_of_squares: float) -> float:

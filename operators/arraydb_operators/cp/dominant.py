@@ -1,11 +1,11 @@
 """A start for rank 1, where a sweep is so cheap that compressing first would cost more than it saves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..chunked import ChunkedArray
-from ..convergence import Fit, Fitted, Stopping, fixed
+from ..convergence import Fit, Fitted, Stopping, Verdict, fixed
 from ..run import Run
 from ..tensor.tree import Node
 from .als import Als
@@ -25,7 +25,7 @@ class Dominant:
         fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in array.shape]))
         for _ in range(2):
             swept = Als(self.tree, fixed(fitted), Stopping(0, 1))(array, sum_of_squares, run.aside())
-            fitted = Fitted(swept.model, swept.estimate)
+            fitted = Fitted(swept.model, swept.estimate, lead_in=swept.as_start().lead_in)
             if fitted.estimate.squared_error < 1 / 2:
-                return fitted
+                return replace(fitted, verdict=Verdict.CONFIRMED)
         return self.careful(array, sum_of_squares, run)

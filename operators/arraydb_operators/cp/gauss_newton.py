@@ -1,13 +1,14 @@
 """Damped Gauss-Newton for CP, which moves all factors at once and so does not crawl on collinear data.
 
-Only the gradient needs the array. The step comes from R x R matrices alone.
+Only the gradient needs the array. The step comes from R x R matrices alone. With holes the gradient is exact, and
+the curvature is taken to be that of the whole array times the observed share.
 """
 
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, islice
-from math import sqrt
+from math import inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray
 from ..convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
+from ..holes.holed import Holed
+from ..holes.invention import observed_share
 from ..run import Run
 from ..tensor.tree import Node
-from .als import Als
+from .als import Als, estimates_of
+from .equations import Equations
 from .model import CpModel
-from .mttkrps import mttkrps
 from .normal_equations import others
 from .step_equations import StepEquations
 
@@ -45,10 +48,10 @@ class AlsThenGaussNewton(Als):
             with run.host.reservation.hold(self.extra_bytes, "the gradient"):
                 yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
 
-        return [
-            Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience),
-            *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes),
-        ]
+        first = Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience)
+        if isinstance(array, Holed):  # A pattern of holes can mislead the curvature, so ALS has the last word.
+            return [first, Stage("Gauss-Newton", together, FLOAT64, decides=False), first._replace(patience=inf)]
+        return [first, *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes)]
 
 
 class _Point(NamedTuple):
@@ -64,20 +67,23 @@ def gauss_newton(
     array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
 ) -> Sweeps[CpModel]:
     """Yield the model after each step that lowers the error, or unchanged when none can."""
-    norm, state = sqrt(sum_of_squares) or 1.0, start.state
-    multiplied = [run.device.put(factor, dtype) for factor in start.model.factors]
+    share, state = observed_share(array), start.state
+    norm = sqrt(sum_of_squares / share) or 1.0
+    equations = Equations(array, tree, [factor[None] for factor in start.model.factors], dtype, run)
 
     def evaluate(model: CpModel) -> _Point:
-        multiplied[:] = [run.device.put(factor, dtype) for factor in model.factors]
-        weights, grams = model.weights / norm, [factor @ factor.T for factor in model.factors]
+        for mode, factor in enumerate(model.factors):
+            equations.replace(mode, factor[None])
         slopes = list(model.factors)
-        for mode, mttkrp in islice(leaves, array.order):
-            slopes[mode] = np.divide(mttkrp, norm, dtype=np.float64) - (others(grams, mode) * weights) @ slopes[mode]
-        terms = others(grams) * weights * weights[:, None]
-        residual = 1 - terms.sum() - 2 * weights @ np.vecdot(slopes[0], model.factors[0])
-        return _Point(model, grams, slopes, Estimate.of(float(residual), 1 + float(np.abs(terms).sum()), 1, dtype))
+        for mode, system, right in islice(modes, array.order):
+            weighted, by_rows = (model.factors[mode] * model.weights[:, None])[None], system.ndim == 4
+            weighted = weighted.mT[..., None] if by_rows else weighted
+            slope = (right - system @ weighted)[0] / (share * norm)
+            slopes[mode] = slope[..., 0].T if by_rows else slope
+        (estimate,) = estimates_of(system, right, weighted, sum_of_squares, dtype)
+        return _Point(model, [factor @ factor.T for factor in model.factors], slopes, estimate)
 
-    with closing(mttkrps(array, tree, multiplied, run)) as leaves:
+    with closing(equations.each_mode()) as modes:
         here, growth = evaluate(start.model if start.is_swept else start.model.normalised()), 2
         while True:
             damping = state.setdefault("damping", _FIRST_DAMPING)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,6 +30,14 @@ class CpModel(ChunkedArray):
     def magnitude(self) -> float:
         """For a normalised model: the size of its terms before any of them cancel."""
         return float(np.linalg.norm(self.weights))
+
+    @property
+    def norm(self) -> float:
+        """The Frobenius norm of the reconstruction."""
+        model = self.normalised()
+        largest = float(np.abs(model.weights).max()) or 1.0
+        cosines, weights = np.prod([factor @ factor.T for factor in model.factors], axis=0), model.weights / largest
+        return largest * sqrt(max(0.0, weights @ cosines @ weights))
 
     @property
     def arrays(self) -> list[Values]:

@@ -28,9 +28,10 @@ class Momentum:
         self._solved[mode] = solved
         return np.maximum(ahead, 0) if nonnegative else np.asarray(ahead)
 
-    def judge(self, estimates: Sequence[Estimate]) -> list[bool]:
+    def judge(self, estimates: Sequence[Estimate], penalties: Values | float = 0.0) -> list[bool]:
         """After a sweep: which models the leaps made worse."""
         errors, noise = np.array(estimates).T
+        errors = errors + penalties
         overshot = ~self._resting & ~(errors <= self._errors + noise)
         self._ceiling = np.where(overshot, self._step, np.minimum(1, self._ceiling * _CEILING_GROWTH))
         self._step = np.where(overshot, self._step / _SHRINKING, np.minimum(self._ceiling, self._step * _GROWTH))

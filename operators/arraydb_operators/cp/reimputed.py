@@ -47,7 +47,8 @@ class Reimputed:
 
             lazily = mapped(impute, np.dtype(float), array.source, first.model)
             with materialise(lazily, run, run.spare_bytes // 2) as imputed:
-                model = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside()).model
-            start = fixed(Fitted(rectified(model, self.rough.updates.constraints.nonnegative)))
+                whole = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside())
+            model = rectified(whole.model, self.rough.updates.constraints.nonnegative)
+            start = fixed(Fitted(model, lead_in=first.as_start().lead_in + whole.lead_in))
             second = replace(self.rough, start=start, stopping=Stopping(0, 1))(array, sum_of_squares, run.aside())
         return max(first, second, key=lambda each: each.estimate.fit).as_start()

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..chunked import ChunkedArray, Modes
-from ..convergence import FLOAT64, Fit, Fitted, Stopping
+from ..convergence import FLOAT64, Fit, Fitted, Stopping, Verdict
 from ..holes.holed import Holed
 from ..run import Run
+from ..search import equally_good
 from ..tensor.tree import Node
 from .als import Updates, als
 from .drawn import random_start
@@ -41,7 +42,8 @@ class Starts:
             return first  # It has been swept already.
         known = [first.model] if first else []
         with run.phase("starts"):
-            return self.race(known, array, sum_of_squares, run.aside())
+            best = self.race(known, array, sum_of_squares, run.aside())
+        return replace(best, lead_in=first.as_start().lead_in) if first and self.count == 1 else best
 
     def race(self, known: Sequence[CpModel], array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random, constraints = np.random.default_rng([self.seed, 1]), self.updates.constraints
@@ -91,14 +93,16 @@ class Starts:
                 run.report("Starts", done, self.stopping.max_iter, f"fit ~{leader.estimate.fit:.6f}")
                 if done >= self.stopping.max_iter:
                     return []
-                left = [each for each in racing if not (each.converged or _has_joined(each, leader))]
+                left = [
+                    each for each in racing if not (each.converged or (leader.converged and _has_joined(each, leader)))
+                ]
                 if not left or (2 * len(left) <= len(racing) and isinstance(array, Holed)):
                     return left
         raise AssertionError
 
 
 def _has_joined(start: Fitted[CpModel], leader: Fitted[CpModel]) -> bool:
-    close = leader.converged and leader.estimate.fit - start.estimate.fit < _CLOSE * (1 - leader.estimate.fit)
+    close = leader.estimate.fit - start.estimate.fit < _CLOSE * (1 - leader.estimate.fit)
     return close and agree(leader.model, start.model, _JOINED)
 
 
@@ -106,7 +110,9 @@ def best_of(fits: Sequence[Fitted[CpModel]]) -> Fitted[CpModel]:
     """With the others as its rivals."""
     best, *rivals = sorted(fits, key=lambda each: each.estimate.at_worst)
     agreed = 1 + sum(agree(best.model, each.model) for each in rivals)
-    return replace(best.as_start(), starts=len(fits), agreed=agreed, rivals=rivals)
+    is_repeated = any(equally_good(best, each) or _has_joined(each, best) for each in rivals)
+    verdict = Verdict.PLAUSIBLE if is_repeated else Verdict.OPEN
+    return replace(best.as_start(), starts=len(fits), agreed=agreed, rivals=rivals, verdict=verdict)
 
 
 def rectified(model: CpModel, nonnegative: Modes, *, drawn: bool = False) -> CpModel:

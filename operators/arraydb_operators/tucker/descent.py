@@ -19,6 +19,7 @@ from ..chunked import ChunkedArray, Modes
 from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
 from ..cp.normal_equations import solve
 from ..holes.holed import Holed
+from ..holes.invention import observed_share, relative_size
 from ..run import Run
 from ..tensor.tree import Node
 from .blend import Blend, each_leaf, residual_of
@@ -36,35 +37,46 @@ class Descent:
     start: Fit[TuckerModel]
     stopping: Stopping
     kept: Modes = ()
+    shrinkage: float = 0.0
+    """Adds this times the model's mean square over all cells to the mean squared error."""
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         assert isinstance(array, Holed)
 
         def sweeps(start: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
-            return descend(array, self.tree_for(start.model.core.shape), start.model, self.kept, run)
+            return descend(array, self.tree_for(start.model.core.shape), start.model, self.kept, self.shrinkage, run)
 
         start, stages = partial(self.start, array, sum_of_squares, run), [Stage("L-BFGS", sweeps, FLOAT64)]
         fitted = converge(start, TuckerModel, stages, self.stopping, run)
         return replace(fitted, model=fitted.model.principal(self.kept))
 
 
-def descend(array: Holed, tree: Node, model: TuckerModel, kept: Modes, run: Run) -> Sweeps[TuckerModel]:
+def descend(
+    array: Holed, tree: Node, model: TuckerModel, kept: Modes, shrinkage: float, run: Run
+) -> Sweeps[TuckerModel]:
     """Yield the model after each step. Its factors drift from being orthonormal."""
-    size = model_bytes(model.core.shape, model.shape)
+    size, ridge = model_bytes(model.core.shape, model.shape), shrinkage * observed_share(array)
+
+    def penalised(residual: Blend, at: TuckerModel) -> Blend:
+        return [*residual, (-ridge, at)] if ridge else residual
+
+    def objective(estimate: Estimate, at: TuckerModel) -> float:
+        return estimate.squared_error + (shrinkage * relative_size(at, array) ** 2 if ridge else 0)
+
     memory = max(1, min(_MEMORY, run.spare_bytes // 8 // size))
     with run.reservation.hold((2 * memory + 2) * size, "the steps that L-BFGS remembers"):
         pairs, point = deque[Pair](maxlen=memory), _flat(model.arrays)
         with residual_of(array, model, run) as (residual, estimate):
-            downhill = _downhill(residual, tree, model, run)
+            downhill = _downhill(penalised(residual, model), tree, model, run)
         while True:
             step = _direction(downhill, pairs, _preconditioner(array, model, estimate, kept))
             slope = float(step @ downhill) / (array.sum_of_squares or 1)
             for _ in range(_TRIALS if slope > estimate.noise else 0):
                 trial = _shaped(point + step, model)
                 with residual_of(array, trial, run) as (residual, found):
-                    gain = estimate.squared_error - found.squared_error
+                    gain = objective(estimate, model) - objective(found, trial)
                     if gain > 0.1 * slope:
-                        before, downhill = downhill, _downhill(residual, tree, trial, run)
+                        before, downhill = downhill, _downhill(penalised(residual, trial), tree, trial, run)
                         if step @ (change := before - downhill) > 0:
                             pairs.append((step, change))
                         point, model, estimate = point + step, trial, found

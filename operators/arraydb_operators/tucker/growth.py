@@ -24,6 +24,8 @@ from .model import TuckerModel, model_bytes
 ROUGHLY, _BRIEFLY = Stopping(1e-15, 60, relative=5e-3), Stopping(1e-15, 10, relative=0.03)
 _AMPLE = 30
 """With fewer observed cells than this for each unknown, a start at full rank may fit the pattern of the holes."""
+_ROUNDS, _CLEAR = 6, 0.2
+"""A round of growth adds the directions that have at least this share of the strongest new one's singular value."""
 _MARGIN = 1 - 1e-6
 """Rounding the model must not take its error past the bound."""
 
@@ -35,17 +37,24 @@ class Growth:
     """A quick decomposition of a whole array."""
 
     def start(self, ranks: Shape, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
-        """The strong components are fitted first, since until then their holes are noise that hides the weak."""
+        """The strong components are fitted first, since until then their holes are noise that hides the weak.
+
+        A direction taken from that noise would be a spike in a hole, which no observed cell could ever correct.
+        """
         assert isinstance(array, Holed)
         ample = array.count > _AMPLE * model_bytes(ranks, array.shape) // 8
-        model = _level(array)
+        shares = [1] * _ROUNDS if ample else [0.25, 0.5, *[1] * _ROUNDS]
+        fitted, found = Fitted(_level(array)), (0,) * array.order
         with run.phase("start"):
-            for done, share in enumerate((1, 1) if ample else (0.25, 0.5, 1, 1)):
-                if done:
-                    model = self._fitted(model, array, run, _BRIEFLY).model
-                some = tuple(ceil(share * rank) for rank in ranks)
-                model = self._widened(model, some, array, run.aside()).principal().truncated(some)
-        return Fitted(model)
+            for done, share in enumerate(shares, 1):
+                most, was_full = tuple(ceil(share * rank) for rank in ranks), found == ranks
+                wide = self._widened(fitted.model, most, array, run.aside()).principal()
+                found = most if done == len(shares) else _clear_ranks(wide.core, found, most)
+                fitted = Fitted(wide.truncated(found), lead_in=fitted.as_start().lead_in)
+                if found == ranks and (was_full or (ample and done > 1)):
+                    break
+                fitted = self._fitted(fitted, array, run, _BRIEFLY)
+        return Fitted(fitted.model, lead_in=fitted.as_start().lead_in)
 
     def by_error(self, error: float, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
         """Grow until the error is met, then drop as many of the lightest vectors as still leaves it met."""
@@ -54,24 +63,27 @@ class Growth:
         def is_met(fitted: Fitted[TuckerModel]) -> bool:
             return fitted.estimate.squared_error <= _MARGIN * error**2
 
-        best = self._fitted(_level(array), array, run)
+        best = self._fitted(Fitted(_level(array)), array, run)
         while not is_met(best) and (ranks := best.model.core.shape) != array.shape:
             more = tuple(min(side, max(2, rank // 2)) for rank, side in zip(ranks, array.shape, strict=True))
-            best = self._fitted(self._widened(best.model, more, array, run.aside()), array, run)
-        wide = best.model
+            grown = self._widened(best.model, more, array, run.aside())
+            best = self._fitted(Fitted(grown, lead_in=best.as_start().lead_in), array, run)
+        wide, lead_in = best.model, best.as_start().lead_in
 
         def falls_short(ranks: Shape) -> bool:
             nonlocal best
             with run.reservation.hold(2 * model_bytes(wide.core.shape, array.shape), "the core and the factors"):
-                fitted = self._fitted(wide.truncated(ranks), array, run)
+                fitted = self._fitted(Fitted(wide.truncated(ranks), lead_in=lead_in), array, run)
             best = fitted if is_met(fitted) else best
             return best is not fitted
 
         bisect_left(_narrower(wide.core), True, key=falls_short)
         return replace(best, converged=is_met(best))
 
-    def _fitted(self, model: TuckerModel, array: Holed, run: Run, stopping: Stopping = ROUGHLY) -> Fitted[TuckerModel]:
-        return Descent(self.tree_for, fixed(Fitted(model)), stopping)(array, array.sum_of_squares, run.aside())
+    def _fitted(
+        self, start: Fitted[TuckerModel], array: Holed, run: Run, stopping: Stopping = ROUGHLY
+    ) -> Fitted[TuckerModel]:
+        return Descent(self.tree_for, fixed(start.as_start()), stopping)(array, array.sum_of_squares, run.aside())
 
     def _widened(self, model: TuckerModel, more: Shape, array: Holed, run: Run) -> TuckerModel:
         ranks = tuple(min(side, sum(both)) for side, *both in zip(array.shape, model.core.shape, more, strict=True))
@@ -108,6 +120,13 @@ def _moved(
     slope, after = longest * sum_of_squares(move), array.distance(TuckerModel(core + longest * move, bases), run) ** 2
     curvature = after - squares + 2 * slope
     return TuckerModel(core + max(1, longest * slope / max(slope, curvature, 1e-300)) * move, bases)
+
+
+def _clear_ranks(core: Values, found: Shape, most: Shape) -> Shape:
+    """How many vectors of each mode to keep, of which some were `found` before. The core is in principal axes."""
+    new = [np.linalg.norm(unfold(core, mode), axis=1)[found[mode] : most[mode]] for mode in range(core.ndim)]
+    least = _CLEAR * max(values.max(initial=0) for values in new)
+    return tuple(max(1, rank + int((values >= least).sum())) for rank, values in zip(found, new, strict=True))
 
 
 def _level(array: Holed) -> TuckerModel:

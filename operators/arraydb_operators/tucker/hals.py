@@ -29,7 +29,7 @@ from .model import TuckerModel
 
 Target = ChunkedArray | TuckerModel
 _ROUNDS, _CORE_STEPS, _FIRST_CORE_STEPS = 5, 30, 100
-_STRIDE = 8
+STRIDE = 8
 """On a compression, progress is judged over this many sweeps, since one may stall while momentum gathers again."""
 
 
@@ -49,7 +49,7 @@ class Hals:
         self, start: Callable[[], Fitted[TuckerModel]], target: Target, sum_of_squares: float, run: Run
     ) -> Fitted[TuckerModel]:
         """`target` may be a compression that stands in for the array."""
-        stride = _STRIDE if isinstance(target, TuckerModel) else 1
+        stride = STRIDE if isinstance(target, TuckerModel) else 1
 
         def sweeps(at: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
             with closing(self._sweeps(at.model, target, sum_of_squares, run)) as every:

@@ -34,6 +34,12 @@ class TuckerModel:
         return float(np.linalg.norm(self.core))
 
     @property
+    def norm(self) -> float:
+        """The Frobenius norm of the reconstruction."""
+        triangles = [np.asarray(np.linalg.qr(factor.T, "r")) for factor in self.factors]
+        return float(np.linalg.norm(times(self.core, triangles)))
+
+    @property
     def arrays(self) -> list[Values]:
         return [self.core, *self.factors]
 

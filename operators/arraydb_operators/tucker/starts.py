@@ -10,12 +10,12 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from ..chunked import ChunkedArray
-from ..convergence import Fit, Fitted
+from ..convergence import Fit, Fitted, Verdict
 from ..cp.model import CpModel
 from ..cp.starts import rectified
 from ..run import Run
 from ..tensor.singular import orthonormal
-from .hals import Hals
+from .hals import STRIDE, Hals
 from .model import TuckerModel
 
 _SAME = 0.9
@@ -46,7 +46,9 @@ class Starts:
                     best = fitted
         assert best
         agreed = sum(_agree(_spans(best.model, compression), each) for each in spans)
-        return Fitted(best.model, starts=self.count, agreed=agreed)
+        verdict = Verdict.PLAUSIBLE if agreed > 1 else Verdict.OPEN
+        lead_in = [fit for fit in best.history for _ in range(STRIDE)]
+        return Fitted(best.model, starts=self.count, agreed=agreed, lead_in=lead_in, verdict=verdict)
 
     def _fitted(
         self, first: TuckerModel | None, compression: TuckerModel, sum_of_squares: float, run: Run, number: int
@@ -69,6 +71,10 @@ class Starts:
 
 def _spans(model: TuckerModel, compression: TuckerModel) -> list[Values]:
     return [orthonormal(own @ basis.T) for own, basis in zip(model.factors, compression.factors, strict=True)]
+
+
+def same_subspaces(first: TuckerModel, second: TuckerModel) -> bool:
+    return _agree(list(map(orthonormal, first.factors)), list(map(orthonormal, second.factors)))
 
 
 def _agree(first: Sequence[Values], second: Sequence[Values]) -> bool:

@@ -34,6 +34,8 @@ class Widened:
         random = np.random.default_rng(self.seed)
         with run.phase("start"), run.reservation.hold(self.extra_bytes, "the spare directions"):
             start = orthonormal_start([random.random(size) for size in zip(self.widths, array.shape, strict=True)])
-            wide = Hooi(self.tree_for, fixed(start), Stopping(0, WIDE_SWEEPS))(array, sum_of_squares, run.aside()).model
+            swept = Hooi(self.tree_for, fixed(start), Stopping(0, WIDE_SWEEPS))(array, sum_of_squares, run.aside())
+            wide = swept.model
             bases = hosvd(MemoryArray(wide.core), dict(enumerate(self.ranks)), run)[1]
-            return orthonormal_start([basis @ factor for basis, factor in zip(bases, wide.factors, strict=True)])
+            narrow = orthonormal_start([basis @ factor for basis, factor in zip(bases, wide.factors, strict=True)])
+            return Fitted(narrow.model, lead_in=swept.history)

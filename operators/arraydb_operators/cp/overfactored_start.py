@@ -1,0 +1,111 @@
+"""Starts that fit more components than are wanted, and keep the most useful.
+
+In a poor local optimum, two components share what one could explain while another part of the array has none. Spare
+components find that part. A wide fit for dense data is `Shrunk`, and one for sparse data begins from `Spread`.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from math import sqrt
+
+import numpy as np
+
+from arraydb_storage.values import Values
+
+from ..chunked import ChunkedArray, Modes
+from ..convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
+from ..holes.invention import observed_share
+from ..run import Run
+from ..tensor.singular import orthonormal
+from ..tensor.tree import Node
+from .als import Als, Updates
+from .drawn import random_start
+from .model import CpModel
+from .mttkrps import mttkrps
+from .pruning import most_useful
+from .starts import rectified
+
+ORTHOGONAL_SWEEPS = 5
+SHRUNK_SWEEPS = 30
+"""The most for each strength of the penalty."""
+
+
+@dataclass(frozen=True)
+class Pruned:
+    wide: Fit[CpModel]
+    rank: int
+    extra_bytes: int
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        with run.phase("start"), run.host.reservation.hold(self.extra_bytes, "the spare components"):
+            wide = self.wide(array, sum_of_squares, run.aside()).as_start()
+        # The wide model's error is a guide to the pruned model's, but no more.
+        estimate = UNKNOWN._replace(squared_error=wide.estimate.squared_error)
+        return Fitted(most_useful(wide.model, self.rank), estimate, lead_in=wide.lead_in)
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """ALS with a penalty on the weights, which fades spare components and keeps any from growing in the holes.
+
+    The penalty falls with the error, so that weak components appear once the strong ones are fitted.
+    """
+
+    tree: Node
+    start: Fit[CpModel]
+    updates: Updates
+    strengths: Sequence[float]
+    """The shrinkage of each run of sweeps, as a multiple of the error that the run before it left."""
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        fitted, stopping = self.start(array, sum_of_squares, run), Stopping(1e-7, SHRUNK_SWEEPS, relative=1e-4)
+        for strength in self.strengths:
+            updates = replace(self.updates, shrinkage=strength * min(1, 1 - fitted.estimate.fit))
+            start = fixed(Fitted(fitted.model, lead_in=fitted.as_start().lead_in))
+            fitted = Als(self.tree, start, stopping, updates=updates)(array, sum_of_squares, run.aside())
+        return fitted.as_start()
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """Random components that together have about the array's norm, since a penalty depends on their scale."""
+
+    rank: int
+    seed: Sequence[int]
+    nonnegative: Modes
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        drawn = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
+        weights = np.full(self.rank, sqrt(sum_of_squares / observed_share(array) / self.rank))
+        return Fitted(CpModel(weights, rectified(drawn, self.nonnegative, drawn=True).factors))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Components that are kept orthogonal for some sweeps (Sharan and Valiant, 2017).
+
+    The components of sparse data hardly overlap. From a random start, ALS sends several to the strongest cluster, and
+    then has no slope that leads to the others.
+    """
+
+    tree: Node
+    rank: int
+    seed: int | Sequence[int]
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        # Positive entries add up a cluster of counts, where mixed signs would single out its largest cell.
+        random = np.random.default_rng(self.seed)
+        factors = [random.random((self.rank, side)) for side in array.shape]
+        with closing(mttkrps(array, self.tree, factors, run)) as leaves:
+            for mode, mttkrp in islice(leaves, ORTHOGONAL_SWEEPS * array.order):
+                run.report("Starting", 0, 1)
+                factors[mode] = _apart(mttkrp / (sum_of_squares**0.5 or 1))
+        return Fitted(CpModel(np.ones(self.rank), factors))
+
+
+def _apart(rows: Values) -> Values:
+    """Orthonormal rows. A mode that is too short for that has several sets of them."""
+    side = rows.shape[1]
+    return np.concatenate([orthonormal(rows[start : start + side]) for start in range(0, len(rows), side)])
