@@ -105,6 +105,10 @@ class Slice(Plan):
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
+        if self.source.outline.sparse:  # The whole source may be far too large to cut into dense boxes.
+            with super().open(run) as tensor:
+                yield tensor
+            return
         with self.source.open(run) as source:
             yield Sliced(source, self.selection)
 

@@ -41,7 +41,7 @@ def adjustment(
 
     def statistic(*vectors: Vector) -> Vector:
         total, known, present, *ends = (each.values for each in vectors)
-        empty = 0 if default is None else size - present
+        empty = 0 if default is None else float(size) - present
         mean = (np.where(known > 0, total, 0) + empty * float(default or 0) ** (1 + scaling)) / (known + empty)
         if scaling:
             return Vector(np.where(mean > 0, np.sqrt(mean), 1))

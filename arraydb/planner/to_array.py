@@ -164,13 +164,16 @@ def to_array(table: TablePlan, options: CellOptions, engine: Engine) -> FromRows
             f"the rows of {table.name} give only {survey.count:,} of {schema.cells:,} cells; say what the others are, "
             "with the option default 0 if they are zero, or default NULL if they are missing"
         )
-    return _described(survey, schema, table)
+    return _described(survey, schema, table, engine)
 
 
-def _described(survey: Survey, schema: Schema, table: TablePlan) -> FromRows:
-    """The cells, with the metadata of the table that they come from."""
+def _described(survey: Survey, schema: Schema, table: TablePlan, engine: Engine) -> FromRows:
+    """The cells of a new array, with the metadata of the table that they come from, and chunks that suit them."""
     plan = survey.placed(with_column_metadata(schema, table))
     plan.metadata = array_metadata(schema, table)
+    if schema.automatic and plan.outline.sparse:
+        with engine.run() as run, plan.rows.open(run) as rows:
+            plan.schema = replace(plan.schema, chunks=fitted_chunks(schema, survey.count, occupied_by_rows(rows, run)))
     return plan
 
 
@@ -204,12 +207,7 @@ def into_schema(
         labelled = replace(each, length=len(values), labels=(Labels("", value.type, values),)) if adopt else None
         dimensions.append(labelled or grown(each, values))
     schema = replace(schema, dimensions=tuple(dimensions))
-    cells = _described(survey, schema, table) if empty else survey.placed(schema)
-    if empty and schema.automatic and cells.outline.sparse:
-        with engine.run() as run, cells.rows.open(run) as rows:
-            chunks = fitted_chunks(schema, survey.count, occupied_by_rows(rows, run))
-        cells.schema = replace(cells.schema, chunks=chunks)
-    return cells
+    return _described(survey, schema, table, engine) if empty else survey.placed(schema)
 
 
 def by_name(

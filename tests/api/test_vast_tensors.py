@@ -100,3 +100,8 @@ def test_holes(spread, tmp_path, holes):
 def test_a_chunk_must_fit_int64(db):
     with pytest.raises(arraydb.LimitError, match="smaller chunks"):
         db.sql(f"CREATE ARRAY a <v: double> [i=1:{2**40}:0:{2**40}; j=1:{2**40}:0:{2**40}]")
+
+
+def test_scale_counts_the_zeros_of_a_vast_slice(db):
+    db.sql(f"CREATE ARRAY a <v: double DEFAULT 0> [i=0:1; j=1:{2**40}; k=1:{2**40}]; INSERT INTO a VALUES (0, 1, 1, 3)")
+    assert db.sql("FROM SCALE(a, mode => 'i')").fetchall() == [(0, 1, 1, pytest.approx(2**40))]

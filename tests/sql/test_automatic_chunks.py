@@ -72,3 +72,10 @@ def test_given_chunks_never_change(db):
     db.sql("CREATE ARRAY a <v: int8> [i=0:3999:0:4000; j=0:3999:0:4000]; INSERT INTO a VALUES (0, 0, 1)")
     db.sql(f"INSERT INTO a {DENSE}")
     assert db["a"].chunks == (4000, 4000)
+
+
+def test_the_corner_of_a_vast_array_can_be_used(db):
+    db.sql("CREATE ARRAY a <v: double DEFAULT 0> [i=0:*; j=0:*]")
+    insert(db, [(0, 0), (0, 1), (10**12, 10**12)])
+    assert db.sql("FROM CP(a[:9, :9], rank => 1)").to_model().fit == pytest.approx(1)
+    assert db.sql("regrid(a, 10, 10, sum(v))").fetchall() == [(0, 0, 14), (10**11, 10**11, 7)]

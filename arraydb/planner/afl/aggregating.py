@@ -11,7 +11,8 @@ from arraydb_operators.cells.array import CellArray
 from arraydb_operators.cells.neighbours import Neighbours
 from arraydb_operators.cells.window import Reach, Windowed, fold_of, windowed
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.expressions import Along
+from arraydb_operators.scalar.expressions import Along, Constant
+from arraydb_operators.scalar.functions import call
 from arraydb_operators.tables.keys import SortKey
 from arraydb_operators.tables.running import Running
 from arraydb_operators.tables.sort import Sorted
@@ -67,10 +68,14 @@ def regrid(arguments: Arguments) -> Plan:
         for each, side in zip(dimensions, sides, strict=True)
     ]
     longest = min(_LONGEST_GROUPING, settings.listed_positions)
-    if any(side > 1 and each.length > longest for each, side in zip(dimensions, sides, strict=True)):
+    long = [side > 1 and each.length > longest for each, side in zip(dimensions, sides, strict=True)]
+    if any(long) and not scope.array.outline.sparse:
         return _regrid_by_rows(scope, sides, blocks, totals, settings)
     for mode, (each, side) in enumerate(zip(dimensions, sides, strict=True)):
-        axes[mode] = Axis(np.arange(each.length) // side if side > 1 else True, blocks[mode], {})
+        if long[mode]:
+            axes[mode] = Axis(call("//", [Along("int64", mode), Constant("int64", side)]), blocks[mode], {})
+        else:
+            axes[mode] = Axis(np.arange(each.length) // side if side > 1 else True, blocks[mode], {})
     return aggregated(scope, axes, list(totals.values()), list(totals), settings)
 
 

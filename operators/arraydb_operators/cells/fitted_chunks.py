@@ -47,7 +47,7 @@ def fitted_chunks(schema: Schema, population: int, occupied: Occupied) -> Shape:
         return smallest
     even = automatic_chunks(schema.shape, population=population)
     sides, known = list(smallest), [np.empty(0, np.int64)] * len(smallest)
-    for keys in occupied(smallest):
+    for keys in _in_growing_parts(occupied(smallest)):
         scaled = (at // (side // first) for at, side, first in zip(keys, sides, smallest, strict=True))
         known = _distinct([np.concatenate(pair) for pair in zip(known, scaled, strict=True)])
         while len(known[0]) > most:
@@ -57,6 +57,16 @@ def fitted_chunks(schema: Schema, population: int, occupied: Occupied) -> Shape:
                 return even
             known = _distinct(known)
     return tuple(sides)
+
+
+def _in_growing_parts(batches: Iterable[Sequence[Values]]) -> Iterator[Sequence[Values]]:
+    """Scattered cells make the chunks double many times, which the first few can settle at little cost."""
+    size = 1 << 10
+    for keys in batches:
+        done = 0
+        while done < len(keys[0]):
+            yield [at[done : done + size] for at in keys]
+            done, size = done + size, min(4 * size, 1 << 20)
 
 
 def _distinct(keys: list[Values]) -> list[Values]:
