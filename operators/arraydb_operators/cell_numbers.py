@@ -77,12 +77,20 @@ def unravel(numbers: Values, shape: Sequence[int]) -> list[Values]:
     return [at for word, modes in words for at in _positions(word, shape[modes])]
 
 
-def _positions(numbers: Any, shape: Sequence[int]) -> list[Values]:
+def _positions(numbers: Values, shape: Sequence[int]) -> list[Values]:
     positions = []
     for side in shape[:0:-1]:
-        numbers, rest = numbers // side, numbers
-        positions.append(rest - numbers * side)
+        numbers, at = _divided(numbers, side)
+        positions.append(at)
     return [numbers, *positions[::-1]] if shape else []
+
+
+def _divided(numbers: Values, side: int) -> tuple[Values, Values]:
+    """The quotients and the remainders, with no temporary array."""
+    quotients = numbers // side
+    remainders = quotients * -side
+    remainders += numbers
+    return quotients, remainders
 
 
 def split_last(numbers: Values, shape: Sequence[int]) -> tuple[Values, Values]:
@@ -90,8 +98,8 @@ def split_last(numbers: Values, shape: Sequence[int]) -> tuple[Values, Values]:
     *leading, last = words_of(numbers)
     if leading and _modes_of_words(tuple(shape))[-1].start == len(shape) - 1:
         return from_words(leading), last
-    above = last // shape[-1]
-    return from_words([*leading, above]), last - above * shape[-1]
+    above, at = _divided(last, shape[-1])
+    return from_words([*leading, above]), at
 
 
 def ascending_order(numbers: Values, kind: Literal["stable"] | None = None) -> Values:
