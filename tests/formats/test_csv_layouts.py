@@ -238,6 +238,15 @@ def test_spaces_inside_quotes_are_kept(read, delimiter):
     assert rows(read(text)) == expected and rows(read(text.replace("\u00a0", ""))) == expected
 
 
+@pytest.mark.parametrize("name", ["x", '"x"'])
+def test_a_matrix_too_wide_for_arrows_parser(read, name):
+    numbers = list(range(1200))
+    line = ",".join(map(str, numbers))
+    assert cells(read(f",{line},\n{name},{line},\n\ny, {line},\n", matrix=True)) == [numbers, numbers]
+    with pytest.raises(DataError, match="line 3"):
+        read(f",{line}\n{name},{line}\ny,1,2\nz,{line}\n", matrix=True)
+
+
 def test_long_text_and_a_quote_that_is_never_closed(read):
     long = "a line\n" * 40_000
     assert rows(read(f'a,b\n1,"{long}"\n2,5" disk\n', run := new_run(1 << 20)), run) == [(1, long), (2, '5" disk')]

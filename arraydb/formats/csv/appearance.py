@@ -37,7 +37,7 @@ _NO_MEASUREMENT = re.compile(
     r"[<>].*|n\.? ?[adr]\.?|n/[dr]|b\.?d\.?l?\.?|lo[dq]|err(or)?|fail(ed)?|missing|pending|unknown|trace|#\w+[/!?].*",
     re.IGNORECASE,
 )
-_REMARK = re.compile(r"#.*|[^\W\d].*[:=](\s.*)?|(?=.*[^\W\d]{3})\S+\s+\S+\s+\S.*|\(.*\)|\[.*\]|[-=*>_]{3}.*")
+_REMARK = re.compile(r"#.*|[^\W\d].*[:=](\s.*)?|(?=.*[^\W\d]{3})\S+\s+\S+\s+\S.*|\(.*\)|\[.*\]|[-=*>_`~]{3}.*")
 
 
 def appearance(field: str) -> Appearance:

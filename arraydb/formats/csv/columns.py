@@ -18,6 +18,7 @@ from ..options import ReadOptions
 from ..spreadsheet import MISSING, NULL, unguarded
 from . import dates, durations, numerals
 from .decimal_marks import OTHER_MARK, Proof, check_mark, gather_proofs, infer_mark
+from .fields import Fields
 from .numerals import any_contains, match
 from .sheet import Sheet
 from .sighting import Sighting
@@ -268,18 +269,14 @@ def kinds_among(texts: pa.Array) -> set[str]:
 def survey(sheet: Sheet, columns: Sequence[tuple[Column, slice]], run: Run) -> str:
     """Show each column all of a file's values in its slice of the fields. Return the last row's first field."""
 
-    def digest(stretch: list[pa.Array]) -> tuple[list[Digest], str]:
-        return [column.digest(_together(stretch[where])) for column, where in columns], stretch[0][-1].as_py()
+    def digest(fields: Fields) -> tuple[list[Digest], str]:
+        return [column.digest(fields.columns(where)) for column, where in columns], fields.column(0)[-1].as_py()
 
     last = ""
     for digests, last in sheet.stretches(digest, run):  # noqa: B007
         for (column, where), each in zip(columns, digests, strict=True):
             column.see(each, sheet, where)
     return last
-
-
-def _together(columns: Sequence[pa.Array]) -> pa.Array:
-    return columns[0] if len(columns) == 1 else pa.concat_arrays(columns)
 
 
 def map_distinct(texts: pa.Array, function: Callable[[str], Any]) -> pa.Array:

@@ -13,6 +13,8 @@ from arraydb_storage import DataError, Vector
 from arraydb_storage.types import DTYPES, Type, has_nanoseconds
 from arraydb_storage.values import Values
 
+from .numerals import any_contains
+
 _MONTHS = "january february march april may june july august september october november december"
 _NAME = "|".join([*_MONTHS.split(), "sept", *(name[:3] for name in _MONTHS.split())])
 _CLOCK = (
@@ -98,6 +100,8 @@ def first_of_each_offset(texts: pa.Array) -> dict[str, str]:
     >>> list(first_of_each_offset(pa.array(["2024-01-01", "2024-01-01T09:00+0900", "2024-01-01 00:00Z"])))
     ['', '+09:00', 'UTC']
     """
+    if not any_contains(texts, r"(?i)(z|utc|:.*[-+][\d:]+)$"):  # Searching is far faster than extracting.
+        return {"": texts[0].as_py()}
     endings = pc.extract_regex(texts, _OFFSET).field("offset")
     found: dict[str, str] = {}
     for ending in endings.unique().to_pylist():

@@ -15,7 +15,7 @@ from .delimiters import DELIMITERS, likeliest_delimiter, usual_length
 from .first_row import Verdict, judge_first_row
 from .notes import find_notes, units_of
 from .paired import scan_names
-from .records import Record, records
+from .records import Passage, Record, records
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 17
 _FEWEST_LINES, _MOST_CHARACTERS = 12, 1 << 21
@@ -36,9 +36,9 @@ class Layout(NamedTuple):
     """Each column's unit, or ""."""
     scans: list[str] | None
     """The names of the scans, if each has a pair of columns."""
-    titles: Sequence[Record]
+    titles: Passage | None
     """The lines above the header that no option accounts for."""
-    notes: Sequence[Record]
+    notes: Passage | None
     """The lines below the header that no option accounts for."""
 
     @property
@@ -68,8 +68,8 @@ def find_layout(file: TextIO, options: ReadOptions, *, matrix: bool) -> Layout:
         notes = find_notes(below, body, matrix=matrix)
     skipped = notes[-1].last if notes and count is None else skipped + (count or 0)
     units = units_of(notes[:1] if is_logger else notes, body)
-    unasked = notes if options.notes is None else []
-    return Layout(delimiter, matrix, header, skipped, fields, body, units, scans, titles, unasked)
+    passages = Passage.of(titles, delimiter), Passage.of(notes, delimiter) if options.notes is None else None
+    return Layout(delimiter, matrix, header, skipped, fields, body, units, scans, *passages)
 
 
 def _read_sample(file: TextIO, options: ReadOptions) -> tuple[str, list[Record]]:

@@ -20,6 +20,7 @@ from ..labelling import labelled
 from ..options import ReadOptions
 from ..source import Scratch
 from .columns import Column, Digest, decimal_proofs, survey
+from .fields import Fields
 from .sheet import Sheet
 from .sighting import Sighting, notice_totals
 
@@ -64,8 +65,10 @@ def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> t
     width, dtype, scratch = sheet.width - edge, DTYPES[body.type], sheet.source.scratch
     labels, rows, has_null, mask_offset = [pa.array([], pa.string())], 0, False, masks.append([])
 
-    def convert(stretch: list[pa.Array]) -> tuple[list[pa.Array], Vector]:
-        return stretch[:edge], body.convert(pa.concat_arrays(stretch[edge:]), sheet)
+    def convert(fields: Fields) -> tuple[list[pa.Array], Vector]:
+        # The labels are copied, since a slice would keep the whole stretch in memory.
+        first = [pa.concat_arrays([fields.column(0)])] if edge else []
+        return first, body.convert(fields.columns(slice(edge, None)), sheet)
 
     def pieces() -> Iterator[bytes]:
         nonlocal rows, has_null

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from ...options import shown
 from ..options import ReadOptions
-from .records import Record
+from .records import Passage
 from .sheet import Sheet
 
-_QUOTED_LINES, _LISTED_RANGES = 4, 6
+_LISTED_RANGES = 6
 
 
 def notice_layouts(sheets: Sequence[Sheet], options: ReadOptions) -> None:
@@ -33,15 +33,16 @@ def notice_layouts(sheets: Sequence[Sheet], options: ReadOptions) -> None:
         )
 
 
-def _notice_lines(passed: Mapping[Sheet, Sequence[Record]], reason: str) -> None:
-    by_range: dict[str, list[Sheet]] = defaultdict(list)
+def _notice_lines(passed: Mapping[Sheet, Passage | None], reason: str) -> None:
+    by_range: dict[tuple[int, int], list[Sheet]] = defaultdict(list)
+    excerpts: dict[tuple[int, int], str] = {}
     for sheet, lines in passed.items():
         if lines:
-            first, last = lines[0].first, lines[-1].last
-            by_range[f"line {first}" if first == last else f"lines {first} to {last}"].append(sheet)
+            by_range[lines.first, lines.last].append(sheet)
+            excerpts.setdefault((lines.first, lines.last), lines.excerpt)
     places = [
-        f"{where} of {_files(sheets)} ({_quoted(passed[sheets[0]], sheets[0].layout.delimiter)})"
-        for where, sheets in list(by_range.items())[:_LISTED_RANGES]
+        f"{_lines(first, last)} of {_files(sheets)} ({excerpts[first, last]})"
+        for (first, last), sheets in list(by_range.items())[:_LISTED_RANGES]
     ]
     if others := sum(map(len, list(by_range.values())[_LISTED_RANGES:])):
         places.append(f"lines of {others:,} more files")
@@ -49,9 +50,8 @@ def _notice_lines(passed: Mapping[Sheet, Sequence[Record]], reason: str) -> None
         _notice(f"Passed over {', '.join(places)} {reason}.")
 
 
-def _quoted(lines: Sequence[Record], delimiter: str) -> str:
-    texts = [shown(delimiter.join(each.fields[: each.extent])) for each in lines[:_QUOTED_LINES]]
-    return ", ".join(texts) + (f" and {len(lines) - len(texts):,} more" if len(lines) > len(texts) else "")
+def _lines(first: int, last: int) -> str:
+    return f"line {first}" if first == last else f"lines {first} to {last}"
 
 
 def _files(sheets: Sequence[Sheet]) -> str:

@@ -5,10 +5,13 @@ The standard library's parser does not say which fields were quoted, and its lim
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from ...options import shown
+
+_QUOTED_LINES = 4
 _INSIDE_QUOTES = '(?:[^"]++|"")*+'
 
 
@@ -24,6 +27,22 @@ class Record(NamedTuple):
     def extent(self) -> int:
         """The number of fields up to the last that is not blank."""
         return next((len(self.fields) - at for at, each in enumerate(reversed(self.fields)) if each), 0)
+
+
+class Passage(NamedTuple):
+    """What a notice says of some lines that were passed over. A glob of thousands cannot keep the lines themselves."""
+
+    first: int
+    last: int
+    excerpt: str
+
+    @classmethod
+    def of(cls, lines: Sequence[Record], delimiter: str) -> "Passage | None":
+        if not lines:
+            return None
+        texts = [shown(delimiter.join(each.fields[: each.extent])) for each in lines[:_QUOTED_LINES]]
+        more = f" and {len(lines) - len(texts):,} more" if len(lines) > len(texts) else ""
+        return cls(lines[0].first, lines[-1].last, ", ".join(texts) + more)
 
 
 def lines_of(text: str) -> Iterator[str]:

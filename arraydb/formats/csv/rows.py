@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import pyarrow as pa
-
 from arraydb_operators.cells.array import Wanted
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import Table, batch_rows
@@ -16,6 +14,7 @@ from ..names import distinct
 from ..options import ReadOptions
 from ..spreadsheet import unguarded
 from .columns import Column, decimal_proofs, survey
+from .fields import Fields
 from .sheet import Sheet
 from .sighting import notice_totals
 
@@ -68,8 +67,10 @@ class _Rows(Table):
         self._sheet, self._columns, self.types = sheet, columns, tuple(each.type for each in columns)
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        def convert(stretch: list[pa.Array]) -> Block:
-            return Block((len(stretch[0]),), {at: self._columns[at].convert(stretch[at], self._sheet) for at in wanted})
+        def convert(fields: Fields) -> Block:
+            return Block(
+                (fields.rows,), {at: self._columns[at].convert(fields.column(at), self._sheet) for at in wanted}
+            )
 
         for block in self._sheet.stretches(convert, run):
             yield from map(block.pick, steps(block.shape[0], batch_rows(len(wanted), run)))
