@@ -99,6 +99,12 @@ def test_rows_as_loggers_write_them(read, caplog, text, units):
         ("site,t\nOslo,1.5\n\nSource: the weather service\n", ("site", "t"), [("Oslo", 1.5)]),
         ("Sample,lake\nGain,5\n\nnm,abs\n300,1.5\n302,2\n\nMode,fast\nSlit,5\n", ("nm", "abs"), [(300, 1.5), (302, 2)]),
         ('"a" "b"\n"1" 1.5 "x y"\n"2" 2.5 "z"\n', ("column0", "a", "b"), [(1, 1.5, "x y"), (2, 2.5, "z")]),
+        ("t,v\nTime,Voltage\n(s),(V)\n0,1.5\n\n10:05,Lamp off,ok\n", ("t", "v"), [(0, 1.5)]),
+        (
+            "TITLE,lake\nNPOINTS,4\nXYDATA\n1,1.5\n2,2\n3,1\n4,2\n\n[Comments]\nName,lake\n",
+            ("column0", "column1"),
+            [(1, 1.5), (2, 2), (3, 1), (4, 2)],
+        ),
         ("a\tb\nx\t1\t2\ny\t3\t4\n", ("column0", "a", "b"), [("x", 1, 2), ("y", 3, 4)]),
     ],
 )
@@ -112,6 +118,7 @@ def test_other_layouts_of_rows(read, text, names, expected):
         "site,t\nOslo,n.d.\nBergen,1.5\nBodø,2\n",
         "site,grade\nOslo,A\nBergen,1\nBodø,2\n",
         "a,b\n<0.1,n.d.\n1,2\n3,4\n",
+        "size\nkg\nlarge\n1\n",
         "a,b\nerror,error\n1,2\n3,4\n",
         "id,v\nA7,\n1,2\n3,4\n",
         "site,t\nRio de Janeiro,\nOslo,1\nSan Luis Potosí,\n",

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 from ..spreadsheet import MISSING
@@ -49,9 +49,9 @@ def is_value(field: str) -> bool:
     return appearance(field) in VALUES
 
 
-def column_appearance(fields: Sequence[str]) -> Appearance:
-    """What more than half of the fields that are not missing look like."""
-    counts = Counter(map(appearance, fields))
+def usual_appearance(looks: Iterable[Appearance]) -> Appearance:
+    """What more than half of the fields of a column that are not missing look like."""
+    counts = Counter(looks)
     del counts["missing"]
     if not counts:
         return "missing"
@@ -81,6 +81,11 @@ def unit_in(field: str) -> str:
 def means_no_measurement(field: str) -> bool:
     """Whether the field is what people write in place of a number, such as `n.d.` or `<0.1`."""
     return bool(_NO_MEASUREMENT.fullmatch(field.strip("()[]")))
+
+
+def is_comment(field: str) -> bool:
+    """Whether the field begins as `# Calibrated` does. `#12` and `#red` may be data."""
+    return bool(re.match(r"#+\s+[^\W\d]", field))
 
 
 def is_remark(field: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .appearance import VALUES, Appearance, appearance, column_appearance, is_value
+from .appearance import VALUES, Appearance, appearance, is_value, usual_appearance
 from .records import Record
 
 _ROWS = 12
@@ -13,6 +13,8 @@ class Body(NamedTuple):
     width: int
     """The number of columns, without blank ones at the end."""
     columns: list[Appearance]
+    has_words: list[bool]
+    """Whether each column holds some text, as a column of numbers with the odd `n.d.` does."""
     double_spaced: bool
     """Whether blank lines stand between rows, so that one more does not mark the end of the values."""
 
@@ -31,21 +33,26 @@ class Body(NamedTuple):
 
 
 def first_rows(records: Sequence[Record], width: int) -> list[Record]:
-    """The first few records that hold values, as far as a blank line that may set a log apart from them."""
+    """The first few rows from one that holds a value to another, short of a blank line that may set a log apart."""
     rows: list[Record] = []
+    without_values: list[Record] = []
     for record in records:
-        if len(rows) == _ROWS or (rows and _is_set_apart(record, rows)):
+        if len(rows) >= _ROWS or (rows and _is_set_apart(record, rows[-1], (without_values or rows)[-1])):
             break
-        if record.extent <= width <= len(record.fields) and any(map(is_value, record.fields)):
-            rows.append(record)
+        if record.extent <= width <= len(record.fields):
+            if any(map(is_value, record.fields)):
+                rows += [*without_values, record]
+                without_values = []
+            elif rows:
+                without_values.append(record)
     return rows
 
 
-def _is_set_apart(record: Record, rows: Sequence[Record]) -> bool:
-    before = rows[-1]
-    return record.first > before.last + 1 and appearance(record.fields[0]) == "text" and is_value(before.fields[0])
+def _is_set_apart(record: Record, last_row: Record, before: Record) -> bool:
+    return record.first > before.last + 1 and appearance(record.fields[0]) == "text" and is_value(last_row.fields[0])
 
 
 def describe_body(rows: Sequence[Record], width: int) -> Body:
-    columns = [column_appearance([row.fields[at] for row in rows]) for at in range(width)]
-    return Body(width, columns, len(rows) > 1 and rows[1].first > rows[0].last + 1)
+    looks = [[appearance(row.fields[at]) for row in rows] for at in range(width)]
+    double_spaced = len(rows) > 1 and rows[1].first > rows[0].last + 1
+    return Body(width, list(map(usual_appearance, looks)), ["text" in each for each in looks], double_spaced)

@@ -30,18 +30,22 @@ def judge_first_row(first: Record, rows: Sequence[Record], body: Body) -> Verdic
     """
     fields = [field.strip() for field in first.fields[: body.width]]
     looks = list(map(appearance, fields))
+    otherwise: Verdict = "unclear" if set(looks) == {"number"} else "header"
     if not rows:
-        return "unclear" if "text" not in looks or {"time", "number"} <= set(looks) else "header"
-    if any(kind in VALUES and look not in (kind, "missing") for look, kind in zip(looks, body.columns, strict=True)):
-        return "unclear" if set(looks) == {"number"} else "header"
+        has_fraction = any(look == "number" and not field.isdigit() for look, field in zip(looks, fields, strict=True))
+        return "unclear" if fields[0] and (has_fraction or "time" in looks) else otherwise
     shared = {look for look, kind in zip(looks, body.columns, strict=True) if look == kind and look in VALUES}
+    columns_below = zip(looks, body.columns, body.has_words, strict=True)
+    if any(kind in VALUES and look not in (kind, "missing") and not words for look, kind, words in columns_below):
+        return "unclear" if "time" in shared else otherwise
     if shared - {"number"}:
         return "values"
     if not shared:
-        return "unclear" if set(looks) == {"number"} else "header"
+        return otherwise
     below = [[row.fields[at].strip() for row in rows] for at in range(body.width)]
     texts = [(fields[at], below[at]) for at, look in enumerate(looks) if look == "text"]
-    if not fields[0] or any(_COLUMN_NAME.fullmatch(text) and text not in others for text, others in texts):
+    lacks_name = not fields[0] and all(below[0])
+    if lacks_name or any(_COLUMN_NAME.fullmatch(text) and text not in others for text, others in texts):
         return "header"
     if any(_is_one_of(text, others) for text, others in texts) and all(row.fields != first.fields for row in rows):
         return "values"
@@ -59,10 +63,13 @@ def _is_one_of(text: str, others: Sequence[str]) -> bool:
 def _judge_beside_text(numbers: Sequence[float], columns: Sequence[Sequence[float]]) -> Verdict:
     if _are_years(numbers) and not all(map(_are_years, columns)):
         return "header"
+    if len(numbers) > 2 and list(numbers) in (list(range(first, first + len(numbers))) for first in (0, 1)):
+        return "header"
     if all(map(_resembles, numbers, columns)):
         return "values" if _has_fractions(numbers) and not _is_evenly_spaced(numbers) else "unclear"
     whole_above_fractions = not _has_fractions(numbers) and all(map(_has_fractions, columns))
-    return "header" if _is_sorted(numbers) and (len(numbers) > 1 or whole_above_fractions) else "unclear"
+    is_axis = _is_evenly_spaced(numbers) or (len(numbers) > 1 and all(a < b for a, b in pairwise(numbers)))
+    return "header" if is_axis or (whole_above_fractions and _is_sorted(numbers)) else "unclear"
 
 
 def _judge_numbers_alone(numbers: Sequence[float], columns: Sequence[Sequence[float]]) -> Verdict:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from arraydb_storage import DataError
 
 from ...options import shown
-from .appearance import appearance, is_remark, is_value
+from .appearance import appearance, is_comment, is_remark, is_value
 from .body import Body
 from .layout import Layout
 from .records import Record, lines_of, records
@@ -53,6 +53,8 @@ def _line_start(text: str, end: int) -> int:
 def _is_row(record: Record, body: Body) -> bool:
     first = record.fields[0]
     if body.has_values_first:
+        if appearance(first) == "time" and body.columns[0] == "number":  # A log may give the time of each entry.
+            return body.fits(record)
         if appearance(first) == "missing":
             return body.fits(record) and (bool(first) or body.count_values(record) > 0)
         return is_value(first) or bool(_BEGINS_WITH_A_NUMBER.match(first) and not _WORD.search(first))
@@ -80,7 +82,7 @@ def find_log(tail: Sequence[Record], above: int, layout: Layout) -> Sequence[Rec
 
 
 def _is_comment(record: Record) -> bool:
-    return record.fields[0].startswith("# ") and not record.quoted
+    return is_comment(record.fields[0]) and not record.quoted
 
 
 def _is_label_alone(record: Record) -> bool:
@@ -93,16 +95,18 @@ def _first_possible_row(log: Sequence[Record], body: Body, *, after_blank: bool)
     has_plain_text = any(not any(map(is_value, each.fields)) for each in log)
     has_remark = any(is_remark(each.fields[0]) for each in log)
 
+    is_prose = len(log) > 1 and not any(body.fits(each) or any(map(is_value, each.fields)) for each in log)
+
     def may_be_row(record: Record) -> bool:
         first, values = record.fields[0], sum(map(is_value, record.fields))
         if first.endswith((":", "=")) and record.extent <= 2:
             return False
         if not body.has_values_first:
-            is_set_apart = (after_blank or not first.istitle()) and (has_remark if after_blank else is_remark(first))
+            is_set_apart = has_remark or is_prose if after_blank else is_remark(first) and not first.istitle()
             return not is_set_apart or (values > 0 and not has_plain_text) or values > 1
-        if values > 1 or body.width == 1:
-            return body.fits(record) and not is_remark(first) if body.width == 1 else True
+        if body.width == 1:
+            return body.fits(record) and not is_remark(first)
         is_setting = after_blank and (has_plain_text or not body.fits(record))
-        return values == 1 and not is_setting
+        return values > 1 or (values == 1 and not is_setting)
 
     return next(filter(may_be_row, lines), None)

@@ -111,9 +111,12 @@ def _first_after_titles(
 
 def _first_after_settings(sample: Sequence[Record], start: int, width: int) -> int:
     """Settings such as `Operator,Ada` have as many fields as the rows of a single spectrum that follow them."""
-    first_row = next((at for at in range(start, len(sample)) if is_value(sample[at].fields[0])), start)
-    if width != 2 or first_row < start + 2 or not all(map(is_value, sample[first_row].fields[:width])):
+    pairs = (at for at, each in enumerate(sample) if each.extent == 2 and all(map(is_value, each.fields[:2])))
+    first_row = next(pairs, start) if width == 2 else start
+    if first_row < start + 2 or any(is_value(each.fields[0]) for each in sample[start:first_row] if each.extent == 2):
         return start
+    if len(sample[first_row - 1].fields) == 1:  # A word such as XYDATA announces the values.
+        return first_row
     header = first_row - 1
     if all(map(is_unit, sample[header].fields[:width])) and sample[header - 1].extent == width:
         header -= not is_remark(sample[header - 1].fields[0]) and sample[header].first == sample[header - 1].last + 1
@@ -130,13 +133,13 @@ def _find_header(
 ) -> tuple[int, Record | None]:
     """Return the number of titles and the header, given that `sample[start]` is the first record that is no title."""
     if options.header is False:
-        _check_titles(sample[:start], delimiter, above_header=False)
+        _check_titles(sample[:start], delimiter, set_apart=width > 1 and _ends_in_a_word(sample[:start]))
         return start, None
     short = start - 1 if start else 0
     if start + (not start) < len(sample) and _lacks_corner(
         sample[short], sample[short + 1 :], width, delimiter, matrix
     ):
-        _check_titles(sample[:short], delimiter, above_header=True)
+        _check_titles(sample[:short], delimiter, set_apart=True)
         return short, sample[short]._replace(fields=["", *sample[short].fields[: width - 1]])
     first = sample[start]
     verdict = "header" if options.header else _verdict(first, sample[start + 1 :], width)
@@ -149,8 +152,13 @@ def _find_header(
     if (verdict == "unclear" and (only_numbers or not matrix)) or (verdict == "values" and matrix):
         cause = "holds only numbers" if only_numbers else "looks like the rows below it"
         raise DataError(f"line {first.first} {cause}; give header false if they are values, or header true if not")
-    _check_titles(sample[:start], delimiter, above_header=verdict != "values")
+    set_apart = _ends_in_a_word(sample[:start]) if is_value(first.fields[0]) else verdict != "values"
+    _check_titles(sample[:start], delimiter, set_apart=set_apart)
     return start, None if verdict == "values" else first
+
+
+def _ends_in_a_word(titles: Sequence[Record]) -> bool:
+    return bool(titles) and len(titles[-1].fields) == 1 and appearance(titles[-1].fields[0]) == "text"
 
 
 def _verdict(first: Record, below: Sequence[Record], width: int) -> Verdict:
@@ -187,12 +195,15 @@ def _is_like_next(row: Record, following: Record) -> bool:
     return has_fraction and all(a == b or "missing" in (a, b) for a, b in looks)
 
 
-def _check_titles(titles: Sequence[Record], delimiter: str, *, above_header: bool) -> None:
-    """Refuse to pass over a line that may be a row. Where no header follows, that is any line but a remark."""
+def _check_titles(titles: Sequence[Record], delimiter: str, *, set_apart: bool) -> None:
+    """Refuse to pass over a line that may be a row.
+
+    Unless a header or a heading sets the titles apart from the values, that is any line but a remark.
+    """
     for title in titles:
         looks = [appearance(field) for field in title.fields[: title.extent]]
         values = sum(look in VALUES for look in looks)
-        if above_header:
+        if set_apart:
             may_be_row = values > 1 and looks[0] in VALUES and "text" not in looks
         else:
             may_be_row = not is_remark(title.fields[0]) and (values > 0 or len(title.fields) > 1)

@@ -91,7 +91,8 @@ def _dimension(name: str, column: Column, texts: pa.Array, sheet: Sheet, where: 
     vector = column.convert(texts, sheet)
     if (null := vector.nulls()) is not None and null.any():
         raise Sighting(texts[int(null.argmax())].as_py(), sheet, where).error(
-            f"is no label, and every {'row' if where else 'column'} needs one; add it, or give header false"
+            f"is no label, and every {'row' if where else 'column'} needs one; add it, give header false, or "
+            "pass over its line with notes or footer"
         )
     metadata = {"units": sheet.units[0]} if where and sheet.units[0] else {}
     units_differ = not where and len(set(sheet.units[1:]) - {""}) > 1

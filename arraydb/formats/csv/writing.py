@@ -20,7 +20,7 @@ from ..exports import check_numbers, check_room, only_attribute, with_default
 from ..options import WriteOptions
 from ..replacing import replacing_text
 from ..spreadsheet import NULL, guarded
-from .appearance import VALUES, column_appearance, is_remark, is_unit, is_value
+from .appearance import VALUES, appearance, is_remark, is_unit, is_value, usual_appearance
 from .columns import kinds_among, map_distinct
 from .dates import from_times
 from .delimiters import DELIMITERS
@@ -94,7 +94,7 @@ class _Speller:
 
 def _begins_like_a_note(texts: Sequence[str]) -> bool:
     """Above values that look like numbers, our reader would take a first value such as `kg` for the column's unit."""
-    return (is_unit(texts[0]) or is_remark(texts[0])) and column_appearance(texts[1:]) in VALUES
+    return (is_unit(texts[0]) or is_remark(texts[0])) and usual_appearance(map(appearance, texts[1:])) in VALUES
 
 
 def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
