@@ -40,7 +40,13 @@ EXPORTS = {
 }  # fmt: skip
 DESCRIBED = ["parquet", "arrow", "nc", "h5", "zarr", "npz", "mat", "tns"]
 SHEET = 'A title\r\n\r\nwhen;who;n;x\r\n31/01/2024;"a;""b";007;1,5\r\n01/02/2024 10:30;\'=c;NA;-2e3\r\n'
+SCANS = (
+    "a_EX_240,,a_EX_245,,\nnm,Intensity (a.u.),nm,Intensity (a.u.),\n300,1.5,300,2,\n302,3,302,4.5,\n\nMode: Emission\n"
+)
+LOGGER = 'Roof\nt,lag,v\nUTC,s,degC\n2024-01-01T00:00+09:00,0 days 06:00:00," 1.5"\n\n# The logger stopped\n'
+PYTTB = {"dense.tns": "tensor\n2\n2 1\n1.5\n2\n", "factors.tns": "ktensor\n1\n2\n1\n3\nmatrix\n2\n2 1\n1\n2\n"}
 CSV_OPTIONS = [
+    *["notes => 1", "footer => 2", "timezone => 'Asia/Tokyo'", "text_columns => 'v'", *["matrix => true"] * 3],
     *["matrix => true", "header => false", "skip => 1", "decimal => ','", "calendar => '360_day'", "delimiter => ' '"],
     *["encoding => 'utf-16'", "encoding => 'cp1252'", "dateformat => '%d/%m/%Y'", "missing => ['0']", *[""] * 10],
 ]
@@ -179,7 +185,18 @@ def originals(db):
     scipy.io.savemat(folder / "four.mat", {"a": np.eye(3)}, format="4")
     scipy.io.savemat(folder / "sparse4.mat", {"a": scipy.sparse.eye_array(3).tocsc()}, format="4")
     scipy.io.savemat(folder / "tensor.mat", {"t": {"data": np.ones((2, 2, 2)), "size": [2.0, 2, 2]}, "note": "a"})
-    names = [*EXPORTS, "sheet.csv", "fortran.npy", "four.mat", "sparse4.mat", "tensor.mat"]
+    texts = {"scans.csv": SCANS, "logger.csv": LOGGER, **PYTTB}
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    scipy.io.savemat(folder / "struct.mat", {"s": {"X": np.ones((2, 3)), "Em": [1.0, 2, 3], "names": ["ab", "cd"]}})
+    axes = np.array([["ab", "Code"], [np.array([1.0, 2]), "Time (s)"]], object)
+    dataset = {
+        "data": np.ones((1, 2)),
+        **dict.fromkeys(("axisscale", "label", "class", "classlookup", "include"), axes),
+    }
+    scipy.io.savemat(folder / "dataset.mat", {"d": dataset})
+    names = [*EXPORTS, *texts, "sheet.csv", "fortran.npy", "four.mat", "sparse4.mat", "tensor.mat"]
+    names += ["struct.mat", "dataset.mat"]
     return [
         *((name, "", damage) for name in names),
         *((name, ".gz", damage_then_gzip) for name in ("rich.tns", "sheet.csv")),

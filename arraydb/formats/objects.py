@@ -26,7 +26,7 @@ from .extras import optional
 from .labelling import to_coordinate
 from .names import listing
 from .options import ReadOptions
-from .pyttb_objects import from_pyttb
+from .pyttb_objects import from_pyttb, is_pyttb
 
 
 def from_object(value: Any) -> Gridded | LongForm | None:
@@ -39,7 +39,7 @@ def from_object(value: Any) -> Gridded | LongForm | None:
         return None
     if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Dataset"):
         return _from_xarray(value)
-    if type(value).__module__.partition(".")[0] == "pyttb":
+    if is_pyttb(value):
         return from_pyttb(value)
     if is_instance(value, "netCDF4", "Variable"):
         return _from_netcdf(value)

@@ -10,6 +10,7 @@ from math import prod
 
 import numpy as np
 
+from arraydb_operators.chunked import ChunkedArray
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import batch_rows
@@ -21,7 +22,7 @@ from arraydb_storage.values import Values
 from ..options import shown
 from .contents import Gridded
 from .dense import DenseArray
-from .pyttb_objects import as_gridded
+from .description import from_tensors
 from .source import Scratch
 
 Lines = Iterator[tuple[int, str]]
@@ -46,13 +47,13 @@ def read_dense(kind: str, lines: Lines, scratch: Scratch, run: Run) -> Gridded:
         found = _ktensor(shape, lines, run)
     else:
         offset = scratch.append(each.data for each in _values(lines, prod(shape), run))
-        found = as_gridded(DenseArray(scratch, offset, shape, _FLOAT, fortran=kind == "tensor"))
+        found = DenseArray(scratch, offset, shape, _FLOAT, fortran=kind == "tensor")
     if extra := next(lines, None):
         raise DataError(f"line {extra[0]} follows the last value of a {kind} of the shape {shape}")
-    return found
+    return from_tensors({"v": found}, None)
 
 
-def _ktensor(shape: Shape, lines: Lines, run: Run) -> Gridded:
+def _ktensor(shape: Shape, lines: Lines, run: Run) -> ChunkedArray:
     """The array that the factors multiply out to, which is computed as it is read."""
     (rank,) = _whole_numbers("ktensor", lines, 1, "the rank")
     if (nbytes := 2 * _FLOAT.itemsize * rank * sum(shape)) > run.spare_bytes:
@@ -64,7 +65,7 @@ def _ktensor(shape: Shape, lines: Lines, run: Run) -> Gridded:
         if next(lines, (0, ""))[1].strip() != "matrix" or _shape("matrix", lines) != (length, rank):
             raise DataError(f"factor {mode} of its ktensor is not a matrix of {length:,} rows and {rank:,} columns")
         factors.append(np.concatenate([np.empty(0), *_values(lines, length * rank, run)]).reshape(length, rank))
-    return as_gridded(CpModel(weights, [np.ascontiguousarray(each.T) for each in factors]))
+    return CpModel(weights, [np.ascontiguousarray(each.T) for each in factors])
 
 
 def _shape(kind: str, lines: Lines) -> Shape:

@@ -5,22 +5,29 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.chunked import ChunkedArray
 from arraydb_storage import DataError
 from arraydb_storage.schema import type_name
 
-from .contents import Gridded, LongForm
-from .description import named_schema, unnamed
+from .contents import LongForm
 from .entries import sparse_array
 
 
-def from_pyttb(value: Any) -> Gridded | LongForm:
-    """A ktensor or a ttensor does not come here, since it stands for a model."""
-    classes = {each.__name__ for each in type(value).__mro__}
-    if classes & {"tensor", "tenmat"}:
-        return as_gridded(MemoryArray(value.data))
-    if classes & {"sptensor", "sptenmat"}:
+def unwrapped(value: Any) -> Any:
+    """The NumPy array inside a tensor or a tenmat. Anything else is returned as it is."""
+    return value.data if _pyttb_classes(value) & {"tensor", "tenmat"} else value
+
+
+def is_pyttb(value: Any) -> bool:
+    return bool(_pyttb_classes(value))
+
+
+def _pyttb_classes(value: Any) -> set[str]:
+    return {each.__name__ for each in type(value).__mro__ if each.__module__.partition(".")[0] == "pyttb"}
+
+
+def from_pyttb(value: Any) -> LongForm:
+    """A sparse tensor. A ktensor or a ttensor does not come here, since it stands for a model."""
+    if _pyttb_classes(value) & {"sptensor", "sptenmat"}:
         shape = tuple(map(int, value.shape))
         values = np.ravel(value.vals)
         positions = np.reshape(value.subs, (len(values), len(shape))).T
@@ -30,7 +37,3 @@ def from_pyttb(value: Any) -> Gridded | LongForm:
             [[MemoryArray(each) for each in (*positions, values)]], shape, 0, "v", type_name(values.dtype)
         )
     raise DataError(f"pyttb's {type(value).__name__} cannot be read as an array; convert it with its method full()")
-
-
-def as_gridded(tensor: ChunkedArray) -> Gridded:
-    return Gridded(named_schema(unnamed(tensor.shape), ["v"], [tensor.dtype.name]), Cells(tensor))

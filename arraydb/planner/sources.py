@@ -29,7 +29,9 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
     if isinstance(value, np.ndarray) and not (value.dtype.names or np.ma.is_masked(value)):
         return value
     from ..formats.objects import from_object
+    from ..formats.pyttb_objects import unwrapped
 
+    value = unwrapped(value)
     in_memory = isinstance(value, np.ndarray) or _is_loaded_xarray(value)
     small = in_memory and value.nbytes <= COPIED_BYTES
     if (contents := from_object(value.copy() if small else value)) is None:

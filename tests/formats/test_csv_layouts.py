@@ -265,3 +265,9 @@ def test_long_text_and_a_quote_that_is_never_closed(read):
 def test_exported_text_is_not_taken_for_a_note(tmp_path, first):
     original = table(a=("text", [first, "1", "2"]), b=("int64", [None, 1, 2]))
     assert rows(load(save(original, tmp_path / "x.csv"))) == rows(original)
+
+
+def test_units_reach_the_stored_array(db, tmp_path):
+    (path := tmp_path / "x.csv").write_text("depth,t\nm,degC\n1,20.5\n2,19\n")
+    db.sql(f"COPY x FROM '{path}' (dims ['depth'])")
+    assert db["x"].metadata["units"] == "degC"

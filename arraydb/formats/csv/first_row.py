@@ -63,7 +63,7 @@ def _is_one_of(text: str, others: Sequence[str]) -> bool:
 def _judge_beside_text(numbers: Sequence[float], columns: Sequence[Sequence[float]]) -> Verdict:
     if _are_years(numbers) and not all(map(_are_years, columns)):
         return "header"
-    if len(numbers) > 2 and list(numbers) in (list(range(first, first + len(numbers))) for first in (0, 1)):
+    if len(numbers) > 2 and numbers[0] in (0, 1) and all(b - a == 1 for a, b in pairwise(numbers)):
         return "header"
     if all(map(_resembles, numbers, columns)):
         return "values" if _has_fractions(numbers) and not _is_evenly_spaced(numbers) else "unclear"
