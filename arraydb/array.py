@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_operators.scalar.python_values import unconverted, vector_of
 from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.values import Values
 
 from .array_result import ArrayResult
 from .engine import Engine
+from .metadata import combined
 from .planner.operands import as_array
 from .planner.plans import Plan
 from .planner.sources import resolved
@@ -82,15 +82,22 @@ class Array:
     @property
     def labels(self) -> dict[str, Values]:
         """A dimension's own labels are under its name, and further ones under theirs."""
-        return labels_of(self.schema.dimensions)
+        return labels_of(self.schema.dimensions, self.schema.attributes)
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return dict(self.__arraydb_plan__().metadata)
+        plan = self.__arraydb_plan__()
+        return combined(plan.schema, plan.metadata)
 
     def set_labels(self, dimension: str | int, values: Any, name: str = "") -> None:
-        """Label a dimension with numbers, text or times; with a `name`, beside its own labels. `None` drops them."""
-        given = None if values is None else vector_of(unconverted(values))
+        """Label a dimension with numbers, text or times; with a `name`, beside its own labels. `None` drops them.
+
+        A list goes by position. A dict, a Series and a DataArray go by key. A DataFrame is keyed by the column that has
+        the dimension's name, and each other column becomes labels.
+        """
+        from .planner.label_sources import labels_from_value
+
+        given = None if values is None else labels_from_value(values, self.engine)
         self.connection.database.set_labels(self.name, dimension, name, given)
 
     def set_metadata(self, **entries: Any) -> None:

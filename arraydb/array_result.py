@@ -64,7 +64,7 @@ class ArrayResult(Result):
     @property
     def labels(self) -> dict[str, Values]:
         """A dimension's own labels are under its name, and further ones under theirs."""
-        return labels_of(self._plan.schema.dimensions)
+        return labels_of(self._plan.schema.dimensions, self._plan.schema.attributes)
 
     def to_numpy(self) -> Values:
         """The whole array, in which empty cells read as the default, and NULL as NaN. Several attributes are fields."""
@@ -74,7 +74,7 @@ class ArrayResult(Result):
 
     def to_xarray(self) -> Any:
         """A DataArray with the labels as coordinates, or a Dataset for several attributes."""
-        from .formats.objects import to_xarray
+        from .formats.xarray_objects import to_xarray
 
         return to_xarray(self._plan.schema, self._attributes(), self._plan.metadata)
 

@@ -10,14 +10,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from arraydb_storage import Box, QueryError, Store, Vector
+from arraydb_storage import Box, QueryError, Store
 from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.errors import io_errors
 from arraydb_storage.grid import CHUNK_CELLS, Shape
-from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
 from .engine import Engine
+from .labels.given import GivenLabels
 from .options import read_options
 from .outcome import Outcome
 from .planner.models import ModelPlan, StoredModel
@@ -122,8 +122,8 @@ class Database:
     def drop(self, name: str) -> None:
         self.store.drop(stored_name(self.store, name))
 
-    def set_labels(self, name: str, dimension: str | int, labels: str, given: tuple[Vector, Type] | None) -> None:
-        from .writes.alter import set_labels
+    def set_labels(self, name: str, dimension: str | int, labels: str, given: GivenLabels | None) -> None:
+        from .writes.labels import set_labels
 
         self._change(name, lambda target: set_labels(target, dimension, labels, given))
 
@@ -133,7 +133,7 @@ class Database:
         self._change(name, lambda target: set_metadata(target, entries))
 
     def append(self, name: str, source: Relation, along: str | int | None) -> None:
-        from .writes.insert import append
+        from .writes.append import append
 
         self._change(name, lambda target: append(target, source, along, None, self.engine))
 

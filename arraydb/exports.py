@@ -18,6 +18,7 @@ from .formats.source import failures
 from .options import NoOptions, read_options
 from .planner.models import ModelPlan, RanksPlan
 from .planner.sql.scope import as_table
+from .planner.table_metadata import as_table_metadata
 from .planner.tables import Relation, TablePlan, table_of
 from .plots.components import PlotOptions, draw_model
 from .plots.figures import PICTURE_FORMATS, save
@@ -97,7 +98,8 @@ def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -
     names = dict(
         zip([each.name for each in source.schema.attributes], [each.name for each in schema.attributes], strict=True)
     )
+    metadata = source.metadata if whole else as_table_metadata(source)
     with source.cells(run) as array:
         columns = tuple(names.get(name, str.__str__(name)) for name in source.columns)
-        long = LongForm(columns, rows.over(array), schema if whole else None, source.metadata)
+        long = LongForm(columns, rows.over(array), schema if whole else None, metadata)
         formats.write(path, options, long, Gridded(schema, array, source.metadata), run)

@@ -8,11 +8,14 @@ from typing import Any
 from arraydb_operators.aggregates.functions import AGGREGATES
 from arraydb_operators.scalar.casts import to_text
 from arraydb_operators.scalar.functions import FUNCTIONS
-from arraydb_storage import Labels, Store, Version
+from arraydb_storage import Labels, Schema, Store, Version
 from arraydb_storage.memory import format_size
+from arraydb_storage.placement import PlacedLabels
 from arraydb_storage.types import DTYPES
 
 from .engine import Engine
+from .labels.reshaping import named_labels
+from .metadata import combined
 from .model import Model
 from .planner.afl import AFL
 from .planner.models import ModelInParts, ModelPlan
@@ -33,9 +36,12 @@ def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
             (name, "column", type, "", "", "") for name, type in zip(source.columns, source.outline.types, strict=True)
         ]
     else:
-        for each, side in zip(source.schema.dimensions, source.schema.chunks, strict=True):
+        schema = source.schema
+        placed = named_labels(schema.dimensions, schema.attributes)
+        for mode, (each, side) in enumerate(zip(schema.dimensions, schema.chunks, strict=True)):
             rows.append((each.name, "dimension", "int64", str(each).rpartition("=")[2], str(side), ""))
-            rows += [(x.name or each.name, f"labels of {each.name}", x.type, _ends(x), "", "") for x in each.labels]
+            rows += [_labels_row(x, schema) for x in placed if x.modes and max(x.modes) == mode]
+        rows += [_labels_row(x, schema) for x in placed if not x.modes]
         rows += [
             (a.name, "attribute", a.type, "", "", "NULL" if a.default is None else str(a.default))
             for a in source.schema.attributes
@@ -58,7 +64,8 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
         }
         return {"name": list(settings), "value": list(map(plain, settings.values()))}
     if name is not None and subject == "metadata":
-        entries = store.snapshot(name).version.metadata.items()
+        stored = store.snapshot(name).version
+        entries = (combined(stored.parts[""], stored.metadata) if "" in stored.parts else stored.metadata).items()
         return _columns("name value", [(key, v if isinstance(v, str) else json.dumps(v)) for key, v in entries])
     if name is not None:
         return _columns(
@@ -87,9 +94,17 @@ def _model_row(version: Version) -> tuple[Any, ...]:
     return version.name, version.number, model.kind, ranks, *map(model.record.get, ("source", "fit", "converged"))
 
 
-def _ends(labels: Labels) -> str:
-    ends = labels.values[[0, -1]] if len(labels.values) > 1 else labels.values
-    return " to ".join(map(plain, (to_text(ends, labels.type) if labels.values.dtype.kind in "Mm" else ends).tolist()))
+def _labels_row(placed: PlacedLabels, schema: Schema) -> tuple[str, ...]:
+    labels, dims = placed.labels, [schema.dims[mode] for mode in sorted(placed.modes)]
+    return labels.name or dims[0], f"labels of {', '.join(dims) or 'the array'}", labels.type, _range(labels), "", ""
+
+
+def _range(labels: Labels) -> str:
+    """The least and the greatest label."""
+    null = labels.vector.nulls()
+    values = labels.values.reshape(-1) if null is None else labels.values[~null]
+    ends = values[[values.argmin(), values.argmax()]] if len(values) > 1 else values
+    return " to ".join(map(plain, (to_text(ends, labels.type) if ends.dtype.kind in "Mm" else ends).tolist()))
 
 
 def _columns(names: str, rows: list[Any]) -> Columns:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .engine import Engine
 from .listings import describe, plain
+from .metadata import combined
 from .model import Model
 from .planner.plans import Plan
 from .planner.rewrites import sliced
@@ -31,9 +32,9 @@ _ROWS, _ARRAY_ROWS, _COLUMNS, _LONGEST_TEXT, _DPI = 20, 10, 8, 200, 64
 def array_html(name: str, plan: Plan, engine: Engine) -> str:
     schema = describe(plan, engine)
     parts = [_heading(name, shape_text(plan.shape)), _table(list(schema), zip(*schema.values(), strict=True))]
-    if plan.metadata:
-        entries = _pairs(dict(islice(plan.metadata.items(), 5 * _ROWS)))
-        parts.append(f"<details><summary>metadata ({len(plan.metadata)})</summary>{entries}</details>")
+    if metadata := combined(plan.schema, plan.metadata):
+        entries = _pairs(dict(islice(metadata.items(), 5 * _ROWS)))
+        parts.append(f"<details><summary>metadata ({len(metadata)})</summary>{entries}</details>")
     return _block(*parts, _edges(plan, engine) if plan.schema.cells else "")
 
 

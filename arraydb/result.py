@@ -10,15 +10,16 @@ from numpy.typing import DTypeLike
 
 from arraydb_operators.run import Run
 from arraydb_operators.scalar.calendars import to_text
-from arraydb_operators.scalar.python_values import beside_nan, to_python
+from arraydb_operators.scalar.python_values import beside_nan, beside_null, to_python
 from arraydb_operators.tables.table import MemoryTable, batch_bytes, joined, split_rows
-from arraydb_storage import Block, Dimension, QueryError, Vector
+from arraydb_storage import Attribute, Block, Dimension, QueryError, Vector
 from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.types import CALENDARS, NUMBERS, Type
 from arraydb_storage.values import Values
 
 from .engine import Engine
 from .formats.extras import optional
+from .labels.reshaping import named_labels
 from .outcome import EXPLANATION
 from .planner.plans import Plan
 from .planner.tables import TablePlan, given_table
@@ -179,12 +180,16 @@ def as_numpy(vector: Vector, type: Type) -> Values:
     return np.where(null, np.array({"f": np.nan, "O": None}.get(values.dtype.kind, "NaT"), values.dtype), values)
 
 
-def labels_of(dimensions: Sequence[Dimension]) -> dict[str, Values]:
-    return {
-        labels.name or each.name: as_numpy(Vector(labels.values), labels.type).copy()
-        for each in dimensions
-        for labels in each.labels
-    }
+def labels_of(dimensions: Sequence[Dimension], attributes: Sequence[Attribute] = ()) -> dict[str, Values]:
+    """Labels of several dimensions have their axes in the order of `dimensions`, and then any extra ones."""
+    found = {}
+    for each in named_labels(dimensions, attributes):
+        axes = [axis for _, axis in sorted(zip(each.modes, each.array_axes, strict=True))]
+        labels = each.labels
+        values = beside_null(labels.vector) if labels.type in NUMBERS else as_numpy(labels.vector, labels.type)
+        values = np.moveaxis(values, axes, range(len(axes)))
+        found[each.labels.name or dimensions[each.modes[0]].name] = values.copy()
+    return found
 
 
 def structured(columns: Mapping[str, Values]) -> Values:

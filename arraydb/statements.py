@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.python_values import vector_of
-from arraydb_operators.tables.table import collect
-from arraydb_storage import LimitError, NotFoundError, QueryError, Schema, Store, Vector
-from arraydb_storage.types import Type
+from arraydb_storage import Labels, LimitError, NotFoundError, QueryError, Schema, Store
 
 from . import formats, listings
 from .engine import Engine
+from .labels.given import GivenLabels
 from .language import syntax
 from .language.afl import as_statement
 from .options import NoOptions, is_whole, read_options, shown
@@ -29,7 +27,8 @@ from .planner.plans import Plan, Step
 from .planner.scans import Scan
 from .planner.sources import path_of, read_file
 from .planner.sql.formulas import Formulas
-from .planner.sql.scope import Scope, as_table
+from .planner.sql.scope import Scope
+from .planner.sql.units import units_of
 from .planner.tables import table_of
 from .planner.to_array import find_column
 from .writes import alter
@@ -38,6 +37,7 @@ from .writes.change import Change, array_of, commit
 from .writes.create import ArrayOptions, arranged, store_array, store_model
 from .writes.imports import ImportOptions, import_into
 from .writes.insert import insert
+from .writes.labels import set_labels
 from .writes.update import update
 
 
@@ -248,24 +248,22 @@ class Executor:
 
     def _set_labels(self, statement: syntax.SetLabels, target: Scan) -> Change:
         mode, name = find_mode(target, statement.dimension.text), statement.labels.text if statement.labels else ""
-        return alter.set_labels(
-            target, mode, name, self._labels(statement.values, target, mode) if statement.values else None
-        )
+        return set_labels(target, mode, name, self._labels(statement, target, mode))
 
-    def _labels(self, node: syntax.Expression, target: Scan, mode: int) -> tuple[Vector, Type]:
-        """From a list, from a query of one column, or from a formula of the dimension."""
+    def _labels(self, statement: syntax.SetLabels, target: Scan, mode: int) -> GivenLabels | None:
+        """From a table, a list, a query, or a formula of the dimension."""
+        from .planner.label_sources import labels_from_relation, labels_from_value
+
+        if (node := statement.values) is None:
+            return None
+        if statement.keyed or isinstance(node, syntax.Select | syntax.Values):
+            return labels_from_relation(self._binder.relation(node), self._engine, is_table=statement.keyed)
         if isinstance(node, syntax.List | syntax.Parameter):
-            return vector_of(self._binder.value(node))
-        if isinstance(node, syntax.Select | syntax.Values):
-            plan = as_table(self._binder.relation(node))
-            if len(plan.columns) != 1:
-                raise QueryError(f"a query for labels needs one column, not {len(plan.columns)}")
-            with self._engine.run() as run, plan.open(run) as table:
-                return collect(table, run).vectors[0], table.types[0]
+            return labels_from_value(self._binder.value(node), self._engine)
         formula = Formulas(self._binder, Scope.of(target, target.name), "labels").bind(node)
         if formula.only_mode != mode:
             raise QueryError(f"labels come from a list, a query, or a formula of '{target.schema.dims[mode]}' alone")
-        return formula.along(target.shape[mode]), formula.type
+        return GivenLabels((Labels.of("", formula.type, formula.along(target.shape[mode]), units_of(formula, ())),))
 
 
 def _bare_word(node: syntax.Expression) -> str | None:

@@ -12,13 +12,15 @@ from xarray.core import indexing
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.rows import attributes_of
-from arraydb_storage import Dimension, NotFoundError
+from arraydb_storage import Attribute, Dimension, NotFoundError
+from arraydb_storage.placement import attached
 
 from .array_result import ArrayResult
 from .connection import connect
 from .engine import Engine
 from .formats.names import distinct
-from .formats.objects import to_xarray
+from .formats.xarray_objects import to_xarray
+from .labels.reshaping import named_labels
 from .planner.derived import Derived
 from .planner.plans import Plan
 
@@ -75,15 +77,12 @@ class Backend(BackendEntrypoint):
 
 
 def _variables(scans: Sequence[Plan], engine: Engine) -> dict[str, xarray.DataArray]:
-    names, variables, seen = [], [], dict[str, Dimension]()
+    names, variables = [], []
+    dims = {name for scan in scans for name in scan.schema.dims}
+    meanings: dict[str, Any] = {scan.name: None for scan in scans if scan.name not in dims}
     for scan in scans:
-        bounded = [replace(each, unbounded=False) for each in scan.schema.dimensions]
-        # Dimensions of one name must be the same in a dataset.
-        dimensions = tuple(
-            each if seen.setdefault(each.name, each) == each else replace(each, name=f"{scan.name}_{each.name}")
-            for each in bounded
-        )
-        for number, attribute in enumerate(scan.schema.attributes):
+        dimensions, attributes = _without_clashes(scan, meanings)
+        for number, attribute in enumerate(attributes):
             plan = scan if len(scan.schema.attributes) == 1 else _attribute(scan, number)
             schema = replace(scan.schema, dimensions=dimensions, attributes=(attribute,))
             lazy = indexing.LazilyIndexedArray(_Lazy(ArrayResult(engine, plan)))
@@ -91,6 +90,25 @@ def _variables(scans: Sequence[Plan], engine: Engine) -> dict[str, xarray.DataAr
             variables.append(to_xarray(schema, [lazy], scan.metadata))
             variables[-1].encoding["preferred_chunks"] = dict(zip(schema.dims, schema.chunks, strict=True))
     return dict(zip(distinct(names), variables, strict=True))
+
+
+def _without_clashes(scan: Plan, meanings: dict[str, Any]) -> tuple[tuple[Dimension, ...], tuple[Attribute, ...]]:
+    """In a dataset a name means one thing. An array's name goes before any that already has another meaning."""
+
+    def named(name: str, meaning: Any) -> str:
+        return name if meanings.setdefault(name, meaning) == meaning else f"{scan.name}_{name}"
+
+    dimensions = [
+        replace(each, name=named(each.name, each.own_labels or (each.start, each.length)))
+        for each in scan.schema.dimensions
+    ]
+    placed = []
+    for each in named_labels(scan.schema.dimensions, scan.schema.attributes):
+        meaning = each.labels, [dimensions[mode].name for mode in each.modes]
+        placed.append(
+            each._replace(labels=replace(each.labels, name=each.labels.name and named(each.labels.name, meaning)))
+        )
+    return attached(placed, dimensions, scan.schema.attributes)
 
 
 def _attribute(scan: Plan, number: int) -> Derived:

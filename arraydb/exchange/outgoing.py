@@ -8,8 +8,8 @@ import numpy as np
 
 from arraydb_storage import Dimension, QueryError
 
-from ..formats import objects
 from ..formats.extras import optional
+from ..formats.xarray_objects import to_xarray
 from ..planner.models import ModelValue
 from ..planner.schemas import COMPONENT, Names, derived_schema
 from .preprocessing import preprocessing
@@ -51,7 +51,7 @@ def to_dataset(model: ModelValue) -> Any:
     parts = list(zip(model.schemas(), grids, model.parts(), strict=True))
     parts += [(name, [dimensions[n] for n in modes], each) for name, (modes, each) in preprocessing(model).items()]
     variables = {
-        names.free(name): objects.to_xarray(derived_schema(grid, values.dtype), [values.copy()], {})
+        names.free(name): to_xarray(derived_schema(grid, values.dtype), [values.copy()], {})
         for name, grid, values in parts
     }
     attrs = {name: model.record[name] for name in ("source", "fit")}

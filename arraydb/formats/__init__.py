@@ -13,10 +13,10 @@ from arraydb_operators.run import Run
 from arraydb_storage import DataError, QueryError
 
 from ..options import read_options
-from .contents import Gridded, LongForm
+from .contents import Gridded, LongForm, prepared
 from .options import ReadOptions, WriteOptions
 from .paths import checked, dataset_files, matches, split_suffix
-from .source import Scratch, Source, failures
+from .source import Scratch, Source, each_source, failures
 
 __all__ = ["FORMATS", "Gridded", "LongForm", "ReadOptions", "WriteOptions", "read", "write"]
 
@@ -41,7 +41,7 @@ FORMATS = {
     "npz": Format("npz", (".npz",), ("variable",), ("variable",)),
     "zarr": Format("cf.zarr", (".zarr",), _DATASET, ("variable", "zarr_format")),
     "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, ("variable",)),
-    "netcdf": Format("cf.netcdf", (".nc", ".nc4", ".cdf"), _DATASET, ("variable",)),
+    "netcdf": Format("cf.netcdf", (".nc", ".nc4", ".cdf"), (*_DATASET, "default_fill"), ("variable",)),
     "mat": Format("matlab", (".mat",), ("variable",), ("variable", "version", "sparse")),
     "tns": Format("tns", (".tns", ".tns.gz"), ("base", "encoding"), ("header",)),
     "parquet": Format("parquet", (".parquet", ".pq"), rows=True),
@@ -68,22 +68,17 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     for other in paths if not chosen.format else ():
         if _format_of(other) != name:
             raise DataError(f"'{other}' is not in the format of '{paths[0]}'; narrow the glob")
-    _refuse_others(options, name, (*FORMATS[name].reading, "along", "stack"))
+    _refuse_others(options, name, (*FORMATS[name].reading, "along", "stack", "drop_labels"))
     module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
     sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
     if hasattr(module, "read_all"):
         parts = module.read_all(sources, chosen, run)
     else:
-        parts = []
-        for source in sources:
-            with source.reading():
-                parts.append(module.read(source, chosen, run))
-            if len(sources) > 1:
-                run.report("Opening", len(parts), len(sources))
+        parts = each_source(sources, lambda source: module.read(source, chosen, run), run)
     # Files that are stacked as arrays stay arrays.
     if FORMATS[name].rows and paths != [path] and not (parts[0].schema and (chosen.stack or chosen.along)):
         parts = with_partitions(path, paths, parts) if isinstance(parts[0], LongForm) else parts
-    return joined(paths, parts, chosen, dims)
+    return joined(paths, [prepared(each, chosen.drop_labels) for each in parts], chosen, dims)
 
 
 def _files(path: str, format: str | None) -> list[str]:

@@ -3,18 +3,19 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arraydb_operators.cells.views import Cells
 from arraydb_operators.chunked import ChunkedArray
-from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
+from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema, Vector
 from arraydb_storage.grid import automatic_chunks
+from arraydb_storage.placement import PlacedLabels, attached, placed_labels
 from arraydb_storage.types import DTYPES
 from arraydb_storage.values import check_unicode
 
+from ..metadata import marked_separate
 from .contents import Gridded
 from .names import distinct
 
@@ -35,17 +36,22 @@ class Description(NamedTuple):
         """Whether it says more than variables of that shape and those names would."""
         first, *others = self.schema.attributes
         plain_dimensions = list(self.schema.dimensions) == unnamed(self.schema.shape)
-        return (
-            bool(self.metadata or others or first.default is not None or not plain_dimensions) and KEY not in self.names
-        )
+        says_more = self.metadata or others or first.metadata or first.labels or first.default is not None
+        return bool(says_more or not plain_dimensions) and KEY not in self.names
 
     def to_json(self) -> str:
+        schema = marked_separate(self.schema, self.metadata)
         dimensions = [
             {**_fields(each, "name", "length", "start", "unbounded"), "labels": list(map(_labels_to_json, each.labels))}
-            for each in self.schema.dimensions
+            for each in schema.dimensions
         ]
-        attributes = [_fields(each, "name", "type", "default") for each in self.schema.attributes]
-        return json.dumps({"dimensions": dimensions, "attributes": attributes, "metadata": plain(self.metadata)})
+        attributes = [_fields(each, "name", "type", "default", "metadata") for each in schema.attributes]
+        others = [
+            {**_labels_to_json(each.labels), "modes": each.modes, "attributes": each.attributes}
+            for each in placed_labels([replace(each, labels=()) for each in schema.dimensions], schema.attributes)
+        ]
+        fields = {"dimensions": dimensions, "attributes": attributes, "metadata": plain(self.metadata)}
+        return json.dumps(fields | ({"labels": others} if others else {}))
 
 
 def described(text: Any) -> Description | None:
@@ -56,13 +62,19 @@ def described(text: Any) -> Description | None:
             Dimension(**{**each, "labels": tuple(map(_labels_from_json, each["labels"]))})
             for each in fields["dimensions"]
         ]
-        attributes = [Attribute(**each) for each in fields["attributes"]]
+        attributes, others = [Attribute(**each) for each in fields["attributes"]], fields.get("labels", ())
         if any((type(each.length), type(each.start), type(each.unbounded)) != (int, int, bool) for each in dimensions):
             return None
-        if any(isinstance(each.default, list) for each in attributes):
+        if any(isinstance(each.default, list) or not isinstance(each.metadata, dict | None) for each in attributes):
             return None
-        return Description(automatic_schema(dimensions, attributes), plain(dict(fields["metadata"])))
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError):
+        placed = [PlacedLabels(labels, (mode,)) for mode, each in enumerate(dimensions) for labels in each.labels]
+        placed += [PlacedLabels(_labels_from_json(x), tuple(x["modes"]), tuple(x["attributes"])) for x in others]
+        for each in placed:
+            if len(each.array_axes) != len(set(each.modes)) or min(each.modes, default=0) < 0:
+                return None
+        schema = automatic_schema(*attached(placed, dimensions, attributes))
+        return Description(schema, plain(dict(fields["metadata"])))
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError):
         return None
 
 
@@ -78,13 +90,13 @@ def unnamed(shape: Sequence[int]) -> list[Dimension]:
 def named_schema(
     dimensions: Sequence[Dimension], names: Sequence[str], types: Sequence[str], own: Description | None = None
 ) -> Schema:
-    """Attributes with the defaults that our `own` export recorded, and every name made distinct."""
-    known = {(each.name, each.type): each.default for each in own.schema.attributes} if own else {}
+    """Attributes with what our `own` export recorded of them, and every name made distinct."""
+    known = {(each.name, each.type): each for each in own.schema.attributes} if own else {}
     further = [each.name for dimension in dimensions for each in dimension.labels if each.name]
     fresh = iter(distinct([*(dimension.name for dimension in dimensions), *names, *further]))
     dimensions = [replace(dimension, name=next(fresh)) for dimension in dimensions]
     attributes = [
-        Attribute(next(fresh), type, known.get((name, type))) for name, type in zip(names, types, strict=True)
+        replace(known.get(pair, Attribute(type=pair[1])), name=next(fresh)) for pair in zip(names, types, strict=True)
     ]
     for mode, dimension in enumerate(dimensions):
         labels = tuple(replace(each, name=next(fresh)) if each.name else each for each in dimension.labels)
@@ -105,7 +117,7 @@ def from_tensors(tensors: Mapping[str, ChunkedArray], own: Description | None) -
 
 
 def plain(value: Any) -> Any:
-    """The nearest thing that JSON holds."""
+    """The nearest thing that JSON holds, with NaN and the infinities among its numbers."""
     if isinstance(value, Mapping):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
@@ -114,8 +126,7 @@ def plain(value: Any) -> Any:
         return list(map(plain, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    is_json = value is None or isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))
-    return value if is_json else str(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
 def _fields(thing: Any, *names: str) -> dict[str, Any]:
@@ -123,13 +134,29 @@ def _fields(thing: Any, *names: str) -> dict[str, Any]:
 
 
 def _labels_to_json(labels: Labels) -> dict[str, Any]:
+    """The values are a flat list, in row-major order."""
     values = labels.values.astype(np.int64) if labels.values.dtype.kind in "Mm" else labels.values
-    return {"name": labels.name, "type": labels.type, "values": values.tolist()}
+    optional = {
+        "shape": values.shape if values.ndim != 1 else None,
+        "null": None if labels.null is None else np.flatnonzero(labels.null).tolist(),
+        "metadata": plain(labels.metadata) or None,
+        "extra_axes": labels.extra_axes or None,
+        "is_coordinate": None if labels.is_coordinate else False,
+    }
+    fields = {"name": labels.name, "type": labels.type, "values": values.ravel().tolist()}
+    return fields | {key: value for key, value in optional.items() if value is not None}
 
 
 def _labels_from_json(fields: Mapping[str, Any]) -> Labels:
     name, values = fields["name"], np.array(fields["values"], DTYPES[fields["type"]])
-    check_unicode("".join([name, *values] if values.dtype == object else [name]))
-    if values.ndim != 1 or (values.dtype.kind in "Mm" and np.isnat(values).any()):
+    extra_axes = tuple(fields.get("extra_axes", ()))
+    check_unicode("".join([name, *extra_axes, *(values if values.dtype == object else ())]))
+    null = np.zeros(len(values), bool)
+    null[np.array(fields.get("null", ()), np.int64)] = True
+    shape = tuple(fields.get("shape", values.shape))
+    unmarked = values.dtype.kind in "Mm" and (np.isnat(values) & ~null).any()
+    if values.ndim != 1 or len(extra_axes) not in (0, len(shape)) or unmarked:
         raise DataError("labels are a list of values")
-    return Labels(name, fields["type"], values)
+    vector = Vector(values.reshape(shape), null.reshape(shape))
+    labels = Labels.of(name, fields["type"], vector, dict(fields.get("metadata", {})))
+    return replace(labels, extra_axes=extra_axes, is_coordinate=bool(fields.get("is_coordinate", True)))

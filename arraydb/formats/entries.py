@@ -56,7 +56,7 @@ def sparse_array(
     pieces: Sequence[Piece], shape: Shape, base: int, name: str, type: Type, own: Description | None = None
 ) -> LongForm:
     own = own if own and own.schema.shape == shape else None
-    schema = named_schema(own.schema.dimensions if own else unnamed(shape), [name], [type])
+    schema = named_schema(own.schema.dimensions if own else unnamed(shape), [name], [type], own)
     schema = automatic_schema(schema.dimensions, [replace(schema.attributes[0], default=0)])
     names = (*schema.dims, schema.attributes[0].name)
     return LongForm(names, _Entries(schema, pieces, base), schema, own.metadata if own else {})

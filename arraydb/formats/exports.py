@@ -88,9 +88,9 @@ def tensors(gridded: Gridded, path: str) -> list[ChunkedArray]:
 def tensor(gridded: Gridded, number: int, fill: Fill) -> ChunkedArray:
     """One attribute in its own type. An empty cell is its default, and an integer NULL is `fill`."""
     array, attribute = gridded.array, gridded.schema.attributes[number]
-    if isinstance(array, Cells):
+    if isinstance(array, Cells) and fill is None:
         return array.tensors[number]
-    if _may_need_fill(array, attribute, number):
+    if fill is not None or _may_need_fill(array, attribute, number):
         return _Filled(array, attribute, number, fill)
     return Tensor(array, attribute.default, number)
 
@@ -106,10 +106,13 @@ def null_refusal(attribute: Attribute) -> DataError:
     )
 
 
-def choose_fill(gridded: Gridded, number: int, run: Run) -> Fill:
-    """A value that no cell of an integer attribute has, from the far end of its type. `None` if nothing is NULL."""
+def choose_fill(gridded: Gridded, number: int, run: Run, reserved: int | None = None) -> Fill:
+    """A value that no cell of an integer attribute has, from the far end of its type. `None` if none is needed.
+
+    One is needed for NULLs, and for cells that hold the `reserved` value, which readers otherwise take for NULL.
+    """
     array, attribute = gridded.array, gridded.schema.attributes[number]
-    if not _may_need_fill(array, attribute, number):
+    if reserved is None and not _may_need_fill(array, attribute, number):
         return None
     dtype = np.dtype(np.int8) if attribute.type == "bool" else attribute.dtype
     limits = np.iinfo(dtype)
@@ -128,10 +131,13 @@ def choose_fill(gridded: Gridded, number: int, run: Run) -> Fill:
         return block.count, 0 if null is None else int(null.sum())
 
     array.scan(run, [number], survey, lambda counts: np.add(tally, counts, out=tally), stage="Looking for NULLs")
-    if not tally[1] and (attribute.default is not None or tally[0] == array.cells):
-        return None
     if attribute.default is not None:
         mark(np.array([attribute.default], dtype))
+    has_null = tally[1] or (attribute.default is None and tally[0] < array.cells)
+    if not has_null and (reserved is None or not used[reserved - low]):
+        return None
+    if used.all() and not has_null and dtype.itemsize < 8:
+        return int(limits.min) - 1  # The file gets a wider type.
     if used.all():
         raise DataError(
             f"'{attribute.name}' has NULLs, and no {attribute.type} is left over to stand for them; "
@@ -144,8 +150,9 @@ class _Filled(ChunkedArray):
     def __init__(self, array: CellArray, attribute: Attribute, number: int, fill: Fill) -> None:
         self._array, self._attribute, self._number, self._fill = array, attribute, number, fill
         self._as_floats = Tensor(array, attribute.default, number)
-        widened = attribute.type == "bool" and fill is not None
-        self.shape, self.dtype = array.shape, np.dtype(np.int8 if widened else attribute.type)
+        holds_fill = fill is None or (attribute.type != "bool" and np.iinfo(attribute.dtype).min <= fill)
+        self.shape = array.shape
+        self.dtype = attribute.dtype if holds_fill else np.result_type(attribute.dtype, np.min_scalar_type(fill or 0))
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         values, null = with_default(dense(self._array, box, [self._number], run), self._number, self._attribute)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.scalar import calendars
-from arraydb_storage import DataError, Dimension, Labels
+from arraydb_operators.scalar.python_values import beside_null
+from arraydb_operators.scalar.zones import tzinfo_of
+from arraydb_storage import DataError, Dimension, Labels, Vector
 from arraydb_storage.schema import type_name
-from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type
+from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type, zone_of
 from arraydb_storage.values import Values
 
 from .extras import optional
@@ -19,14 +21,16 @@ REAL_TIMES = [type for type in TIMES if type not in CALENDARS]
 _TYPES = {
     **dict.fromkeys(("standard", "gregorian", "proleptic_gregorian"), "timestamp"),
     **dict.fromkeys(("noleap", "365_day"), "timestamp_noleap"),
+    **dict.fromkeys(("all_leap", "366_day"), "timestamp_all_leap"),
     "360_day": "timestamp_360_day",
+    "julian": "timestamp_julian",
 }
 
 
 def calendar_type(calendar: str) -> Type:
-    if calendar.lower() not in _TYPES:
+    if calendar.strip().lower() not in _TYPES:
         raise DataError(f"the calendar '{calendar}' is not supported, only {', '.join(_TYPES)}")
-    return _TYPES[calendar.lower()]
+    return _TYPES[calendar.strip().lower()]
 
 
 def calendar_name(type: Type) -> str:
@@ -34,46 +38,55 @@ def calendar_name(type: Type) -> str:
 
 
 def labelled(name: str, length: int, labels: Sequence[Labels]) -> Dimension:
-    """Labels that only repeat the coordinates are left out."""
-    kept = [each for each in labels if each.name or not counts_from(each.values, 0)]
-    return Dimension(name, length, labels=tuple(kept))
-
-
-def counts_from(values: Values, start: int) -> bool:
-    return values.dtype.kind in "iu" and np.array_equal(values, np.arange(start, start + len(values)))
+    return Dimension(name, length, labels=tuple(labels))
 
 
 def to_labels(name: str, values: Values) -> Labels:
-    """Durations become seconds, and objects that are not times become text."""
+    """NumPy's values of any shape. Objects that are not times become text, and NaT, NaN and `None` become NULL."""
     kind = values.dtype.kind
-    if kind == "O" and len(values):
-        if all(hasattr(each, "calendar") for each in values):
-            return from_cftime(name, values)
-        if all(isinstance(each, date) and not getattr(each, "tzinfo", None) for each in values):
-            return to_labels(name, values.astype("M8[us]" if any(isinstance(x, datetime) for x in values) else "M8[D]"))
-    if kind == "M":
-        if np.isnat(values).any():
-            raise DataError("a time that is missing cannot be a label")
-        exact = (values.astype("M8[us]") == values).all()
-        type = "date" if values.dtype == DTYPES["date"] else "timestamp" if exact else "timestamp_ns"
-        return Labels(name, type, values.astype(DTYPES[type]))
-    if kind == "m":
-        return Labels(name, "float64", values / np.timedelta64(1, "s"))
-    if kind in "OSUT":
-        texts = [each.decode() if isinstance(each, bytes) else str(each) for each in values.tolist()]
-        return Labels(name, "text", np.array(texts, object))
-    return Labels(name, type_name(values.dtype), values.astype(type_name(values.dtype)))
+    if kind in "Mm":
+        micro = values.astype(f"{kind}8[us]")
+        unit = "" if np.array_equal(micro, values, equal_nan=True) else "_ns"
+        type = "date" if values.dtype == DTYPES["date"] else ("timestamp" if kind == "M" else "interval") + unit
+        return Labels.of(name, type, Vector(values.astype(DTYPES[type]), np.isnat(values)))
+    if kind not in "OSUT":
+        return Labels(name, type_name(values.dtype), values.astype(type_name(values.dtype)))
+    items = values.ravel().tolist()
+    if any(isinstance(each, np.ndarray) for each in items):
+        raise DataError("each of its entries is a list, and a label is one value")
+    null = np.array([each is None or each != each for each in items], bool)
+    known = _from_objects(name, [each for each, absent in zip(items, null, strict=True) if not absent])
+    found = known.take(np.where(null, -1, np.cumsum(~null) - 1))
+    return found.with_values(Vector(found.values.reshape(values.shape), null.reshape(values.shape)))
 
 
-def from_cftime(name: str, times: Values) -> Labels:
-    type = calendar_type(times[0].calendar)
+def _from_objects(name: str, items: list[Any]) -> Labels:
+    if items and all(hasattr(each, "calendar") for each in items):
+        return _from_cftime(name, items)
+    if items and all(isinstance(each, date) and not getattr(each, "tzinfo", None) for each in items):
+        return to_labels(name, np.array(items, "M8[us]" if any(isinstance(x, datetime) for x in items) else "M8[D]"))
+    return Labels(name, "text", np.array([x.decode() if isinstance(x, bytes) else str(x) for x in items], object))
+
+
+def _from_cftime(name: str, times: list[Any]) -> Labels:
+    """Times of the standard calendar are plain timestamps, unless some are from before it became Gregorian."""
+    calendar = times[0].calendar
+    type = "timestamp_standard" if calendar in ("standard", "gregorian") else calendar_type(calendar)
     rows = [(t.year, t.month, t.day, ((t.hour * 60 + t.minute) * 60 + t.second) * 10**6 + t.microsecond) for t in times]
-    return Labels(name, type, calendars.join(calendars.Fields(*np.array(rows, np.int64).T), type))
+    values = calendars.join(calendars.Fields(*np.array(rows, np.int64).T), type)
+    is_gregorian = type == "timestamp_standard" and (values >= calendars.GREGORIAN_START).all()
+    return Labels(name, "timestamp" if is_gregorian else type, values)
 
 
 def to_coordinate(labels: Labels) -> Any:
-    """As xarray holds them."""
+    """As xarray holds them, with NaN, NaT or `None` for NULL."""
+    values, null = labels.vector
     if labels.type in CALENDARS:
-        counts, units = calendars.microseconds(labels.values), "microseconds since 1970-01-01"
-        return optional("cftime", "formats").num2date(counts, units, calendar_name(labels.type))
-    return labels.values.astype("M8[s]") if labels.type == "date" else labels.values
+        counts = calendars.microseconds(values) if null is None else np.where(null, 0, calendars.microseconds(values))
+        num2date = optional("cftime", "formats").num2date
+        values = np.asarray(num2date(counts, "microseconds since 1970-01-01", calendar_name(labels.type)), object)
+    elif (zone := zone_of(labels.type)) and values.ndim == 1:
+        return optional("pandas", "formats").DatetimeIndex(values, tz="UTC").tz_convert(tzinfo_of(zone))
+    if null is None or values.dtype.kind in "Mm":
+        return values.astype("M8[s]") if labels.type == "date" else values
+    return beside_null(Vector(values, null))

@@ -1,7 +1,7 @@
 """Other libraries' arrays and tables. A library is consulted only if the caller has imported it already."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,22 +11,20 @@ import numpy as np
 from arraydb_operators.array.foreign import ForeignArray
 from arraydb_operators.array.memory import MemoryArray
 from arraydb_operators.cells.views import Cells
-from arraydb_storage import DataError, Dimension, Schema, Vector
+from arraydb_storage import DataError, Dimension, Vector
 from arraydb_storage.schema import type_name
 
 from .cf import hdf5, netcdf, zarr
-from .cf.dataset import Dataset, to_metadata
 from .cf.exclusive import exclusive
-from .cf.variable import OWN_TYPE, Variable
+from .cf.reading import Reading
+from .cf.variable import to_metadata
 from .contents import Gridded, LongForm
 from .decoded import Decoded, Decoder
 from .description import named_schema, unnamed
 from .entries import sparse_array
-from .extras import optional
-from .labelling import to_coordinate
-from .names import listing
 from .options import ReadOptions
 from .pyttb_objects import from_pyttb, is_pyttb
+from .xarray_objects import from_xarray
 
 
 def from_object(value: Any) -> Gridded | LongForm | None:
@@ -38,7 +36,7 @@ def from_object(value: Any) -> Gridded | LongForm | None:
     if isinstance(value, np.ndarray | np.generic):
         return None
     if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Dataset"):
-        return _from_xarray(value)
+        return from_xarray(value)
     if is_pyttb(value):
         return from_pyttb(value)
     if is_instance(value, "netCDF4", "Variable"):
@@ -99,11 +97,14 @@ def _from_netcdf(variable: Any) -> Gridded:
         with exclusive():
             if not variable.group().isopen():
                 raise DataError("the netCDF4 variable's file has been closed")
-            yield variable.group()
+            group = variable.group()
+            while group.parent is not None:
+                group = group.parent
+            yield group
 
     with opened():
-        name = variable.name
-    return netcdf.dataset(opened).read(ReadOptions(variable=(name,)), None)
+        name = f"{variable.group().path}/{variable.name}".strip("/")
+    return netcdf.dataset(opened).read(Reading(ReadOptions(variable=(name,))))
 
 
 def _from_sparse(matrix: Any) -> LongForm:
@@ -113,48 +114,3 @@ def _from_sparse(matrix: Any) -> LongForm:
         entries.sum_duplicates()
     piece = [MemoryArray(each) for each in (*entries.coords, entries.data)]
     return sparse_array([piece], tuple(map(int, entries.shape)), 0, "v", type_name(entries.dtype))
-
-
-def _from_xarray(value: Any) -> Gridded:
-    alone = is_instance(value, "xarray", "DataArray")
-    if alone:
-        usable = isinstance(value.name, str) and value.name.isidentifier() and value.name not in value.coords
-        data = {value.name if usable and value.name not in value.dims else "v": value}
-    else:
-        data = {str(name): each for name, each in value.data_vars.items()}
-    variables = {str(name): _variable(each.variable, {OWN_TYPE: None}) for name, each in value.coords.items()}
-    variables |= {name: _variable(each.variable, {}) for name, each in data.items()}
-    dataset = Dataset(variables, {} if alone else {str(key): each for key, each in value.attrs.items()}, decoded=True)
-    names = list(data) if alone else [name for name in dataset.arrays if name in data]
-    if len({variables[name].dims for name in names}) != 1:
-        raise DataError(f"a Dataset needs variables of numbers on one grid, and this has {listing(data)}; select some")
-    return dataset.read(ReadOptions(variable=tuple(names)), None)
-
-
-def _variable(variable: Any, marks: Mapping[str, Any]) -> Variable:
-    preferred = variable.encoding.get("preferred_chunks", {})
-    sides = [preferred.get(dim) for dim in variable.dims]
-    chunks = variable.chunks or (sides if all(isinstance(side, int) for side in sides) else None)
-    dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
-    attrs = {**{str(key): each for key, each in variable.attrs.items()}, **marks}
-    return Variable(
-        variable.shape, dtype, lambda key: variable[key].values, tuple(map(str, variable.dims)), attrs, chunks
-    )
-
-
-def to_xarray(schema: Schema, data: Sequence[Any], metadata: Mapping[str, Any]) -> Any:
-    """A DataArray, or a Dataset if there are several attributes. `data` may be lazy, and is not read."""
-    xarray = optional("xarray", "formats")
-    coordinates = {
-        labels.name or dimension.name: (dimension.name, to_coordinate(labels))
-        for dimension in schema.dimensions
-        for labels in (dimension.meaning, *dimension.labels)
-    }
-    names = [attribute.name for attribute in schema.attributes]
-    if len(names) == 1:
-        return xarray.Dataset({names[0]: xarray.Variable(schema.dims, data[0], dict(metadata))}, coordinates)[names[0]]
-    own = {name: metadata[name] for name in names if isinstance(metadata.get(name), Mapping)}
-    variables = {
-        name: xarray.Variable(schema.dims, each, own.get(name)) for name, each in zip(names, data, strict=True)
-    }
-    return xarray.Dataset(variables, coordinates, {key: each for key, each in metadata.items() if key not in own})

@@ -60,6 +60,8 @@ class ReadOptions:
     along: str | None = option(_name, "the dimension along which to join a glob's files", None)
     stack: str | None = option(_name, "the name of a new first dimension, with a position for each file", None)
     decode_times: bool = option(flag, "false to keep times as the numbers that the file holds", True)
+    default_fill: bool = option(flag, "false to keep values that equal NetCDF's default fill for their type", True)
+    drop_labels: tuple[str, ...] = option(_names, "the dimensions or coordinates whose labels are left out", ())
     base: int | None = option(whole_number(0, 1), "the first coordinate in a .tns file, 0 or 1", None)
     matrix: bool | None = option(flag, "whether a CSV is a matrix, with labels in its first row and column", None)
     header: bool | None = option(flag, "whether a CSV has names or labels before its values", None)

@@ -5,18 +5,21 @@ import os
 import stat
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
+from arraydb_operators.run import Run
 from arraydb_operators.threads import Abandoned
 from arraydb_storage import DataError, Error, InputOutputError, LimitError, QueryError
 from arraydb_storage.errors import io_errors
 from arraydb_storage.files import opened, write_at
 
 from .paths import is_gzip
+
+_Contents = TypeVar("_Contents")
 
 
 @contextmanager
@@ -115,6 +118,17 @@ class Source:
                 raise DataError(
                     f"it is not {encoding} text; name its encoding, as in encoding 'cp1252' or encoding 'utf-16'"
                 ) from error
+
+
+def each_source(sources: Sequence[Source], read: Callable[[Source], _Contents], run: Run) -> list[_Contents]:
+    """Open some files one after another."""
+    found = []
+    for source in sources:
+        with source.reading():
+            found.append(read(source))
+        if len(sources) > 1:
+            run.report("Opening", len(found), len(sources))
+    return found
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:

@@ -145,8 +145,10 @@ class _Parser:
         labels = None if cursor.key() == "of" else cursor.word("OF, or a name for the labels")
         cursor.expect("of")
         dimension = cursor.word("a dimension's name")
-        values = self._read.formula() if action == "set" and cursor.expect("=", "to") else None
-        return syntax.SetLabels(name, dimension, labels, values)
+        if action != "set":
+            return syntax.SetLabels(name, dimension, labels, None)
+        keyed = cursor.expect("=", "to", "from") == "from"
+        return syntax.SetLabels(name, dimension, labels, self._read.formula(), keyed)
 
     def drop(self) -> syntax.Drop:
         kind = self._cursor.expect("array", "model", "table").replace("table", "array")  # As pandas and drivers say it.

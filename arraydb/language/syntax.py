@@ -249,6 +249,8 @@ class SetLabels:
     dimension: Name
     labels: Name | None
     values: Expression | None
+    keyed: bool = False
+    """Whether `values` is a table, whose rows are matched by the column that has the dimension's name."""
 
 
 @dataclass(frozen=True)

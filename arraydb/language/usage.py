@@ -63,6 +63,7 @@ USAGES = {
     "delete": Usage("DELETE FROM name [WHERE condition]", "Make cells empty.", "DELETE FROM a WHERE i > j;"),
     "alter": Usage(
         "ALTER ARRAY name SET LABELS [name] OF dimension = list | query | formula\n"
+        "ALTER ARRAY name SET LABELS [name] OF dimension FROM table\n"
         "ALTER ARRAY name DROP LABELS [name] OF dimension\nALTER ARRAY name SET METADATA (key value, ...)\n"
         "ALTER ARRAY name RENAME [column] TO new_name\nALTER ARRAY | MODEL name RESTORE VERSION number",
         "Change labels, metadata or names, or return to an earlier version.",

@@ -12,6 +12,7 @@ from arraydb_operators.run import Run
 from arraydb_storage import DataError, Dimension, Labels
 from arraydb_storage.values import Values
 
+from ..labels.matching import is_comparable, matched, value_text
 from .plans import Plan
 from .schemas import derived_schema
 
@@ -46,7 +47,6 @@ def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
     ours, theirs = (replace(each, name="") for each in pair)
     if ours == theirs:
         return operand
-    from .coordinates import matched, value_text
 
     def refuse(labels: Labels, wrong: Values, cause: str) -> None:
         if len(values := labels.values[wrong]):
@@ -58,7 +58,7 @@ def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
     for labels in (ours, theirs):
         _, places, counts = np.unique(labels.values, return_index=True, return_counts=True)
         refuse(labels, places[counts > 1], "repeats, so it cannot be matched with")
-    order = matched(ours, theirs, dimension.name) if _comparable(ours, theirs) else np.full(dimension.length, -1)
+    order = matched(ours, theirs, dimension.name) if is_comparable(ours, theirs) else np.full(dimension.length, -1)
     refuse(ours, order < 0, "is missing from")
     refuse(theirs, np.bincount(order, minlength=len(theirs.values)) == 0, "is found only in")
     return operand if (np.diff(order) > 0).all() else Reordered(operand, axis, order)
@@ -68,15 +68,13 @@ def rows_by_label(ours: Dimension, theirs: Dimension) -> Values | None:
     """For each of our positions, theirs or -1. Without labels of a kind, `None` unless the lengths are equal."""
     if (pair := _counterparts(ours, theirs)) is None or pair[0] == pair[1]:
         return np.arange(ours.length) if ours.length == theirs.length else None
-    from .coordinates import matched
-
-    return matched(*pair, ours.name) if _comparable(*pair) else np.full(ours.length, -1)
+    return matched(*pair, ours.name) if is_comparable(*pair) else np.full(ours.length, -1)
 
 
 def _counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] | None:
     """The dimensions' own labels, or else further ones of the same name.
 
-    Labels 0, 1, 2, ... are kept as plain coordinates, so those meet labels that are the same numbers in any order.
+    Plain coordinates meet labels that are the same numbers in any order.
     """
     if ours.own_labels and theirs.own_labels:
         return ours.own_labels, theirs.own_labels
@@ -87,9 +85,3 @@ def _counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] |
     named = {(each.name or theirs.name).casefold(): each for each in theirs.labels}
     pairs = ((each, named.get((each.name or ours.name).casefold())) for each in ours.labels)
     return next(((mine, found) for mine, found in pairs if found), None)
-
-
-def _comparable(ours: Labels, theirs: Labels) -> bool:
-    """Numbers meet numbers, times meet times, and text meets text."""
-    kinds = {each.values.dtype.kind for each in (ours, theirs)}
-    return kinds <= set("biuf") or len(kinds) == 1

@@ -1,15 +1,17 @@
 """Between the values that a dimension means and its positions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from arraydb_operators.scalar.casts import cast, common_type, each_distinct, exactly, refusing, strict, to_text
-from arraydb_operators.scalar.expressions import Along, Column, Expression
+from arraydb_operators.scalar.casts import exactly, refusing, strict
+from arraydb_operators.scalar.expressions import Along, Expression
 from arraydb_storage import Block, DataError, Dimension, Labels, QueryError, Schema, Vector
-from arraydb_storage.types import NUMBERS, TIMES, Type
+from arraydb_storage.types import NUMBERS, TIMES
 from arraydb_storage.values import Values
+
+from ..labels.matching import as_type, converted, finder, matched, positions_among, value_text
 
 
 def meaning(dimension: Dimension, mode: int) -> Along:
@@ -18,54 +20,11 @@ def meaning(dimension: Dimension, mode: int) -> Along:
     return Along(labels.type, mode, 0, labels) if labels else Along("int64", mode, dimension.start)
 
 
-def value_text(values: Values, type: Type) -> str:
-    """The first of some values, as a message quotes it."""
-    text = str(to_text(values[:1], type)[0])
-    return text if type in NUMBERS else repr(text)
-
-
 def cell_text(schema: Schema, positions: Sequence[int]) -> str:
     block = Block((1,), {}, None, tuple(np.array([at]) for at in positions))
     meanings = [meaning(each, mode) for mode, each in enumerate(schema.dimensions)]
     texts = (value_text(each.evaluate(block, None).values, each.type) for each in meanings)
     return f"({', '.join(f'{name}={text}' for name, text in zip(schema.dims, texts, strict=True))})"
-
-
-def converted(values: Values, source: Type, type: Type) -> Values:
-    return cast(Column(source, 0), type).evaluate(Block(values.shape, {0: Vector(values)}), None).values
-
-
-def distinct(values: Values) -> Values:
-    """In order."""
-    if values.dtype == object:
-        return np.array(sorted(set(values.tolist())), object)
-    ordered = np.sort(values)  # Several times as fast as np.unique, which hashes.
-    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]])
-
-
-def finder(labels: Values, name: str) -> Callable[[Values], Values]:
-    """A function that gives the position of each value among `labels`, or -1."""
-    if len(ordered := distinct(labels)) < len(labels):
-        raise DataError(f"the labels of '{name}' repeat, so that they cannot be matched")
-    if labels.dtype == object:
-        places = {label: at for at, label in enumerate(labels.tolist())}
-        return each_distinct(lambda text: places.get(text, -1), "int64")
-    order = np.argsort(labels)
-
-    def find(values: Values) -> Values:
-        if not len(labels):
-            return np.full(values.shape, -1)
-        nearest = np.minimum(np.searchsorted(ordered, values), len(labels) - 1)
-        return np.where(ordered[nearest] == values, order[nearest], -1)
-
-    return find
-
-
-def matched(ours: Labels, theirs: Labels, name: str) -> Values:
-    """For each of our labels, the position of the equal one of theirs, or -1."""
-    type = common_type(f"matching '{name}'", [Column(ours.type, 0), Column(theirs.type, 1)])
-    values, labels = (converted(each.values, each.type, type) for each in (ours, theirs))
-    return finder(labels, name)(values)
 
 
 def as_value_of(dimension: Dimension, value: Expression) -> Expression:
@@ -78,37 +37,58 @@ def as_value_of(dimension: Dimension, value: Expression) -> Expression:
     return exactly(value, type, purpose)
 
 
-def position_in(dimension: Dimension, value: Expression, texts: Values | None = None) -> Expression:
-    """The position of each value, all of which the dimension is known to have. They may be the numbers of `texts`."""
+def position_in(dimension: Dimension, value: Expression) -> Expression:
+    """The position of each value, all of which the dimension is known to have."""
     labels = dimension.own_labels
     find = finder(labels.values, dimension.name) if labels else lambda values: values - dimension.start
-    return strict("position", "int64", find if texts is None else find(texts).take, value)
+    return strict("position", "int64", find, value)
+
+
+def positions_of(dimension: Dimension, values: Values) -> Values:
+    """The position of each of some values, which have the dimension's type."""
+    labels = dimension.own_labels
+    return positions_among(labels, values, dimension.name) if labels else values - dimension.start
+
+
+def as_labels_of(dimension: Dimension, given: Labels) -> Values:
+    """Distinct labels as values of a dimension's type. One that differs from a label only by rounding becomes that."""
+    values = as_value_of(dimension, Along(given.type, 0, 0, given)).along(len(given.values)).values
+    if (own := dimension.own_labels) is None or not (own.type.startswith("float") and given.type in NUMBERS):
+        return values
+    places = matched(given, own, dimension.name)
+    return np.where(places < 0, values, np.append(own.values, np.zeros(1, values.dtype))[places])
 
 
 def grown(dimension: Dimension, values: Values, further: Sequence[Labels] = ()) -> Dimension:
     """The dimension with room for distinct `values` of its type. New labels go at the end, in the order given.
 
-    `further` are labels of other names that go with `values`.
+    `further` are labels of other names that go with `values`. Bounds and the like are NULL at the new positions.
     """
     own, name = dimension.own_labels, dimension.name
     if own:
-        new = finder(own.values, name)(values) < 0
+        new = positions_among(own, values, name) < 0
         length = dimension.length + int(new.sum())
     else:
         end = dimension.start + dimension.length
         if len(outside := values[(values < dimension.start) | ((values >= end) & (not dimension.unbounded))]):
             raise DataError(f"{outside[0]} is outside the dimension {dimension}")
         new, length = values >= end, int(values.max(initial=end - 1)) + 1 - dimension.start
-    if length == dimension.length:
+    if (added := length - dimension.length) == 0:
         return dimension
-    offered, labels = {each.name: each for each in further}, []
+    offered, labels = {each.name: each for each in further if new.sum() == added}, []
     for each in dimension.labels:
-        more = offered.get(each.name) if each.name else replace(each, values=values)
-        if more is None or new.sum() != length - dimension.length:
-            raise QueryError(
-                f"'{name}' cannot grow, since its new positions have no labels '{each.name}'; drop those first"
-            )
-        labels.append(
-            replace(each, values=np.concatenate([each.values, converted(more.values[new], more.type, each.type)]))
-        )
-    return replace(dimension, length=length, unbounded=True, labels=tuple(labels))
+        if not each.name:
+            more = Vector(values[new])
+        elif each.name in offered:
+            more = as_type(offered[each.name].take(np.flatnonzero(new)), each.type).vector
+        elif not each.is_coordinate:
+            more = each.take(np.full(added, -1)).vector
+        else:
+            raise cannot_grow(name, each.name)
+        labels.append(each.extended(more))
+    spans = tuple(each.take(np.append(np.arange(dimension.length), np.full(added, -1))) for each in dimension.spans)
+    return replace(dimension, length=length, unbounded=True, labels=tuple(labels), spans=spans)
+
+
+def cannot_grow(dimension: str, labels: str) -> QueryError:
+    return QueryError(f"'{dimension}' cannot grow, since its new positions have no labels '{labels}'; drop those first")

@@ -33,7 +33,7 @@ from .models import ModelPlan, ModelValue
 from .notices import notices
 from .placement import draw_placement, place
 from .plans import Plan
-from .preprocessing import recipe_of, to_fit
+from .preprocessing import raw_units, recipe_of, to_fit
 from .projection import training_record
 from .provenance import source_text
 from .schemas import shape_text
@@ -58,6 +58,7 @@ class Decompose(ModelPlan):
         self.source = source = to_fit(source, options.init, self.constraints.fixed, [each.rows for each in self.given])
         self.recipe = recipe_of(source)
         self.inputs = [source, *(each.plan for each in self.given)]
+        self.units = raw_units(source)
         self._value: ModelValue | None = None
 
         # An update holds the model as it was, as it is multiplied, as it will be, and what it is solved from.
@@ -138,6 +139,7 @@ class Decompose(ModelPlan):
             with init.open(run.aside()) as trained:
                 modes = paired_modes(self.dimensions, init)
                 record |= training_record(result.model, self.constraints.fixed, trained, modes)
+        record |= {"units": self.units} if self.units else {}
         record["notices"] = list(notices(result, self.dimensions, self.options))
         return ModelValue(result.model, self.dimensions, {**record, "stats": run.measured()}, *remembered)
 

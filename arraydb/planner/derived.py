@@ -137,6 +137,9 @@ class Kept(Renamed):
 class FromRows(Plan):
     """`rows` has a position for each dimension and then the attributes, in at most `population` rows."""
 
+    labels_used: Sequence[int] = ()
+    """For each dimension that has labels, how many of them the rows name, if that is known."""
+
     def __init__(
         self, rows: TablePlan, schema: Schema, population: int, nullable: Sequence[bool], full: bool = False
     ) -> None:

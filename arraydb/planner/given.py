@@ -87,7 +87,7 @@ def paired_modes(dimensions: tuple[Dimension, ...], model: ModelPlan, name: str 
 
 def _rows(ours: Dimension, theirs: Dimension) -> Values:
     if ours.own_labels and theirs.own_labels and ours.own_labels != theirs.own_labels:
-        from .coordinates import matched
+        from ..labels.matching import matched
 
         return matched(ours.own_labels, theirs.own_labels, theirs.name)
     return np.where((positions := np.arange(ours.length)) < theirs.length, positions, -1)

@@ -105,6 +105,8 @@ class ModelPlan(Step):
     recipe: Recipe = ()
     nonnegative: Modes = ()
     """The modes that were constrained so."""
+    units: Any = None
+    """Of the source's values, before any preprocessing."""
     stored = False
     has_holes = False
     """Whether it is known to have any. A fit finds out only as it runs."""
@@ -155,7 +157,7 @@ class ModelInParts(ModelPlan):
     """A model from the arrays of `ModelValue.all_parts`. A subclass gives each as `part`."""
 
     def __init__(self, name: str, parts: Mapping[str, Schema], record: Mapping[str, Any]) -> None:
-        self.name, self.record = name, record
+        self.name, self.record, self.units = name, record, record.get("units")
         self._numbers = list(parts)[: 1 + sum(name.startswith("factor_") for name in parts)]
         first, *factors = ((name, parts[name]) for name in self._numbers)
         self.kind, self.dtype = "cp" if first[0] == "weights" else "tucker", first[1].attributes[0].dtype
@@ -208,6 +210,7 @@ class GivenModel(ModelPlan):
 
     def __init__(self, value: ModelValue) -> None:
         self.value, self.kind, self.dimensions, self.ranks = value, value.kind, value.dimensions, value.ranks
+        self.units = value.record.get("units")
         self.dtype, self.has_holes = value.numbers.factors[0].dtype, value.holes is not None
         self.recipe = tuple((step.kind, step.modes) for step in value.steps)
         self.nonnegative = _nonnegative_modes(value.record, value.dimensions)

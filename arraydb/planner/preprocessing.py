@@ -18,6 +18,7 @@ from arraydb_storage.types import Type
 from arraydb_storage.values import Values
 
 from ..engine import Engine
+from ..metadata import in_units_of
 from ..options import list_of, option
 from .given import paired_modes
 from .models import ModelPlan, Recipe
@@ -30,6 +31,8 @@ from .settings import Settings
 MAX_SPARSE_OFFSETS = 1 << 28
 Opened = tuple[CellArray, list[Adjustment]]
 """An array's cells, and the steps that made them from raw ones."""
+
+_UNITS_BEFORE_SCALING = "units_before_scaling"
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,13 @@ class Preprocessed(WithSteps):
         self._type: Type = float_type(source.dtype).name
         population = source.schema.cells if self._fills else outline.population
         self.outline = Outline(source.shape, [self._type], [False], population, self._fills or outline.full)
+        units, is_scaled = raw_units(source), any(kind == SCALE for kind, _ in self.recipe)
+        metadata = (
+            {_UNITS_BEFORE_SCALING: units} if is_scaled and units else {} if is_scaled else in_units_of(attribute)
+        )
         self.schema = plan_schema(
             derived_schema(source.schema.dimensions, self._type, attribute.name).dimensions,
-            [Attribute(attribute.name, self._type, 0 if keeps_zeros else None)],
+            [Attribute(attribute.name, self._type, 0 if keeps_zeros else None, metadata, attribute.labels)],
             population if self.outline.sparse else None,
         )
 
@@ -144,6 +151,12 @@ class Settled(WithSteps):
     def opened(self, run: Run) -> Iterator[Opened]:
         with self.source.cells(run) as array:
             yield array, list(self._steps)
+
+
+def raw_units(plan: Plan) -> Any:
+    """The units that an array's values had before the preprocessing that it shows."""
+    is_scaled = any(kind == SCALE for kind, _ in recipe_of(plan))
+    return (plan.attribute.metadata or {}).get(_UNITS_BEFORE_SCALING if is_scaled else "units")
 
 
 def recipe_of(plan: Plan) -> Recipe:

@@ -15,7 +15,7 @@ from arraydb_operators.run import Run
 from arraydb_operators.sparse.sums import sparse_mttkrp
 from arraydb_operators.tensor.contraction import Contraction
 from arraydb_operators.tensor.khatri_rao import KhatriRao
-from arraydb_storage import Dimension, Labels, QueryError
+from arraydb_storage import Dimension, QueryError
 
 from ..options import NoOptions, flag, one_or_list, option
 from .aligned import aligned
@@ -185,8 +185,8 @@ def _all_rows(matrices: list[Plan]) -> Dimension:
     for at, matrix in enumerate(matrices if prod(sides) <= _LABELLED_ROWS else ()):
         rows = matrix.schema.dimensions[0]
         for each in rows.labels:
-            values = np.tile(np.repeat(each.values, prod(sides[at + 1 :])), prod(sides[:at]))
-            labels.append(Labels(each.name or rows.name, each.type, values))
+            places = np.tile(np.repeat(np.arange(rows.length), prod(sides[at + 1 :])), prod(sides[:at]))
+            labels.append(replace(each.take(places), name=each.name or rows.name))
     return Dimension("row", prod(sides), labels=tuple(labels))
 
 

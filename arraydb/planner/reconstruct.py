@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.array.lasting import lasting
 from arraydb_operators.cell_numbers import as_numbers, unravel
-from arraydb_operators.cells.adjusted import adjusted
+from arraydb_operators.cells.adjusted import SCALE, adjusted
 from arraydb_operators.cells.array import CellArray, Outline
 from arraydb_operators.cells.views import Cells, Tensor
 from arraydb_operators.chunked import ChunkedArray, other_modes
 from arraydb_operators.holes.points import values_at
 from arraydb_operators.run import Run
 from arraydb_operators.sparse.batches import Batch, batch_size
+from arraydb_storage import Schema
 from arraydb_storage.values import Values
 
 from ..options import flag, option
@@ -50,7 +51,7 @@ class Reconstruct(Plan):
         self.inputs = [model, *(change.plan for _, change in changes if isinstance(change, Operand))]
         dropped = [mode for mode, change in changes if isinstance(change, int) or getattr(change, "drops", False)]
         self._kept = other_modes(len(model.dimensions), dropped)
-        self.schema = like.schema if like else derived_schema(model.dimensions, model.dtype)
+        self.schema = like.schema if like else _schema(model, options)
         self._is_sparse = self._punches and model.listed is not None
         if self._is_sparse:
             self.outline = Outline(self.shape, [self.attribute.type], [False], model.listed or 0, False)
@@ -125,6 +126,13 @@ class Reconstruct(Plan):
             *["in the original units"] * self._undoes,
             *["the source's holes stay NULL"] * self._punches,
         ]
+
+
+def _schema(model: ModelPlan, options: ReconstructOptions) -> Schema:
+    schema = derived_schema(model.dimensions, model.dtype)
+    if not model.units or (not options.original and any(kind == SCALE for kind, _ in model.recipe)):
+        return schema
+    return replace(schema, attributes=(replace(schema.attributes[0], metadata={"units": model.units}),))
 
 
 def bind_reconstruct(settings: Settings, options: ReconstructOptions, model: Any) -> Plan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from arraydb_operators.tensor.leverage import leverage
 from arraydb_storage import Attribute, DataError, Dimension, LimitError, QueryError
 from arraydb_storage.values import Values
 
+from ..metadata import in_units_of
 from ..options import NoOptions, option
 from .aligned import rows_by_label
 from .given import paired_modes
@@ -52,7 +53,10 @@ class Residuals(Plan):
         like = derived_schema(dimensions, float if as_fitted else float_type(source.dtype), attribute.name)
         population = like.cells if self._fills else outline.population
         self.outline = Outline(like.shape, [like.attributes[0].type], [False], population, self._fills or outline.full)
-        self.schema = plan_schema(like.dimensions, like.attributes, population if self.outline.sparse else None)
+        described = replace(
+            like.attributes[0], metadata=None if as_fitted else in_units_of(attribute), labels=attribute.labels
+        )
+        self.schema = plan_schema(like.dimensions, [described], population if self.outline.sparse else None)
 
     def _rows(self, ours: Dimension, theirs: Dimension) -> Values:
         rows = rows_by_label(ours, theirs)

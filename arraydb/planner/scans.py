@@ -18,6 +18,8 @@ from arraydb_operators.run import Run
 from arraydb_storage import Schema, Snapshot
 from arraydb_storage.grid import Shape
 
+from ..labels.reshaping import at_positions
+from ..metadata import separated
 from .plans import Plan
 from .schemas import plan_schema, shape_text
 
@@ -30,7 +32,7 @@ class Scan(Plan):
         self._snapshot, self._part = snapshot, part
         self.name = version.name + (part and f".{part}")
         self.stored_as = f"{version.name}@{version.number}" + (part and f".{part}")
-        self.schema, self.metadata = version.parts[part], {} if part else version.metadata
+        self.schema, self.metadata = separated(version.parts[part], {} if part else version.metadata)
         self.outline = cells = StoredCells(snapshot.cells(part))
         # Pages serve as a tensor as they are, unless integers must be widened or the chunks are far too large.
         self.paged = not cells.sparse and tensor_type(cells, self.schema.attributes[0].default) == cells.types[0]
@@ -95,9 +97,10 @@ class Slice(Plan):
         self._text = text = f"[{', '.join(map(_span_text, selection, source.shape))}]"
         self.inputs, self.name = [source], source.name + text
         self.computed, self.paged, self.fortran = source.computed, source.paged, source.fortran
+        left = at_positions(source.schema, {mode: at for mode, at in enumerate(selection) if isinstance(at, int)})
         dimensions = [
-            replace(each, unbounded=False) if span == range(each.length) else each.take(span)
-            for each, span in zip(source.schema.dimensions, selection, strict=True)
+            replace(left[mode], unbounded=False) if span == range(left[mode].length) else left[mode].take(span)
+            for mode, span in enumerate(selection)
             if isinstance(span, range)
         ]
         self.outline, self.metadata = Taken(source.outline, selection), source.metadata

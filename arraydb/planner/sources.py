@@ -9,7 +9,7 @@ from arraydb_operators.cells.views import Cells
 from arraydb_storage import QueryError
 
 from ..engine import Engine
-from ..formats.contents import Gridded, LongForm
+from ..formats.contents import Gridded, LongForm, prepared
 from ..options import shown
 from .operands import COPIED_BYTES, as_step
 from .plans import Plan, Step
@@ -36,7 +36,7 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
     small = in_memory and value.nbytes <= COPIED_BYTES
     if (contents := from_object(value.copy() if small else value)) is None:
         return value
-    plan = planned(contents, name, engine)
+    plan = planned(prepared(contents, ()), name, engine)
     plan.lent = in_memory and not small
     return plan
 

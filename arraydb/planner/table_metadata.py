@@ -5,58 +5,56 @@ A table's metadata holds the file's own entries and, under a column's name, a di
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from arraydb_storage import DataError, Dimension, Schema
+from arraydb_storage import Attribute, Dimension, Labels, Schema
 
+from ..labels.units import check_units
+from ..metadata import Metadata, separated
 from .operands import matching
 from .plans import Plan
 from .tables import TablePlan
 
 
-def with_column_metadata(schema: Schema, table: TablePlan) -> Schema:
-    """The schema, in which each dimension's labels have the entries of the column that they come from."""
+def with_table_metadata(schema: Schema, table: TablePlan) -> tuple[Schema, Metadata]:
+    """The schema, whose labels and attributes have the entries of their columns, and the entries that are left."""
 
-    def described(dimension: Dimension) -> Dimension:
+    def labelled(dimension: Dimension) -> Dimension:
         if not (entries := _column_entries(table, dimension.name)):
             return dimension
         labels = (each if each.name else replace(each, metadata=entries) for each in dimension.labels)
         return replace(dimension, labels=tuple(labels))
 
-    return replace(schema, dimensions=tuple(map(described, schema.dimensions)))
+    def described(attribute: Attribute) -> Attribute:
+        entries = _column_entries(table, attribute.name)
+        return replace(attribute, metadata={**(attribute.metadata or {}), **entries}) if entries else attribute
+
+    dimensions, attributes = tuple(map(labelled, schema.dimensions)), tuple(map(described, schema.attributes))
+    moved = [*(each.name for each in dimensions if each.own_labels), *(each.name for each in attributes)]
+    rest = {key: x for key, x in table.metadata.items() if not (matching(key, moved) and isinstance(x, Mapping))}
+    return separated(replace(schema, dimensions=dimensions, attributes=attributes), rest)
 
 
-def array_metadata(schema: Schema, table: TablePlan) -> dict[str, Any]:
-    """What the labels do not hold. The entries of a lone attribute's column become the array's own."""
-    metadata = dict(table.metadata)
-    moved = [each.name for each in schema.dimensions if each.own_labels]
-    lone = schema.attributes[0].name if len(schema.attributes) == 1 else ""
-    entries = _column_entries(table, lone)
-    if any(metadata.get(key, value) != value for key, value in entries.items() if key != lone):
-        entries = {}  # They stay under the column's name, so that neither replaces the other.
-    for name in [*moved, lone] if entries else moved:
-        if _column_entries(table, name):
-            del metadata[matching(name, table.columns)[0]]
-    return metadata | dict(entries)
+def as_table_metadata(source: Plan) -> Metadata:
+    """An array's metadata, for its rows."""
+    labels = {each.name: each.own_labels.metadata for each in source.schema.dimensions if each.own_labels}
+    columns = labels | {each.name: each.metadata or {} for each in source.schema.attributes}
+    return {
+        **source.metadata,
+        **{name: entries for name, entries in columns.items() if entries and name in source.columns},
+    }
 
 
 def check_column_units(target: Plan, table: TablePlan) -> None:
     """Refuse rows whose columns state other units than the array that they are added to."""
-    schema = target.schema
-    stated = {each.name: each.own_labels.metadata for each in schema.dimensions if each.own_labels}
-    for each in schema.attributes:
-        own = target.metadata if len(schema.attributes) == 1 else target.metadata.get(each.name)
-        stated[each.name] = own if isinstance(own, Mapping) else {}
-    for name, entries in stated.items():
-        ours, theirs = entries.get("units"), _column_entries(table, name).get("units")
-        if ours is not None and theirs is not None and ours != theirs:
-            raise DataError(
-                f"'{name}' is in units of '{theirs}' in {table.name}, but '{ours}' in the array {target.name}; "
-                "convert it in a SELECT, and append that"
-            )
+    ours: dict[str, Attribute | Labels] = {each.name: each for each in target.schema.attributes}
+    ours |= {each.name: each.own_labels for each in target.schema.dimensions if each.own_labels}
+    for name, each in ours.items():
+        theirs = replace(each, metadata=_column_entries(table, name))
+        sides = {f"the array {target.name}": each, f"'{name}' of {table.name}": theirs}
+        check_units(sides, "convert it in a SELECT, and append that")
 
 
-def _column_entries(table: TablePlan, name: str) -> Mapping[str, Any]:
+def _column_entries(table: TablePlan, name: str) -> Metadata:
     found = matching(name, table.columns) if table.metadata else []
     entries = table.metadata.get(found[0]) if found else None
     return entries if isinstance(entries, Mapping) else {}

@@ -12,6 +12,7 @@ import numpy as np
 
 from arraydb_operators.aggregates.functions import AGGREGATES, aggregate
 from arraydb_operators.cells.fitted_chunks import fitted_chunks, occupied_by_rows
+from arraydb_operators.scalar.casts import strict
 from arraydb_operators.scalar.expressions import Constant, Expression, columns_like
 from arraydb_operators.tables.coded import Coded
 from arraydb_operators.tables.computed import ComputedTable
@@ -23,13 +24,14 @@ from arraydb_storage.types import DTYPES, NUMBERS
 from arraydb_storage.values import Values
 
 from ..engine import Engine
+from ..labels.matching import distinct, finder
 from ..language.syntax import Unnamed
 from ..options import Expected, is_number, list_of, one_of, option, text
-from .coordinates import as_value_of, distinct, grown, position_in
+from .coordinates import as_labels_of, as_value_of, grown, position_in, positions_of
 from .derived import FromRows
 from .operands import matching
 from .schemas import plan_schema
-from .table_metadata import array_metadata, with_column_metadata
+from .table_metadata import with_table_metadata
 from .tables import TablePlan, given_table
 
 MISSING = "missing"
@@ -119,10 +121,20 @@ class Survey:
         plan.inputs = [table]
         return cls(plan, shelf.rows, values, nullable, texts)
 
-    def placed(self, schema: Schema) -> FromRows:
-        """The dimensions of `schema` have all the values."""
+    def position(self, mode: int, dimension: Dimension, meant: Values) -> Expression:
+        """Where each row lies in a dimension. `meant` has the dimension's label for each of our distinct values."""
+        column = columns_of(self.table)[mode]
+        if not dimension.own_labels:
+            return position_in(dimension, column)
+        if mode in self.texts:
+            return strict("position", "int64", positions_of(dimension, self.texts[mode]).take, column)
+        places, find = positions_of(dimension, meant), finder(self.values[mode], dimension.name)
+        return strict("position", "int64", lambda values: places[find(values)], column)
+
+    def placed(self, schema: Schema, meant: Sequence[Values] = ()) -> FromRows:
+        """The dimensions of `schema` have all the values, or else those that they are `meant` to be."""
         columns, order = columns_of(self.table), len(schema.shape)
-        positions = (position_in(each, columns[m], self.texts.get(m)) for m, each in enumerate(schema.dimensions))
+        positions = map(self.position, range(order), schema.dimensions, meant or self.values)
         outputs = [*positions, *columns[order:]]
         rows = TablePlan(
             "Find positions", [self.table], self.table.columns, lambda table: ComputedTable(table, outputs)
@@ -167,10 +179,13 @@ def to_array(table: TablePlan, options: CellOptions, engine: Engine) -> FromRows
     return _described(survey, schema, table, engine)
 
 
-def _described(survey: Survey, schema: Schema, table: TablePlan, engine: Engine) -> FromRows:
+def _described(
+    survey: Survey, schema: Schema, table: TablePlan, engine: Engine, meant: Sequence[Values] = ()
+) -> FromRows:
     """The cells of a new array, with the metadata of the table that they come from, and chunks that suit them."""
-    plan = survey.placed(with_column_metadata(schema, table))
-    plan.metadata = array_metadata(schema, table)
+    schema, metadata = with_table_metadata(schema, table)
+    plan = survey.placed(schema, meant)
+    plan.metadata = metadata
     if schema.automatic and plan.outline.sparse:
         with engine.run() as run, plan.rows.open(run) as rows:
             plan.schema = replace(plan.schema, chunks=fitted_chunks(schema, survey.count, occupied_by_rows(rows, run)))
@@ -201,13 +216,24 @@ def into_schema(
     }
     plain = [mode for mode, each in enumerate(schema.dimensions) if not (each.labels or adopts[mode])]
     survey, dimensions = Survey.of(table, dims, columns[order:], combine, engine, plain), []
-    for each, values, value, adopt in zip(schema.dimensions, survey.values, dims.values(), adopts, strict=True):
+    meant = list(map(_meant, schema.dimensions, survey.values, columns))
+    for each, values, value, adopt in zip(schema.dimensions, meant, dims.values(), adopts, strict=True):
         if adopt and not each.unbounded and len(values) != each.length:
             raise DataError(f"the rows give {len(values)} labels for the dimension {each}, which has {each.length}")
         labelled = replace(each, length=len(values), labels=(Labels("", value.type, values),)) if adopt else None
         dimensions.append(labelled or grown(each, values))
     schema = replace(schema, dimensions=tuple(dimensions))
-    return _described(survey, schema, table, engine) if empty else survey.placed(schema)
+    cells = _described(survey, schema, table, engine, meant) if empty else survey.placed(schema, meant)
+    cells.labels_used = list(map(len, meant))
+    return cells
+
+
+def _meant(dimension: Dimension, values: Values, column: Expression) -> Values:
+    """The distinct values of a column, with the dimension's label in place of each that is one but for rounding."""
+    if values.dtype.kind != "f":
+        return values
+    given = values.astype(np.float32) if column.type == "float32" else values
+    return as_labels_of(dimension, Labels("", given.dtype.name, given))
 
 
 def by_name(

@@ -1,7 +1,7 @@
 """A model: its components along each mode, and how its fit converged."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import isnan
 from typing import Any
@@ -110,7 +110,7 @@ def _span(panel: Any, places: Values) -> None:
 def _points(dimension: Dimension, factor: Values, component: int, labels: Labels, panel: Any) -> None:
     order, places = lay_out(panel, dimension)
     last = component + 1 == min(factor.shape[1], _DISTINCT)
-    title, labels = labels.name or dimension.name, replace(labels, values=labels.values[order])
+    title, labels = labels.name or dimension.name, labels.take(order)
     scatter(panel, places, factor[order, component], labels, title, key=last)
     _span(panel, places)
     _name(panel, component)

@@ -15,6 +15,7 @@ from arraydb_operators.scalar.zones import tzinfo_of, zone_name
 from arraydb_storage import Attribute, Block, DataError, Dimension, Grid, Labels, Schema, Span, Vector
 from arraydb_storage.values import Values
 
+from ..labels.given import GivenLabels
 from ..language.syntax import Unnamed
 from ..options import shown
 from ..outcome import Outcome
@@ -34,7 +35,19 @@ class CalendarTime:
 _PLAIN = frozenset([type(None), bool, int, float, str])
 _RECORDS: dict[type, list[str]] = {
     kind: [each.name for each in fields(kind)]
-    for kind in (Attribute, Block, CalendarTime, Dimension, Grid, Labels, NanosecondValue, Outcome, Schema, Span)
+    for kind in (
+        Attribute,
+        Block,
+        CalendarTime,
+        Dimension,
+        GivenLabels,
+        Grid,
+        Labels,
+        NanosecondValue,
+        Outcome,
+        Schema,
+        Span,
+    )
 } | {Vector: list(Vector._fields), range: ["start", "stop", "step"], slice: ["start", "stop", "step"]}
 _MAKERS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _RECORDS} | {
     "list": lambda *items: list(items),

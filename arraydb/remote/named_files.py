@@ -33,6 +33,8 @@ def _in_place_of_arrays(node: Any) -> Iterator[Any]:
     match node:
         case syntax.CopyFrom(_, path):
             yield path
+        case syntax.SetLabels(values=table, keyed=True):
+            yield table
         case syntax.Join(left, right):
             yield from (left, right)
         case syntax.Call(name, arguments, options) if name in OPERATORS or name in AFL:

@@ -128,6 +128,8 @@ class _View:
 
 
 def _label(dimension: Dimension, labels: Labels | None, at: int) -> str:
+    if labels and labels.null is not None and labels.null[at]:
+        return "NULL"
     return str(to_text(labels.values[at : at + 1], labels.type)[0] if labels else dimension.start + at)
 
 

@@ -6,6 +6,7 @@ from arraydb_storage import CorruptionError, Dimension
 
 from ..array import Array
 from ..connection import Connection
+from ..labels.reshaping import named_labels
 from ..model import Model
 from ..planner.models import part_schemas
 
@@ -36,7 +37,11 @@ class Names:
 
 def _of_array(array: Array) -> Described:
     schema = array.schema
-    labels = {x.name: f"labels of {each.name}" for each in schema.dimensions for x in each.labels if x.name}
+    labels = {
+        each.labels.name: f"labels of {', '.join(schema.dims[mode] for mode in each.modes) or 'the array'}"
+        for each in named_labels(schema.dimensions, schema.attributes)
+        if each.labels.name and not each.labels.extra_axes
+    }
     return dict.fromkeys(schema.dims, "dimension") | labels | {each.name: each.type for each in schema.attributes}
 
 

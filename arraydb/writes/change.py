@@ -7,6 +7,7 @@ from typing import Any
 from arraydb_operators.run import Run
 from arraydb_storage import QueryError, Schema, Snapshot, Store, Writer
 
+from ..metadata import marked_separate
 from ..planner.plans import Step
 from ..planner.scans import Scan
 
@@ -32,10 +33,10 @@ def commit(store: Store, name: str, plan: Callable[[Scan], Change], run: Run) ->
     with store.update(name) as writer:
         assert writer.base is not None
         change = plan(target := array_of(writer.base))
+        writer.metadata = dict(target.metadata if change.metadata is None else change.metadata)
+        schema = marked_separate(change.schema, writer.metadata)
         if change.clears:
-            writer.clear(change.schema)
-        elif change.schema != target.schema:
-            writer.alter(change.schema)
-        if change.metadata is not None:
-            writer.metadata = dict(change.metadata)
+            writer.clear(schema)
+        else:
+            writer.alter(schema)
         change.write(writer, run)

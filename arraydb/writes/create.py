@@ -13,6 +13,7 @@ from arraydb_storage import Box, QueryError, Schema, Store, Writer
 from arraydb_storage.grid import Shape
 
 from ..engine import Engine
+from ..metadata import marked_separate
 from ..options import list_of, option, positive
 from ..planner.derived import FromRows, Renamed, transposed
 from ..planner.models import ModelPlan
@@ -88,7 +89,7 @@ def write_plan(source: Plan, writer: Writer, run: Run, region: Box | None = None
 def store_array(store: Store, name: str, source: Plan | Schema, replace: bool, run: Run) -> None:
     """A schema alone makes an empty array."""
     schema, metadata = (source, {}) if isinstance(source, Schema) else (source.schema, source.metadata)
-    with store.create(name, schema, metadata=metadata, replace=replace) as writer:
+    with store.create(name, marked_separate(schema, metadata), metadata=metadata, replace=replace) as writer:
         if isinstance(source, Plan):
             write_plan(source, writer, run)
 

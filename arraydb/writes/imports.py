@@ -14,9 +14,9 @@ from ..planner.scans import Scan
 from ..planner.sql.scope import as_table
 from ..planner.tables import Relation, TablePlan
 from ..planner.to_array import MISSING, columns_for, into_schema
+from .append import append, check_same_units
 from .change import Change
 from .create import ArrayOptions, arranged, crossed, in_order_of, same_names, write_plan
-from .insert import append, check_same_units
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,7 @@ def fitted(source: Plan, target: Scan, filled: bool) -> Plan | None:
             ours.start,
             ours.unbounded,
             theirs.labels or (() if filled or ours.length != theirs.length else ours.labels),
+            theirs.spans,
         )
         for ours, theirs in pairs
     )
@@ -130,6 +131,8 @@ def fitted(source: Plan, target: Scan, filled: bool) -> Plan | None:
             ours,
             type=theirs.type if filled else ours.type,
             default=ours.default if theirs.default is None else theirs.default,
+            metadata={**({} if filled else ours.metadata or {}), **(theirs.metadata or {})},
+            labels=theirs.labels,
         )
         for ours, theirs in zip(
             filter(None, declared) if all(declared) else schema.attributes, found.attributes, strict=True

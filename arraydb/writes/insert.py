@@ -1,38 +1,32 @@
-"""INSERT, which writes cells where their coordinates or labels say, and appending."""
+"""INSERT, which writes cells where their coordinates or labels say."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from arraydb_operators.cells.fitted_chunks import occupied_by_box, occupied_by_rows
-from arraydb_operators.cells.joined import Expanded, Joined
-from arraydb_operators.cells.lookup import Link
-from arraydb_operators.cells.rows import positioned
-from arraydb_operators.chunked import replaced
 from arraydb_operators.run import Run
 from arraydb_operators.scalar.casts import exactly
-from arraydb_operators.scalar.expressions import Constant, Expression, null_of
+from arraydb_operators.scalar.expressions import Along, Constant, Expression, null_of
 from arraydb_operators.scalar.ranges import regular
-from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Schema, Writer
+from arraydb_storage import DataError, QueryError, Schema, Writer
 from arraydb_storage.grid import Box
 
 from ..engine import Engine
-from ..formats.units import check_units
-from ..planner.coordinates import as_value_of, cell_text, finder, grown, matched, meaning, value_text
-from ..planner.derived import Derived, Renamed, transposed
-from ..planner.operands import find_mode
+from ..labels.units import check_units
+from ..planner.coordinates import as_labels_of, grown, meaning, positions_of
+from ..planner.derived import FromRows
 from ..planner.plans import Plan
 from ..planner.scans import Scan
 from ..planner.sql.projection import project
 from ..planner.sql.scope import Scope
-from ..planner.table_metadata import check_column_units
-from ..planner.tables import Relation, TablePlan
-from ..planner.to_array import by_name, columns_for, columns_of, find_column, into_schema
+from ..planner.tables import Relation
+from ..planner.to_array import columns_of, find_column, into_schema
 from .change import Change
-from .create import crossed, in_order_of, write_plan
+from .create import in_order_of, write_plan
 from .rechunk import rechunking
 
 
@@ -53,21 +47,49 @@ def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engin
         raise QueryError(f"INSERT needs a value for the dimension '{missing[0]}'")
     for number, each in enumerate(schema.attributes, len(schema.dims)):
         values.setdefault(number, null_of(each.type) if each.default is None else Constant(each.type, each.default))
-    return _write(target, schema, scope, [values[number] for number in sorted(values)], engine)
+    return new_cells(target, schema, scope, [values[number] for number in sorted(values)], engine).change(target)
 
 
-def _write(
+@dataclass(frozen=True)
+class NewCells:
+    """Cells to be written into an array."""
+
+    schema: Schema
+    """The array's, once it has grown to take them."""
+    plan: Plan
+    region: Box | None = None
+    """Where they lie, unless `plan` has the shape of the whole array."""
+
+    def change(self, target: Scan) -> Change:
+        clears = self.region is None and not target.outline.population
+        return Change(self.schema, [self.plan], partial(self._write, target), clears=clears)
+
+    def _write(self, target: Scan, writer: Writer, run: Run) -> None:
+        with ExitStack() as held:
+            added = self.plan.outline.population
+            if self.region is not None:
+                held.enter_context(rechunking(target, added, occupied_by_box(self.region), writer, run))
+            elif target.outline.population:  # An empty array's chunks have just been chosen.
+                assert isinstance(self.plan, FromRows)
+                rows = held.enter_context(self.plan.rows.open(run))
+                held.enter_context(rechunking(target, added, occupied_by_rows(rows, run), writer, run))
+            write_plan(self.plan, writer, run, self.region)
+
+
+def new_cells(
     target: Scan,
     schema: Schema,
     scope: Scope,
     columns: Sequence[Expression],
     engine: Engine,
     combine: str | None = None,
-    *,
-    fresh: bool = False,
-) -> Change:
-    """If the cells are to be `fresh`, one that exists is an error."""
-    order, empty = len(schema.dims), not target.outline.population
+) -> NewCells:
+    """`columns` gives each dimension and attribute of `schema`, which is the target's or one that it may grow to."""
+    order = len(schema.dims)
+    for dimension, column in zip(schema.dimensions, columns, strict=False):
+        if dimension.own_labels and isinstance(column, Along) and column.labels:
+            sides = {f"'{dimension.name}' of {target.name}": dimension.own_labels, "of the new cells": column.labels}
+            check_units(sides, "convert the labels in a SELECT")
     typed = zip(columns[order:], schema.attributes, strict=True)
     columns = [
         *columns[:order],
@@ -77,24 +99,10 @@ def _write(
         array = project(scope, target.columns, columns)
         with suppress(DataError, QueryError):  # The positions at fault may have no cell, which only the rows can tell.
             if array.schema.dims == schema.dims and (placed := _region(schema, array)):
-                return Change(placed[0], [array], partial(_write_region, target, array, placed[1]))
+                return NewCells(placed[0], array, placed[1])
     table = scope.rows(target.columns, columns, ordered=False)
-    cells = into_schema(table, columns_of(table), schema, combine, engine, empty=empty)
-
-    def write(writer: Writer, run: Run) -> None:
-        if fresh:
-            _refuse_overlap(cells, target, run)
-        with cells.rows.open(run) as rows:
-            added = 0 if empty else cells.outline.population  # An empty array's chunks have just been chosen.
-            with rechunking(target, added, occupied_by_rows(rows, run), writer, run):
-                write_plan(cells, writer, run)
-
-    return Change(replace(cells.schema, attributes=schema.attributes), [cells], write, clears=empty)
-
-
-def _write_region(target: Scan, array: Plan, region: Box, writer: Writer, run: Run) -> None:
-    with rechunking(target, array.outline.population, occupied_by_box(region), writer, run):
-        write_plan(array, writer, run, region)
+    cells = into_schema(table, columns_of(table), schema, combine, engine, empty=not target.outline.population)
+    return NewCells(replace(cells.schema, attributes=schema.attributes), cells)
 
 
 def _region(schema: Schema, array: Plan) -> tuple[Schema, Box] | None:
@@ -105,92 +113,10 @@ def _region(schema: Schema, array: Plan) -> tuple[Schema, Box] | None:
             dimensions.append(grown(ours, np.array([theirs.start, theirs.start + theirs.length - 1])))
             region.append(range(theirs.start - ours.start, theirs.start - ours.start + theirs.length))
             continue
-        values = as_value_of(ours, meaning(theirs, 0)).along(theirs.length).values
+        values = as_labels_of(ours, theirs.meaning)
         dimensions.append(each := grown(ours, values, theirs.labels))
-        places = finder(own.values, each.name)(values) if (own := each.own_labels) else values - each.start
+        places = positions_of(each, values)
         if (np.diff(places) <= 0).any() or not isinstance(span := regular(places), range):
             return None
         region.append(span)
     return replace(schema, dimensions=tuple(dimensions)), tuple(region)
-
-
-def _refuse_overlap(cells: Plan, target: Scan, run: Run) -> None:
-    order = len(cells.shape)
-    with cells.cells(run) as array:
-        both = Joined(array, target.outline, list(map(Link, range(order))), outer=False, covered=False)
-        for rows in positioned(both).batches(range(order), run):
-            cell = cell_text(cells.schema, [rows.vectors[mode].values[0] for mode in range(order)])
-            raise ConflictError(f"{target.name} already has the cell {cell}; use INSERT to overwrite it")
-
-
-def check_same_units(target: Scan, source: Plan) -> None:
-    check_units({f"the array {target.name}": target, source.name: source}, "convert it in a SELECT, and append that")
-
-
-def append(target: Scan, source: Relation, along: str | int | None, combine: str | None, engine: Engine) -> Change:
-    """New cells only. An array goes at the end of one dimension, and must match the target in the others."""
-    schema = target.schema
-    if isinstance(source, TablePlan):
-        check_column_units(target, source)
-        return _write(
-            target, schema, Scope.of(source), columns_for(source, schema, combine), engine, combine, fresh=True
-        )
-    check_same_units(target, source)
-    growing = (
-        [mode for mode, each in enumerate(schema.dimensions) if each.unbounded]
-        if along is None
-        else [find_mode(target, along)]
-    )
-    if len(source.shape) == len(schema.shape) - 1 and len(growing) == 1:
-        source = _with_mode(source, growing[0], schema.dims[growing[0]])
-    source = in_order_of(source, schema.dims)
-    if len(source.shape) != len(schema.shape) or crossed(source.schema.dims, schema.dims):
-        raise QueryError(f"{source.name} is {source.schema}, which does not fit {target.name} {schema}")
-    pairs = list(zip(schema.dimensions, source.schema.dimensions, strict=True))
-    differing = [mode for mode, pair in enumerate(pairs) if not _agree(*pair)]
-    choices = growing if len(growing) == 1 else differing
-    if len(choices) != 1:
-        raise QueryError(f"say which dimension of {target.name} to append along, with the option along")
-    (mode,), dimensions = choices, []
-    if wrong := [schema.dims[each] for each in differing if each != mode]:
-        raise DataError(f"{source.name} is on another grid than {target.name}: they differ in '{wrong[0]}'")
-    for ours, theirs in pairs:
-        labels = theirs.labels if ours.own_labels and theirs.own_labels else ours.labels
-        dimensions.append(
-            Dimension(ours.name, theirs.length, ours.start, labels=labels if theirs.length == ours.length else ())
-        )
-    ours, theirs = pairs[mode]
-    if bool(ours.own_labels) != bool(theirs.own_labels):
-        raise DataError(f"'{ours.name}' has labels in only one of {target.name} and {source.name}")
-    if not ours.own_labels and theirs.start not in (0, ours.start, end := ours.start + ours.length):
-        raise DataError(
-            f"'{ours.name}' starts at {theirs.start} in {source.name}, but {target.name} goes on at {end}; "
-            "use INSERT to keep its coordinates"
-        )
-    if ours.own_labels and (new := theirs.own_labels) and (old := matched(new, ours.own_labels, ours.name) >= 0).any():
-        raise ConflictError(
-            f"{target.name} already has {ours.name}={value_text(new.values[old], new.type)}; use INSERT to overwrite it"
-        )
-    dimensions[mode] = Dimension(ours.name, theirs.length, ours.start + ours.length, labels=theirs.labels)
-    moved = Renamed(source, replace(source.schema, dimensions=tuple(dimensions)))
-    growable = replace(schema, dimensions=replaced(schema.dimensions, mode, replace(ours, unbounded=True)))
-    scope = Scope.of(moved)
-    columns = by_name(moved.columns, [each.expression for each in scope.fields], schema, source.name)
-    return _write(target, growable, scope, columns, engine)
-
-
-def _with_mode(source: Plan, mode: int, name: str) -> Plan:
-    """One slice, with a dimension of length 1 at `mode`."""
-    order, dimensions = len(source.shape), source.schema.dimensions
-    dimensions += (Dimension(name + "_" * (name in source.schema.dims), 1),)
-    longer = Derived(
-        "Add a dimension", [source], dimensions, source.schema.attributes, lambda array: Expanded(array, (1,))
-    )
-    return transposed(longer, (*range(mode), order, *range(mode, order)))
-
-
-def _agree(ours: Dimension, theirs: Dimension) -> bool:
-    own, other = ours.own_labels, theirs.own_labels
-    if ours.length != theirs.length or not (own and other):
-        return ours.length == theirs.length and bool(own or other or theirs.start in (0, ours.start))
-    return own == other or bool((matched(other, own, ours.name) >= 0).all())

@@ -1,7 +1,6 @@
 """UPDATE, DELETE, and assigning with NumPy's brackets."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -25,7 +24,7 @@ from arraydb_storage import Block, DataError, QueryError, Schema, Vector, Writer
 from arraydb_storage.grid import shape_of
 
 from ..indexing import is_basic, positions_of
-from ..planner.coordinates import matched
+from ..labels.matching import matched
 from ..planner.operands import select
 from ..planner.plans import Plan
 from ..planner.scans import Scan
@@ -67,7 +66,7 @@ def _check_labels(source: Plan, schema: Schema, selection: Selection) -> None:
         raise QueryError(f"the values have their dimensions in another order; {way_out}")
     for theirs, (ours, span) in zip(source.schema.dimensions[::-1], kept[::-1], strict=False):
         if (own := ours.own_labels) and (other := theirs.own_labels) and theirs.length == len(span):
-            chosen = replace(own, values=own.values[np.asarray(span, np.int64)])
+            chosen = own.take(np.asarray(span, np.int64))
             if chosen != other and not np.array_equal(matched(other, chosen, ours.name), np.arange(len(span))):
                 raise DataError(f"the values have other labels of '{ours.name}' than the selection; {way_out}")
 

@@ -10,7 +10,7 @@ from xxhash import xxh3_128
 
 from .block import Vector
 from .growing import GrowingArray
-from .types import DTYPES, Type
+from .types import DTYPES, NUMBERS, Type
 from .values import Values
 
 
@@ -46,7 +46,8 @@ class Labels:
 
     @property
     def units(self) -> Any:
-        return self.metadata.get("units")
+        """`None` for times, whose metadata only says how a file counted them."""
+        return self.metadata.get("units") if self.type in NUMBERS else None
 
     @property
     def axes(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import numpy as np
 from arraydb import formats
 from arraydb.formats import Gridded, LongForm
 from arraydb.formats.description import automatic_schema, unnamed
+from arraydb.metadata import combined, separated
 from arraydb_operators.cells.array import CellArray
 from arraydb_operators.cells.dense import dense
 from arraydb_operators.run import Run
@@ -70,7 +71,8 @@ def gridded(values, dimensions=None, *, present=None, default=None, metadata=Non
     named = values if isinstance(values, dict) else {"v": values}
     array = Held(list(named.values()), present)
     attributes = [Attribute(name, type, default) for name, type in zip(named, array.types, strict=True)]
-    return Gridded(automatic_schema(dimensions or unnamed(array.shape), attributes), array, metadata or {})
+    schema, shared = separated(automatic_schema(dimensions or unnamed(array.shape), attributes), metadata or {})
+    return Gridded(schema, array, shared)
 
 
 def table(**columns):
@@ -104,6 +106,10 @@ def save(content, path, run=None, **options):
 
 def load(path, run=None, **options):
     return formats.read(str(path), options, run or new_run(1 << 24))
+
+
+def metadata(contents):
+    return combined(contents.schema, contents.metadata)
 
 
 def listed(values, type):

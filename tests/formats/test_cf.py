@@ -15,7 +15,7 @@ from arraydb.formats.labelling import to_coordinate
 from arraydb_operators.array.materialise import to_numpy
 from arraydb_operators.cells.views import Cells, Tensor
 from arraydb_storage import DataError, Dimension, LimitError, QueryError
-from formats.files import cells, gridded, labels, load, meanings, new_run, save
+from formats.files import cells, gridded, labels, load, meanings, metadata, new_run, save
 
 SAMPLES = sorted(Path(iris_sample_data.path).rglob("*.nc"))
 
@@ -36,7 +36,7 @@ def test_the_iris_samples_equal_xarray(path):
         for name in names:
             array = load(path, variable=name)
             assert_equals_xarray(array, dataset[name])
-            assert array.metadata.get("units") == dataset[name].attrs.get("units")
+            assert metadata(array).get("units") == dataset[name].attrs.get("units")
     if not path.stem.startswith(("atlantic", "space")):
         assert load(path).schema.attributes[0].name in names
 
@@ -63,7 +63,7 @@ def test_packed_values_equal_xarray(tmp_path, kind, calendar):
     with xr.open_dataset(path, **({} if isinstance(kind, str) else {"consolidated": False})) as theirs:
         assert_equals_xarray(array, theirs.air)
         assert array.array.types == (theirs.air.dtype.name,) and isinstance(array.array, Cells)
-    assert array.metadata == {"units": "K"} and array.schema.dimensions[1].own_labels is None
+    assert metadata(array) == {"units": "K"} and array.schema.dimensions[1].own_labels.values.tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", ["x.nc", "x.h5", "x2.zarr", "x3.zarr"])
@@ -93,7 +93,7 @@ def test_times_and_unsigned_bytes(tmp_path):
     array = load(write_times(tmp_path / "x.nc", "days since 1-1-1 00:00:0.0", "standard", [730121, 730121 + 1 / 24]))
     assert meanings(array) == {"time": ["2000-01-01 00:00:00", "2000-01-01 01:00:00"]}
     assert array.array.types == ("uint8",) and cells(array) == [254, None] and array.schema.dimensions[0].unbounded
-    for units, calendar in [("days since 2000-1-1", "julian"), ("days since 850-1-1", "standard")]:
+    for units, calendar in [("days since 2000-1-1", "lunar"), ("months since 1850-1-1", "standard")]:
         with pytest.raises(DataError, match=f"x.nc.*'{calendar}'.*decode_times false"):
             load(write_times(tmp_path / "x.nc", units, calendar, [0, 1]))
     assert meanings(load(tmp_path / "x.nc", decode_times=False)) == {"time": [0, 1]}
@@ -108,7 +108,7 @@ def test_variables_are_chosen_or_listed(tmp_path):
     with pytest.raises(QueryError, match="different grids"):
         load(path, variable=["air", "area"])
     both = load(path, variable=["wet", "AIR"])
-    assert both.array.types == ("bool", "float64") and both.metadata["air"] == {"units": "K"}
+    assert both.array.types == ("bool", "float64") and metadata(both)["air"] == {"units": "K"}
 
 
 def test_a_classic_file_that_is_cut_off_is_refused(tmp_path):
@@ -153,7 +153,7 @@ def test_pickled_zarr_chunks_are_not_read(tmp_path):
         cells(load(tmp_path / "x.zarr"))
 
 
-def test_a_coordinate_that_cannot_be_labels_is_left_out_with_a_notice(tmp_path, caplog):
-    when = ("x", [0, 1], {"units": "days since 2000-01-01", "calendar": "julian"})
+def test_a_coordinate_that_cannot_be_times_is_kept_as_numbers_with_a_notice(tmp_path, caplog):
+    when = ("x", [0, 1], {"units": "days since 2000-01-01", "calendar": "lunar"})
     xr.Dataset({"v": ("x", [1.0, 2.0])}, {"when": when}).to_netcdf(tmp_path / "x.nc")
-    assert cells(load(tmp_path / "x.nc")) == [1, 2] and "'when' is left out: times in" in caplog.text
+    assert cells(load(tmp_path / "x.nc")) == [1, 2] and "'when' is kept as numbers: the calendar" in caplog.text

@@ -3,7 +3,7 @@
 import pytest
 
 from arraydb_storage import DataError, NotFoundError
-from formats.files import cells, load, meanings, new_run, rows, save, table
+from formats.files import cells, load, meanings, metadata, new_run, rows, save, table
 
 VALUES = "300,1.5,2.5\n302,3.5,4.5\n"
 PAIRS = (
@@ -194,7 +194,7 @@ def test_a_log_is_found_wherever_the_stretches_end(read):
 def test_a_glob_gets_one_notice_of_each_kind(read_folder, caplog):
     found = read_folder(*["Lake\n,240,245\nnm,uA,uA\n" + VALUES + LOG] * 30, stack="s")
     assert len(caplog.records) == 3 and caplog.text.count("and 29 other files") == 3
-    assert found.metadata["units"] == "uA"
+    assert metadata(found)["units"] == "uA"
 
 
 def test_the_files_of_a_glob_must_agree_in_their_units(read_folder):

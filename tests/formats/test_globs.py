@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from arraydb_storage import DataError, Dimension, InputOutputError, QueryError
-from formats.files import cells, gridded, labels, load, meanings, rows, save, table
+from formats.files import cells, gridded, labels, load, meanings, metadata, rows, save, table
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def test_files_join_in_the_order_of_their_labels():
     year("a.nc", [5, 6])
     year("b.nc", [0, 1, 2])
     joined = load("*.nc", along="TIME")
-    assert meanings(joined) == {"time": [0, 1, 2, 5, 6], "lat": [10, 20]} and joined.metadata == {"units": "K"}
+    assert meanings(joined) == {"time": [0, 1, 2, 5, 6], "lat": [10, 20]} and metadata(joined) == {"units": "K"}
     assert cells(joined) == np.add.outer([0, 1, 2, 5, 6], [10, 20]).tolist()
     with pytest.raises(QueryError, match=r"2 files match.*along.*stack"):
         load("*.nc")
@@ -98,7 +98,7 @@ def test_a_name_is_a_file_before_it_is_a_glob():
 
 
 def test_units_are_compared_for_each_variable_and_among_all_files():
-    for name, metadata in {"a": {}, "b": {"w": {"units": "K"}}, "c": {"w": {"units": "degC"}}}.items():
-        save(gridded({"u": np.ones(2), "w": np.ones(2)}, metadata=metadata), f"{name}.nc")
+    for name, entries in {"a": {}, "b": {"w": {"units": "K"}}, "c": {"w": {"units": "degC"}}}.items():
+        save(gridded({"u": np.ones(2), "w": np.ones(2)}, metadata=entries), f"{name}.nc")
     with pytest.raises(DataError, match=r"'c.nc' is in units of 'degC', but 'b.nc' in 'K'"):
         load("*.nc", stack="file")

@@ -12,7 +12,20 @@ from arraydb.formats import Gridded
 from arraydb.formats.description import automatic_schema, unnamed
 from arraydb_storage import Attribute, DataError, Dimension, InputOutputError, LimitError, QueryError
 from arraydb_storage.types import NUMBERS
-from formats.files import Listed, cells, expected, gridded, labels, load, long_form, new_run, rows, save, table
+from formats.files import (
+    Listed,
+    cells,
+    expected,
+    gridded,
+    labels,
+    load,
+    long_form,
+    metadata,
+    new_run,
+    rows,
+    save,
+    table,
+)
 
 WITH_NULLS = [(".nc", {}), (".h5", {}), (".zarr", {}), (".zarr", {"zarr_format": 2})]
 DESCRIBED = [*WITH_NULLS, (".npz", {}), (".mat", {}), (".mat", {"version": "7.3"})]
@@ -45,7 +58,9 @@ def test_a_dense_export_keeps_the_schema(tmp_path, suffix, options):
     array = gridded(values, DIMENSIONS, present=VALUES != 5, default=9, metadata=METADATA)
     back = load(save(array, tmp_path / f"x{suffix}", **options))
     assert by_name(back.schema.dimensions) == by_name(DIMENSIONS) and back.schema.automatic
-    assert back.schema.attributes == array.schema.attributes and back.metadata == METADATA
+    assert (
+        list(map(str, back.schema.attributes)) == list(map(str, array.schema.attributes)) and metadata(back) == METADATA
+    )
     for number, each in enumerate(values.values()):
         assert cells(back, number) == expected(np.where(VALUES == 5, 9, each))
 
@@ -54,14 +69,14 @@ def test_a_dense_export_keeps_the_schema(tmp_path, suffix, options):
 def test_a_long_export_keeps_the_schema(tmp_path, suffix):
     array = gridded(np.ma.masked_equal(VALUES, 3), DIMENSIONS, present=VALUES != 5, default=0, metadata=METADATA)
     back = load(save(array, tmp_path / f"x{suffix}"))
-    assert (back.schema, back.metadata, rows(back)) == (array.schema, METADATA, rows(long_form(array)))
+    assert (back.schema, metadata(back), rows(back)) == (array.schema, METADATA, rows(long_form(array)))
 
 
 @each_of(SPARSE)
 def test_a_sparse_export_keeps_the_schema(tmp_path, suffix, options):
     array = gridded(VALUES.astype("i2"), DIMENSIONS, present=VALUES % 5 == 1, default=0, metadata=METADATA)
     back = load(save(array, tmp_path / f"x{suffix}", **options))
-    assert (back.schema, back.metadata, rows(back)) == (array.schema, METADATA, rows(long_form(array)))
+    assert (back.schema, metadata(back), rows(back)) == (array.schema, METADATA, rows(long_form(array)))
 
 
 @each_of(DESCRIBED)

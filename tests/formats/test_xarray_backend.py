@@ -34,3 +34,11 @@ def test_xarray_opens_a_server(tmp_path):
             xr.open_dataset(server.url, engine=Backend, token="another-token-for-tests")
         with pytest.raises(arraydb.QueryError, match="tokn"):
             xr.open_dataset(server.url, engine=Backend, token=server.token, tokn=1)
+
+
+def test_coordinates_of_one_name_that_differ_are_kept_apart(tmp_path):
+    with arraydb.connect(path := tmp_path / "db") as db:
+        for name, height in {"air": 2.0, "wind": 10.0}.items():
+            db[name] = xr.DataArray([1.0, 2], {"x": [5, 6], "height": height}, ["x"])
+    with xr.open_dataset(path, engine="arraydb") as dataset:
+        assert (dataset.wind.dims, dataset.height.item(), dataset.wind_height.item()) == (("x",), 2, 10)

@@ -85,8 +85,11 @@ def test_only_a_declaration_picks_among_columns(db, caplog):
 def test_append_loses_no_hour(db):
     Path("1.csv").write_text("t,v\n2024-01-01,1\n")
     Path("2.csv").write_text("t,v\n2024-01-02 12:00,1\n")
-    with pytest.raises(arraydb.DataError, match="cannot be held as date"):
-        db.sql("COPY a FROM '1.csv' (dims ['t']); COPY a FROM '2.csv' (append)")
+    Path("3.csv").write_text("t,v\n2024-01-03 00:00,1\n")
+    db.sql("COPY a FROM '1.csv' (dims ['t']); COPY a FROM '3.csv' (append)")
+    assert db["a"].labels["t"].dtype == "M8[D]"
+    db.sql("COPY a FROM '2.csv' (append)")
+    assert db.sql("SELECT day(t), hour(t) FROM a").fetchall() == [(1, 0), (2, 12), (3, 0)]
 
 
 def test_an_array_without_dimensions_takes_a_row(db):

@@ -1,30 +1,28 @@
-"""Choosing among a file's variables, and finding the labels of their dimensions."""
+"""Choosing among a file's variables, and making an array of them with all their coordinates and attributes."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
+from posixpath import dirname
 from typing import Any
 
-import numpy as np
-
-from arraydb_operators.array.foreign import ForeignArray
-from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.run import Run
-from arraydb_storage import DataError, Dimension, Labels, LimitError, QueryError, Vector
+from arraydb_storage import Attribute, DataError, Dimension, QueryError
 from arraydb_storage.memory import format_size
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.placement import PlacedLabels, attached
 
+from ...labels.matching import counts_from
+from ...metadata import separated
 from ..contents import Gridded
-from ..decoded import Decoded, Decoder
-from ..description import KEY, Description, described, named_schema, plain
-from ..labelling import counts_from, labelled, to_labels
-from ..names import choose, last_part
-from ..options import ReadOptions
-from .variable import COORDINATES, ENCODING, OWN_TYPE, Variable, decoder
-
-_REFERENCES = ("bounds", "climatology", "grid_mapping", "ancillary_variables", "cell_measures", "formula_terms")
+from ..description import KEY, Description, automatic_schema, described, named_schema
+from ..globs.common import widened
+from ..names import choose, distinct, last_part, listing
+from .coordinates import label_dims, read_labels
+from .numbers import NumberDecoder
+from .reading import Reading
+from .references import References, enclosing_groups
+from .values import decoded_cells
+from .variable import COORDINATES, OWN_TYPE, Variable, to_metadata
 
 
 @dataclass(frozen=True)
@@ -32,138 +30,127 @@ class Dataset:
     variables: Mapping[str, Variable]
     """By their paths, as in "group/name"."""
     attrs: Mapping[str, Any]
-    decoded: bool = False
-    """Whether the values are already those that they stand for."""
-    unlimited: Sequence[str] = ()
+    unlimited: Collection[str] = ()
     """The dimensions that may grow."""
+    group_attrs: Mapping[str, Mapping[str, Any]] | None = None
+    """By the paths of the groups below the root."""
+    unreadable: Sequence[str] = ()
+    """Entries of the file that are no variables, such as links that lead nowhere."""
+    coordinates: Sequence[str] = ()
+    """Variables that are known to be coordinates, whether or not an attribute names them."""
 
     @cached_property
-    def arrays(self) -> list[str]:
-        """The variables that are data, rather than coordinates, bounds and the like."""
-        serving = self._auxiliary | self._referred_to(lambda key: key in _REFERENCES or key.endswith("_connectivity"))
-        numeric = {name: each for name, each in self.variables.items() if each.numeric and not _is_axis(name, each)}
-        data = [name for name in numeric if last_part(name) not in serving]
-        return [name for name in data if numeric[name].shape] or data
+    def references(self) -> References:
+        return References(self.variables, self.attrs, self.coordinates)
 
-    @cached_property
-    def _auxiliary(self) -> set[str]:
-        return self._referred_to(lambda key: key.endswith("coordinates"))
-
-    def _referred_to(self, refers: Callable[[str], bool]) -> set[str]:
-        """A reference is a list of names with spaces between, or one name that has spaces of its own."""
-        holders = (self.attrs, *(each.attrs for each in self.variables.values()))
-        texts = [text for attrs in holders for key, text in attrs.items() if refers(key) and isinstance(text, str)]
-        return {last_part(name) for text in texts for name in (text, *text.split())}
-
-    def read(self, options: ReadOptions, run: Run | None) -> Gridded:
+    def read(self, reading: Reading) -> Gridded:
         own = described(self.attrs.get(KEY))
-        names = choose(options.variable, self.variables, self.arrays, own.names if own else ())
+        names = choose(reading.options.variable, self.variables, self.references.arrays, own.names if own else ())
         chosen = [self.variables[name] for name in names]
         for name, variable in zip(names, chosen, strict=True):
             if not variable.numeric:
                 raise DataError(f"'{name}' holds {variable.dtype.name} values, and an array holds real numbers")
             if (variable.dims, variable.shape) != (chosen[0].dims, chosen[0].shape):
                 raise QueryError(f"'{name}' and '{names[0]}' lie on different grids; read them apart")
-        array = _cells(chosen, [self._decoder(each, options) for each in chosen], run)
-        dimensions = [self._dimension(names, mode, own, options) for mode in range(array.order)]
-        attributes = ["v" if last_part(name) in chosen[0].dims else last_part(name) for name in names]
-        schema = named_schema(dimensions, attributes, array.types, own)
-        found = [to_metadata(each.attrs) for each in chosen]
-        if len(chosen) > 1:
-            found = [
-                to_metadata(self.attrs)
-                | {a.name: each for a, each in zip(schema.attributes, found, strict=True) if each}
-            ]
-        return Gridded(schema, array, {**found[0], **(own.metadata if own and own.names == names else {})})
-
-    def _decoder(self, variable: Variable, options: ReadOptions) -> Decoder | None:
-        return decoder(variable, options.decode_times) if variable.numeric and not self.decoded else None
-
-    def _dimension(self, names: Sequence[str], mode: int, own: Description | None, options: ReadOptions) -> Dimension:
-        first = self.variables[names[0]]
-        dim, length, group = first.dims[mode], first.shape[mode], names[0].rpartition("/")[0]
-        along = {name: each for name, each in self.variables.items() if dim and _lies_along(each, dim, length)}
-        # Of variables with one name, that in the nearest enclosing group comes last, and wins.
-        nearest = sorted(along, key=lambda name: (group.startswith(name.rpartition("/")[0]), len(name)))
-        found = {last_part(name): along[name] for name in nearest}
-        axis = found.pop(dim, None)
-        further = [
-            labels
-            for name, variable in along.items()
-            if found.get(last_part(name)) is variable and name not in names
-            if last_part(name) in self._auxiliary or (OWN_TYPE in variable.attrs and not (own and name in own.names))
-            for labels in self._further_labels(last_part(name), variable, options)
+        # Our own exports leave no cell unwritten.
+        decoders = [NumberDecoder(each, reading.options.default_fill and not own) for each in chosen]
+        array = decoded_cells(decoders, reading)
+        dimensions = self._dimensions(names[0], own)
+        taken = [each.name for each in dimensions]
+        attributes = [
+            Attribute("v" if last_part(name) in taken else last_part(name), type, None, _metadata(decoder))
+            for name, type, decoder in zip(names, array.types, decoders, strict=True)
         ]
-        labels = [self._labels("", axis, options), *further] if axis else further
-        own_type = axis.attrs.get(OWN_TYPE) if axis else None
-        if own_type == COORDINATES and length and counts_from(labels[0].values, int(labels[0].values[0])):
-            dimension = Dimension(dim, length, int(labels[0].values[0]), labels=tuple(further))
-        elif own_type:
-            dimension = Dimension(dim, length, labels=tuple(labels))
-        else:
-            dimension = labelled(dim or f"d{mode}", length, labels)
-        recorded = next((each for each in own.schema.dimensions if each.name == dim), None) if own else None
-        if recorded and recorded.length == length:
-            return replace(dimension, start=recorded.start, unbounded=recorded.unbounded)
-        return replace(dimension, unbounded=dim in self.unlimited)
-
-    def _further_labels(self, name: str, variable: Variable, options: ReadOptions) -> Iterable[Labels]:
-        """An auxiliary coordinate that cannot be labels is no reason to refuse the array."""
-        try:
-            return [self._labels(name, variable, options)]
-        except DataError as error:
-            logging.getLogger("arraydb").warning("The coordinate '%s' is left out: %s.", name, error)
-            return []
-
-    def _labels(self, name: str, variable: Variable, options: ReadOptions) -> Labels:
-        values = variable.whole()
-        if values.ndim == 2:
-            values = np.array([row.tobytes().rstrip(b"\0") for row in values], object)
-        if (decoding := self._decoder(variable, options)) is None:
-            return to_labels(name, values)
-        values, null = decoding.decode(Vector(values))
-        if null is None or not null.any():
-            return Labels(name, decoding.type, values)
-        if decoding.type not in NUMBERS:
-            raise DataError(f"some times of '{variable.dims[0]}' are missing; give decode_times false to read numbers")
-        return Labels(name, "float64", np.where(null, np.nan, values))
-
-
-def _is_axis(name: str, variable: Variable) -> bool:
-    return variable.dims == (last_part(name),)
-
-
-def _lies_along(variable: Variable, dim: str, length: int) -> bool:
-    """Classic NetCDF holds text as characters, in a dimension of their own."""
-    order = 2 if variable.dtype == "S1" and len(variable.shape) == 2 else 1
-    return len(variable.shape) == order and (variable.dims[0], variable.shape[0]) == (dim, length)
-
-
-def to_metadata(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    kept = (key for key in attrs if key not in ENCODING and key != KEY and not key.startswith("_"))
-    return {key: plain(attrs[key]) for key in kept}
-
-
-def _cells(variables: Sequence[Variable], decoders: Sequence[Decoder | None], run: Run | None) -> CellArray:
-    if not any(each and each.nullable for each in decoders):
-        return Cells(*map(foreign_tensor, map(_decoded, variables, decoders), [run] * len(variables)))
-    stored = Cells(*(foreign_tensor(each, run) for each in variables))
-    unchanged = (Decoder(type, False, lambda vector: vector) for type in stored.types)
-    return Decoded(stored, [each or other for each, other in zip(decoders, unchanged, strict=True)])
-
-
-def _decoded(variable: Variable, decoding: Decoder | None) -> Variable:
-    if decoding is None:
-        return variable
-    return replace(variable, dtype=np.dtype(decoding.type), fetch=lambda key: decoding.decode(Vector(variable[key]))[0])
-
-
-def foreign_tensor(variable: Variable, run: Run | None) -> ForeignArray:
-    """With a `run`, chunks that its memory could not hold are refused."""
-    tensor = ForeignArray(variable)
-    nbytes = tensor.chunk_cells * tensor.dtype.itemsize
-    if run and nbytes > run.reservation.pool.capacity // 2:
-        raise LimitError(
-            f"its chunks of {format_size(nbytes)} are decoded whole; set memory_limit to twice that or more"
+        dimensions = [self._with_axis(each, names[0], mode, reading) for mode, each in enumerate(dimensions)]
+        axes = [PlacedLabels(labels, (mode,)) for mode, each in enumerate(dimensions) for labels in each.labels]
+        dims, labelled = attached([*axes, *self._labels(names, reading)], dimensions, attributes)
+        schema = named_schema(dims, [each.name for each in attributes], array.types, own)
+        recorded, shared = separated(*own) if own else (schema, {})
+        known = {each.name: each.metadata or {} for each in recorded.attributes}
+        complete = [
+            replace(each, metadata={**(found.metadata or {}), **known.get(name, {})}, labels=found.labels)
+            for name, each, found in zip(names, schema.attributes, labelled, strict=True)
+        ]
+        return Gridded(
+            automatic_schema(schema.dimensions, complete), array, {**self._file_metadata(names[0]), **shared}
         )
-    return tensor
+
+    def _dimensions(self, name: str, own: Description | None) -> list[Dimension]:
+        """Without labels. Dimensions whose paths end alike are called after their groups, as `emission/nm` is."""
+        variable = self.variables[name]
+        short = [last_part(dim) or f"d{mode}" for mode, dim in enumerate(variable.dims)]
+        recorded = {each.name: each for each in own.schema.dimensions} if own else {}
+        dimensions = []
+        for dim, name, length in zip(variable.dims, short, variable.shape, strict=True):
+            alike = {other for other in variable.dims if last_part(other) == name}
+            name = last_part(dirname(dim)) or name if len(alike) > 1 else name
+            if (known := recorded.get(name)) and known.length == length:
+                dimensions.append(Dimension(name, length, known.start, known.unbounded))
+            else:
+                dimensions.append(Dimension(name, length, unbounded=dim in self.unlimited))
+        return dimensions
+
+    def _with_axis(self, dimension: Dimension, name: str, mode: int, reading: Reading) -> Dimension:
+        """With the values of its coordinate variable as its labels."""
+        path = self.references.axis_of(self.variables[name].dims[mode], dimension.length, name)
+        if path is None:
+            return dimension
+        labels = read_labels("", self.variables[path], 1, reading, {})
+        values = labels.values
+        if self.variables[path].attrs.get(OWN_TYPE) == COORDINATES and len(values) and counts_from(values, values[0]):
+            return replace(dimension, start=int(values[0]))
+        if labels.null is not None and values.dtype.kind in "biu":  # As NaN, a missing number matches no other.
+            labels = labels.with_values(widened(labels.vector, "float64"), "float64")
+        return replace(dimension, labels=(labels,))
+
+    def _labels(self, names: Sequence[str], reading: Reading) -> list[PlacedLabels]:
+        """Every variable that comes along with the arrays. A notice names those that cannot."""
+        references, first = self.references, self.variables[names[0]]
+        is_whole_file = set(references.arrays) <= set(names)
+        axes = [references.axis_of(*each, names[0]) for each in zip(first.dims, first.shape, strict=True)]
+        placed = []
+        shared = references.reached_from(references.shared_with(names, is_whole_file))
+        reached = [references.reached_from([name]) for name in names]
+        others = dict.fromkeys(path for found in (*reached, shared) for path in found if path not in (*names, *axes))
+        for path, name in zip(others, distinct(map(last_part, others)), strict=True):
+            owners = () if path in shared else tuple(number for number, found in enumerate(reached) if path in found)
+            try:
+                placed.append(self._further_labels(path, name, first, reading)._replace(attributes=owners))
+            except DataError as error:
+                reading.notice(f"The variable '{path}' is left out: {error}.")
+        unused = [path for path, each in self.variables.items() if not each.is_link] if is_whole_file else []
+        unused += [*references.ancillary_to(names), *(self.unreadable if is_whole_file else ())]
+        if left := [path for path in dict.fromkeys(unused) if path not in (*names, *axes, *others)]:
+            reading.notice(f"Left out, as no part of '{names[0]}': {listing(left)}. The option variable reads others.")
+        return placed
+
+    def _further_labels(self, path: str, name: str, array: Variable, reading: Reading) -> PlacedLabels:
+        variable = self.variables[path]
+        dims = label_dims(variable, array.dims)
+        modes = tuple(array.dims.index(dim) for dim in dims if dim and dim in array.dims)
+        lengths = [length for dim, length in zip(dims, variable.shape, strict=False) if dim and dim in array.dims]
+        if "" in dims or len(set(modes)) < len(modes) or lengths != [array.shape[mode] for mode in modes]:
+            raise DataError("its dimensions do not fit the array's")
+        is_plain, nbytes = len(dims) == len(modes) == 1, prod(variable.shape) * variable.dtype.itemsize
+        if not (is_plain or reading.has_room(name, nbytes)):
+            raise DataError(
+                f"labels are held in memory, and its {format_size(nbytes)} would take them past a quarter of "
+                "memory_limit; raise that, or import it as an array of its own"
+            )
+        parent = self.variables.get(self.references.parent_of_bounds(path) or "")
+        labels = replace(
+            read_labels(name, variable, len(dims), reading, parent.attrs if parent else {}),
+            extra_axes=() if len(dims) == len(modes) else tuple("" if x in array.dims else last_part(x) for x in dims),
+            is_coordinate=path in self.references.coordinates,
+        )
+        return PlacedLabels(labels if is_plain else reading.shared(labels), modes)
+
+    def _file_metadata(self, name: str) -> dict[str, Any]:
+        """The attributes of the file, and of the groups that hold a variable, of which the nearest counts."""
+        groups = [(self.group_attrs or {}).get(group, {}) for group in enclosing_groups(name)]
+        return {key: value for attrs in (self.attrs, *groups[::-1]) for key, value in to_metadata(attrs).items()}
+
+
+def _metadata(decoder: NumberDecoder) -> dict[str, Any]:
+    found = to_metadata(decoder.variable.attrs) | decoder.validity()
+    return {key: value for key, value in found.items() if value is not None}

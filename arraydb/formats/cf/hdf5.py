@@ -1,5 +1,9 @@
 """HDF5. Dimension scales are labels."""
 
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +15,15 @@ from ..contents import Gridded
 from ..exports import copy_chunks
 from ..extras import optional
 from ..names import last_part
-from ..options import ReadOptions, WriteOptions
+from ..options import WriteOptions
 from ..replacing import replacing
 from ..source import Source
 from .closing import created
 from .dataset import Dataset
 from .exclusive import Opener, assign, exclusive, opener
 from .export import RESERVED, prepare
+from .reading import Reading, reading_all
+from .references import resolve
 from .variable import Variable
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
@@ -28,18 +34,92 @@ def file_opener(source: Source) -> Opener:
     return opener(source, lambda path: h5py.File(path, "r"))
 
 
-def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
-    h5py, opened, variables = optional("h5py", "formats"), file_opener(source), {}
+def _read(source: Source, reading: Reading) -> Gridded:
+    return _dataset(source, ()).read(reading)
 
-    def visit(name: str, each: Any) -> None:
-        has_values = isinstance(each, h5py.Dataset) and each.shape is not None
-        if has_values and _BARE_DIMENSION not in str(each.attrs.get("NAME")):
-            variables[name] = variable(each, opened)
 
+read_all = reading_all(_read)
+
+
+def _dataset(source: Source, visiting: tuple[str, ...]) -> Dataset:
+    """With what its links lead to. `visiting` are the files whose links led here."""
+    h5py, opened = optional("h5py", "formats"), file_opener(source)
+    variables, groups, unreadable, external = {}, {}, [], {}
     with opened() as file:
-        file.visititems(visit)
-        dataset = Dataset(variables, attributes(file))
-    return dataset.read(options, run)
+        seen = set()
+        for path, item in _entries(file):
+            if isinstance(item, h5py.ExternalLink):
+                external[path] = item
+            elif isinstance(item, h5py.Group):
+                groups[path] = attributes(item)
+            elif not isinstance(item, h5py.Dataset) or item.shape is None:
+                unreadable += [] if isinstance(item, h5py.Datatype) else [path]
+            elif _BARE_DIMENSION not in str(item.attrs.get("NAME")):
+                variables[path] = replace(variable(item, opened), is_link=item.id in seen)
+                seen.add(item.id)
+        attrs = attributes(file)
+    for path, link in external.items():
+        found = _linked(source, path, link, visiting)
+        variables |= found
+        unreadable += [] if found else [f"{path} (a link to {link.filename})"]
+    return Dataset(_with_dimensions_resolved(variables), attrs, group_attrs=groups, unreadable=unreadable)
+
+
+def _entries(file: Any) -> Iterator[tuple[str, Any]]:
+    """Every path with its object, or with its link if that leads to another file. Soft links come after all else."""
+    h5py, seen = optional("h5py", "formats"), {(file.id, False), (file.id, True)}
+    waiting = deque([(name, file, name) for name in file])
+    soft: deque[tuple[str, Any, str]] = deque()
+    while waiting or soft:
+        path, group, name = (queue := waiting or soft).popleft()
+        link = group.get(name, getlink=True)
+        if isinstance(link, h5py.SoftLink) and queue is waiting:
+            soft.append((path, group, name))
+        elif isinstance(link, h5py.ExternalLink):
+            yield path, link
+        else:
+            yield path, (item := group.get(name))
+            # A group may be linked from inside itself, or from many places. Only one further name for it is followed.
+            if isinstance(item, h5py.Group) and (mark := (item.id, queue is soft)) not in seen:
+                seen.add(mark)
+                waiting.extend((f"{path}/{child}", item, child) for child in item)
+
+
+def _linked(source: Source, path: str, link: Any, visiting: tuple[str, ...]) -> dict[str, Variable]:
+    """The variables behind an external link, under the link's path. Only a file in or below this folder is opened."""
+    folder = os.path.dirname(source.absolute)
+    name = os.path.basename(link.filename) if os.path.isabs(link.filename) else link.filename
+    other = os.path.realpath(os.path.join(folder, name))
+    if not (other.startswith(os.path.join(folder, "")) and os.path.isfile(other)) or other in visiting:
+        return {}
+    target = link.path.strip("/")
+    found = _dataset(Source(other, source.scratch, alone=False, folder=False), (*visiting, source.absolute)).variables
+
+    def moved(name: str) -> str:
+        inside = name == target or name.startswith(f"{target}/" if target else "")
+        return f"{path}/{name.removeprefix(target)}".replace("//", "/").rstrip("/") if inside and name else ""
+
+    # The scales of a linked variable come along, wherever they lie in its file.
+    scales = {dim for name, each in found.items() if moved(name) for dim in each.dims if dim in found}
+    places = {name: moved(name) or f"{path}/{name}" for name in found if moved(name) or name in scales}
+    return {
+        place: replace(found[name], dims=tuple(places.get(dim, dim) for dim in found[name].dims), scales={})
+        for name, place in places.items()
+    }
+
+
+def _with_dimensions_resolved(variables: dict[str, Variable]) -> dict[str, Variable]:
+    """A dimension with only a label is that of the nearest scale of that name. Further scales lie along the first."""
+    along = {scale: (dim,) for each in variables.values() for scale, dim in each.scales.items()}
+    firsts = {dim.lstrip("/") for each in variables.values() if len(each.dims) > 1 for dim in each.dims}
+
+    def dims(path: str) -> tuple[str, ...]:
+        given = along[path] if path in along and path not in firsts else variables[path].dims
+        return tuple(
+            (dim if "/" in dim or not dim else resolve(dim, path, variables) or dim).lstrip("/") for dim in given
+        )
+
+    return {path: replace(each, dims=dims(path)) for path, each in variables.items()}
 
 
 def variable(dataset: Any, opened: Opener) -> Variable:
@@ -49,13 +129,20 @@ def variable(dataset: Any, opened: Opener) -> Variable:
         with opened() as file:
             return file[name][key]
 
-    return Variable(dataset.shape, dataset.dtype, fetch, dimension_names(dataset), attributes(dataset), dataset.chunks)
+    scales = {scale.name.lstrip("/"): dim[0].name.lstrip("/") for dim in dataset.dims for scale in dim.values()[1:]}
+    dims, attrs = _dimension_paths(dataset), attributes(dataset)
+    return Variable(dataset.shape, dataset.dtype, fetch, dims, attrs, dataset.chunks, scales=scales)
+
+
+def _dimension_paths(dataset: Any) -> tuple[str, ...]:
+    """The absolute path of each dimension's first scale, or else its label."""
+    if dataset.ndim == 1 and dataset.is_scale:
+        return (dataset.name,)
+    return tuple(dim[0].name if len(dim) else dim.label for dim in dataset.dims)
 
 
 def dimension_names(dataset: Any) -> tuple[str, ...]:
-    if dataset.ndim == 1 and dataset.is_scale:
-        return (last_part(dataset.name),)
-    return tuple(last_part(dim[0].name) if len(dim) else dim.label for dim in dataset.dims)
+    return tuple(map(last_part, _dimension_paths(dataset)))
 
 
 def attributes(holder: Any) -> dict[str, Any]:
@@ -77,19 +164,22 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
     with replacing(path) as temporary, created(temporary, lambda: h5py.File(temporary, "w", track_order=True)) as file:
         with exclusive():
             file.attrs.update(export.attrs)
-            for name, dim, values, attrs in export.coordinates:
+            for name, dims, values, fill, attrs in export.coordinates:
                 dtype = h5py.string_dtype() if values.dtype == object else values.dtype
-                coordinate = file.create_dataset(name, data=values, dtype=dtype)
-                coordinate.attrs.update(attrs)
-                if name == dim:
+                coordinate = file.create_dataset(name, data=values, dtype=dtype, track_order=True)
+                null = {} if fill is None else {"_FillValue": fill if isinstance(fill, str) else dtype.type(fill)}
+                coordinate.attrs.update(attrs | null)
+                if dims == (name,):
                     coordinate.make_scale(name)
-            for name, dim, *_ in export.coordinates:
-                if name != dim:
-                    _name_dimensions(file[name], (dim,))
+            for name, dims, *_ in export.coordinates:
+                if dims != (name,):
+                    _name_dimensions(file[name], dims)
         for name, tensor, chunks, fill, attrs in export.fields:
             with exclusive():
                 shape, dtype = tensor.shape, tensor.dtype
-                target = file.create_dataset(name, shape, dtype, chunks=chunks if shape and tensor.cells else None)
+                target = file.create_dataset(
+                    name, shape, dtype, chunks=chunks if shape and tensor.cells else None, track_order=True
+                )
                 target.attrs.update(attrs if fill is None else {**attrs, "_FillValue": dtype.type(fill)})
                 _name_dimensions(target, export.dims)
             copy_chunks(tensor, chunks, partial(assign, target), run)
@@ -98,5 +188,5 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
 def _name_dimensions(dataset: Any, dims: tuple[str, ...]) -> None:
     for dim, name in zip(dataset.dims, dims, strict=True):
         dim.label = name
-        if name in dataset.file:
+        if name in dataset.file and dataset.file[name].is_scale:
             dim.attach_scale(dataset.file[name])

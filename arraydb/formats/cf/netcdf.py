@@ -15,46 +15,68 @@ from arraydb_storage.grid import ceil_div
 from ..contents import Gridded
 from ..exports import copy_chunks
 from ..extras import optional
-from ..options import ReadOptions, WriteOptions
+from ..options import WriteOptions
 from ..replacing import replacing
 from ..source import Source
 from .closing import created
 from .dataset import Dataset
 from .exclusive import Opener, assign, exclusive, opener
-from .export import Field, prepare
+from .export import Coordinate, Field, prepare
+from .reading import Reading, reading_all
 from .variable import Variable
 
 
-def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
+def _read(source: Source, reading: Reading) -> Gridded:
     opened = opener(source, optional("netCDF4", "formats").Dataset)
     with opened() as file:
         # The library reads zeros past the end of a classic file.
         if file.data_model.startswith("NETCDF3") and source.size < (needed := _least_size(file)):
             raise DataError(f"it is cut off: it has {source.size:,} bytes of at least {needed:,}")
-    return dataset(opened).read(options, run)
+    return dataset(opened).read(reading)
+
+
+read_all = reading_all(_read)
 
 
 def dataset(opened: Opener) -> Dataset:
-    with opened() as file:
-        unlimited = [name for name, each in file.dimensions.items() if each.isunlimited()]
-        return Dataset(dict(_variables(file, "", opened)), vars(file), unlimited=unlimited)
+    with opened() as root:
+        groups = list(_groups(root))
+        variables = {
+            _path(group, name): _variable(x, opened) for group in groups for name, x in group.variables.items()
+        }
+        unlimited = [_path(group, name) for group in groups for name, x in group.dimensions.items() if x.isunlimited()]
+        return Dataset(variables, vars(root), unlimited, {each.path.strip("/"): vars(each) for each in groups[1:]})
 
 
-def _variables(group: Any, prefix: str, opened: Opener) -> Iterator[tuple[str, Variable]]:
-    for name, each in group.variables.items():
-        ragged = type(each.datatype).__name__ == "VLType"
-        dtype, chunks = np.dtype(object if ragged else each.dtype), each.chunking()
-        fetch = partial(_fetch, opened, prefix + name)
-        yield prefix + name, Variable(each.shape, dtype, fetch, each.dimensions, vars(each), chunks)
-    for name, child in group.groups.items():
-        yield from _variables(child, f"{prefix}{name}/", opened)
+def _groups(group: Any) -> Iterator[Any]:
+    yield group
+    for child in group.groups.values():
+        yield from _groups(child)
+
+
+def _path(group: Any, name: str) -> str:
+    return f"{group.path}/{name}".strip("/")
+
+
+def _variable(variable: Any, opened: Opener) -> Variable:
+    dtype = np.dtype(object if type(variable.datatype).__name__ == "VLType" else variable.dtype)
+    dims = tuple(_path(each.group(), each.name) for each in variable.get_dims())
+    fetch = partial(_fetch, opened, _path(variable.group(), variable.name))
+    fill = default_fill(dtype) if dtype.kind in "iuf" else None
+    return Variable(variable.shape, dtype, fetch, dims, vars(variable), variable.chunking(), fill)
+
+
+def default_fill(dtype: np.dtype[Any]) -> Any:
+    """What readers take for NULL if a variable has no `_FillValue`. Bytes have too few values to spare one."""
+    fills = optional("netCDF4", "formats").default_fillvals
+    return dtype.type(fills[dtype.str[1:]]).item() if dtype.itemsize > 1 else None
 
 
 def _fetch(opened: Opener, name: str, key: tuple[slice, ...]) -> Any:
     with opened() as file:
         variable = file[name]
         if variable.dtype is str and os.path.isfile(file.filepath()):
-            return _fetch_text(file.filepath(), f"{variable.group().path}/{variable.name}", key)
+            return _fetch_text(file.filepath(), name, key)
         switches = (variable.set_auto_mask, variable.set_auto_scale, variable.set_auto_chartostring)
         before = (variable.mask, variable.scale, variable.chartostring)  # The file may be a caller's own.
         try:
@@ -93,19 +115,32 @@ def _least_size(file: Any) -> int:
 
 def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
     library = optional("netCDF4", "formats")
-    export = prepare(path, gridded, options, run)
+    export = prepare(path, gridded, options, run, default_fill)
     with replacing(path) as temporary, created(temporary, lambda: library.Dataset(temporary, "w")) as file:
         with exclusive():
             file.setncatts(export.attrs)
-            for dimension in gridded.schema.dimensions:
-                file.createDimension(dimension.name, dimension.length)
-            for name, dim, values, attrs in export.coordinates:
-                variable = file.createVariable(name, str if values.dtype == object else values.dtype.name, (dim,))
-                variable.setncatts(attrs)
-                variable[: len(values)] = values
+            for name, length in export.lengths.items():
+                file.createDimension(name, length)
+            for coordinate in export.coordinates:
+                _write_coordinate(file, coordinate)
             targets = [_create(file, export.dims, field) for field in export.fields]
         for field, target in zip(export.fields, targets, strict=True):
             copy_chunks(field.tensor, field.chunks, partial(assign, target), run)
+
+
+def _write_coordinate(file: Any, coordinate: Coordinate) -> None:
+    name, dims, values, fill, attrs = coordinate
+    if values.dtype.kind == "S" and (values.dtype.itemsize > 1 or dims):  # Bytes are spelled out along a dimension.
+        width = values.dtype.itemsize
+        dims, values = (*dims, f"string{width}"), np.ascontiguousarray(values).view("S1").reshape(*values.shape, width)
+        if dims[-1] not in file.dimensions:
+            file.createDimension(dims[-1], width)
+    type = str if values.dtype == object else values.dtype
+    variable = file.createVariable(name, type, dims, fill_value=False if fill is None and type is not str else fill)
+    variable.set_auto_maskandscale(False)
+    variable.setncatts(attrs)
+    if values.size:
+        variable[tuple(slice(length) for length in values.shape) or ...] = values if dims else values[()]
 
 
 def _create(file: Any, dims: tuple[str, ...], field: Field) -> Any:

@@ -1,80 +1,179 @@
-"""Times as CF holds them: numbers of a unit since an epoch, in a calendar."""
+"""Times and durations as CF holds them: numbers of a unit, since an epoch, in a calendar.
+
+xarray reads the units. Applying them is one multiplication and one addition, which are done here, because xarray
+makes an object for each time of a model calendar, and leaves 1/24 of a day a few nanoseconds short of the hour.
+"""
 
 import re
-from collections.abc import Callable
-from datetime import timedelta
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.calendars import DAY, microseconds
-from arraydb_storage import DataError, Labels
-from arraydb_storage.types import CALENDARS, DTYPES, Type
+from arraydb_operators.scalar.calendars import DAY, GREGORIAN_START
+from arraydb_storage import DataError, Labels, Vector
+from arraydb_storage.types import CALENDARS, DTYPES, DURATIONS, Type, has_nanoseconds
 from arraydb_storage.values import Values
 
 from ..extras import optional
-from ..labelling import calendar_name, calendar_type, from_cftime
+from ..labelling import calendar_name, calendar_type, to_labels
 
-_UNITS = re.compile(r"\s*(\w+)\s+since\s+(-?\d.*)", re.IGNORECASE)
-_JULIAN_DAY_OF_1970 = 2_440_588
-_GREGORIAN_START = np.datetime64("1582-10-15")
-_STEPS = {"days": DAY, "hours": DAY // 24, "seconds": 10**6, "microseconds": 1}
-_WAY_OUT = "give decode_times false to read the numbers"
+_SINCE = re.compile(r"\s*(\w+)\s+since\s+(-?\d.*)", re.IGNORECASE)
+_NANOSECONDS = {"days": DAY * 1000, "hours": 3600 * 10**9, "seconds": 10**9, "microseconds": 1000, "nanoseconds": 1}
+_NOT_A_TIME = np.iinfo(np.int64).min
 
 
-def is_time(units: object) -> bool:
-    return isinstance(units, str) and _UNITS.match(units) is not None
-
-
-def time_decoder(units: str, calendar: str) -> tuple[Type, Callable[[Values], Values]]:
-    """cftime reads the units. The rest is arithmetic, which makes no object for each time."""
-    unit, since = next(_UNITS.finditer(units)).groups()
-    in_ns = unit.lower() in ("nanoseconds", "nanosecond", "ns")
-    fraction = re.search(r"(?<=:\d\d)\.(\d+)", since)
-    extra_ns = int(fraction[1][:9].ljust(9, "0")) if fraction else 0
-    whole_units = f"{'microseconds' if in_ns else unit} since {since.replace(fraction[0], '') if fraction else since}"
-    cftime = optional("cftime", "formats")
+@contextmanager
+def with_way_out() -> Iterator[None]:
     try:
-        type = calendar_type(calendar)
-        epoch, later = cftime.num2date([0, 1], whole_units, calendar.lower())
-    except (ValueError, TypeError) as error:
-        raise DataError(f"times in '{units}' cannot be read: {error}; {_WAY_OUT}") from error
-    step = (later - epoch) // timedelta(microseconds=1)
-    origin = int(microseconds(from_cftime("", np.array([epoch])).values)[0])
-    if type not in CALENDARS:  # The epoch may be a Julian date.
-        origin = (epoch.toordinal() - _JULIAN_DAY_OF_1970) * DAY + origin % DAY
-    if in_ns and type not in CALENDARS:
-        type, origin = "timestamp_ns", origin * 1000 + extra_ns
-    else:
-        origin += extra_ns // 1000
-    mixed = calendar.lower() in ("standard", "gregorian")
+        yield
+    except DataError as error:
+        raise DataError(f"{error}; give decode_times false to read the numbers") from error
 
-    def decode(numbers: Values) -> Values:
-        numbers = numbers // 1000 if in_ns and type in CALENDARS else numbers
-        if not (np.abs(numbers.astype(np.float64) * step + origin) < 9.2e18).all():
-            raise DataError(f"a time in '{units}' is out of range; {_WAY_OUT}")
+
+def is_time(attrs: Mapping[str, Any]) -> bool:
+    return isinstance(units := attrs.get("units"), str) and _SINCE.match(units) is not None
+
+
+def is_duration(attrs: Mapping[str, Any]) -> bool:
+    """As in xarray, units of time alone do not make numbers durations. Its attribute `dtype` does."""
+    return str(attrs.get("dtype")).startswith("timedelta64") and isinstance(attrs.get("units"), str)
+
+
+@dataclass(frozen=True)
+class TimeScale:
+    """The number n stands for `origin + n * step`, in the counts of a type."""
+
+    type: Type
+    origin: int
+    step: int
+
+    def decode(self, vector: Vector) -> Vector:
+        numbers, null = vector.values, vector.nulls()
+        if numbers.dtype == np.int64:  # xarray writes NaT so.
+            null = (numbers == _NOT_A_TIME) | (False if null is None else null)
+        numbers = numbers if null is None else np.where(null, 0, numbers)
+        if not (np.abs(numbers.astype(np.float64) * self.step + self.origin) < 9.2e18).all():
+            raise DataError("a time is out of range")
         whole = numbers.astype(np.int64)
-        counts = whole * step + origin
+        counts = whole * self.step + self.origin
         if numbers.dtype.kind == "f":
-            counts = counts + np.rint((numbers.astype(np.float64) - whole) * step).astype(np.int64)
-            # A float of days cannot hold most whole seconds to the microsecond.
-            off = (counts + 500_000) % 10**6 - 500_000
-            counts = np.where(
-                np.abs(off) <= np.spacing(np.abs(numbers.astype(np.float64))) * step, counts - off, counts
-            )
-        times = np.asarray(counts, np.int64).view(DTYPES[type])
-        if mixed and type == "timestamp" and (times[numbers != 0] < _GREGORIAN_START).any():
-            raise DataError(f"the calendar '{calendar}' is Julian before 1582, which is not supported; {_WAY_OUT}")
-        return times
+            counts = counts + np.rint((numbers.astype(np.float64) - whole) * self.step).astype(np.int64)
+            # A float of days cannot hold most whole seconds exactly.
+            second = 10**9 if has_nanoseconds(self.type) else 10**6
+            off = (counts + second // 2) % second - second // 2
+            error = np.spacing(np.abs(numbers.astype(np.float64))) * self.step
+            counts = np.where(np.abs(off) <= error, counts - off, counts)
+        return Vector(np.asarray(counts, np.int64).view(DTYPES[self.type]), null)
 
-    return type, decode
+    def decode_exactly(self, vector: Vector) -> tuple[Vector, Type]:
+        """In nanoseconds, where floats say more than microseconds hold and that type has the range."""
+        times, null = self.decode(vector)
+        if vector.values.dtype.kind != "f" or self.type not in ("timestamp", "interval"):
+            return Vector(times, null), self.type
+        counts = times.view(np.int64)
+        numbers = np.where(False if null is None else null, 0, vector.values).astype(np.float64)
+        lost = (counts % 10**6 != 0) & (self._numbers(times) != numbers)
+        if not lost.any() or (np.abs(counts) > np.iinfo(np.int64).max // 1000 - 1).any():
+            return Vector(times, null), self.type
+        whole = numbers.astype(np.int64)
+        beyond = np.rint((numbers - whole) * self.step * 1000).astype(np.int64)
+        finer = np.where(lost, (whole * self.step + self.origin - counts) * 1000 + beyond, 0) + counts * 1000
+        return Vector(np.asarray(finer).view(DTYPES[f"{self.type}_ns"]), null), f"{self.type}_ns"
+
+    def encode(self, times: Values) -> Values | None:
+        """Whole numbers if they can be, and otherwise floats. `None` unless they decode to the very same times."""
+        numbers = self._numbers(times)
+        return numbers if (self.decode_exactly(Vector(numbers))[0].values == times).all() else None
+
+    def _numbers(self, times: Values) -> Values:
+        counted = times.astype(DTYPES[self.type])
+        whole, rest = np.divmod(counted.view(np.int64) - self.origin, self.step)
+        rest = rest + (times - counted) / np.timedelta64(1 if has_nanoseconds(self.type) else 1000, "ns")
+        return np.asarray(whole + rest / self.step if rest.any() else whole)
 
 
-def encode_times(labels: Labels) -> tuple[Values, dict[str, str]]:
-    """In the longest unit that is exact, since few programs know microseconds."""
-    if labels.type == "timestamp_ns" and (labels.values.view(np.int64) % 1000).any():
-        unit, numbers = "nanoseconds", labels.values.view(np.int64)
-    else:
-        counts = microseconds(labels.values)
-        unit = next(unit for unit, step in _STEPS.items() if not (counts % step).any())
-        numbers = counts // _STEPS[unit]
-    return numbers, {"units": f"{unit} since 1970-01-01 00:00:00", "calendar": calendar_name(labels.type)}
+def time_scale(attrs: Mapping[str, Any]) -> TimeScale:
+    """For attributes that say either `is_time` or `is_duration`."""
+    units, calendar = attrs["units"], str(attrs.get("calendar", "standard")).strip().lower()
+    if is_time(attrs):
+        return _read_units(units, calendar)
+    scale = _read_units(f"{units} since 1970-01-01", "proleptic_gregorian")
+    return TimeScale(DURATIONS[has_nanoseconds(scale.type)], 0, scale.step)
+
+
+@lru_cache(256)
+def _read_units(units: str, calendar: str) -> TimeScale:
+    xarray, type = optional("xarray", "formats"), calendar_type(calendar)
+    attrs = {"units": _spelled_out(units), "calendar": calendar}
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About the type that it chose, which is converted below.
+            coder = xarray.coders.CFDatetimeCoder(time_unit="us")
+            ends = to_labels("", coder.decode(xarray.Variable("x", [0, 1], attrs)).values)
+    except (ValueError, OverflowError) as error:
+        raise DataError(f"times in '{units}' of the calendar '{calendar}' cannot be read") from error
+    origin, later = ends.values.view(np.int64).tolist()
+    return TimeScale(ends.type if ends.type == "timestamp_ns" or type in CALENDARS else type, origin, later - origin)
+
+
+def _spelled_out(units: str) -> str:
+    """cftime ignores an hour without minutes, and a time after two spaces. It refuses a date without a day."""
+    unit, epoch = next(_SINCE.finditer(units)).groups()
+    epoch = re.sub(r"^(-?\d{1,4}-\d\d?)$", r"\1-01", re.sub(r"^(\d{4})$", r"\1-01", " ".join(epoch.split())))
+    epoch = re.sub(r"^(-?\d+-\d\d?-\d\d?[ T]\d\d?)(?![\d:])", r"\1:00", epoch)
+    return f"{unit.lower()} since {epoch}"
+
+
+def is_julian_then(times: Vector, attrs: Mapping[str, Any]) -> bool:
+    """Whether some times lie where the standard calendar is the Julian one, which a plain timestamp is not."""
+    if not is_time(attrs) or str(attrs.get("calendar", "standard")).strip().lower() not in ("standard", "gregorian"):
+        return False
+    early = times.values.astype("M8[us]") < GREGORIAN_START
+    return bool((early if times.null is None else early & ~times.null).any())
+
+
+def encode_times(sets: Sequence[Labels]) -> tuple[list[Vector], dict[str, str]]:
+    """Times or durations and their bounds, all in one unit, and the attributes that state it.
+
+    That is the unit that they were read in, if it can hold them. Otherwise it is the longest that is exact, since few
+    programs know microseconds.
+    """
+    first = sets[0]
+    times = [each.values if each.null is None else _with_blanks(each) for each in sets]
+    stated = (
+        {"dtype": f"timedelta64[{'ns' if has_nanoseconds(first.type) else 'us'}]"} if first.type in DURATIONS else {}
+    )
+    original = {key: first.metadata[key] for key in ("units", "calendar") if key in first.metadata} | stated
+    with suppress(DataError):
+        if (is_time(original) and not stated) or (stated and is_duration(original)):
+            scale = time_scale(original)
+            numbers = [scale.encode(each) for each in times]
+            if _has_calendar(first, times, original) and all(each is not None for each in numbers):
+                return [Vector(np.asarray(x), each.null) for x, each in zip(numbers, sets, strict=True)], original
+    per_count = 1 if any(has_nanoseconds(each.type) for each in sets) else 1000
+    counts = [each.astype(f"{each.dtype.kind}8[{'ns' if per_count == 1 else 'us'}]").view(np.int64) for each in times]
+    unit, step = next(
+        (unit, length // per_count)
+        for unit, length in _NANOSECONDS.items()
+        if not any((each % (length // per_count)).any() for each in counts)
+    )
+    since = {"units": f"{unit} since 1970-01-01 00:00:00", "calendar": calendar_name(first.type)}
+    vectors = [Vector(np.asarray(x // step), each.null) for x, each in zip(counts, sets, strict=True)]
+    return vectors, {"units": unit, **stated} if stated else since
+
+
+def _with_blanks(labels: Labels) -> Values:
+    return np.where(np.asarray(labels.null), np.zeros((), labels.values.dtype), labels.values)
+
+
+def _has_calendar(labels: Labels, times: Sequence[Values], attrs: Mapping[str, Any]) -> bool:
+    """Whether reading with these attributes would give the labels their calendar again."""
+    if labels.type in DURATIONS:
+        return True
+    is_mixed = any(is_julian_then(Vector(each), attrs) for each in times)
+    type = "timestamp_standard" if is_mixed else calendar_type(str(attrs.get("calendar", "standard")))
+    return type == labels.type or not (type in CALENDARS or labels.type in CALENDARS)

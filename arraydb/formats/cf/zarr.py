@@ -5,8 +5,9 @@ import os
 import struct
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,28 +17,43 @@ from arraydb_operators.run import Run
 from arraydb_storage import DataError, InputOutputError
 
 from ..contents import Gridded
+from ..description import KEY
 from ..exports import copy_chunks
 from ..extras import optional
-from ..options import ReadOptions, WriteOptions
+from ..options import WriteOptions
 from ..replacing import replacing_folder
 from ..source import Source
 from .dataset import Dataset
 from .export import prepare
+from .reading import Reading, reading_all
+from .references import resolve
 from .variable import Variable
 
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _DIMS = "_ARRAY_DIMENSIONS"
 
 
-def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
+def _read(source: Source, reading: Reading) -> Gridded:
     zarr = optional("zarr", "formats")
     if not _is_store(source.absolute):
         raise DataError(f"it is not a Zarr store: it has none of {', '.join(_MARKERS)}")
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # About stray files, and unsettled types.
+    with warnings.catch_warnings(action="ignore"):  # About stray files, and unsettled types.
         root = zarr.open(zarr.storage.LocalStore(source.absolute, read_only=True), mode="r")
         members = [("v", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
     variables = {name: _variable(each, source) for name, each in members if isinstance(each, zarr.Array)}
-    return Dataset(variables, dict(root.attrs)).read(options, run)
+    scoped = {name: _in_scope(name, each, variables) for name, each in variables.items()}
+    groups = {name: dict(each.attrs) for name, each in members if isinstance(each, zarr.Group)}
+    # A store that is one array has only that array's attributes, among which an export's description may be.
+    attrs = {key: value for key, value in root.attrs.items() if isinstance(root, zarr.Group) or key == KEY}
+    return Dataset(scoped, attrs, group_attrs=groups).read(reading)
+
+
+read_all = reading_all(_read)
+
+
+def _in_scope(name: str, variable: Variable, known: Mapping[str, Variable]) -> Variable:
+    """Zarr only names a dimension. It is that of the nearest coordinate variable of that name, if there is one."""
+    return replace(variable, dims=tuple(dim and (resolve(dim, name, known) or dim) for dim in variable.dims))
 
 
 def _is_store(path: str) -> bool:
@@ -74,19 +90,20 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
         raise InputOutputError(
             f"cannot write '{path}': it exists and is not a Zarr store; move it, or use another path"
         )
-    export = prepare(path, gridded, options, run)
+    export = prepare(path, gridded, options, run, holds_json=True)
     with replacing_folder(path) as temporary, _settled(zarr.storage.LocalStore(temporary)) as store:
         group = zarr.create_group(store, zarr_format=options.zarr_format, attributes=export.attrs)
-        for name, dim, values, attrs in export.coordinates:
-            dtype, whole = str if values.dtype == object else values.dtype, (max(1, len(values)),)
-            _create(group, name, (dim,), None, attrs, shape=values.shape, dtype=dtype, chunks=whole)[:] = values
+        for name, dims, values, fill, attrs in export.coordinates:
+            dtype, whole = str if values.dtype == object else values.dtype, tuple(max(1, n) for n in values.shape)
+            with warnings.catch_warnings(action="ignore"):  # Zarr 3 has yet to settle its type for bytes.
+                _create(group, name, dims, fill, attrs, shape=values.shape, dtype=dtype, chunks=whole)[...] = values
         for name, tensor, chunks, fill, attrs in export.fields:
             target = _create(
                 group, name, export.dims, fill, attrs, shape=tensor.shape, dtype=tensor.dtype, chunks=chunks
             )
             copy_chunks(tensor, chunks, target.__setitem__, run)
         # xarray warns of a store without consolidated metadata, and Zarr 3 of one with it.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with warnings.catch_warnings(action="ignore"):
             zarr.consolidate_metadata(store)
 
 
@@ -112,12 +129,13 @@ def _settled(store: Any) -> Iterator[Any]:
             time.sleep(0.001)
 
 
-def _create(
-    group: Any, name: str, dims: tuple[str, ...], fill: float | None, attrs: dict[str, Any], **layout: Any
-) -> Any:
+def _create(group: Any, name: str, dims: tuple[str, ...], fill: Any, attrs: dict[str, Any], **layout: Any) -> Any:
     if group.metadata.zarr_format == 2:
         # Without a fill value, a chunk that is left out has no defined contents.
         attrs, layout["config"] = {**attrs, _DIMS: list(dims)}, {"write_empty_chunks": fill is None}
     else:
-        attrs, layout["dimension_names"] = {**attrs, **({"_FillValue": fill} if isinstance(fill, int) else {})}, dims
+        attrs, layout["dimension_names"] = (
+            {**attrs, **({"_FillValue": fill} if isinstance(fill, int | str) else {})},
+            dims,
+        )
     return group.create_array(name, fill_value=fill, attributes=attrs, **layout)

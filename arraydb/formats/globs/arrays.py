@@ -1,5 +1,6 @@
 """Arrays on one grid, stacked or joined along a dimension."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,61 +11,85 @@ import numpy as np
 
 from arraydb_operators.cells.array import CellArray, Visit, Wanted
 from arraydb_operators.cells.concatenated import Concatenated
+from arraydb_operators.chunked import replaced
 from arraydb_operators.run import Run
 from arraydb_operators.scalar.casts import to_text
-from arraydb_storage import Attribute, Block, Box, DataError, Dimension, Grid, Labels, NotFoundError, Vector
+from arraydb_storage import Attribute, Block, Box, DataError, Dimension, Grid, Labels, NotFoundError, Schema
 from arraydb_storage.errors import suggest
 
+from ...labels.concatenation import Part, concatenated, with_joined_labels
+from ...labels.matching import counts_from, differences, is_comparable
+from ...labels.reshaping import scalar_label, with_dimension
+from ...labels.rounding import paired_by_rounding
+from ...labels.units import check_units, same_units
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..description import automatic_schema
-from ..labelling import counts_from
-from ..units import check_units
-from .common import common_type, family, file_dimension, widened
+from .common import common_type, file_dimension, widened
 
 Files = Mapping[str, Gridded]
 """By path."""
 
 
 def stacked(files: Files, name: str) -> Gridded:
-    dimensions = _shared_dimensions(files, None)
+    _check_grids(files, None)
+    first = next(iter(files.values())).schema
+    dimension = file_dimension(name, files, [*first.dims, *(each.name for each in first.attributes)])
+    parts = {
+        path: ((Dimension(name, 1), *each.schema.dimensions), each.schema.attributes) for path, each in files.items()
+    }
     attributes, arrays = _unified(files)
-    taken = [each.name for each in dimensions] + [each.name for each in attributes]
-    schema = automatic_schema([file_dimension(name, files, taken), *dimensions], attributes)
+    schema = _joined_schema([dimension, *first.dimensions], attributes, 0, parts)
     return Gridded(schema, Concatenated([_Layer(each) for each in arrays], 0), next(iter(files.values())).metadata)
 
 
 def along(files: Files, name: str, dims: Sequence[str]) -> Gridded:
-    """`name` is that of a dimension, or of further labels by which to order one. `dims` are the names to come."""
+    """`name` is that of a dimension, or of further labels by which to order one. `dims` are the names to come.
+
+    It may also name a coordinate that has one value in each file, which then becomes the first dimension.
+    """
     (path, first), *_ = files.items()
     known = {each.name: (mode, each.name) for mode, d in enumerate(first.schema.dimensions) for each in d.labels}
     known = {key: value for key, value in known.items() if key} | {d: (m, "") for m, d in enumerate(first.schema.dims)}
+    if name.casefold() not in map(str.casefold, known) and scalar_label(first.schema, name):
+        return along({path: _with_dimension(path, each, name) for path, each in files.items()}, name, dims)
     known |= {d: (m, "") for m, d in enumerate(dims[: len(first.schema.dims)]) if d not in known}
     if not (found := [value for key, value in known.items() if key.casefold() == name.casefold()]):
         raise NotFoundError(f"'{path}' has no dimension '{name}'{suggest(name, known)}")
     mode, key = found[0]
-    dimensions = _shared_dimensions(files, mode)
-    parts = {path: each.schema.dimensions[mode] for path, each in files.items()}
-    order, dimensions[mode] = _joined_dimension(parts, key)
+    _check_grids(files, mode)
+    order, dimension = _joined_dimension({path: each.schema.dimensions[mode] for path, each in files.items()}, key)
     attributes, arrays = _unified({path: files[path] for path in order})
-    return Gridded(automatic_schema(dimensions, attributes), Concatenated(arrays, mode), files[order[0]].metadata)
+    parts = {path: (files[path].schema.dimensions, files[path].schema.attributes) for path in order}
+    schema = _joined_schema(replaced(first.schema.dimensions, mode, dimension), attributes, mode, parts)
+    return Gridded(schema, Concatenated(arrays, mode), files[order[0]].metadata)
 
 
-def _shared_dimensions(files: Files, joined: int | None) -> list[Dimension]:
-    """Those of the first file, with the further labels on which all agree."""
+def _with_dimension(path: str, file: Gridded, name: str) -> Gridded:
+    if scalar_label(file.schema, name) is None:
+        raise DataError(f"'{path}' has no coordinate '{name}' with a single value")
+    return Gridded(automatic_schema(*with_dimension(file.schema, 0, name)), _Layer(file.array), file.metadata)
+
+
+def _joined_schema(
+    dimensions: Sequence[Dimension], attributes: Sequence[Attribute], mode: int, parts: Mapping[str, Part]
+) -> Schema:
+    quoted = {f"'{path}'": part for path, part in parts.items()}
+    return automatic_schema(*with_joined_labels(dimensions, attributes, mode, quoted))
+
+
+def _check_grids(files: Files, joined: int | None) -> None:
     (first, head), *others = files.items()
-    dimensions = list(head.schema.dimensions)
     for path, other in others:
         lead = f"'{path}' is on another grid than '{first}'"
         if [dim.casefold() for dim in other.schema.dims] != [dim.casefold() for dim in head.schema.dims]:
             raise DataError(f"{lead}: its dimensions are {list(other.schema.dims)}, not {list(head.schema.dims)}")
-        for mode, (ours, theirs) in enumerate(zip(dimensions, other.schema.dimensions, strict=True)):
-            if mode != joined:
-                if difference := _difference(ours, theirs):
-                    raise DataError(f"{lead}: '{ours.name}' {difference}")
-                kept = (each for each in ours.labels if not each.name or each in theirs.labels)
-                dimensions[mode] = replace(ours, labels=tuple(kept))
-    return dimensions
+        for mode, (ours, theirs) in enumerate(zip(head.schema.dimensions, other.schema.dimensions, strict=True)):
+            if mode != joined and (difference := _difference(ours, theirs)):
+                raise DataError(f"{lead}: '{ours.name}' {difference}")
+    for mode, name in enumerate(head.schema.dims):
+        labelled = {f"'{name}' of '{path}'": each.schema.dimensions[mode].own_labels for path, each in files.items()}
+        check_units({where: labels for where, labels in labelled.items() if labels}, "read them apart")
 
 
 def _difference(ours: Dimension, theirs: Dimension) -> str | None:
@@ -73,12 +98,11 @@ def _difference(ours: Dimension, theirs: Dimension) -> str | None:
     if ours.own_labels == theirs.own_labels and (ours.own_labels or ours.start == theirs.start):
         return None
     expected, found = ours.meaning, theirs.meaning
-    if family(expected.type) != family(found.type):
+    if not is_comparable(expected, found):
         return f"is labelled with {found.type}, not {expected.type}"
-    differs = (expected.values != found.values) & (
-        (expected.values == expected.values) | (found.values == found.values)
-    )
-    if not differs.any():
+    if expected.units and found.units and not same_units(expected.units, found.units):
+        return f"is in units of '{found.units}', not '{expected.units}'"
+    if not (differs := differences(expected, found)).any():
         return None
     at = int(differs.argmax())
     reordered = np.array_equal(np.sort(expected.values), np.sort(found.values))
@@ -92,42 +116,36 @@ def _shown(labels: Labels, at: int) -> str:
 
 
 def _joined_dimension(parts: Mapping[str, Dimension], key: str) -> tuple[list[str], Dimension]:
-    """The files in order, and the dimension that they make."""
+    """The files in the order of the labels `key`, and the dimension that they make, with only its own labels."""
     first = next(iter(parts.values()))
     counted = all(not each.own_labels for each in parts.values())
     positional = counted and len({each.start for each in parts.values()}) == 1
-    by_name = {
-        path: {**({} if positional else {"": each.meaning}), **{labels.name: labels for labels in each.labels}}
-        for path, each in parts.items()
-    }
-    if lacking := [path for path, labels in by_name.items() if key and key not in labels]:
+    own = {} if positional else {path: each.meaning for path, each in parts.items()}
+    keys = {path: labels for path, each in parts.items() for labels in each.labels if key and labels.name == key}
+    if key and (lacking := [path for path in parts if path not in keys]):
         raise DataError(f"'{lacking[0]}' has no labels '{key}'")
-    shared = {
-        name: _in_one_type(name or first.name, {path: labels[name] for path, labels in by_name.items()})
-        for name in next(iter(by_name.values()))
-        if all(name in labels for labels in by_name.values())
-    }
-    order = _ordered(shared[key], first) if key in shared else list(parts)
-    joined = {
-        name: Labels(name, each[order[0]].type, np.concatenate([each[path].values for path in order]))
-        for name, each in shared.items()
-    }
-    start = parts[order[0]].start if counted else 0
-    if "" in joined:
-        own = joined[""].values
-        if (counted and counts_from(own, start)) or (key and len(np.unique(own)) < len(own)):
-            del joined[""]
+    order = _ordered(keys or own, first) if key or own else list(parts)
     length = sum(each.length for each in parts.values())
-    return order, Dimension(first.name, length, start, first.unbounded, tuple(joined.values()))
+    plain = Dimension(first.name, length, parts[order[0]].start if counted else 0, first.unbounded)
+    if not own:
+        return order, plain
+    labels = concatenated(list(_in_one_type(first.name, {path: own[path] for path in order}).values()))
+    if key and len(np.unique(labels.values)) < length:
+        logging.getLogger("arraydb").warning(
+            "The labels of '%s' repeat in the files, so they are left out.", first.name
+        )
+        return order, plain
+    return order, plain if counted and counts_from(labels.values, plain.start) else replace(plain, labels=(labels,))
 
 
 def _in_one_type(name: str, labels: Mapping[str, Labels]) -> dict[str, Labels]:
     type = common_type(name, {path: each.type for path, each in labels.items()})
-    return {path: Labels(each.name, type, widened(Vector(each.values), type).values) for path, each in labels.items()}
+    return {path: each.with_values(widened(each.vector, type), type) for path, each in labels.items()}
 
 
-def _ordered(labels: Mapping[str, Labels], dimension: Dimension) -> list[str]:
+def _ordered(given: Mapping[str, Labels], dimension: Dimension) -> list[str]:
     """Text has no order to follow, so its files keep theirs."""
+    labels = _in_one_type(next(iter(given.values())).name or dimension.name, given)
     filled = {path: each.values for path, each in labels.items() if len(each.values)}
     if not filled or next(iter(labels.values())).type == "text":
         owners: dict[Any, str] = {}
@@ -136,9 +154,14 @@ def _ordered(labels: Mapping[str, Labels], dimension: Dimension) -> list[str]:
                 if owners.setdefault(label, path) != path:
                     raise _overlap(owners[label], path, labels[path], at, dimension)
         return list(labels)
+    filled = {path: known for path, values in filled.items() if len(known := values[values == values])}
     order = sorted(filled, key=lambda path: filled[path].min())
     for earlier, later in pairwise(order):
-        if filled[later].min() <= filled[earlier].max():
+        touches = (
+            labels[later].type.startswith("float")
+            and (paired_by_rounding(given[later].values, given[earlier].values) >= 0).any()
+        )
+        if touches or filled[later].min() <= filled[earlier].max():
             raise _overlap(earlier, later, labels[later], int(filled[later].argmin()), dimension)
     falling = [values[0] > values[-1] for values in filled.values() if len(values) > 1]
     return order[:: -1 if falling and all(falling) else 1] + [path for path in labels if path not in filled]
@@ -148,6 +171,8 @@ def _overlap(first: str, second: str, labels: Labels, at: int, dimension: Dimens
     others = "".join(
         f", or order them with along '{e.name}'" for e in dimension.labels if e.name not in ("", labels.name)
     )
+    if counts_from(labels.values, 0):
+        others += f", or drop_labels ['{labels.name or dimension.name}'] if each file counts from 0"
     return DataError(
         f"'{first}' and '{second}' overlap in '{labels.name or dimension.name}', at {_shown(labels, at)}; "
         f"leave one out, or use stack{others}"
@@ -161,12 +186,13 @@ def _unified(files: Files) -> tuple[list[Attribute], list[CellArray]]:
         found = [each.name for each in other.schema.attributes]
         if list(map(str.casefold, found)) != list(map(str.casefold, names)):
             raise DataError(f"'{path}' holds {', '.join(found)}, but '{first}' holds {', '.join(names)}")
-    check_units({f"'{path}'": each for path, each in files.items()}, "read them apart")
     attributes = []
     for number, name in enumerate(names):
         type = common_type(name, {path: each.array.types[number] for path, each in files.items()})
         defaults = {each.schema.attributes[number].default for each in files.values()}
-        attributes.append(Attribute(name, type, defaults.pop() if len(defaults) == 1 else None))
+        check_units({f"'{path}'": each.schema.attributes[number] for path, each in files.items()}, "read them apart")
+        default = defaults.pop() if len(defaults) == 1 else None
+        attributes.append(replace(head.schema.attributes[number], type=type, default=default))
     return attributes, [_as_types(each.array, attributes) for each in files.values()]
 
 

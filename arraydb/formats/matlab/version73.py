@@ -21,8 +21,8 @@ from arraydb_storage.values import Values
 
 from ..cf import hdf5
 from ..cf.closing import created
-from ..cf.dataset import foreign_tensor
 from ..cf.exclusive import Opener, assign, exclusive
+from ..cf.values import foreign_tensor
 from ..cf.variable import Variable
 from ..contents import Gridded
 from ..description import KEY

@@ -18,6 +18,7 @@ from arraydb_operators.tables.running import Running
 from arraydb_operators.tables.sort import Sorted
 from arraydb_storage import Attribute, Dimension, QueryError
 
+from ...labels.reshaping import coarsened
 from ...language import syntax
 from ..derived import Derived, FromRows, Kept, transposed
 from ..plans import Plan
@@ -25,6 +26,7 @@ from ..schemas import plan_schema
 from ..settings import Settings
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope
+from ..sql.units import aggregated_attribute
 from ..tables import TablePlan
 from ..to_array import columns_of
 from .aligning import columns_in, is_sparse, moved, named_apart
@@ -63,10 +65,7 @@ def regrid(arguments: Arguments) -> Plan:
     given, totals = _numbers_and_aggregates(arguments, scope, 1, "block length", 1)
     dimensions, axes = scope.array.schema.dimensions, {}
     sides = [max(1, min(side, each.length)) for side, each in zip(given, dimensions, strict=True)]
-    blocks = [
-        replace(each.take(range(0, each.length, side)), start=each.start)
-        for each, side in zip(dimensions, sides, strict=True)
-    ]
+    blocks = list(map(coarsened, dimensions, sides))
     longest = min(_LONGEST_GROUPING, settings.listed_positions)
     long = [side > 1 and each.length > longest for each, side in zip(dimensions, sides, strict=True)]
     if any(long) and not scope.array.outline.sparse:
@@ -182,7 +181,8 @@ def _folded_names(totals: Mapping[str, Aggregate]) -> str:
 
 def _fields(source: Plan, totals: Mapping[str, Aggregate]) -> tuple[tuple[Dimension, ...], list[Attribute]]:
     """They have no default, since an empty cell's window has no one value."""
-    attributes = [Attribute(name, each.type) for name, each in totals.items()]
+    sources = source.schema.attributes
+    attributes = [aggregated_attribute(Attribute(name, each.type), each, sources) for name, each in totals.items()]
     return named_apart(source.schema.dimensions, attributes), attributes
 
 

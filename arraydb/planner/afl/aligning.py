@@ -13,13 +13,14 @@ from arraydb_operators.cells.joined import Joined
 from arraydb_operators.cells.lookup import Link
 from arraydb_operators.cells.placed import Placed
 from arraydb_operators.cells.rows import attributes_of
-from arraydb_operators.scalar.casts import common_type
-from arraydb_operators.scalar.expressions import Along, Column, Expression
+from arraydb_operators.scalar.expressions import Along, Expression
 from arraydb_operators.scalar.ranges import regular
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.values import Values
 
-from ..coordinates import converted, finder, grown, matched
+from ...labels.matching import as_type, finder, matched, report_near_misses, type_for_both
+from ...labels.reshaping import with_labels_of
+from ..coordinates import grown, positions_of
 from ..derived import Derived, FromRows, take
 from ..plans import Plan
 from ..schemas import Names, plan_schema, shape_text
@@ -105,6 +106,8 @@ def shared(
         if first.own_labels and second.own_labels and first.own_labels != second.own_labels:
             finder(first.own_labels.values, first.name)  # It refuses labels that repeat.
             found = matched(first.own_labels, second.own_labels, second.name)
+            if not whole:
+                report_near_misses(first.own_labels, second.own_labels, first.name)
             if whole and (found < 0).any():
                 raise DataError(f"'{first.name}' of {left.name} and '{second.name}' of {right.name} differ in labels")
             ours[mode], found = regular(np.flatnonzero(found >= 0)), found[found >= 0]
@@ -118,7 +121,7 @@ def shared(
     ]
     dimensions = list(left.schema.dimensions)
     for mode, other in pairs:
-        dimensions[mode] = _with_labels(dimensions[mode], reordered[other])
+        dimensions[mode] = with_labels_of(dimensions[mode], reordered[other])
     return left, moved(right, places, reordered), dimensions
 
 
@@ -127,28 +130,25 @@ def _overlap(ours: Dimension, theirs: Dimension) -> range:
     return range(ours.length)[max(0, start) : max(0, start + theirs.length)] or range(0)
 
 
-def _with_labels(ours: Dimension, theirs: Dimension) -> Dimension:
-    names = {each.name.casefold() for each in ours.labels}
-    return replace(ours, labels=(*ours.labels, *(each for each in theirs.labels if each.name.casefold() not in names)))
-
-
 def extended(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Values]:
     """Two labelled dimensions as one, with the new labels last, and where the second's positions lie in it."""
     offered, labels = {each.name: each for each in theirs.labels}, []
     for each in ours.labels:
         if other := offered.get(each.name):
-            type = common_type(f"matching '{ours.name}'", [Column(each.type, 0), Column(other.type, 1)])
-            labels.append(Labels(each.name, type, converted(each.values, each.type, type)))
+            labels.append(as_type(each, type_for_both(each.type, other.type, ours.name)))
     first, new = replace(ours, labels=tuple(labels)), theirs.meaning
     finder(new.values, theirs.name)  # It refuses labels that repeat.
-    both = grown(first, converted(new.values, new.type, first.meaning.type), theirs.labels)
-    return replace(both, unbounded=ours.unbounded), matched(new, both.meaning, ours.name)
+    old = matched(new, ours.meaning, ours.name)
+    values = as_type(new, first.meaning.type).values.copy()
+    values[old >= 0] = first.meaning.values[old[old >= 0]]
+    both = grown(first, values, theirs.labels)
+    return replace(both, unbounded=ours.unbounded), positions_of(both, values)
 
 
 def united(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Places, Places]:
     """A dimension that has all of both, and where each lies in it."""
     if ours.own_labels and ours.own_labels == theirs.own_labels:
-        return _with_labels(ours, theirs), 0, 0
+        return with_labels_of(ours, theirs), 0, 0
     if ours.own_labels and theirs.own_labels:
         both, places = extended(ours, theirs)
         return both, 0, places
@@ -156,7 +156,7 @@ def united(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Places, Place
     both = Dimension(ours.name, max(each.start + each.length for each in (ours, theirs)) - start, start, ours.unbounded)
     for each in (ours, theirs):
         if each.length == both.length:
-            both = _with_labels(both, each)
+            both = with_labels_of(both, each)
         elif each.own_labels:
             raise DataError(f"only one side has labels for '{ours.name}', and they do not cover all of {both}")
     return both, ours.start - start, theirs.start - start

@@ -1,10 +1,7 @@
 """Operators on two arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from arraydb_operators.cells.concatenated import Concatenated
 from arraydb_operators.cells.merged import Merged
@@ -14,7 +11,10 @@ from arraydb_operators.scalar.logic import compare
 from arraydb_operators.tables.chained import Chained
 from arraydb_storage import Attribute, DataError, Dimension, QueryError
 
-from ..coordinates import value_text
+from ...labels.concatenation import with_joined_labels
+from ...labels.matching import value_text
+from ...labels.units import check_units
+from ...metadata import shared_entries
 from ..derived import Derived, FromRows
 from ..plans import Plan
 from ..schemas import Names, plan_schema
@@ -107,14 +107,21 @@ def _merged(first: Plan, second: Plan) -> Plan:
         moved(reschemed(first, attributes=attributes), [each[1] for each in found], dimensions),
         moved(reschemed(second, attributes=attributes), [each[2] for each in found], dimensions),
     ]
-    plan: Plan = Derived("Merge", sides, dimensions, attributes, Merged)
-    if all(map(is_sparse, sides)):
-        like, columns = plan.outline, columns_in(plan.schema)
-        rows = TablePlan("Rows of both", sides, columns, lambda *arrays: Chained(*map(positioned, arrays)))
-        schema = plan_schema(dimensions, attributes, like.population)
-        plan = FromRows(first_rows(rows, len(dimensions)), schema, like.population, like.nullable)
-    plan.metadata = _common_metadata(first, second)
+    plan = overlaid(sides)
+    plan.metadata = shared_entries([first.metadata, second.metadata])
     return plan
+
+
+def overlaid(sides: Sequence[Plan]) -> Plan:
+    """Each cell from the first of two arrays that has it. They have the same dimensions and attributes."""
+    dimensions, attributes = sides[0].schema.dimensions, sides[0].schema.attributes
+    plan = Derived("Merge", sides, dimensions, attributes, Merged)
+    if not all(map(is_sparse, sides)):
+        return plan
+    like, columns = plan.outline, columns_in(plan.schema)
+    rows = TablePlan("Rows of both", sides, columns, lambda *arrays: Chained(*map(positioned, arrays)))
+    schema = plan_schema(dimensions, attributes, like.population)
+    return FromRows(first_rows(rows, len(dimensions)), schema, like.population, like.nullable)
 
 
 @written("concat(first, second)", "Two arrays end to end along the first dimension.", "concat(a, a[0:1]);")
@@ -126,14 +133,19 @@ def concat(arguments: Arguments) -> Plan:
     attributes = _common_attributes([each for each in (first, second) if not each.outline.full], first, second)
     along = _end_to_end(first, second)
     *sides, dimensions = shared(first, second, [(mode, mode) for mode in range(1, order)], whole=True)
+    parts = {
+        f"the {which} array": (side.schema.dimensions, side.schema.attributes)
+        for which, side in zip(("first", "second"), sides, strict=True)
+    }
+    joined, attributes = with_joined_labels([along, *dimensions[1:]], attributes, 0, parts)
     plan = Derived(
         f"Concatenate along {along.name}",
         sides,
-        named_apart([along, *dimensions[1:]], attributes),
+        named_apart(joined, attributes),
         attributes,
         lambda *parts: Concatenated(parts, 0),
     )
-    plan.metadata = _common_metadata(first, second)
+    plan.metadata = shared_entries([first.metadata, second.metadata])
     return plan
 
 
@@ -144,13 +156,7 @@ def _end_to_end(first: Plan, second: Plan) -> Dimension:
     if bool(ours.own_labels) != bool(theirs.own_labels):
         raise DataError(f"'{ours.name}' has labels in only one of {first.name} and {second.name}")
     if not (new := theirs.own_labels):
-        offered = {(each.name, each.type): each.values for each in theirs.labels}
-        labels = (
-            replace(each, values=np.concatenate([each.values, offered[each.name, each.type]]))
-            for each in ours.labels
-            if (each.name, each.type) in offered
-        )
-        return replace(ours, length=ours.length + theirs.length, labels=tuple(labels))
+        return Dimension(ours.name, ours.length + theirs.length, ours.start, ours.unbounded)
     both, places = extended(ours, theirs)
     if (old := places < ours.length).any():
         raise DataError(f"both arrays have {ours.name}={value_text(new.values[old], new.type)}; use merge")
@@ -174,12 +180,16 @@ def _common_attributes(with_gaps: Sequence[Plan], first: Plan, second: Plan) -> 
             f"the attributes of {first.name} are {', '.join(ours)} but those of {second.name} are {', '.join(theirs)}; "
             "make them alike with apply and project"
         )
+    pairs = list(zip(first.schema.attributes, second.schema.attributes, strict=True))
+    for one, other in pairs:
+        check_units({"the first array": one, "the second": other}, "convert one of them with apply")
     defaults = [{side.schema.attributes[n].default for side in with_gaps or (first, second)} for n in range(len(ours))]
     return tuple(
-        replace(each, default=found.pop() if len(found) == 1 else None)
-        for each, found in zip(first.schema.attributes, defaults, strict=True)
+        replace(
+            one,
+            default=found.pop() if len(found) == 1 else None,
+            metadata=shared_entries([one.metadata, other.metadata]),
+            labels=tuple(each for each in one.labels if each in other.labels),
+        )
+        for (one, other), found in zip(pairs, defaults, strict=True)
     )
-
-
-def _common_metadata(first: Plan, second: Plan) -> Mapping[str, Any]:
-    return {key: value for key, value in first.metadata.items() if second.metadata.get(key) == value}

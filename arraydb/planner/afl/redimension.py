@@ -119,8 +119,10 @@ def _covering(declared: Dimension, own: Dimension) -> Dimension:
 def _labelled(dimension: Dimension, *others: Dimension | None) -> Dimension:
     """With the labels of the first of the others that has some for all its coordinates."""
     for other in others:
-        if other and other.labels and 0 <= (start := dimension.start - other.start) <= other.length - dimension.length:
-            return replace(dimension, labels=other.take(range(start, start + dimension.length)).labels)
+        labelled = other is not None and (other.labels or other.spans)
+        if other and labelled and 0 <= (start := dimension.start - other.start) <= other.length - dimension.length:
+            part = other.take(range(start, start + dimension.length))
+            return replace(dimension, labels=part.labels, spans=part.spans)
     return dimension
 
 
@@ -129,7 +131,7 @@ def _key(scope: Scope, field: Field, dimension: Dimension) -> tuple[Expression, 
     own = _own(scope, field)
     if dimension.own_labels and (own is None or own.own_labels):
         return field.expression, dimension
-    return field.index or field.expression, replace(dimension, labels=())
+    return field.index or field.expression, replace(dimension, labels=(), spans=())
 
 
 def _without_nulls(scope: Scope, keys: Sequence[Expression]) -> Scope:
@@ -160,7 +162,7 @@ def _from_rows(
     columns = columns_of(rows)
     if None in fields:
         mode = fields.index(None)
-        dimensions[mode] = new = replace(dimensions[mode], labels=())
+        dimensions[mode] = new = replace(dimensions[mode], labels=(), spans=())
         columns.insert(mode, call("+", [columns.pop(), Constant("int64", new.start - 1)]))
     attributes = tuple(replace(each, default=x) for each, x in zip(schema.attributes, defaults, strict=True))
     target = replace(schema, dimensions=tuple(dimensions), attributes=attributes)

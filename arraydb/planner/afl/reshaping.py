@@ -77,7 +77,7 @@ def reshape(arguments: Arguments) -> Plan:
         ours = [each for each in source.schema.dimensions[old] if each.length > 1]
         theirs = [mode for mode in range(new.start, new.stop) if schema.shape[mode] > 1]
         if len(ours) == len(theirs) == 1 and ours[0].labels and source.schema.cells:
-            dimensions[theirs[0]] = replace(dimensions[theirs[0]], labels=ours[0].labels)
+            dimensions[theirs[0]] = replace(dimensions[theirs[0]], labels=ours[0].labels, spans=ours[0].spans)
     plain = named_apart([Dimension(each.name, each.length) for each in dimensions], source.schema.attributes)
     return conformed(reshaped(source, plain), schema, dimensions)
 
@@ -110,7 +110,7 @@ def conformed(source: Plan, schema: Schema, dimensions: Sequence[Dimension]) -> 
     ]
     plan = source if outputs == scope.attributes else with_attributes(scope, [each.name for each in own], outputs)
     attributes = tuple(
-        each if each.default is not None else replace(each, default=typed.default)
+        replace(typed, name=each.name, type=each.type, default=typed.default if each.default is None else each.default)
         for each, typed in zip(schema.attributes, plan.schema.attributes, strict=True)
     )
     chunks = plan.schema.chunks if schema.automatic else schema.chunks

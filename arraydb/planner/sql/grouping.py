@@ -20,7 +20,8 @@ from arraydb_storage.pool import chunk_cells
 from arraydb_storage.types import NUMBERS
 from arraydb_storage.values import Values
 
-from ..coordinates import distinct, meaning, position_in
+from ...labels.matching import distinct
+from ..coordinates import meaning, position_in
 from ..derived import Derived, FromRows, Kept
 from ..plans import Plan
 from ..schemas import Names, plan_schema
@@ -29,6 +30,7 @@ from ..tables import TablePlan
 from .formulas import Total, Window
 from .projection import default_of
 from .scope import Change, Scope
+from .units import aggregated_attribute, units_of
 
 _KEPT_CELLS = 1 << 16
 
@@ -72,7 +74,10 @@ def _listed_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | Non
     if any((null := each.nulls()) is not None and null.any() for each in vectors):
         return None
     numbers, examples = group_numbers(Block((dimension.length,), dict(enumerate(vectors))), range(len(keys)))
-    values = {key: Labels("", key.type, each.values[examples]) for key, each in zip(keys, vectors, strict=True)}
+    values = {
+        key: Labels("", key.type, each.values[examples], metadata=units_of(key, ()))
+        for key, each in zip(keys, vectors, strict=True)
+    }
     return Axis(numbers, _dimension(dimension.name, list(values.values())), dict(values))
 
 
@@ -125,7 +130,10 @@ def aggregated(
     free = list(map(taken.free, names))
     dimensions = [replace(axis.dimension, name=taken.free(axis.dimension.name)) for axis in axes.values()]
     dimensions = list(map(taken.labelled, dimensions))
-    attributes = [Attribute(name, each.type, _default(each, scope)) for name, each in zip(free, totals, strict=True)]
+    attributes = [
+        aggregated_attribute(Attribute(name, each.type, _default(each, scope)), each, source.schema.attributes)
+        for name, each in zip(free, totals, strict=True)
+    ]
     heading = f"Aggregate {', '.join(each.name for each in totals)}" + (
         f" by {', '.join(each.name for each in dimensions)}" if axes else ""
     )

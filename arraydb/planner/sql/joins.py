@@ -9,8 +9,8 @@ import numpy as np
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.joined import Expanded, Joined
-from arraydb_operators.cells.lookup import Link, Mapped
-from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, Strict
+from arraydb_operators.cells.lookup import Link
+from arraydb_operators.scalar.expressions import Along, Column, Constant, Expression, Random, Spanning, Strict
 from arraydb_operators.scalar.functions import call
 from arraydb_operators.scalar.logic import conjuncts, connect, is_null, negate
 from arraydb_operators.tables.table import Limited, MemoryTable, collect
@@ -18,13 +18,14 @@ from arraydb_storage import Attribute, DataError, Dimension, LimitError, QueryEr
 from arraydb_storage.values import Values
 
 from ...engine import Engine
+from ...labels.reshaping import with_labels_of
 from ..derived import Derived, FromRows, Kept, transposed
 from ..plans import Plan
 from ..schemas import Names, plan_schema
 from ..settings import Settings
 from ..tables import TablePlan, given_table
 from ..to_array import MISSING, CellOptions, to_array
-from .partners import MAX_SCANNED, Pair, has_partner, link, partnered
+from .partners import MAX_SCANNED, Pair, has_partner, link, partnered, report_unmatched
 from .scope import Change, Scope, following
 
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
@@ -103,6 +104,22 @@ def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine, *, whole
     return scope.changed(array, lambda each: columns[each.number] if isinstance(each, Column) else None)
 
 
+def _with_nullable_scalars(scope: Scope) -> Scope:
+    """On the optional side of an outer join, labels of no dimension become attributes, so that they can be NULL."""
+    scalars = list(dict.fromkeys(each.expression for each in scope.fields if isinstance(each.expression, Constant)))
+    if not scalars:
+        return scope
+    source, outputs, taken = scope.array, [*scope.attributes, *scalars], Names()
+    for name in (*source.schema.dims, *(each.name for each in scope.fields), *source.columns):
+        taken.free(name)
+    attributes = [*source.schema.attributes, *(Attribute(taken.free("label"), each.type) for each in scalars)]
+    dimensions = source.schema.dimensions
+    plan = Derived("Add labels", [source], dimensions, attributes, lambda array: Computed(array, outputs))
+    columns = dict(zip(outputs, Scope.of(plan).attributes, strict=True))
+    fields = tuple(replace(each, expression=columns.get(each.expression, each.expression)) for each in scope.fields)
+    return replace(scope, source=plan, fields=fields)
+
+
 def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine: Engine) -> Scope:
     """The left side's fields, then the right's. Only an inner join shrinks a dimension to what both sides have."""
     pairs, rest = _split(left, right, conditions)
@@ -110,10 +127,14 @@ def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine:
         left = _as_array(left, [pair[0] for pair in pairs], engine, whole=outer)
         right = _as_array(right, [pair[1] for pair in pairs], engine, whole=False)
         pairs, rest = _split(left, right, conditions)
+    if outer:
+        right = _with_nullable_scalars(right)
     if outer and (rest or len(pairs) < _order(right)):
         raise QueryError(
             "an outer join must equate each dimension of its optional side, and can have no other condition"
         )
+    for pair in pairs:
+        report_unmatched(left.array, pair)
     if outer:
         return _looked_up(left, right, pairs, engine.settings, outer=True)[0]
     scope, change = _inner(left, right, pairs, engine.settings)
@@ -183,13 +204,17 @@ def _looked_up(
     extra = [mode for mode in range(len(other.shape)) if mode not in links]
     links |= {mode: Link(modes + at) for at, mode in enumerate(extra)}
     covered = all(
-        each.mode in exact or _covers(each, source.shape[each.mode], other.shape[mode])
+        (each.mode in exact and isinstance(each.places, Expression))
+        or _covers(each, source.shape[each.mode], other.shape[mode])
         for mode, each in matches.items()
     )
 
     # In an outer join, the right side's dimensions can be NULL like its attributes, and so become attributes.
     carried = [
-        part for each in right.fields for part in (each.expression, each.index) if outer and isinstance(part, Along)
+        part
+        for each in right.fields
+        for part in (*each.expression.walk(), each.index)
+        if outer and isinstance(part, Along)
     ]
     outputs = [*right.attributes, *dict.fromkeys(carried)]
     taken = Names()
@@ -220,6 +245,8 @@ def _looked_up(
     def from_right(each: Expression) -> Expression | None:
         if isinstance(each, Column) or (outer and isinstance(each, Along)):
             return Column(each.type, number := columns + outputs.index(each), may_be_null=nullable[number])
+        if outer and isinstance(each, Spanning):
+            return replace(each, operands=tuple(x.substitute(from_right) for x in each.operands), may_be_null=True)
         if not isinstance(each, Along):
             return None
         mode, places = links[each.mode]
@@ -261,7 +288,7 @@ def _covers(link: Link, length: int, other_length: int) -> bool:
 def _at_partner(along: Along, partner: Expression) -> Expression:
     if (labels := along.labels) is None:
         return call("+", [partner, Constant("int64", along.start)])
-    return Mapped(along.type, lambda places: labels.values[places.values], operands=(partner,))
+    return Spanning(along.type, labels, operands=(partner,), may_be_null=along.may_be_null)
 
 
 def _places(places: Values | int, length: int) -> Values:
@@ -272,10 +299,7 @@ def _with_labels(dimension: Dimension, partner: Dimension, link: Link) -> Dimens
     """The partner's further labels come along, unless the dimension is too long to list."""
     if isinstance(places := link.places, Expression):
         return dimension
-    names = {"", *(each.name for each in dimension.labels)}
-    more = (
-        replace(each, values=each.values[_places(places, dimension.length)])
-        for each in partner.labels
-        if each.name not in names
-    )
-    return replace(dimension, labels=(*dimension.labels, *more))
+    further = replace(partner, labels=tuple(each for each in partner.labels if each.name))
+    if not (further.labels or further.spans):
+        return dimension
+    return with_labels_of(dimension, further.take(_places(places, dimension.length)))

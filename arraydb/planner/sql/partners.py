@@ -3,8 +3,9 @@
 A short dimension gets a list of its partners. A long one gets a formula, which is evaluated a block at a time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from arraydb_operators.scalar.ranges import in_batches, positions_where, regular
 from arraydb_storage import DataError, Dimension, Labels, LimitError, Vector
 from arraydb_storage.values import Values
 
-from ..coordinates import distinct, finder, matched
+from ...labels.matching import distinct, finder, matched, report_near_misses
 from ..plans import Plan
 from ..settings import Settings
 
@@ -104,11 +105,24 @@ def _partners(find: _Find, key: Vector) -> Values:
 
 
 def _listed_partners(pair: Pair, own: Dimension, other: Dimension) -> Values:
+    """Labels meet by meaning. The values of formulas must be equal, as in SQL."""
     ours, theirs = pair
-    asked, (usable, offered) = ours.along(own.length), _known_values(theirs, other)
-    found = matched(Labels("", ours.type, asked.values), Labels("", theirs.type, offered), other.name)
-    places = np.append(usable, -1)[found]
-    return places if asked.null is None else np.where(asked.null, -1, places)
+    usable, offered = _known_values(theirs, other)
+    asked = Labels.of("", ours.type, ours.along(own.length), _metadata(ours))
+    known = Labels("", theirs.type, offered, metadata=_metadata(theirs))
+    exactly = not (isinstance(ours, Along) and isinstance(theirs, Along))
+    return np.asarray(np.append(usable, -1)[matched(asked, known, other.name, exactly=exactly)])
+
+
+def _metadata(key: Expression) -> Mapping[str, Any]:
+    return key.labels.metadata if isinstance(key, Along) and key.labels else {}
+
+
+def report_unmatched(left: Plan, pair: Pair) -> None:
+    """Give a notice if the join leaves out labels that nearly match."""
+    ours, theirs = (each.labels if isinstance(each, Along) else None for each in pair)
+    if ours and theirs and ours != theirs:
+        report_near_misses(ours, theirs, _dimension(left, pair[0]).name)
 
 
 def _known_values(key: Expression, dimension: Dimension) -> tuple[Values, Values]:

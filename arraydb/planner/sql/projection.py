@@ -17,6 +17,7 @@ from ..derived import Derived, Renamed, transposed
 from ..plans import Plan
 from ..schemas import Names
 from .scope import Scope
+from .units import computed_attribute
 
 
 def default_of(expression: Expression, scope: Scope) -> float | None:
@@ -72,7 +73,10 @@ def project(scope: Scope, names: Sequence[str], outputs: Sequence[Expression]) -
         )
         dimensions[mode] = replace(each, name=each.name if mode in modes else taken.free(each.name), labels=tuple(kept))
     attributes = attributes or {taken.free("present"): Constant("bool", True)}
-    typed = [Attribute(name, each.type, default_of(each, scope)) for name, each in attributes.items()]
+    typed = [
+        computed_attribute(Attribute(name, each.type, default_of(each, scope)), each, source.schema.attributes)
+        for name, each in attributes.items()
+    ]
     computed = list(attributes.values())
     plan = source
     if computed != scope.attributes:

@@ -1,17 +1,18 @@
 """The names that a formula can use, and the relation that it is evaluated on."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from arraydb_operators.cells.computed import Computed
 from arraydb_operators.cells.rows import OrderedRows, Rows, attributes_of
-from arraydb_operators.scalar.expressions import Along, Expression, Random
+from arraydb_operators.scalar.expressions import Along, Constant, Expression, Random, Spanning
 from arraydb_operators.scalar.logic import connect
 from arraydb_operators.scalar.ranges import MAX_TESTED, listed, positions_where, split_condition
 from arraydb_operators.tables.computed import ComputedTable
-from arraydb_storage import Labels, QueryError
+from arraydb_storage import Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
+from arraydb_storage.placement import complete_spans
 from arraydb_storage.values import Values
 
 from ...language.syntax import Name, Reference
@@ -77,7 +78,9 @@ class Scope:
                 found |= {x.name: Field(x.name, table, Along(x.type, mode, 0, x), False) for x in each.labels if x.name}
             for attribute, column in zip(schema.attributes, attributes_of(source.outline), strict=True):
                 found[attribute.name] = Field(attribute.name, table, column, False)
-            fields = [*(replace(found.pop(name), shown=True) for name in source.columns), *found.values()]
+            taken = set(map(str.casefold, found))
+            others = [Field(name, table, x, False) for name, x in _other_labels(schema) if name.casefold() not in taken]
+            fields = [*(replace(found.pop(name), shown=True) for name in source.columns), *found.values(), *others]
         if len(columns) > len(source.columns):
             raise QueryError(f"{table} is given {len(columns)} names, but has {len(source.columns)} columns")
         fields[: len(columns)] = (replace(field, name=name.text) for field, name in zip(fields, columns, strict=False))
@@ -199,9 +202,22 @@ class Scope:
 
 def following(along: Along, mode: int, places: Values) -> Along:
     """What `along` is at `places`, as a function of `mode`."""
-    labels = along.labels
-    values = places + along.start if labels is None else labels.values[places]
-    return Along(along.type, mode, 0, Labels(labels.name if labels else "", along.type, values))
+    labels = along.labels.take(places) if along.labels else Labels("", along.type, places + along.start)
+    return Along(along.type, mode, 0, labels)
+
+
+def _other_labels(schema: Schema) -> Iterator[tuple[str, Expression]]:
+    """Labels of several dimensions or of none. Those with extra axes, such as bounds, have no one value in a cell."""
+    for labels, spans in complete_spans(schema.dimensions).items():
+        if not any(labels.extra_axes):
+            positions = tuple(
+                Along("int64", mode, 0, None if span.positions is None else Labels("", "int64", span.positions))
+                for mode, span in spans
+            )
+            gaps = labels.null is not None or any(x.labels and (x.labels.values < 0).any() for x in positions)
+            yield labels.name, Spanning(labels.type, labels, operands=positions, may_be_null=gaps)
+    for labels in (labels for each in schema.attributes for labels in each.labels if not labels.values.ndim):
+        yield labels.name, Constant.of(labels.vector, labels.type)
 
 
 def as_table(source: Relation, *, ordered: bool = True) -> TablePlan:

@@ -152,9 +152,31 @@ class Along(Expression):
     start: int = 0
     labels: Labels | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "may_be_null", self.labels is not None and self.labels.null is not None)
+
     def evaluate(self, block: Block, active: Mask) -> Vector:
         positions = block.positions(self.mode)
-        return Vector(positions + self.start if self.labels is None else self.labels.values[positions])
+        if self.labels is None:
+            return Vector(positions + self.start)
+        return self.labels.vector.pick(self.labels.values.shape, positions)
+
+
+@dataclass(frozen=True)
+class Spanning(Expression):
+    """Labels with any number of axes. The operands give the position along each; -1 or NULL there gives NULL."""
+
+    labels: Labels
+
+    def evaluate(self, block: Block, active: Mask) -> Vector:
+        vectors = [operand.evaluate(block, active) for operand in self.operands]
+        absent = either(either([each.null, each.values < 0]) for each in vectors)
+        if not self.labels.values.size:
+            return with_nulls(filler((), self.type), np.asarray(True))
+        lengths = self.labels.values.shape
+        index = tuple(np.clip(each.values, 0, length - 1) for each, length in zip(vectors, lengths, strict=True))
+        values, null = self.labels.vector.pick(lengths, index)
+        return with_nulls(values, either([null, absent]) if self.may_be_null else None)
 
 
 @dataclass(frozen=True)

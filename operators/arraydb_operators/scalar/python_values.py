@@ -94,6 +94,15 @@ def vector_of(given: Any) -> tuple[Vector, Type]:
     return (Vector(np.where(null, np.nan, values)) if values.dtype.kind == "f" else Vector(values, null)), type
 
 
+def beside_null(vector: Vector) -> Values:
+    """Numbers with NaN for NULL if floats hold them exactly, and otherwise objects with `None`."""
+    values, null = vector
+    if null is None:
+        return values
+    is_exact = values.dtype.kind in "biu" and (np.abs(values.astype(float)) < 2**53).all()
+    return np.where(null, np.nan, values) if is_exact else np.where(null, np.array(None), values.astype(object))
+
+
 def unconverted(values: Any) -> Any:
     """Another library's vector as NumPy's or, where that would lose a zone or round an integer, as a list."""
     if isinstance(values, np.ndarray) or not hasattr(values, "__array__"):

@@ -13,7 +13,7 @@ name   role            type     range                     chunk  default
 day    dimension       int64    0:1                       2
 day    labels of day   date     2024-01-30 to 2024-02-01
 site   dimension       int64    0:1                       2
-site   labels of site  text     oslo to lima
+site   labels of site  text     lima to oslo
 v_avg  attribute       float64                                   NULL
 
 show();

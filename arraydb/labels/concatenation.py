@@ -1,0 +1,95 @@
+"""The further labels of arrays that are joined end to end: the files of a glob, an append, or AFL's `concat`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from arraydb_storage import Attribute, Dimension, Labels, QueryError, Vector
+from arraydb_storage.placement import PlacedLabels, attached
+from arraydb_storage.types import NUMBERS
+
+from .matching import as_type, differences, is_comparable, type_for_both
+from .reshaping import named_labels, repeated_along
+from .units import check_units
+
+Part = tuple[Sequence[Dimension], Sequence[Attribute]]
+_MOST_REPEATED = 1 << 24
+
+
+def with_joined_labels(
+    dimensions: Sequence[Dimension], attributes: Sequence[Attribute], mode: int, parts: Mapping[str, Part]
+) -> tuple[tuple[Dimension, ...], tuple[Attribute, ...]]:
+    """The dimensions and attributes of the whole, which have their own labels, with the further labels of its parts.
+
+    The parts come in order, under names for messages, and their other dimensions are in the order of the whole's.
+    Labels that are the same in every part stay as they are. The others come to lie along `mode` too, with NULL for a
+    part that lacks them.
+    """
+    by_name: dict[str, dict[str, PlacedLabels]] = {}
+    for where, part in parts.items():
+        for placed in named_labels(*part):
+            if placed.labels.name:
+                by_name.setdefault(placed.labels.name.casefold(), {})[where] = placed
+    lengths = {where: own[mode].length for where, (own, _) in parts.items()}
+    taken = {each.name.casefold() for each in dimensions} | {each.name.casefold() for each in attributes}
+    joined = [PlacedLabels(each.own_labels, (m,)) for m, each in enumerate(dimensions) if each.own_labels]
+    for found in (found for name, found in by_name.items() if name not in taken):
+        name = next(iter(found.values())).labels.name
+        check_units({f"'{name}' of {where}": each.labels for where, each in found.items()}, "convert one of them")
+        try:
+            joined.append(_joined(found, lengths, mode))
+        except QueryError as cause:
+            logging.getLogger("arraydb").warning("The labels '%s' are left out: %s.", name, cause)
+    return attached(joined, dimensions, attributes)
+
+
+def _joined(found: Mapping[str, PlacedLabels], lengths: Mapping[str, int], mode: int) -> PlacedLabels:
+    first, *others = found.values()
+    if mode not in first.modes and all(_are_equal(first, each) for each in others):
+        return first
+    pieces = {
+        where: each if mode in each.modes else repeated_along(each, mode, lengths[where])
+        for where, each in found.items()
+    }
+    like = next(iter(pieces.values()))
+    axis = like.array_axes[like.modes.index(mode)]
+    if len({(each.modes, _other_lengths(each.labels, axis)) for each in pieces.values()}) > 1:
+        raise QueryError("they do not have the same dimensions in every array")
+    if all(mode not in each.modes for each in found.values()) and first.modes:
+        if first.labels.values.size * sum(lengths.values()) > _MOST_REPEATED:
+            raise QueryError("they differ between the arrays, and are too many to keep for each position")
+        logging.getLogger("arraydb").warning(
+            "The labels '%s' differ between the arrays, so each array keeps its own.", first.labels.name
+        )
+    nowhere = {where: like.labels.take(np.full(lengths[where], -1), axis) for where in lengths.keys() - pieces}
+    labels = [pieces[where].labels if where in pieces else nowhere[where] for where in lengths]
+    return PlacedLabels(concatenated(labels, axis), like.modes)
+
+
+def _other_lengths(labels: Labels, axis: int) -> tuple[int, ...]:
+    return (*labels.values.shape[:axis], *labels.values.shape[axis + 1 :])
+
+
+def _are_equal(ours: PlacedLabels, theirs: PlacedLabels) -> bool:
+    first, second = ours.labels, theirs.labels
+    if (ours.modes, first.values.shape) != (theirs.modes, second.values.shape) or not is_comparable(first, second):
+        return False
+    return first.values is second.values or not differences(first, second).any()
+
+
+def concatenated(pieces: Sequence[Labels], axis: int = 0) -> Labels:
+    """Labels end to end, in a type that holds them all, with the name and metadata of the first."""
+    types = list(dict.fromkeys(each.type for each in pieces))
+    if all(each in NUMBERS for each in types):
+        type = np.result_type(*types).name
+    else:
+        type = reduce(lambda ours, theirs: type_for_both(ours, theirs, pieces[0].name), types[1:], types[0])
+    pieces = [as_type(each, type) for each in pieces]
+    values = np.concatenate([each.values for each in pieces], axis)
+    if all(each.null is None for each in pieces):
+        return replace(pieces[0], values=values)
+    masks = [np.zeros(each.values.shape, bool) if each.null is None else each.null for each in pieces]
+    return pieces[0].with_values(Vector(values, np.concatenate(masks, axis)))

@@ -1,0 +1,134 @@
+"""Finding labels among others, by what they mean."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from arraydb_operators.scalar.casts import cast, common_type, each_distinct, to_text
+from arraydb_operators.scalar.expressions import Column
+from arraydb_storage import Block, DataError, Labels, QueryError, Vector
+from arraydb_storage.types import NUMBERS, Type
+from arraydb_storage.values import Values
+
+from .rounding import near_misses, paired_by_rounding
+from .units import check_units
+
+_SEARCH_RATIO = 64
+"""With this many labels for each value that is looked up, one scan of the labels is quicker than indexing them."""
+
+
+def value_text(values: Values, type: Type) -> str:
+    """The first of some values, as a message quotes it."""
+    text = str(to_text(values[:1], type)[0])
+    return text if type in NUMBERS else repr(text)
+
+
+def converted(values: Values, source: Type, type: Type) -> Values:
+    return cast(Column(source, 0), type).evaluate(Block(values.shape, {0: Vector(values)}), None).values
+
+
+def as_type(labels: Labels, type: Type) -> Labels:
+    if labels.type == type:
+        return labels
+    block = Block(labels.values.shape, {0: labels.vector})
+    return labels.with_values(cast(Column(labels.type, 0, may_be_null=True), type).evaluate(block, None), type)
+
+
+def type_for_both(ours: Type, theirs: Type, name: str) -> Type:
+    return common_type(f"matching '{name}'", [Column(ours, 0), Column(theirs, 1)])
+
+
+def is_comparable(ours: Labels, theirs: Labels) -> bool:
+    """Numbers meet numbers, text meets text, durations meet durations, and times meet those of their calendar."""
+    try:
+        type_for_both(ours.type, theirs.type, ours.name)
+    except QueryError:
+        return False
+    return True
+
+
+def counts_from(values: Values, start: int) -> bool:
+    """Whether the values are whole numbers that go up in ones from `start`."""
+    return values.dtype.kind in "iu" and np.array_equal(values, np.arange(start, start + len(values)))
+
+
+def distinct(values: Values) -> Values:
+    """In order."""
+    if values.dtype == object:
+        return np.array(sorted(set(values.tolist())), object)
+    ordered = np.sort(values)  # Several times as fast as np.unique, which hashes.
+    return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]])
+
+
+def finder(labels: Values, name: str) -> Callable[[Values], Values]:
+    """A function that gives the position of each value among `labels`, or -1."""
+    repeated = DataError(f"the labels of '{name}' repeat, so that they cannot be matched")
+    if labels.dtype == object:
+        if len(places := dict(zip(labels.tolist(), range(len(labels)), strict=True))) < len(labels):
+            raise repeated
+        return each_distinct(lambda text: places.get(text, -1), "int64")
+    ordered = labels[order := np.argsort(labels)]
+    if (ordered[1:] == ordered[:-1]).any():
+        raise repeated
+
+    def find(values: Values) -> Values:
+        if not len(labels):
+            return np.full(values.shape, -1)
+        nearest = np.minimum(np.searchsorted(ordered, values), len(labels) - 1)
+        return np.where(ordered[nearest] == values, order[nearest], -1)
+
+    return find
+
+
+def positions_among(labels: Labels, values: Values, name: str) -> Values:
+    """The position of each value, which has the labels' type, or -1. A few values cost little among many labels."""
+    if len(values) * _SEARCH_RATIO >= len(labels.values):
+        return finder(labels.values, name)(values)
+    candidates = labels.candidates(values)
+    return np.asarray(np.append(candidates, -1)[finder(labels.values[candidates], name)(values)])
+
+
+def matched(ours: Labels, theirs: Labels, name: str, *, exactly: bool = False) -> Values:
+    """For each of our labels, the position of the one of theirs that means the same, or -1.
+
+    Floats may differ by rounding, unless they are to match `exactly`.
+    """
+    check_units(
+        {f"'{name}' on one side": ours, "on the other": theirs},
+        "convert one side's labels with ALTER ARRAY ... SET LABELS",
+    )
+    type = type_for_both(ours.type, theirs.type, name)
+    places = positions_among(as_type(theirs, type), as_type(ours, type).values, name)
+    if type.startswith("float") and not exactly and (places < 0).any():
+        places = np.where(places < 0, paired_by_rounding(ours.values, theirs.values), places)
+    return places if ours.null is None else np.where(ours.null, -1, places)
+
+
+def report_near_misses(ours: Labels, theirs: Labels, name: str) -> None:
+    """Give a notice if a join leaves out labels that nearly match."""
+    if not is_comparable(ours, theirs) or {ours.values.dtype.kind, theirs.values.dtype.kind} <= set("biu"):
+        return
+    ours, theirs = (replace(each, values=distinct(each.values), null=None) for each in (ours, theirs))
+    first, second = near_misses(ours.values, theirs.values, matched(ours, theirs, name))
+    if len(first):
+        logging.getLogger("arraydb").warning(
+            "The join on '%s' finds no partner for %s label(s) that nearly match one, such as %s and %s. "
+            "If they are the same, join on rounded or trimmed labels.",
+            name,
+            f"{len(first):,}",
+            value_text(ours.values[first], ours.type),
+            value_text(theirs.values[second], theirs.type),
+        )
+
+
+def differences(ours: Labels, theirs: Labels) -> Values:
+    """True where two comparable sets of labels of one shape differ by more than rounding. NULL equals NULL."""
+    first, second = ours.values.reshape(-1), theirs.values.reshape(-1)
+    differs = (first != second) & ((first == first) | (second == second))
+    if ours.type in NUMBERS and differs.any():
+        (ordered, places), others = np.unique(first, return_inverse=True), np.unique(second)
+        differs &= np.append(others, np.nan)[paired_by_rounding(ordered, others)][places] != second
+    masks = [np.zeros(len(first), bool) if each.null is None else each.null.reshape(-1) for each in (ours, theirs)]
+    return np.asarray(differs | (masks[0] != masks[1]))

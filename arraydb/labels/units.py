@@ -1,0 +1,63 @@
+"""Comparing units. Values in different units are never mixed, but one unit may be spelled in several ways."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from arraydb_storage import Attribute, DataError, Labels
+from arraydb_storage.types import NUMBERS
+
+_SPELLINGS = {
+    "degree": "deg degrees ° degree_north degree_n degreen degrees_north degrees_n degreesn "
+    "degree_east degree_e degreee degrees_east degrees_e degreese",
+    "m": "meter meters metre metres",
+    "km": "kilometer kilometers kilometre kilometres",
+    "cm": "centimeter centimeters centimetre centimetres",
+    "mm": "millimeter millimeters millimetre millimetres",
+    "um": "µm μm micron microns micrometer micrometers micrometre micrometres",
+    "nm": "nanometer nanometers nanometre nanometres",
+    "s": "sec secs second seconds",
+    "ms": "msec millisecond milliseconds",
+    "min": "minute minutes",
+    "h": "hr hrs hour hours",
+    "d": "day days",
+    "Pa": "pascal pascals",
+    "hPa": "hpa hectopascal hectopascals mb mbar millibar millibars",
+    "K": "kelvin kelvins degk deg_k degree_k degrees_k",
+    "degC": "°c celsius degc deg_c degree_c degrees_c degree_celsius degrees_celsius",
+    "%": "percent",
+}
+_SYMBOLS = {spelling: symbol for symbol, spellings in _SPELLINGS.items() for spelling in (symbol, *spellings.split())}
+
+
+def same_units(first: Any, second: Any) -> bool:
+    """Whether two units are the same, in any usual spelling.
+
+    >>> same_units("metres", "m"), same_units("m s**-1", "m/s"), same_units("hPa", "Pa")
+    (True, True, False)
+    """
+    return bool(first == second) or _terms(str(first)) == _terms(str(second))
+
+
+def _terms(units: str) -> list[tuple[str, int]] | str:
+    """Each symbol with its power; or the text itself, if it is no product of powers."""
+    term = r"(/?)\s*([^\W\d]+|[°%]\w?)(?:\^|\*\*)?(-?\d+)?"
+    text = re.sub(r"(?i)(degrees?)\s+(?=north|east|celsius|[NECK]\b)", r"\1_", units.strip())
+    if not re.fullmatch(r"[\s.*]*", re.sub(term, "", text)):
+        return text
+    return sorted(
+        (_SYMBOLS.get(name.lower(), name) if len(name) > 2 else _SYMBOLS.get(name, name), sign * int(power or 1))
+        for slash, name, power in re.findall(term, text)
+        for sign in [-1 if slash else 1]
+    )
+
+
+def check_units(items: Mapping[str, Attribute | Labels], way_out: str) -> None:
+    """Refuse numbers in different units. The keys say in the message where each item is from.
+
+    An item that states no units fits any. Times and durations have been converted already.
+    """
+    stated = [(where, each.units) for where, each in items.items() if each.type in NUMBERS and each.units]
+    for where, units in stated[1:]:
+        if not same_units(units, stated[0][1]):
+            raise DataError(f"{where} is in units of '{units}', but {stated[0][0]} in '{stated[0][1]}'; {way_out}")

@@ -1,0 +1,86 @@
+"""An array's metadata, and its attributes'.
+
+Each attribute has metadata of its own, such as `units`, which follows it through a query. The array's metadata holds
+the rest, such as a file's global attributes. Users see the two as one mapping: a lone attribute's entries are among
+the array's, and each of several attributes has an entry under its name.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from arraydb_storage import Attribute, Labels, Schema
+
+Metadata = Mapping[str, Any]
+_KEPT_WITH_UNITS = ("units", "grid_mapping")
+
+
+def combined(schema: Schema, metadata: Metadata) -> dict[str, Any]:
+    """The one mapping that users see."""
+    if len(schema.attributes) == 1:
+        own = schema.attributes[0].metadata or {}
+        return {**own, **{key: value for key, value in metadata.items() if key not in own}}
+    return {**metadata, **{each.name: dict(each.metadata) for each in schema.attributes if each.metadata}}
+
+
+def separated(schema: Schema, metadata: Metadata) -> tuple[Schema, Metadata]:
+    """Give each attribute its share of a combined mapping, as format 1 and the storage engine's own users write it.
+
+    Attributes that have been given metadata already, even none, are left as they are.
+    """
+    if not metadata or any(each.metadata is not None for each in schema.attributes):
+        return schema, metadata
+    first, *others = schema.attributes
+    if not others:
+        return replace(schema, attributes=(replace(first, metadata=metadata),)), {}
+    own = {each.name: metadata[each.name] for each in schema.attributes if isinstance(metadata.get(each.name), Mapping)}
+    attributes = tuple(replace(each, metadata=own.get(each.name, {})) for each in schema.attributes)
+    return replace(schema, attributes=attributes), {key: value for key, value in metadata.items() if key not in own}
+
+
+def marked_separate(schema: Schema, metadata: Metadata) -> Schema:
+    """The schema to write beside an array's own metadata, so that `separated` later leaves that with the array."""
+    if not metadata or any(each.metadata is not None for each in schema.attributes):
+        return schema
+    return replace(schema, attributes=tuple(replace(each, metadata={}) for each in schema.attributes))
+
+
+def updated(schema: Schema, metadata: Metadata, entries: Metadata) -> tuple[Schema, Metadata]:
+    """With some entries of the combined mapping set, or removed where they are `None`."""
+    shared, own = dict(metadata), {each.name: dict(each.metadata or {}) for each in schema.attributes}
+    for key, value in entries.items():
+        was_shared = key in shared
+        shared.pop(key, None)
+        if len(own) == 1:
+            (lone,) = own.values()
+            if value is None:
+                lone.pop(key, None)
+            elif was_shared and key not in lone:
+                shared[key] = value
+            else:
+                lone[key] = value
+        elif key in own and (value is None or isinstance(value, Mapping)):
+            own[key] = dict(value or {})
+        elif value is not None:
+            shared[key] = value
+    return replace(
+        schema, attributes=tuple(replace(each, metadata=own[each.name]) for each in schema.attributes)
+    ), shared
+
+
+def in_units_of(source: Attribute | Labels) -> Metadata:
+    """What still holds of the metadata for other values in the same units, such as means or residuals."""
+    return {key: value for key, value in (source.metadata or {}).items() if key in _KEPT_WITH_UNITS}
+
+
+def shared_entries(mappings: Sequence[Metadata | None]) -> Metadata:
+    first, *others = (each or {} for each in mappings)
+    return {key: value for key, value in first.items() if all(each.get(key) == value for each in others)}
+
+
+def shared_labels(attributes: Sequence[Attribute]) -> tuple[Labels, ...]:
+    """The labels of no dimension that hold for a value computed from these attributes: all that none contradicts."""
+    found: dict[str, set[Labels]] = {}
+    for labels in (labels for each in attributes for labels in each.labels):
+        found.setdefault(labels.name, set()).add(labels)
+    return tuple(alike.pop() for alike in found.values() if len(alike) == 1)
