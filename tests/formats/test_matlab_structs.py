@@ -153,3 +153,10 @@ def test_an_element_of_a_struct_array(tmp_path):
     scipy.io.savemat(path := tmp_path / "x.mat", {"runs": runs})
     found = load(path, variable="runs/2/X")
     assert cells(found) == (X + 1).tolist() and meanings(found)["Em"] == [301, 303, 305]
+
+
+def test_a_models_weights_are_not_taken_for_its_array(saved):
+    path = saved(M={"lambda": np.ones(2), "u": cell([[np.eye(2), np.eye(2)]])})
+    with pytest.raises(DataError, match="no array of numbers"):
+        load(path)
+    assert cells(load(path, variable="M/u/1")) == [[1, 0], [0, 1]]

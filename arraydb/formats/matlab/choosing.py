@@ -6,7 +6,7 @@ from arraydb_storage import DataError, NotFoundError
 from arraydb_storage.errors import suggest
 
 from ..names import choose, listing
-from .classes import DATASET, SPTENSOR, TENSOR, not_an_array
+from .classes import DATASET, MODELS, SPTENSOR, TENSOR, not_an_array
 from .tree import File, Head, Node
 
 _DEEPEST = 12
@@ -86,7 +86,8 @@ def _arrays_under(path: str, node: Node) -> Iterator[tuple[str, Head]]:
         yield path, node.head
     elif is_wrapped_array(fields := node.fields()):
         yield path, _WRAPPED
-    elif node.head.kind == "struct":  # The fields of other objects, such as a ktensor's weights, are mere parts.
+    elif node.head.kind == "struct" and not any(fields.keys() >= model for model in MODELS):
+        # The fields of a model or of an unknown object are mere parts, and are read only by their full names.
         if path.count("/") > _DEEPEST:
             raise DataError(f"its structs are nested more than {_DEEPEST} deep; name an array with variable")
         for name, field in fields.items():

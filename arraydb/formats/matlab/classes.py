@@ -14,6 +14,8 @@ CLASSES = {**{type: type for type in NUMBERS}, "bool": "logical", "float32": "si
 TYPES = {name: type for type, name in CLASSES.items()}
 TENSOR, SPTENSOR = {"data", "size"}, {"subs", "vals", "size"}
 """The fields of Tensor Toolbox's classes."""
+MODELS = {"lambda", "u"}, {"core", "u"}
+"""The fields of Tensor Toolbox's ktensor and ttensor."""
 DATASET = {"data", "axisscale"}
 """The fields by which PLS_Toolbox's DataSet is known."""
 
