@@ -105,6 +105,9 @@ def test_rows_as_loggers_write_them(read, caplog, text, units):
             ("column0", "column1"),
             [(1, 1.5), (2, 2), (3, 1), (4, 2)],
         ),
+        ("nm,abs\nNormalized by 2.5\n300,1.5\n302,2\n", ("nm", "abs"), [(300, 1.5), (302, 2)]),
+        ("id,v\nA,x\nB,\nC,y\n7,8\n", ("id", "v"), [("A", "x"), ("B", None), ("C", "y"), ("7", "8")]),
+        ("Sample:,lake\nGain:,5\nData points\nnm,Data\n300,1.5\n302,2\n", ("nm", "Data"), [(300, 1.5), (302, 2)]),
         ("a\tb\nx\t1\t2\ny\t3\t4\n", ("column0", "a", "b"), [("x", 1, 2), ("y", 3, 4)]),
     ],
 )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ class Column:
         self.marked: dict[Sheet, dict[str, Sighting]] = defaultdict(dict)
         """For each file, the first number of each kind that has a point or a comma."""
         self._as_text = as_text
-        self._blanks = pa.array(["", NULL, *options.missing])
+        self._blanks = _blank_spellings(options.missing)
         self._formatted: bool | None = None if options.dateformat else False
         self._faults: dict[str, Sighting] = {}
         self._lowest = self._highest = 0
@@ -92,7 +93,7 @@ class Column:
             self._formatted = unfit is None
             if unfit is None:
                 self._times.see_offsets(pa.array(respelled), sheet, columns)
-            if unfit is not None:
+            else:
                 self._faults["unformatted"] = Sighting(unfit, sheet, columns)
         for kind, pattern in _KINDS.items():
             if not len(left):
@@ -252,6 +253,12 @@ class Column:
         return dates.to_times(
             map_distinct(texts, self._respelled) if self._formatted else texts, self._spellings, self.type
         )
+
+
+@lru_cache(1)
+def _blank_spellings(missing: tuple[str, ...]) -> pa.Array:
+    """The columns of a wide file share one array."""
+    return pa.array(["", NULL, *missing])
 
 
 def decimal_proofs(columns: Iterable[Column]) -> dict[Sheet, Proof]:
