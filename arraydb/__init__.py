@@ -23,10 +23,10 @@ from arraydb_storage import (
 )
 
 from . import planner
-from .array import Array
-from .array_result import ArrayResult
-from .connection import Connection, connect
-from .functions import (
+from .api.array import Array
+from .api.array_result import ArrayResult
+from .api.connection import Connection, connect
+from .api.functions import (
     center,
     cp,
     cp_ranks,
@@ -43,8 +43,8 @@ from .functions import (
     ttv,
     tucker,
 )
-from .model import Model, as_model
-from .result import Result
+from .api.model import Model, as_model
+from .api.result import Result
 
 __all__ = [
     "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",

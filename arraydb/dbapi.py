@@ -16,9 +16,9 @@ from weakref import WeakSet
 
 import arraydb
 from arraydb_storage import Error
-from arraydb_storage.types import CALENDARS, DURATIONS, NUMBERS, TIMES, zone_of
+from arraydb_storage.schema.types import CALENDARS, DURATIONS, NUMBERS, TIMES, zone_of
 
-from .planner.names import Parameters
+from .planner.binder.names import Parameters
 
 apilevel = "2.0"
 threadsafety = 2

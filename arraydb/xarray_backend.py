@@ -10,19 +10,19 @@ import xarray
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
-from arraydb_operators.cells.computed import Computed
-from arraydb_operators.cells.rows import attributes_of
+from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_storage import Attribute, Dimension, NotFoundError
-from arraydb_storage.placement import attached
+from arraydb_storage.schema.label_placement import attached
 
-from .array_result import ArrayResult
-from .connection import connect
-from .engine import Engine
+from .api.array_result import ArrayResult
+from .api.connection import connect
 from .formats.names import distinct
 from .formats.xarray_objects import to_xarray
 from .labels.reshaping import named_labels
-from .planner.derived import Derived
-from .planner.plans import Plan
+from .planner.physical.derived import Derived
+from .planner.physical.plans import Plan
+from .runtime.engine import Engine
 
 
 class _Lazy(BackendArray):

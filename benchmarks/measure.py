@@ -12,7 +12,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from statistics import median
 
-from arraydb_operators.threads import blas_kernel, default_threads
+from arraydb_operators.runtime.threads import blas_kernel, default_threads
 
 PLOTS = Path(__file__).parent.parent / "docs/plots"
 _PACKAGES = (

@@ -16,7 +16,7 @@ import numpy as np
 
 from arraydb_storage import BufferPool, CorruptionError, Report, Schema, Store, backup, check
 from arraydb_storage.grid import whole
-from arraydb_storage.segment import _known_map
+from arraydb_storage.segments.segment import _known_map
 
 from .damage import Targets
 from .specimen import unpack

@@ -4,7 +4,7 @@ import os
 import struct
 from typing import NamedTuple
 
-from arraydb_storage.lmdb_pages import BRANCH, HEADER, LEAF
+from arraydb_storage.catalog.lmdb_pages import BRANCH, HEADER, LEAF
 
 
 class Damage(NamedTuple):

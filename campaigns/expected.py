@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arraydb_storage.verification import check
+from arraydb_storage.maintenance.check import check
 
 PATIENCE_SECONDS = 120
 

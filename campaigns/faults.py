@@ -18,7 +18,7 @@ from logging.handlers import BufferingHandler
 import numpy as np
 
 import arraydb
-from arraydb_operators.array.lasting import lasting_zeros
+from arraydb_operators.arrays.detached import lasting_zeros
 
 from .calls import preloaded, watching
 from .expected import leftovers, open_descriptors, trial, which_state

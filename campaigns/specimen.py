@@ -12,8 +12,8 @@ import numpy as np
 
 import arraydb
 from arraydb_storage import FORMAT_VERSION, Attribute, Block, BufferPool, Dimension, Labels, Schema, Store, Vector
-from arraydb_storage.placement import PlacedLabels, attached
-from arraydb_storage.types import DTYPES, NUMBERS
+from arraydb_storage.schema.label_placement import PlacedLabels, attached
+from arraydb_storage.schema.types import DTYPES, NUMBERS
 
 ARCHIVE = Path(__file__).with_name(f"format-{FORMAT_VERSION}.tar.xz")
 TIMES = "date", "timestamp", "timestamp_ns", "timestamp_360_day", "timestamp_noleap"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from arraydb.array_result import ArrayResult
+from arraydb.api.array_result import ArrayResult
 from arraydb.language.lexemes import KEYWORDS, by_statement
 
 from .watched import connect, state, tally

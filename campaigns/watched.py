@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 
 import arraydb
-from arraydb.files import Files
+from arraydb.execution.file_access import Files
 from arraydb.formats.paths import checked
 from arraydb_storage import AccessError
 

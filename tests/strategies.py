@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from arraydb_operators.tensor.tree import Node
+from arraydb_operators.tensors.dimension_tree import Node
 
 policies = st.sampled_from(["forward", "lru", "mru"])
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import pytest
 
 import arraydb
+from arraydb.execution.writes.imports import ImportOptions
 from arraydb.formats import ReadOptions, WriteOptions
 from arraydb.language.afl import as_statement
 from arraydb.language.parser import parse
 from arraydb.language.syntax import Statement
-from arraydb.planner.afl import AFL
-from arraydb.planner.operators import OPERATORS
-from arraydb.planner.settings import Settings
-from arraydb.plots.components import PlotOptions
-from arraydb.writes.imports import ImportOptions
-from arraydb_operators.aggregates.functions import AGGREGATES
-from arraydb_operators.scalar.functions import FUNCTIONS
+from arraydb.models.plots.components import PlotOptions
+from arraydb.planner.binder.afl import AFL
+from arraydb.planner.binder.operator_table import OPERATORS
+from arraydb.runtime.settings import Settings
+from arraydb_operators.expressions.functions import FUNCTIONS
+from arraydb_operators.relational.aggregates.functions import AGGREGATES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -9,13 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.cells.array import Wanted
-from arraydb_operators.run import Run
-from arraydb_operators.tables.arrow import arrow_type, from_arrow, our_type, text_lengths, to_arrow, value_type
-from arraydb_operators.tables.decimals import Bounds, decimal_type, type_depends_on_values
-from arraydb_operators.tables.table import Table, batch_bytes, batch_rows, slices_by_size, split_rows
+from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.tables.arrow import (
+    arrow_type,
+    from_arrow,
+    our_type,
+    text_lengths,
+    to_arrow,
+    value_type,
+)
+from arraydb_operators.relational.tables.decimals import Bounds, decimal_type, type_depends_on_values
+from arraydb_operators.relational.tables.table import Table, batch_bytes, batch_rows, slices_by_size, split_rows
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector
-from arraydb_storage.types import CALENDARS, Type
+from arraydb_storage.schema.types import CALENDARS, Type
 
 from .arrow_metadata import EXTENSION, foreign_metadata
 from .contents import LongForm

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from arraydb_operators.cells.array import CellArray, Visit, Wanted
-from arraydb_operators.run import Run
+from arraydb_operators.relational.cells.cell_array import CellArray, Visit, Wanted
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Grid, Vector
-from arraydb_storage.types import Type
+from arraydb_storage.schema.types import Type
 
 
 class Decoder(NamedTuple):

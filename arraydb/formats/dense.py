@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.chunked import ChunkedArray, Modes
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray, Modes
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Box, DataError, Grid
-from arraydb_storage.files import read_at, write_at
 from arraydb_storage.grid import CHUNK_CELLS, Shape, ceil_div, shape_of
-from arraydb_storage.schema import type_name
-from arraydb_storage.values import Values
+from arraydb_storage.schema.definition import type_name
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.files import read_at, write_at
 
 from .source import Scratch, Source
 

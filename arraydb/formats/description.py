@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.relational.cells.views import Cells
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema, Vector
 from arraydb_storage.grid import automatic_chunks
-from arraydb_storage.placement import PlacedLabels, attached, placed_labels
-from arraydb_storage.types import DTYPES
-from arraydb_storage.values import check_unicode
+from arraydb_storage.schema.label_placement import PlacedLabels, attached, placed_labels
+from arraydb_storage.schema.types import DTYPES
+from arraydb_storage.schema.values import check_unicode
 
 from ..metadata import marked_separate
 from .contents import Gridded

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraydb_operators.cells.array import Wanted
-from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.run import Run
-from arraydb_operators.tables.table import Table, batch_rows
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.tables.table import Table, batch_rows
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Schema, Vector
 from arraydb_storage.grid import Shape
-from arraydb_storage.types import DTYPES, Type
-from arraydb_storage.values import Values, cast_exactly
+from arraydb_storage.schema.types import DTYPES, Type
+from arraydb_storage.schema.values import Values, cast_exactly
 
 from .contents import Gridded, LongForm
 from .dense import spilled

@@ -9,16 +9,16 @@ from math import prod
 
 import numpy as np
 
-from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cells.dense import dense
-from arraydb_operators.cells.views import Cells, Tensor
-from arraydb_operators.chunked import ChunkedArray, Modes
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray, Modes
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cells.dense import dense
+from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Block, Box, DataError, Grid, LimitError, Page, QueryError
 from arraydb_storage.grid import CHUNK_CELLS, Shape, slices
-from arraydb_storage.memory import format_size
-from arraydb_storage.types import NUMBERS
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import NUMBERS
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.sizes import format_size
 
 from .contents import Gridded
 from .description import automatic_schema

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.run import Run
-from arraydb_operators.scalar.python_values import EXACT_IN_A_DOUBLE, vector_of
-from arraydb_operators.tables.arrow import to_arrow
+from arraydb_operators.expressions.python_values import EXACT_IN_A_DOUBLE, vector_of
+from arraydb_operators.relational.tables.arrow import to_arrow
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Error
 
 from .arrow_metadata import PANDAS_ATTRIBUTES

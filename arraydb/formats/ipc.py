@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from arraydb_operators.run import Run
-from arraydb_operators.tables.decimals import Bounds
+from arraydb_operators.relational.tables.decimals import Bounds
+from arraydb_operators.runtime.run import Run
 from arraydb_storage.errors import io_errors
 
 from .columnar import arrow_schema, decimal_bounds, long_form, record_batches, split_batch

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 import pyarrow as pa
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
 
 MAGIC = b"ARROW1"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar import calendars
-from arraydb_operators.scalar.python_values import beside_null
-from arraydb_operators.scalar.zones import tzinfo_of
+from arraydb_operators.expressions import calendars
+from arraydb_operators.expressions.python_values import beside_null
+from arraydb_operators.expressions.zones import tzinfo_of
 from arraydb_storage import DataError, Dimension, Labels, Vector
-from arraydb_storage.schema import type_name
-from arraydb_storage.types import CALENDARS, DTYPES, TIMES, Type, zone_of
-from arraydb_storage.values import Values
+from arraydb_storage.schema.definition import type_name
+from arraydb_storage.schema.types import CALENDARS, DTYPES, TIMES, Type, zone_of
+from arraydb_storage.schema.values import Values
 
 from .extras import optional
 

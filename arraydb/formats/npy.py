@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Box, DataError, Grid, Schema
-from arraydb_storage.files import opened, write_at
 from arraydb_storage.grid import Shape, ceil_div, shape_of
-from arraydb_storage.schema import type_name
-from arraydb_storage.values import Values
+from arraydb_storage.schema.definition import type_name
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.files import opened, write_at
 
 from .contents import Gridded
 from .dense import DenseArray, DenseFile

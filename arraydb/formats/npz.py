@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
 
 from . import npy

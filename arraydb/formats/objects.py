@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.foreign import ForeignArray
-from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.cells.views import Cells
+from arraydb_operators.arrays.foreign import ForeignArray
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.cells.views import Cells
 from arraydb_storage import DataError, Dimension, Vector
-from arraydb_storage.schema import type_name
+from arraydb_storage.schema.definition import type_name
 
 from .cf import hdf5, netcdf, zarr
 from .cf.exclusive import exclusive

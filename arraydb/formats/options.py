@@ -4,7 +4,7 @@ import io
 from dataclasses import dataclass
 from typing import Any
 
-from arraydb_operators.scalar.zones import tzinfo_of, zone_name
+from arraydb_operators.expressions.zones import tzinfo_of, zone_name
 from arraydb_storage import DataError
 
 from ..options import Expected, flag, list_of, one_of, option, text, whole_number

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arraydb_operators.run import Run
-from arraydb_operators.tables.arrow import text_lengths
-from arraydb_operators.tables.decimals import Bounds
-from arraydb_operators.tables.table import batch_bytes, batch_rows, slices_by_size
+from arraydb_operators.relational.tables.arrow import text_lengths
+from arraydb_operators.relational.tables.decimals import Bounds
+from arraydb_operators.relational.tables.table import batch_bytes, batch_rows, slices_by_size
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from .arrow_metadata import named_range_index
 from .batch_file import BatchFile

@@ -12,13 +12,13 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from arraydb_operators.cells.array import Wanted
-from arraydb_operators.run import Run
-from arraydb_operators.scalar import calendars
-from arraydb_operators.tables.table import Table
+from arraydb_operators.expressions import calendars
+from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.tables.table import Table
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector
-from arraydb_storage.types import Type, timestamp_type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import Type, timestamp_type
+from arraydb_storage.schema.values import Values
 
 from .contents import LongForm
 

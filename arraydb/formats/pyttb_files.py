@@ -10,14 +10,14 @@ from math import prod
 
 import numpy as np
 
-from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.run import Run
-from arraydb_operators.tables.table import batch_rows
+from arraydb_operators.relational.tables.table import batch_rows
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, LimitError
 from arraydb_storage.grid import Shape
-from arraydb_storage.memory import format_size
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.sizes import format_size
 
 from ..options import shown
 from .contents import Gridded

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.memory import MemoryArray
+from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_storage import DataError
-from arraydb_storage.schema import type_name
+from arraydb_storage.schema.definition import type_name
 
 from .contents import LongForm
 from .entries import sparse_array

@@ -12,7 +12,7 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from arraydb_storage.errors import io_errors
-from arraydb_storage.files import opened, sync_folder
+from arraydb_storage.system.files import opened, sync_folder
 
 from .paths import is_gzip
 

@@ -11,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from arraydb_operators.run import Run
-from arraydb_operators.threads import Abandoned
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.runtime.threads import Abandoned
 from arraydb_storage import DataError, Error, InputOutputError, LimitError, QueryError
 from arraydb_storage.errors import io_errors
-from arraydb_storage.files import opened, write_at
+from arraydb_storage.system.files import opened, write_at
 
 from .paths import is_gzip
 

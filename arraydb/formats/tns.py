@@ -8,10 +8,10 @@ from typing import Any, TextIO
 import numpy as np
 import pyarrow as pa
 
-from arraydb_operators.run import Run
-from arraydb_operators.tables.table import batch_rows
+from arraydb_operators.relational.tables.table import batch_rows
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from ..options import shown
 from .contents import Gridded, LongForm

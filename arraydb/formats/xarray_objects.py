@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.zones import zone_name
+from arraydb_operators.expressions.zones import zone_name
 from arraydb_storage import DataError, Labels, Schema
-from arraydb_storage.types import NUMBERS, timestamp_type
+from arraydb_storage.schema.types import NUMBERS, timestamp_type
 
 from ..labels.reshaping import named_labels
 from ..metadata import separated

@@ -8,8 +8,8 @@ from functools import reduce
 import numpy as np
 
 from arraydb_storage import Attribute, Dimension, Labels, QueryError, Vector
-from arraydb_storage.placement import PlacedLabels, attached
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.schema.label_placement import PlacedLabels, attached
+from arraydb_storage.schema.types import NUMBERS
 
 from .matching import as_type, differences, is_comparable, type_for_both
 from .reshaping import named_labels, repeated_along

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraydb_operators.scalar.casts import cast, common_type, each_distinct, to_text
-from arraydb_operators.scalar.expressions import Column
+from arraydb_operators.expressions.casts import cast, common_type, each_distinct, to_text
+from arraydb_operators.expressions.nodes import Column
 from arraydb_storage import Block, DataError, Labels, QueryError, Vector
-from arraydb_storage.types import NUMBERS, Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import NUMBERS, Type
+from arraydb_storage.schema.values import Values
 
 from .rounding import near_misses, paired_by_rounding
 from .units import check_units

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.chunked import replaced
+from arraydb_operators.arrays.chunked import replaced
 from arraydb_storage import Attribute, Dimension, Labels, NotFoundError, Schema, Span
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import ceil_div
-from arraydb_storage.placement import PlacedLabels, attached, complete_spans, placed_labels
+from arraydb_storage.schema.label_placement import PlacedLabels, attached, complete_spans, placed_labels
 
 
 def at_positions(schema: Schema, fixed: Mapping[int, int]) -> dict[int, Dimension]:

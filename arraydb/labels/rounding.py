@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 _UNITS_IN_THE_LAST_PLACE = 4
 _NEAR_SHARE_OF_STEP, _NEAR_SHARE_OF_VALUE = 0.1, 1e-3

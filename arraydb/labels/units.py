@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arraydb_storage import Attribute, DataError, Labels
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.schema.types import NUMBERS
 
 _SPELLINGS = {
     "degree": "deg degrees ° degree_north degree_n degreen degrees_north degrees_n degreesn "

@@ -8,7 +8,7 @@ from typing import TypeVar
 from sqlglot.tokenizer_core import Token, TokenType
 
 from arraydb_storage import Error, LimitError, QueryError
-from arraydb_storage.values import check_unicode
+from arraydb_storage.schema.values import check_unicode
 
 from .syntax import Name, Parameter
 

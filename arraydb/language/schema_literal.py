@@ -5,8 +5,8 @@ from itertools import count
 from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage.errors import LimitError, suggest
-from arraydb_storage.schema import MAX_ORDER
-from arraydb_storage.types import DTYPES, NUMBERS, timestamp_type, zone_of
+from arraydb_storage.schema.definition import MAX_ORDER
+from arraydb_storage.schema.types import DTYPES, NUMBERS, timestamp_type, zone_of
 
 from .cursor import Cursor
 from .syntax import AttributeSpec, DimensionSpec, SchemaLiteral

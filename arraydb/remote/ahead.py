@@ -4,16 +4,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
 
-from arraydb_operators.tables.table import MemoryTable, collect
+from arraydb_operators.relational.tables.table import MemoryTable, collect
 from arraydb_storage import Error
 from arraydb_storage.cancel import stop_signal
 
-from ..engine import Engine
-from ..outcome import Outcome
-from ..planner.models import ModelPlan
-from ..planner.plans import Plan, Step
-from ..planner.sql.scope import as_table
-from ..planner.tables import given_table
+from ..execution.outcome import Outcome
+from ..planner.binder.sql.scope import as_table
+from ..planner.physical.fitting.model_plans import ModelPlan
+from ..planner.physical.plans import Plan, Step
+from ..planner.physical.tables import given_table
+from ..runtime.engine import Engine
 
 _CELLS, _SECONDS = 256, 0.002
 

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.array.slicing import Selection
-from arraydb_operators.cells.adjusted import Adjustment
-from arraydb_operators.cells.array import CellArray, Outline, Over, Visit, Wanted
-from arraydb_operators.cells.dense import index_in, tiles
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.chunked import SMALL_CELLS, ChunkedArray, Modes
-from arraydb_operators.run import Run
-from arraydb_operators.tables.table import MemoryTable, Table, batch_rows
+from arraydb_operators.arrays.chunked import SMALL_CELLS, ChunkedArray, Modes
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.slicing import Selection
+from arraydb_operators.relational.cells.cell_array import CellArray, Outline, Over, Visit, Wanted
+from arraydb_operators.relational.cells.dense import index_in, tiles
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.joins.centre_and_scale import Adjustment
+from arraydb_operators.relational.tables.table import MemoryTable, Table, batch_rows
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Grid, Schema
 from arraydb_storage.grid import CHUNK_CELLS, shape_of
-from arraydb_storage.types import Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import Type
+from arraydb_storage.schema.values import Values
 
-from ..planner.models import ModelInParts, ModelPlan, ModelValue, RanksPlan, Recipe
-from ..planner.plans import Plan, Step
-from ..planner.preprocessing import Opened, WithSteps
-from ..planner.scans import Given
-from ..planner.tables import TablePlan, given_table
+from ..planner.binder.tensor_operators.preprocessing import Opened, WithSteps
+from ..planner.physical.fitting.model_plans import ModelInParts, ModelPlan, ModelValue, RanksPlan, Recipe
+from ..planner.physical.plans import Plan, Step
+from ..planner.physical.scans import Given
+from ..planner.physical.tables import TablePlan, given_table
 from .channel import Channel
 
 _readers = count(-1, -1)

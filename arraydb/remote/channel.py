@@ -24,9 +24,9 @@ from weakref import ref
 import arraydb_storage.errors
 from arraydb_storage import CancelledError, ConnectionLostError, Error, LimitError, QueryError
 from arraydb_storage.cancel import POLL_SECONDS, check_cancelled
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..engine import Engine
+from ..runtime.engine import Engine
 from .codec import decode, encode
 from .wire import Wire
 

@@ -17,16 +17,16 @@ from arraydb_storage import AccessError, ConnectionLostError, DataError, Error, 
 from arraydb_storage.cancel import check_cancelled
 
 from .. import formats
-from ..database import Database
-from ..engine import Engine
+from ..execution.database import Database
+from ..execution.outcome import Outcome
 from ..formats.contents import LongForm
-from ..outcome import Outcome
-from ..planner.blame import blame
-from ..planner.names import Parameters
-from ..planner.plans import Step
-from ..planner.settings import Settings
-from ..planner.sources import planned, resolved
-from ..planner.tables import given_table
+from ..planner.binder.error_context import blame
+from ..planner.binder.names import Parameters
+from ..planner.binder.sources import planned, resolved
+from ..planner.physical.plans import Step
+from ..planner.physical.tables import given_table
+from ..runtime.engine import Engine
+from ..runtime.settings import Settings
 from .dialling import dial, failure
 from .operands import sendable
 from .partner import PROTOCOL, Partner

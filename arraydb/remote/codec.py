@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.python_values import NanosecondValue
-from arraydb_operators.scalar.zones import tzinfo_of, zone_name
+from arraydb_operators.expressions.python_values import NanosecondValue
+from arraydb_operators.expressions.zones import tzinfo_of, zone_name
 from arraydb_storage import Attribute, Block, DataError, Dimension, Grid, Labels, Schema, Span, Vector
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
+from ..execution.outcome import Outcome
 from ..labels.given import GivenLabels
 from ..language.syntax import Unnamed
 from ..options import shown
-from ..outcome import Outcome
 
 
 @dataclass(frozen=True)

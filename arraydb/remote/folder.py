@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import AccessError, DataError, InputOutputError, QueryError
 
-from ..engine import Engine
-from ..files import Files
+from ..execution.file_access import Files
 from ..formats import FORMATS
 from ..formats.cf.exclusive import exclusive
 from ..formats.extras import optional
 from ..formats.paths import checked, matches, split_suffix
 from ..formats.source import failures
-from ..planner.models import ModelPlan
-from ..planner.tables import Relation
+from ..planner.physical.fitting.model_plans import ModelPlan
+from ..planner.physical.tables import Relation
+from ..runtime.engine import Engine
 
 _LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FORMATS[name].suffixes}
 """The formats that are built on HDF5, and so can refer to other files, by their suffixes."""

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.cells.array import CellArray, Wanted
-from arraydb_operators.cells.dense import pieces
-from arraydb_operators.chunked import ChunkedArray, Modes
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray, Modes
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.cells.cell_array import CellArray, Wanted
+from arraydb_operators.relational.cells.dense import pieces
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Grid, QueryError, Schema, Vector
 from arraydb_storage.grid import shape_of
 
-from ..planner.models import ModelPlan, RanksPlan
-from ..planner.operands import COPIED_BYTES
-from ..planner.plans import Plan, Step
-from ..planner.preprocessing import lasting_steps, recipe_of
-from ..planner.rewrites import sliced
-from ..planner.scans import Given, Scan
-from ..planner.tables import TablePlan
-from ..reading import Reader, RowReader
+from ..execution.open_plans import Reader, RowReader
+from ..planner.binder.operands import COPIED_BYTES
+from ..planner.binder.tensor_operators.preprocessing import lasting_steps, recipe_of
+from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
+from ..planner.physical.plans import Plan, Step
+from ..planner.physical.scans import Given, Scan
+from ..planner.physical.tables import TablePlan
+from ..planner.rules.tensor_rules import sliced
 from .channel import Channel
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from arraydb_storage import Error
 
-from ..engine import Engine
 from ..language import syntax
 from ..language.afl import as_statement
 from ..language.parser import parse
-from ..planner.afl import AFL
-from ..planner.binder import Binder
-from ..planner.names import Parameters
-from ..planner.operators import OPERATORS
+from ..planner.binder.afl import AFL
+from ..planner.binder.expressions import Binder
+from ..planner.binder.names import Parameters
+from ..planner.binder.operator_table import OPERATORS
+from ..runtime.engine import Engine
 
 
 def named_files(text: str, parameters: Parameters, engine: Engine) -> tuple[set[str], set[str]]:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.python_values import NanosecondValue, is_missing, with_nanoseconds
+from arraydb_operators.expressions.python_values import NanosecondValue, is_missing, with_nanoseconds
 
-from ..engine import Engine
-from ..planner.operands import COPIED_BYTES, as_array, as_step
-from ..planner.parameters import plain_number
-from ..planner.plans import Step
-from ..planner.sources import resolved
+from ..planner.binder.operands import COPIED_BYTES, as_array, as_step
+from ..planner.binder.parameters import plain_number
+from ..planner.binder.sources import resolved
+from ..planner.physical.plans import Step
+from ..runtime.engine import Engine
 from .codec import CalendarTime
 
 _LIST_BYTES = 1 << 28

@@ -5,8 +5,8 @@ from typing import Any
 
 from arraydb_storage import QueryError
 
-from ..planner.plans import Step
-from ..reading import Reader
+from ..execution.open_plans import Reader
+from ..planner.physical.plans import Step
 from .borrowing import Borrowed, Handle, borrow
 from .channel import Channel
 from .lending import Lender

@@ -9,17 +9,17 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
-from arraydb_operators.run import Progress
+from arraydb_operators.runtime.run import Progress
 from arraydb_storage import AccessError, BufferPool, Error, LimitError, Store
-from arraydb_storage.memory import format_size
+from arraydb_storage.system.sizes import format_size
 
-from ..connection import Connection
-from ..database import Database, joined_cluster
-from ..engine import Engine, Idler
-from ..outcome import Outcome
-from ..planner.names import Parameters
-from ..planner.settings import Settings
-from ..reading import RowReader
+from ..api.connection import Connection
+from ..execution.database import Database, joined_cluster
+from ..execution.open_plans import RowReader
+from ..execution.outcome import Outcome
+from ..planner.binder.names import Parameters
+from ..runtime.engine import Engine, Idler
+from ..runtime.settings import Settings
 from .folder import ServerFolder
 from .open_results import OpenResults
 

@@ -9,17 +9,17 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import Any, cast
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import CancelledError, ConnectionLostError, Error, QueryError
 from arraydb_storage.cancel import POLL_SECONDS
 
-from ..engine import Engine
-from ..files import Files
+from ..execution.file_access import Files
+from ..execution.outcome import Outcome
 from ..formats.contents import LongForm
-from ..outcome import Outcome
-from ..planner.models import ModelPlan
-from ..planner.sources import planned
-from ..planner.tables import Relation
+from ..planner.binder.sources import planned
+from ..planner.physical.fitting.model_plans import ModelPlan
+from ..planner.physical.tables import Relation
+from ..runtime.engine import Engine
 from .ahead import with_rows
 from .channel import answering
 from .partner import PROTOCOL, Partner

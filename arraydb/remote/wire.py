@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow
 
 from arraydb_storage import ConnectionLostError, LimitError
-from arraydb_storage.memory import format_size
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.sizes import format_size
 
 MAX_MESSAGE_BYTES = 1_000_000_000
 _OWN_FRAME_BYTES = 1 << 15

@@ -14,7 +14,7 @@ import click
 
 from arraydb_storage import Error
 
-from ..connection import connect
+from ..api.connection import connect
 from .interpreter import Interpreter, Quit, read_script
 from .render import WRITERS, printable
 

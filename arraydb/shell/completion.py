@@ -15,7 +15,7 @@ from ..language.parser import parse
 from ..language.schema_literal import CAST_TYPES
 from ..language.usage import USAGES
 from ..options import Option
-from ..planner.operators import OPERATORS
+from ..planner.binder.operator_table import OPERATORS
 from .interpreter import COMMANDS
 from .manual import CALLS, CLAUSE_OPTIONS, NAMED, OPERATOR_OPTIONS, TOPICS, literal
 from .names import Described, Names

@@ -16,10 +16,10 @@ import click
 from arraydb_storage import DataError, Error, LimitError, QueryError
 from arraydb_storage.errors import io_errors, suggest
 
-from ..connection import Connection
+from ..api.connection import Connection
+from ..api.result import Result
 from ..language.lexemes import lexemes
-from ..result import Result
-from .progress import one_bar
+from ..runtime.progress import one_bar
 from .render import WRITERS, printable
 
 _DEEPEST_READ = 16

@@ -4,20 +4,20 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import MISSING
 from textwrap import indent, wrap
 
-from arraydb_operators.aggregates.functions import AGGREGATES
-from arraydb_operators.scalar.functions import FUNCTIONS
+from arraydb_operators.expressions.functions import FUNCTIONS
+from arraydb_operators.relational.aggregates.functions import AGGREGATES
 from arraydb_storage import NotFoundError
 from arraydb_storage.errors import suggest
 
+from ..execution.writes.create import ArrayOptions
+from ..execution.writes.imports import ImportOptions
 from ..formats import ReadOptions, WriteOptions
 from ..language.usage import SAMPLES, USAGES, Usage
+from ..models.plots.components import PlotOptions
 from ..options import NoOptions, Option, declarations
-from ..planner.afl import AFL
-from ..planner.operators import OPERATORS
-from ..planner.settings import Settings
-from ..plots.components import PlotOptions
-from ..writes.create import ArrayOptions
-from ..writes.imports import ImportOptions
+from ..planner.binder.afl import AFL
+from ..planner.binder.operator_table import OPERATORS
+from ..runtime.settings import Settings
 
 CLAUSE_OPTIONS = {
     "create array": declarations(ArrayOptions),

@@ -4,11 +4,11 @@ from functools import cached_property
 
 from arraydb_storage import CorruptionError, Dimension
 
-from ..array import Array
-from ..connection import Connection
+from ..api.array import Array
+from ..api.connection import Connection
+from ..api.model import Model
 from ..labels.reshaping import named_labels
-from ..model import Model
-from ..planner.models import part_schemas
+from ..planner.physical.fitting.model_plans import part_schemas
 
 Described = dict[str, str]
 """Names, each with a word on what it is."""

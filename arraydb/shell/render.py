@@ -10,14 +10,14 @@ from itertools import islice
 from math import isinf
 from typing import TYPE_CHECKING, Any, TextIO
 
-from arraydb_operators.scalar.python_values import duration_text, to_python
+from arraydb_operators.expressions.python_values import duration_text, to_python
 from arraydb_storage import Vector
-from arraydb_storage.types import Type
+from arraydb_storage.schema.types import Type
 
 from ..formats.spreadsheet import as_text
 
 if TYPE_CHECKING:
-    from ..result import Result
+    from ..api.result import Result
 
 TABLE_ROWS = 100
 _BULK_ROWS = 20_000

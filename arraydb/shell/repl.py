@@ -20,7 +20,7 @@ from .render import printable
 if TYPE_CHECKING:
     from .names import Names
 
-_SLOW_IMPORTS = "..statements", "..language.parser", ".completion", ".screen", ".mistakes"
+_SLOW_IMPORTS = "..execution.statements", "..language.parser", ".completion", ".screen", ".mistakes"
 
 
 class Repl(Completer):

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from ..array_result import ArrayResult
-from ..planner.schemas import shape_text
-from ..result import Result
-from .edges import array_sheet, table_sheet
-from .progress import one_bar
+from ..api.array_result import ArrayResult
+from ..api.display.edges import array_sheet, table_sheet
+from ..api.result import Result
+from ..planner.physical.schemas import shape_text
+from ..runtime.progress import one_bar
 from .render import printable, table_lines
 from .sheets import framed
 from .sparklines import model_summary

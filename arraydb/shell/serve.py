@@ -14,8 +14,8 @@ import click
 
 from arraydb_storage import Error
 
-from ..planner.settings import Settings
 from ..remote.heap import return_free_memory, use_one_heap
+from ..runtime.settings import Settings
 from .render import printable
 
 _GRACE_SECONDS, _TIDY_SECONDS = 6.0, 0.25

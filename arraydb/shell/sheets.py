@@ -9,8 +9,8 @@ from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
-from ..plots.axis import shortened
-from .edges import EMPTY, GAP, Sheet, ends
+from ..api.display.edges import EMPTY, GAP, Sheet, ends
+from ..models.plots.axis import shortened
 from .render import cell_text, printable, without_midnight
 
 _LONGEST_LABEL, _LONGEST_TEXT, _WRAPPED = 24, 400, 16

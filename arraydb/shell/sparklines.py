@@ -9,11 +9,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..model import Model
-from ..planner.schemas import shape_text
-from ..plots.axis import shortened
+from ..api.model import Model
+from ..models.plots.axis import shortened
+from ..planner.physical.schemas import shape_text
 from .render import cell_text, printable, without_midnight
 
 _BARS = np.array(list("▁▂▃▄▅▆▇█ "))

@@ -1,9 +1,9 @@
 """An embedded store for chunked, versioned arrays, with its own buffer pool. See docs/storage.md."""
 
-from .block import Block, Vector
-from .checkpoint import Checkpoint
-from .column import Column
-from .copying import backup
+from .buffer.frames import Page
+from .buffer.pool import BufferPool, Counters, Reservation
+from .buffer.spill import SpillFile
+from .catalog.folder import FORMAT_VERSION
 from .errors import (
     AccessError,
     CancelledError,
@@ -18,20 +18,20 @@ from .errors import (
     PositionError,
     QueryError,
 )
-from .folder import FORMAT_VERSION
-from .frames import Page
 from .grid import Box, Grid
-from .labels import Labels
-from .part import Part
-from .pool import BufferPool, Counters, Reservation
-from .schema import Attribute, Dimension, Schema, Span
-from .snapshot import Snapshot
-from .spill import SpillFile
+from .maintenance.backup import backup
+from .maintenance.check import check
+from .maintenance.checkpoint import Checkpoint
+from .maintenance.survey import Report
+from .schema.block import Block, Vector
+from .schema.definition import Attribute, Dimension, Schema, Span
+from .schema.labels import Labels
+from .segments.version import Version
 from .store import Store
-from .survey import Report
-from .verification import check
-from .version import Version
-from .writer import Writer
+from .versions.column import Column
+from .versions.part import Part
+from .versions.snapshot import Snapshot
+from .versions.writer import Writer
 
 __all__ = [
     "FORMAT_VERSION", "AccessError", "Attribute", "Block", "Box", "BufferPool", "CancelledError", "Checkpoint",

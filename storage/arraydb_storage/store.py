@@ -12,8 +12,12 @@ from weakref import WeakValueDictionary
 
 from xxhash import xxh3_128_hexdigest
 
-from .catalog import Catalog
-from .checkpoint import Checkpoint
+from .buffer.pool import Reservation
+from .catalog.environment import Catalog
+from .catalog.folder import FORMAT_VERSION, check_current, open_folder, upgrade_format
+from .catalog.layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
+from .catalog.records import Head, Transaction
+from .catalog.sidecar_files import MAX_NAME_BYTES
 from .errors import (
     AccessError,
     ConflictError,
@@ -25,22 +29,18 @@ from .errors import (
     io_errors,
     suggest,
 )
-from .files import FileLock, sync_folder
-from .folder import FORMAT_VERSION, check_current, open_folder, upgrade_format
 from .grid import Box
-from .label_runs import LabelCache
-from .layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
-from .pool import Reservation
-from .recent import Recent
-from .records import Head, Transaction
-from .schema import Schema
-from .segment import SegmentWriter
-from .snapshot import Loaded, Snapshot, lease_path
-from .vacuum import reclaim_checkpoints, reclaim_dropped, reclaim_staging, reclaim_unrecorded, vacuum_array
-from .values import Values
-from .version import Version
-from .witness import MAX_NAME_BYTES
-from .writer import Writer
+from .maintenance.checkpoint import Checkpoint
+from .maintenance.vacuum import reclaim_checkpoints, reclaim_dropped, reclaim_staging, reclaim_unrecorded, vacuum_array
+from .schema.definition import Schema
+from .schema.values import Values
+from .segments.label_runs import LabelCache
+from .segments.segment import SegmentWriter
+from .segments.version import Version
+from .system.files import FileLock, sync_folder
+from .system.recent_cache import Recent
+from .versions.snapshot import Loaded, Snapshot, lease_path
+from .versions.writer import Writer
 
 _LOADED_VERSIONS = 32
 _turns = WeakValueDictionary[tuple[int, str, int], FileLock]()

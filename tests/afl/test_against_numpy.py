@@ -110,7 +110,7 @@ def test_cumulate(db, density, seed):
 @pytest.mark.parametrize("long", [False, True])
 def test_regrid(db, density, seed, long, monkeypatch):
     if long:
-        monkeypatch.setattr("arraydb.planner.afl.aggregating._LONGEST_GROUPING", 0)
+        monkeypatch.setattr("arraydb.planner.binder.afl.aggregating._LONGEST_GROUPING", 0)
     random = np.random.default_rng([3, seed, len(density)])
     present, v, n = make(db, "x", shape := shape_for(random, seed), density, random)
     sides, (text, totals) = random.integers(1, 6, len(shape)).tolist(), some_aggregates(random, v, n)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import arraydb
-from arraydb.array_result import ArrayResult
-from arraydb.planner.afl import AFL
+from arraydb.api.array_result import ArrayResult
+from arraydb.planner.binder.afl import AFL
 
 HERE = Path(__file__).parent
 
@@ -44,7 +44,7 @@ def output(db, statements):
 
 @pytest.mark.parametrize("operator", sorted(AFL.keys() - {"read", "to_array"}))
 def test_script(operator, db, monkeypatch):
-    monkeypatch.setattr("arraydb.listings._time", lambda version: "(the time)")
+    monkeypatch.setattr("arraydb.execution.listings._time", lambda version: "(the time)")
     path = HERE / "golden" / f"{operator}.sql"
     steps = [step.partition("\n---\n")[0] for step in path.read_text().strip().split("\n\n")]
     found = "\n".join(f"{step}\n---\n{output(db, step)}\n" for step in steps)

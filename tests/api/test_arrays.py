@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 import arraydb
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.schema.types import NUMBERS
 from strategies import chunked
 from textbook import g
 

@@ -9,7 +9,7 @@ import pytest
 import arraydb
 import pretend_cupy
 import textbook
-from arraydb.planner import sparsity
+from arraydb.planner.physical import sparsity
 from arraydb_storage import Checkpoint
 from textbook import g
 

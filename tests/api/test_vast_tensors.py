@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arraydb
-from arraydb_operators import cell_numbers
+from arraydb_operators.kernels import cell_numbers
 
 SMALL, SIDES = (4, 3, 4, 3, 2, 3), (3000, 2000, 4000, 3000, 2000, 2500)
 DIMS = ", ".join(f"d{mode}" for mode in range(6))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from arraydb.planner.distribution import forecast, query_work
-from arraydb_operators.cells.array import Outline
+from arraydb.planner.physical.distribution import forecast, query_work
+from arraydb_operators.relational.cells.cell_array import Outline
 
 
 @pytest.mark.parametrize("shape", [(), (2,), (1000, 1000)])

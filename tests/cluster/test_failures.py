@@ -32,7 +32,7 @@ def at_sweeps(monkeypatch, actions):
     def acting(wanted):
         yield lambda stage, done, total, note: stage == "ALS" and actions.pop(done, int)()
 
-    monkeypatch.setattr("arraydb.engine.progress_bar", acting)
+    monkeypatch.setattr("arraydb.runtime.engine.progress_bar", acting)
 
 
 def wait_until_idle(workers):

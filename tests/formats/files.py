@@ -6,14 +6,14 @@ from arraydb import formats
 from arraydb.formats import Gridded, LongForm
 from arraydb.formats.description import automatic_schema, unnamed
 from arraydb.metadata import combined, separated
-from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cells.dense import dense
-from arraydb_operators.run import Run
-from arraydb_operators.scalar.calendars import parse, to_text
-from arraydb_operators.tables.table import MemoryTable, collect
+from arraydb_operators.expressions.calendars import parse, to_text
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cells.dense import dense
+from arraydb_operators.relational.tables.table import MemoryTable, collect
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Block, BufferPool, Labels, Vector
 from arraydb_storage.grid import slices, whole
-from arraydb_storage.types import DTYPES, TIMES
+from arraydb_storage.schema.types import DTYPES, TIMES
 
 
 def new_run(limit=1 << 20, threads=2):

@@ -12,8 +12,8 @@ import xarray as xr
 import zarr
 
 from arraydb.formats.labelling import to_coordinate
-from arraydb_operators.array.materialise import to_numpy
-from arraydb_operators.cells.views import Cells, Tensor
+from arraydb_operators.arrays.materialise import to_numpy
+from arraydb_operators.relational.cells.views import Cells, Tensor
 from arraydb_storage import DataError, Dimension, LimitError, QueryError
 from formats.files import cells, gridded, labels, load, meanings, metadata, new_run, save
 

@@ -14,7 +14,7 @@ from pyarrow import feather
 
 import arraydb
 from arraydb import DataError
-from arraydb_operators.scalar.python_values import to_python, unconverted, vector_of
+from arraydb_operators.expressions.python_values import to_python, unconverted, vector_of
 
 BIG = 2**53 + 1
 WRITERS = {

@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import array_shapes
 
 from arraydb import formats
 from arraydb.formats import dense
-from arraydb_operators.array.materialise import to_numpy
-from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.cells.views import Cells
+from arraydb_operators.arrays.materialise import to_numpy
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.cells.views import Cells
 from arraydb_storage import DataError, Grid, InputOutputError, QueryError, Schema
 from arraydb_storage.grid import slices, whole
 from formats.files import new_run, save

@@ -11,7 +11,7 @@ import pytest
 from arraydb.formats import Gridded
 from arraydb.formats.description import automatic_schema, unnamed
 from arraydb_storage import Attribute, DataError, Dimension, InputOutputError, LimitError, QueryError
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.schema.types import NUMBERS
 from formats.files import (
     Listed,
     cells,

@@ -9,11 +9,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import textbook
-from arraydb_operators.array.stored import StoredArray
-from arraydb_operators.convergence import Fitted, Stopping
+from arraydb_operators.arrays.stored import StoredArray
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.run import Run
+from arraydb_operators.fitting.convergence import Fitted, Stopping
+from arraydb_operators.runtime.run import Run
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
 from arraydb_storage import BufferPool, Schema, Store
 from strategies import chunked, policies, trees

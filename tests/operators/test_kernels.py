@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from arraydb_operators.cp.step_equations import StepEquations
-from arraydb_operators.tensor import kernels
-from arraydb_operators.tensor.singular import orthonormal
+from arraydb_operators.kernels import products as kernels
+from arraydb_operators.tensors.dense.singular import orthonormal
 from textbook import g, outer_sum
 
 

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from arraydb_operators import threads
-from arraydb_operators.threads import OrderedMap, interruptibly
+from arraydb_operators.runtime import threads
+from arraydb_operators.runtime.threads import OrderedMap, interruptibly
 from arraydb_storage.cancel import check_cancelled
 
 

@@ -15,10 +15,10 @@ import pytest
 
 import arraydb
 import driving
-from arraydb.engine import Engine
-from arraydb.planner.settings import Settings
 from arraydb.remote.named_files import named_files
 from arraydb.remote.wire import MAX_MESSAGE_BYTES
+from arraydb.runtime.engine import Engine
+from arraydb.runtime.settings import Settings
 from serving import environment, serving
 
 X = np.random.default_rng(0).random((100, 100, 120))
@@ -211,7 +211,7 @@ def test_progress_reaches_the_client(small, monkeypatch):
     def recording(wanted):
         yield lambda stage, done, total, note: "fit" in note and (notes.append(note), db.interrupt())
 
-    monkeypatch.setattr("arraydb.engine.progress_bar", recording)
+    monkeypatch.setattr("arraydb.runtime.engine.progress_bar", recording)
     with connect(small) as db, pytest.raises(arraydb.CancelledError):
         db.sql(ENDLESS)
     assert notes

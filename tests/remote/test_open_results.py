@@ -4,8 +4,8 @@ import tracemalloc
 
 import numpy as np
 
-from arraydb.planner.settings import Settings
 from arraydb.remote.served import Served
+from arraydb.runtime.settings import Settings
 
 
 def test_many_half_read_results_take_little_memory(tmp_path):

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 import arraydb
-from arraydb.shell import edges
-from arraydb.shell.edges import EMPTY, GAP, array_sheet, table_sheet
+from arraydb.api.display import edges
+from arraydb.api.display.edges import EMPTY, GAP, array_sheet, table_sheet
 from arraydb.shell.sheets import framed
 from arraydb.shell.sparklines import model_summary
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import arraydb
-from arraydb.planner.settings import Settings
-from arraydb_operators.scalar import ranges
+from arraydb.runtime.settings import Settings
+from arraydb_operators.expressions import pruning as ranges
 
 JOINS = [
     "a JOIN b ON a.i = b.i * 2",

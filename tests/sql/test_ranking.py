@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import arraydb
-from arraydb_operators.cells import selection
+from arraydb_operators.relational.grouping import quantile_selection as selection
 
 SHAPE = 30, 40, 50
 

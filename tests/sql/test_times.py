@@ -12,7 +12,7 @@ import pytest
 
 from arraydb import DataError, QueryError
 from arraydb.shell.render import WRITERS
-from arraydb_storage.types import CALENDARS
+from arraydb_storage.schema.types import CALENDARS
 
 BERLIN = "timestamptz[Europe/Berlin]"
 HOUR = timedelta(hours=1)

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import arraydb
 from arraydb_storage import FORMAT_VERSION, DataError, NotFoundError, Store, backup, check
-from arraydb_storage.placement import placed_labels
-from arraydb_storage.types import DTYPES, NUMBERS
+from arraydb_storage.schema.label_placement import placed_labels
+from arraydb_storage.schema.types import DTYPES, NUMBERS
 from campaigns import specimen
 
 VERSIONS = dict.fromkeys(["again", "cp", "cube", "empty", "scalar", "sparse", "streams", "tucker", "Types ü"], 1)

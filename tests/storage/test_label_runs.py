@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from arraydb_storage import Attribute, CorruptionError, DataError, Dimension, Labels, Schema, Store
-from arraydb_storage.types import DTYPES
+from arraydb_storage.schema.types import DTYPES
 
 
 def schema_of(*labels):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from arraydb_storage import QueryError
-from arraydb_storage.memory import default_memory_limit, format_size, parse_size
+from arraydb_storage.system.sizes import default_memory_limit, format_size, parse_size
 
 MACHINE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 

@@ -237,7 +237,7 @@ with store.update("x") as writer:
 def test_a_writer_killed_just_before_the_catalog_commits_leaves_the_old_version(store):
     fill(store, 1)
     script = """
-from arraydb_storage.records import Transaction
+from arraydb_storage.catalog.records import Transaction
 Transaction.add = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
 with store.update("x") as writer:
     writer.write(reservation, np.zeros(6))

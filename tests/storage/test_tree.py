@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from arraydb_storage import CorruptionError, Schema, Store
-from arraydb_storage.catalog import Catalog
-from arraydb_storage.lmdb_pages import newest_meta
+from arraydb_storage.catalog.environment import Catalog
+from arraydb_storage.catalog.lmdb_pages import newest_meta
 
 
 def change(catalog, changes):

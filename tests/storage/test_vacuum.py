@@ -126,7 +126,7 @@ def test_a_killed_vacuum_loses_nothing_and_the_next_finishes(store, step):
 def test_what_a_writer_left_when_killed_at_its_commit_is_deleted(store, name):
     before = sorted(store.path.rglob("*.seg")), sorted(store.path.glob("arrays/*"))
     script = f"""
-from arraydb_storage.records import Transaction
+from arraydb_storage.catalog.records import Transaction
 Transaction.add = die
 with store.create("{name}", Schema.of(values.shape), replace=True) as writer:
     writer.write(fresh(), values)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from arraydb_storage import DataError
-from arraydb_storage.values import cast_exactly, sum_of_squares
+from arraydb_storage.schema.values import cast_exactly, sum_of_squares
 
 
 @pytest.mark.parametrize(

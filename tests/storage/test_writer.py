@@ -25,7 +25,7 @@ from arraydb_storage import (
     Vector,
 )
 from arraydb_storage.grid import slices, whole
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.schema.types import NUMBERS
 
 quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 chunk_cells = st.sampled_from([2, 7, 10**5])

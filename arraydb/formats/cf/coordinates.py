@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.casts import is_gregorian
-from arraydb_operators.scalar.zones import tzinfo_of
+from arraydb_operators.expressions.casts import is_gregorian
+from arraydb_operators.expressions.zones import tzinfo_of
 from arraydb_storage import DataError, Labels, Vector
-from arraydb_storage.types import DTYPES, DURATIONS, NUMBERS, TIMES, zone_of
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import DTYPES, DURATIONS, NUMBERS, TIMES, zone_of
+from arraydb_storage.schema.values import Values
 
 from ..labelling import to_labels
 from .numbers import NumberDecoder

@@ -8,8 +8,8 @@ from posixpath import dirname
 from typing import Any
 
 from arraydb_storage import Attribute, DataError, Dimension, QueryError
-from arraydb_storage.memory import format_size
-from arraydb_storage.placement import PlacedLabels, attached
+from arraydb_storage.schema.label_placement import PlacedLabels, attached
+from arraydb_storage.system.sizes import format_size
 
 from ...labels.matching import counts_from
 from ...metadata import separated

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from ...turns import turns
+from ...runtime.turns import turns
 from ..source import Source
 
 Opener = Callable[[], AbstractContextManager[Any]]

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Labels, Schema, Vector
 from arraydb_storage.grid import Shape
-from arraydb_storage.placement import PlacedLabels, attached
-from arraydb_storage.types import CALENDARS
-from arraydb_storage.values import Values
+from arraydb_storage.schema.label_placement import PlacedLabels, attached
+from arraydb_storage.schema.types import CALENDARS
+from arraydb_storage.schema.values import Values
 
 from ...labels.reshaping import named_labels, names_of_bounds
 from ...metadata import separated

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 
 from ..contents import Gridded
 from ..exports import copy_chunks

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
 from arraydb_storage.grid import ceil_div
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import DataError, Vector
-from arraydb_storage.schema import type_name
-from arraydb_storage.types import NUMBERS
-from arraydb_storage.values import Values
+from arraydb_storage.schema.definition import type_name
+from arraydb_storage.schema.types import NUMBERS
+from arraydb_storage.schema.values import Values
 
 from ..extras import optional
 from .variable import FILLS, OWN_TYPE, PACKING, VALIDITY, Variable

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Labels
 
-from ...turns import turns
+from ...runtime.turns import turns
 from ..contents import Gridded
 from ..options import ReadOptions
 from ..source import Source, each_source

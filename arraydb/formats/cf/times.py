@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.scalar.calendars import DAY, GREGORIAN_START
+from arraydb_operators.expressions.calendars import DAY, GREGORIAN_START
 from arraydb_storage import DataError, Labels, Vector
-from arraydb_storage.types import CALENDARS, DTYPES, DURATIONS, Type, has_nanoseconds
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import CALENDARS, DTYPES, DURATIONS, Type, has_nanoseconds
+from arraydb_storage.schema.values import Values
 
 from ..extras import optional
 from ..labelling import calendar_name, calendar_type, to_labels

@@ -6,14 +6,14 @@ from math import prod
 
 import numpy as np
 
-from arraydb_operators.array.foreign import ForeignArray
-from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.foreign import ForeignArray
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, LimitError, Vector
-from arraydb_storage.memory import format_size
-from arraydb_storage.types import NUMBERS
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import NUMBERS
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.sizes import format_size
 
 from ..decoded import Decoded, Decoder
 from .numbers import NumberDecoder

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from ..description import KEY, plain
 

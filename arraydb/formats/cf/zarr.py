@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, InputOutputError
 
 from ..contents import Gridded

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 
 from ..contents import Gridded, LongForm
 from ..options import ReadOptions

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.run import Run
-from arraydb_operators.tables.arrow import from_arrow
+from arraydb_operators.relational.tables.arrow import from_arrow
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Vector
-from arraydb_storage.types import Type
+from arraydb_storage.schema.types import Type
 
 from ..options import ReadOptions
 from ..spreadsheet import MISSING, NULL, unguarded

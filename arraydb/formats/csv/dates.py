@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.scalar import calendars, zones
-from arraydb_operators.tables.arrow import from_arrow
+from arraydb_operators.expressions import calendars, zones
+from arraydb_operators.relational.tables.arrow import from_arrow
 from arraydb_storage import DataError, Vector
-from arraydb_storage.types import DTYPES, Type, has_nanoseconds
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import DTYPES, Type, has_nanoseconds
+from arraydb_storage.schema.values import Values
 
 from .numerals import any_contains
 

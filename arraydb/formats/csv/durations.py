@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.scalar import durations
-from arraydb_operators.tables.arrow import from_arrow
+from arraydb_operators.expressions import durations
+from arraydb_operators.relational.tables.arrow import from_arrow
 from arraydb_storage import DataError, Vector
-from arraydb_storage.types import DTYPES, Type
+from arraydb_storage.schema.types import DTYPES, Type
 
 PATTERN = r"-?\d{1,9} days?,? [-+]?\d\d?:[0-5]\d:[0-5]\d(?:\.\d{1,9})?"
 _DAY_NANOSECONDS = 86_400 * 10**9

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from arraydb_storage import DataError
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from ...options import shown
 from .layout import Layout

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from arraydb_operators.cells.array import CellArray
-from arraydb_operators.cells.views import Cells
-from arraydb_operators.run import Run
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Dimension, Labels, Vector
-from arraydb_storage.types import DTYPES
+from arraydb_storage.schema.types import DTYPES
 
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from arraydb_operators.run import Run
-from arraydb_operators.threads import Out, Task
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.runtime.threads import Out, Task
 
 _THREAD_BYTES = 1 << 24
 """About what the allocators keep for each thread that has used Arrow, however small its tasks."""

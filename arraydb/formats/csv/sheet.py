@@ -7,8 +7,8 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from arraydb_operators.run import Run
-from arraydb_operators.threads import Out
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.runtime.threads import Out
 from arraydb_storage import DataError
 
 from ...options import shown

@@ -2,9 +2,9 @@
 
 import pyarrow as pa
 
-from arraydb_operators.scalar.calendars import GREGORIAN_START
+from arraydb_operators.expressions.calendars import GREGORIAN_START
 from arraydb_storage import QueryError
-from arraydb_storage.types import Type, timestamp_type
+from arraydb_storage.schema.types import Type, timestamp_type
 
 from ..options import ReadOptions
 from . import dates

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.cells.dense import dense
-from arraydb_operators.run import Run
-from arraydb_operators.tables.arrow import to_arrow
-from arraydb_operators.tables.table import batch_rows, row_bytes
+from arraydb_operators.relational.cells.dense import dense
+from arraydb_operators.relational.tables.arrow import to_arrow
+from arraydb_operators.relational.tables.table import batch_rows, row_bytes
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector
-from arraydb_storage.types import DURATIONS, TIMES, Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import DURATIONS, TIMES, Type
+from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
 from ..exports import check_numbers, check_room, only_attribute, with_default

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from arraydb_operators.scalar import casts
-from arraydb_operators.scalar.expressions import columns_like
-from arraydb_operators.scalar.python_values import cast_times_exactly
+from arraydb_operators.expressions import casts
+from arraydb_operators.expressions.nodes import columns_like
+from arraydb_operators.expressions.python_values import cast_times_exactly
 from arraydb_storage import DataError, Dimension, Labels, QueryError, Vector
-from arraydb_storage.types import DTYPES, DURATIONS, NUMBERS, Type, zone_of
-from arraydb_storage.values import cast_exactly
+from arraydb_storage.schema.types import DTYPES, DURATIONS, NUMBERS, Type, zone_of
+from arraydb_storage.schema.values import cast_exactly
 
 from ..paths import stems
 

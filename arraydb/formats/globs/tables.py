@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.cells.array import Wanted
-from arraydb_operators.run import Run
-from arraydb_operators.tables.table import Table
+from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.tables.table import Table
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Dimension, Schema, Vector
-from arraydb_storage.types import Type
+from arraydb_storage.schema.types import Type
 
 from ..contents import LongForm
 from ..description import automatic_schema

@@ -2,9 +2,9 @@
 
 import re
 
-from arraydb_operators.run import Run
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import LimitError, QueryError
-from arraydb_storage.memory import format_size
+from arraydb_storage.system.sizes import format_size
 
 from ..contents import Gridded
 from ..description import KEY, Description

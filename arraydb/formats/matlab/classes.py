@@ -7,8 +7,8 @@ import numpy as np
 
 from arraydb_storage import DataError
 from arraydb_storage.grid import Shape
-from arraydb_storage.types import NUMBERS
-from arraydb_storage.values import Values, cast_exactly
+from arraydb_storage.schema.types import NUMBERS
+from arraydb_storage.schema.values import Values, cast_exactly
 
 CLASSES = {**{type: type for type in NUMBERS}, "bool": "logical", "float32": "single", "float64": "double"}
 TYPES = {name: type for type, name in CLASSES.items()}

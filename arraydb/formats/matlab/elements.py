@@ -18,9 +18,9 @@ import scipy.sparse
 
 from arraydb_storage import DataError
 from arraydb_storage.cancel import check_cancelled
-from arraydb_storage.files import read_at
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.files import read_at
 
 from ..source import Source
 from .classes import TYPES

@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, QueryError
 from arraydb_storage.grid import Shape
-from arraydb_storage.types import Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import Type
+from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
 from ..description import KEY, Description, described, from_tensors, named_schema, unnamed

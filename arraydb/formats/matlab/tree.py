@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from arraydb_operators.chunked import ChunkedArray
+from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_storage.grid import Shape
-from arraydb_storage.types import Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import Type
+from arraydb_storage.schema.values import Values
 
 from .classes import TYPES
 

@@ -11,15 +11,15 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from arraydb_operators.array.materialise import converted
-from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.run import Run
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.arrays.materialise import converted
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, LimitError
 from arraydb_storage.grid import Shape
-from arraydb_storage.memory import format_size
-from arraydb_storage.schema import type_name
-from arraydb_storage.types import Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.definition import type_name
+from arraydb_storage.schema.types import Type
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.sizes import format_size
 
 from ..contents import Gridded
 from ..dense import spilled

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.array.memory import MemoryArray
-from arraydb_operators.chunked import ChunkedArray
-from arraydb_operators.run import Run
-from arraydb_operators.tables.table import batch_rows
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.tables.table import batch_rows
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
 from arraydb_storage.grid import Shape
-from arraydb_storage.types import Type
-from arraydb_storage.values import Values
+from arraydb_storage.schema.types import Type
+from arraydb_storage.schema.values import Values
 
 from ..cf import hdf5
 from ..cf.closing import created

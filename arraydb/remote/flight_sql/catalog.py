@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from arraydb_storage import NotFoundError
 
-from ...connection import Connection
+from ...api.connection import Connection
 from . import messages
 
 COMMANDS = (

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arraydb_operators.run import Run
-from arraydb_operators.tables.arrow import our_type
-from arraydb_operators.tables.decimals import Bounds
+from arraydb_operators.relational.tables.arrow import our_type
+from arraydb_operators.relational.tables.decimals import Bounds
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, ConflictError, Dimension, NotFoundError, QueryError, Schema
 from arraydb_storage.grid import automatic_chunks
-from arraydb_storage.types import NUMBERS
+from arraydb_storage.schema.types import NUMBERS
 
-from ...array import Array
-from ...connection import Connection
-from ...engine import Engine
+from ...api.array import Array
+from ...api.connection import Connection
 from ...formats.columnar import decimal_bounds, long_form
-from ...planner.operands import matching
-from ...planner.plans import Plan
-from ...planner.tables import TablePlan, given_table
-from ...planner.to_array import columns_for, into_schema
+from ...planner.binder.operands import matching
+from ...planner.binder.to_array import columns_for, into_schema
+from ...planner.physical.plans import Plan
+from ...planner.physical.tables import TablePlan, given_table
+from ...runtime.engine import Engine
 from . import messages
 from .messages import CommandStatementIngest
 from .upload import Upload

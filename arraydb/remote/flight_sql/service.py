@@ -15,7 +15,7 @@ from pyarrow import flight
 
 from arraydb_storage import AccessError, LimitError, NotFoundError, QueryError
 
-from ...connection import Connection
+from ...api.connection import Connection
 from ..open_results import OpenResults
 from ..served import log
 from . import catalog, messages

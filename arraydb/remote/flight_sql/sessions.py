@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from arraydb_storage import CancelledError, LimitError
 from arraydb_storage.cancel import POLL_SECONDS
 
-from ...connection import Connection
+from ...api.connection import Connection
 from .handles import Handles
 from .statement import Statement
 from .stream import Stream

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from arraydb_storage import DataError, LimitError, QueryError
 
-from ...connection import Connection
+from ...api.connection import Connection
+from ...api.result import Result
 from ...language import syntax
 from ...language.afl import as_statement
 from ...language.parser import parse
-from ...planner.names import Parameters
-from ...result import Result
+from ...planner.binder.names import Parameters
 from .stream import Stream
 
 UNKNOWN_COUNT = -1

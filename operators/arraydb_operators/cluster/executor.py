@@ -18,9 +18,9 @@ from typing import Any
 
 from arraydb_storage import ConnectionLostError, Error, LimitError
 from arraydb_storage.cancel import POLL_SECONDS, check_cancelled
-from arraydb_storage.memory import MIN_MEMORY_LIMIT
+from arraydb_storage.system.sizes import MIN_MEMORY_LIMIT
 
-from ..run import Run
+from ..runtime.run import Run
 from .roster import STALE_SECONDS, Roster
 from .worker import Made, perform, size_of
 

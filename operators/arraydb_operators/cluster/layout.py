@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from arraydb_storage.grid import Shape, ceil_div
 
-from ..chunked import Modes
-from ..run import Run
+from ..arrays.chunked import Modes
+from ..runtime.run import Run
 
 if TYPE_CHECKING:
     from .executor import Cluster

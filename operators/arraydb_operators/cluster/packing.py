@@ -11,13 +11,13 @@ import numpy as np
 from cloudpickle import Pickler
 
 from arraydb_storage import Reservation, SpillFile
-from arraydb_storage.files import FileLock
-from arraydb_storage.index import ChunkIndex
+from arraydb_storage.system.files import FileLock
+from arraydb_storage.versions.chunk_index import ChunkIndex
 
-from ..cells.array import CellArray
-from ..chunked import ChunkedArray, Spread
-from ..run import Run
-from ..tables.table import Table
+from ..arrays.chunked import ChunkedArray, Spread
+from ..relational.cells.cell_array import CellArray
+from ..relational.tables.table import Table
+from ..runtime.run import Run
 from .worker import own_run
 
 _MOST_BYTES = 1 << 26

@@ -9,18 +9,18 @@ import numpy as np
 
 from arraydb_storage import Grid, SpillFile
 from arraydb_storage.grid import slices
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.materialise import SpilledArray, to_numpy
-from ..array.memory import MemoryArray
-from ..cells.views import Cells, Tensor
-from ..chunked import ChunkedArray, Modes, other_modes
-from ..run import Run
-from ..tensor.contraction import Contraction
-from ..tensor.kernels import contract_node
-from ..tensor.tree import Node, walk
-from ..tensor.ttm import Step, computed_chain, lazy_chain
-from .farmed import farmed
+from ..arrays.chunked import ChunkedArray, Modes, other_modes
+from ..arrays.materialise import SpilledArray, to_numpy
+from ..arrays.memory import MemoryArray
+from ..kernels.products import contract_node
+from ..relational.cells.views import Cells, Tensor
+from ..runtime.run import Run
+from ..tensors.dense.contraction import Contraction
+from ..tensors.dense.ttm import Step, computed_chain, lazy_chain
+from ..tensors.dimension_tree import Node, walk
+from .distributed_scan import farmed
 from .sharded import Sharded, sharded
 
 _SUMMED_BYTES = 1 << 23

@@ -16,11 +16,11 @@ from typing import Any
 
 from arraydb_storage import Box, Grid
 from arraydb_storage.grid import shape_of, slices, within
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray, Modes, Spread
-from ..run import Run
-from ..threads import Out
+from ..arrays.chunked import ChunkedArray, Modes, Spread
+from ..runtime.run import Run
+from ..runtime.threads import Out
 from .executor import Task
 from .layout import FAN_IN
 from .shards import Shards, Stage

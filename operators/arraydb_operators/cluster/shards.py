@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from arraydb_storage import Box, Grid
 from arraydb_storage.grid import shape_of
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.materialise import to_numpy
-from ..array.memory import MemoryArray
-from ..array.slicing import Sliced
-from ..chunked import ChunkedArray, Modes
-from ..run import Run
+from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.materialise import to_numpy
+from ..arrays.memory import MemoryArray
+from ..arrays.slicing import Sliced
+from ..runtime.run import Run
 from .executor import Task
 from .layout import most_shard_bytes, shard_counts
 from .worker import size_of, unpacked

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import BufferPool, Page, Reservation
+from arraydb_storage.buffer.policies import POLICIES
 from arraydb_storage.cancel import stop_signal
-from arraydb_storage.policies import POLICIES
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..heap import keep_scratch_on_worker
-from ..run import Run
-from ..threads import serial_blas
+from ..runtime.heap import keep_scratch_on_worker
+from ..runtime.run import Run
+from ..runtime.threads import serial_blas
 
 _run: ContextVar[Run] = ContextVar("run")
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray, other_modes
-from ..constraints import FREE, Constraints
-from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
-from ..holes.invention import observed_share
-from ..run import Run
-from ..tensor.tree import Node
+from ..arrays.chunked import ChunkedArray, other_modes
+from ..fitting.constraints import FREE, Constraints
+from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
+from ..fitting.invention import observed_share
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
 from .equations import Equations
 from .model import CpModel
 from .momentum import Momentum

@@ -5,12 +5,12 @@ from math import nan
 
 import numpy as np
 
-from ..array.materialise import to_numpy
-from ..chunked import ChunkedArray
-from ..holes.holed import Holed
-from ..run import Run
-from ..tensor.chain import chain_order
-from ..tensor.ttm import computed_chain
+from ..arrays.chunked import ChunkedArray
+from ..arrays.materialise import to_numpy
+from ..runtime.run import Run
+from ..tensors.dense.ttm import computed_chain
+from ..tensors.masked.holed import Holed
+from ..tensors.ttm_order import chain_order
 from .model import CpModel
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray
-from ..holes.holed import Holed
-from ..run import Run
-from ..tensor.tree import Node
+from ..arrays.chunked import ChunkedArray
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
 from .mttkrps import mttkrps
 from .normal_equations import others
 

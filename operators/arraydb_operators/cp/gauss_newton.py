@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray
-from ..convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
-from ..holes.holed import Holed
-from ..holes.invention import observed_share
-from ..run import Run
-from ..tensor.tree import Node
+from ..arrays.chunked import ChunkedArray
+from ..fitting.convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
+from ..fitting.invention import observed_share
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
 from .als import Als, estimates_of
 from .equations import Equations
 from .model import CpModel

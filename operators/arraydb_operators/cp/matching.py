@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from .model import CpModel
 from .normal_equations import others

@@ -9,12 +9,12 @@ from numpy.typing import DTypeLike
 
 from arraydb_storage import Box
 from arraydb_storage.grid import shape_of, slices
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray
-from ..constraints import FREE, Constraints
-from ..run import Run
-from ..tensor.kernels import khatri_rao
+from ..arrays.chunked import ChunkedArray
+from ..fitting.constraints import FREE, Constraints
+from ..kernels.products import khatri_rao
+from ..runtime.run import Run
 
 
 class CpModel(ChunkedArray):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..convergence import Estimate
+from ..fitting.convergence import Estimate
 
 _FIRST, _GROWTH, _CEILING_GROWTH, _SHRINKING = 0.5, 1.1, 1.03, 1.5
 

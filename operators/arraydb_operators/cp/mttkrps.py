@@ -8,16 +8,16 @@ from math import prod
 
 from arraydb_storage import Box
 from arraydb_storage.grid import Shape, whole
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray, Modes, is_sharded
-from ..run import Run
-from ..sparse.sums import sparse_mttkrps
-from ..sparse.tensor import SparseTensor
-from ..tensor.contraction import Contraction, contract_held
-from ..tensor.kernels import contract_chunk, contract_node
-from ..tensor.tree import Node, walk
+from ..arrays.chunked import ChunkedArray, Modes, is_sharded
+from ..arrays.memory import MemoryArray
+from ..kernels.products import contract_chunk, contract_node
+from ..runtime.run import Run
+from ..tensors.dense.contraction import Contraction, contract_held
+from ..tensors.dimension_tree import Node, walk
+from ..tensors.sparse.sums import sparse_mttkrps
+from ..tensors.sparse.tensor import SparseTensor
 from ..tucker.model import TuckerModel
 from .slabs import SlabPass
 

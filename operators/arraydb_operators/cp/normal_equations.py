@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 
 def others(terms: Sequence[Values], *skipped: int) -> Values:

@@ -12,18 +12,18 @@ from math import sqrt
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray, Modes
-from ..convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
-from ..holes.invention import observed_share
-from ..run import Run
-from ..tensor.singular import orthonormal
-from ..tensor.tree import Node
+from ..arrays.chunked import ChunkedArray, Modes
+from ..fitting.convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
+from ..fitting.invention import observed_share
+from ..runtime.run import Run
+from ..tensors.dense.singular import orthonormal
+from ..tensors.dimension_tree import Node
 from .als import Als, Updates
-from .drawn import random_start
 from .model import CpModel
 from .mttkrps import mttkrps
+from .plain_starts import random_start
 from .pruning import most_useful
 from .starts import rectified
 

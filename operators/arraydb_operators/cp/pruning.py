@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from .model import CpModel
 from .normal_equations import others

@@ -11,12 +11,12 @@ import numpy as np
 
 from arraydb_storage import Page
 from arraydb_storage.grid import whole
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.slicing import Sliced
-from ..chunked import ChunkedArray, other_modes, replaced
-from ..run import Run
-from ..tensor.contraction import Contraction
+from ..arrays.chunked import ChunkedArray, other_modes, replaced
+from ..arrays.slicing import Sliced
+from ..runtime.run import Run
+from ..tensors.dense.contraction import Contraction
 from .normal_equations import others, solve
 
 

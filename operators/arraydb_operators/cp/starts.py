@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..chunked import ChunkedArray, Modes
-from ..convergence import FLOAT64, Fit, Fitted, Stopping, Verdict
-from ..holes.holed import Holed
-from ..run import Run
-from ..search import equally_good
-from ..tensor.tree import Node
+from ..arrays.chunked import ChunkedArray, Modes
+from ..fitting.convergence import FLOAT64, Fit, Fitted, Stopping, Verdict
+from ..fitting.search import equally_good
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
 from .als import Updates, als
-from .drawn import random_start
 from .matching import agree
 from .model import CpModel
+from .plain_starts import random_start
 
 _CLOSE, _JOINED = 0.1, 0.99
 """A start this near the leader, as a share of its error and in congruence, is on its way to the same optimum."""

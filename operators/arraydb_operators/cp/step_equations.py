@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 DIRECT_UNKNOWNS = 200
 INNER_STEPS = 30

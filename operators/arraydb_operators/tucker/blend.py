@@ -10,17 +10,17 @@ import numpy as np
 
 from arraydb_storage import Box
 from arraydb_storage.grid import slices
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.materialise import materialise, to_numpy
-from ..chunked import ChunkedArray, replaced
-from ..convergence import FLOAT64, Estimate
-from ..holes.holed import Holed
-from ..run import Run
-from ..tensor.chain import chain_order
-from ..tensor.norms import finite_sum_of_squares
-from ..tensor.tree import Node
-from ..tensor.ttm import computed_chain
+from ..arrays.chunked import ChunkedArray, replaced
+from ..arrays.materialise import materialise, to_numpy
+from ..fitting.convergence import FLOAT64, Estimate
+from ..runtime.run import Run
+from ..tensors.dense.norms import finite_sum_of_squares
+from ..tensors.dense.ttm import computed_chain
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
+from ..tensors.ttm_order import chain_order
 from .cores import times, unfold
 from .hooi import leaves
 from .model import TuckerModel

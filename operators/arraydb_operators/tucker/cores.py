@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 
 def unfold(core: Values, mode: int) -> Values:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.materialise import to_numpy
-from ..chunked import ChunkedArray
-from ..convergence import Fit, Fitted
+from ..arrays.chunked import ChunkedArray
+from ..arrays.materialise import to_numpy
 from ..cp.model import CpModel
 from ..cp.normal_equations import others
-from ..run import Run
+from ..fitting.convergence import Fit, Fitted
+from ..runtime.run import Run
 from .model import TuckerModel
 
 

@@ -13,15 +13,15 @@ from functools import partial
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray, Modes
-from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..arrays.chunked import ChunkedArray, Modes
 from ..cp.normal_equations import solve
-from ..holes.holed import Holed
-from ..holes.invention import observed_share, relative_size
-from ..run import Run
-from ..tensor.tree import Node
+from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..fitting.invention import observed_share, relative_size
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
 from .blend import Blend, each_leaf, residual_of
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel, model_bytes

@@ -8,14 +8,14 @@ from math import ceil, sqrt
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values, sum_of_squares
+from arraydb_storage.schema.values import Values, sum_of_squares
 
-from ..chunked import ChunkedArray, Modes
-from ..convergence import Fit, Fitted, Stopping, fixed
-from ..holes.holed import Holed
-from ..run import Run
-from ..tensor.singular import orthonormal
-from ..tensor.tree import Node
+from ..arrays.chunked import ChunkedArray, Modes
+from ..fitting.convergence import Fit, Fitted, Stopping, fixed
+from ..runtime.run import Run
+from ..tensors.dense.singular import orthonormal
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
 from .blend import Blend, projected, residual_of
 from .cores import unfold
 from .descent import Descent

@@ -13,16 +13,16 @@ from math import prod
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray, other_modes
-from ..constraints import Constraints
-from ..convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..arrays.chunked import ChunkedArray, other_modes
 from ..cp.momentum import Momentum
 from ..cp.normal_equations import solve, solve_nonnegative
-from ..holes.holed import Holed
-from ..run import Run
-from ..tensor.tree import Node
+from ..fitting.constraints import Constraints
+from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from ..tensors.masked.holed import Holed
 from .blend import Blend, each_leaf, projected, residual_of
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel

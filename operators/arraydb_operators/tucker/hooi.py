@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
-from arraydb_storage.values import sum_of_squares as squared_norm
+from arraydb_storage.schema.values import Values
+from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
-from ..array.materialise import to_numpy
-from ..chunked import ChunkedArray, Modes, is_sharded
-from ..convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
-from ..run import Run
-from ..tensor.singular import leading_basis, orthonormal
-from ..tensor.tree import Node, walk
-from ..tensor.ttm import Step, chain_pages, computed_chain
+from ..arrays.chunked import ChunkedArray, Modes, is_sharded
+from ..arrays.materialise import to_numpy
+from ..fitting.convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
+from ..runtime.run import Run
+from ..tensors.dense.singular import leading_basis, orthonormal
+from ..tensors.dense.ttm import Step, chain_pages, computed_chain
+from ..tensors.dimension_tree import Node, walk
 from .model import TuckerModel
 
 

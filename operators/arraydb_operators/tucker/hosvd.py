@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.materialise import load
-from ..chunked import ChunkedArray, Modes
-from ..convergence import FLOAT64, Fitted
-from ..run import Run
-from ..tensor.singular import leading_basis
-from ..tensor.ttm import computed_chain
+from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.materialise import load
+from ..fitting.convergence import FLOAT64, Fitted
+from ..runtime.run import Run
+from ..tensors.dense.singular import leading_basis
+from ..tensors.dense.ttm import computed_chain
 from .hooi import estimate_of
 from .model import TuckerModel
 

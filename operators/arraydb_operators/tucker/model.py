@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray, Modes
-from ..constraints import FREE, Constraints
-from ..tensor.chain import chain_order
-from ..tensor.singular import orthonormal
-from ..tensor.ttm import lazy_chain
+from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.memory import MemoryArray
+from ..fitting.constraints import FREE, Constraints
+from ..tensors.dense.singular import orthonormal
+from ..tensors.dense.ttm import lazy_chain
+from ..tensors.ttm_order import chain_order
 from .cores import times, unfold
 
 

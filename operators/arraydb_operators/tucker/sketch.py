@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.memory import MemoryArray
-from ..chunked import ChunkedArray, Modes, other_modes
-from ..convergence import Fitted, precisions
-from ..run import Run
-from ..tensor.contraction import Contraction
-from ..tensor.ttm import computed_chain
+from ..arrays.chunked import ChunkedArray, Modes, other_modes
+from ..arrays.memory import MemoryArray
+from ..fitting.convergence import Fitted, precisions
+from ..runtime.run import Run
+from ..tensors.dense.contraction import Contraction
+from ..tensors.dense.ttm import computed_chain
 from .hooi import estimate_of, orthonormal_start
 from .hosvd import hosvd
 from .model import TuckerModel

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from arraydb_storage.grid import Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray
-from ..convergence import Fit, Fitted, Verdict
+from ..arrays.chunked import ChunkedArray
 from ..cp.model import CpModel
 from ..cp.starts import rectified
-from ..run import Run
-from ..tensor.singular import orthonormal
+from ..fitting.convergence import Fit, Fitted, Verdict
+from ..runtime.run import Run
+from ..tensors.dense.singular import orthonormal
 from .hals import STRIDE, Hals
 from .model import TuckerModel
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from arraydb_storage import SpillFile
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..chunked import ChunkedArray
-from ..convergence import Fit, Fitted
+from ..arrays.chunked import ChunkedArray
 from ..cp.model import CpModel
-from ..run import Run
+from ..fitting.convergence import Fit, Fitted
+from ..runtime.run import Run
 from .phase_one import PhaseOne
 from .phase_two import PhaseTwo, Refinement
 from .units import Blocks, Units

@@ -9,19 +9,19 @@ import numpy as np
 
 from arraydb_storage import BufferPool
 from arraydb_storage.grid import Key, Shape, shape_of
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..array.materialise import to_numpy
-from ..array.memory import MemoryArray
-from ..array.slicing import Sliced
-from ..chunked import ChunkedArray, float_type, is_sharded
-from ..convergence import Fit
+from ..arrays.chunked import ChunkedArray, float_type, is_sharded
+from ..arrays.materialise import to_numpy
+from ..arrays.memory import MemoryArray
+from ..arrays.slicing import Sliced
 from ..cp.model import CpModel
 from ..cp.normal_equations import others
-from ..run import Run
-from ..sparse.blocks import sparse_blocks
-from ..sparse.tensor import SparseTensor
-from ..tensor.norms import finite_sum_of_squares
+from ..fitting.convergence import Fit
+from ..runtime.run import Run
+from ..tensors.dense.norms import finite_sum_of_squares
+from ..tensors.sparse.blocks import sparse_blocks
+from ..tensors.sparse.tensor import SparseTensor
 from .units import Units
 
 

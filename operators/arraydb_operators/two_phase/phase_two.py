@@ -13,11 +13,11 @@ import numpy as np
 
 from arraydb_storage import BufferPool, Reservation
 from arraydb_storage.grid import Key
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
-from ..convergence import Stopping
 from ..cp.normal_equations import others, solve
-from ..run import Run
+from ..fitting.convergence import Stopping
+from ..runtime.run import Run
 from .schedules import Unit
 from .units import Units
 

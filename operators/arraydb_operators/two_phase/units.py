@@ -13,7 +13,7 @@ import numpy as np
 
 from arraydb_storage import BufferPool, Grid, Reservation, SpillFile
 from arraydb_storage.grid import Key, Shape
-from arraydb_storage.values import Values
+from arraydb_storage.schema.values import Values
 
 from .schedules import Unit, mode_centric
 

@@ -1,0 +1,157 @@
+"""A handle on a stored array."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from arraydb_storage import QueryError, Schema
+from arraydb_storage.grid import Shape
+from arraydb_storage.schema.values import Values
+
+from ..metadata import combined
+from ..planner.binder.operands import as_array
+from ..planner.binder.sources import resolved
+from ..planner.physical.plans import Plan
+from ..planner.physical.tables import TablePlan
+from ..runtime.engine import Engine
+from .array_result import ArrayResult
+from .result import labels_of
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_ALL = slice(None)
+
+
+class Array:
+    """It always means the latest version. Indexing reads and writes NumPy arrays, by position."""
+
+    def __init__(self, connection: "Connection", name: str) -> None:
+        self.connection, self.name = connection, name
+
+    def __reduce__(self) -> NoReturn:
+        raise QueryError(
+            f"the array '{self.name}' belongs to its connection, and cannot be pickled; "
+            "connect in the other process, or pickle its values"
+        )
+
+    @property
+    def engine(self) -> Engine:
+        return self.connection.engine
+
+    @property
+    def schema(self) -> Schema:
+        return self.__arraydb_plan__().schema
+
+    @property
+    def shape(self) -> Shape:
+        return self.schema.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.schema.cells
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of what indexing returns: integers that must hold NULL are read as float64."""
+        return self._result().dtype
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The stored type of each, by name."""
+        return {each.name: each.type for each in self.schema.attributes}
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return self.schema.dims
+
+    @property
+    def chunks(self) -> Shape:
+        return self.schema.chunks
+
+    @property
+    def version(self) -> int:
+        return self.connection.database.version(self.name)
+
+    @property
+    def labels(self) -> dict[str, Values]:
+        """A dimension's own labels are under its name, and further ones under theirs."""
+        return labels_of(self.schema.dimensions, self.schema.attributes)
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        plan = self.__arraydb_plan__()
+        return combined(plan.schema, plan.metadata)
+
+    def set_labels(self, dimension: str | int, values: Any, name: str = "") -> None:
+        """Label a dimension with numbers, text or times; with a `name`, beside its own labels. `None` drops them.
+
+        A list goes by position. A dict, a Series and a DataArray go by key. A DataFrame is keyed by the column that has
+        the dimension's name, and each other column becomes labels.
+        """
+        from ..planner.binder.label_sources import labels_from_value
+
+        given = None if values is None else labels_from_value(values, self.engine)
+        self.connection.database.set_labels(self.name, dimension, name, given)
+
+    def set_metadata(self, **entries: Any) -> None:
+        """The values are kept as the nearest JSON data. `None` removes an entry."""
+        from ..formats.description import plain
+
+        self.connection.database.set_metadata(self.name, plain(entries))
+
+    def append(self, data: Any, along: str | int | None = None) -> None:
+        """Add to the end of the unbounded dimension, or of the one named. One slice may leave that dimension out."""
+        source = resolved(data, self.engine)
+        source = source if isinstance(source, TablePlan) else as_array(source)
+        self.connection.database.append(self.name, source, along)
+
+    def to_numpy(self) -> Values:
+        return self._result().to_numpy()
+
+    def to_xarray(self) -> Any:
+        return self._result().to_xarray()
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if type(key) is tuple else (key,)
+        if all([type(item) is int or type(item) is slice for item in items]):
+            values = self.connection.database.read(self.name, items)
+            if values is not None:
+                return values[tuple([0 if type(item) is int else _ALL for item in items])]
+        return self._result()[key]
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
+        source = as_array(resolved(np.nan if values is None else values, self.engine))
+        self.connection.database.assign(self.name, key, source)
+
+    def __len__(self) -> int:
+        return len(np.broadcast_to(False, self.shape[:1]))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __arraydb_plan__(self) -> Plan:
+        return self.connection.database.array(self.name)
+
+    def __dask_tokenize__(self) -> str | None:
+        return self.__arraydb_plan__().signature
+
+    def __repr__(self) -> str:
+        plan = self.__arraydb_plan__()
+        return f"<arraydb.Array {plan.versioned_name} {plan.schema}>"
+
+    def _repr_html_(self) -> str:
+        from .display.notebook import array_html
+
+        plan = self.__arraydb_plan__()
+        return array_html(plan.versioned_name, plan, self.engine)
+
+    def _result(self) -> ArrayResult:
+        return ArrayResult(self.engine, self.__arraydb_plan__())

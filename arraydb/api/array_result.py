@@ -1,0 +1,153 @@
+"""A result that is an array, and so can be indexed and read whole."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from arraydb_operators.arrays.materialise import to_numpy
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.cells.dense import dense
+from arraydb_operators.relational.cells.views import Tensor
+from arraydb_operators.relational.reshaping.taken import Taken
+from arraydb_storage import Vector
+from arraydb_storage.grid import Shape, whole
+from arraydb_storage.schema.types import NUMBERS
+from arraydb_storage.schema.values import Values
+
+from ..planner.binder.indexing import arranged, is_basic, touched
+from ..planner.physical.plans import Plan
+from ..planner.physical.scans import Given
+from ..planner.physical.schemas import shape_text
+from ..planner.physical.tables import TablePlan
+from ..runtime.engine import Engine
+from .result import Result, TableResult, as_numpy, labels_of, structured
+
+if TYPE_CHECKING:
+    pass
+
+
+_PASSING_CELLS = 1 << 24
+
+
+class ArrayResult(Result):
+    """One that reads the caller's memory is computed at once."""
+
+    def __init__(
+        self, engine: Engine, plan: Plan, rows: TablePlan | None = None, stats: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(engine, plan.columns, stats)
+        self._plan, self._known_rows = plan, rows
+        self._computed: Values | None = None
+        if plan.borrowed:
+            self._detach(plan)
+            self._fixed_stats = True
+
+    @property
+    def shape(self) -> Shape:
+        return self._plan.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of what `to_numpy` returns."""
+        return self._plan.dtype if self._is_tensor else self[(slice(0),) * self.ndim].dtype
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(map(str.__str__, self._plan.schema.dims))
+
+    @property
+    def labels(self) -> dict[str, Values]:
+        """A dimension's own labels are under its name, and further ones under theirs."""
+        return labels_of(self._plan.schema.dimensions, self._plan.schema.attributes)
+
+    def to_numpy(self) -> Values:
+        """The whole array, in which empty cells read as the default, and NULL as NaN. Several attributes are fields."""
+        if self._computed is not None:
+            return self._computed
+        return self._combined(self._attributes())
+
+    def to_xarray(self) -> Any:
+        """A DataArray with the labels as coordinates, or a Dataset for several attributes."""
+        from ..formats.xarray_objects import to_xarray
+
+        return to_xarray(self._plan.schema, self._attributes(), self._plan.metadata)
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy's indexing. Only the selected positions are computed."""
+        if is_basic(key):
+            from ..planner.rules.tensor_rules import sliced  # It brings the products along.
+
+            return ArrayResult(self.engine, sliced(self._plan, key)).to_numpy()[()]
+        choices, index = touched(self._plan.schema, key)
+        return arranged(self._combined(self._attributes(choices)), index)
+
+    def __arraydb_plan__(self) -> Plan:
+        return self._plan
+
+    def __repr__(self) -> str:
+        types = ", ".join(each.type for each in self._plan.schema.attributes)
+        return f"<arraydb result {self._plan.name}: {shape_text(self.shape)}, {types}>"
+
+    def _repr_html_(self) -> str:
+        from .display.notebook import array_html
+
+        return array_html(self._plan.name, self._plan, self.engine)
+
+    @property
+    def _is_tensor(self) -> bool:
+        first, *others = self._plan.schema.attributes
+        return not others and first.type in NUMBERS
+
+    def _combined(self, values: list[Values]) -> Values:
+        names = [str.__str__(each.name) for each in self._plan.schema.attributes]
+        return values[0] if len(values) == 1 else structured(dict(zip(names, values, strict=True)))
+
+    def _attributes(self, choices: list[range | Values] | None = None) -> list[Values]:
+        with self.engine.run() as run, ExitStack() as held:
+            if self._is_tensor and choices is None:
+                # The caller will have these values, so the pool need not keep them too.
+                run.reservation.passing = self._plan.paged and self._plan.schema.cells >= _PASSING_CELLS
+                found = [to_numpy(held.enter_context(self._plan.open(run)), run, stage="Computing")]
+            else:
+                array, found = held.enter_context(self._plan.cells(run)), []
+                array = array if choices is None else Taken(array, choices)
+                for number, each in enumerate(self._plan.schema.attributes):
+                    if each.type in NUMBERS:
+                        found.append(to_numpy(Tensor(array, each.default, number), run, stage="Computing"))
+                        continue
+                    block = dense(array, whole(array.shape), [number], run)
+                    values, null = block.vectors[number]
+                    if block.present is not None:
+                        null = ~block.present if null is None else null | ~block.present
+                    found.append(as_numpy(Vector(values, null), each.type))
+            self._measured(run)
+        return found
+
+    def _detach(self, plan: Plan) -> None:
+        from ..planner.binder.tensor_operators.preprocessing import settled
+
+        if self._is_tensor and plan.outline.full and not plan.outline.nullable[0]:
+            self._computed = self.to_numpy()
+            self._plan = Given(MemoryArray(self._computed), plan.name, plan.schema)
+        else:
+            from arraydb_operators.relational.cells.rows import positioned
+
+            from ..planner.physical.derived import FromRows
+
+            columns = (*plan.schema.dims, *(each.name for each in plan.schema.attributes))
+            rows = TableResult(self.engine, TablePlan("Rows", [plan], columns, positioned))
+            like, self._stats = plan.outline, rows.stats
+            self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
+        self._plan = settled(self._plan, plan, self.engine)
+        self._plan.visible, self._plan.metadata = plan.visible, plan.metadata
+
+    def _rows(self) -> TablePlan:
+        from ..planner.binder.sql.scope import as_table
+
+        return self._known_rows or as_table(self._plan)

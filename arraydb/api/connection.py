@@ -1,0 +1,168 @@
+"""An open database."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from arraydb_storage import QueryError
+
+from ..execution.database import Database
+from ..execution.outcome import Outcome
+from ..options import shown
+from ..planner.binder.names import Parameters
+from ..planner.binder.operands import as_array, as_step
+from ..planner.binder.sources import resolved
+from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
+from ..planner.physical.plans import Plan
+from ..planner.physical.tables import TablePlan, table_of
+from ..runtime.settings import Settings
+from .array import Array
+from .array_result import ArrayResult
+from .model import Model
+from .result import Result, TableResult
+
+if TYPE_CHECKING:
+    from ..dbapi import Cursor
+
+
+def connect(
+    path: str | os.PathLike[str] | None = None, *, read_only: bool = False, cluster: Any = None, **settings: Any
+) -> "Connection":
+    """Open the database in a folder, creating it if need be. Without a path it is temporary.
+
+    A `grpc://` or `grpc+tls://` URL connects to a server, with a `token` and perhaps a `tls_ca`. `cluster` is a Dask
+    scheduler's address, or a `distributed.Client`.
+
+    >>> with connect(memory_limit="64MB") as db:
+    ...     db.sql("FROM build(<v: int32> [i=1:3], i * i)").fetchall()
+    [(1, 1), (2, 4), (3, 9)]
+    """
+    if not (path is None or isinstance(path, str | os.PathLike)):
+        raise QueryError(f"a database is opened by the path of its folder or by a URL, not by {shown(path)}")
+    if path is not None and "://" in os.fspath(path):
+        from ..remote.client import Client
+
+        if cluster is not None:
+            raise QueryError("a server has its own cluster; start it with arraydb serve --cluster")
+
+        return Connection(Client.open(os.fspath(path), read_only, **settings).database)
+    return Connection(Database.open(path, Settings.of(settings), read_only, cluster))
+
+
+class Connection:
+    """A mapping from names to arrays and models, which also runs SQL. Threads may share one, and take turns."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.engine = database, database.engine
+
+    def sql(self, text: str, parameters: Parameters | None = None) -> Result:
+        """Run statements and return the last one's result. `$name` takes a mapping, and `?` a list."""
+        with self.engine.turn():  # An interrupt between two turns would be lost.
+            results = list(self.script(text, parameters))
+        if not results:
+            raise QueryError("there is no statement to run")
+        return results[-1]
+
+    def script(self, text: str, parameters: Parameters | None = None) -> Iterator[Result]:
+        """Run statements one at a time, yielding each result. A syntax error in any of them runs none."""
+        if not isinstance(text, str):
+            raise QueryError(f"SQL is text, not {shown(text)}")
+        if not (parameters is None or isinstance(parameters, list | tuple) or hasattr(parameters, "keys")):
+            raise QueryError("parameters are a mapping, for $name, or a list, for ?")
+        check_interrupted = self.engine.interrupt_check()
+        for outcome in self.database.script(text, () if parameters is None else parameters):
+            with self.engine.turn():
+                result = self._result(outcome)
+            yield result
+            if not outcome.last:
+                check_interrupted()
+
+    def create(
+        self,
+        name: str,
+        data: Any,
+        *,
+        dims: Sequence[str] | None = None,
+        chunks: Sequence[int] | None = None,
+        replace: bool = False,
+        **options: Any,
+    ) -> Array:
+        """Store an array, streaming it from NumPy, Zarr, HDF5, xarray, Dask, a file or a query's result.
+
+        A table, such as pandas', needs `dims`. The other options are those of CREATE ARRAY.
+        """
+        source = resolved(data, self.engine)
+        options = {"dims": dims, "chunks": chunks, **options} | (
+            {"default": np.nan} if options.get("default", 0) is None else {}
+        )
+        source = source if isinstance(source, TablePlan) else as_array(source)
+        return Array(self, self.database.create(_checked(name), source, options, replace))
+
+    def model(self, name: str) -> Model:
+        return Model(self.engine, self.database.model_named(_checked(name)))
+
+    def cursor(self) -> "Cursor":
+        """A PEP 249 cursor."""
+        from ..dbapi import Cursor
+
+        return Cursor(self)
+
+    def interrupt(self) -> None:
+        """From any thread, make the statement that is running raise `CancelledError`."""
+        self.engine.interrupt()
+
+    def __getitem__(self, name: str) -> Any:
+        """An `Array` or a `Model`."""
+        name, kind = self.database.find(_checked(name))
+        return self.model(name) if kind == "model" else Array(self, name)
+
+    def __setitem__(self, name: str, data: Any) -> None:
+        """Store an array or a model. What had the name stays readable as an earlier version."""
+        if isinstance(step := as_step(data), ModelPlan):
+            self.database.create_model(_checked(name), step)
+        else:
+            self.create(name, step, replace=True)
+
+    def __delitem__(self, name: str) -> None:
+        self.database.drop(_checked(name))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(self.database.names(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.database.names(None))
+
+    def close(self) -> None:
+        """Free the memory, and delete a temporary database."""
+        self.database.close()
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def _result(self, outcome: Outcome) -> Result:
+        step, engine = outcome.step, self.engine
+        if isinstance(step, Plan):
+            return ArrayResult(engine, step, outcome.rows, outcome.stats)
+        if isinstance(step, RanksPlan):
+            from .ranks import Ranks
+
+            return Ranks(engine, step)
+        if isinstance(step, TablePlan):
+            made = outcome.made_model
+            return TableResult(engine, step, outcome.stats, partial(self.model, made) if made else None)
+        assert isinstance(step, ModelPlan)
+        model = Model(engine, step)
+        stats = None if step.stored else model.stats
+        return TableResult(engine, table_of("the result", model.loadings()), stats, lambda: model)
+
+
+def _checked(name: Any) -> str:
+    if not isinstance(name, str):
+        raise QueryError(f"a name is text, not {shown(name)}")
+    return name

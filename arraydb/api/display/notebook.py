@@ -1,0 +1,105 @@
+"""What a notebook shows. All text from the data passes through `_text`, which escapes it."""
+
+import base64
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from html import escape
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...execution.listings import describe, plain
+from ...metadata import combined
+from ...models.plots.axis import shortened
+from ...models.plots.components import PlotOptions, draw_model
+from ...models.plots.figures import Picture, save
+from ...planner.physical.plans import Plan
+from ...planner.physical.schemas import shape_text
+from ...planner.rules.tensor_rules import sliced
+from ...runtime.engine import Engine
+from ...shell.render import cell_text
+from ..model import Model
+from ..ranks import Ranks
+from ..result import TableResult
+from .edges import GAP, array_sheet
+
+_ROWS, _ARRAY_ROWS, _COLUMNS, _LONGEST_TEXT, _DPI = 20, 10, 8, 200, 64
+
+
+def array_html(name: str, plan: Plan, engine: Engine) -> str:
+    schema = describe(plan, engine)
+    parts = [_heading(name, shape_text(plan.shape)), _table(list(schema), zip(*schema.values(), strict=True))]
+    if metadata := combined(plan.schema, plan.metadata):
+        entries = _pairs(dict(islice(metadata.items(), 5 * _ROWS)))
+        parts.append(f"<details><summary>metadata ({len(metadata)})</summary>{entries}</details>")
+    return _block(*parts, _edges(plan, engine) if plan.schema.cells else "")
+
+
+def table_html(result: TableResult) -> str:
+    if not result.columns:
+        return ""
+    if result.explains:
+        return f"<pre>{escape(result.to_text())}</pre>"
+    rows = list(islice(result, _ROWS + 1))
+    return _block(_table(result.columns, rows[:_ROWS]), f"<p>The first {_ROWS} rows.</p>" * (len(rows) > _ROWS))
+
+
+def ranks_html(ranks: Ranks) -> str:
+    return _block(_table(ranks.columns, ranks), _image(ranks.draw, "each measure against rank"))
+
+
+def model_html(model: Model) -> str:
+    summary, value = model.summary(), model.__arraydb_plan__().value
+    del summary["notices"], summary["kind"], summary["source"]
+    return _block(
+        _heading(f"{model.kind.upper()} model", model.source),
+        *(f"<p><b>Notice:</b> {_text(notice, 1000)}.</p>" for notice in model.notices),
+        _pairs({name: plain(each) if each == each else None for name, each in summary.items()}),
+        _image(partial(draw_model, value, PlotOptions()), "the components along each mode"),
+    )
+
+
+def _edges(plan: Plan, engine: Engine) -> str:
+    if plan.slow and sliced(plan, (slice(_COLUMNS),) * len(plan.shape)).slow:
+        return "<p>Not computed yet, since that may take long. Index it, or call <code>to_numpy()</code>.</p>"
+    sheet = array_sheet(plan, engine, _ARRAY_ROWS, _COLUMNS)
+    rows = [[GAP] * len(sheet.header) if row is None else row for row in sheet.rows]
+    return _table(sheet.header, rows, keys=sheet.keys) + f"<p>{_text(sheet.note)}</p>" * bool(sheet.note)
+
+
+def _image(picture: Picture, description: str) -> str:
+    if not find_spec("matplotlib"):
+        return ""
+    save(picture, file := io.BytesIO(), "png", _DPI)
+    return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
+
+
+def _text(value: Any, longest: int = _LONGEST_TEXT) -> str:
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and np.isnan(value):
+        value = None
+    # Notebooks typeset what stands between two dollar signs, unless an element parts them.
+    return escape(shortened(cell_text(value), longest)).replace("$", "<span>$</span>")
+
+
+def _heading(name: str, detail: str) -> str:
+    return f"<p><b>{_text(name)}</b> {_text(detail)}</p>"
+
+
+def _pairs(entries: Mapping[str, Any]) -> str:
+    return _table((), entries.items(), keys=1)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, keys: int = 0) -> str:
+    def line(cells: Sequence[Any], headings: int) -> str:
+        tags = ["th" if at < headings else "td" for at in range(len(cells))]
+        return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for tag, cell in zip(tags, cells, strict=True))}</tr>"
+
+    head = f"<thead>{line(header, len(header))}</thead>" if header else ""
+    return f"<table>{head}<tbody>{''.join(line(row, keys) for row in rows)}</tbody></table>"
+
+
+def _block(*parts: str) -> str:
+    return f'<div class="arraydb">{"".join(parts)}</div>'

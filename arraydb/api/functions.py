@@ -1,0 +1,163 @@
+"""The operators as Python functions. Their options are those of SQL.
+
+The array may be stored, a query's result, a `.npy` path or in memory. Work runs under the settings of the first
+argument's connection, or under the defaults if it has none.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..runtime.engine import Engine
+from ..runtime.settings import Settings
+from .array import Array
+from .array_result import ArrayResult
+from .model import Model
+from .result import TableResult
+
+if TYPE_CHECKING:
+    from .ranks import Ranks
+
+
+def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Engine, Any]:
+    first = arguments[0]
+    engine = first.engine if isinstance(first, Array | ArrayResult | Model) else Engine(Settings.of({}))
+    if engine.closed and isinstance(first, Model):
+        engine = Engine(engine.settings)
+    return engine, engine.apply(name, arguments, options)
+
+
+def cp(array: Any, rank: int | None = None, **options: Any) -> Model:
+    """Fit a CP model.
+
+    >>> cp([[1, 2], [2, 4]], rank=1).weights
+    array([5.])
+    """
+    return Model(*_bind("cp", [array], {"rank": rank, **options}))
+
+
+def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> "Ranks":
+    """Fit CP at each rank, and tell how sound each is.
+
+    >>> round(cp_ranks([[1, 2], [2, 4]], ranks=[1]).model(1).fit, 9)
+    1.0
+    """
+    from .ranks import Ranks
+
+    return Ranks(*_bind("cp_ranks", [array], {"ranks": ranks, **options}))
+
+
+def tucker(array: Any, rank: int | Sequence[int] | None = None, **options: Any) -> Model:
+    """Fit a Tucker model, of a given `rank` or within a relative `error`.
+
+    >>> tucker([[1, 2], [2, 4]], error=0.01).ranks
+    (1, 1)
+    """
+    return Model(*_bind("tucker", [array], {"rank": rank, **options}))
+
+
+def ttm(array: Any, matrix: Any, mode: Any = None, **options: Any) -> ArrayResult:
+    """Multiply a mode by a J x I matrix, or each of a list of modes by its own.
+
+    >>> ttm([[1, 2], [3, 4]], [[1, 1]], mode=0).to_numpy()
+    array([[4., 6.]])
+    """
+    return ArrayResult(*_bind("ttm", [array, matrix], {"mode": mode, **options}))
+
+
+def ttv(array: Any, vector: Any, mode: Any = None, **options: Any) -> ArrayResult:
+    """Sum a mode against a vector, or each of a list of modes against its own.
+
+    >>> ttv([[1, 2], [3, 4]], [1, 1], mode=1).to_numpy()
+    array([3., 7.])
+    """
+    return ArrayResult(*_bind("ttv", [array, vector], {"mode": mode, **options}))
+
+
+def mttkrp(array: Any, factors: Sequence[Any], mode: Any = None, **options: Any) -> ArrayResult:
+    """A mode's unfolding times the Khatri-Rao product of the other modes' factors.
+
+    >>> mttkrp([[1, 2], [3, 4]], [None, [[1], [1]]], mode=0).to_numpy().tolist()
+    [[3.0], [7.0]]
+    """
+    return ArrayResult(*_bind("mttkrp", [array, factors], {"mode": mode, **options}))
+
+
+def khatri_rao(matrices: Sequence[Any]) -> ArrayResult:
+    """The column-wise Kronecker product; the last matrix's row runs fastest.
+
+    >>> khatri_rao([[[1], [2]], [[1], [10]]])[:, 0]
+    array([ 1., 10.,  2., 20.])
+    """
+    return ArrayResult(*_bind("khatri_rao", [matrices], {}))
+
+
+def reconstruct(model: Model, **options: Any) -> ArrayResult:
+    """The array that a model describes, computed only where it is read.
+
+    >>> reconstruct(cp([[1, 2], [2, 4]], rank=1))[1]
+    array([2., 4.])
+    """
+    return ArrayResult(*_bind("reconstruct", [model], options))
+
+
+def center(array: Any, mode: Any = None) -> ArrayResult:
+    """Subtract the mean across a mode, or across a list of them. Holes are passed over.
+
+    >>> center([[1, 2], [3, 6]], mode=0).to_numpy().tolist()
+    [[-1.0, -2.0], [1.0, 2.0]]
+    """
+    return ArrayResult(*_bind("center", [array], {"mode": mode}))
+
+
+def scale(array: Any, mode: Any = None) -> ArrayResult:
+    """Divide each slice within a mode by its root mean square.
+
+    >>> scale([[1, 7], [0, 0]], mode=0).to_numpy().tolist()
+    [[0.2, 1.4], [0.0, 0.0]]
+    """
+    return ArrayResult(*_bind("scale", [array], {"mode": mode}))
+
+
+def loadings(model: Model, **options: Any) -> TableResult:
+    """The factors in long form, as a table.
+
+    >>> loadings(cp([[1, 2], [2, 4]], rank=1), original=True).columns
+    ('dimension', 'coordinate', 'component', 'v')
+    """
+    return TableResult(*_bind("loadings", [model], options))
+
+
+def residuals(model: Model, array: Any) -> ArrayResult:
+    """The array less the model, in the array's units.
+
+    >>> residuals(cp([[1, 2], [2, 4]], rank=1), [[1, 2], [2, 7]])[1, 1].round(9).item()
+    3.0
+    """
+    return ArrayResult(*_bind("residuals", [model, array], {}))
+
+
+def outliers(model: Model, array: Any, mode: Any = None) -> ArrayResult:
+    """Each slice's `leverage` on the model, and its `residual` sum of squares.
+
+    >>> outliers(cp([[1, 2], [2, 4]], rank=1), [[1, 2], [2, 4]], mode=0).to_numpy()["leverage"]
+    array([0.2, 0.8])
+    """
+    return ArrayResult(*_bind("outliers", [model, array], {"mode": mode}))
+
+
+def match(first: Model, second: Model, modes: Any = None) -> TableResult:
+    """Pair the components of two CP models, and tell how alike each pair is.
+
+    >>> match(cp([[1, 2], [2, 4]], rank=1), cp([[3, 6]], rank=1), modes=[1]).to_numpy()["congruence"]
+    array([1.])
+    """
+    return TableResult(*_bind("match", [first, second], {"modes": modes}))
+
+
+def split_half(array: Any, rank: int | None = None, mode: Any = None, **options: Any) -> TableResult:
+    """Fit CP to the even and to the odd slices of a mode, and `match` the two over the other modes.
+
+    >>> split_half([[1, 2], [2, 4]], rank=1, mode=0).to_numpy()["congruence"]
+    array([1.])
+    """
+    return TableResult(*_bind("split_half", [array], {"rank": rank, "mode": mode, **options}))

@@ -1,0 +1,128 @@
+"""A fitted model, held in memory."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import isnan, prod
+from typing import Any
+
+from arraydb_operators.cp.model import CpModel
+from arraydb_storage.grid import Shape
+from arraydb_storage.schema.values import Values
+
+from ..options import read_options
+from ..planner.physical.fitting.loadings import loadings, units
+from ..planner.physical.fitting.model_plans import GivenModel, ModelPlan
+from ..planner.physical.fitting.model_plans import as_model as as_plan
+from ..planner.physical.schemas import shape_text
+from ..runtime.engine import Engine
+from ..runtime.settings import Settings
+from .result import labels_of
+
+
+class Model:
+    """A CP or Tucker model. Its arrays are read-only, so that its fit stays true."""
+
+    def __init__(self, engine: Engine, plan: ModelPlan) -> None:
+        with engine.run() as run, plan.open(run) as value:
+            self._value = value.lasting(run)
+            self._units = units(self._value, run) if value.steps else None
+        self.engine, record = engine, value.record
+        first, *factors = self._value.parts()
+        for part in (first, *factors):
+            part.flags.writeable = False
+        is_cp = isinstance(value.numbers, CpModel)
+
+        self.kind: str = value.kind
+        self.dims = tuple(each.name for each in value.dimensions)
+        self.shape: Shape = value.numbers.shape
+        self.ranks: Shape = value.ranks
+        self.weights: Values | None = first if is_cp else None
+        self.core: Values | None = None if is_cp else first
+        self.factors: list[Values] = factors
+        """One I x R matrix per mode."""
+        self.compression_ratio = prod(self.shape) / sum(part.size for part in (first, *factors))
+        self.fit: float = record["fit"]
+        """1 - |X - M| / |X|, against the data itself."""
+        self.rms_error: float = record["rms_error"]
+        self.observed: int = record["observed"]
+        """How many cells are not missing."""
+        self.starts: int = record["starts"]
+        self.agreed: int = record["agreed"]
+        """How many of the starts found these components."""
+        self.notices: list[str] = list(record["notices"])
+        self.iterations: int = record["iterations"]
+        """The sweeps of the final run against the data, which `max_iter` limits."""
+        self.start_sweeps = len(record["lead_in"])
+        """The sweeps that led to the start of that run, on the data or on a compression of it."""
+        self.converged: bool = record["converged"]
+        self.mode_order: tuple[int, ...] = tuple(record["mode_order"])
+        self.history: list[float] = list(record["history"])
+        """The estimated fit after each sweep."""
+        self.source: str = record["source"]
+        self.options: Mapping[str, Any] = dict(record["options"])
+        self.stats: Mapping[str, Any] = dict(record["stats"])
+
+    @property
+    def labels(self) -> dict[str, Values]:
+        """Those of the factors' rows. A dimension's own labels are under its name, and further ones under theirs."""
+        return labels_of(self._value.dimensions)
+
+    def summary(self) -> dict[str, Any]:
+        names = "kind source dims shape ranks fit rms_error compression_ratio start_sweeps iterations converged"
+        names += " starts agreed notices mode_order options"
+        return {name: getattr(self, name) for name in names.split()}
+
+    def loadings(self, original: bool = False) -> dict[str, Values]:
+        """The factors in long form, as columns. If any dimension has labels, `label` holds them as text.
+
+        With `original`, they are in the units that the array had before SCALE.
+        """
+        return loadings(self._value, self._units if original else None)
+
+    def plot(self, *, color: str | None = None, map: Sequence[str] | None = None) -> Any:
+        """A matplotlib figure of the components along each mode, against the labels, and of the fit by sweep.
+
+        `color` names labels by which to colour their mode's points. `map` names two dimensions, up and across, over
+        which each CP component is drawn as an image.
+        """
+        from ..models.plots.components import PlotOptions, draw_model
+        from ..models.plots.figures import pyplot_figure
+
+        options = read_options(PlotOptions, {"color": color, "map": map})
+        return pyplot_figure(partial(draw_model, self._value, options))
+
+    def to_tensorly(self) -> Any:
+        """A CPTensor or a TuckerTensor."""
+        from ..models.exchange.outgoing import to_tensorly
+
+        return to_tensorly(self._value)
+
+    def to_pyttb(self) -> Any:
+        """A ktensor or a ttensor."""
+        from ..models.exchange.outgoing import to_pyttb
+
+        return to_pyttb(self._value)
+
+    def to_xarray(self) -> Any:
+        """A Dataset of the weights or the core, and of each factor, with the labels as coordinates."""
+        from ..models.exchange.outgoing import to_dataset
+
+        return to_dataset(self._value)
+
+    def _repr_html_(self) -> str:
+        from .display.notebook import model_html
+
+        return model_html(self)
+
+    def __arraydb_plan__(self) -> GivenModel:
+        return GivenModel(self._value)
+
+    def __repr__(self) -> str:
+        rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
+        state = "no fit" if isnan(self.fit) else f"fit {self.fit:.6f}{'' if self.converged else ', not converged'}"
+        return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, {state}>"
+
+
+def as_model(model: Any) -> Model:
+    """TensorLy's CPTensor or TuckerTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
+    return model if isinstance(model, Model) else Model(Engine(Settings.of({})), as_plan(model))

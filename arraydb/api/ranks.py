@@ -1,0 +1,45 @@
+"""The result of CP_RANKS: a table, and the models behind it."""
+
+from typing import Any
+
+from arraydb_operators.relational.tables.table import MemoryTable, collect
+from arraydb_storage import QueryError
+
+from ..planner.physical.fitting.model_plans import RanksPlan
+from ..planner.physical.tables import given_table
+from ..runtime.engine import Engine
+from .model import Model
+from .result import TableResult
+
+
+class Ranks(TableResult):
+    def __init__(self, engine: Engine, plan: RanksPlan) -> None:
+        with engine.run() as run, plan.open(run) as table:
+            rows = MemoryTable(table.types, collect(table, run))
+            super().__init__(engine, given_table(plan.name, plan.columns, rows), run.measured())
+        self._models = plan.models()
+
+    def model(self, rank: int, start: int = 0) -> Model:
+        """Starts count from 0, best first. Only the best was taken all the way."""
+        if rank not in self._models:
+            raise QueryError(f"rank {rank} was not tried; choose from {', '.join(map(str, self._models))}")
+        if start not in range(count := len(self._models[rank])):
+            raise QueryError(f"there is no start {start}; rank {rank} has {count}, counted from 0")
+        return Model(self.engine, self._models[rank][start])
+
+    def plot(self) -> Any:
+        """A matplotlib figure of each measure against rank, with the degenerate ranks marked."""
+        from ..models.plots.figures import pyplot_figure
+
+        return pyplot_figure(self.draw)
+
+    def draw(self, figure: Any) -> None:
+        """The same, on an empty figure."""
+        from ..models.plots.ranks import draw_ranks
+
+        draw_ranks(self._plan.name, self.to_numpy(), figure)
+
+    def _repr_html_(self) -> str:
+        from .display.notebook import ranks_html
+
+        return ranks_html(self)

@@ -1,0 +1,238 @@
+"""What a statement returns: an array or a table, which is computed when it is read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from arraydb_operators.expressions.calendars import to_text
+from arraydb_operators.expressions.python_values import beside_nan, beside_null, to_python
+from arraydb_operators.relational.tables.table import MemoryTable, batch_bytes, joined, split_rows
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import Attribute, Block, Dimension, QueryError, Vector
+from arraydb_storage.cancel import check_cancelled
+from arraydb_storage.schema.types import CALENDARS, NUMBERS, Type
+from arraydb_storage.schema.values import Values
+
+from ..execution.open_plans import RowReader
+from ..execution.outcome import EXPLANATION
+from ..formats.extras import optional
+from ..labels.reshaping import named_labels
+from ..planner.physical.plans import Plan
+from ..planner.physical.tables import TablePlan, given_table
+from ..runtime.engine import Engine
+from ..shell.render import table_lines
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from .model import Model
+
+
+class Result(ABC):
+    """Rows. In an array each row is a cell that is not empty. A result keeps to the versions that its query saw."""
+
+    _model: Callable[[], "Model"] | None = None
+
+    def __init__(self, engine: Engine, columns: tuple[str, ...], stats: Mapping[str, Any] | None = None) -> None:
+        self.engine, self.columns, self._stats = engine, tuple(map(str.__str__, columns)), stats
+        self._fixed_stats = stats is not None
+
+    @abstractmethod
+    def _rows(self) -> TablePlan: ...
+
+    @abstractmethod
+    def to_numpy(self) -> Values: ...
+
+    @abstractmethod
+    def __arraydb_plan__(self) -> Plan | TablePlan: ...
+
+    @property
+    def types(self) -> tuple[Type, ...]:
+        """Of the columns."""
+        return self._rows().outline.types
+
+    @property
+    def explains(self) -> bool:
+        """Whether the rows are the lines of an EXPLAIN."""
+        return self.columns == ("plan",) and self._rows().name == EXPLANATION
+
+    def to_model(self) -> Any:
+        """The `Model` whose loadings these rows are, or that the statement stored; otherwise `None`."""
+        return self._model and self._model()
+
+    @property
+    def stats(self) -> Mapping[str, Any]:
+        """`seconds`, `bytes_read`, `peak_bytes` and more, of the last time that it was computed, which may be now."""
+        if self._stats is None:
+            with self.engine.run() as run:
+                self.__arraydb_plan__().exhaust(run)
+                self._measured(run)
+        return self._stats or {}
+
+    def to_xarray(self) -> Any:
+        raise QueryError("this result is a table, not an array; use to_pandas")
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        types = self.types
+        for columns in self.column_batches():
+            yield from zip(*map(to_python, columns, types), strict=True)
+
+    def column_batches(self) -> Iterator[list[Vector]]:
+        """Some rows at a time, as a vector for each column."""
+        numbers = range(len(self.columns))
+        with closing(self._batches(self._rows())) as batches:
+            for batch in batches:
+                yield [batch.vectors[number] for number in numbers]
+
+    def fetchall(self) -> list[tuple[Any, ...]]:
+        """Every row as a tuple; NULL is `None`."""
+        with self.engine.turn():  # An interrupt between two turns would be lost.
+            return list(self)
+
+    def fetchone(self) -> tuple[Any, ...] | None:
+        """The first row."""
+        return next(iter(self), None)
+
+    def to_text(self) -> str:
+        """The first rows, as the command line shows them."""
+        return "\n".join(table_lines(self))
+
+    def to_arrow(self) -> "pyarrow.Table":
+        with self.engine.turn():
+            return self.to_arrow_reader().read_all()
+
+    def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
+        import pyarrow
+
+        from arraydb_operators.relational.tables.arrow import arrow_type, to_arrow
+
+        rows = self._rows()
+        types = rows.outline.types
+        shown = ["text" if type in CALENDARS else type for type in types]
+        schema = pyarrow.schema(zip(self.columns, map(arrow_type, shown), strict=True))
+        batches = (
+            pyarrow.record_batch(
+                [to_arrow(_readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
+            )
+            for batch in self._batches(rows, short=True)
+        )
+        return pyarrow.RecordBatchReader.from_batches(schema, batches)
+
+    def to_pandas(self) -> Any:
+        """NULL makes a column of integers float64 or, where that could round one, pandas' Int64 or UInt64."""
+        optional("pandas", "formats")
+        from ..formats.frames import to_frame
+
+        return to_frame(self.to_arrow())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow_reader().__arrow_c_stream__(requested_schema)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Values:
+        return np.array(self.to_numpy(), dtype, copy=copy or None)
+
+    def __reduce__(self) -> NoReturn:
+        raise QueryError("a result belongs to its connection, and cannot be pickled; pickle its to_numpy() instead")
+
+    def _measured(self, run: Run) -> None:
+        self._stats = self._stats if self._fixed_stats else run.measured()
+
+    def _batches(self, rows: TablePlan, *, short: bool = False) -> Generator[Block, None, None]:
+        """Other statements can run between two batches.
+
+        Rows may share one long text, such as a label. `short` batches stay small even if each row gets its own copy.
+        """
+        if rows.in_memory and self._fixed_stats and not self.engine.closed:
+            yield from [rows.in_memory] if rows.in_memory.shape[0] else []
+            return
+        with closing(RowReader(self.engine, rows, range(len(rows.columns)))) as reader:
+            while True:
+                check_cancelled()
+                batch, run = reader.next()
+                self._measured(run)
+                if batch is None:
+                    return
+                yield from split_rows(batch, max(1, batch.shape[0]), batch_bytes(run)) if short else [batch]
+
+    def _collected(self, rows: TablePlan) -> Block:
+        with self.engine.turn():
+            return joined(list(self._batches(rows)), rows.outline.types, range(len(rows.columns)))
+
+
+def _readable(vector: Vector, type: Type) -> Vector:
+    """Other programs would take a time of a model calendar for a real one, so it becomes text."""
+    if type not in CALENDARS:
+        return vector
+    return Vector(to_text(vector.values, type), vector.null)
+
+
+def as_numpy(vector: Vector, type: Type) -> Values:
+    """NULL becomes NaN, NaT or `None`."""
+    values, null = _readable(vector, type)
+    if null is None or not null.any():
+        return values
+    if type in NUMBERS:
+        values = beside_nan(np.where(null, np.zeros((), values.dtype), values))
+    return np.where(null, np.array({"f": np.nan, "O": None}.get(values.dtype.kind, "NaT"), values.dtype), values)
+
+
+def labels_of(dimensions: Sequence[Dimension], attributes: Sequence[Attribute] = ()) -> dict[str, Values]:
+    """Labels of several dimensions have their axes in the order of `dimensions`, and then any extra ones."""
+    found = {}
+    for each in named_labels(dimensions, attributes):
+        axes = [axis for _, axis in sorted(zip(each.modes, each.array_axes, strict=True))]
+        labels = each.labels
+        values = beside_null(labels.vector) if labels.type in NUMBERS else as_numpy(labels.vector, labels.type)
+        values = np.moveaxis(values, axes, range(len(axes)))
+        found[each.labels.name or dimensions[each.modes[0]].name] = values.copy()
+    return found
+
+
+def structured(columns: Mapping[str, Values]) -> Values:
+    out = np.empty(
+        next(iter(columns.values()), np.empty(0)).shape, [(name, each.dtype) for name, each in columns.items()]
+    )
+    for name, values in columns.items():
+        out[name] = values
+    return out
+
+
+class TableResult(Result):
+    def __init__(
+        self,
+        engine: Engine,
+        plan: TablePlan,
+        stats: Mapping[str, Any] | None = None,
+        model: Callable[[], "Model"] | None = None,
+    ) -> None:
+        super().__init__(engine, plan.columns, stats)
+        self._plan, self._model = plan, model
+        if plan.borrowed:
+            self._plan = given_table(plan.name, plan.columns, MemoryTable(plan.outline.types, self._collected(plan)))
+            self._fixed_stats = True
+
+    def to_numpy(self) -> Values:
+        """A structured array, with one field per column."""
+        rows, types = self._collected(self._plan), self._plan.outline.types
+        return structured({name: as_numpy(rows.vectors[n], types[n]) for n, name in enumerate(self.columns)})
+
+    def __getitem__(self, key: Any) -> Any:
+        raise QueryError("this result is a table, not an array; use fetchall or to_pandas")
+
+    def __arraydb_plan__(self) -> TablePlan:
+        return self._plan
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        from .display.notebook import table_html
+
+        return table_html(self)
+
+    def _rows(self) -> TablePlan:
+        return self._plan

@@ -1,0 +1,172 @@
+"""The operations of a connection, in terms of plans and plain values. A client asks a server for the same ones."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from arraydb_storage import Box, QueryError, Store
+from arraydb_storage.cancel import check_cancelled
+from arraydb_storage.errors import io_errors
+from arraydb_storage.grid import CHUNK_CELLS, Shape
+from arraydb_storage.schema.values import Values
+
+from ..labels.given import GivenLabels
+from ..options import read_options
+from ..planner.binder.names import Parameters, stored_name, stored_step
+from ..planner.physical.fitting.model_plans import ModelPlan, StoredModel
+from ..planner.physical.plans import Plan
+from ..planner.physical.scans import Scan
+from ..planner.physical.tables import Relation
+from ..runtime.engine import Engine
+from ..runtime.settings import Settings
+from .outcome import Outcome
+from .writes.change import Change, array_of, commit
+
+if TYPE_CHECKING:
+    from arraydb_operators.cluster.executor import Cluster
+
+
+class Database:
+    """The writers' modules and SQL cost more to import than NumPy does, so each is imported when it is needed."""
+
+    def __init__(self, store: Store, engine: Engine, remove: Callable[[], object] = lambda: None) -> None:
+        self._store: Store | None = store
+        self.engine, self._remove = engine, remove
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str] | None, settings: Settings, read_only: bool, cluster: Any) -> "Database":
+        with ExitStack() as own:
+            workers = None if cluster is None else own.enter_context(closing(joined_cluster(cluster)))
+            with io_errors("create a temporary database"):
+                folder = tempfile.mkdtemp(prefix="arraydb-") if path is None else os.path.expanduser(path)
+            if path is None:
+                own.callback(shutil.rmtree, folder, ignore_errors=True)
+            store = Store(folder, read_only=read_only)
+            engine = Engine(settings, store.staging)
+            engine.cluster = workers
+            remove = partial(_close_own, own.pop_all(), os.getpid())
+            # Results hold the engine, so a temporary database lasts as long as any of them.
+            weakref.finalize(engine, remove)
+            return cls(store, engine, remove)  # Not the finalizer, which may do nothing in an `atexit` handler.
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            raise QueryError("the connection is closed")
+        return self._store
+
+    def forbid_writes(self) -> None:
+        self._store = Store(self.store.path, read_only=True)
+
+    def close(self) -> None:
+        self.engine.close()
+        self._store = None
+        self._remove()
+
+    def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
+        from ..language.parser import parse
+        from .statements import Executor
+
+        statements = parse(text)
+        for number, statement in enumerate(statements, 1):
+            with self.engine.turn():
+                check_cancelled()
+                outcome = Executor(self.store, self.engine, parameters).execute(statement)
+            yield replace(outcome, last=number == len(statements))
+
+    def names(self, like: str | None) -> list[str]:
+        return self.store.names(like)
+
+    def find(self, name: str) -> tuple[str, str]:
+        """The stored spelling of a name, and whether it is of an "array" or a "model"."""
+        version = self.store.snapshot(stored_name(self.store, name)).version
+        return version.name, version.kind
+
+    def version(self, name: str) -> int:
+        return self.store.snapshot(name).version.number
+
+    def array(self, name: str) -> Plan:
+        return array_of(self.store.snapshot(name))
+
+    def model_named(self, name: str) -> ModelPlan:
+        if not isinstance(step := stored_step(self.store.snapshot(stored_name(self.store, name))), StoredModel):
+            raise QueryError(f"'{step.name}' is an array, not a model")
+        return step
+
+    def read(self, name: str, items: tuple[int | slice, ...]) -> Values | None:
+        """A small box, with all its dimensions; `None` if it takes a plan to read."""
+        return self.engine.read(self.store, name, lambda schema: _small_box(schema.shape, items))
+
+    def create(self, name: str, source: Relation, options: Mapping[str, Any], replace: bool) -> str:
+        from .writes.create import ArrayOptions, arranged, store_array
+
+        name = stored_name(self.store, name)
+        self.store.check_free(name, "array", replace=replace)
+        plan = arranged(source, read_options(ArrayOptions, options), self.engine)
+        with self.engine.run() as run:
+            store_array(self.store, name, plan, replace, run)
+        return name
+
+    def create_model(self, name: str, source: ModelPlan) -> None:
+        from .writes.create import store_model
+
+        with self.engine.run() as run:
+            store_model(self.store, stored_name(self.store, name), source, True, self.engine.settings, run)
+
+    def drop(self, name: str) -> None:
+        self.store.drop(stored_name(self.store, name))
+
+    def set_labels(self, name: str, dimension: str | int, labels: str, given: GivenLabels | None) -> None:
+        from .writes.labels import set_labels
+
+        self._change(name, lambda target: set_labels(target, dimension, labels, given))
+
+    def set_metadata(self, name: str, entries: Mapping[str, Any]) -> None:
+        from .writes.alter import set_metadata
+
+        self._change(name, lambda target: set_metadata(target, entries))
+
+    def append(self, name: str, source: Relation, along: str | int | None) -> None:
+        from .writes.append import append
+
+        self._change(name, lambda target: append(target, source, along, None, self.engine))
+
+    def assign(self, name: str, key: Any, source: Plan) -> None:
+        from .writes.update import assign
+
+        self._change(name, lambda target: assign(target, key, source))
+
+    def _change(self, name: str, plan: Callable[[Scan], Change]) -> None:
+        with self.engine.run() as run:
+            commit(self.store, name, plan, run)
+
+
+def joined_cluster(given: Any) -> "Cluster":
+    from arraydb_operators.cluster.executor import Cluster
+
+    return Cluster(given)
+
+
+def _close_own(own: ExitStack, process: int) -> None:
+    if os.getpid() == process:  # A forked child leaves its parent's temporary database alone.
+        own.close()
+
+
+def _small_box(shape: Shape, items: tuple[Any, ...]) -> Box | None:
+    """What is read quickest without a plan or threads. All else, errors too, is left to the general way."""
+    box, cells = list(map(range, shape)), 1
+    try:
+        for mode, item in enumerate(items):
+            span: Any = box[mode][item]
+            box[mode] = range(span, span + 1) if type(item) is int else span
+    except (IndexError, TypeError, ValueError):
+        return None
+    for span in box:
+        cells *= len(span) if span.step > 0 else CHUNK_CELLS + 1
+    return tuple(box) if 0 < cells <= CHUNK_CELLS else None

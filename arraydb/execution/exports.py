@@ -1,0 +1,105 @@
+"""COPY ... TO: what is written depends on the source and on the file's format."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import QueryError
+
+from .. import formats
+from ..api.ranks import Ranks
+from ..formats.contents import Gridded, LongForm
+from ..formats.paths import check_replaceable, checked, split_suffix
+from ..formats.replacing import replacing
+from ..formats.source import failures
+from ..models.exchange.files import WRITERS
+from ..models.exchange.long_form import long_form
+from ..models.plots.components import PlotOptions, draw_model
+from ..models.plots.figures import PICTURE_FORMATS, save
+from ..options import NoOptions, read_options
+from ..planner.binder.sql.scope import as_table
+from ..planner.binder.table_metadata import as_table_metadata
+from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
+from ..planner.physical.tables import Relation, TablePlan, table_of
+from ..runtime.engine import Engine
+from .writes.create import ArrayOptions
+
+Export = Callable[[Run], None]
+
+
+def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine) -> Export:
+    """A format that cannot hold a model is refused here, before the model is fitted."""
+    with failures("write", path):
+        check_replaceable(checked(path))
+    given = options.get("format")
+    name = (given if isinstance(given, str) and given else split_suffix(checked(path))[1][1:]).lower()
+    others = {key: value for key, value in options.items() if key != "format"}
+    if name in PICTURE_FORMATS:
+        return _bind_picture(source, path, name, others, engine)
+    if not isinstance(source, ModelPlan):
+        return partial(_export, source, path, options)
+    name = next((key for key, each in formats.FORMATS.items() if f".{name}" in each.suffixes), name)
+    if name in WRITERS:
+        read_options(NoOptions, others)
+        return partial(_export_model, source, path, WRITERS[name])
+    if name not in formats.FORMATS or not formats.FORMATS[name].rows:
+        raise QueryError(
+            f"cannot write a model to '{path}'; use .npz, .mat, .nc, .csv, .parquet, .png, .svg or .pdf, "
+            "or copy one of its parts, such as a factor"
+        )
+    return partial(_export_long_form, source, path, options)
+
+
+def _bind_picture(
+    source: Relation | ModelPlan, path: str, format: str, options: Mapping[str, Any], engine: Engine
+) -> Export:
+    if isinstance(source, ModelPlan):
+        chosen = read_options(PlotOptions, options)
+        return partial(
+            _export_model, source, path, lambda model, file: save(partial(draw_model, model, chosen), file, format)
+        )
+    if not isinstance(source, RanksPlan):
+        raise QueryError(f"cannot draw {source.name} in '{path}': only a model or CP_RANKS has a picture")
+    read_options(NoOptions, options)
+
+    def export(run: Run) -> None:
+        with source.open(run):
+            picture = Ranks(engine, source).draw
+        _write(path, lambda file: save(picture, file, format))
+
+    return export
+
+
+def _write(path: str, write: Callable[[str], None]) -> None:
+    with failures("write", path), replacing(checked(path)) as temporary:
+        write(temporary)
+
+
+def _export_model(source: ModelPlan, path: str, write: Callable[..., None], run: Run) -> None:
+    with source.open(run) as value:
+        _write(path, partial(write, value.lasting(run)))
+
+
+def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], run: Run) -> None:
+    with source.open(run) as value:
+        _export(table_of(source.name, long_form(value.lasting(run))), path, options, run)
+
+
+def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:
+    if isinstance(source, TablePlan):
+        with source.open(run) as table:
+            long = LongForm(tuple(map(str.__str__, source.columns)), table, None, source.metadata)
+            formats.write(path, options, long, None, run)
+        return
+    schema, rows = ArrayOptions().schema(source.schema), as_table(source)
+    # Rows that leave a dimension out do not say which array they came from.
+    whole = set(source.columns) == {*source.schema.dims, *(each.name for each in source.schema.attributes)}
+    names = dict(
+        zip([each.name for each in source.schema.attributes], [each.name for each in schema.attributes], strict=True)
+    )
+    metadata = source.metadata if whole else as_table_metadata(source)
+    with source.cells(run) as array:
+        columns = tuple(names.get(name, str.__str__(name)) for name in source.columns)
+        long = LongForm(columns, rows.over(array), schema if whole else None, metadata)
+        formats.write(path, options, long, Gridded(schema, array, source.metadata), run)

@@ -1,0 +1,24 @@
+"""What a statement leaves for its connection to make a result of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..planner.physical.plans import Step
+from ..planner.physical.tables import TablePlan
+
+EXPLANATION = "the explanation"
+"""The name of the table that EXPLAIN gives."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    step: Step
+    """An array, a table or a model, not yet computed."""
+    stats: Mapping[str, Any] | None = None
+    """Of a statement whose work is done."""
+    made_model: str | None = None
+    rows: TablePlan | None = None
+    """A small array's rows, if a server has sent them ahead."""
+    last: bool = False
+    """Whether no statement follows in the script."""

@@ -1,0 +1,271 @@
+"""Carrying out statements. Each is bound first, so EXPLAIN shows the very plan that would run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import Labels, LimitError, NotFoundError, QueryError, Schema, Store
+
+from .. import formats
+from ..labels.given import GivenLabels
+from ..language import syntax
+from ..language.afl import as_statement
+from ..options import NoOptions, is_whole, read_options, shown
+from ..planner.binder.expressions import Binder
+from ..planner.binder.names import Parameters
+from ..planner.binder.operands import find_mode
+from ..planner.binder.sources import path_of, read_file
+from ..planner.binder.sql.formulas import Formulas
+from ..planner.binder.sql.scope import Scope
+from ..planner.binder.sql.units import units_of
+from ..planner.binder.to_array import find_column
+from ..planner.physical.explain import draw_plan, draw_stats
+from ..planner.physical.fitting.model_plans import ModelPlan
+from ..planner.physical.plans import Plan, Step
+from ..planner.physical.scans import Scan
+from ..planner.physical.tables import table_of
+from ..runtime.engine import Engine
+from . import listings
+from .outcome import EXPLANATION, Outcome
+from .writes import alter
+from .writes.afl import insert_into, store_into
+from .writes.change import Change, array_of, commit
+from .writes.create import ArrayOptions, arranged, store_array, store_model
+from .writes.imports import ImportOptions, import_into
+from .writes.insert import insert
+from .writes.labels import set_labels
+from .writes.update import update
+
+
+class Write(Step):
+    """The root of a plan that changes the database or a file."""
+
+    def __init__(
+        self, name: str, inputs: Callable[[], list[Step]] | list[Step], perform: Callable[[Run], None]
+    ) -> None:
+        self.name, self._inputs, self._perform = name, inputs, perform
+
+    def exhaust(self, run: Run) -> None:
+        self._perform(run)
+
+    @property
+    def inputs(self) -> list[Step]:  # type: ignore[override]
+        return self._inputs() if callable(self._inputs) else self._inputs
+
+    def explain(self) -> list[str]:
+        return [self.name]
+
+
+class Executor:
+    """Carries out one statement."""
+
+    def __init__(self, store: Store, engine: Engine, parameters: Parameters) -> None:
+        self._store, self._engine = store, engine
+        self._binder, self._began = Binder(store, engine, parameters), perf_counter()
+
+    def execute(self, statement: syntax.Statement) -> Outcome:
+        try:
+            with np.errstate(all="ignore"):  # Binding evaluates formulas too.
+                return self._execute(as_statement(statement))
+        except MemoryError as error:  # What planning holds, such as labels, is outside the memory limit.
+            raise LimitError("the machine ran out of memory while the statement was planned") from error
+
+    def _execute(self, statement: syntax.Statement) -> Outcome:
+        if isinstance(statement, syntax.Planned):
+            if not isinstance(step := self._plan(statement), Write):
+                return Outcome(step)
+            makes_model = isinstance(statement, syntax.Create) and statement.kind == "model"
+            made = self._binder.name(statement.name) if makes_model else None  # type: ignore[union-attr]
+            return Outcome(table_of("the result", {}), self._perform(step), made)
+        if isinstance(statement, syntax.Explain):
+            step = self._plan(statement.statement)
+            with self._engine.run() as run:
+                lines = draw_plan(step, run)
+            stats = self._perform(step) if statement.analyze else None
+            lines = [*lines, "Measured", *draw_stats(stats)] if stats else lines
+            return self._table(EXPLANATION, {"plan": lines}, stats)
+        return self._table("the result", self._administer(statement) or {})
+
+    def _table(self, name: str, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Outcome:
+        return Outcome(table_of(name, columns), stats or Run(self._engine.pool.reserve()).measured())
+
+    def _perform(self, step: Step) -> Mapping[str, Any]:
+        with self._engine.run() as run:
+            run.began = self._began  # Planning may have read a whole file.
+            step.exhaust(run)
+            return run.measured()
+
+    def _plan(self, statement: syntax.Planned) -> Step:
+        binder = self._binder
+        match statement:
+            case syntax.Query(source):
+                return binder.step(source)
+            case syntax.Create():
+                return self._create(statement)
+            case syntax.CopyFrom():
+                return self._import(statement)
+            case syntax.CopyTo(source, path, given):
+                step, destination = binder.step(source), path_of(binder.value(path))
+                export = self._engine.files.export(step, destination, self._file_options(given), self._engine)
+                return Write(f"Write {destination!r}", [step], export)
+            case syntax.Insert(name, source, columns):
+                names = [each.text for each in columns]
+                return self._change(
+                    "Insert into", name, lambda target: insert(target, binder.relation(source), names, self._engine)
+                )
+            case syntax.Put(name, source, clears):
+                if clears and not self._store.check_free(binder.name(name), "array", replace=True):
+                    return self._create(syntax.Create("array", name, source, replace=True))
+                action, put = ("Store", store_into) if clears else ("Insert into", insert_into)
+                return self._change(action, name, lambda target: put(target, binder.relation(source), self._engine))
+            case syntax.Update(name, assignments):
+                return self._change("Update" if assignments else "Delete from", name, partial(self._update, statement))
+
+    def _change(self, action: str, given: syntax.Name, plan: Callable[[Scan], Change]) -> Write:
+        """It is bound only once it has the array to itself, so that it reads the version that it follows."""
+        name = self._binder.name(given)
+
+        def bind(target: Scan) -> Change:
+            self._binder.steps[name, None] = target
+            return plan(target)
+
+        return Write(
+            f"{action} {name}",
+            lambda: list(bind(array_of(self._store.snapshot(name))).inputs),
+            partial(commit, self._store, name, bind),
+        )
+
+    def _update(self, statement: syntax.Update, target: Scan) -> Change:
+        formulas = Formulas(self._binder, Scope.of(target, target.name), "UPDATE or DELETE")
+        values, order = {}, len(target.shape)
+        for each in statement.assignments:
+            number = find_column(each.name.text, target.columns, target.name) - order
+            if number < 0 or number in values:
+                raise QueryError(
+                    f"UPDATE cannot set '{each.name.text}' {'twice' if number >= 0 else 'as it is a dimension'}"
+                )
+            values[number] = formulas.bind(each.expression)
+        return update(target, values, formulas.condition(statement.where) if statement.where else None)
+
+    def _create(self, statement: syntax.Create) -> Write:
+        store, kind, replace = self._store, statement.kind, statement.replace
+        name = self._binder.name(statement.name)
+        if statement.if_not_exists and store.check_free(name, kind, replace=True):
+            return Write(f"Keep the {kind} {name}, which exists", [], lambda run: None)
+        store.check_free(name, kind, replace=replace)
+        given = self._binder.options(statement.options)
+        if isinstance(statement.source, syntax.SchemaLiteral):
+            return self._array_write(
+                name, read_options(ArrayOptions, given).schema(self._binder.value(statement.source)), replace
+            )
+        if kind == "array":
+            options = read_options(ArrayOptions, given)
+            return self._array_write(
+                name, arranged(self._binder.relation(statement.source), options, self._engine), replace
+            )
+        read_options(NoOptions, given)
+        if not isinstance(source := self._binder.step(statement.source), ModelPlan):
+            raise QueryError(f"CREATE MODEL needs CP, TUCKER or a model, but {source.name} is an array")
+        return Write(
+            f"Store the model {name}",
+            [source],
+            partial(store_model, store, name, source, replace, self._engine.settings),
+        )
+
+    def _array_write(self, name: str, source: Plan | Schema, replace: bool) -> Write:
+        schema, inputs = (source, []) if isinstance(source, Schema) else (source.schema, list[Step]([source]))
+        return Write(f"Store {name} {schema}", inputs, partial(store_array, self._store, name, source, replace))
+
+    def _import(self, statement: syntax.CopyFrom) -> Write:
+        binder, own = self._binder, {each.name for each in fields(ImportOptions)}
+        name, given, path = (
+            binder.name(statement.name),
+            self._file_options(statement.options),
+            path_of(binder.value(statement.path)),
+        )
+        read_options(formats.ReadOptions, {key: value for key, value in given.items() if key not in own}, also=own)
+        options = read_options(ImportOptions, {key: given.pop(key) for key in own & given.keys()})
+        if options.append and options.replace:
+            raise QueryError("append and replace contradict each other")
+        exists = self._store.check_free(name, "array", replace=True)
+        dims = options.dims or (array_of(self._store.snapshot(name)).schema.dims if exists else ())
+        source = read_file(path, given, self._engine, dims)
+        if exists:
+            return self._change(
+                "Copy into",
+                statement.name,
+                lambda target: import_into(target, source, options, given.get("along"), self._engine),
+            )
+        return self._array_write(name, arranged(source, options, self._engine), False)
+
+    def _file_options(self, options: syntax.Options) -> dict[str, Any]:
+        """A bare word is text, as in `format csv`."""
+        words = {name: word for name, value in options.items() if (word := _bare_word(value))}
+        return self._binder.options({name: value for name, value in options.items() if name not in words}) | words
+
+    def _administer(self, statement: syntax.Statement) -> Mapping[str, Any] | None:
+        store, binder = self._store, self._binder
+        match statement:
+            case syntax.Drop(kind, target, if_exists):
+                name = binder.name(target)
+                existing = store.latest(name)
+                if existing and kind and existing.kind != kind:
+                    raise NotFoundError(f"there is no {kind} '{name}'; use DROP {existing.kind.upper()}")
+                if existing or not if_exists:
+                    store.drop(name)
+            case syntax.Set(name, value):
+                self._engine.set(name, _bare_word(value) or binder.value(value))
+            case syntax.Vacuum(target, keep):
+                store.vacuum(binder.name(target) if target else None, self._whole(keep, "KEEP") if keep else None)
+            case syntax.Restore(target, version):
+                store.restore(binder.name(target), self._whole(version, "VERSION"))
+            case syntax.Rename(target, to, None):
+                name = binder.name(target)
+                store.rename(name, to.text if binder.name(to) == name else binder.name(to))
+            case syntax.Rename(target, to, syntax.Name() as column):
+                self._perform(
+                    self._change("Rename in", target, lambda scan: alter.rename_column(scan, column.text, to.text))
+                )
+            case syntax.SetLabels():
+                self._perform(self._change("Label", statement.name, partial(self._set_labels, statement)))
+            case syntax.SetMetadata(target, entries):
+                values = {key: binder.value(value) for key, value in entries.items()}
+                self._perform(self._change("Describe", target, lambda scan: alter.set_metadata(scan, values)))
+            case syntax.Describe(source):
+                return listings.describe(binder.step(source), self._engine)
+            case syntax.Show(subject, target):
+                return listings.show(subject, binder.name(target) if target else None, store, self._engine)
+        return None
+
+    def _whole(self, expression: syntax.Expression, word: str) -> int:
+        if not is_whole(value := self._binder.value(expression)) or value < 1:
+            raise QueryError(f"{word} needs a whole number of at least 1, not {shown(value)}")
+        return int(value)
+
+    def _set_labels(self, statement: syntax.SetLabels, target: Scan) -> Change:
+        mode, name = find_mode(target, statement.dimension.text), statement.labels.text if statement.labels else ""
+        return set_labels(target, mode, name, self._labels(statement, target, mode))
+
+    def _labels(self, statement: syntax.SetLabels, target: Scan, mode: int) -> GivenLabels | None:
+        """From a table, a list, a query, or a formula of the dimension."""
+        from ..planner.binder.label_sources import labels_from_relation, labels_from_value
+
+        if (node := statement.values) is None:
+            return None
+        if statement.keyed or isinstance(node, syntax.Select | syntax.Values):
+            return labels_from_relation(self._binder.relation(node), self._engine, is_table=statement.keyed)
+        if isinstance(node, syntax.List | syntax.Parameter):
+            return labels_from_value(self._binder.value(node), self._engine)
+        formula = Formulas(self._binder, Scope.of(target, target.name), "labels").bind(node)
+        if formula.only_mode != mode:
+            raise QueryError(f"labels come from a list, a query, or a formula of '{target.schema.dims[mode]}' alone")
+        return GivenLabels((Labels.of("", formula.type, formula.along(target.shape[mode]), units_of(formula, ())),))
+
+
+def _bare_word(node: syntax.Expression) -> str | None:
+    return node.name.text if isinstance(node, syntax.Reference) and node == syntax.Reference(node.name) else None

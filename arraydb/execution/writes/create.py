@@ -1,0 +1,108 @@
+"""New arrays and models."""
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from arraydb_operators.relational.cells.fitted_chunks import FEW_CELLS, dense_chunks, is_vast
+from arraydb_operators.relational.cells.store import store as store_cells
+from arraydb_operators.relational.cells.store import store_rows
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import Box, QueryError, Schema, Store, Writer
+from arraydb_storage.grid import Shape
+
+from ...metadata import marked_separate
+from ...options import list_of, option, positive
+from ...planner.binder.operands import matching
+from ...planner.binder.sql.scope import as_table
+from ...planner.binder.to_array import MISSING, CellOptions, stored_names, to_array
+from ...planner.physical.derived import FromRows, Renamed, transposed
+from ...planner.physical.fitting.model_plans import ModelPlan
+from ...planner.physical.plans import Plan
+from ...planner.physical.tables import Relation
+from ...runtime.engine import Engine
+from ...runtime.settings import Settings
+
+
+@dataclass(frozen=True)
+class ArrayOptions(CellOptions):
+    chunks: Shape | None = option(list_of(positive), "the shape of a chunk", None)
+
+    def schema(self, source: Schema) -> Schema:
+        names = source.dims if self.dims is None else self.dims
+        if len(names) != len(source.dims):
+            raise QueryError(f"dims has {len(names)} names, but the array has {len(source.dims)} dimensions")
+        dimensions = tuple(
+            replace(each, name=str.__str__(name)) for each, name in zip(source.dimensions, names, strict=True)
+        )
+        default = {} if self.default is None else {"default": None if self.default == MISSING else self.default}
+        named = zip(source.attributes, stored_names([each.name for each in source.attributes], names), strict=True)
+        attributes = tuple(replace(each, name=name, **default) for each, name in named)  # type: ignore[arg-type]
+        return Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
+
+
+def same_names(names: Sequence[str], others: Sequence[str]) -> bool:
+    """In any order."""
+    return sorted(map(str.casefold, names)) == sorted(map(str.casefold, others))
+
+
+def crossed(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether pairing them by position would give one of them another's name. `d0` and its like are no names."""
+    return any(
+        matching(name, others) and not matching(name, [other]) and not re.fullmatch(r"d\d+", name)
+        for name, other in zip(names, others, strict=False)
+    )
+
+
+def in_order_of(source: Plan, dims: tuple[str, ...]) -> Plan:
+    """Transposed, if `dims` are its own dimensions in another order."""
+    own = source.schema.dims
+    modes = tuple(own.index(found[0]) for name in dims if (found := matching(name, own)))
+    return transposed(source, modes) if sorted(modes) == list(range(len(own))) and len(dims) == len(own) else source
+
+
+def arranged(source: Relation, options: ArrayOptions, engine: Engine) -> Plan:
+    """What is to be stored. `dims` picks columns as the dimensions if they all exist, and otherwise renames those."""
+    if isinstance(source, Plan):
+        dims, own = options.dims or source.schema.dims, source.schema.dims
+        regroups = all(matching(name, source.columns) for name in dims) and not same_names(dims, own)
+        source = as_table(source, ordered=False) if regroups or options.aggregate else in_order_of(source, dims)
+    plan = source if isinstance(source, Plan) else to_array(source, options, engine)
+    schema = options.schema(plan.schema)
+    if schema.automatic and plan.outline.population <= FEW_CELLS and is_vast(schema.chunks):
+        schema = replace(schema, chunks=dense_chunks(schema))
+    return Renamed(plan, schema)
+
+
+def write_plan(source: Plan, writer: Writer, run: Run, region: Box | None = None) -> None:
+    while isinstance(source, Renamed):
+        source = source.source
+    if isinstance(source, FromRows) and region is None and source.shape:
+        with source.rows.open(run) as rows:
+            store_rows(rows, source.outline.population, source.describe_duplicate, writer, run)
+    else:
+        with source.cells(run) as array:
+            store_cells(array, writer, run, region=region)
+
+
+def store_array(store: Store, name: str, source: Plan | Schema, replace: bool, run: Run) -> None:
+    """A schema alone makes an empty array."""
+    schema, metadata = (source, {}) if isinstance(source, Schema) else (source.schema, source.metadata)
+    with store.create(name, marked_separate(schema, metadata), metadata=metadata, replace=replace) as writer:
+        if isinstance(source, Plan):
+            write_plan(source, writer, run)
+
+
+def store_model(store: Store, name: str, source: ModelPlan, replace: bool, settings: Settings, run: Run) -> None:
+    store.check_free(name, "model", replace=replace)
+    work = source.identity
+    with (
+        store.checkpoint(work, settings.checkpoint_seconds) if work else nullcontext() as run.checkpoint,
+        source.open(run) as model,
+    ):
+        parts = model.all_parts()
+        schemas = {part: schema for part, (schema, _) in parts.items()}
+        with store.create(name, schemas, kind="model", metadata=model.record, replace=replace) as writer:
+            for part, (_, cells) in parts.items():
+                store_cells(cells, writer, run, part=part)

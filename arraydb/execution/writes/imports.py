@@ -1,0 +1,142 @@
+"""COPY ... FROM into an array that exists."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Schema
+
+from ...options import flag, option
+from ...planner.binder.sql.scope import as_table
+from ...planner.binder.to_array import MISSING, columns_for, into_schema
+from ...planner.physical.derived import FromRows, Renamed
+from ...planner.physical.plans import Plan
+from ...planner.physical.scans import Scan
+from ...planner.physical.tables import Relation, TablePlan
+from ...runtime.engine import Engine
+from .append import append, check_same_units
+from .change import Change
+from .create import ArrayOptions, arranged, crossed, in_order_of, same_names, write_plan
+
+
+@dataclass(frozen=True)
+class ImportOptions(ArrayOptions):
+    append: bool = option(flag, "add to an array that already has data", False)
+    replace: bool = option(flag, "write a new version of an array that already has data", False)
+
+
+def import_into(target: Scan, source: Relation, options: ImportOptions, along: str | None, engine: Engine) -> Change:
+    """An array that was declared but is still empty keeps its schema, and so does a replaced one that the file fits."""
+    filled, schema = target.outline.population > 0, target.schema
+    listed = isinstance(source, FromRows)
+    if options.dims and not options.replace and same_names(options.dims, schema.dims):
+        source = arranged(source, ArrayOptions(options.dims), engine) if isinstance(source, Plan) else source
+        options = replace(options, dims=None)
+    if options.append and (filled or (isinstance(source, Plan) and len(source.shape) < len(schema.shape))):
+        default = schema.attributes[0].default
+        if (
+            options.dims
+            or options.chunks not in (None, schema.chunks)
+            or options.default not in (None, MISSING if default is None else default)
+        ):
+            raise QueryError(f"append keeps the dims, chunks and default of {target.name} {schema}")
+        if listed and isinstance(source, Plan) and along is None and _says_where(source, schema):
+            check_same_units(target, source)
+            source = as_table(source, ordered=False)
+        return append(target, source, along, options.aggregate, engine)
+    if filled and not options.replace:
+        raise ConflictError(
+            f"the array '{target.name}' already has data; add the option append or replace, or choose another name"
+        )
+    if isinstance(source, Plan):
+        source = in_order_of(source, schema.dims)
+        theirs, ours = ([each.name for each in whose.attributes] for whose in (source.schema, schema))
+        misnamed = crossed(source.schema.dims, schema.dims) or (crossed(theirs, ours) and not same_names(theirs, ours))
+        if (plan := None if misnamed else fitted(source, target, filled)) or options.replace:
+            return replacement(target, arranged(plan or source, options, engine))
+        if not listed or len(source.shape) != len(schema.shape) or misnamed:
+            raise QueryError(f"{source.name} is {source.schema}, which does not fit {target.name} {schema}")
+        options = replace(options, default=_first(options.default, source.schema.attributes[0].default))
+        source = _rows_for(source, schema)
+    if not filled:
+        cells = _cells(source, schema, options.aggregate, engine)
+        plan = Renamed(cells, replace(cells.schema, attributes=schema.attributes))
+        return replacement(target, arranged(plan, replace(options, aggregate=None, dims=None), engine))
+    gaps = not target.outline.full
+    default = _first(options.default, schema.attributes[0].default, MISSING if gaps else None)
+    declared = not any(each.labels for each in schema.dimensions) and not all(d.unbounded for d in schema.dimensions)
+    if gaps and declared and options.dims in (None, schema.dims) and same_names(source.columns, target.columns):
+        # The rows of an array with gaps do not show its bounds.
+        dimensions = tuple(replace(each, length=0) if each.unbounded else each for each in schema.dimensions)
+        with suppress(DataError):
+            plan = _cells(source, replace(schema, dimensions=dimensions), options.aggregate, engine)
+            return replacement(target, arranged(plan, replace(options, aggregate=None), engine))
+    return replacement(
+        target, arranged(source, replace(options, dims=options.dims or schema.dims, default=default), engine)
+    )
+
+
+def _first(*defaults: Any) -> Any:
+    return next((each for each in defaults if each is not None), None)
+
+
+def _cells(source: TablePlan, schema: Schema, combine: str | None, engine: Engine) -> Plan:
+    return into_schema(source, columns_for(source, schema, combine, declared=True), schema, combine, engine, empty=True)
+
+
+def _says_where(source: Plan, schema: Schema) -> bool:
+    """Whether its rows alone can place its cells. They do not hold further labels."""
+    further = any(labels.name for each in schema.dimensions for labels in each.labels)
+    return same_names(source.schema.dims, schema.dims) and not further
+
+
+def _rows_for(source: Plan, schema: Schema) -> TablePlan:
+    """A file that does not name its dimensions counts from the start of each."""
+    dimensions = tuple(
+        replace(theirs, name=ours.name, start=ours.start if theirs.name == f"d{mode}" else theirs.start)
+        for mode, (ours, theirs) in enumerate(zip(schema.dimensions, source.schema.dimensions, strict=True))
+    )
+    return as_table(Renamed(source, replace(source.schema, dimensions=dimensions)), ordered=False)
+
+
+def replacement(target: Scan, stored: Plan) -> Change:
+    metadata = {**({} if target.outline.population else target.metadata), **stored.metadata}
+    return Change(stored.schema, [stored], lambda writer, run: write_plan(stored, writer, run), metadata, clears=True)
+
+
+def fitted(source: Plan, target: Scan, filled: bool) -> Plan | None:
+    schema, found = target.schema, source.schema
+    pairs = list(zip(schema.dimensions, found.dimensions, strict=False))
+    if (len(schema.shape), len(schema.attributes)) != (len(found.shape), len(found.attributes)):
+        return None
+    if not all(ours.unbounded or ours.length == theirs.length for ours, theirs in pairs):
+        return None
+    if any(not theirs.own_labels and theirs.start not in (0, ours.start) for ours, theirs in pairs):
+        return None
+    dimensions = tuple(
+        Dimension(
+            ours.name,
+            theirs.length,
+            ours.start,
+            ours.unbounded,
+            theirs.labels or (() if filled or ours.length != theirs.length else ours.labels),
+            theirs.spans,
+        )
+        for ours, theirs in pairs
+    )
+    named = {each.name.casefold(): each for each in schema.attributes}
+    declared = [named.get(each.name.casefold()) for each in found.attributes]
+    attributes = tuple(
+        replace(
+            ours,
+            type=theirs.type if filled else ours.type,
+            default=ours.default if theirs.default is None else theirs.default,
+            metadata={**({} if filled else ours.metadata or {}), **(theirs.metadata or {})},
+            labels=theirs.labels,
+        )
+        for ours, theirs in zip(
+            filter(None, declared) if all(declared) else schema.attributes, found.attributes, strict=True
+        )
+    )
+    chunks = found.chunks if schema.automatic and source.outline.sparse else schema.chunks
+    return Renamed(source, replace(schema, dimensions=dimensions, attributes=attributes, chunks=chunks))

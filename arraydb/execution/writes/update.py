@@ -1,0 +1,100 @@
+"""UPDATE, DELETE, and assigning with NumPy's brackets."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.arrays.broadcast import Broadcast
+from arraydb_operators.arrays.slicing import Selection, Sliced, ascending
+from arraydb_operators.expressions.casts import exactly
+from arraydb_operators.expressions.nodes import Expression
+from arraydb_operators.expressions.pruning import split_condition
+from arraydb_operators.kernels.cell_numbers import ravel
+from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.fitted_chunks import occupied_by_box, occupied_by_rows
+from arraydb_operators.relational.cells.rows import attributes_of
+from arraydb_operators.relational.cells.store import store, store_rows
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.reshaping.taken import enclosing
+from arraydb_operators.relational.tables.table import MemoryTable
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import Block, DataError, QueryError, Schema, Vector, Writer
+from arraydb_storage.grid import shape_of
+
+from ...labels.matching import matched
+from ...planner.binder.indexing import is_basic, positions_of
+from ...planner.binder.operands import select
+from ...planner.physical.plans import Plan
+from ...planner.physical.scans import Scan
+from .change import Change
+from .create import crossed
+from .rechunk import rechunking
+
+
+def update(target: Scan, values: Mapping[int, Expression], where: Expression | None) -> Change:
+    """Without `values` the cells become empty. Only chunks in which a cell changes are written."""
+    outputs, attributes = attributes_of(target.outline), target.schema.attributes
+    for number, value in values.items():
+        outputs[number] = exactly(value, attributes[number].type, f", as '{attributes[number].name}' needs")
+    if where is None and not values:
+        return Change(target.schema, clears=True)
+    array = Computed(target.outline, outputs, where)
+    only = None if where is None else tuple(map(enclosing, split_condition(where, target.shape)[0]))
+    return Change(target.schema, [target], lambda writer, run: store(array, writer, run, only=only, erase=not values))
+
+
+def assign(target: Scan, key: Any, source: Plan) -> Change:
+    _ = target.attribute
+    write = _assign_box if is_basic(key) else _assign_cells
+    return Change(target.schema, [source], lambda writer, run: write(target, writer, key, source, run))
+
+
+def _check_fit(given: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    try:
+        np.broadcast_to(np.broadcast_to(False, given), shape)
+    except ValueError:
+        raise QueryError(f"values of shape {given} do not fit a selection of shape {shape}") from None
+
+
+def _check_labels(source: Plan, schema: Schema, selection: Selection) -> None:
+    """Brackets assign by position, so names and labels that say otherwise are refused."""
+    kept = [(each, span) for each, span in zip(schema.dimensions, selection, strict=True) if isinstance(span, range)]
+    way_out = "use INSERT to match by name and label, or give a NumPy array to assign by position"
+    if crossed(source.schema.dims[::-1], [each.name for each, _ in kept[::-1]]):
+        raise QueryError(f"the values have their dimensions in another order; {way_out}")
+    for theirs, (ours, span) in zip(source.schema.dimensions[::-1], kept[::-1], strict=False):
+        if (own := ours.own_labels) and (other := theirs.own_labels) and theirs.length == len(span):
+            chosen = own.take(np.asarray(span, np.int64))
+            if chosen != other and not np.array_equal(matched(other, chosen, ours.name), np.arange(len(span))):
+                raise DataError(f"the values have other labels of '{ours.name}' than the selection; {way_out}")
+
+
+def _assign_box(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) -> None:
+    selection = select(writer.parts[""], key)
+    region = tuple(map(ascending, selection))
+    shape = tuple(len(span) for span in selection if isinstance(span, range))
+    _check_fit(source.shape, shape)
+    _check_labels(source, writer.parts[""], selection)
+    # Back to the region's own order of cells and number of modes.
+    lengths = iter((1,) * (len(shape) - len(source.shape)) + source.shape)
+    placed = tuple(next(lengths) if isinstance(span, range) else 1 for span in selection)
+    flips = zip(selection, shape_of(region), strict=True)
+    directions = tuple(range(side)[:: -1 if isinstance(span, range) and span.step < 0 else 1] for span, side in flips)
+    with source.open(run) as array, rechunking(target, prod(shape), occupied_by_box(region), writer, run):
+        store(Cells(Sliced(Broadcast(array, placed, shape_of(region)), directions)), writer, run, region=region)
+
+
+def _assign_cells(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) -> None:
+    """Of two values for one cell the last counts, as in NumPy."""
+    schema = writer.parts[""]
+    positions = positions_of(schema, key)
+    _check_fit(source.shape, positions[0].shape)
+    with source.values(run, "the values") as values:
+        columns = [each.ravel()[::-1] for each in (*positions, np.broadcast_to(values, positions[0].shape))]
+        last = np.unique(ravel(columns[:-1], schema.shape), return_index=True)[1]
+        rows = Block(last.shape, {number: Vector(each[last]) for number, each in enumerate(columns)})
+    table = MemoryTable([each.dtype.name for each in columns], rows)
+    with rechunking(target, len(last), occupied_by_rows(table, run), writer, run):
+        store_rows(table, len(last), str, writer, run)

@@ -1,0 +1,145 @@
+"""`method => 'auto'` for CP: the start that is predicted to finish soonest, then ALS and Gauss-Newton to the end."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from math import prod
+
+from arraydb_operators.arrays.chunked import other_modes
+from arraydb_operators.cp.compressed_start import Compressed, Refine
+from arraydb_operators.cp.model import CpModel
+from arraydb_operators.cp.overfactored_start import ORTHOGONAL_SWEEPS
+from arraydb_operators.cp.plain_starts import Drawn
+from arraydb_operators.cp.rank_one_start import Dominant
+from arraydb_operators.fitting.convergence import Fit, Stopping
+from arraydb_operators.tucker.hooi import Hooi
+from arraydb_operators.tucker.model import TuckerModel
+from arraydb_storage import Error
+from arraydb_storage.grid import Shape
+
+from ...planner.physical.dimension_trees.search import mask_of
+from ...planner.physical.dimension_trees.time_costs import Layout
+from ...planner.physical.schemas import shape_text
+from ..planning_context import Route, Situation, oversampled
+from .restarts import searched, sparse_start, sparse_width
+from .sweeps import finish, gauss_newton_time
+from .two_phase import TwoPhasePlan
+
+_SWEEPS_FROM_RANDOM, _SWEEPS_FROM_ALGEBRAIC, _SWEEPS_FROM_NEAR = 50, 10, 3
+"""What a fit is taken to need."""
+_CORE_COPIES = 6
+_FREE_CELLS = 1 << 15
+"""A sweep of a core up to this size is mostly overhead, so nothing is gained by truncating it."""
+_TINY_CELLS = 4096
+"""Up to here the answer is expected at once, so each start has fewer sweeps."""
+
+
+def automatic(situation: Situation) -> Fit[CpModel]:
+    start = routes(situation)[0].start
+    return searched(situation, finish(situation, start), is_random=isinstance(start, Drawn))
+
+
+@lru_cache(64)
+def routes(situation: Situation) -> list[Route]:
+    """Quickest first."""
+    if situation.is_sparse:
+        return [_overfactored(situation)]
+    direct = Route(
+        _SWEEPS_FROM_RANDOM * situation.cp_sweep_time(), "a random start", Drawn(situation.rank, situation.seed)
+    )
+    found = sorted([*_compressed(situation), *_two_phase(situation), direct], key=lambda route: route.nanoseconds)
+    if situation.rank == 1:
+        dominant = Dominant(situation.cp_tree(reuse=False), situation.seed, found[0].start)
+        found.insert(0, Route(_SWEEPS_FROM_NEAR * situation.cp_sweep_time(), "the dominant component", dominant))
+    return found
+
+
+def compressed_start(situation: Situation) -> Compressed | None:
+    """The start that fits a core, if the quickest does."""
+    best = next((route.start for route in routes(situation) if not isinstance(route.start, Dominant)), None)
+    return best if isinstance(best, Compressed) and best.fit_core else None
+
+
+def _overfactored(situation: Situation) -> Route:
+    """For sparse data, where a Tucker core would cost R^(N-1) per non-zero."""
+    rank, width = situation.rank, sparse_width(situation)
+    wide = replace(situation, rank=width).cp_sweep_time()
+    time = (ORTHOGONAL_SWEEPS + 1) * wide + _SWEEPS_FROM_ALGEBRAIC * situation.cp_sweep_time()
+    return Route(time, f"the best {rank} of {width} components", sparse_start(situation, situation.seed))
+
+
+def _compressed(situation: Situation) -> Iterator[Route]:
+    layout, rank, sweep = situation.layout, situation.rank, situation.cp_sweep_time()
+    ranks = _core_shape(situation)
+    if len(ranks) < 2 or _CORE_COPIES * 8 * prod(ranks) > situation.room:
+        return
+    core = on_core(situation)
+    # The cheaper the core is beside the array, the more closely it is fitted.
+    ease, tiny = min(1.0, gauss_newton_time(core) / sweep), layout.cells <= _TINY_CELLS
+    rough = Stopping(3e-6 * ease, 25 if tiny else 60, situation.stopping.relative * ease)
+    close = replace(rough, tol=(situation.stopping.tol or 1e-8) / 4 * ease, max_iter=300)
+
+    def fit_core(start: Fit[CpModel], to_the_end: bool) -> Fit[CpModel]:
+        return finish(replace(core, stopping=close if to_the_end else rough), start)
+
+    compressing, compress, refine, gain = _compression(situation, ranks)
+    if prod(ranks) <= max(layout.cells // 4, _FREE_CELLS):
+        agreement = 4e-4 if tiny else 10 * rough.tol
+        search = partial(searched, replace(core, stopping=close))
+        start = Compressed(
+            rank, situation.seed, compress, refine, gain, fit_core, search, situation.core_starts, agreement
+        )
+        rest = _SWEEPS_FROM_ALGEBRAIC * core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
+        yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)
+    elif sorted(ranks)[-2] >= rank:
+        start = Compressed(rank, situation.seed, compress, refine, gain, None)
+        yield Route(compressing + _SWEEPS_FROM_ALGEBRAIC * sweep, "an algebraic start", start)
+
+
+def on_core(situation: Situation) -> Situation:
+    """Of a fit to the array's compression."""
+    layout = Layout(_core_shape(situation), 8)
+    return replace(situation, layout=layout, tree="optimal", room=situation.room // 2, device_room=None)
+
+
+def _core_shape(situation: Situation) -> Shape:
+    """Spare directions are given up where they would leave the core large, and added where they cost nothing."""
+    shape, cells, rank = situation.layout.shape, situation.layout.cells, situation.rank
+    most = min(cells // 16, situation.room // (8 * _CORE_COPIES))
+    widths = [(oversampled(rank), most), (rank + 1, most), (rank, cells)]
+    if situation.is_small and rank > 1:
+        free = min(_FREE_CELLS, situation.room // (8 * _CORE_COPIES))
+        widths[:0] = [(cells, free), *((width, min(free, 4096)) for width in (32, 16, 8) if width > widths[0][0])]
+    cores = ((tuple(min(side, cells // side, width) for side in shape), limit) for width, limit in widths)
+    return next(core for core, limit in cores if prod(core) <= limit)
+
+
+def _compression(situation: Situation, ranks: Shape) -> tuple[float, Fit[TuckerModel], Refine | None, float]:
+    """The quicker of the exact and the randomised HOSVD: its time, itself, its refinement and its noise gain."""
+    shape, exact = situation.layout.shape, situation.hosvd_time(ranks)
+    longest_first = tuple(sorted(range(len(shape)), key=lambda mode: -shape[mode]))
+    if not situation.is_small and (sketch := situation.sketch(ranks, oversampled(situation.rank), longest_first)):
+        summed, time = other_modes(len(shape), sketch.kept), situation.tucker_time(ranks)
+        gain = prod(shape[mode] for mode in summed) / sketch.width
+        randomised = situation.sketch_time(sketch) + time.edge(time.root, mask_of(summed))
+        if gain > 1000:  # So few sums of so many cells will need refining.
+            randomised += time.per_sweep(situation.tucker_tree(ranks))
+        if randomised < exact:
+            return randomised, sketch, partial(Hooi, situation.tucker_tree, stopping=Stopping(0, 1)), gain
+    return exact, situation.quick_hosvd(ranks), None, 0.0
+
+
+def _two_phase(situation: Situation) -> Iterator[Route]:
+    """Worth a thought only where sweeps wait for the disk, and each block is large enough to show every component."""
+    if not situation.layout.missed:
+        return
+    try:
+        plan = TwoPhasePlan(situation, None, None, None)
+    except Error:
+        return
+    block = plan.block_situation(plan.blocks.grid.largest)
+    sides = zip(block.layout.shape, situation.layout.shape, strict=True)
+    if not block.layout.missed and all(side >= min(length, 2 * situation.rank) for side, length in sides):
+        phase_one = situation.layout.read_nanoseconds + plan.blocks.grid.count * routes(block)[0].nanoseconds
+        total = phase_one + 2 * _SWEEPS_FROM_NEAR * situation.cp_sweep_time()
+        yield Route(total, f"2PCP on {shape_text(plan.blocks.partitions)} blocks", plan.method(automatic, None))

@@ -1,0 +1,65 @@
+"""A model as a file of arrays."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage.schema.values import Values
+
+from ...api.result import labels_of
+from ...formats.cf.closing import created
+from ...formats.cf.exclusive import exclusive
+from ...formats.extras import optional
+from ...planner.physical.fitting.model_plans import ModelValue
+from .outgoing import to_dataset
+from .preprocessing import preprocessing
+
+
+def _write_npz(model: ModelValue, path: str) -> None:
+    arrays: dict[str, Any] = dict(zip(model.schemas(), model.parts(), strict=True)) | _steps(model)
+    for name, values in labels_of(model.dimensions).items():
+        arrays[f"labels_{name}"] = values.astype(str) if values.dtype == object else values  # Objects need pickle.
+    with open(path, "wb") as file:
+        np.savez(file, dims=[each.name for each in model.dimensions], record=json.dumps(dict(model.record)), **arrays)
+
+
+def _write_mat(model: ModelValue, path: str) -> None:
+    """`M` has the fields of Tensor Toolbox's ktensor or ttensor, which hold doubles."""
+    import scipy.io
+
+    first, *factors = (part.astype(np.float64) for part in model.parts())
+    core = {"data": first, "size": np.array([first.shape], np.float64)}
+    labels = labels_of(model.dimensions)
+    variables = {
+        "M": {**({"lambda": first} if model.kind == "cp" else {"core": core}), "u": _cell(factors)},
+        **_steps(model),
+        "dims": _cell(each.name for each in model.dimensions),
+        "label_names": _cell(labels),
+        "labels": _cell(_cell(map(str, each)) if each.dtype.kind in "OMm" else each for each in labels.values()),
+        "record": json.dumps(dict(model.record)),
+    }
+    scipy.io.savemat(path, variables, appendmat=False, oned_as="column")
+
+
+def _steps(model: ModelValue) -> dict[str, Values]:
+    """These formats name no dimensions, so each step gets every mode, and broadcasts against the array."""
+    order = range(len(model.dimensions))
+    return {
+        name: np.expand_dims(values.transpose(np.argsort(modes)), [mode for mode in order if mode not in modes])
+        for name, (modes, values) in preprocessing(model).items()
+    }
+
+
+def _cell(items: Iterable[Any]) -> Values:
+    return np.fromiter(items, object)
+
+
+def _write_netcdf(model: ModelValue, path: str) -> None:
+    dataset, library = to_dataset(model), optional("netCDF4", "formats")
+    with created(path, lambda: library.Dataset(path, "w")) as file, exclusive():
+        dataset.dump_to_store(optional("xarray.backends", "formats").NetCDF4DataStore(file, lock=False))
+
+
+WRITERS: dict[str, Callable[[ModelValue, str], None]] = {"npz": _write_npz, "mat": _write_mat, "netcdf": _write_netcdf}

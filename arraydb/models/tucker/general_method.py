@@ -1,0 +1,162 @@
+"""Tucker with holes, under constraints or from a number of starts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+
+import numpy as np
+
+from arraydb_operators.arrays.chunked import ChunkedArray, other_modes
+from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
+from arraydb_operators.fitting.invention import tucker_may_invent
+from arraydb_operators.fitting.least_invention import LeastInvention
+from arraydb_operators.fitting.search import TRUSTED_SWEEPS, Search
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.masked.holed import Holed
+from arraydb_operators.tucker.cp_start import FromCp
+from arraydb_operators.tucker.descent import Descent
+from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
+from arraydb_operators.tucker.hals import Hals
+from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
+from arraydb_operators.tucker.model import TuckerModel, model_bytes
+from arraydb_operators.tucker.starts import Given, Starts, same_subspaces
+from arraydb_storage.grid import Shape
+from arraydb_storage.schema.values import Values
+
+from ..cp.restarts import most_restarts, wide_fit, widened
+from ..initial_factors import with_mean_rows
+from ..planning_context import Situation
+from .starts import routes, widths_for
+
+Read = Callable[[Run], list[Values]]
+"""The factors that `init` gives."""
+_RACE = Stopping(2e-6, 80, tightens=True)
+_COMPRESSING, _ONE_SWEEP = Stopping(1e-4, 4), Stopping(0, 1)
+
+
+@dataclass(frozen=True)
+class General:
+    situation: Situation
+    ranks: Shape
+    nonnegative_core: bool
+
+    def method(self, read: Read | None, iterates: bool) -> Fit[TuckerModel]:
+        situation, start = self.situation, self.given_start(read) if read else None
+        if self._races(read is not None):
+            start = self._starts(start)
+        fit = self._finished(start or partial(self._growth.start, self.ranks), iterates)
+        return self._searched(fit) if situation.marks and situation.searches else fit
+
+    def _finished(self, start: Fit[TuckerModel], iterates: bool = True) -> Fit[TuckerModel]:
+        situation = self.situation
+        if self._is_bounded or (situation.constraints and not situation.marks):
+            return partial(self._hals(situation.stopping).after, start)
+        if situation.marks and situation.constraints.fixed:
+            return Descent(situation.tucker_tree, start, situation.stopping, situation.constraints.fixed)
+        if situation.marks:
+            return self._on_observed(
+                start, replace(situation.stopping, tightens_near_one=True) if iterates else ROUGHLY
+            )
+        return Hooi(situation.tucker_tree, start, situation.stopping)
+
+    def _on_observed(self, start: Fit[TuckerModel], stopping: Stopping) -> Fit[TuckerModel]:
+        """HALS has no penalty, so a non-negative model invents little only because its compression comes from here."""
+        fit = self._descent(start, stopping)
+        return LeastInvention(fit, tucker_may_invent, self._descent) if self.situation.avoids_invention else fit
+
+    def _descent(self, start: Fit[TuckerModel], stopping: Stopping, shrinkage: float = 0.0) -> Descent:
+        return Descent(self.situation.tucker_tree, start, stopping, shrinkage=shrinkage)
+
+    def _searched(self, first: Fit[TuckerModel]) -> Fit[TuckerModel]:
+        """With holes, a fit that is in doubt is restarted from a wide CP model."""
+        situation = self.situation
+
+        def restart(best: Fitted[TuckerModel], number: int) -> Fit[TuckerModel]:
+            wide = widened(situation)
+            start = FromCp(wide_fit(wide, best.estimate.fit, number), self.ranks, situation.room - wide.room)
+            if self._is_bounded:
+                return self._finished(replace(self._starts(None), compress=start, count=1))
+            return self._finished(start)
+
+        def affordable() -> int:
+            return 0 if widened(situation) is situation else most_restarts(situation)
+
+        # HALS needs many sweeps even on an easy problem.
+        trusted_sweeps = inf if self._is_bounded and not situation.is_scarce else TRUSTED_SWEEPS
+        return Search(first, restart, affordable, same_subspaces, False, trusted_sweeps, situation.asked_starts)
+
+    def by_error(self, error: float) -> Fit[TuckerModel]:
+        return partial(self._growth.by_error, error)
+
+    def given_start(self, read: Read) -> Fit[TuckerModel]:
+        if self.situation.constraints:
+            return Given(read, lambda factors: partial(self._spanned, factors), self._hals(_RACE))
+        return lambda array, sum_of_squares, run: self._spanned(read(run), array, sum_of_squares, run)
+
+    def _spanned(self, given: list[Values], array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+        """Modes with new rows, or beside fixed ones, are solved for before they can disturb the rest."""
+        situation, constraints = self.situation, self.situation.constraints
+        kept = constraints.fixed or tuple(mode for mode, factor in enumerate(given) if not np.isnan(factor).any())
+        start = orthonormal_start(
+            [np.nan_to_num(factor) if mode in kept else with_mean_rows(factor) for mode, factor in enumerate(given)]
+        )
+        holed = array if isinstance(array, Holed) else None
+        if other_modes(array.order, kept) or (constraints and not holed):
+            solving = Hooi(situation.tucker_tree, fixed(start), _ONE_SWEEP, kept)
+            start = Fitted(solving(holed.filled() if holed else array, squares, run.aside()).model)
+        if not holed:
+            return start
+        start = Fitted(on_bases(start.model.factors, constraints.fixed, holed, run))
+        if not self._is_bounded:
+            return start
+        return Descent(situation.tucker_tree, fixed(start), ROUGHLY, constraints.fixed)(array, squares, run.aside())
+
+    @property
+    def _is_bounded(self) -> bool:
+        return bool(self.situation.constraints.nonnegative or self.nonnegative_core)
+
+    def _races(self, is_given: bool) -> bool:
+        return (self.situation.asked_starts or 1) > 1 or (
+            not is_given and (self._is_bounded or not self.situation.marks)
+        )
+
+    @property
+    def _growth(self) -> Growth:
+        return Growth(self.situation.tucker_tree, self._quick)
+
+    def _quick(self, ranks: Shape, stopping: Stopping = _ONE_SWEEP) -> Fit[TuckerModel]:
+        return Hooi(self.situation.tucker_tree, routes(self.situation, ranks)[0].start, stopping)
+
+    def _hals(self, stopping: Stopping) -> Hals:
+        situation = self.situation
+        return Hals(situation.tucker_tree(self.ranks), situation.constraints, self.nonnegative_core, stopping)
+
+    def _starts(self, given: Fit[TuckerModel] | None) -> Starts:
+        situation = self.situation
+        widths, extra = widths_for(situation, self.ranks)
+        compress = self._quick(widths, _COMPRESSING)
+        if situation.marks:
+            compress = self._on_observed(partial(self._growth.start, widths), ROUGHLY)
+        extra += 2 * model_bytes(self.ranks, situation.layout.shape)
+        return Starts(
+            self.ranks, situation.asked_starts or 1, situation.seed, compress, self._hals(_RACE), extra, given
+        )
+
+    @property
+    def name(self) -> str:
+        """Of the method for an array without holes."""
+        return "extrapolated HALS" if self._is_bounded else "extrapolated ALS" if self.situation.constraints else "HOOI"
+
+    @property
+    def with_holes(self) -> str:
+        if self._is_bounded:
+            return "HALS on the imputed array"
+        return "L-BFGS on the observed cells" + ("" if self.ranks else ", at ranks that grow until the error is met")
+
+    def explain(self, is_given: bool) -> list[str]:
+        lines = ["nonnegative core"] if self.nonnegative_core else []
+        if self._races(is_given):
+            widths = list(widths_for(self.situation, self.ranks)[0])
+            lines.append(f"starts: {self.situation.asked_starts or 1}, on a compression to {widths}")
+        return lines

@@ -1,0 +1,218 @@
+"""Dense linear algebra: `gemm` and `gesvd`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.arrays.materialise import materialise
+from arraydb_operators.expressions.casts import cast
+from arraydb_operators.expressions.functions import call
+from arraydb_operators.expressions.nodes import Constant
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.rows import attributes_of
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.runtime.run import Run, working_bytes
+from arraydb_operators.tensors.dense.matrix_product import MatrixProduct, SparseProduct
+from arraydb_operators.tensors.dense.svd import singular_factor, svd_bytes
+from arraydb_storage import Dimension, LimitError, QueryError, Schema
+from arraydb_storage.system.sizes import format_size
+
+from ....language import syntax
+from ....options import flag, number, option, read_options, shown
+from ...physical.derived import Renamed, transposed
+from ...physical.multiply import Multiply, Operand
+from ...physical.plans import Plan
+from ...physical.schemas import COMPONENT, derived_schema, shape_text
+from ..sql.scope import Scope
+from .aligning import named_apart, shared
+from .arguments import Arguments, reschemed, with_attributes, written
+
+_FACTORS = {"u": "u", "left": "u", "s": "sigma", "sigma": "sigma", "values": "sigma", "vt": "v", "right": "v"}
+"""The attribute that each name of a factor gives."""
+
+
+def _flag(value: Any) -> bool:
+    return bool(value) if isinstance(value, int | float) and value in (0, 1) else flag(value)
+
+
+@dataclass(frozen=True)
+class GemmOptions:
+    transa: bool = option(_flag, "true to transpose the first matrix", False)
+    transb: bool = option(_flag, "true to transpose the second matrix", False)
+    alpha: float = option(number(lambda _: True, "that is finite"), "multiplies the product", 1.0)
+    beta: float = option(number(lambda _: True, "that is finite"), "multiplies the third matrix", 1.0)
+
+
+class BlockProduct(Plan):
+    def __init__(self, left: Plan, right: Plan) -> None:
+        self._sides = self.inputs = [left, right]
+        self.name, self.schema = left.name, Schema.of((left.shape[0], right.shape[1]))
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        (left, right), tensors = self._sides, []
+        with ExitStack() as held:
+            if _mostly_zero(left):
+                cells = [held.enter_context(plan.cells(run)) for plan in self._sides]
+                yield SparseProduct(cells[0], cells[1], right.attribute.default)
+                return
+            for plan in self._sides:
+                tensors.append(held.enter_context(plan.open(run)))
+                if plan.computed and not plan.outline.sparse:  # Each of its cells is read many times.
+                    tensors[-1] = held.enter_context(materialise(tensors[-1], run, run.spare_bytes // 4))
+            yield MatrixProduct(*tensors)
+
+    def explain(self) -> list[str]:
+        left = self._sides[0]
+        cells = left.outline.population if _mostly_zero(left) else left.schema.cells
+        return ["Multiply in tiles", f"operations: {cells * self.shape[1]:,}"]
+
+
+def _mostly_zero(plan: Plan) -> bool:
+    return plan.outline.sparse and plan.attribute.default == 0
+
+
+class WeightedSum(Plan):
+    """Of tensors, in which an empty cell is its default."""
+
+    def __init__(self, terms: list[tuple[float, Plan]]) -> None:
+        self._terms, self.inputs = terms, [plan for _, plan in terms]
+        self.name, self.schema = terms[0][1].name, Schema.of(terms[0][1].shape)
+
+    @contextmanager
+    def cells(self, run: Run) -> Iterator[CellArray]:
+        with ExitStack() as held:
+            cells = Cells(*(held.enter_context(plan.open(run)) for _, plan in self._terms))
+            first, *rest = (
+                call("*", [cast(column, "float64"), Constant("float64", weight)])
+                for column, (weight, _) in zip(attributes_of(cells), self._terms, strict=True)
+            )
+            yield Computed(cells, [call("+", [first, *rest]) if rest else first])
+
+    def explain(self) -> list[str]:
+        return [f"Add up, times {' and '.join(str(weight) for weight, _ in self._terms)}"]
+
+
+@written(
+    "gemm(a, b [, c], transa => false, transb => false, alpha => 1, beta => 1)",
+    "The matrix product alpha a b + beta c.",
+    "gemm(a, a, transb => true);",
+    GemmOptions,
+)
+def gemm(arguments: Arguments) -> Plan:
+    arguments.expect(2, 4)
+    count, given = len(arguments.nodes), arguments.binder.options(arguments.call.options)
+    last = arguments.nodes[-1]
+    if count == 4 or (count == 3 and isinstance(last, syntax.Literal) and "=" in str(last.value)):
+        count, given = count - 1, _from_text(arguments, last) | given
+    options = read_options(GemmOptions, given)
+    left, right, *third = (_matrix(arguments, at) for at in range(count))
+    left, right = (
+        transposed(x, (1, 0)) if flip else x for x, flip in ((left, options.transa), (right, options.transb))
+    )
+    if left.shape[1] != right.shape[0]:
+        raise QueryError(
+            f"{shape_text(left.shape)} cannot be multiplied by {shape_text(right.shape)}; try transa or transb"
+        )
+    room = arguments.binder.engine.settings.memory_limit // 8
+    plan = _product(*shared(left, right, [(1, 0)], whole=True)[:2], room)
+    terms, dimensions = [(options.alpha, plan)], list(plan.schema.dimensions)
+    if third:
+        _, added, dimensions = shared(plan, third[0], [(0, 0), (1, 1)], whole=True)
+        if options.beta and added.schema.cells and not added.outline.population and added.attribute.default is None:
+            raise QueryError(f"{added.name} has no cells, so all would be NULL; leave it out, or declare it DEFAULT 0")
+        terms += [(options.beta, added)] if options.beta else []
+    elif "beta" in given:
+        raise arguments.wrong("beta needs a third matrix")
+    return _named(plan if terms == [(1, plan)] else WeightedSum(terms), dimensions)
+
+
+def _product(left: Plan, right: Plan, room: int) -> Plan:
+    """A matrix of no more than `room` bytes is kept in memory, and the other passes by it once."""
+    dimensions, plan = [left.schema.dimensions[0], right.schema.dimensions[1]], None
+    if 0 < 8 * right.schema.cells <= min(room, 8 * left.schema.cells):
+        plan = Multiply(left, {1: Operand(_in_float64(right), transposed=True)}, left.name)
+    elif 0 < 8 * left.schema.cells <= min(room, 8 * right.schema.cells):
+        plan = Multiply(right, {0: Operand(_in_float64(left))}, left.name)
+    elif _mostly_zero(right) and not _mostly_zero(left):
+        return _named(
+            transposed(_product(transposed(right, (1, 0)), transposed(left, (1, 0)), room), (1, 0)), dimensions
+        )
+    return _named(plan or BlockProduct(left, right), dimensions)
+
+
+def _in_float64(matrix: Plan) -> Plan:
+    scope = Scope.of(matrix)
+    return (
+        with_attributes(scope, ["v"], [cast(scope.attributes[0], "float64")]) if matrix.dtype == np.float32 else matrix
+    )
+
+
+def _named(product: Plan, dimensions: Sequence[Dimension]) -> Plan:
+    attributes = (replace(product.attribute, name="gemm"),)
+    bounded = [replace(each, unbounded=False) for each in dimensions]
+    return reschemed(product, dimensions=named_apart(bounded, attributes), attributes=attributes)
+
+
+def _from_text(arguments: Arguments, node: syntax.Expression) -> dict[str, Any]:
+    """SciDB's older form of the options."""
+    text = arguments.constant(node, "the text of options")
+    with suppress(ValueError):
+        if isinstance(text, str):
+            pairs = (each.split("=") for each in re.split("[;,]", text) if each.strip())
+            return {key.strip().lower(): float(value) for key, value in pairs}
+    raise arguments.wrong(f"{shown(text)} is not options like 'TRANSA=1;ALPHA=0.5'")
+
+
+def _matrix(arguments: Arguments, at: int) -> Plan:
+    plan = arguments.array(at)
+    if len(plan.shape) != 2:
+        raise arguments.wrong(f"{plan.name} is {shape_text(plan.shape)}, not a matrix")
+    _ = plan.attribute  # It refuses all but one numeric attribute.
+    return plan
+
+
+class SingularFactor(Plan):
+    def __init__(self, tall: Plan, factor: str) -> None:
+        self._tall, self._factor, self.inputs, self.name = tall, factor, [tall], tall.name
+        (rows, columns), rank = tall.schema.dimensions, Dimension(COMPONENT, tall.shape[1])
+        dimensions = {"left": [rows, rank], "values": [rank], "right": [rank, columns]}[factor]
+        self.schema = derived_schema(dimensions, np.float64)
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        with ExitStack() as held:
+            with self._tall.open(run) as matrix:
+                factor = held.enter_context(singular_factor(matrix, self._factor, run))
+            yield factor
+
+    def explain(self) -> list[str]:
+        return ["Singular values" if self._factor == "values" else f"{self._factor.title()} singular vectors"]
+
+
+@written("gesvd(matrix, 'U' | 'S' | 'VT')", "One factor of the thin singular value decomposition.", "gesvd(a, 'S');")
+def gesvd(arguments: Arguments) -> Plan:
+    arguments.expect(2, 2)
+    source, name = _matrix(arguments, 0), arguments.constant(arguments.nodes[1], "the factor")
+    if not isinstance(name, str) or (attribute := _FACTORS.get(name.lower())) is None:
+        raise arguments.wrong(f"there is no factor {shown(name)}")
+    limit, needed = arguments.binder.engine.settings.memory_limit, svd_bytes(min(source.shape))
+    if needed > working_bytes(limit):
+        enough = format_size(needed * limit // working_bytes(limit))
+        raise LimitError(
+            f"a matrix of {shape_text(source.shape)} needs a memory_limit of about {enough}; "
+            "raise it, or use TUCKER for the leading vectors"
+        )
+    wide, (rows, columns) = source.shape[0] < source.shape[1], source.schema.dimensions
+    factor = "values" if attribute == "sigma" else "left" if (attribute == "u") != wide else "right"
+    plan: Plan = SingularFactor(transposed(source, (1, 0)) if wide else source, factor)
+    plan = transposed(plan, (1, 0)) if wide and factor != "values" else plan
+    rank = Dimension(COMPONENT, min(source.shape))
+    dimensions = {"u": [rows, rank], "sigma": [rank], "v": [rank, columns]}[attribute]
+    return Renamed(plan, derived_schema(dimensions, np.float64, attribute))

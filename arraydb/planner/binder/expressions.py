@@ -1,0 +1,168 @@
+"""The binder gives an expression its value: a plan, a number, a text or a list of them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from arraydb_operators.expressions.functions import FUNCTIONS
+from arraydb_operators.expressions.python_values import to_python
+from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError, Schema, Store
+from arraydb_storage.errors import suggest
+from arraydb_storage.grid import automatic_chunks
+
+from ...api.model import Model
+from ...language import syntax
+from ...options import is_whole, shown
+from ...runtime.engine import Engine
+from ..physical.fitting.model_plans import ModelPlan, StoredModel
+from ..physical.plans import Plan, Step
+from ..physical.scans import Scan
+from ..physical.tables import Relation, TablePlan, table_of
+from ..rules.tensor_rules import sliced
+from .afl import AFL
+from .error_context import blame
+from .names import Parameters, stored_name, stored_step
+from .operands import as_array, as_step
+from .parameters import parameter
+from .sources import resolved
+from .sql.formulas import Formulas
+from .sql.scope import means
+from .sql.select import ONE_ROW, bind_select, bind_values
+from .to_array import MISSING
+
+MAX_PLAN_STEPS = 2000
+
+
+@dataclass
+class Binder:
+    """Binds one statement. Each stored name means one version throughout it."""
+
+    store: Store
+    engine: Engine
+    parameters: Parameters
+    named: tuple[tuple[syntax.Name, Any], ...] = ()
+    """The queries of enclosing WITH clauses, innermost first."""
+    steps: dict[tuple[str, int | None], Scan | StoredModel] = field(default_factory=dict)
+
+    def value(self, expression: syntax.Expression | syntax.Range | None) -> Any:
+        match expression:
+            case None:
+                return None
+            case syntax.Literal(value):
+                return value
+            case syntax.Parameter(key):
+                return parameter(self.parameters, key)
+            case syntax.List(items):
+                return [self.value(item) for item in items]
+            case syntax.Range(start, stop, step):
+                return slice(self.value(start), self.value(stop), self.value(step))
+            case syntax.Subscript(source, items):
+                return sliced(self.array(source), tuple(map(self.value, items)))
+            case syntax.Reference():
+                return self._reference(expression)
+            case syntax.SchemaLiteral():
+                return _schema(expression)
+            case syntax.Select():
+                return self._select(expression)
+            case syntax.Values():
+                return bind_values(self, expression)
+            case syntax.Call(name) if name in AFL or (name not in FUNCTIONS and name.isidentifier()):
+                return self._operator(expression)
+        return self.scalar(expression)
+
+    def scalar(self, expression: syntax.Expression) -> Any:
+        """The value of a formula that uses no column."""
+        bound = Formulas(self, ONE_ROW, "a constant").bind(expression)
+        return to_python(bound.evaluate(Block.dense((range(1),), {}), None).pick((1,), ...), bound.type)[0]
+
+    def step(self, expression: syntax.Expression) -> Relation | ModelPlan:
+        name = f"${expression.key}" if isinstance(expression, syntax.Parameter) else "the array"
+        value = as_step(self.value(expression))
+        value = value if isinstance(expression, syntax.List) else resolved(value, self.engine, name)
+        return value if isinstance(value, ModelPlan | TablePlan) else as_array(value, name)
+
+    def relation(self, expression: syntax.Expression) -> Relation:
+        """A model stands for its loadings."""
+        step = self.step(expression)
+        return table_of(step.name, Model(self.engine, step).loadings()) if isinstance(step, ModelPlan) else step
+
+    def array(self, expression: syntax.Expression) -> Plan:
+        return as_array(self.step(expression))
+
+    def options(self, options: syntax.Options) -> dict[str, Any]:
+        """NULL asks for an option's default, except that `default NULL` says that empty cells are missing."""
+        values = {name: self.value(value) for name, value in options.items()}
+        return values | {"default": MISSING} if values.get("default", 0) is None else values
+
+    def name(self, name: syntax.Name) -> str:
+        return stored_name(self.store, name.text, name.quoted)
+
+    def _operator(self, call: syntax.Call) -> Step:
+        if call.name not in AFL:
+            _check_operator(call.name)
+        if call.distinct or call.filter or call.partition is not None:
+            raise QueryError(f"{call.name} takes no DISTINCT, FILTER or OVER")
+        if call.name not in AFL:
+            return self.engine.apply(call.name, list(map(self.value, call.arguments)), self.options(call.options))
+        with blame(call.name):
+            return AFL[call.name](self, call)
+
+    def _select(self, select: syntax.Select) -> Any:
+        binder = self
+        for each in select.named:
+            _check_size(value := binder.step(each.expression))
+            if each.columns:
+                renamed = syntax.Select(source=syntax.Aliased(syntax.Literal(value), each.name, each.columns))  # type: ignore[arg-type]
+                value = bind_select(binder, renamed)
+            binder = replace(binder, named=((each.name, value), *binder.named))
+        source = select.source
+        bare = select == syntax.Select(source=source, named=select.named)
+        if bare and source is not None and not isinstance(source, syntax.Aliased | syntax.Join):
+            return binder.step(source)
+        return bind_select(binder, select)
+
+    def _reference(self, reference: syntax.Reference) -> Step:
+        number = self.value(reference.version)
+        if reference.version is not None and not is_whole(number):
+            raise QueryError(f"a version is a whole number, not {shown(number)}")
+        step: Step | None = next(
+            (value for name, value in self.named if number is None and means(reference.name, name.text)), None
+        )
+        if step is None:
+            key = self.name(reference.name), None if number is None else int(number)
+            if key not in self.steps:
+                self.steps[key] = stored_step(self.store.snapshot(*key))
+            step = self.steps[key]
+        if reference.part is None:
+            return step
+        if not isinstance(step, ModelPlan):
+            raise QueryError(f"{step.name} is an array, and only a model has parts such as '{reference.part.text}'")
+        return step.part(reference.part.text)
+
+
+def _check_operator(name: str) -> None:
+    from .operator_table import OPERATORS  # Slow to import, and most statements need none of them.
+
+    if name not in OPERATORS:
+        raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), *AFL])}")
+
+
+def _check_size(plan: Step) -> None:
+    """A query that is named twice is planned twice, so each name of a WITH clause can double the plan."""
+    steps = [plan]
+    for step in steps:
+        steps += step.inputs
+        if len(steps) > MAX_PLAN_STEPS:
+            raise LimitError(f"a query in WITH passes the limit of {MAX_PLAN_STEPS:,} steps; store a part of it first")
+
+
+def _schema(literal: syntax.SchemaLiteral) -> Schema:
+    dimensions = [
+        Dimension(each.name, 0 if each.high is None else each.high - each.low + 1, each.low, each.high is None)
+        for each in literal.dimensions
+    ]
+    automatic = automatic_chunks([None if each.unbounded else each.length for each in dimensions])
+    given = [each.chunk for each in literal.dimensions]
+    chunks = tuple(side or chosen for side, chosen in zip(given, automatic, strict=True))
+    return Schema(
+        tuple(dimensions), tuple(Attribute(**vars(each)) for each in literal.attributes), chunks, not any(given)
+    )

@@ -1,0 +1,57 @@
+"""Reading new labels from a list, a mapping, a labelled vector or a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from arraydb_operators.expressions.python_values import unconverted, vector_of
+from arraydb_operators.relational.tables.table import collect
+from arraydb_storage import Labels
+
+from ...formats.objects import is_instance
+from ...labels.given import GivenLabels
+from ...runtime.engine import Engine
+from ..physical.plans import Plan
+from ..physical.tables import Relation, TablePlan
+from .coordinates import meaning
+from .operands import as_step
+from .sources import resolved
+from .sql.scope import Scope
+
+
+def labels_from_value(value: Any, engine: Engine) -> GivenLabels:
+    """A mapping goes by its keys, and a pandas Series or an xarray DataArray by its index."""
+    if isinstance(value, Mapping):
+        return GivenLabels((_listed(list(value.values())),), _listed(list(value)))
+    if is_instance(value, "xarray", "DataArray") and value.ndim == 1:
+        value = value.to_series()
+    if is_instance(value, "pandas", "Series"):
+        numbers_rows = is_instance(value.index, "pandas", "RangeIndex") or value.index.nlevels > 1
+        keys = None if numbers_rows else _listed(value.index)
+        return GivenLabels((_listed(value),), keys, may_be_positional=True)
+    if isinstance(as_step(value), Plan | TablePlan) or hasattr(value, "columns"):
+        return labels_from_relation(resolved(value, engine), engine)
+    return GivenLabels((_listed(value),))
+
+
+def labels_from_relation(source: Relation, engine: Engine, *, is_table: bool = False) -> GivenLabels:
+    """Several columns are a table with keys. One goes by position, or by label if it is a labelled vector's."""
+    scope = Scope.of(source)
+    fields = [each for each in scope.fields if each.shown]
+    outputs = [each.expression for each in fields]
+    is_table = is_table or len(fields) > 1
+    if not is_table and isinstance(source, Plan) and len(source.shape) == 1:
+        index = meaning(source.schema.dimensions[0], 0)
+        outputs += [index] if index.labels and index not in outputs else []
+    plan = scope.rows([f"column{number}" for number in range(len(outputs))], outputs)
+    with engine.run() as run, plan.open(run) as table:
+        vectors = (rows := collect(table, run)).vectors
+    found = [Labels.of("", each.type, vectors[n].pick(rows.shape, ...)) for n, each in enumerate(outputs)]
+    columns = tuple(
+        Labels.of(str.__str__(field.name), x.type, x.vector) for field, x in zip(fields, found, strict=False)
+    )
+    return GivenLabels(columns, next(iter(found[len(fields) :]), None), may_be_positional=True, is_table=is_table)
+
+
+def _listed(values: Any) -> Labels:
+    vector, type = vector_of(unconverted(values))
+    return Labels.of("", type, vector)

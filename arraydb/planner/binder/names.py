@@ -1,0 +1,24 @@
+"""What a name stands for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from arraydb_storage import QueryError, Snapshot, Store
+
+from ..physical.fitting.model_plans import StoredModel
+from ..physical.scans import Scan
+from .operands import matching
+
+Parameters = Mapping[str, Any] | Sequence[Any]
+
+
+def stored_name(store: Store, name: str, quoted: bool = False) -> str:
+    """The spelling under which a name is stored, or the name as typed if nothing has it."""
+    found = [] if quoted else matching(name, store.names(name))
+    if len(found) > 1:
+        raise QueryError(f"'{name}' may mean {' or '.join(map(repr, found))}; write the one in double quotes")
+    return found[0] if found else name
+
+
+def stored_step(snapshot: Snapshot) -> Scan | StoredModel:
+    return StoredModel(snapshot) if snapshot.version.kind == "model" else Scan(snapshot)

@@ -1,0 +1,112 @@
+"""What an operator's arguments mean: values as arrays, names as modes, brackets as selections."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.slicing import Selection
+from arraydb_operators.expressions.python_values import exact_array
+from arraydb_storage import DataError, PositionError, QueryError, Schema
+from arraydb_storage.errors import suggest
+from arraydb_storage.schema.values import cast_exactly
+
+from ...options import Expected, is_whole, shown
+from ..physical.plans import Plan, Step
+from ..physical.scans import Given
+from ..physical.tables import TablePlan
+
+COPIED_BYTES = 1 << 22
+
+
+def as_step(value: Any) -> Any:
+    """The plan behind an `Array`, a `Result` or a model, also another library's; any other value as it is."""
+    if hasattr(type(value), "__arraydb_plan__"):
+        return value.__arraydb_plan__()
+    if hasattr(value, "factors") or hasattr(value, "factor_matrices"):
+        from ...models.exchange.incoming import foreign_model
+
+        return foreign_model(value) or value
+    return value
+
+
+def as_array(value: Any, name: str = "the array") -> Plan:
+    """A plan, or whatever NumPy can make an array of."""
+    value = as_step(value)
+    if isinstance(value, Plan):
+        return value
+    if isinstance(value, TablePlan):
+        raise QueryError(
+            f"{value.name} is a table, not an array; name its dimensions with to_array(..., dims => [...])"
+        )
+    if isinstance(value, Step):
+        raise QueryError(f"{value.name} is a model, not an array; use RECONSTRUCT, or a part such as its factors")
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        known = value.filled(0)
+        value = np.where(value.mask, np.nan, cast_exactly(known, np.result_type(known, np.nan)))
+    try:
+        values = exact_array(value)
+    except DataError:
+        raise
+    except ValueError as error:
+        raise DataError(f"{shown(value)} is not an array: its rows differ in length") from error
+    if values.dtype.kind in "OSU":
+        raise DataError(f"{shown(value)} is not an array of numbers")
+    # A small operand is copied, so that a result that uses it can stay lazy.
+    small = values.nbytes <= COPIED_BYTES
+    array = MemoryArray(values.copy("K") if small else values)
+    plan = Given(array, name)
+    plan.lent = not small and not isinstance(value, np.memmap)
+    return plan
+
+
+def matching(name: str, known: Iterable[str]) -> list[str]:
+    """The exact name if there is one, and otherwise those that differ only in letter case."""
+    known = list(known)
+    return [name] if name in known else [each for each in known if each.casefold() == name.casefold()]
+
+
+def mode_name(value: Any) -> str | int:
+    if not (isinstance(value, str) or is_whole(value)):
+        raise Expected("a dimension's name or position")
+    return value if isinstance(value, str) else int(value)
+
+
+def find_mode(source: Plan, mode: str | int) -> int:
+    dims = source.schema.dims
+    if isinstance(mode, int):
+        if not -len(dims) <= mode < len(dims):
+            raise QueryError(
+                f"{source.name} has {len(dims)} dimensions, so there is no mode {mode}; modes count from 0"
+            )
+        return mode % len(dims)
+    if not (found := matching(mode, dims)):
+        raise QueryError(f"{source.name} has no dimension '{mode}'{suggest(mode, dims)}")
+    return dims.index(found[0])
+
+
+def select(schema: Schema, key: Any) -> Selection:
+    """NumPy's basic indexing: whole numbers, slices and one ellipsis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    missing = len(schema.shape) - sum(item is not Ellipsis for item in items)
+    if missing < 0:
+        raise PositionError(f"{len(schema.shape) - missing} indices are too many for {len(schema.shape)} dimensions")
+    at = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
+    items[at : at + 1] = [slice(None)] * missing
+    selection: list[range | int] = []
+    for item, dimension in zip(items, schema.dimensions, strict=False):
+        bounds = [item.start, item.stop, item.step] if isinstance(item, slice) else []
+        if not (all(bound is None or is_whole(bound) for bound in bounds) if bounds else is_whole(item)):
+            raise PositionError(f"an index is a whole number or a slice of whole numbers, not {shown(item)}")
+        if bounds and item.step == 0:
+            raise PositionError("a slice's step cannot be 0")
+        if not bounds and not -dimension.length <= item < dimension.length:
+            raise PositionError(f"index {item} is outside '{dimension.name}', which has {dimension.length} cells")
+        chosen = range(dimension.length)[item]
+        if isinstance(chosen, range) and abs(chosen.step) > dimension.length:  # Such a step may not fit 64 bits.
+            chosen = range(chosen[0], chosen[0] + 1) if chosen else range(0)
+        selection.append(chosen)
+    if len(items) > len(selection):
+        raise PositionError("an index can have only one ellipsis")
+    return tuple(selection)

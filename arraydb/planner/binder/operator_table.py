@@ -1,0 +1,161 @@
+"""The table of operators. SQL and the Python functions both bind through it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from arraydb_storage import QueryError
+
+from ...models.cp import match
+from ...models.cp.family import CpOptions, bind_cp
+from ...models.cp.ranks import RanksOptions, bind_cp_ranks
+from ...models.projection import with_inherited_rank
+from ...models.tucker.family import TuckerOptions, bind_tucker
+from ...options import NoOptions, read_options
+from ...runtime.engine import Engine
+from ..physical.fitting import residuals
+from ..physical.fitting.loadings import LoadingsOptions, bind_loadings
+from ..physical.fitting.reconstruct import ReconstructOptions, bind_reconstruct
+from ..physical.plans import Step
+from .error_context import blame
+from .sources import resolved
+from .tensor_operators import preprocessing, products
+
+
+@dataclass(frozen=True)
+class Operator:
+    arguments: tuple[str, ...]
+    options: type
+    bind: Callable[..., Step]
+    """Takes the settings, the options and then the arguments."""
+    meaning: str
+    example: str
+    complete: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """Adds the options that follow from others, before they are checked."""
+
+
+OPERATORS = {
+    "ttm": Operator(
+        ("array", "matrix"),
+        products.TtmOptions,
+        products.bind_ttm,
+        "Multiply a mode by a J x I matrix, or several modes by a list of them.",
+        "TTM(x, [[1, 1, 0, 0], [0, 0, 1, 1]], mode => 'j');",
+    ),
+    "ttv": Operator(
+        ("array", "vector"),
+        products.TtvOptions,
+        products.bind_ttv,
+        "Multiply a mode by a vector, which removes it, or several modes by a list of them.",
+        "TTV(x, [1, 0, 0, -1], mode => 'j');",
+    ),
+    "mttkrp": Operator(
+        ("array", "factors"),
+        products.MttkrpOptions,
+        products.bind_mttkrp,
+        "An unfolding times the Khatri-Rao product of the other modes' I x R matrices.",
+        "MTTKRP(x, [NULL, m.factor_j, m.factor_time], mode => 'i');",
+    ),
+    "khatri_rao": Operator(
+        ("matrices",),
+        NoOptions,
+        products.bind_khatri_rao,
+        "The column-wise Kronecker product of a list of matrices.",
+        "KHATRI_RAO([m.factor_i, m.factor_j]);",
+    ),
+    "cp": Operator(
+        ("array",),
+        CpOptions,
+        bind_cp,
+        "Fit a sum of rank-one components.",
+        "CREATE MODEL c AS CP(x, rank => 2, starts => 3);",
+        with_inherited_rank,
+    ),
+    "cp_ranks": Operator(
+        ("array",),
+        RanksOptions,
+        bind_cp_ranks,
+        "Fit CP at several ranks, and measure each to help choose one.",
+        "CP_RANKS(x, ranks => [1, 2]);",
+    ),
+    "tucker": Operator(
+        ("array",),
+        TuckerOptions,
+        bind_tucker,
+        "Fit a core with a factor for each mode, given its rank or the error to reach.",
+        "CREATE MODEL t AS TUCKER(x, rank => [2, 2, 2]);",
+    ),
+    "reconstruct": Operator(
+        ("model",),
+        ReconstructOptions,
+        bind_reconstruct,
+        "The array that a model stands for, computed only where it is read.",
+        "RECONSTRUCT(m)[:, :, 5];",
+    ),
+    "center": Operator(
+        ("array",),
+        preprocessing.CenterOptions,
+        preprocessing.bind_center,
+        "Subtract from each fibre its mean across a mode.",
+        "CENTER(x, mode => 'time');",
+    ),
+    "scale": Operator(
+        ("array",),
+        preprocessing.ScaleOptions,
+        preprocessing.bind_scale,
+        "Divide each slice within a mode by its root mean square.",
+        "SCALE(x, mode => 'j');",
+    ),
+    "loadings": Operator(
+        ("model",),
+        LoadingsOptions,
+        bind_loadings,
+        "A model's factors as one table.",
+        "FROM LOADINGS(m) WHERE dimension = 'j';",
+    ),
+    "residuals": Operator(
+        ("model", "array"),
+        NoOptions,
+        residuals.bind_residuals,
+        "An array less its model.",
+        "SELECT max(abs(v)) FROM RESIDUALS(m, x);",
+    ),
+    "outliers": Operator(
+        ("model", "array"),
+        residuals.OutliersOptions,
+        residuals.bind_outliers,
+        "The leverage and the squared residual of each slice of a mode.",
+        "OUTLIERS(m, x, mode => 'i');",
+    ),
+    "match": Operator(
+        ("model", "model"),
+        match.MatchOptions,
+        match.bind_match,
+        "Pair the components of two CP models by congruence.",
+        "MATCH(m, CP(x, rank => 2, seed => 1));",
+    ),
+    "split_half": Operator(
+        ("array",),
+        match.SplitHalfOptions,
+        match.bind_split_half,
+        "Fit CP to the even and to the odd slices of a mode, and match the two.",
+        "SPLIT_HALF(x, rank => 2, mode => 'time');",
+    ),
+}
+
+
+def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:
+    operator = OPERATORS[name]
+    with blame(name.upper()):
+        if len(arguments) != len(operator.arguments):
+            usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
+            raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
+        options = {
+            key: resolved(v, engine) if key == "init" and isinstance(v, list | tuple) else v
+            for key, v in options.items()
+        }
+        return operator.bind(
+            engine.settings,
+            read_options(operator.options, operator.complete(options)),
+            *(resolved(each, engine) for each in arguments),
+        )

@@ -1,0 +1,76 @@
+"""Files and other libraries' objects, as plans."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_storage import QueryError
+
+from ...formats.contents import Gridded, LongForm, prepared
+from ...options import shown
+from ...runtime.engine import Engine
+from ..physical.plans import Plan, Step
+from ..physical.scans import Given
+from ..physical.tables import Relation, given_table
+from .operands import COPIED_BYTES, as_step
+
+
+def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
+    """The plan of a path, of a handle of ours or of another library's array or table, also inside a list."""
+    value = as_step(value)
+    if isinstance(value, list | tuple) and not (value and isinstance(value[0], int | float | list)):
+        return [resolved(each, engine, name) for each in value]
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return read_file(str(value), {}, engine)
+    if value is None or isinstance(value, Step | np.generic | list | tuple | int | float):
+        return value
+    if isinstance(value, np.ndarray) and not (value.dtype.names or np.ma.is_masked(value)):
+        return value
+    from ...formats.objects import from_object
+    from ...formats.pyttb_objects import unwrapped
+
+    value = unwrapped(value)
+    in_memory = isinstance(value, np.ndarray) or _is_loaded_xarray(value)
+    small = in_memory and value.nbytes <= COPIED_BYTES
+    if (contents := from_object(value.copy() if small else value)) is None:
+        return value
+    plan = planned(prepared(contents, ()), name, engine)
+    plan.lent = in_memory and not small
+    return plan
+
+
+def _is_loaded_xarray(value: Any) -> bool:
+    variables = value.data_vars.values() if hasattr(type(value), "data_vars") else [value]
+    return any(getattr(getattr(each, "variable", None), "_in_memory", False) for each in variables)
+
+
+def path_of(value: Any) -> str:
+    if not (isinstance(value, str) or hasattr(value, "__fspath__")):
+        raise QueryError(f"a path is text in single quotes, not {shown(value)}")
+    return str(value)
+
+
+def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
+    return engine.files.read(path, options, engine, dims)
+
+
+def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:
+    plan: Plan
+    if isinstance(contents, LongForm):
+        from .to_array import columns_for, into_schema
+
+        table = given_table(name, contents.names, contents.table)
+        if contents.schema is None:
+            table.metadata = contents.metadata
+            return table
+        plan = into_schema(table, columns_for(table, contents.schema), contents.schema, None, engine, empty=True)
+    elif isinstance(array := contents.array, Cells) and len(array.tensors) == 1:
+        plan = Given(array.tensors[0], name, contents.schema)
+    else:
+        from ..physical.derived import Derived
+
+        plan = Derived(f"Read {name}", [], contents.schema.dimensions, contents.schema.attributes, lambda: array)
+    plan.name, plan.origin, plan.metadata = name, True, contents.metadata
+    return plan

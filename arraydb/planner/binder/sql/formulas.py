@@ -1,0 +1,208 @@
+"""From the syntax of a formula to a typed expression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from arraydb_operators.expressions.casts import cast
+from arraydb_operators.expressions.functions import FUNCTIONS, call
+from arraydb_operators.expressions.logic import case, condition, is_in
+from arraydb_operators.expressions.nodes import Constant, Expression, Mask, Random, null_of
+from arraydb_operators.expressions.python_values import is_missing, vector_of
+from arraydb_operators.relational.aggregates.functions import AGGREGATES, Aggregate, aggregate
+from arraydb_operators.relational.tables.grouped import Grouped
+from arraydb_operators.relational.tables.table import Limited, Table, collect
+from arraydb_storage import Block, DataError, LimitError, QueryError, Vector
+from arraydb_storage.errors import suggest
+
+from ....language import syntax
+from ....options import shown
+from ...physical.plans import Plan
+from ...physical.tables import TablePlan
+from ..operands import as_step
+from ..parameters import plain_number
+from ..to_array import columns_of
+from .scope import Scope, as_table
+
+if TYPE_CHECKING:
+    from ..expressions import Binder
+
+MAX_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Total(Expression):
+    """An aggregate, until grouping puts a column in its place."""
+
+    aggregate: Aggregate
+
+    def evaluate(self, block: Block, active: Mask) -> Vector:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Window(Total):
+    """An aggregate with OVER. Its operands are its argument, and then what it is partitioned by."""
+
+
+def _would_be_rounded(integer: int) -> bool:
+    return not -(1 << 63) <= integer < 1 << 64 and Decimal(repr(float(integer))) != integer != int(float(integer))
+
+
+def constant(value: Any) -> Constant:
+    if is_missing(value):
+        return null_of("null")
+    value = plain_number(value)
+    if isinstance(value, list | tuple | dict | range) or np.ndim(value):
+        raise QueryError(f"a formula needs a single value here, not {shown(value)}")
+    if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+        value = float(value)
+    try:
+        return Constant.of(*vector_of([value[()] if isinstance(value, np.ndarray) else value]))
+    except DataError:
+        raise QueryError(f"a formula is made of numbers, text and times; {shown(value)} is none of those") from None
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """Binds the formulas of one clause."""
+
+    binder: "Binder"
+    scope: Scope
+    clause: str | None
+    """What to call a clause that allows no aggregates."""
+    aliases: Mapping[str, Expression] = field(default_factory=dict)
+    """By their folded names. They count where no column has the name, before a dimension that is not shown."""
+
+    def bind(self, node: syntax.Expression) -> Expression:
+        match node:
+            case syntax.Literal() | syntax.Parameter():
+                value = self.binder.value(node)
+                if isinstance(node, syntax.Parameter) and isinstance(value, int) and _would_be_rounded(value):
+                    raise QueryError(f"no type holds the integer {shown(value)}; pass a float to have it rounded")
+                return self._one_value(node) if isinstance(as_step(value), Plan | TablePlan) else constant(value)
+            case syntax.Reference(owner, None, syntax.Name() as name):
+                return self.scope.need(name, owner).expression
+            case syntax.Reference(name, None, None):
+                found = self.scope.find(name)
+                unseen = found is None or (found.index is not None and not found.shown)
+                alias = self.aliases.get(name.text.casefold()) if unseen else None
+                return alias or self.scope.need(name).expression
+            case syntax.Cast(operand, type, lenient):
+                return cast(self.bind(operand), type, lenient=lenient)
+            case syntax.Select() | syntax.Values() | syntax.Subscript():
+                return self._one_value(node)
+            case syntax.Call():
+                if (bound := self._call(node)).size > MAX_STEPS:
+                    raise LimitError(f"a formula passes the limit of {MAX_STEPS:,} steps")
+                return bound
+        raise QueryError(f"a formula cannot hold {_KINDS.get(node.__class__, 'an array')}")
+
+    def condition(self, node: syntax.Expression) -> Expression:
+        return condition(self.bind(node))
+
+    def _call(self, node: syntax.Call) -> Expression:
+        name, arguments = node.name, node.arguments
+        if name in AGGREGATES:
+            return self._aggregate(node)
+        if name not in FUNCTIONS and name not in _SPECIAL:
+            known = [each for each in (*FUNCTIONS, *AGGREGATES, *_SPECIAL) if each.isidentifier()]
+            raise QueryError(f"the function '{name}' is not supported{suggest(name, known)}")
+        if node.options or node.distinct or node.filter or node.partition is not None:
+            raise QueryError(f"{name} takes no options, DISTINCT, FILTER or OVER")
+        match name, arguments:
+            case ("+" | "-", (time, syntax.Call("an interval", (amount, unit)))) | (
+                "+",
+                (syntax.Call("an interval", (amount, unit)), time),
+            ):
+                return call(f"{name} interval", [self.bind(time), self.bind(amount), self.bind(unit)])
+            case "random", ():
+                return self.scope.drawing(Random("float64", self.binder.engine.draw_seed(), ()))
+            case "index", (syntax.Reference(first, None, second),):
+                found = self.scope.need(second or first, second and first)
+                if found.index is None:
+                    raise QueryError(f"index takes a dimension, and '{found.name}' is not one")
+                return found.index
+            case "case of", _:  # The subject is bound once, so that it draws one random value.
+                subject, *branches = map(self.bind, arguments)
+                branches[:-1:2] = [call("=", [subject, each]) for each in branches[:-1:2]]
+                return call("case", branches)
+            case "is among", (operand, members):
+                return self._among(operand, members)
+            case "is any", (query,):
+                rows = self._collect(as_table(self.binder.relation(query), ordered=False), Limited, 1, 0)
+                return Constant("bool", bool(rows.shape[0]))
+        if name in _SPECIAL:
+            raise QueryError(_SPECIAL[name])
+        return call(name, [self.bind(each) for each in arguments])
+
+    def _aggregate(self, node: syntax.Call) -> Expression:
+        if self.clause is not None:
+            raise QueryError(f"an aggregate such as {node.name} cannot stand in {self.clause}")
+        if node.options:
+            raise QueryError(f"{node.name} takes no options")
+        inner = self if node.partition is not None else replace(self, clause="another aggregate")
+        counts_rows = node.name == "count" and node.arguments in ((), (syntax.Star(),))
+        operands: list[Expression] = (
+            [Constant("bool", True)] if counts_rows else [inner.bind(each) for each in node.arguments]
+        )
+        if node.filter is not None and operands:
+            operands[0] = case(inner.condition(node.filter), operands[0], null_of("null"))
+        total, keys = aggregate(node.name, operands, node.distinct), [inner.bind(each) for each in node.partition or ()]
+        nested = Total if node.partition is None else Window
+        if any(isinstance(part, nested) for each in (total.argument, *keys) for part in each.walk()):
+            raise QueryError(f"an aggregate cannot stand in another, such as {node.name}")
+        if node.partition is None:
+            return Total(total.type, total, may_be_null=node.name != "count")
+        return Window(total.type, total, operands=(total.argument, *keys), may_be_null=node.name != "count")
+
+    def _among(self, operand: syntax.Expression, members: syntax.Expression) -> Expression:
+        if isinstance(members, syntax.List):
+            return self.bind(syntax.Call("is in", (operand, *members.items)))
+        given = self.binder.value(members) if isinstance(members, syntax.Parameter) else None
+        if isinstance(given, list | tuple | set | np.ndarray):
+            vector, type = vector_of(given if isinstance(given, np.ndarray) else map(plain_number, given))
+            if type == "text" and len(given):  # They may stand for times.
+                return call("is in", [self.bind(operand), *map(constant, given)])
+            return is_in(self.bind(operand), vector, type)
+        table = self._one_column(members)
+        return is_in(
+            self.bind(operand), self._collect(table, Grouped, columns_of(table), []).vectors[0], table.outline.types[0]
+        )
+
+    def _one_value(self, node: syntax.Expression) -> Constant:
+        table = self._one_column(node)
+        rows, type = self._collect(table, Limited, 2, 0), table.outline.types[0]
+        if rows.shape[0] > 1:
+            raise DataError("a subquery or a parameter that stands for one value has more than one row")
+        return Constant.of(rows.vectors[0], type) if rows.shape[0] else null_of(type)
+
+    def _one_column(self, node: syntax.Expression) -> TablePlan:
+        relation = self.binder.relation(node)
+        if isinstance(relation, Plan) and prod(relation.shape) == 1 and relation.visible is None:
+            return Scope.of(relation).rows(
+                ["v"], [Scope.of(relation).need(syntax.Name(relation.attribute.name, True)).expression]
+            )
+        if len(relation.columns) != 1:
+            raise QueryError(f"a subquery in a formula needs one column, not {len(relation.columns)}")
+        return as_table(relation, ordered=False)
+
+    def _collect(self, plan: TablePlan, operator: type[Table], *arguments: Any) -> Block:
+        """A subquery runs while its statement is bound, so that its value can rule chunks out."""
+        with self.binder.engine.run() as run, plan.open(run) as table:
+            return collect(operator(table, *arguments), run)  # type: ignore[call-arg]
+
+
+_SPECIAL = {
+    "random": "random takes no arguments",
+    "index": "index takes the name of a dimension",
+    "case of": "",
+    "is among": "",
+    "is any": "",
+}
+"""The functions that need more than their operands' values, and what to say when they are misused."""
+_KINDS: dict[type, str] = {syntax.List: "a list", syntax.Star: "*", syntax.Aliased: "AS", syntax.Order: "ASC or DESC"}

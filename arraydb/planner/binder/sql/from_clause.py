@@ -1,0 +1,77 @@
+"""What follows FROM: one source, or a tree of joins."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from arraydb_operators.expressions.logic import compare
+from arraydb_operators.expressions.nodes import Expression
+from arraydb_storage import Error
+
+from ....language import syntax
+from .formulas import Formulas
+from .joins import join
+from .scope import Field, Scope
+
+if TYPE_CHECKING:
+    from ..expressions import Binder
+
+Keys = Sequence[tuple[int, int]]
+"""For each name in USING, the number of its field on the left and on the right."""
+
+
+def bind_source(binder: "Binder", node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
+    """Equalities in `where` may serve as an inner join's conditions."""
+    if isinstance(node, syntax.Aliased):
+        return Scope.of(binder.relation(node.expression), node.name.text, node.columns)
+    if isinstance(node, syntax.Join):
+        return _bind_join(binder, node, where if node.kind == "inner" else None)
+    named: syntax.Expression = node
+    while isinstance(named, syntax.Subscript):
+        named = named.source
+    table = (named.part or named.name).text if isinstance(named, syntax.Reference) else None
+    return Scope.of(binder.relation(node), table)
+
+
+def _bind_join(binder: "Binder", node: syntax.Join, where: syntax.Expression | None) -> Scope:
+    """A RIGHT JOIN is a LEFT JOIN with its sides swapped."""
+    left, right, swapped = bind_source(binder, node.left, where), bind_source(binder, node.right), node.kind == "right"
+    shared = [syntax.Name(each.name) for each in left.fields if each.shown]
+    using = [name for name in shared if (found := right.find(name)) and found.shown] if node.natural else node.using
+    keys = [(left.fields.index(left.need(name)), right.fields.index(right.need(name))) for name in using]
+
+    def sides(scope: Scope) -> tuple[list[Field], list[Field]]:
+        fields, count = list(scope.fields), len((right if swapped else left).fields)
+        return (fields[count:], fields[:count]) if swapped else (fields[:count], fields[count:])
+
+    def conditions(scope: Scope) -> tuple[list[Expression], list[Expression]]:
+        formulas, (ours, theirs) = Formulas(binder, scope, "a join's condition"), sides(scope)
+        own = [compare("=", ours[first].expression, theirs[second].expression) for first, second in keys]
+        return own + ([formulas.condition(node.on)] if node.on else []), _equalities(formulas, where)
+
+    first, second = (right, left) if swapped else (left, right)
+    scope = join(first, second, conditions, node.kind != "inner", binder.engine)
+    return replace(scope, fields=_merged(*sides(scope), keys, swapped))
+
+
+def _equalities(formulas: Formulas, where: syntax.Expression | None) -> list[Expression]:
+    """Those between two names that this join has."""
+    found = []
+    for each in where.arguments if isinstance(where, syntax.Call) and where.name == "and" else [where]:
+        match each:
+            case syntax.Call("=", (syntax.Reference(), syntax.Reference())):
+                with suppress(Error):
+                    found.append(formulas.bind(each))
+    return found
+
+
+def _merged(ours: list[Field], theirs: list[Field], keys: Keys, swapped: bool) -> tuple[Field, ...]:
+    """The two columns of a name in USING show as one, in the left's place. Its values are the side's that is whole."""
+    places = [[each] for each in ours]
+    for first, second in keys:
+        theirs[second] = replace(theirs[second], shown=False, merged=True)
+        if swapped:
+            standing = replace(theirs[second], shown=True, table=None)
+            places[first] = [standing, replace(ours[first], shown=False, merged=True)]
+    return (*(each for place in places for each in place), *theirs)

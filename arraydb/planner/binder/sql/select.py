@@ -1,0 +1,227 @@
+"""A SELECT, clause by clause."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from arraydb_operators.expressions.casts import typed, unified_exactly
+from arraydb_operators.expressions.nodes import Constant, Expression
+from arraydb_operators.expressions.python_values import vector_of
+from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.grouping.top_rows import Leading
+from arraydb_operators.relational.tables.keys import SortKey
+from arraydb_operators.relational.tables.sort import Sorted
+from arraydb_operators.relational.tables.table import Limited, MemoryTable, joined
+from arraydb_storage import Block, DataError, QueryError, Vector
+from arraydb_storage.schema.definition import MAX_ORDER
+from arraydb_storage.schema.types import Type
+
+from ....language import syntax
+from ....options import is_whole, shown
+from ...physical.plans import Plan
+from ...physical.schemas import Names
+from ...physical.tables import Relation, TablePlan, given_table
+from .formulas import Formulas, Total, Window
+from .from_clause import bind_source
+from .grouping import group, grouped_rows
+from .projection import project
+from .scope import Change, Scope, means, qualified
+from .windows import with_windows
+
+if TYPE_CHECKING:
+    from ..expressions import Binder
+
+ONE_ROW = Scope.of(given_table("one row", [], MemoryTable([], Block((1,), {}))))
+
+
+def bind_values(binder: "Binder", values: syntax.Values) -> TablePlan:
+    formulas, width = Formulas(binder, ONE_ROW, "VALUES"), len(values.rows[0])
+    if any(len(row) != width for row in values.rows):
+        raise QueryError("the rows of VALUES differ in length")
+    columns = [_column(formulas, column) for column in zip(*values.rows, strict=True)]
+    rows = Block((len(values.rows),), {number: vector for number, (vector, _) in enumerate(columns)})
+    return given_table("VALUES", [f"col{n}" for n in range(width)], MemoryTable([type for _, type in columns], rows))
+
+
+def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vector, Type]:
+    plain = [node.value for node in nodes if isinstance(node, syntax.Literal)]
+    if len(plain) == len(nodes) and len(set(map(type, plain))) == 1 and plain[0] is not None:
+        with suppress(DataError):
+            return vector_of(plain)
+    bound, one = unified_exactly("VALUES", list(map(formulas.bind, nodes))), Block.dense((range(1),), {})
+    rows = [Block((1,), {0: each.evaluate(one, None).pick((1,), ...)}) for each in bound]
+    return joined(rows, [bound[0].type], [0]).vectors[0], bound[0].type
+
+
+def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
+    scope = ONE_ROW if select.source is None else bind_source(binder, select.source, select.where)
+    names, outputs, aliases = _items(binder, scope, select.items)
+    formulas = Formulas(binder, scope, None, aliases)
+    keys = _keys(replace(formulas, clause="GROUP BY"), select.group, outputs)
+    having = [_having(formulas, select.having, keys)] if select.having else []
+    sorting = [each for key in select.order for each in _sort_keys(formulas, key, names, outputs)]
+    where = _plain(replace(formulas, clause="WHERE").condition(select.where), "WHERE") if select.where else None
+    used, cells = [*outputs, *(expression for expression, _ in sorting), *having], isinstance(scope.source, Plan)
+
+    def apply(change: Change) -> None:
+        used[:] = [each.substitute(change) for each in used]
+
+    grouped = bool(keys or having) or any(_aggregates(each) for each in used)
+    listing = bool(select.distinct or select.order or select.limit or select.offset)
+    # Only the dimensions that the result shows need to shrink to the positions that have cells.
+    modes = [key.only_mode for key in keys] if grouped else range(MAX_ORDER)
+    shown_modes = [] if listing or None in modes else [mode for mode in modes if mode is not None]
+    scope, change = scope.shrunk(shown_modes)
+    apply(_also_in_totals(change))
+    keys = [key.substitute(change) for key in keys]
+    if where is not None:
+        scope, change = scope.filtered(where.substitute(change), shown_modes)
+        apply(_also_in_totals(change))
+        keys = [key.substitute(change) for key in keys]
+    if grouped:
+        scope, change, cells = group(scope, keys, used, binder.engine.settings)
+        apply(change)
+    if having:
+        scope, change = scope.filtered(_plain(used.pop(), "HAVING"))
+        apply(change)
+    scope, change = with_windows(scope, used, binder.engine)
+    apply(change)
+    used = list(map(typed, used))
+    limit, offset = (
+        _count(binder, node, clause) for node, clause in ((select.limit, "LIMIT"), (select.offset, "OFFSET"))
+    )
+    if cells and not listing:
+        return project(scope, names, used)
+    names = list(map(Names().free, names))
+    return _table(scope, names, used, [key for _, key in sorting], select.distinct, limit, offset or 0)
+
+
+def _table(
+    scope: Scope,
+    names: list[str],
+    used: list[Expression],
+    order: list[syntax.Order],
+    distinct: bool,
+    limit: int | None,
+    offset: int,
+) -> TablePlan:
+    """`used` has the outputs, and then the formula of each key of `order`."""
+    outputs, sorting = used[: len(names)], used[len(names) :]
+    hidden = [each for each in dict.fromkeys(sorting) if each not in outputs]
+    end = None if limit is None else limit + offset
+    if distinct and hidden:
+        raise QueryError("with DISTINCT, ORDER BY can use only what is selected")
+    columns = [*names, *(f"key{number}" for number in range(len(hidden)))]
+    formulas = outputs + hidden
+    keys = [
+        SortKey(formulas.index(each), key.descending, key.nulls_first) for each, key in zip(sorting, order, strict=True)
+    ]
+    if keys and end is not None and not distinct and isinstance(scope.source, Plan):
+        plan = TablePlan(
+            f"Sort, keeping {end}", [scope.source], columns, lambda array: Leading(Computed(array, formulas), keys, end)
+        )
+    else:
+        plan = (
+            grouped_rows(scope, outputs, []) if distinct else scope.rows(columns, formulas, limit=None if keys else end)
+        )
+        plan = TablePlan("Sort", [plan], columns, lambda table: Sorted(table, keys, end)) if keys else plan
+    if limit is not None or offset:
+        plan = TablePlan(
+            f"Limit to {'all' if limit is None else limit} from {offset}",
+            [plan],
+            columns,
+            lambda table: Limited(table, limit, offset),
+        )
+    if hidden:
+        return Scope.of(plan).rows(names, Scope.of(plan).attributes[: len(names)])
+    plan.columns = tuple(names)
+    return plan
+
+
+def _items(
+    binder: "Binder", scope: Scope, items: Sequence[syntax.Aliased | syntax.Star]
+) -> tuple[list[str], list[Expression], dict[str, Expression]]:
+    """The outputs' names and formulas, and the aliases."""
+    names, outputs, aliases = [], [], dict[str, Expression]()
+    for item in items:
+        if isinstance(item, syntax.Star):
+            excluded = [scope.need(name, table or item.table) for name, table in item.exclude]
+            fields = [each for each in scope.starred(item.table) if each not in excluded]
+            names += [each.name for each in fields]
+            outputs += [each.expression for each in fields]
+            continue
+        node, name = item.expression, item.name.text
+        outputs.append(Formulas(binder, scope, None, aliases).bind(node))
+        if not isinstance(name, syntax.Unnamed):
+            aliases[name.casefold()] = outputs[-1]
+        elif isinstance(node, syntax.Reference):
+            found = scope.find(*qualified(node))
+            name = found.name if found else node.name.text
+        names.append(name)
+    if not names:
+        raise QueryError("the query selects nothing; * needs FROM")
+    return names, outputs, aliases
+
+
+def _having(formulas: Formulas, node: syntax.Expression, keys: Sequence[Expression]) -> Expression:
+    """Outside aggregates and keys, an alias comes before a column of the same name."""
+    aliases = formulas.aliases
+    hidden = {each.expression: aliases.get(each.name.casefold()) for each in formulas.scope.fields}
+    return formulas.condition(node).substitute(lambda each: each if each in keys else hidden.get(each))
+
+
+def _aggregates(expression: Expression) -> bool:
+    return any(isinstance(each, Total) and not isinstance(each, Window) for each in expression.walk())
+
+
+def _plain(expression: Expression, clause: str) -> Expression:
+    if any(isinstance(each, Total) for each in expression.walk()):
+        raise QueryError(f"an aggregate or OVER cannot stand in {clause}; filter the result of a subquery")
+    return expression
+
+
+def _also_in_totals(change: Change) -> Change:
+    def deeper(each: Expression) -> Expression | None:
+        if isinstance(each, Total) and not isinstance(each, Window):
+            return replace(each, aggregate=replace(each.aggregate, argument=each.aggregate.argument.substitute(change)))
+        return change(each)
+
+    return deeper
+
+
+def _by_position(node: syntax.Expression, outputs: Sequence[Expression], clause: str) -> Expression | None:
+    if not (isinstance(node, syntax.Literal) and is_whole(node.value)):
+        return None
+    if node.value not in range(1, len(outputs) + 1):
+        raise QueryError(f"{clause} {node.value} is not among the {len(outputs)} selected columns")
+    return outputs[int(node.value) - 1]  # type: ignore[arg-type]
+
+
+def _keys(formulas: Formulas, nodes: Sequence[syntax.Expression], outputs: Sequence[Expression]) -> list[Expression]:
+    if list(nodes) == [syntax.Star()]:
+        return [
+            each
+            for each in outputs
+            if not isinstance(each, Constant) and not any(isinstance(part, Total) for part in each.walk())
+        ]
+    return [_plain(_by_position(node, outputs, "GROUP BY") or formulas.bind(node), "GROUP BY") for node in nodes]
+
+
+def _sort_keys(
+    formulas: Formulas, key: syntax.Order, names: Sequence[str], outputs: Sequence[Expression]
+) -> list[tuple[Expression, syntax.Order]]:
+    """A bare name means an output before it means a column."""
+    node = key.expression
+    if isinstance(node, syntax.Star):
+        return [(each, key) for each in outputs]
+    bare = node.name if isinstance(node, syntax.Reference) and node.part is None else None
+    named = next((each for name, each in zip(names, outputs, strict=True) if bare and means(bare, name)), None)
+    return [(named or _by_position(node, outputs, "ORDER BY") or formulas.bind(node), key)]
+
+
+def _count(binder: "Binder", node: syntax.Expression | None, clause: str) -> int | None:
+    value = binder.scalar(node) if node else None
+    if value is not None and not (is_whole(value) and value >= 0):
+        raise QueryError(f"{clause} needs a whole number of at least 0, not {shown(value)}")
+    return None if value is None else int(value)

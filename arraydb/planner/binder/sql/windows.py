@@ -1,0 +1,75 @@
+"""Aggregates with OVER: each partition's total is computed once, and looked up from each of its rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from arraydb_operators.expressions.nodes import Expression
+from arraydb_operators.relational.aggregates.functions import Aggregate
+from arraydb_operators.relational.joins.joined import Joined
+from arraydb_operators.relational.joins.lookup import Link
+from arraydb_operators.relational.joins.table_lookup import Matched
+from arraydb_operators.relational.tables.table import Limited, collect, row_bytes
+from arraydb_storage import Block, LimitError
+
+from ....runtime.engine import Engine
+from ...physical.derived import Derived, Kept
+from ...physical.plans import Plan
+from ...physical.schemas import Names
+from .formulas import Window
+from .grouping import aggregated, axes_of, grouped_rows
+from .scope import Change, Scope
+
+
+def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tuple[Scope, Change]:
+    """A scope that has every window in `used`, and how the formulas change."""
+    partitions: dict[tuple[Expression, ...], list[Window]] = {}
+    for window in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, Window)):
+        partitions.setdefault(tuple(dict.fromkeys(window.operands[1:])), []).append(window)
+    first, found = scope, dict[Expression, Expression]()
+    for keys, windows in partitions.items():
+        totals = [replace(each.aggregate, argument=each.operands[0]) for each in windows]
+        axes = axes_of(first.source, keys, engine.settings) if isinstance(first.source, Plan) else None
+        if axes is None:
+            found |= dict(zip(windows, _matched(first, keys, totals, engine), strict=True))
+        else:
+            plan = aggregated(first, axes, totals, [f"total{n}" for n in range(len(totals))], engine.settings)
+            links = [Link(mode, 0 if isinstance(axis.grouping, bool) else axis.grouping) for mode, axis in axes.items()]
+            scope = _beside(scope, Kept(plan) if isinstance(plan, Derived) else plan, links)
+            found |= dict(zip(windows, scope.attributes[-len(totals) :], strict=True))
+    return scope, found.get
+
+
+def _beside(scope: Scope, totals: Plan, links: list[Link]) -> Scope:
+    source = scope.array
+    taken, schema = Names(), source.schema
+    for name in (*schema.dims, *(each.name for each in schema.attributes)):
+        taken.free(name)
+    attributes = [*schema.attributes, *(replace(each, name=taken.free(each.name)) for each in totals.schema.attributes)]
+    plan = Derived(
+        "Look up each cell's partition",
+        [source, totals],
+        schema.dimensions,
+        attributes,
+        lambda cells, other: Joined(cells, other, links, outer=True, covered=True),
+    )
+    return replace(scope, source=plan, filled=scope.filled | {*range(len(schema.attributes), len(attributes))})
+
+
+def _matched(
+    scope: Scope, keys: tuple[Expression, ...], totals: Sequence[Aggregate], engine: Engine
+) -> list[Expression]:
+    plan, count = grouped_rows(scope, keys, totals), len(keys)
+    with engine.run() as run, plan.open(run) as table:
+        most = run.spare_bytes // (8 * row_bytes(table.types))
+        rows = collect(Limited(table, most + 1, 0), run)
+    if rows.shape[0] > most:
+        raise LimitError(
+            f"OVER has more than {most:,} partitions by value; raise memory_limit, or partition by dimensions"
+        )
+    shared = {number: rows.vectors[number] for number in range(count)}
+    return [
+        Matched(
+            each.type, Block(rows.shape, {**shared, count: rows.vectors[count + n]}), operands=keys, may_be_null=True
+        )
+        for n, each in enumerate(totals)
+    ]

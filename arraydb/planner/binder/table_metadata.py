@@ -1,0 +1,60 @@
+"""The metadata of a file of rows, as its columns become dimensions and attributes.
+
+A table's metadata holds the file's own entries and, under a column's name, a dictionary of that column's.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from arraydb_storage import Attribute, Dimension, Labels, Schema
+
+from ...labels.units import check_units
+from ...metadata import Metadata, separated
+from ..physical.plans import Plan
+from ..physical.tables import TablePlan
+from .operands import matching
+
+
+def with_table_metadata(schema: Schema, table: TablePlan) -> tuple[Schema, Metadata]:
+    """The schema, whose labels and attributes have the entries of their columns, and the entries that are left."""
+
+    def labelled(dimension: Dimension) -> Dimension:
+        if not (entries := _column_entries(table, dimension.name)):
+            return dimension
+        labels = (each if each.name else replace(each, metadata=entries) for each in dimension.labels)
+        return replace(dimension, labels=tuple(labels))
+
+    def described(attribute: Attribute) -> Attribute:
+        entries = _column_entries(table, attribute.name)
+        return replace(attribute, metadata={**(attribute.metadata or {}), **entries}) if entries else attribute
+
+    dimensions, attributes = tuple(map(labelled, schema.dimensions)), tuple(map(described, schema.attributes))
+    moved = [*(each.name for each in dimensions if each.own_labels), *(each.name for each in attributes)]
+    rest = {key: x for key, x in table.metadata.items() if not (matching(key, moved) and isinstance(x, Mapping))}
+    return separated(replace(schema, dimensions=dimensions, attributes=attributes), rest)
+
+
+def as_table_metadata(source: Plan) -> Metadata:
+    """An array's metadata, for its rows."""
+    labels = {each.name: each.own_labels.metadata for each in source.schema.dimensions if each.own_labels}
+    columns = labels | {each.name: each.metadata or {} for each in source.schema.attributes}
+    return {
+        **source.metadata,
+        **{name: entries for name, entries in columns.items() if entries and name in source.columns},
+    }
+
+
+def check_column_units(target: Plan, table: TablePlan) -> None:
+    """Refuse rows whose columns state other units than the array that they are added to."""
+    ours: dict[str, Attribute | Labels] = {each.name: each for each in target.schema.attributes}
+    ours |= {each.name: each.own_labels for each in target.schema.dimensions if each.own_labels}
+    for name, each in ours.items():
+        theirs = replace(each, metadata=_column_entries(table, name))
+        sides = {f"the array {target.name}": each, f"'{name}' of {table.name}": theirs}
+        check_units(sides, "convert it in a SELECT, and append that")
+
+
+def _column_entries(table: TablePlan, name: str) -> Metadata:
+    found = matching(name, table.columns) if table.metadata else []
+    entries = table.metadata.get(found[0]) if found else None
+    return entries if isinstance(entries, Mapping) else {}

@@ -1,0 +1,87 @@
+"""Matching an operand's dimension to the array's by label."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from arraydb_operators.arrays.chunked import ChunkedArray, replaced
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import DataError, Dimension, Labels
+from arraydb_storage.schema.values import Values
+
+from ....labels.matching import is_comparable, matched, value_text
+from ...physical.plans import Plan
+from ...physical.schemas import derived_schema
+
+
+class Reordered(Plan):
+    """A matrix or a vector, with one dimension in another order."""
+
+    def __init__(self, source: Plan, axis: int, order: Values) -> None:
+        self._source, self._axis, self._order = source, axis, order
+        self.inputs, self.name, dimensions = [source], source.name, source.schema.dimensions
+        self.schema = derived_schema(replaced(dimensions, axis, dimensions[axis].take(order)), source.dtype)
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        with run.allocate(self.shape, self.dtype, "a reordered operand") as out:
+            with self._source.values(run, "an operand") as values:
+                out[...] = values.take(self._order, self._axis)
+            yield MemoryArray(out)
+
+    @property
+    def signature(self) -> str:
+        return f"{self._axis} {Labels('', 'int64', self._order).digest.hex()}"
+
+    def explain(self) -> list[str]:
+        return [f"Match {self.schema.dims[self._axis]} by label"]
+
+
+def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
+    """`operand` with its `axis` in the order of `dimension`, if the two have labels of a kind."""
+    if (pair := _counterparts(dimension, operand.schema.dimensions[axis])) is None:
+        return operand
+    ours, theirs = (replace(each, name="") for each in pair)
+    if ours == theirs:
+        return operand
+
+    def refuse(labels: Labels, wrong: Values, cause: str) -> None:
+        if len(values := labels.values[wrong]):
+            raise DataError(
+                f"the label {value_text(values, labels.type)} of '{dimension.name}' {cause} {operand.name}; "
+                "select the same labels in both, or drop one side's to match by position"
+            )
+
+    for labels in (ours, theirs):
+        _, places, counts = np.unique(labels.values, return_index=True, return_counts=True)
+        refuse(labels, places[counts > 1], "repeats, so it cannot be matched with")
+    order = matched(ours, theirs, dimension.name) if is_comparable(ours, theirs) else np.full(dimension.length, -1)
+    refuse(ours, order < 0, "is missing from")
+    refuse(theirs, np.bincount(order, minlength=len(theirs.values)) == 0, "is found only in")
+    return operand if (np.diff(order) > 0).all() else Reordered(operand, axis, order)
+
+
+def rows_by_label(ours: Dimension, theirs: Dimension) -> Values | None:
+    """For each of our positions, theirs or -1. Without labels of a kind, `None` unless the lengths are equal."""
+    if (pair := _counterparts(ours, theirs)) is None or pair[0] == pair[1]:
+        return np.arange(ours.length) if ours.length == theirs.length else None
+    return matched(*pair, ours.name) if is_comparable(*pair) else np.full(ours.length, -1)
+
+
+def _counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] | None:
+    """The dimensions' own labels, or else further ones of the same name.
+
+    Plain coordinates meet labels that are the same numbers in any order.
+    """
+    if ours.own_labels and theirs.own_labels:
+        return ours.own_labels, theirs.own_labels
+    if (own := ours.own_labels or theirs.own_labels) and "int" in own.type:
+        one, other = ours.meaning, theirs.meaning
+        if np.array_equal(np.sort(one.values), np.sort(other.values)):
+            return one, other
+    named = {(each.name or theirs.name).casefold(): each for each in theirs.labels}
+    pairs = ((each, named.get((each.name or ours.name).casefold())) for each in ours.labels)
+    return next(((mine, found) for mine, found in pairs if found), None)

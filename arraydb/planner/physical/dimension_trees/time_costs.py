@@ -1,0 +1,203 @@
+"""Costs in nanoseconds, with layout, memory and I/O counted, and the choice of the tree that runs.
+
+The constants come from one two-core machine. They only rank plans against each other, and they do not depend on
+threads or on what is resident, so the same statement under the same limit always takes the same plan.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import inf, prod
+
+from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes, other_modes
+from arraydb_operators.arrays.memory import strided_grid
+from arraydb_operators.cp.mttkrps import path_cells
+from arraydb_operators.kernels.products import WRITE_NANOSECONDS, best_run, product_nanoseconds
+from arraydb_operators.tensors.dimension_tree import Node
+from arraydb_storage.grid import CHUNK_CELLS, Shape
+
+from ..sparsity import sparse_pass_nanoseconds
+from .operation_counts import CpOperations, TuckerOperations
+from .search import (
+    MAX_EXHAUSTIVE_ORDER,
+    Costs,
+    balanced_tree,
+    best_divisions,
+    flat_tree,
+    modes_of,
+    multi_sweep_tree,
+    optimal_tree,
+    runs,
+)
+
+TREES = ("optimal", "balanced", "flat")
+READ_NANOSECONDS = 0.15
+"""Per byte that misses the pool: between the system's cache and a fast disk."""
+_CALL_NANOSECONDS = 15_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an array lies for the passes over it."""
+
+    shape: Shape
+    itemsize: int
+    chunks: Shape | None = None
+    """`None` for one block of memory."""
+    fortran: bool = False
+    missed: float = 0.0
+    """The share of each pass that comes from the disk."""
+    nonzeros: int | None = None
+    """For a sparse tensor, the most that it has."""
+
+    @property
+    def cells(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        if self.nonzeros is not None:
+            return self.nonzeros * len(self.shape) * 8 * len(self.shape)  # It is kept sorted for each mode.
+        return self.cells * self.itemsize
+
+    def under(self, memory: int) -> "Layout":
+        """With `memory` bytes for the pool, of which forward replacement keeps most filled from pass to pass."""
+        cached = memory * 3 // 4
+        paged = self.chunks or self.nonzeros
+        return replace(self, missed=1 - cached / self.nbytes if paged and self.nbytes > cached else 0.0)
+
+    def chunk(self, summed: Modes) -> Shape:
+        if self.chunks is not None:
+            return self.chunks
+        if self.cells <= SMALL_CELLS:
+            return self.shape
+        strides = tuple(mode if self.fortran else len(self.shape) - mode for mode in range(len(self.shape)))
+        return strided_grid(self.shape, strides, summed, CHUNK_CELLS).largest
+
+    @property
+    def read_nanoseconds(self) -> float:
+        return self.nbytes * self.missed * READ_NANOSECONDS
+
+    def sparse_pass(self, width: int, side: int) -> float:
+        """The nanoseconds to make a leaf of `side` x `width` from the non-zeros."""
+        order = len(self.shape)
+        passing = sparse_pass_nanoseconds(self.nonzeros or 0, order - 1, width) + self.read_nanoseconds / order
+        return passing + 4 * WRITE_NANOSECONDS * side * width
+
+
+class CpTime(CpOperations):
+    """A node above `largest` cells is ruled out, unless it is a leaf."""
+
+    def __init__(self, layout: Layout, rank: int, largest: float = inf) -> None:
+        super().__init__(layout.shape, rank)
+        self._layout, self._largest = layout, largest
+
+    def edge(self, parent: int, child: int) -> float:
+        if self._layout.nonzeros is not None:
+            return self._layout.sparse_pass(self.rank, self.cells(child))
+        written = self.rank * self.cells(child)
+        if written > self._largest and child & (child - 1):
+            return inf
+        if parent != self.root or parent == child:
+            return _CALL_NANOSECONDS + 0.3 * self.rank * self.cells(parent) + WRITE_NANOSECONDS * written
+        layout, summed = self._layout, modes_of(parent & ~child)
+        chunk = layout.chunk(summed)
+        partial = self.rank * prod(chunk[mode] for mode in other_modes(self.order, summed))
+        if layout.fortran:
+            chunk, summed = chunk[::-1], tuple(self.order - 1 - mode for mode in summed[::-1])
+        each = 2 * _CALL_NANOSECONDS + best_run(chunk, summed, self.rank)[0] + 0.2 * partial
+        return layout.cells / prod(chunk) * each + WRITE_NANOSECONDS * written + layout.read_nanoseconds
+
+    def per_sweep(self, root: Node) -> float:
+        return super().per_sweep(root) - root.fused * self._layout.read_nanoseconds
+
+
+class TuckerTime(TuckerOperations):
+    """A node above `room` bytes is spilled and read back."""
+
+    def __init__(self, layout: Layout, ranks: Shape, room: float = inf) -> None:
+        super().__init__(layout.shape, ranks)
+        self._layout, self._room = layout, room
+
+    def steps(self, parent: int, child: int) -> Modes:
+        return self._cheapest(parent, child)[1]
+
+    def edge(self, parent: int, child: int) -> float:
+        return self._cheapest(parent, child)[0]
+
+    def node_bytes(self, mask: int) -> int:
+        return 8 * self._sides(mask) * self._ranks(self.root & ~mask)
+
+    def _cheapest(self, parent: int, child: int) -> tuple[float, Modes]:
+        """Theorem 1's order, but a pass over the array may start with a mode that lies better in memory."""
+        chain = super().steps(parent, child)
+        if self._layout.nonzeros is not None:
+            return self._layout.sparse_pass(self._ranks(parent & ~child), self._sides(child)), chain
+        firsts = chain[1:4] if parent == self.root else ()
+        chains = [chain, *((first, *(mode for mode in chain if mode != first)) for first in firsts)]
+        return min(((self._time(parent, child, chain), chain) for chain in chains), key=lambda option: option[0])
+
+    def _time(self, parent: int, child: int, chain: Modes) -> float:
+        layout, at_root = self._layout, parent == self.root
+        sides = [self.shape[mode] if parent >> mode & 1 else self.ranks[mode] for mode in range(self.order)]
+        spilled = sum(
+            size for size in map(self.node_bytes, [child] if at_root else [child, parent]) if size > self._room
+        )
+        time = 4 * READ_NANOSECONDS * spilled + (layout.read_nanoseconds if at_root else 0)
+        for mode in chain:
+            cells, rank = prod(sides), self.ranks[mode]
+            chunk = layout.chunk((mode,)) if at_root else sides
+            after = prod(chunk[:mode] if at_root and layout.fortran else chunk[mode + 1 :])
+            written = cells // chunk[mode] * rank + cells // sides[mode] * rank
+            time += 8 * _CALL_NANOSECONDS + product_nanoseconds(cells, rank, after) + WRITE_NANOSECONDS * written
+            sides[mode], at_root = rank, False
+        return time
+
+
+def _choose(costs: Costs, kind: str, cells: int, reuse: bool) -> Node:
+    if kind != "optimal":
+        return flat_tree(costs) if kind == "flat" else balanced_tree(costs)
+    # The full search is skipped where it would take longer than a few sweeps.
+    tree = optimal_tree(costs, binary=False, exhaustive=3**costs.order * _CALL_NANOSECONDS < cells)
+    if reuse and cells > SMALL_CELLS and 2 < costs.order <= MAX_EXHAUSTIVE_ORDER:
+        longer = multi_sweep_tree(costs, tree.mode_order)
+        if costs.per_sweep(longer) < 0.95 * costs.of(tree):
+            return longer
+    return tree
+
+
+def _fused_trees(costs: CpTime, layout: Layout, room: int) -> Iterator[Node]:
+    """One for each mode whose slab of chunks stays in the pool between its two uses."""
+    if not (layout.chunks and layout.missed and costs.order > 1):
+        return
+    best = best_divisions(costs, runs(modes_of(costs.root)), False)
+    for mode, side in enumerate(layout.chunks):
+        if layout.nbytes // layout.shape[mode] * side <= room:
+            tree = costs.tree(lambda mask: best(mask)[1], [1 << mode, costs.root ^ 1 << mode])
+            yield replace(tree, fused=True)
+
+
+@lru_cache(256)
+def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int, reuse: bool = True) -> Node:
+    """The quickest tree whose nodes fit in `room` bytes. The flat tree, which has only leaves, is the last resort.
+
+    Without `reuse`, nothing may depend on the factors being updated in between, as for a gradient. A sparse
+    tensor has the flat tree, since an inner node would be R times its size.
+    """
+    if layout.nonzeros is not None:
+        return flat_tree(CpTime(layout, rank))
+    largest = room // 8
+    while True:
+        costs = CpTime(layout, rank, largest)
+        tree = _choose(costs, kind, layout.cells, reuse)
+        if kind == "optimal" and reuse:
+            tree = min([tree, *_fused_trees(costs, layout, room)], key=costs.per_sweep)
+        if kind != "optimal" or largest <= 0 or 8 * rank * path_cells(tree, layout.shape) <= room:
+            return tree
+        largest //= 2
+
+
+@lru_cache(256)
+def choose_tucker_tree(layout: Layout, ranks: Shape, kind: str, room: int) -> Node:
+    kind = kind if layout.nonzeros is None else "flat"
+    return _choose(TuckerTime(layout, ranks, room * 2 // 3), kind, layout.cells, True)

@@ -1,0 +1,120 @@
+"""Whether work goes to the cluster. The plan is the same either way; only the executor differs."""
+
+from dataclasses import dataclass
+from math import prod
+
+from arraydb_operators.cluster.layout import FAN_IN, most_shard_bytes, shard_counts
+from arraydb_operators.kernels.products import product_nanoseconds
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.runtime.run import Run
+from arraydb_storage.grid import Shape, ceil_div
+from arraydb_storage.system.sizes import format_size
+
+ROUND_SECONDS = 0.015
+"""From submitting a batch of tasks to having their results."""
+TASK_SECONDS = 0.0015
+"""Of the client's and the scheduler's time, which do not grow with the cluster."""
+NETWORK_BYTES_PER_SECOND, READ_BYTES_PER_SECOND = 1e9, 2e9
+_CELL_SECONDS, _TASK_BYTES = 4e-9, 500
+
+
+@dataclass(frozen=True)
+class Work:
+    """Passes over an array, of which each worker takes a part."""
+
+    shape: Shape
+    nbytes: int
+    seconds: float
+    """On one thread."""
+    rounds: int = 1
+    width: int = 0
+    """How many numbers go to a shard and back for each position of each of its modes, in a sweep."""
+    result_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Forecast:
+    shards: int
+    sweep_tasks: int
+    sent_bytes: int
+    sweep_bytes: int
+    sweep_seconds: float
+    """Of scheduling and moving, without the arithmetic."""
+    seconds: float
+    local_seconds: float
+
+    @property
+    def is_quicker(self) -> bool:
+        return self.seconds < self.local_seconds
+
+
+def pass_seconds(cells: int, rows: int) -> float:
+    """One product on one thread. The planner's other costs are for two."""
+    return 2e-9 * product_nanoseconds(cells, rows, cells)
+
+
+def query_work(array: CellArray, stored_bytes: int) -> Work:
+    """An aggregate is shared out by what it reads, so the result's shape does not limit the number of tasks."""
+    result_bytes = 8 * array.population * len(array.types)
+    cells = max(stored_bytes, result_bytes) // 8
+    return Work((max(1, cells),), stored_bytes, _CELL_SECONDS * cells, result_bytes=result_bytes)
+
+
+def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, direct: bool) -> Forecast:
+    """For a cluster of so many threads, whose workers read the array `direct`ly or are sent it."""
+    counts = shard_counts(work.shape, work.nbytes, threads, most_bytes)
+    shards, sent, order = prod(counts), 0 if direct else work.nbytes, max(1, len(work.shape))
+    # A sweep has a round for each mode. A shard gets its rows of the other factors, and returns its own mode's.
+    rows = [8 * work.width * ceil_div(side, count) for side, count in zip(work.shape, counts, strict=True)]
+    sums = [count * _sum_tasks(shards // count) if shards > FAN_IN else 0 for count in counts]
+    tasks = order * shards + sum(sums)
+    sweep = order * shards * sum(rows) + _TASK_BYTES * tasks
+    sweep_seconds = order * ROUND_SECONDS + TASK_SECONDS * tasks + sweep / NETWORK_BYTES_PER_SECOND
+    busy = work.seconds + work.nbytes / READ_BYTES_PER_SECOND
+    seconds = (
+        busy / min(threads, shards)
+        + sweep_seconds * work.rounds / order
+        + (sent + work.result_bytes) / NETWORK_BYTES_PER_SECOND
+    )
+    return Forecast(shards, tasks, sent, sweep, sweep_seconds, seconds, busy / local_threads)
+
+
+def _sum_tasks(terms: int) -> int:
+    return 0 if terms == 1 else ceil_div(terms - 1, FAN_IN) + _sum_tasks(ceil_div(terms, FAN_IN))
+
+
+def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast | None:
+    if (cluster := run.cluster) is None or (run.distribute == "auto" and not cluster.roster.workers()):
+        return None
+    direct = folders is not None and cluster.roster.all_can_read(folders)
+    return forecast(work, cluster.threads, most_shard_bytes(cluster, run, sent=not direct), run.threads, direct=direct)
+
+
+def _is_brief(work: Work, run: Run) -> bool:
+    """Whether it is done here before its rounds could be, so that the scheduler need not be asked."""
+    return work.seconds / run.threads < ROUND_SECONDS * work.rounds
+
+
+def pays(work: Work, folders: frozenset[str] | None, run: Run) -> bool:
+    """`folders` hold the stored arrays that it reads; `None` if it reads what only this process can."""
+    if run.cluster is None or run.distribute == "always":
+        return run.cluster is not None
+    if _is_brief(work, run):
+        return False
+    found = _forecast(work, folders, run)
+    return found is not None and found.is_quicker
+
+
+def draw_where(work: Work, folders: frozenset[str] | None, run: Run) -> list[str]:
+    if (found := _forecast(work, folders, run)) is None or run.cluster is None:
+        return ["runs here: the cluster has no workers"]
+    times = f"predicted {found.seconds:.3g} s on the cluster, {found.local_seconds:.3g} s here"
+    if not (run.distribute == "always" or (found.is_quicker and not _is_brief(work, run))):
+        return [f"runs here: {times}"]
+    arrival = f"{format_size(found.sent_bytes)} of chunks, once" if found.sent_bytes else "no chunks"
+    rest = f"{format_size(found.sweep_bytes)} per sweep" if work.rounds > 1 else None
+    rest = rest or f"{format_size(work.result_bytes + found.sweep_bytes // max(1, len(work.shape)))} of results"
+    return [
+        f"runs on {len(run.cluster.roster.workers())} workers, in about {found.shards} tasks a pass: {times}",
+        f"expected to move: {arrival}, then {rest}",
+    ]

@@ -1,0 +1,118 @@
+"""How a decomposition reads its source: the sparse or the dense way, where it lies or from a copy."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from math import prod
+from typing import NamedTuple
+
+from arraydb_operators.arrays.chunked import SMALL_CELLS, ChunkedArray, float_type, is_sharded
+from arraydb_operators.arrays.materialise import converted, materialise
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.cells.views import Tensor
+from arraydb_operators.relational.joins.centre_and_scale import Adjustment
+from arraydb_operators.runtime.run import Run, working_bytes
+from arraydb_operators.tensors.dense.norms import HasHoles, finite_sum_of_squares
+from arraydb_operators.tensors.masked.holed import Holed, with_holes
+from arraydb_operators.tensors.masked.pattern import Pattern
+from arraydb_operators.tensors.sparse.tensor import SparseTensor
+from arraydb_storage.buffer.pool import chunk_cells
+from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
+
+from ...binder.tensor_operators.preprocessing import recipe_of, with_steps
+from ..dimension_trees.time_costs import Layout
+from ..plans import Plan
+from ..sparsity import check_fillable, is_mostly_empty, open_sparse, ways
+
+USUAL_SWEEPS = 20
+"""What a fit is taken to need, in choosing where and which way it runs."""
+_SMALL_CHUNK_CELLS = 1 << 14
+Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
+"""What a model keeps of its source: the holes and the preprocessing."""
+
+
+class Prepared(NamedTuple):
+    """A source as a method takes it, with the preprocessing that made it."""
+
+    array: ChunkedArray
+    sum_of_squares: float
+    steps: Sequence[Adjustment]
+
+    def remembered(self, run: Run) -> Remembered:
+        holes = Pattern.of(self.array, run) if isinstance(self.array, Holed) else None
+        return holes, tuple(step.lasting(run) for step in self.steps)
+
+
+class Intake:
+    """The model takes `held` bytes of the `limit`."""
+
+    def __init__(self, source: Plan, rank: int, limit: int, held: int, sweep_time: Callable[[Layout], float]) -> None:
+        self._source, self._limit, self._held, self._dtype = source, limit, held, float_type(source.dtype)
+        sparse, order = self._sparse_layout(source.outline.population), len(source.shape)
+        self.ways = None
+        if order > 1 and is_mostly_empty(source):  # A vector's model is as large as the vector.
+            self.ways = ways(source, rank, 2 * USUAL_SWEEPS, USUAL_SWEEPS * sweep_time(sparse), order, holes=True)
+        self.is_sparse = bool(self.ways and self.ways.is_sparse)
+        if not self.is_sparse:
+            check_fillable(source)
+        room = max(0, working_bytes(limit) - held)
+        self.copy, self.layout = (None, sparse) if self.is_sparse else self._dense_layout(room)
+        self.room = room - (self.layout.nbytes if self.copy == "memory" else 0)
+        """The bytes left for intermediates."""
+
+    def _sparse_layout(self, nonzeros: int) -> Layout:
+        return Layout(self._source.shape, 8, nonzeros=nonzeros).under(self._limit - self._held)
+
+    def _dense_layout(self, room: int) -> tuple[str | None, Layout]:
+        """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
+        source, shape, cells = self._source, self._source.shape, self._source.schema.cells
+        itemsize, most = self._dtype.itemsize, min(CHUNK_CELLS, chunk_cells(self._limit))
+        chunks = source.lent_chunks(chunk_cells(self._limit)) if source.paged else None
+        awkward = source.computed or prod(chunks or shape) < min(_SMALL_CHUNK_CELLS, most // 8, cells // 2)
+        gains = awkward or source.dtype != self._dtype or (source.paged and cells <= SMALL_CELLS)
+        if gains and cells * itemsize <= room // 2:
+            return "memory", Layout(shape, itemsize, fortran=source.fortran)
+        if not awkward and not source.paged:
+            return None, Layout(shape, source.dtype.itemsize, fortran=source.fortran)
+        layout = Layout(shape, source.dtype.itemsize, automatic_chunks(shape, most // 2) if awkward else chunks)
+        return "pages" if awkward else None, layout.under(self._limit - self._held)
+
+    def layout_of(self, part: ChunkedArray) -> Layout:
+        """Of the values or the marks of a source that has turned out to have holes."""
+        if isinstance(part, SparseTensor):
+            return self._sparse_layout(part.count)
+        in_one_block = isinstance(part, MemoryArray) or is_sharded(part)
+        return Layout(part.shape, part.dtype.itemsize) if in_one_block else self.layout
+
+    @contextmanager
+    def prepared(self, run: Run, goes_to_cluster: Callable[[Run], bool]) -> Iterator[Prepared]:
+        """Only now is it known whether the source has holes."""
+        with run.reservation.pool.long_task(), ExitStack() as held:
+            array, steps = self._open(held, run.aside())
+            held.enter_context(run.reservation.hold(self._held, "the model"))
+            known = array.known_sum_of_squares()
+            if goes_to_cluster(run):
+                from arraydb_operators.cluster.sharded import sharded
+
+                array = held.enter_context(sharded(array, run, stays=True))
+            elif self.copy == "memory":
+                copy = converted(array, self._dtype, run, "a copy", fortran=self._source.fortran)
+                array = MemoryArray(held.enter_context(copy))
+            elif self.copy:
+                array = held.enter_context(materialise(array, run, 0))
+            unlisted, squares = self.is_sparse and self._source.attribute.default is None, None
+            with suppress(HasHoles):
+                squares = None if unlisted else finite_sum_of_squares(array, run, known)
+            if squares is None:
+                array = held.enter_context(with_holes(array, run, empty_is_missing=unlisted))
+                squares = array.sum_of_squares
+            yield Prepared(array, squares, steps)
+
+    def _open(self, held: ExitStack, run: Run) -> tuple[ChunkedArray, Sequence[Adjustment]]:
+        """The cells and the steps come from one opening, since each opening of a step takes a pass."""
+        source = self._source
+        cells, steps = held.enter_context(with_steps(source, run)) if recipe_of(source) else (None, [])
+        if self.is_sparse:
+            return held.enter_context(open_sparse(source, run, cells)), steps
+        if cells and source.computed:
+            return Tensor(cells, source.attribute.default), steps
+        return held.enter_context(source.open(run)), steps

@@ -1,0 +1,28 @@
+"""What a model says that it was fitted to."""
+
+from ..plans import Step
+
+
+def source_text(source: Step) -> str:
+    """The source's name, with the version of the array that it reads; for a query, what the query reads."""
+    leaves = _leaves(source)
+    names = list(dict.fromkeys(each.versioned_name for each in leaves))
+    if _is_query(source):
+        return f"a query of {', '.join(names[:3])}{', ...' if names[3:] else ''}"
+    before, _, after = source.name.rpartition(f"({leaves[0].name}")
+    return f"{before}({names[0]}{after}" if before else source.name.replace(leaves[0].name, names[0], 1)
+
+
+def _is_query(step: Step) -> bool:
+    if step.origin or not step.inputs:
+        return False
+    from ..derived import Derived, Renamed
+    from ..tables import TablePlan
+
+    if isinstance(step, Renamed):
+        return _is_query(step.source)
+    return isinstance(step, Derived | TablePlan) or _is_query(step.inputs[0])
+
+
+def _leaves(step: Step) -> list[Step]:
+    return [leaf for each in step.inputs for leaf in _leaves(each)] or [step]

@@ -1,0 +1,73 @@
+"""Whether a tensor operator works on every cell of its source, or on the non-zeros alone."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from arraydb_operators.kernels.products import product_nanoseconds
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.sparse.tensor import SparseTensor
+from arraydb_storage import LimitError
+
+from .plans import Plan
+
+MAX_FILLED_CELLS = 1 << 32
+"""The most cells of a sparse array that are filled with a default other than 0."""
+_FILL_NANOSECONDS, _SORT_NANOSECONDS, _PASS_NANOSECONDS = 2, 60, 200_000
+
+
+class Ways(NamedTuple):
+    """The predicted nanoseconds of each."""
+
+    dense: float
+    sparse: float
+    nonzeros: int
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse < self.dense
+
+    def explain(self) -> str:
+        dense = f"dense, on every cell, predicted {self.dense / 1e9:.3g} s"
+        sparse = f"sparse, on at most {self.nonzeros:,} non-zeros, predicted {self.sparse / 1e9:.3g} s"
+        return f"way: {sparse}, rather than {dense}" if self.is_sparse else f"way: {dense}, rather than {sparse}"
+
+
+def is_mostly_empty(source: Plan) -> bool:
+    return source.outline.sparse and source.outline.population < source.schema.cells
+
+
+def sparse_pass_nanoseconds(nonzeros: int, summed: int, width: int) -> float:
+    """To sum `summed` modes, where each non-zero comes to `width` numbers."""
+    return _PASS_NANOSECONDS + nonzeros * (10 * summed + 0.8 * width)
+
+
+def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1, *, holes: bool = False) -> Ways | None:
+    """`None` if there is no sparse way. The dense one makes `passes` at `rank`, and the `sparse` one first sorts.
+
+    An operator that passes over `holes` has one for empty cells that are NULL, too.
+    """
+    if not (is_mostly_empty(source) and source.attribute.default in (0, *[None] * holes)):
+        return None
+    cells, nonzeros = source.schema.cells, source.outline.population
+    dense = _FILL_NANOSECONDS * cells + passes * product_nanoseconds(cells, rank, cells)
+    return Ways(dense, sorts * _SORT_NANOSECONDS * nonzeros + sparse, nonzeros)
+
+
+def check_fillable(source: Plan) -> None:
+    """Before a dense pass over a sparse array, which could take for ever."""
+    default, cells = source.attribute.default, source.schema.cells
+    if is_mostly_empty(source) and default != 0 and cells > MAX_FILLED_CELLS:
+        remedy = "give it DEFAULT 0 if they are zeros" if default is None else "subtract that, to leave DEFAULT 0"
+        raise LimitError(
+            f"the empty cells of {source.name} are {'NULL' if default is None else default}, so all {cells:,} count, "
+            f"which passes the limit of {MAX_FILLED_CELLS:,}; {remedy}, or take a slice"
+        )
+
+
+def open_sparse(source: Plan, run: Run, cells: CellArray | None = None) -> AbstractContextManager[SparseTensor]:
+    """From its `cells`, if those are open already."""
+    from arraydb_operators.tensors.sparse.cells import nonzeros
+
+    opened = nullcontext(cells) if cells else source.cells(run)
+    return nonzeros(opened, source.shape, source.dtype, run, zeros_too=source.attribute.default is None)

@@ -1,0 +1,185 @@
+"""A connection's settings and buffer pool, and the bracket in which all its work runs."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from arraydb_operators.runtime.run import Progress, Run
+from arraydb_operators.runtime.threads import serial_blas
+from arraydb_storage import Box, BufferPool, CancelledError, LimitError, QueryError, Reservation, Schema, Store
+from arraydb_storage.cancel import stop_signal
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.files import check_process
+
+from ..execution.file_access import Files
+from .progress import progress_bar
+from .settings import Settings
+from .turns import Turn, turns
+
+if TYPE_CHECKING:
+    from arraydb_operators.cluster.executor import Cluster
+
+    from ..planner.physical.plans import Step
+
+
+class Idler(Protocol):
+    def make_way(self) -> None:
+        """Give back memory that is not in use, since other connections wait for it."""
+
+
+class Engine:
+    """Threads that share an engine take turns, so each statement has the whole memory limit."""
+
+    def __init__(self, settings: Settings, spill_folder: Path | None = None) -> None:
+        self.settings, self._spill_folder, self.files = settings, spill_folder, Files()
+        self.cluster: Cluster | None = None
+        self._shown: Progress | None = None
+        self._pool: BufferPool | None = self._new_pool()
+        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._turn: Turn | None = None
+        self._draws, self._interrupts, self._by_keyboard = 0, 0, False
+        self._reading: Reservation | None = None
+        self._process = os.getpid()
+
+    def __reduce__(self) -> tuple[type["Engine"], tuple[Settings]]:
+        """A pickled model takes its settings along, and nothing of the pool."""
+        return Engine, (self.settings,)
+
+    def set(self, name: str, value: Any) -> None:
+        with self.turn():
+            capacity = self.pool.capacity
+            self.settings = self._changed({name: value})
+            if self.settings.memory_limit != capacity:
+                self._pool, self._reading = self._new_pool(), None
+            if name == "seed":
+                self._draws = 0
+
+    def draw_seed(self) -> int:
+        """The next of the seeds that follow from the `seed` setting."""
+        with self.turn():
+            self._draws += 1
+            return int(np.random.SeedSequence([self.settings.seed, self._draws]).generate_state(1, np.uint64)[0])
+
+    def apply(self, operator: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> "Step":
+        from ..planner.binder.operator_table import apply  # Not every program decomposes.
+
+        return apply(operator, arguments, options, self)
+
+    @property
+    def pool(self) -> BufferPool:
+        if self._pool is None:
+            raise QueryError("the connection is closed")
+        return self._pool
+
+    @property
+    def closed(self) -> bool:
+        return self._pool is None
+
+    def interrupt(self, *, by_keyboard: bool = False) -> None:
+        """After Ctrl-C, the turn ends in `KeyboardInterrupt` whichever of its threads is the first to stop."""
+        self._by_keyboard |= by_keyboard
+        self._interrupts += 1
+        self._stop.set()
+
+    def interrupt_check(self) -> Callable[[], None]:
+        """For work of several turns: a function that raises if `interrupt` has been called since this was."""
+        seen = self._interrupts
+
+        def check() -> None:
+            if self._interrupts != seen:
+                raise CancelledError("the remaining statements were cancelled")
+
+        return check
+
+    def close(self) -> None:
+        with self.turn() if os.getpid() == self._process else nullcontext():
+            self._pool = self._reading = None
+
+    def read(self, store: Store, name: str, select: Callable[[Schema], Box | None]) -> Values | None:
+        """`Store.read`, without the cost of setting up a run."""
+        try:
+            if (reading := self._reading) is None or reading.pool is not self._pool:
+                reading = self._reading = self.pool.reserve("lru")  # Such reads declare no order.
+            if self._lock.acquire(blocking=False):  # Quicker than a turn.
+                try:
+                    return store.read(name, select, reading)
+                finally:
+                    self._lock.release()
+            with self.turn():
+                return store.read(name, select, reading)
+        except KeyboardInterrupt:
+            self._pool = self._new_pool()
+            raise
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other threads' statements out. `interrupt` lasts until the turn ends."""
+        check_process(self._process)  # A thread that the child lacks may hold this lock, or the pool's.
+        if self._turn in turns.get():
+            yield
+            return
+        with self._lock:
+            self._turn = turn = Turn()
+            self._by_keyboard = False
+            self._stop.clear()
+            entered, signal = turns.set((*turns.get(), turn)), stop_signal.set(self._stop)
+            try:
+                yield
+            except CancelledError:
+                if self._by_keyboard:
+                    raise KeyboardInterrupt from None
+                raise
+            except RecursionError:
+                raise LimitError("the statement is nested too deeply; store a part of it first") from None
+            finally:
+                self._turn = None
+                turns.reset(entered)
+                stop_signal.reset(signal)
+                turn.end()
+
+    @contextmanager
+    def run(self, resumed: Run | None = None) -> Iterator[Run]:
+        """A statement's resources. A result that is read in batches resumes its run for each."""
+        with self.turn(), serial_blas(), np.errstate(all="ignore"), self.progress() as progress:
+            pool = self.pool  # It raises if the connection was closed since the last batch.
+            run = resumed or Run(pool.reserve(self.settings.buffer_policy), self.settings.threads, self._spill_folder)
+            run.progress, run.distribute = progress, self.settings.distribute
+            run.cluster = None if run.distribute == "never" else self.cluster
+            try:
+                yield run
+            except MemoryError as error:
+                raise LimitError("the machine ran out of memory; lower memory_limit") from error
+            except KeyboardInterrupt:
+                # It can strike between a pin and its release, so the pool's books are not trusted again.
+                self._pool = self._new_pool()
+                raise
+
+    @contextmanager
+    def progress(self) -> Iterator[Progress | None]:
+        """Work inside other work reports to the same place."""
+        if self._shown:
+            yield self._shown
+            return
+        try:
+            with progress_bar(self.settings.progress) as self._shown:
+                yield self._shown
+        finally:
+            self._shown = None
+
+    def watch(self, idler: Idler) -> None:
+        """Only an engine that shares its pool has others to make way for."""
+
+    def room_between_batches(self, wanted: int) -> AbstractContextManager[int]:
+        """Lends the bytes that a half-read result may keep. Only a server has to ration them."""
+        return nullcontext(wanted)
+
+    def _changed(self, given: Mapping[str, Any]) -> Settings:
+        return Settings.of({**vars(self.settings), **given})
+
+    def _new_pool(self) -> BufferPool:
+        return BufferPool(self.settings.memory_limit)

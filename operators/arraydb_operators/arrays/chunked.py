@@ -1,0 +1,135 @@
+"""The one interface that every operator reads: stored, in-memory and lazily computed arrays alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
+
+from arraydb_storage import Box, Grid, LimitError, Page
+from arraydb_storage.grid import CHUNK_CELLS, Shape, automatic_chunks
+from arraydb_storage.schema.values import Values
+
+from ..runtime.run import Run
+from ..runtime.threads import Out
+
+if TYPE_CHECKING:
+    from ..cluster.sharded import Sharded
+
+Modes = tuple[int, ...]
+MAX_CHUNKS = 1 << 22
+SMALL_CELLS = 1 << 17
+
+
+class Spread:
+    """The base of an array that hands its work to a cluster. On a worker, it is simply its `local` self."""
+
+    local: Any
+
+
+class Shaped:
+    shape: Shape
+
+    @property
+    def order(self) -> int:
+        return len(self.shape)
+
+    @property
+    def cells(self) -> int:
+        return prod(self.shape)
+
+
+class ChunkedArray(Shaped, ABC):
+    """An array that lends its values a box at a time. NULL is NaN."""
+
+    dtype: np.dtype[Any]
+    computed = True
+    """Whether lending does real work each time, so that a reader of many passes should copy the array first."""
+
+    @abstractmethod
+    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
+        """The values in any box, read-only and valid only inside the `with` block."""
+
+    def grid(self, run: Run, summed: Modes = ()) -> Grid:
+        """The boxes that are cheapest to lend, for a reader that will sum over the modes `summed`."""
+        cells = min(CHUNK_CELLS, max(1, run.chunk_cells // 2))
+        return Grid.regular(self.shape, automatic_chunks(self.shape, cells)).refine(cells)
+
+    def footprint(self, cells: int, run: Run) -> int:
+        """The bytes of memory that lending a box of `cells` cells takes."""
+        return cells * self.dtype.itemsize
+
+    def pages(self, box: Box, run: Run) -> Iterable[Page]:
+        """The buffer pool pages that lending `box` pins, in order."""
+        return ()
+
+    def known_sum_of_squares(self) -> float | None:
+        """The squared norm, if it can be had without reading the array."""
+        return None
+
+    @property
+    def nbytes(self) -> int:
+        return self.cells * self.dtype.itemsize
+
+    def is_small(self, run: Run) -> bool:
+        """Whether to treat it as one block, since handing out tasks would cost more than the arithmetic."""
+        return self.cells <= min(SMALL_CELLS, run.chunk_cells)
+
+    def pages_of(self, boxes: Iterable[Box], run: Run) -> Iterator[Page]:
+        return (page for box in boxes for page in self.pages(box, run))
+
+    def scan(
+        self,
+        run: Run,
+        function: Callable[[Box, Values], Out],
+        consume: Callable[[Box, Out], object] = lambda box, result: None,
+        *,
+        grid: Grid | None = None,
+        scratch_bytes: int = 0,
+        stage: str | None = None,
+        pure: bool = False,
+    ) -> None:
+        """One declared pass: apply `function` to each chunk's values, and `consume` the results in order.
+
+        A `pure` function changes nothing, takes any box and has small results, so a cluster may run it.
+        """
+        grid = grid or self.grid(run)
+        check_chunk_count(grid.count)
+        boxes = list(grid.boxes())
+
+        def visit(box: Box) -> Out:
+            with self.lend(box, run) as values:
+                return function(box, values)
+
+        if len(boxes) == 1 and not self.computed and self.is_small(run):
+            consume(boxes[0], visit(boxes[0]))
+            return
+        with run.reservation.declare(self.pages_of(boxes, run)):
+            task_bytes = self.footprint(prod(grid.largest), run) + scratch_bytes
+            run.map(visit, boxes, consume, task_bytes=task_bytes, stage=stage)
+
+
+def is_sharded(array: ChunkedArray) -> TypeGuard["Sharded"]:
+    """Without importing the cluster's code, which most programs never need."""
+    return isinstance(array, Spread)
+
+
+def check_chunk_count(count: int) -> None:
+    if count > MAX_CHUNKS:
+        raise LimitError(f"a pass passes the limit of {MAX_CHUNKS:,} chunks; take a slice, or choose larger chunks")
+
+
+def replaced(items: Sequence[Any], index: int, item: Any) -> tuple[Any, ...]:
+    """A shape or box with one mode changed."""
+    return (*items[:index], item, *items[index + 1 :])
+
+
+def other_modes(order: int, modes: Sequence[int]) -> Modes:
+    return tuple([mode for mode in range(order) if mode not in modes])
+
+
+def float_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    """The type to compute in: float32 only if every operand is. Integers never wrap."""
+    return np.dtype(np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64)

@@ -1,0 +1,135 @@
+"""A start for CP that is nearly the answer: compress to a small Tucker core, fit there, and expand."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod, sqrt
+
+import numpy as np
+
+from arraydb_storage.schema.values import Values
+from arraydb_storage.schema.values import sum_of_squares as squared_norm
+
+from ..arrays.chunked import ChunkedArray
+from ..arrays.memory import MemoryArray
+from ..fitting.convergence import UNKNOWN, Estimate, Fit, Fitted, Verdict, fixed
+from ..runtime.run import Run
+from ..tucker.model import TuckerModel
+from .algebraic_start import algebraic_start
+from .model import CpModel
+from .mttkrps import Expanded
+from .plain_starts import random_start
+from .starts import Starts, best_of
+
+Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
+
+_WEAK = 0.05
+"""A basis is refined if noise may have turned its weakest wanted direction by a squared sine above this."""
+
+
+@dataclass(frozen=True)
+class Compressed:
+    rank: int
+    seed: int
+    compress: Fit[TuckerModel]
+    refine: Refine | None
+    """Improves a compression that was randomised."""
+    noise_gain: float
+    """How much the randomisation raises the noise against the signal, in energy."""
+    fit_core: Callable[[Fit[CpModel], bool], Fit[CpModel]] | None
+    """Goes on from a start, roughly or to the end. `None` where the core only yields a start, being hardly smaller."""
+    search: Callable[[Fit[CpModel]], Fit[CpModel]] = lambda fit: fit
+    """Restarts a fit to the compression for as long as it is in doubt."""
+    starts: int = 1
+    agreement: float = 0.0
+    """Two rough fits this close are taken to be on their way to the same optimum."""
+    race: Starts | None = None
+    """Takes the place of the starts above, where they are asked for by number or are under constraints."""
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        with run.phase("compress"):
+            compressed = self.compress(array, sum_of_squares, run.aside())
+            if self.refine and self._is_blurred(compressed.model, sum_of_squares):
+                compressed = self.refine(fixed(compressed))(array, sum_of_squares, run.aside())
+        tucker = compressed.model
+        with run.phase("core") as stats:
+            if self.race and self.race.updates.constraints:
+                # Constraints hold for whole factors. The error is the model's to the compression, and so is left out.
+                stand_in, first = Expanded(tucker), self._draw(tucker, True, np.random.default_rng(self.seed), run.host)
+                best = self.race.race(
+                    [_expanded(first, tucker, UNKNOWN).model], stand_in, sum_of_squares, run.host.aside()
+                )
+                best = self.search(fixed(best))(stand_in, sum_of_squares, run.host.aside()).as_start()
+                return replace(best, estimate=UNKNOWN, rivals=[replace(each, estimate=UNKNOWN) for each in best.rivals])
+            fitted = self._best_on_core(tucker, sum_of_squares, run.host.aside())
+            stats |= {"starts": fitted.starts, "iterations": len(fitted.history)}
+        return _expanded(fitted, tucker, compressed.estimate)
+
+    def _draw(self, tucker: TuckerModel, algebraic: bool, random: "np.random.Generator", run: Run) -> Fitted[CpModel]:
+        norm = tucker.magnitude
+        start = algebraic_start(tucker.core / norm, self.rank, random, run) if algebraic and norm else None
+        if start is None:
+            return Fitted(random_start(tucker.core.shape, self.rank, random))
+        return Fitted(CpModel(start.weights * norm, start.factors))
+
+    def _best_on_core(self, tucker: TuckerModel, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        """Try starts until one leaves only noise or two agree.
+
+        The bases are orthonormal, so with the array's norm in place of the core's, each fit is the one to the array.
+        """
+        core, random = tucker.core, np.random.default_rng(self.seed)
+        energy = squared_norm(core)
+        spare = sum(
+            side * (len(basis) - min(self.rank, len(basis))) for basis in tucker.factors for side in basis.shape[1:]
+        )
+        floor = 2 * _variance(tucker, sum_of_squares) * (sqrt(core.size) + sqrt(spare)) ** 2 + 1e-12 * energy
+
+        if self.fit_core is None:
+            return self._draw(tucker, True, random, run)
+
+        def is_plausible(fitted: Fitted[CpModel]) -> bool:
+            residual, squares = fitted.estimate.at_worst * sum_of_squares, fitted.model.weights**2
+            # The start needed no correcting, no components cancel, and each outweighs all that is left out.
+            sweeps = len(fitted.lead_in) + len(fitted.history)
+            is_clear = sweeps <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy
+            return bool(is_clear or residual <= sum_of_squares - energy + floor)
+
+        if self.race:
+            known = [self._draw(tucker, True, random, run).model for _ in range(1 + self.race.count // 4)]
+            best = self.race.race(known, MemoryArray(core), sum_of_squares, run)
+        else:
+            fits: list[Fitted[CpModel]] = []
+            # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
+            while len(fits) < self.starts:
+                start = self._draw(tucker, len(fits) % 2 == 0, random, run)
+                fits.append(self.fit_core(fixed(start), False)(MemoryArray(core), sum_of_squares, run))
+                fits.sort(key=lambda each: each.estimate.at_worst)
+                agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
+                if agree or is_plausible(fits[0]):
+                    break
+            best = best_of(fits)
+        fit = fixed(replace(best, verdict=Verdict.PLAUSIBLE) if is_plausible(best) else best)
+        if core.size < prod(tucker.shape):  # Otherwise nothing was truncated, and the polish costs the same.
+            fit = self.fit_core(fit, True)
+        return self.search(fit)(MemoryArray(core), sum_of_squares, run)
+
+    def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
+        variance = _variance(tucker, sum_of_squares) * self.noise_gain
+        for mode, basis in enumerate(tucker.factors):
+            rank, length = basis.shape
+            unfolded: Values = np.moveaxis(tucker.core, mode, 0).reshape(rank, -1)
+            weakest = np.linalg.eigvalsh(unfolded @ unfolded.T)[-min(self.rank, rank)]
+            if variance * (length - rank) > _WEAK * weakest + 1e-12 * sum_of_squares * self.noise_gain:
+                return True
+        return False
+
+
+def _expanded(fitted: Fitted[CpModel], tucker: TuckerModel, compressing: Estimate) -> Fitted[CpModel]:
+    factors = [factor @ basis for factor, basis in zip(fitted.model.factors, tucker.factors, strict=True)]
+    estimate = Estimate(fitted.estimate.squared_error, max(fitted.estimate.noise, compressing.noise))
+    model, rivals = CpModel(fitted.model.weights, factors), [_expanded(r, tucker, compressing) for r in fitted.rivals]
+    return replace(fitted.as_start(), model=model, estimate=estimate, rivals=rivals, converged=False, mode_order=())
+
+
+def _variance(tucker: TuckerModel, sum_of_squares: float) -> float:
+    """Of the noise in one cell, if noise is all that the compression lost."""
+    return max(0.0, sum_of_squares - squared_norm(tucker.core)) / max(1, prod(tucker.shape) - tucker.core.size)

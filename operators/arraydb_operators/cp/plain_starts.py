@@ -1,0 +1,33 @@
+"""Plain starting points for CP."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from arraydb_storage.grid import Shape
+
+from ..arrays.chunked import ChunkedArray
+from ..fitting.convergence import Fitted
+from ..runtime.run import Run
+from ..tensors.dense.singular import leading_basis
+from .model import CpModel
+
+
+def random_start(shape: Shape, rank: int, random: "np.random.Generator") -> CpModel:
+    return CpModel(np.ones(rank), [random.standard_normal((rank, length)) for length in shape])
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Random factors or, if `singular`, each mode's leading singular vectors as far as it has any."""
+
+    rank: int
+    seed: int
+    singular: bool = False
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        model = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
+        for mode, length in enumerate(array.shape if self.singular else ()):
+            count = min(self.rank, length, array.cells // length)
+            model.factors[mode][:count] = leading_basis(array, mode, run, count)
+        return Fitted(model)

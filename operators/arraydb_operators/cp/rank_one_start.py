@@ -1,0 +1,31 @@
+"""A start for rank 1, where a sweep is so cheap that compressing first would cost more than it saves."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays.chunked import ChunkedArray
+from ..fitting.convergence import Fit, Fitted, Stopping, Verdict, fixed
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from .als import Als
+from .model import CpModel
+
+
+@dataclass(frozen=True)
+class Dominant:
+    """A component that outweighs all that it leaves has no rival. Failing one, the `careful` start compares them."""
+
+    tree: Node
+    seed: int
+    careful: Fit[CpModel]
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        random = np.random.default_rng(self.seed)
+        fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in array.shape]))
+        for _ in range(2):
+            swept = Als(self.tree, fixed(fitted), Stopping(0, 1))(array, sum_of_squares, run.aside())
+            fitted = Fitted(swept.model, swept.estimate, lead_in=swept.as_start().lead_in)
+            if fitted.estimate.squared_error < 1 / 2:
+                return replace(fitted, verdict=Verdict.CONFIRMED)
+        return self.careful(array, sum_of_squares, run)

@@ -1,0 +1,89 @@
+"""The search for the best fit: a fit that cannot be trusted is restarted until a restart confirms it.
+
+Every method finds a local optimum. An easy problem shows at once that this is the best one, and costs nothing more.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import Any, Generic
+
+from ..arrays.chunked import ChunkedArray
+from ..cp.matching import DEGENERATE, least_congruence
+from ..cp.model import CpModel
+from ..runtime.run import Run
+from .convergence import Fit, Fitted, M, Verdict
+from .invention import OUTSIZED, gain_from_noise, relative_size
+
+EXACT = 1e-6
+"""No other fit can be noticeably better than one whose relative error is below this."""
+TRUSTED_SWEEPS = 30
+_EQUALLY_GOOD = 1e-3
+"""Two errors that differ by less than this share count as the same."""
+
+
+@dataclass(frozen=True)
+class Search(Generic[M]):
+    first: Fit[M]
+    restart: Callable[[Fitted[M], int], Fit[M]]
+    """Takes the best fit so far and the number of the restart. It is dearer than `first`, and fails less often."""
+    most_restarts: Callable[[], int]
+    agree: Callable[[M, M], bool]
+    """Whether two models have the same components."""
+    is_hard: bool = False
+    """Whether ordinary starts are known to fail, and even to agree on a poor fit. Only restarts then count."""
+    trusted_sweeps: float = TRUSTED_SWEEPS
+    """A lone start is trusted if it converges to a sound model within this many sweeps."""
+    asked_starts: int | None = None
+    """If the number of starts is given, each restart takes the place of the worst of them."""
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[M]:
+        best = self.first(array, sum_of_squares, run)
+        if best.verdict in (Verdict.CONFIRMED, Verdict.DOUBTFUL):  # It was searched for on a compression.
+            return best
+        if _error(best) < EXACT or self._is_trusted(best, array):
+            return replace(best, verdict=Verdict.CONFIRMED)
+        times_found = 0 if self.is_hard else 1
+        with run.phase("restarts") as stats:
+            for number in range(self.most_restarts()):
+                found = self.restart(best, number)(array, sum_of_squares, run.aside())
+                is_wild = _is_outsized(best, array) and _is_outsized(found, array)
+                if equally_good(best, found, max(_EQUALLY_GOOD, gain_from_noise(array))):
+                    times_found += not is_wild
+                elif _error(found) < _error(best):
+                    times_found = 1
+                best, stats["count"] = self._better(best, found), number + 1
+                if times_found == 2 or _error(best) < EXACT:
+                    return replace(best, verdict=Verdict.CONFIRMED)
+        return replace(best, verdict=Verdict.DOUBTFUL)
+
+    def _is_trusted(self, fitted: Fitted[M], array: ChunkedArray) -> bool:
+        if self.is_hard or _is_outsized(fitted, array):
+            return False
+        if fitted.verdict == Verdict.PLAUSIBLE:
+            return True
+        if fitted.starts > 1 or not fitted.converged or len(fitted.history) > self.trusted_sweeps:
+            return False
+        return not (isinstance(fitted.model, CpModel) and least_congruence(fitted.model) < DEGENERATE)
+
+    def _better(self, best: Fitted[M], found: Fitted[M]) -> Fitted[M]:
+        """Return the better of the two, with the other among its rivals."""
+        starts, is_same = self.asked_starts or best.starts + 1, self.agree(best.model, found.model)
+        winner, loser = (found, best) if found.estimate.at_worst < best.estimate.at_worst else (best, found)
+        rivals: list[Fitted[Any]] = [*best.rivals, replace(loser, rivals=[])]
+        rivals.sort(key=_error)
+        agreed = best.agreed + 1 if is_same else winner.agreed
+        return replace(winner, starts=starts, agreed=min(agreed, starts), rivals=rivals[: starts - 1])
+
+
+def _error(fitted: Fitted[M]) -> float:
+    return sqrt(fitted.estimate.at_worst)
+
+
+def equally_good(first: Fitted[M], second: Fitted[M], margin: float = _EQUALLY_GOOD) -> bool:
+    low, high = sorted([_error(first), _error(second)])
+    return high - low < margin * low + EXACT
+
+
+def _is_outsized(fitted: Fitted[M], array: ChunkedArray) -> bool:
+    return relative_size(fitted.model, array) > OUTSIZED

@@ -1,0 +1,198 @@
+"""Aggregates that need only a few running totals per group, whose partial results can be merged in any grouping."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraydb_storage import DataError, Vector
+from arraydb_storage.grid import Shape
+from arraydb_storage.schema.types import DTYPES, Type
+from arraydb_storage.schema.values import Values
+
+from ...expressions.nodes import Mask, both, known, with_nulls
+from .groups import AxisGroups, Groups
+
+State = Sequence[Values]
+"""One array per running total, with one value per group. The first counts the values that are not NULL."""
+_INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
+
+
+class Total(NamedTuple):
+    function: np.ufunc
+    dtype: np.dtype[Any]
+    identity: Any = 0
+
+    def of(self, groups: Groups, values: Values, counted: Mask = None) -> Values:
+        if counted is not None:
+            values = np.where(counted, values, np.asarray(self.identity, values.dtype))
+        return groups.fold(self.function, values, self.dtype, self.identity)
+
+
+_COUNT, _SUM = Total(np.add, _INT64), Total(np.add, _FLOAT64)
+
+
+def count(groups: Groups, counted: Mask) -> Values:
+    return groups.sizes() if counted is None else _COUNT.of(groups, counted)
+
+
+class Fold(ABC):
+    type: Type
+    totals: Sequence[Total]
+
+    @abstractmethod
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State: ...
+
+    @abstractmethod
+    def finish(self, state: State) -> Vector: ...
+
+    def blank(self, shape: Shape) -> State:
+        return [np.full(shape, total.identity, total.dtype) for total in self.totals]
+
+    def merge(self, groups: Groups, state: State) -> State:
+        """Join partial results that belong together."""
+        return [total.of(groups, values) for total, values in zip(self.totals, state, strict=True)]
+
+    def add(self, state: State, index: Any, more: State) -> None:
+        """Merge `more` into the groups at `index`."""
+        for total, values, extra in zip(self.totals, state, more, strict=True):
+            if np.may_share_memory(own := values[index], values):  # Slices give a view, which saves two copies.
+                total.function(own, extra, out=own)
+            else:
+                values[index] = total.function(own, extra)
+
+
+class Count(Fold):
+    type, totals = "int64", (_COUNT,)
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        return [count(groups, both(present, known(vector.nulls())))]
+
+    def finish(self, state: State) -> Vector:
+        return Vector(state[0])
+
+
+def _count_and_sum(groups: Groups, vector: Vector, present: Mask) -> tuple[Mask, Values, Values]:
+    """A sum without NaN proves that no value is NULL, which saves looking."""
+    counted = both(present, known(vector.null))
+    total = _SUM.of(groups, vector.values if counted is None else vector.values * counted)  # Quicker than choosing.
+    if np.isnan(total).any():
+        counted = both(counted, known(vector.nulls()))
+        total = _SUM.of(groups, vector.values, counted)
+    return counted, count(groups, counted), total
+
+
+@dataclass
+class RealSum(Fold):
+    average: bool
+    type, totals = "float64", (_COUNT, _SUM)
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        return _count_and_sum(groups, vector, present)[1:]
+
+    def finish(self, state: State) -> Vector:
+        return with_nulls(np.asarray(state[1] / state[0] if self.average else state[1]), state[0] == 0)
+
+
+class WholeSum(Fold):
+    """The exact sum may wrap on its way. A rough one in floats shows whether it ended where it should."""
+
+    way_out = "cast its argument to double"
+
+    def __init__(self, source: Type) -> None:
+        self.type, self._narrow = "uint64" if source == "uint64" else "int64", DTYPES[source].itemsize < 8
+        self.totals = _COUNT, Total(np.add, DTYPES[self.type]), _SUM
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        counted = both(present, known(vector.null))
+        exact = self.totals[1].of(groups, vector.values, counted)
+        rough = exact.astype(float) if self._narrow else _SUM.of(groups, vector.values, counted)
+        return count(groups, counted), exact, rough
+
+    def finish(self, state: State) -> Vector:
+        if (np.abs(state[1] - state[2]) > 2.0**62).any():
+            raise DataError(f"a sum overflows {self.type}; {self.way_out}")
+        return with_nulls(state[1], state[0] == 0)
+
+
+class DurationSum(WholeSum):
+    way_out = "sum the epoch of the durations instead"
+
+    def __init__(self, type: Type) -> None:
+        super().__init__("int64")
+        self.type = type
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        return super().start(groups, Vector(vector.values.view(np.int64), vector.null), present)
+
+    def finish(self, state: State) -> Vector:
+        counts, null = super().finish(state)
+        return Vector(counts.view(DTYPES[self.type]), null)
+
+
+class DurationMean(DurationSum):
+    """Rounded to the duration's unit."""
+
+    def finish(self, state: State) -> Vector:
+        count, exact, approximate = np.maximum(state[0], 1), state[1], state[2]
+        quotient, remainder = np.divmod(exact, count)
+        wrapped = np.abs(exact - approximate) > 2.0**62
+        mean = np.where(wrapped, np.rint(approximate / count).astype(np.int64), quotient + (2 * remainder >= count))
+        return with_nulls(mean.view(DTYPES[self.type]), state[0] == 0)
+
+
+class Extreme(Fold):
+    def __init__(self, type: Type, largest: bool) -> None:
+        self.type, dtype = type, DTYPES[type]
+        self._held = _INT64 if dtype.kind in "Mm" else np.dtype(np.uint8) if dtype.kind == "b" else dtype
+        if dtype.kind == "f":  # These two pass over NaN, so that nothing needs counting.
+            self.totals = [Total(np.fmax if largest else np.fmin, dtype, np.nan)]
+        else:
+            limits = np.iinfo(self._held)
+            self.totals = [
+                _COUNT,
+                Total(np.maximum, self._held, limits.min) if largest else Total(np.minimum, self._held, limits.max),
+            ]
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        counted = both(present, known(vector.null))
+        extreme = self.totals[-1].of(groups, vector.values.view(self._held), counted)
+        return [extreme] if len(self.totals) == 1 else [count(groups, counted), extreme]
+
+    def finish(self, state: State) -> Vector:
+        if len(state) == 1:
+            return Vector(state[0])
+        return with_nulls(np.where(state[0], state[1], 0).astype(self._held).view(DTYPES[self.type]), state[0] == 0)
+
+
+@dataclass
+class Spread(Fold):
+    """Squares are summed about each part's own mean, and parts merged as by Chan, Golub and LeVeque."""
+
+    sample: bool
+    root: bool
+    type, totals = "float64", (_COUNT, _SUM, _SUM)
+
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        counted, number, total = _count_and_sum(groups, vector, present)
+        mean = np.asarray(total / np.maximum(number, 1))
+        squares = np.asarray(vector.values - groups.spread(mean))
+        return number, mean, _SUM.of(groups, np.square(squares, out=squares), counted)
+
+    def merge(self, groups: Groups, state: State) -> State:
+        numbers, means, squares = state
+        number = _COUNT.of(groups, numbers)
+        mean = _SUM.of(groups, numbers / np.maximum(groups.spread(number), 1) * means)
+        return number, mean, _SUM.of(groups, squares + numbers * (means - groups.spread(mean)) ** 2)
+
+    def add(self, state: State, index: Any, more: State) -> None:
+        pairs = [np.stack([values[index], extra]) for values, extra in zip(state, more, strict=True)]
+        merged = self.merge(AxisGroups(pairs[0].shape, [np.zeros(2, int)]), pairs)
+        for values, total in zip(state, merged, strict=True):
+            values[index] = total[0]
+
+    def finish(self, state: State) -> Vector:
+        variance = state[2] / (state[0] - self.sample)
+        return with_nulls(np.asarray(np.sqrt(variance) if self.root else variance), state[0] <= self.sample)

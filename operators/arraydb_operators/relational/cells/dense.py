@@ -1,0 +1,111 @@
+"""Gathering whatever blocks an array hands out into one dense block."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Block, Box, Grid, Vector
+from arraydb_storage.grid import Shape, shape_of, slices, within
+from arraydb_storage.schema.types import DTYPES, Type
+from arraydb_storage.schema.values import Values
+
+from ...runtime.run import Run
+from .cell_array import CellArray, Wanted
+
+
+def filler(shape: Shape, type: Type) -> Values:
+    """Values for cells that are empty or NULL."""
+    return np.full(shape, "", object) if type == "text" else np.zeros(shape, DTYPES[type])
+
+
+def flattened(vector: Vector, shape: Shape) -> Vector:
+    """A copy with one value for each cell of `shape`, row-major."""
+    values, null = vector.pick(shape, ...)
+    return Vector(values.flatten(), None if null is None else null.flatten())
+
+
+class Canvas:
+    """A block under construction. Its cells are empty until they are painted."""
+
+    def __init__(self, shape: Shape, types: Sequence[Type], wanted: Wanted, *, full: bool = False) -> None:
+        """If it will be `full`, no mask is kept."""
+        self.shape = shape
+        self._values = {
+            number: np.empty(shape, DTYPES[types[number]]) if full else filler(shape, types[number])
+            for number in wanted
+        }
+        self._nulls: dict[int, Values] = {}
+        self._present = None if full else np.zeros(shape, bool)
+
+    def paint(self, index: Any, block: Block) -> None:
+        """`index` selects as many cells as the block has, none of which is painted yet."""
+        for number, out in self._values.items():
+            values, null = block.vectors[number]
+            out[index] = values[()]
+            if null is not None:
+                if number not in self._nulls:
+                    self._nulls[number] = np.zeros(self.shape, bool)
+                self._nulls[number][index] = null
+        if self._present is not None:
+            self._present[index] = True if block.present is None else block.present
+
+    def finish(self) -> tuple[dict[int, Vector], Values | None]:
+        """The vectors, and where cells are present."""
+        vectors = {number: Vector(values, self._nulls.get(number)) for number, values in self._values.items()}
+        return vectors, None if self._present is None or self._present.all() else self._present
+
+
+def rearranged(block: Block, box: Box, change: Callable[[Values], Values]) -> Block:
+    """A dense block with `change` applied to each of its arrays. They have all its axes, but some of length 1."""
+
+    def apply(values: Values) -> Values:
+        return np.asarray(change(values.reshape((1,) * (len(block.shape) - values.ndim) + values.shape)))
+
+    vectors = {
+        n: Vector(apply(values), None if null is None else apply(null)) for n, (values, null) in block.vectors.items()
+    }
+    return Block.dense(box, vectors, None if block.present is None else apply(block.present))
+
+
+def tiles(block: Block, cells: int) -> Iterator[Block]:
+    """A block in parts of at most `cells` cells, in row-major order."""
+    if prod(block.shape) <= cells:
+        yield block
+    elif block.box is None:
+        yield from (block.pick(slice(start, start + cells)) for start in range(0, block.shape[0], cells))
+    else:
+        for parts in _tile_slices(block.shape, cells):
+            yield rearranged(block, within(block.box, parts), partial(_cut, parts))
+
+
+@lru_cache(256)
+def _tile_slices(shape: Shape, cells: int) -> list[tuple[slice, ...]]:
+    return list(map(slices, Grid.single(shape).refine(cells).boxes()))
+
+
+def _cut(parts: tuple[slice, ...], values: Values) -> Values:
+    return values[tuple([part if side > 1 else slice(None) for part, side in zip(parts, values.shape, strict=True)])]
+
+
+def pieces(box: Box, cells: int) -> list[Box]:
+    """A box in parts of at most `cells` cells, in row-major order."""
+    return [within(box, parts) for parts in _tile_slices(shape_of(box), max(1, cells))]
+
+
+def index_in(box: Box, block: Block) -> tuple[Any, ...]:
+    """Where a block that was read for `box` lies in an array of that box's shape."""
+    if block.box is None:
+        return tuple([(at - span.start) // span.step for at, span in zip(block.listed, box, strict=True)])
+    starts = [(part.start - span.start) // span.step for part, span in zip(block.box, box, strict=True)]
+    return tuple([slice(start, start + side) for start, side in zip(starts, block.shape, strict=True)])
+
+
+def dense(array: CellArray, box: Box, wanted: Wanted, run: Run) -> Block:
+    """A block that is the caller's to keep. Its vectors have the box's whole shape."""
+    canvas = Canvas(shape_of(box), array.types, wanted, full=array.full)
+    if prod(canvas.shape):
+        array.read(box, wanted, run, lambda block: canvas.paint(index_in(box, block), block))
+    return Block.dense(box, *canvas.finish())

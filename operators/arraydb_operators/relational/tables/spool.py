@@ -1,0 +1,104 @@
+"""Batches of rows in a nameless temporary file."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple, Self, cast
+from weakref import finalize
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from arraydb_storage import Block, CorruptionError
+from arraydb_storage.errors import io_errors
+from arraydb_storage.schema.types import Type
+from arraydb_storage.system.files import read_at, write_at
+
+from ...runtime.run import Run
+from ..cells.cell_array import Wanted
+from .table import Table, row_bytes, text_bytes
+
+
+class Place(NamedTuple):
+    offset: int
+    length: int
+    checksum: int
+
+
+class Spool:
+    """Each batch has every column, and lies there in Arrow's own form."""
+
+    def __init__(self, types: Sequence[Type], run: Run) -> None:
+        import pyarrow
+
+        from . import arrow
+
+        self._types, self._counters, self._arrow, self._pyarrow = types, run.reservation.counters, arrow, pyarrow
+        self._schema = pyarrow.schema([(str(number), arrow.arrow_type(type)) for number, type in enumerate(types)])
+        with io_errors("spill to a temporary file"):
+            self._file = tempfile.TemporaryFile(dir=run.spill_folder, buffering=0)  # noqa: SIM115
+        self._end = 0
+
+    def write(self, rows: Block) -> Place:
+        columns = [self._arrow.to_arrow(rows.vectors[number], type) for number, type in enumerate(self._types)]
+        data = memoryview(self._pyarrow.record_batch(columns, schema=self._schema).serialize())
+        place = Place(self._end, len(data), xxh3_64_intdigest(data))
+        with io_errors("spill to a temporary file"):
+            write_at(self._file.fileno(), data, place.offset)
+        self._end += place.length
+        self._counters.bytes_spilled += place.length
+        return place
+
+    def read(self, place: Place) -> Block:
+        data = np.empty(place.length, np.uint8)
+        with io_errors("read a temporary file"):
+            complete = read_at(self._file.fileno(), data, place.offset)
+        if not complete or xxh3_64_intdigest(data.data) != place.checksum:
+            raise CorruptionError("a temporary file came back damaged")
+        batch = self._pyarrow.ipc.read_record_batch(self._pyarrow.py_buffer(data), self._schema)
+        return Block((batch.num_rows,), dict(enumerate(map(self._arrow.from_arrow, batch.columns, self._types))))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Shelf(Table):
+    """Batches to be read again. They stay in memory while there is room, and later ones go to a spool."""
+
+    def __init__(self, types: Sequence[Type], run: Run, room: int | None = None) -> None:
+        """A shelf that outlives its statement is given a small `room` of its own, outside the memory limit."""
+        self.types, self._run, self._counted = tuple(types), run, room is None
+        self._room = run.spare_bytes // 4 if room is None else room
+        self._batches: list[Block | Place] = []
+        self._spool: Spool | None = None
+        self._resources = ExitStack()
+        self.rows = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._resources.close()
+
+    def put(self, rows: Block) -> int:
+        """Returns the batch's number."""
+        nbytes = 1024 + rows.shape[0] * row_bytes(self.types) + text_bytes(rows)
+        self._room, self.rows = self._room - nbytes, self.rows + rows.shape[0]
+        if self._room >= 0:
+            if self._counted:
+                self._resources.enter_context(self._run.reservation.hold(nbytes, "an intermediate result"))
+            self._batches.append(rows)
+        else:
+            if self._spool is None:
+                self._spool = Spool(self.types, self._run)
+                self._resources.callback(finalize(self, self._spool.close))
+            self._batches.append(self._spool.write(rows))
+        return len(self._batches) - 1
+
+    def get(self, number: int) -> Block:
+        batch = self._batches[number]
+        return self._spool.read(batch) if self._spool and isinstance(batch, Place) else cast(Block, batch)
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        for rows in map(self.get, range(len(self._batches))):
+            yield Block(rows.shape, {number: rows.vectors[number] for number in wanted})

@@ -1,0 +1,166 @@
+"""Leading left singular vectors of an unfolding, without ever holding the unfolding.
+
+The Gram matrix on the shorter side is the quickest way. It loses singular values below about 1e-8 of the largest, so
+a QR factorisation takes over when those are wanted; and where no square matrix fits, subspace iteration does.
+"""
+
+import numpy as np
+
+from arraydb_storage.schema.values import Values
+
+from ...arrays.chunked import ChunkedArray, other_modes
+from ...runtime.run import Run
+from ..sparse.tensor import SparseTensor
+from ..sparse.unfolding import unfolded
+from .unfolding import Unfolding, lapack
+
+_GRAM_RESOLVES = 1e-9
+"""The smallest eigenvalue, relative to the largest, that is taken from a Gram matrix."""
+_SQUARES = 5
+"""How many matrices of the Gram matrix's size an eigendecomposition needs."""
+_PASSES_FOR_A_START, _PASSES_FOR_AN_UPDATE = 12, 1000
+"""The most passes of subspace iteration. HOOI's are over a small tensor, and must give the textbook's update."""
+_QUICK_SQUARE, _PASS_CUBES = 1000, 200
+"""A side whose eigendecomposition is always worth its time, and how much of that cube equals subspace iteration on
+one non-zero and one vector."""
+
+
+def leading_basis(
+    array: ChunkedArray,
+    mode: int,
+    run: Run,
+    rank: int | None,
+    *,
+    discard: float = 0.0,
+    guess: Values | None = None,
+) -> Values:
+    """Orthonormal rows that span the leading left singular vectors of `mode`, strongest first.
+
+    There are `rank` of them or, if that is `None`, the fewest whose omitted squared singular values sum to at most
+    `discard`. HOOI passes the basis that it is updating as a `guess`.
+    """
+    length = array.shape[mode]
+    if isinstance(array, SparseTensor):
+        with unfolded(array, mode, run) as sparse:
+            # An eigendecomposition takes the cube of the side, however few the non-zeros.
+            slow = length**3 > max(_QUICK_SQUARE**3, _PASS_CUBES * array.count * (rank or length // 8))
+            return _leading(sparse, rank, discard, guess, rank == length, slow=slow)
+    wide = length * length <= array.cells
+    unfolding = Unfolding(array, (mode,) if wide else other_modes(array.order, [mode]), run)
+    vectors = _leading(unfolding, rank, discard, guess, wide and rank == length, from_guess=wide)
+    if wide:
+        return vectors
+    # These are right singular vectors. QR scales their images, and completes them if there are too few.
+    images, columns = np.zeros((length, rank or len(vectors))), run.device.put(vectors.T)
+    unfolding.scan(
+        lambda block: block.T @ columns,
+        lambda box, part: images.__setitem__((slice(box[mode].start, box[mode].stop), slice(len(vectors))), part),
+        0,
+    )
+    return orthonormal(images.T)
+
+
+def _leading(
+    unfolding: Unfolding,
+    rank: int | None,
+    discard: float,
+    guess: Values | None,
+    complete: bool,
+    *,
+    from_guess: bool = True,
+    slow: bool = False,
+) -> Values:
+    """From a square matrix, unless that does not fit or is known to be `slow`."""
+    run, squares, start = unfolding.run, _SQUARES * 8 * unfolding.height**2, guess if from_guess else None
+    room = min(max(each.spare_bytes, 8 * each.chunk_cells) for each in (run, run.host))
+    if (slow or squares > room) and 10 * unfolding.height > 11 * (rank or 0):
+        passes = _PASSES_FOR_A_START if guess is None else _PASSES_FOR_AN_UPDATE
+        return _subspace_iteration(unfolding, rank, discard, start, passes)
+    with run.host.reservation.hold(squares, f"a Gram matrix of side {unfolding.height:,}"):
+        return _from_square(unfolding, rank, discard, start, complete)
+
+
+def _from_square(
+    unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, complete: bool
+) -> Values:
+    """If the basis is to be `complete`, its weakest vectors need no precision."""
+    gram = unfolding.gram()
+    if guess is not None and (refined := _refine(gram, guess)) is not None:
+        return refined
+    energies, vectors = _descending(gram)
+    count = rank or _enough(energies, energies.sum(), discard)
+    smallest = energies[min(count, len(energies)) - 1] if rank else discard
+    if smallest < _GRAM_RESOLVES * energies[0] and not complete:
+        _, singular, vectors = lapack(np.linalg.svd, unfolding.triangle())
+        count = rank or _enough(singular**2, (singular**2).sum(), discard)
+    return vectors[:count].copy()
+
+
+def orthonormal(rows: Values) -> Values:
+    """Gram-Schmidt's result, completed if the rows are dependent. Far from that, Cholesky is several times faster."""
+    if rows.size > 4096:
+        gram = rows @ rows.T
+        norms = np.sqrt(gram.diagonal())
+        in_range = norms.min() > 1e-140 and norms.max() < 1e150  # QR scales what a Gram matrix cannot hold.
+        if in_range and np.linalg.eigvalsh(cosines := gram / norms / norms[:, None])[0] > 0.1:
+            return np.asarray(np.linalg.inv(np.linalg.cholesky(cosines)) / norms @ rows)
+    return np.ascontiguousarray(np.linalg.qr(rows.T).Q.T)
+
+
+def _descending(symmetric: Values) -> tuple[Values, Values]:
+    """Eigenvalues, largest first, and eigenvectors as rows."""
+    energies, vectors = lapack(np.linalg.eigh, symmetric)
+    return np.maximum(energies[::-1], 0), vectors.T[::-1]
+
+
+def _enough(energies: Values, total: float, discard: float) -> int:
+    omitted = np.cumsum(energies[::-1])[::-1] + max(0.0, total - energies.sum())
+    return max(1, int(np.count_nonzero(omitted > discard)))
+
+
+def _refine(gram: Values, guess: Values) -> Values | None:
+    """The leading eigenvectors to full precision by a few power steps, if the gap after them proves it quick."""
+    if len(gram) < max(64, 4 * len(guess)):
+        return None
+    image = guess @ gram
+    for _ in range(6):
+        basis = orthonormal(image)
+        image = basis @ gram
+        energies, rotation = _descending(image @ basis.T)
+        # No other eigenvalue can exceed the trace that is left, so these are the leading ones.
+        if np.trace(gram) - energies.sum() > energies[-1] / 2 or energies[-1] <= _GRAM_RESOLVES * energies[0]:
+            return None
+        basis, image = rotation @ basis, rotation @ image
+        if np.abs(image - energies[:, None] * basis).max() <= 1e-14 * energies[0]:
+            return np.asarray(basis)
+    return None
+
+
+def _subspace_iteration(
+    unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, passes: int
+) -> Values:
+    """Without a rank, the subspace widens until it holds all but `discard`."""
+    run, length = unfolding.run.host, unfolding.height
+    random = np.random.default_rng(0)  # A fixed start: the result is meant to be the singular vectors, not a draw.
+    basis = np.empty((0, length)) if guess is None else guess
+    total = 0.0 if rank else unfolding.sum_of_squares()
+    count, room = min(length, rank or 8), run.spare_bytes // (4 * 8 * length)
+    while True:
+        width = min(length, max(count, min(room, count + max(4, count // 2))))
+        with run.reservation.hold(4 * 8 * width * length, f"a basis of {width} vectors of length {length:,}"):
+            image = np.vstack([basis, random.standard_normal((width - len(basis), length))])
+            for _ in range(passes):
+                run.check()
+                basis = orthonormal(image)
+                image = unfolding.gram_times(basis.T).T
+                energies, rotation = _descending(image @ basis.T)
+                basis, image = rotation @ basis, rotation @ image
+                if np.abs(image - energies[:, None] * basis)[:count].max() <= 1e-12 * energies[0]:
+                    break
+        if rank:
+            return np.array(basis[:rank])
+        if total - energies.sum() <= discard or width == length:
+            return np.array(basis[: _enough(energies, total, discard)])
+        # No further vector is stronger than these, so this many more are needed at least.
+        needed = (total - energies.sum() - discard) / 2 / energies[count - 1] if energies[count - 1] else 0
+        count = width + max(1, width // 8, int(min(length, needed)))

@@ -1,0 +1,103 @@
+"""An array as a matrix that is never held whole, and the products that its singular vectors come from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Box
+from arraydb_storage.grid import whole
+from arraydb_storage.schema.values import Values
+
+from ...arrays.chunked import ChunkedArray, Modes, is_sharded, other_modes
+from ...runtime.run import Run
+from ...runtime.threads import interruptibly
+
+
+@dataclass(frozen=True)
+class Unfolding:
+    """The matrix whose rows are the modes `rows` of an array, a block of columns at a time."""
+
+    array: ChunkedArray
+    rows: Modes
+    run: Run
+
+    @property
+    def height(self) -> int:
+        return prod(self.array.shape[mode] for mode in self.rows)
+
+    def scan(self, function: Callable[[Values], Values], consume: Callable[[Box, Values], object], size: int) -> None:
+        """`function` gets float64 blocks on the run's device, and returns about `size` cells, which are fetched."""
+        array, run = self.array, self.run
+        columns = other_modes(array.order, self.rows)
+
+        def unfolded(_: Box, values: Values) -> Values:
+            block = values.transpose(*self.rows, *columns).reshape(self.height, -1)
+            return run.device.get(function(block.astype(np.float64, copy=False)))
+
+        if array.is_small(run):
+            with array.lend(box := whole(array.shape), run) as values:
+                consume(box, unfolded(box, values))
+            return
+        grid = array.grid(run, self.rows)
+        for mode in self.rows:
+            grid = grid.with_edges(mode, (0, array.shape[mode]))
+        grid = grid.refine(min(run.chunk_cells, 4 * run.block_cells), columns)
+        array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
+
+    def sum(self, function: Callable[[Values], Values], width: int) -> Values:
+        if (found := self._on_workers(lambda own: own.sum(function, width), width, np.add)) is not None:
+            return found
+        total = np.zeros((self.height, width))
+        self.scan(function, lambda _, part: np.add(total, part, out=total), total.size)
+        return total
+
+    def gram(self) -> Values:
+        return self.sum(lambda block: block @ block.T, self.height)
+
+    def gram_times(self, columns: Values) -> Values:
+        columns = self.run.device.put(columns)
+        return self.sum(lambda block: block @ (block.T @ columns), columns.shape[1])
+
+    def sum_of_squares(self) -> float:
+        return float(self.sum(lambda block: (block * block).sum(axis=1, keepdims=True), 1).sum())
+
+    def triangle(self) -> Values:
+        """R with R'R equal to the Gram matrix, but to full precision."""
+        if (found := self._on_workers(Unfolding.triangle, self.height, _stacked)) is not None:
+            return found
+        folded = [np.zeros((self.height, self.height))]
+        self.scan(
+            lambda block: _triangle(block.T),
+            lambda _, part: folded.append(_stacked(folded.pop(), part)),
+            2 * self.height**2,
+        )
+        return folded[0]
+
+    def _on_workers(
+        self, work: Callable[["Unfolding"], Values], width: int, combine: Callable[[Values, Values], Values]
+    ) -> Values | None:
+        """Each worker takes some whole columns."""
+        rows = self.rows
+        if not is_sharded(self.array) or (columns := self.array.uncut(rows)) is None:
+            return None
+        parts = columns.then(lambda box: lambda shard, run: work(Unfolding(shard, rows, run)))
+        ((_, total),) = parts.sums((), 8 * self.height * width, self.run, combine)
+        return np.asarray(total)
+
+
+def lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
+    is_long = matrix.size * min(matrix.shape) > 1 << 29
+    return interruptibly(partial(function, matrix, *options)) if is_long else function(matrix, *options)
+
+
+def _triangle(matrix: Values) -> Values:
+    triangle: Values = lapack(np.linalg.qr, matrix, "r")
+    return triangle
+
+
+def _stacked(upper: Values, lower: Values) -> Values:
+    return _triangle(np.vstack([upper, lower]))

@@ -1,0 +1,60 @@
+"""An array seen through a function of its values."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Box, Grid, Page
+from arraydb_storage.schema.values import Values
+
+from ...arrays.chunked import ChunkedArray, Modes, is_sharded
+from ...arrays.slicing import Sliced
+from ...runtime.run import Run
+
+
+class Mapped(ChunkedArray):
+    """`function` takes the values of each source in a box, and returns new ones. The first decides the chunks."""
+
+    def __init__(self, function: Callable[..., Values], dtype: np.dtype[Any], *sources: ChunkedArray) -> None:
+        self._function, self._sources, self.shape, self.dtype = function, sources, sources[0].shape, dtype
+
+    @contextmanager
+    def lend(self, box: Box, run: Run) -> Iterator[Values]:
+        def compute(lent: list[Values]) -> Values:
+            if len(lent) == len(self._sources):
+                return self._function(*lent)
+            with self._sources[len(lent)].lend(box, run) as values:
+                return compute([*lent, values])
+
+        yield compute([])
+
+    def grid(self, run: Run, summed: Modes = ()) -> Grid:
+        return self._sources[0].grid(run, summed).refine(max(1, run.chunk_cells // (1 + len(self._sources))))
+
+    def footprint(self, cells: int, run: Run) -> int:
+        return sum(each.footprint(cells, run) for each in self._sources) + cells * (self.dtype.itemsize + 2)
+
+    def pages(self, box: Box, run: Run) -> Iterable[Page]:
+        return (page for each in self._sources for page in each.pages(box, run))
+
+
+def mapped(
+    function: Callable[..., Values], dtype: np.dtype[Any], first: ChunkedArray, *others: ChunkedArray
+) -> ChunkedArray:
+    """It stays on the cluster if its first source is there."""
+    if not is_sharded(first):
+        return Mapped(function, dtype, first, *others)
+
+    def on_shard(box: Box, shard: ChunkedArray, run: Run) -> ChunkedArray:
+        return Mapped(function, dtype, shard, *(Sliced(each, box) for each in others))
+
+    return first.then(lambda box: partial(on_shard, box), Mapped(function, dtype, first.local, *others))
+
+
+def zero_filled(values: Values) -> Values:
+    """NaN as 0. Clearing its bits is several times as fast as choosing, which branches."""
+    bits = values.view(f"i{values.itemsize}")
+    return np.asarray(np.multiply(bits, values == values, dtype=bits.dtype)).view(values.dtype)

@@ -1,0 +1,221 @@
+"""The LMDB environment that holds the catalog, shared safely by threads, processes and forks. See records.py.
+
+LMDB only writes. Reading is left to tree.py, which survives a damaged file. LMDB's lock file is not used, since it is
+mapped and trusted: writers take turns by `flock`, and a reader that they overtake reads again with them kept out.
+"""
+
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import ClassVar, TypeVar
+from weakref import WeakValueDictionary, ref
+
+import lmdb
+
+from ..errors import CorruptionError, Error, InputOutputError
+from ..system.files import check_process
+from ..system.seals import seal
+from .btree import STAMP, Tree, stamp
+from .layout import ARRAYS
+from .lmdb_pages import DamageError, newest_meta
+from .records import Transaction
+from .sidecar_files import CatalogNote
+
+T = TypeVar("T")
+
+
+def _apply(changes: dict[bytes, bytes | None], tree: Tree, inner: lmdb.Transaction) -> None:
+    keys = sorted(changes)  # In order, LMDB fills its pages.
+    tree.verify_changes(keys, [key for key in keys if changes[key] is None])
+    for key in keys:
+        if (value := changes[key]) is None:
+            inner.delete(key)
+        else:
+            inner.put(key, seal(key, value))
+
+
+class Catalog:
+    """An LMDB environment. LMDB allows one per file in a process, so `open` shares it."""
+
+    _shared: ClassVar["WeakValueDictionary[tuple[int, int], Catalog]"] = WeakValueDictionary()
+    _closed: ClassVar[dict[tuple[int, int], threading.Event]] = {}
+    """One for each open environment. A catalog leaves `_shared` a moment before its environment closes."""
+    _watchers: ClassVar[dict[tuple[int, int], "ref[Catalog]"]] = {}
+    """Each closes an environment. `weakref.finalize` stops working while `atexit` handlers may still connect."""
+    _opening: ClassVar[threading.Lock] = threading.Lock()
+    _paused: ClassVar[list["Catalog"]] = []
+
+    @classmethod
+    def open(cls, path: Path) -> "Catalog":
+        """The environment closes when the last store and snapshot let go of it."""
+        with cls._opening:
+            status = path.stat()
+            key = status.st_dev, status.st_ino
+            catalog = cls._shared.get(key)
+            if catalog is None:
+                if closed := cls._closed.get(key):
+                    closed.wait()
+                catalog = cls._shared[key] = cls(path, key)
+            catalog._path = path  # The folder may have moved.
+            return catalog
+
+    def __init__(self, path: Path, key: tuple[int, int]) -> None:
+        self._path, self._process = path, os.getpid()
+        # Threads share one `flock` and one tree, so their transactions take turns. All are short.
+        self._turn = threading.Lock()
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self._tree: Tree | None = None
+        self._seen = 0
+        try:
+            with self._writers_kept_out():
+                if os.fstat(self._descriptor).st_size or self._note().transaction:
+                    self._newest()  # LMDB believes the sizes in a meta page.
+                opened = self._opened = [self._open_environment()]
+        except BaseException as error:
+            os.close(self._descriptor)
+            if isinstance(error, DamageError | lmdb.Error):
+                raise self._translate(error) from error
+            raise
+        self._closed[key] = threading.Event()
+        self._close = partial(self._close_environment, opened, partial(os.close, self._descriptor), key)
+        self._watchers[key] = ref(self, self._close)
+
+    def run(self, work: Callable[[Transaction], T], *, write: bool = False) -> T:
+        """Do `work` in one transaction, again if the map had to grow."""
+        check_process(self._process)
+        reopened = False
+        with self._turn:
+            while True:
+                try:
+                    if not write:
+                        try:
+                            tree = self._tree
+                            return work(Transaction(tree if tree and tree.is_newest() else self._newest(noted=True)))
+                        except DamageError:  # Perhaps it is only that writers are at work.
+                            pass
+                    with self._writers_kept_out():
+                        tree = self._newest()  # Before the map grows to a size that a damaged page states.
+                        return self._write(work, tree) if write else work(Transaction(tree))
+                except lmdb.MapFullError:
+                    self._environment.set_mapsize(2 * self._environment.info()["map_size"])
+                except lmdb.MapResizedError:
+                    self._environment.set_mapsize(0)
+                except lmdb.PanicError as error:
+                    if reopened:
+                        raise self._translate(error) from error
+                    # After a failed write of its meta page, LMDB refuses all work until it is opened again.
+                    self._opened.pop().close()
+                    reopened = True
+                except Error:
+                    raise
+                except (DamageError, lmdb.Error, OSError) as error:
+                    raise self._translate(error) from error
+
+    def verify(self) -> None:
+        """Read all of it afresh."""
+        with self._turn:
+            self._tree = None
+        self.run(Transaction.verify)
+
+    @property
+    def _environment(self) -> lmdb.Environment:
+        if not self._opened:
+            self._opened.append(self._open_environment())
+            self._opened[0].sync(True)  # What the failed write left on the disk must not come back later.
+        return self._opened[0]
+
+    def _open_environment(self) -> lmdb.Environment:
+        return lmdb.open(str(self._path), subdir=False, map_size=1 << 24, mode=0o666, lock=False, lib_version=0)
+
+    def _write(self, work: Callable[[Transaction], T], tree: Tree) -> T:
+        if not os.fstat(self._descriptor).st_nlink:
+            raise DamageError("it was deleted or replaced while open")
+        with self._environment.begin(write=True) as inner:  # Even with nothing to write, this settles a failed commit.
+            result = work(transaction := Transaction(tree))
+            if transaction.changes:
+                _apply({**transaction.changes, STAMP: stamp(inner.id())}, tree, inner)
+        if transaction.changes:
+            with suppress(OSError, DamageError):  # The commit stands, and a note may be behind.
+                tree = self._newest()
+                CatalogNote(tree.transaction, tree.digest).write(self._path.parent)
+            for identity, (note, durable) in transaction.notes.items():
+                with suppress(OSError):
+                    note.write(self._path.parent / ARRAYS / identity, durable=durable)
+        return result
+
+    def _newest(self, *, noted: bool = False) -> Tree:
+        """Unless writers are kept out, a commit must be `noted`, since its meta page shows before it is durable."""
+        self._tree = None
+        meta, note = newest_meta(self._descriptor), self._note()
+        if meta.transaction < (committed := max(note.transaction, self._seen)):
+            raise DamageError(f"it ends at transaction {meta.transaction}, but {committed} was committed")
+        digest = note.digest if note.transaction == meta.transaction else None
+        if noted and digest is None:
+            raise DamageError(f"transaction {meta.transaction} is not noted")
+        tree = self._tree = Tree(self._descriptor, meta, digest)
+        self._seen = tree.transaction
+        return tree
+
+    def _note(self) -> CatalogNote:
+        """A damaged one says nothing against the catalog, and the next commit mends it."""
+        with suppress(CorruptionError):
+            return CatalogNote.read(self._path.parent)
+        return CatalogNote()
+
+    @contextmanager
+    def _writers_kept_out(self) -> Iterator[None]:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    @classmethod
+    def _close_environment(
+        cls, opened: list[lmdb.Environment], close_file: Callable[[], None], key: tuple[int, int], _: object = None
+    ) -> None:
+        """It uses no global name, since it may run after an exiting Python has cleared the modules."""
+        try:
+            while opened:
+                opened.pop().close()
+            close_file()
+        finally:
+            del cls._watchers[key]
+            cls._closed.pop(key).set()
+
+    @classmethod
+    def _pause(cls) -> None:
+        """Before a fork: no thread may be inside LMDB when the child is copied."""
+        cls._opening.acquire()
+        for key, closed in cls._closed.copy().items():
+            if catalog := cls._shared.get(key):
+                catalog._turn.acquire()
+                cls._paused.append(catalog)
+            else:
+                closed.wait()
+
+    @classmethod
+    def _resume(cls) -> None:
+        while cls._paused:
+            cls._paused.pop()._turn.release()
+        cls._opening.release()
+
+    @classmethod
+    def _disown(cls) -> None:
+        """In the child: close the inherited environments, so that it can open its own."""
+        for catalog in cls._paused:
+            catalog._close()
+        cls._shared.clear()
+        cls._resume()
+
+    def _translate(self, error: Exception) -> Exception:
+        if isinstance(error, DamageError | lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
+            return CorruptionError(f"the catalog {self._path} is damaged: {error}")
+        return InputOutputError(f"cannot use the catalog {self._path}: {error}")
+
+
+os.register_at_fork(before=Catalog._pause, after_in_parent=Catalog._resume, after_in_child=Catalog._disown)

@@ -1,0 +1,139 @@
+"""Backups: the segments that some versions need, and a new catalog of them. No other file of the source is copied."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from glob import escape
+from pathlib import Path
+
+from ..catalog.environment import Catalog
+from ..catalog.folder import open_folder
+from ..catalog.layout import ARRAYS, CATALOG, STAGING
+from ..catalog.records import Head, Transaction
+from ..errors import ConflictError, CorruptionError, InputOutputError, QueryError, io_errors
+from ..segments.commit_record import Commit, squashed
+from ..segments.segment import SegmentReader, SegmentWriter, segment_path
+from ..system.files import FileLock, opened, sync_folder
+from .check import Damage, spell_versions, streams_by_segment
+from .rebuild import write_oldest
+from .survey import Found, Report, survey
+
+
+def backup(database: str | os.PathLike[str], target: str | os.PathLike[str], *, salvage: bool = False) -> Report:
+    """Copy all versions of all arrays, as of one moment, to a new folder, and verify them there.
+
+    Damage raises `CorruptionError`, unless `salvage` asks for what is sound: of a damaged array, the newest unbroken
+    run of versions that can be read. Others may go on working.
+    """
+    report, target = Report(), Path(target).absolute()
+    with io_errors(f"back {database} up to {target}"):
+        if Path(database).resolve() in target.resolve().parents:
+            raise QueryError(f"{target} lies inside the database; choose a place outside it")
+        with _drafting(target) as draft, survey(database, report) as arrays:
+            _refuse_damage(report, salvage)
+            draft.mkdir(os.stat(database).st_mode & 0o777 | 0o700)
+            open_folder(draft)
+            catalog = Catalog.open(draft / CATALOG)
+            for array in arrays:
+                if history := _copy_array(array, draft, report, salvage):
+                    _record(history, draft, catalog)
+                _refuse_damage(report, salvage)
+            catalog.verify()
+    return report
+
+
+@contextmanager
+def _drafting(target: Path) -> Iterator[Path]:
+    """A path that becomes `target` if the block succeeds. It lies in a locked folder, so a free one was abandoned."""
+    stem = f".{target.name[:50]}"
+    for abandoned in target.parent.glob(f"{escape(stem)}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), FileLock(abandoned, wait=False):
+            shutil.rmtree(abandoned)
+    _check_free(target)
+    folder = target.with_name(f"{stem}.{os.urandom(4).hex()}.partial")
+    try:
+        folder.mkdir(0o700)
+        with FileLock(folder):
+            yield folder / "copy"
+            _check_free(target)
+            (folder / "copy").rename(target)  # If it has appeared just now, this fails unless it is an empty folder.
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    sync_folder(target.parent)
+
+
+def _check_free(target: Path) -> None:
+    if os.path.lexists(target):
+        raise ConflictError(f"{target} already exists, and a backup overwrites nothing; choose another name")
+
+
+def _refuse_damage(report: Report, salvage: bool) -> None:
+    if not (report.ok or salvage):
+        problems = [*report.faults, *(f"in '{name}', {found[0]}" for name, found in report.damaged.items())]
+        raise CorruptionError(f"{problems[0]}; a backup with salvage copies what is sound")
+
+
+def _copy_array(array: Found, draft: Path, report: Report, salvage: bool) -> list[Commit]:
+    """Returns the versions whose segments it copied."""
+    try:
+        history = array.history()
+    except CorruptionError as error:
+        report.damaged[array.name] = [str(error)]
+        return []
+    try:
+        _copy_segments(array.folder, draft, history, set())
+    except OSError:
+        if not (damage := Damage(array.folder, history)).problems:
+            raise  # The source is sound, so the target is at fault.
+    else:
+        report.sound[array.name] = len(history)
+        return history
+
+    shutil.rmtree(draft / ARRAYS / array.folder.name)
+    problems = report.damaged[array.name] = damage.describe()
+    if not (salvage and (runs := damage.readable())):
+        return []
+    kept, first, latest = runs[-1], history[0].version.number, history[-1].version.number
+    history = [squashed(history[: kept.start - first + 1]), *history[kept.start - first + 1 : kept.stop - first]]
+    _copy_segments(array.folder, draft, history, set(damage.problems))
+    report.salvaged[array.name] = kept
+    problems.append(f"the copy has {spell_versions(kept)}")
+    if latest not in kept:
+        problems.append(f"the copy is OUT OF DATE: version {kept[-1]} stands in for the latest, {latest}")
+    return history
+
+
+def _copy_segments(source: Path, draft: Path, history: list[Commit], damaged: set[str]) -> None:
+    """A `damaged` one is compacted to the streams that are needed, and gets a new record."""
+    folder, commits = draft / ARRAYS / source.name, {each.version.segment: each for each in history}
+    folder.mkdir()
+    for segment, streams in streams_by_segment(history).items():
+        old, new = segment_path(source, segment), segment_path(folder, segment)
+        if segment in damaged:
+            record = commits.get(segment, history[0]).encode()
+            with SegmentWriter.replacing(Path(new), record, draft / STAGING) as writer:
+                if streams:
+                    with SegmentReader.open(old) as reader:
+                        writer.copy(reader, [each for stream in streams for each in stream.ranges(reader)])
+        else:
+            with opened(shutil.copyfile(old, new)) as file:
+                os.fsync(file)
+    sync_folder(folder)
+    sync_folder(folder.parent)
+    if problems := list(Damage(folder, history).problems.values()):
+        raise InputOutputError(f"the copy differs from its source: {problems[0]}")
+
+
+def _record(history: list[Commit], draft: Path, catalog: Catalog) -> None:
+    oldest, latest = history[0].version, history[-1].version
+
+    def add(transaction: Transaction) -> None:
+        for version, entries in history:
+            transaction.add(version, entries, oldest.number)
+        # The array may have been renamed since its records were written, so its note must be synced.
+        transaction.set_head(latest.name, Head(latest.identity, latest.number, oldest.number))
+
+    if oldest.number > 1:
+        write_oldest(draft / ARRAYS / oldest.identity, history[0])
+    catalog.run(add, write=True)

@@ -1,0 +1,51 @@
+"""Conversions and summaries of the values in a chunk."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import DataError
+
+Values = NDArray[Any]
+
+
+def cast_exactly(values: Values, dtype: np.dtype[Any]) -> Values:
+    """`values` as `dtype`. A float may be rounded to a narrower float; any other change of value is refused."""
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind not in "biuf":
+        raise DataError(f"{values.dtype.name} values cannot be held as {dtype.name}")
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+        if dtype.kind == "f" and values.dtype.kind == "f":
+            lost = np.isinf(cast) & ~np.isinf(values)
+        else:
+            # The round trip finds rounding; the plain comparison finds a wrapped sign.
+            lost = (cast.astype(values.dtype) != values) | (cast != values)
+    if lost.any():
+        value = values[lost].flat[0]
+        raise DataError(f"{'NULL' if value != value else value} cannot be held as {dtype.name}")
+    return cast
+
+
+def check_unicode(text: str) -> None:
+    """Python's text may hold half of a surrogate pair, which neither UTF-8 nor Arrow can."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise DataError(f"the text holds {text[error.start]!a}, which is not a character; check its encoding") from None
+
+
+def sum_of_squares(values: Values) -> float:
+    """In float64 whatever the type; NaN or infinite if any value is."""
+    flat = values.ravel("K")
+    step = 1 << 13  # A converted piece stays in the cache, and BLAS keeps to the calling thread.
+    with np.errstate(all="ignore"):
+        if flat.dtype == np.float64:
+            rows = flat[: flat.size // step * step].reshape(-1, step)
+            rest = flat[rows.size :]
+            return float(np.vecdot(rows, rows).sum() + rest @ rest)
+        if flat.dtype.kind in "biu" and flat.size <= 1 << 18:
+            return sum_of_squares(flat.astype(np.float64))
+        return float(np.einsum("i,i->", flat, flat, dtype=np.float64))

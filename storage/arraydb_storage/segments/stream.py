@@ -1,0 +1,169 @@
+"""Streams: sequences of fixed-width values in a segment, readable and verified in pieces.
+
+    piece  = 32 KiB of the values, or what is left of them; compressed if it is stored shorter than that
+    table  = for each piece: its address, its stored length, and its checksum, seeded with the address
+
+The pieces need not be neighbours, so threads write streams of unknown length at once. A stream of one piece has no
+table. A full read of an uncompressed stream hashes once, against the checksum in the catalog.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from ..errors import Error
+from ..grid import ceil_div
+from ..schema.values import Values
+from .compression import compress, decompress, looks_compressible, worthwhile_share
+from .segment import Range, SegmentReader, SegmentWriter, joined
+
+PIECE = 1 << 15
+_RUN = 16 * PIECE  # What is rearranged at once stays in the cache.
+_ROW_BYTES = 24
+
+
+class Stream(NamedTuple):
+    width: int
+    length: int
+    """In bytes, uncompressed."""
+    checksum: int
+    address: int
+    """Of the first piece."""
+    stored: int
+    """The bytes that the pieces take."""
+    table: int
+    """The table's address, or 0."""
+    seal: int
+    """The checksum of the table or, without one, of the piece."""
+
+    @property
+    def table_bytes(self) -> int:
+        return ceil_div(self.length, PIECE) * _ROW_BYTES if self.table else 0
+
+    def pieces(self, file: SegmentReader, start: int, nbytes: int) -> list[list[int]]:
+        """The rows of the table for some bytes. A damaged row fails its piece's checksum, if not the table's."""
+        if not self.table:
+            return [[self.address, self.stored, self.seal]]
+        rows = file.read(np.empty((ceil_div(nbytes, PIECE), 3), "<u8"), self.table + start // PIECE * _ROW_BYTES)
+        if nbytes == self.length and xxh3_64_intdigest(rows.data) != self.seal:
+            raise self.mismatch(file)
+        found: list[list[int]] = rows.tolist()
+        return found
+
+    def ranges(self, file: SegmentReader) -> list[Range]:
+        """All that it occupies."""
+        pieces = [(address, stored) for address, stored, _ in self.pieces(file, 0, self.length)]
+        return joined([*pieces, (self.table, self.table_bytes)] if self.table else pieces)
+
+    def mismatch(self, file: SegmentReader) -> Error:
+        return file.fault(f"fails its checksum in the data at address {self.address}")
+
+
+class StreamPage(NamedTuple):
+    """A run of whole pieces of a stream: a buffer pool page, and all that a reader needs to fetch it."""
+
+    path: str
+    stream: Stream
+    start: int
+    nbytes: int
+
+    @classmethod
+    def covering(cls, path: str, stream: Stream, start: int, stop: int) -> "StreamPage":
+        start = start // PIECE * PIECE
+        return cls(path, stream, start, min(stream.length, ceil_div(stop, PIECE) * PIECE) - start)
+
+    def load(self, frame: Values) -> int:
+        stream = self.stream
+        with SegmentReader.open(self.path) as file:
+            rows = stream.pieces(file, self.start, self.nbytes)
+            total, done = sum([stored for _, stored, _ in rows]), 0
+            if total > self.nbytes:
+                raise stream.mismatch(file)
+            data = frame if total == self.nbytes else np.empty(total, np.uint8)
+            for address, length in joined([(address, stored) for address, stored, _ in rows]):
+                done += file.read(data[done : done + length], address).size
+            if self.nbytes == stream.length == total:
+                if xxh3_64_intdigest(frame.data) != stream.checksum:
+                    raise stream.mismatch(file)
+                return total
+            view, done, waiting = data.data, 0, list[memoryview]()
+            for at, (address, stored, checksum) in zip(range(0, self.nbytes, PIECE), rows, strict=True):
+                size, packed, done = min(PIECE, self.nbytes - at), view[done : done + stored], done + stored
+                if stored > size or xxh3_64_intdigest(packed, address) != checksum:
+                    raise stream.mismatch(file)
+                if waiting and (stored == size or size < PIECE or at % _RUN == 0):
+                    decompress(waiting, stream.width, frame[at - len(waiting) * PIECE : at])
+                    waiting = []
+                if stored < size:
+                    waiting.append(packed)
+                elif data is not frame:
+                    frame[at : at + size] = packed
+            if waiting:
+                decompress(waiting, stream.width, frame[(len(rows) - len(waiting)) * PIECE :])
+            return total
+
+    def prefetch(self) -> None:
+        """A guess that the pieces are neighbours of equal size, since reading the table would mean waiting."""
+        stream = self.stream
+        start, nbytes = (each * stream.stored // stream.length for each in (self.start, self.nbytes))
+        with suppress(Error), SegmentReader.open(self.path) as file:  # The read itself reports any failure.
+            file.advise(stream.address + start, max(1, nbytes))
+
+
+class StreamWriter:
+    """Takes a stream's values in order, in runs of any size."""
+
+    def __init__(self, segment: SegmentWriter, dtype: np.dtype[Any], *, compressing: bool) -> None:
+        self._segment, self._dtype, self._compressing = segment, dtype, compressing
+        self._length = 0
+        self._whole = xxh3_64()
+        self._rows: list[tuple[int, int, int]] = []
+        self._unwritten = bytearray()
+
+    def append(self, values: Values, *, last: bool = False) -> None:
+        """Saying that these are the `last` values keeps the final, short piece beside the others."""
+        data = np.ascontiguousarray(values, self._dtype).reshape(-1).view(np.uint8)
+        self._whole.update(data.data)
+        self._length += data.size
+        if self._unwritten:
+            room = PIECE - len(self._unwritten)
+            self._unwritten += data[:room].data
+            if len(self._unwritten) < PIECE:
+                return
+            self._write(np.frombuffer(self._unwritten, np.uint8))
+            data = data[room:]
+        ready = data.size if last else data.size // PIECE * PIECE
+        self._write(data[:ready])
+        self._unwritten = bytearray(data[ready:].data)
+
+    def repeat(self, value: object, count: int) -> None:
+        for done in range(0, count, 2 * PIECE):
+            self.append(np.full(min(2 * PIECE, count - done), value, self._dtype))
+
+    def finish(self) -> Stream:
+        self._write(np.frombuffer(self._unwritten, np.uint8))
+        address, _, seal = self._rows[0]
+        table = 0
+        if len(self._rows) > 1:
+            rows = np.array(self._rows, "<u8").tobytes()
+            table, seal = self._segment.append(rows), xxh3_64_intdigest(rows)
+        stored = sum(length for _, length, _ in self._rows)
+        return Stream(self._dtype.itemsize, self._length, self._whole.intdigest(), address, stored, table, seal)
+
+    def _write(self, data: Values) -> None:
+        if not data.size:
+            return
+        width, share, view = self._dtype.itemsize, worthwhile_share(self._dtype), data.data
+        pieces: list[Any] = [view[at : at + PIECE] for at in range(0, data.size, PIECE)]
+        if self._compressing and looks_compressible(data, width, share):
+            runs = (data[at : at + _RUN] for at in range(0, data.size, _RUN))
+            parts = (part for run in runs for part in np.split(run, [run.size // PIECE * PIECE]) if part.size)
+            packed = [each for part in parts for each in compress(part.reshape(-1, min(PIECE, part.size)), width)]
+            pieces = [new if len(new) <= share * len(old) else old for new, old in zip(packed, pieces, strict=True)]
+            view = memoryview(b"".join(pieces))
+        address = self._segment.append(view)
+        for piece in pieces:
+            self._rows.append((address, len(piece), xxh3_64_intdigest(piece, address)))
+            address += len(piece)

@@ -1,0 +1,224 @@
+"""Reading the cells of one array in a snapshot, each chunk in its own encoding."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..buffer.pool import BufferPool, Reservation
+from ..grid import Box, Grid, Key, Shape, chunk_box, clip, refined_sides, shape_of, within
+from ..schema.block import Block, Vector
+from ..schema.row_major import RowMajor, index_of, inside
+from ..schema.values import Values
+from ..segments.index_entry import FENCE_CELLS, Chunk
+from ..segments.segment import segment_path
+from ..segments.stream import Stream, StreamPage
+from ..system.files import FileLock
+from .chunk_index import ChunkIndex
+
+_BOOL = np.dtype(bool)
+_SPARSE_RATIO = 16
+_MOST_EMPTY_BOXES = 1 << 16
+
+
+class Place(NamedTuple):
+    """Where some consecutive values of a stream lie in a page."""
+
+    page: StreamPage
+    start: int
+    stop: int
+    dtype: np.dtype[Any]
+
+    def values(self, data: Values) -> Values:
+        return data[self.start : self.stop].view(self.dtype)
+
+
+class _Slab(NamedTuple):
+    """Consecutive cells of one chunk that are read together."""
+
+    chunk: Chunk
+    extent: Box
+    """What the values span: a tile of a dense chunk, or all of a sparse one."""
+    box: Box
+    """The part of that which is wanted."""
+    places: list[Place]
+    """Of the chunk's `cells` if it has them, then of each wanted attribute's values and, if it has any, NULLs."""
+
+
+@lru_cache(64)
+def _tiling(shape: Shape, sides: Shape) -> Grid:
+    return Grid.single(shape).split(sides)
+
+
+class Part:
+    """The array of a snapshot, or one part of its model. It keeps the snapshot's lease alive."""
+
+    def __init__(self, index: ChunkIndex, lease: FileLock | None) -> None:
+        self.index, self._lease = index, lease
+        self.schema, self.full = index.schema, index.full
+        self.population = index.version.present[index.part]
+        """How many cells are not empty."""
+        self.nullable = tuple(map(bool, index.version.nulls[index.part]))
+        """For each attribute, whether any of its integers or booleans is NULL."""
+        self.sparse = self.population * _SPARSE_RATIO < self.schema.cells
+        """Whether work should follow the chunks that exist, and not the grid."""
+
+    def grid(self, pool: BufferPool) -> Grid:
+        """The chunks, in parts if they are large for the pool, unless that would make a mass of empty boxes."""
+        if self.sparse and self.schema.cells > _MOST_EMPTY_BOXES * pool.chunk_cells:
+            if "coarse" not in self.index.derived:
+                self.index.derived["coarse"] = Grid.coarse(self.schema.shape, self.schema.chunks)
+            grid: Grid = self.index.derived["coarse"]
+            return grid
+        return self.refined(pool.chunk_cells)
+
+    def refined(self, cells: int) -> Grid:
+        grid: Grid | None = self.index.derived.get(cells)
+        if grid is None:
+            grid = self.index.derived[cells] = self.schema.grid.refine(cells)
+        return grid
+
+    def boxes(self, region: Box, pool: BufferPool) -> list[Box]:
+        """Disjoint parts of `region` that hold all its cells, in order: each in one chunk, and small for the pool."""
+        found: list[Box] = []
+        for chunk, layout, box in self._meeting(region):
+            if chunk.sparse:
+                found += _halves(chunk, layout, box, max(pool.chunk_cells, 2 * FENCE_CELLS))
+            else:
+                found += [wanted for _, wanted in self._tiles(layout, box, pool.chunk_cells)]
+        return found
+
+    def read(self, box: Box, wanted: Sequence[int], reservation: Reservation, visit: Callable[[Block], object]) -> None:
+        """Visit disjoint blocks that hold all the cells of `box`. Each is read-only, and valid only during the call."""
+        for slab in self._slabs(box, wanted, reservation.pool):
+            places = slab.places
+            crowded = len(places) > 1 and sum([place.page.nbytes for place in places]) > reservation.pool.capacity // 4
+            with ExitStack() as stack:
+                if crowded:
+                    arrays = [_copy(place, reservation) for place in places]
+                else:
+                    arrays = [place.values(stack.enter_context(reservation.pin(place.page))) for place in places]
+                block = (_listed_block if slab.chunk.sparse else _dense_block)(slab, wanted, arrays)
+                if block is not None:
+                    visit(block)
+
+    def pages(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> list[StreamPage]:
+        """The pages that `read` pins, in order."""
+        return [place.page for slab in self._slabs(box, wanted, pool) for place in slab.places]
+
+    def bounds(self, box: Box, attribute: int) -> tuple[Any, Any] | None:
+        """Values that enclose those in `box`, from the index alone. `None` if it can hold nothing but NULL."""
+        columns = [chunk.columns[attribute] for _, chunk in self.index.meeting(box)]
+        columns = [column for column in columns if column.low is not None]
+        return (min(each.low for each in columns), max(each.high for each in columns)) if columns else None
+
+    def _slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[_Slab]:
+        """The steps of a read. Their extents do not depend on `box`, so that reads share pages."""
+        attributes = self.schema.attributes
+        cell_bytes = sum([attributes[number].dtype.itemsize + self.nullable[number] for number in wanted])
+        for chunk, layout, part in self._meeting(box):
+            position_bytes = 8 * len(box) if chunk.sparse else 0
+            cells = max(1, min(pool.chunk_cells, pool.capacity // 8 // max(1, cell_bytes + position_bytes)))
+            if chunk.sparse:
+                rows = chunk.rows(*layout.ends(part))
+                for start in range(rows.start // cells * cells, rows.stop, cells):
+                    places = self._places(chunk, wanted, start, min(start + cells, chunk.population))
+                    yield _Slab(chunk, layout.box, part, places)
+            else:
+                for tile, tile_part in self._tiles(layout, part, cells):
+                    first, last = layout.ends(tile)
+                    yield _Slab(chunk, tile, tile_part, self._places(chunk, wanted, first, last + 1))
+
+    def place(self, tile: Box, attribute: int) -> Place | None:
+        """Where an attribute's values lie for a box of `refined`, if they can stand as a dense tensor."""
+        key = tuple([span.start // side for span, side in zip(tile, self.schema.chunks, strict=True)])
+        if (chunk := self.index.get(key)) is None or chunk.sparse:
+            return None
+        column, field, extent = chunk.columns[attribute], self.schema.attributes[attribute], self._extent(key, chunk)
+        has_grown = not self.full and extent != chunk_box(key, self.schema.shape, self.schema.chunks)
+        if has_grown or (column.default != field.default and (chunk.cells or column.null)):
+            return None
+        first, last = (0, prod(chunk.shape) - 1) if tile == extent else RowMajor(extent).ends(tile)
+        return self._place(chunk, column.values, field.dtype, first, last + 1)
+
+    def _meeting(self, box: Box) -> Iterator[tuple[Chunk, RowMajor, Box]]:
+        for key, chunk in self.index.meeting(box):
+            extent = self._extent(key, chunk)
+            if all(part := clip(box, extent)):
+                yield chunk, RowMajor(extent), part
+
+    def _extent(self, key: Key, chunk: Chunk) -> Box:
+        stored = zip(key, self.schema.chunks, chunk.shape, strict=True)
+        return tuple([range(number * side, number * side + length) for number, side, length in stored])
+
+    def _tiles(self, layout: RowMajor, box: Box, cells: int) -> Iterator[tuple[Box, Box]]:
+        """The boxes of `refined(cells)` that `box` meets in a dense chunk, and what it has of each."""
+        largest = tuple(map(min, self.schema.chunks, self.schema.shape))
+        if prod(largest) <= cells:
+            yield layout.box, box
+            return
+        tiling = _tiling(layout.shape, refined_sides(largest, cells))
+        local = [range(a.start - b.start, a.stop - b.start, a.step) for a, b in zip(box, layout.box, strict=True)]
+        for overlap in tiling.overlaps(tuple(local)):
+            tile = [own[span.start : span.stop] for own, span in zip(layout.box, tiling.box(overlap.key), strict=True)]
+            yield tuple(tile), within(box, overlap.in_box)
+
+    def _places(self, chunk: Chunk, wanted: Sequence[int], start: int, stop: int) -> list[Place]:
+        streams = []
+        if chunk.cells:
+            streams.append((chunk.cells, np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL))
+        for number in wanted:
+            column = chunk.columns[number]
+            streams.append((column.values, self.schema.attributes[number].dtype))
+            if column.null:
+                streams.append((column.null, _BOOL))
+        return [self._place(chunk, stream, dtype, start, stop) for stream, dtype in streams]
+
+    def _place(self, chunk: Chunk, stream: Stream, dtype: np.dtype[Any], start: int, stop: int) -> Place:
+        start, stop = start * stream.width, stop * stream.width
+        page = StreamPage.covering(segment_path(self.index.folder, chunk.segment), stream, start, stop)
+        return Place(page, start - page.start, stop - page.start, dtype)
+
+
+def _copy(place: Place, reservation: Reservation) -> Values:
+    with reservation.pin(place.page) as data:
+        return place.values(data).copy()
+
+
+def _halves(chunk: Chunk, layout: RowMajor, box: Box, cells: int) -> Iterator[Box]:
+    """Halve a box of a sparse chunk until the fences show that each part has few enough cells."""
+    rows = len(chunk.rows(*layout.ends(box)))
+    if min(rows, prod(shape_of(box))) > cells:
+        axis, span = next((axis, span) for axis, span in enumerate(box) if len(span) > 1)
+        for half in span[: len(span) // 2], span[len(span) // 2 :]:
+            yield from _halves(chunk, layout, (*box[:axis], half, *box[axis + 1 :]), cells)
+    elif rows:
+        yield box
+
+
+def _vectors(chunk: Chunk, wanted: Sequence[int], arrays: Sequence[Values]) -> dict[int, Vector]:
+    rest = iter(arrays)
+    return {number: Vector(next(rest), next(rest) if chunk.columns[number].null else None) for number in wanted}
+
+
+def _dense_block(slab: _Slab, wanted: Sequence[int], arrays: list[Values]) -> Block | None:
+    shape, index = shape_of(slab.extent), index_of(slab.box, slab.extent)
+    arrays = [array.reshape(shape)[index] for array in arrays]
+    present = arrays.pop(0) if slab.chunk.cells else None
+    if present is not None and not present.any():
+        return None
+    return Block.dense(slab.box, _vectors(slab.chunk, wanted, arrays), present)
+
+
+def _listed_block(slab: _Slab, wanted: Sequence[int], arrays: list[Values]) -> Block | None:
+    layout, offsets = RowMajor(slab.extent), arrays.pop(0)
+    first, last = map(offsets.dtype.type, layout.ends(slab.box))  # Any other type would convert all the offsets.
+    rows = slice(offsets.searchsorted(first), offsets.searchsorted(last, "right"))
+    listed = layout.positions(offsets[rows])
+    block = Block(listed[0].shape, _vectors(slab.chunk, wanted, [array[rows] for array in arrays]), None, listed)
+    if (chosen := inside(listed, slab.box, slab.extent)) is not None and not chosen.all():
+        block = block.pick(np.flatnonzero(chosen))
+    return block if block.shape[0] else None

@@ -1,0 +1,69 @@
+"""Reading one version. Nothing that a writer does afterwards, even DROP or VACUUM, changes what a snapshot sees."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..catalog.environment import Catalog
+from ..errors import NotFoundError, suggest
+from ..schema.definition import Schema
+from ..segments.version import Version
+from ..system.files import FileLock
+from .chunk_index import ChunkIndex
+from .column import Column
+from .part import Part
+
+
+def lease_path(folder: Path, number: int) -> Path:
+    """A reader of a version holds a shared lock on this empty file."""
+    return folder / f"{number}.lease"
+
+
+class Loaded:
+    """What a store keeps of a version between snapshots. It holds no lease."""
+
+    def __init__(self, catalog: Catalog, folder: Path, version: Version) -> None:
+        self.version, self.folder = version, folder
+        self.indexes = {part: ChunkIndex(catalog, str(folder), version, part) for part in version.parts}
+        self.plain: Column | None = None
+        """The only attribute of an array, if its own type can hold all that it reads as."""
+        if version.kind == "array" and "" in version.parts:
+            part = Part(self.indexes[""], None)
+            first, *others = part.schema.attributes
+            blanks_fit = part.full or first.default is not None or first.dtype.kind == "f"
+            if blanks_fit and not others and not part.nullable[0]:
+                self.plain = Column(part, 0)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A version, and a lease that keeps its data on disk for as long as this object, or a part or column, lives."""
+
+    loaded: Loaded
+    lease: FileLock
+
+    @property
+    def version(self) -> Version:
+        return self.loaded.version
+
+    @property
+    def folder(self) -> Path:
+        return self.loaded.folder
+
+    @property
+    def schema(self) -> Schema:
+        return self.version.parts[""]
+
+    def cells(self, part: str = "") -> Part:
+        """The cells that exist, with all their attributes."""
+        return Part(self.loaded.indexes[part], self.lease)
+
+    def column(self, attribute: str | None = None, *, part: str = "") -> Column:
+        """One attribute's values; by default the first's."""
+        names = [field.name for field in self.version.parts[part].attributes]
+        if attribute is not None and attribute not in names:
+            raise NotFoundError(f"{self.version.name} has no attribute '{attribute}'{suggest(attribute, names)}")
+        return Column(self.cells(part), 0 if attribute is None else names.index(attribute))
+
+    def presence(self, part: str = "") -> Column:
+        """True where a cell is not empty."""
+        return Column(self.cells(part), None)
