@@ -19,9 +19,9 @@ from arraydb_storage.schema.values import Values
 from ..planner.binder.indexing import arranged, is_basic, touched
 from ..planner.physical.plans import Plan
 from ..planner.physical.scans import Given
-from ..planner.physical.schemas import shape_text
 from ..planner.physical.tables import TablePlan
 from ..runtime.engine import Engine
+from ..schemas import shape_text
 from .result import Result, TableResult, as_numpy, labels_of, structured
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from ..options import read_options
 from ..planner.physical.fitting.loadings import loadings, units
 from ..planner.physical.fitting.model_plans import GivenModel, ModelPlan
 from ..planner.physical.fitting.model_plans import as_model as as_plan
-from ..planner.physical.schemas import shape_text
 from ..runtime.engine import Engine
 from ..runtime.settings import Settings
+from ..schemas import shape_text
 from .result import labels_of
 
 

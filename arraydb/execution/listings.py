@@ -18,9 +18,9 @@ from ..labels.reshaping import named_labels
 from ..metadata import combined
 from ..planner.binder.afl import AFL
 from ..planner.physical.fitting.model_plans import ModelInParts, ModelPlan
-from ..planner.physical.schemas import shape_text
 from ..planner.physical.tables import Relation, TablePlan
 from ..runtime.engine import Engine
+from ..schemas import shape_text
 
 Columns = dict[str, Any]
 _NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "functions": FUNCTIONS, "types": DTYPES}

@@ -18,7 +18,7 @@ from ..planner.binder.tensor_operators.aligned import aligned
 from ..planner.binder.tensor_operators.products import factor_plans
 from ..planner.physical.fitting.model_plans import ModelPlan
 from ..planner.physical.plans import Plan
-from ..planner.physical.schemas import shape_text
+from ..schemas import shape_text
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from arraydb_operators.fitting.constraints import Constraints
 from arraydb_operators.fitting.convergence import Stopping
 from arraydb_storage import QueryError
 
+from ..modes import mode_name
 from ..options import Expected, list_of, number, one_of, option, positive, whole_number
-from ..planner.binder.operands import as_step, find_mode, mode_name
+from ..planner.binder.operands import as_step, find_mode
 from ..planner.physical.dimension_trees.time_costs import TREES
 from ..planner.physical.fitting.model_plans import ModelPlan
 from ..planner.physical.plans import Plan

@@ -8,8 +8,8 @@ from rich.text import Text
 from ..api.array_result import ArrayResult
 from ..api.display.edges import array_sheet, table_sheet
 from ..api.result import Result
-from ..planner.physical.schemas import shape_text
 from ..runtime.progress import one_bar
+from ..schemas import shape_text
 from .render import printable, table_lines
 from .sheets import framed
 from .sparklines import model_summary

@@ -13,7 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ..api.model import Model
 from ..models.plots.axis import shortened
-from ..planner.physical.schemas import shape_text
+from ..schemas import shape_text
 from .render import cell_text, printable, without_midnight
 
 _BARS = np.array(list("▁▂▃▄▅▆▇█ "))

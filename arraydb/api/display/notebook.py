@@ -17,9 +17,9 @@ from ...models.plots.axis import shortened
 from ...models.plots.components import PlotOptions, draw_model
 from ...models.plots.figures import Picture, save
 from ...planner.physical.plans import Plan
-from ...planner.physical.schemas import shape_text
 from ...planner.rules.tensor_rules import sliced
 from ...runtime.engine import Engine
+from ...schemas import shape_text
 from ...shell.render import cell_text
 from ..model import Model
 from ..ranks import Ranks

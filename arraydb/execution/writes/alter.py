@@ -10,7 +10,7 @@ from arraydb_storage.schema.label_placement import attached
 
 from ...labels.reshaping import named_labels
 from ...metadata import updated
-from ...planner.binder.operands import matching
+from ...modes import matching
 from ...planner.physical.scans import Scan
 from .change import Change
 

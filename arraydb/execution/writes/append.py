@@ -19,8 +19,9 @@ from ...labels.concatenation import with_joined_labels
 from ...labels.matching import as_type, counts_from, is_comparable, matched, type_for_both, value_text
 from ...labels.reshaping import scalar_label, with_dimension
 from ...labels.units import check_units
+from ...modes import matching
 from ...planner.binder.coordinates import cannot_grow, cell_text
-from ...planner.binder.operands import find_mode, matching
+from ...planner.binder.operands import find_mode
 from ...planner.binder.sql.scope import Scope
 from ...planner.binder.table_metadata import check_column_units
 from ...planner.binder.to_array import by_name, columns_for

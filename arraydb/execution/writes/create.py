@@ -13,8 +13,8 @@ from arraydb_storage import Box, QueryError, Schema, Store, Writer
 from arraydb_storage.grid import Shape
 
 from ...metadata import marked_separate
+from ...modes import matching
 from ...options import list_of, option, positive
-from ...planner.binder.operands import matching
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, CellOptions, stored_names, to_array
 from ...planner.physical.derived import FromRows, Renamed, transposed

@@ -14,7 +14,8 @@ from arraydb_storage.schema.values import Values
 from ...labels.given import GivenLabels
 from ...labels.matching import as_type, distinct, is_comparable, matched, value_text
 from ...labels.reshaping import named_labels, without_labels
-from ...planner.binder.operands import find_mode, matching
+from ...modes import matching
+from ...planner.binder.operands import find_mode
 from ...planner.physical.scans import Scan
 from .change import Change
 

@@ -19,7 +19,7 @@ from arraydb_storage.grid import Shape
 
 from ...planner.physical.dimension_trees.search import mask_of
 from ...planner.physical.dimension_trees.time_costs import Layout
-from ...planner.physical.schemas import shape_text
+from ...schemas import shape_text
 from ..planning_context import Route, Situation, oversampled
 from .restarts import searched, sparse_start, sparse_width
 from .sweeps import finish, gauss_newton_time

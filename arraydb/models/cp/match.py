@@ -11,8 +11,9 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import QueryError
 from arraydb_storage.schema.values import Values
 
+from ...modes import mode_name
 from ...options import list_of, option
-from ...planner.binder.operands import as_array, find_mode, mode_name
+from ...planner.binder.operands import as_array, find_mode
 from ...planner.binder.tensor_operators.aligned import rows_by_label
 from ...planner.binder.tensor_operators.preprocessing import Standardise
 from ...planner.physical.fitting.loadings import units

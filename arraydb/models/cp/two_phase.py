@@ -18,7 +18,7 @@ from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.system.sizes import format_size
 
 from ...planner.physical.dimension_trees.time_costs import Layout
-from ...planner.physical.schemas import shape_text
+from ...schemas import shape_text
 from ..planning_context import Situation
 
 MAX_BLOCKS = 1 << 18

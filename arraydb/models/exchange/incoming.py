@@ -13,7 +13,7 @@ from arraydb_storage import DataError, Dimension
 
 from ...formats.objects import is_instance
 from ...planner.physical.fitting.model_plans import GivenModel, ModelValue
-from ...planner.physical.schemas import shape_text
+from ...schemas import shape_text
 
 
 def foreign_model(value: Any) -> GivenModel | None:

@@ -9,7 +9,7 @@ from arraydb_storage.schema.values import Values
 
 from ...planner.physical.fitting.loadings import loadings
 from ...planner.physical.fitting.model_plans import ModelValue
-from ...planner.physical.schemas import COMPONENT
+from ...schemas import COMPONENT
 from .preprocessing import preprocessing
 
 Columns = dict[str, Values]

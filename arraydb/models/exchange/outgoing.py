@@ -11,7 +11,7 @@ from arraydb_storage import Dimension, QueryError
 from ...formats.extras import optional
 from ...formats.xarray_objects import to_xarray
 from ...planner.physical.fitting.model_plans import ModelValue
-from ...planner.physical.schemas import COMPONENT, Names, derived_schema
+from ...schemas import COMPONENT, Names, derived_schema
 from .preprocessing import preprocessing
 
 

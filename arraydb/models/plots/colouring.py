@@ -11,7 +11,7 @@ from arraydb_storage.schema.types import TIMES
 from arraydb_storage.schema.values import Values
 
 from ...formats.extras import optional
-from ...planner.binder.operands import matching
+from ...modes import matching
 from .axis import is_categorical, names, shortened
 
 _MARKERS, _COLOURS, _MOST_ENTRIES, _MANY_POINTS = "os^Dv", 8, 12, 200

@@ -13,8 +13,8 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.schema.values import Values
 
 from ...formats.extras import optional
+from ...modes import matching
 from ...options import list_of, option, text
-from ...planner.binder.operands import matching
 from ...planner.physical.fitting.model_plans import ModelValue
 from .axis import is_categorical, lay_out, shortened
 from .colouring import find_labels, scatter

@@ -5,9 +5,9 @@ from typing import Any
 
 from arraydb_storage import QueryError, Snapshot, Store
 
+from ...modes import matching
 from ..physical.fitting.model_plans import StoredModel
 from ..physical.scans import Scan
-from .operands import matching
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 

@@ -1,6 +1,5 @@
 """What an operator's arguments mean: values as arrays, names as modes, brackets as selections."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.expressions.python_values import exact_array
 from arraydb_storage import DataError, PositionError, QueryError, Schema
-from arraydb_storage.errors import suggest
 from arraydb_storage.schema.values import cast_exactly
 
-from ...options import Expected, is_whole, shown
+from ...modes import mode_number
+from ...options import is_whole, shown
 from ..physical.plans import Plan, Step
 from ..physical.scans import Given
 from ..physical.tables import TablePlan
@@ -61,29 +60,8 @@ def as_array(value: Any, name: str = "the array") -> Plan:
     return plan
 
 
-def matching(name: str, known: Iterable[str]) -> list[str]:
-    """The exact name if there is one, and otherwise those that differ only in letter case."""
-    known = list(known)
-    return [name] if name in known else [each for each in known if each.casefold() == name.casefold()]
-
-
-def mode_name(value: Any) -> str | int:
-    if not (isinstance(value, str) or is_whole(value)):
-        raise Expected("a dimension's name or position")
-    return value if isinstance(value, str) else int(value)
-
-
 def find_mode(source: Plan, mode: str | int) -> int:
-    dims = source.schema.dims
-    if isinstance(mode, int):
-        if not -len(dims) <= mode < len(dims):
-            raise QueryError(
-                f"{source.name} has {len(dims)} dimensions, so there is no mode {mode}; modes count from 0"
-            )
-        return mode % len(dims)
-    if not (found := matching(mode, dims)):
-        raise QueryError(f"{source.name} has no dimension '{mode}'{suggest(mode, dims)}")
-    return dims.index(found[0])
+    return mode_number(source.name, source.schema.dims, mode)
 
 
 def select(schema: Schema, key: Any) -> Selection:

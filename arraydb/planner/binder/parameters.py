@@ -9,9 +9,9 @@ from arraydb_operators.expressions.python_values import EXACT_IN_A_DOUBLE
 from arraydb_storage import QueryError
 from arraydb_storage.errors import suggest
 
+from ...modes import matching
 from ...options import is_vast, shown
 from .names import Parameters
-from .operands import matching
 
 
 def parameter(given: Parameters, key: str | int) -> Any:

@@ -25,13 +25,13 @@ from arraydb_storage.schema.values import Values
 
 from ...labels.matching import distinct, finder
 from ...language.syntax import Unnamed
+from ...modes import matching
 from ...options import Expected, is_number, list_of, one_of, option, text
 from ...runtime.engine import Engine
+from ...schemas import plan_schema
 from ..physical.derived import FromRows
-from ..physical.schemas import plan_schema
 from ..physical.tables import TablePlan, given_table
 from .coordinates import as_labels_of, as_value_of, grown, position_in, positions_of
-from .operands import matching
 from .table_metadata import with_table_metadata
 
 MISSING = "missing"

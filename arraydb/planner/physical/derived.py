@@ -15,12 +15,12 @@ from arraydb_storage import Attribute, Dimension, Labels, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ...schemas import plan_schema
 from ..binder.coordinates import cell_text
 from ..rules.tensor_rules import rewritten
 from .distribution import Work, pays, query_work
 from .plans import Plan
 from .scans import Slice
-from .schemas import plan_schema
 from .tables import Relation, TablePlan, opened
 
 

@@ -8,9 +8,9 @@ from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.system.sizes import format_size
 
 from ...models.planning_context import Route
+from ...schemas import shape_text
 from .distribution import draw_where
 from .plans import Plan, Step
-from .schemas import shape_text
 
 
 def _branches(blocks: Sequence[list[str]]) -> list[str]:

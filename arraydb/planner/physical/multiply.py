@@ -20,9 +20,9 @@ from arraydb_operators.tensors.ttm_order import chain_cost, chain_order
 from arraydb_storage import DataError, Dimension, Labels, Schema
 from arraydb_storage.schema.values import Values
 
+from ...schemas import derived_schema, plan_schema
 from .distribution import Work, pass_seconds
 from .plans import Plan
-from .schemas import derived_schema, plan_schema
 from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 
 

@@ -20,8 +20,8 @@ from arraydb_storage.grid import Shape
 
 from ...labels.reshaping import at_positions
 from ...metadata import separated
+from ...schemas import plan_schema, shape_text
 from .plans import Plan
-from .schemas import plan_schema, shape_text
 
 
 class Scan(Plan):

@@ -18,7 +18,7 @@ from arraydb_storage.schema.types import NUMBERS
 from ...api.array import Array
 from ...api.connection import Connection
 from ...formats.columnar import decimal_bounds, long_form
-from ...planner.binder.operands import matching
+from ...modes import matching
 from ...planner.binder.to_array import columns_for, into_schema
 from ...planner.physical.plans import Plan
 from ...planner.physical.tables import TablePlan, given_table

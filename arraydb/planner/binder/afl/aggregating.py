@@ -21,9 +21,9 @@ from arraydb_storage import Attribute, Dimension, QueryError
 from ....labels.reshaping import coarsened
 from ....language import syntax
 from ....runtime.settings import Settings
+from ....schemas import plan_schema
 from ...physical.derived import Derived, FromRows, Kept, transposed
 from ...physical.plans import Plan
-from ...physical.schemas import plan_schema
 from ...physical.tables import TablePlan
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope

@@ -25,10 +25,10 @@ from arraydb_storage.system.sizes import format_size
 
 from ....language import syntax
 from ....options import flag, number, option, read_options, shown
+from ....schemas import COMPONENT, derived_schema, shape_text
 from ...physical.derived import Renamed, transposed
 from ...physical.multiply import Multiply, Operand
 from ...physical.plans import Plan
-from ...physical.schemas import COMPONENT, derived_schema, shape_text
 from ..sql.scope import Scope
 from .aligning import named_apart, shared
 from .arguments import Arguments, reschemed, with_attributes, written

@@ -20,9 +20,9 @@ from arraydb_storage.schema.values import Values
 
 from ....labels.matching import as_type, finder, matched, report_near_misses, type_for_both
 from ....labels.reshaping import with_labels_of
+from ....schemas import Names, plan_schema, shape_text
 from ...physical.derived import Derived, FromRows, take
 from ...physical.plans import Plan
-from ...physical.schemas import Names, plan_schema, shape_text
 from ..coordinates import grown, positions_of
 from ..sql.scope import Scope
 from .arguments import reschemed

@@ -15,9 +15,9 @@ from ....labels.concatenation import with_joined_labels
 from ....labels.matching import value_text
 from ....labels.units import check_units
 from ....metadata import shared_entries
+from ....schemas import Names, plan_schema
 from ...physical.derived import Derived, FromRows
 from ...physical.plans import Plan
-from ...physical.schemas import Names, plan_schema
 from ...physical.tables import TablePlan
 from ..sql import joins
 from ..sql.scope import Field, Scope

@@ -15,13 +15,13 @@ from arraydb_storage import Dimension, QueryError, Schema
 from arraydb_storage.errors import suggest
 
 from ....language import syntax
+from ....modes import matching
 from ....options import shown
 from ....runtime.engine import Engine
 from ...physical.derived import FromRows, transposed
 from ...physical.plans import Plan
 from ...physical.tables import TablePlan
 from ..coordinates import cell_text
-from ..operands import matching
 from ..sql.grouping import grouped_rows
 from ..sql.scope import Field, Scope
 from ..to_array import columns_of, into_schema

@@ -14,9 +14,9 @@ from arraydb_storage import Dimension, QueryError, Schema
 
 from ....language import syntax
 from ....runtime.engine import Engine
+from ....schemas import plan_schema, shape_text
 from ...physical.derived import Derived, FromRows, Renamed, transposed
 from ...physical.plans import Plan
-from ...physical.schemas import plan_schema, shape_text
 from ...physical.tables import TablePlan
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope

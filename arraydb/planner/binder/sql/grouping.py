@@ -22,9 +22,9 @@ from arraydb_storage.schema.values import Values
 
 from ....labels.matching import distinct
 from ....runtime.settings import Settings
+from ....schemas import Names, plan_schema
 from ...physical.derived import Derived, FromRows, Kept
 from ...physical.plans import Plan
-from ...physical.schemas import Names, plan_schema
 from ...physical.tables import TablePlan
 from ..coordinates import meaning, position_in
 from .formulas import Total, Window

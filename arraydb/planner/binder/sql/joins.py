@@ -20,9 +20,9 @@ from arraydb_storage.schema.values import Values
 from ....labels.reshaping import with_labels_of
 from ....runtime.engine import Engine
 from ....runtime.settings import Settings
+from ....schemas import Names, plan_schema
 from ...physical.derived import Derived, FromRows, Kept, transposed
 from ...physical.plans import Plan
-from ...physical.schemas import Names, plan_schema
 from ...physical.tables import TablePlan, given_table
 from ..to_array import MISSING, CellOptions, to_array
 from .partners import MAX_SCANNED, Pair, has_partner, link, partnered, report_unmatched

@@ -12,9 +12,9 @@ from arraydb_operators.relational.joins.table_lookup import Matched
 from arraydb_storage import Attribute
 from arraydb_storage.schema.types import NUMBERS
 
+from ....schemas import Names
 from ...physical.derived import Derived, Renamed, transposed
 from ...physical.plans import Plan
-from ...physical.schemas import Names
 from ..coordinates import meaning
 from .scope import Scope
 from .units import computed_attribute

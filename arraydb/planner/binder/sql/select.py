@@ -19,8 +19,8 @@ from arraydb_storage.schema.types import Type
 
 from ....language import syntax
 from ....options import is_whole, shown
+from ....schemas import Names
 from ...physical.plans import Plan
-from ...physical.schemas import Names
 from ...physical.tables import Relation, TablePlan, given_table
 from .formulas import Formulas, Total, Window
 from .from_clause import bind_source

@@ -12,9 +12,9 @@ from arraydb_operators.relational.tables.table import Limited, collect, row_byte
 from arraydb_storage import Block, LimitError
 
 from ....runtime.engine import Engine
+from ....schemas import Names
 from ...physical.derived import Derived, Kept
 from ...physical.plans import Plan
-from ...physical.schemas import Names
 from .formulas import Window
 from .grouping import aggregated, axes_of, grouped_rows
 from .scope import Change, Scope

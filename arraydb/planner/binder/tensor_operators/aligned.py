@@ -13,8 +13,8 @@ from arraydb_storage import DataError, Dimension, Labels
 from arraydb_storage.schema.values import Values
 
 from ....labels.matching import is_comparable, matched, value_text
+from ....schemas import derived_schema
 from ...physical.plans import Plan
-from ...physical.schemas import derived_schema
 
 
 class Reordered(Plan):

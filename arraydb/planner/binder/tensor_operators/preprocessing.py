@@ -19,14 +19,15 @@ from arraydb_storage.schema.values import Values
 
 from ....metadata import in_units_of
 from ....models.initial_factors import paired_modes
+from ....modes import mode_name
 from ....options import list_of, option
 from ....runtime.engine import Engine
 from ....runtime.settings import Settings
+from ....schemas import derived_schema, plan_schema
 from ...physical.fitting.model_plans import ModelPlan, Recipe
 from ...physical.plans import Plan
 from ...physical.scans import Slice
-from ...physical.schemas import derived_schema, plan_schema
-from ..operands import as_array, find_mode, mode_name
+from ..operands import as_array, find_mode
 
 MAX_SPARSE_OFFSETS = 1 << 28
 Opened = tuple[CellArray, list[Adjustment]]

@@ -17,15 +17,16 @@ from arraydb_operators.tensors.dense.khatri_rao import KhatriRao
 from arraydb_operators.tensors.sparse.sums import sparse_mttkrp
 from arraydb_storage import Dimension, QueryError
 
+from ....modes import mode_name
 from ....options import NoOptions, flag, one_or_list, option
 from ....runtime.settings import Settings
+from ....schemas import COMPONENT, derived_schema, shape_text
 from ...physical.distribution import Work
 from ...physical.multiply import Multiply, Operand, one_pass
 from ...physical.plans import Plan
-from ...physical.schemas import COMPONENT, derived_schema, shape_text
 from ...physical.sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 from ...rules.tensor_rules import rewritten
-from ..operands import as_array, find_mode, mode_name
+from ..operands import as_array, find_mode
 from .aligned import aligned
 
 _LABELLED_ROWS = 1 << 22

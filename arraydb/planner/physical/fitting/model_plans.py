@@ -21,11 +21,12 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ....modes import matching
 from ....options import shown
-from ...binder.operands import as_step, matching
+from ....schemas import COMPONENT, derived_schema
+from ...binder.operands import as_step
 from ..plans import Plan, Step
 from ..scans import Scan
-from ..schemas import COMPONENT, derived_schema
 from ..tables import TablePlan
 
 if TYPE_CHECKING:

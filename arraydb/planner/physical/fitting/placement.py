@@ -11,8 +11,8 @@ from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.system.sizes import format_size
 
 from ....runtime.settings import Settings
+from ....schemas import shape_text
 from ..dimension_trees.time_costs import Layout
-from ..schemas import shape_text
 
 
 def place(layout: Layout, settings: Settings) -> Placement | None:

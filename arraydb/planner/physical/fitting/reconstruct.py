@@ -21,9 +21,9 @@ from arraydb_storage.schema.values import Values
 
 from ....options import flag, option
 from ....runtime.settings import Settings
+from ....schemas import derived_schema, plan_schema
 from ..multiply import Operand, without_modes
 from ..plans import Plan
-from ..schemas import derived_schema, plan_schema
 from .model_plans import ModelPlan, ModelValue, as_model
 
 Change = Operand | range | int

@@ -22,13 +22,14 @@ from arraydb_storage.schema.values import Values
 from ....metadata import in_units_of
 from ....models.initial_factors import paired_modes
 from ....models.projection import leverage_basis
+from ....modes import mode_name
 from ....options import NoOptions, option
 from ....runtime.settings import Settings
-from ...binder.operands import as_array, find_mode, mode_name
+from ....schemas import Names, derived_schema, plan_schema
+from ...binder.operands import as_array, find_mode
 from ...binder.tensor_operators.aligned import rows_by_label
 from ...binder.tensor_operators.preprocessing import with_steps
 from ..plans import Plan
-from ..schemas import Names, derived_schema, plan_schema
 from ..sparsity import MAX_FILLED_CELLS
 from .model_plans import ModelPlan, as_model
 
