@@ -25,7 +25,7 @@ from arraydb_storage import (
 from . import planner
 from .api.array import Array
 from .api.array_result import ArrayResult
-from .api.connection import Connection, connect
+from .api.connection import Connection
 from .api.functions import (
     center,
     cp,
@@ -45,6 +45,7 @@ from .api.functions import (
 )
 from .api.model import Model, as_model
 from .api.result import Result
+from .connecting import connect
 
 __all__ = [
     "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",

@@ -16,9 +16,9 @@ from arraydb_storage import Attribute, Dimension, NotFoundError
 from arraydb_storage.schema.label_placement import attached
 
 from .api.array_result import ArrayResult
-from .api.connection import connect
+from .connecting import connect
 from .formats.names import distinct
-from .formats.xarray_objects import to_xarray
+from .formats.objects.xarray import to_xarray
 from .labels.reshaping import named_labels
 from .planner.physical.derived import Derived
 from .planner.physical.plans import Plan

@@ -15,8 +15,9 @@ from pathlib import Path
 from random import Random
 
 import arraydb
-from arraydb.execution.file_access import Files
-from arraydb.formats.paths import checked
+from arraydb.execution.exports import bind_export
+from arraydb.formats.files.paths import checked
+from arraydb.planner.binder.sources import read_local_file
 from arraydb_storage import AccessError
 
 SPARE_ADDRESS_BYTES = 6 << 30
@@ -27,17 +28,17 @@ STOPPING_SECONDS = 3
 HANG_SECONDS = 60
 
 
-class Confined(Files):
+class Confined:
     """Paths lead into one folder."""
 
     def __init__(self, folder):
         self.folder = folder
 
     def read(self, path, options, engine, dims=()):
-        return super().read(self._inside(path), options, engine, dims)
+        return read_local_file(self._inside(path), options, engine, dims)
 
     def export(self, step, path, options, engine):
-        return super().export(step, self._inside(path), options, engine)
+        return bind_export(step, self._inside(path), options, engine)
 
     def _inside(self, path):
         inside = Path(os.path.normpath(self.folder / checked(path)))

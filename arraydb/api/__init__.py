@@ -1,0 +1,1 @@
+"""The Python interface: connections, arrays, results, models, and the operators as functions."""

@@ -1,7 +1,7 @@
 """A handle on a stored array."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,17 +10,14 @@ from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ..execution.database import Database
 from ..metadata import combined
 from ..planner.binder.operands import as_array
 from ..planner.binder.sources import resolved
 from ..planner.physical.plans import Plan
 from ..planner.physical.tables import TablePlan
-from ..runtime.engine import Engine
 from .array_result import ArrayResult
 from .result import labels_of
-
-if TYPE_CHECKING:
-    from .connection import Connection
 
 _ALL = slice(None)
 
@@ -28,18 +25,14 @@ _ALL = slice(None)
 class Array:
     """It always means the latest version. Indexing reads and writes NumPy arrays, by position."""
 
-    def __init__(self, connection: "Connection", name: str) -> None:
-        self.connection, self.name = connection, name
+    def __init__(self, database: Database, name: str) -> None:
+        self._database, self.engine, self.name = database, database.engine, name
 
     def __reduce__(self) -> NoReturn:
         raise QueryError(
             f"the array '{self.name}' belongs to its connection, and cannot be pickled; "
             "connect in the other process, or pickle its values"
         )
-
-    @property
-    def engine(self) -> Engine:
-        return self.connection.engine
 
     @property
     def schema(self) -> Schema:
@@ -77,7 +70,7 @@ class Array:
 
     @property
     def version(self) -> int:
-        return self.connection.database.version(self.name)
+        return self._database.version(self.name)
 
     @property
     def labels(self) -> dict[str, Values]:
@@ -98,19 +91,19 @@ class Array:
         from ..planner.binder.label_sources import labels_from_value
 
         given = None if values is None else labels_from_value(values, self.engine)
-        self.connection.database.set_labels(self.name, dimension, name, given)
+        self._database.set_labels(self.name, dimension, name, given)
 
     def set_metadata(self, **entries: Any) -> None:
         """The values are kept as the nearest JSON data. `None` removes an entry."""
-        from ..formats.description import plain
+        from ..formats.schema_json import plain
 
-        self.connection.database.set_metadata(self.name, plain(entries))
+        self._database.set_metadata(self.name, plain(entries))
 
     def append(self, data: Any, along: str | int | None = None) -> None:
         """Add to the end of the unbounded dimension, or of the one named. One slice may leave that dimension out."""
         source = resolved(data, self.engine)
         source = source if isinstance(source, TablePlan) else as_array(source)
-        self.connection.database.append(self.name, source, along)
+        self._database.append(self.name, source, along)
 
     def to_numpy(self) -> Values:
         return self._result().to_numpy()
@@ -121,7 +114,7 @@ class Array:
     def __getitem__(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         if all([type(item) is int or type(item) is slice for item in items]):
-            values = self.connection.database.read(self.name, items)
+            values = self._database.read(self.name, items)
             if values is not None:
                 return values[tuple([0 if type(item) is int else _ALL for item in items])]
         return self._result()[key]
@@ -129,7 +122,7 @@ class Array:
     def __setitem__(self, key: Any, values: Any) -> None:
         """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
         source = as_array(resolved(np.nan if values is None else values, self.engine))
-        self.connection.database.assign(self.name, key, source)
+        self._database.assign(self.name, key, source)
 
     def __len__(self) -> int:
         return len(np.broadcast_to(False, self.shape[:1]))
@@ -138,7 +131,7 @@ class Array:
         return np.asarray(self.to_numpy(), dtype)
 
     def __arraydb_plan__(self) -> Plan:
-        return self.connection.database.array(self.name)
+        return self._database.array(self.name)
 
     def __dask_tokenize__(self) -> str | None:
         return self.__arraydb_plan__().signature

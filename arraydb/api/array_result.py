@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,6 @@ from ..planner.physical.tables import TablePlan
 from ..runtime.engine import Engine
 from ..schemas import shape_text
 from .result import Result, TableResult, as_numpy, labels_of, structured
-
-if TYPE_CHECKING:
-    pass
-
 
 _PASSING_CELLS = 1 << 24
 
@@ -74,7 +70,7 @@ class ArrayResult(Result):
 
     def to_xarray(self) -> Any:
         """A DataArray with the labels as coordinates, or a Dataset for several attributes."""
-        from ..formats.xarray_objects import to_xarray
+        from ..formats.objects.xarray import to_xarray
 
         return to_xarray(self._plan.schema, self._attributes(), self._plan.metadata)
 

@@ -1,9 +1,8 @@
 """An open database."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,38 +17,11 @@ from ..planner.binder.sources import resolved
 from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
 from ..planner.physical.plans import Plan
 from ..planner.physical.tables import TablePlan, table_of
-from ..runtime.settings import Settings
 from .array import Array
 from .array_result import ArrayResult
+from .cursor import Cursor
 from .model import Model
 from .result import Result, TableResult
-
-if TYPE_CHECKING:
-    from ..dbapi import Cursor
-
-
-def connect(
-    path: str | os.PathLike[str] | None = None, *, read_only: bool = False, cluster: Any = None, **settings: Any
-) -> "Connection":
-    """Open the database in a folder, creating it if need be. Without a path it is temporary.
-
-    A `grpc://` or `grpc+tls://` URL connects to a server, with a `token` and perhaps a `tls_ca`. `cluster` is a Dask
-    scheduler's address, or a `distributed.Client`.
-
-    >>> with connect(memory_limit="64MB") as db:
-    ...     db.sql("FROM build(<v: int32> [i=1:3], i * i)").fetchall()
-    [(1, 1), (2, 4), (3, 9)]
-    """
-    if not (path is None or isinstance(path, str | os.PathLike)):
-        raise QueryError(f"a database is opened by the path of its folder or by a URL, not by {shown(path)}")
-    if path is not None and "://" in os.fspath(path):
-        from ..remote.client import Client
-
-        if cluster is not None:
-            raise QueryError("a server has its own cluster; start it with arraydb serve --cluster")
-
-        return Connection(Client.open(os.fspath(path), read_only, **settings).database)
-    return Connection(Database.open(path, Settings.of(settings), read_only, cluster))
 
 
 class Connection:
@@ -99,16 +71,14 @@ class Connection:
             {"default": np.nan} if options.get("default", 0) is None else {}
         )
         source = source if isinstance(source, TablePlan) else as_array(source)
-        return Array(self, self.database.create(_checked(name), source, options, replace))
+        return Array(self.database, self.database.create(_checked(name), source, options, replace))
 
     def model(self, name: str) -> Model:
         return Model(self.engine, self.database.model_named(_checked(name)))
 
-    def cursor(self) -> "Cursor":
+    def cursor(self) -> Cursor:
         """A PEP 249 cursor."""
-        from ..dbapi import Cursor
-
-        return Cursor(self)
+        return Cursor(self.sql, self.engine)
 
     def interrupt(self) -> None:
         """From any thread, make the statement that is running raise `CancelledError`."""
@@ -117,7 +87,7 @@ class Connection:
     def __getitem__(self, name: str) -> Any:
         """An `Array` or a `Model`."""
         name, kind = self.database.find(_checked(name))
-        return self.model(name) if kind == "model" else Array(self, name)
+        return self.model(name) if kind == "model" else Array(self.database, name)
 
     def __setitem__(self, name: str, data: Any) -> None:
         """Store an array or a model. What had the name stays readable as an earlier version."""

@@ -23,7 +23,11 @@ def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple
     engine = first.engine if isinstance(first, Array | ArrayResult | Model) else Engine(Settings.of({}))
     if engine.closed and isinstance(first, Model):
         engine = Engine(engine.settings)
-    return engine, engine.apply(name, arguments, options)
+    if engine.apply_on_server:
+        return engine, engine.apply_on_server(name, arguments, options)
+    from ..planner.binder.operator_table import apply  # Deferred for start-up time.
+
+    return engine, apply(name, arguments, options, engine)
 
 
 def cp(array: Any, rank: int | None = None, **options: Any) -> Model:

@@ -112,7 +112,7 @@ class Model:
     def _repr_html_(self) -> str:
         from .display.notebook import model_html
 
-        return model_html(self)
+        return model_html(self.summary(), self._value)
 
     def __arraydb_plan__(self) -> GivenModel:
         return GivenModel(self._value)

@@ -42,4 +42,4 @@ class Ranks(TableResult):
     def _repr_html_(self) -> str:
         from .display.notebook import ranks_html
 
-        return ranks_html(self)
+        return ranks_html(self.columns, self, self.draw)

@@ -24,18 +24,17 @@ from ..labels.reshaping import named_labels
 from ..planner.physical.plans import Plan
 from ..planner.physical.tables import TablePlan, given_table
 from ..runtime.engine import Engine
-from ..shell.render import table_lines
+from ..runtime.printable import printable
+from .display.text import table_lines
 
 if TYPE_CHECKING:
     import pyarrow
-
-    from .model import Model
 
 
 class Result(ABC):
     """Rows. In an array each row is a cell that is not empty. A result keeps to the versions that its query saw."""
 
-    _model: Callable[[], "Model"] | None = None
+    _model: Callable[[], Any] | None = None
 
     def __init__(self, engine: Engine, columns: tuple[str, ...], stats: Mapping[str, Any] | None = None) -> None:
         self.engine, self.columns, self._stats = engine, tuple(map(str.__str__, columns)), stats
@@ -99,7 +98,9 @@ class Result(ABC):
 
     def to_text(self) -> str:
         """The first rows, as the command line shows them."""
-        return "\n".join(table_lines(self))
+        if self.explains:
+            return "\n".join(printable(line) for (line,) in self)
+        return "\n".join(table_lines(self.columns, self)) if self.columns else ""
 
     def to_arrow(self) -> "pyarrow.Table":
         with self.engine.turn():
@@ -125,7 +126,7 @@ class Result(ABC):
     def to_pandas(self) -> Any:
         """NULL makes a column of integers float64 or, where that could round one, pandas' Int64 or UInt64."""
         optional("pandas", "formats")
-        from ..formats.frames import to_frame
+        from ..formats.objects.tables import to_frame
 
         return to_frame(self.to_arrow())
 
@@ -207,7 +208,7 @@ class TableResult(Result):
         engine: Engine,
         plan: TablePlan,
         stats: Mapping[str, Any] | None = None,
-        model: Callable[[], "Model"] | None = None,
+        model: Callable[[], Any] | None = None,
     ) -> None:
         super().__init__(engine, plan.columns, stats)
         self._plan, self._model = plan, model
@@ -230,9 +231,11 @@ class TableResult(Result):
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        from .display.notebook import table_html
+        from .display.notebook import table_html, text_html  # Deferred for start-up time.
 
-        return table_html(self)
+        if not self.columns:
+            return ""
+        return text_html(self.to_text()) if self.explains else table_html(self.columns, self)
 
     def _rows(self) -> TablePlan:
         return self._plan

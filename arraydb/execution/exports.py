@@ -10,9 +10,9 @@ from arraydb_storage import QueryError
 from .. import formats
 from ..api.ranks import Ranks
 from ..formats.contents import Gridded, LongForm
-from ..formats.paths import check_replaceable, checked, split_suffix
-from ..formats.replacing import replacing
-from ..formats.source import failures
+from ..formats.files.atomic_write import replacing
+from ..formats.files.paths import check_replaceable, checked, split_suffix
+from ..formats.files.source import failures
 from ..models.exchange.files import WRITERS
 from ..models.exchange.long_form import long_form
 from ..models.plots.components import PlotOptions, draw_model

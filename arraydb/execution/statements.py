@@ -111,7 +111,7 @@ class Executor:
                 return self._import(statement)
             case syntax.CopyTo(source, path, given):
                 step, destination = binder.step(source), path_of(binder.value(path))
-                export = self._engine.files.export(step, destination, self._file_options(given), self._engine)
+                export = self._bind_export(step, destination, self._file_options(given))
                 return Write(f"Write {destination!r}", [step], export)
             case syntax.Insert(name, source, columns):
                 names = [each.text for each in columns]
@@ -202,6 +202,12 @@ class Executor:
                 lambda target: import_into(target, source, options, given.get("along"), self._engine),
             )
         return self._array_write(name, arranged(source, options, self._engine), False)
+
+    def _bind_export(self, step: Any, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
+        from .exports import bind_export  # Deferred for start-up time.
+
+        bind = self._engine.files.export if self._engine.files else bind_export
+        return bind(step, path, options, self._engine)
 
     def _file_options(self, options: syntax.Options) -> dict[str, Any]:
         """A bare word is text, as in `format csv`."""

@@ -14,9 +14,9 @@ from arraydb_storage import DataError, QueryError
 
 from ..options import read_options
 from .contents import Gridded, LongForm, prepared
+from .files.paths import checked, dataset_files, matches, split_suffix
+from .files.source import Scratch, Source, each_source, failures
 from .options import ReadOptions, WriteOptions
-from .paths import checked, dataset_files, matches, split_suffix
-from .source import Scratch, Source, each_source, failures
 
 __all__ = ["FORMATS", "Gridded", "LongForm", "ReadOptions", "WriteOptions", "read", "write"]
 
@@ -37,15 +37,15 @@ _TEXT = (
     *("decimal", "dateformat", "calendar", "timezone", "missing", "text_columns"),
 )
 FORMATS = {
-    "npy": Format("npy", (".npy",)),
-    "npz": Format("npz", (".npz",), ("variable",), ("variable",)),
+    "npy": Format("numpy.npy", (".npy",)),
+    "npz": Format("numpy.npz", (".npz",), ("variable",), ("variable",)),
     "zarr": Format("cf.zarr", (".zarr",), _DATASET, ("variable", "zarr_format")),
     "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, ("variable",)),
     "netcdf": Format("cf.netcdf", (".nc", ".nc4", ".cdf"), (*_DATASET, "default_fill"), ("variable",)),
     "mat": Format("matlab", (".mat",), ("variable",), ("variable", "version", "sparse")),
-    "tns": Format("tns", (".tns", ".tns.gz"), ("base", "encoding"), ("header",)),
-    "parquet": Format("parquet", (".parquet", ".pq"), rows=True),
-    "arrow": Format("ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True),
+    "tns": Format("tensor_text.tns", (".tns", ".tns.gz"), ("base", "encoding"), ("header",)),
+    "parquet": Format("arrow.parquet", (".parquet", ".pq"), rows=True),
+    "arrow": Format("arrow.ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True),
     "csv": Format("csv", (".csv", ".csv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
     "tsv": Format("csv", (".tsv", ".tsv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
 }
@@ -57,7 +57,7 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     `dims` are the names that the dimensions will be stored under, which `along` may use too.
     """
     from .globs import joined
-    from .partitions import with_partitions
+    from .globs.partitions import with_partitions
 
     chosen = read_options(ReadOptions, options)
     if chosen.along and chosen.stack:

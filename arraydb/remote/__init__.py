@@ -1,1 +1,1 @@
-"""Serving a database over Arrow Flight, and reaching one that is served."""
+"""Using a database over Arrow Flight: the client, the server, and the protocol that both speak."""

@@ -1,0 +1,1 @@
+"""What a connection needs to run any work: its settings, buffer pool, statement lock and progress bar."""

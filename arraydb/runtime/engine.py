@@ -16,7 +16,6 @@ from arraydb_storage.cancel import stop_signal
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.files import check_process
 
-from ..execution.file_access import Files
 from .progress import progress_bar
 from .settings import Settings
 from .turns import Turn, turns
@@ -24,19 +23,32 @@ from .turns import Turn, turns
 if TYPE_CHECKING:
     from arraydb_operators.cluster.executor import Cluster
 
-    from ..planner.physical.plans import Step
-
 
 class Idler(Protocol):
     def make_way(self) -> None:
         """Give back memory that is not in use, since other connections wait for it."""
 
 
+class FileAccess(Protocol):
+    """Decides which file a path in a statement means. A server uses it to confine paths or to reach a client's."""
+
+    def read(self, path: str, options: Mapping[str, Any], engine: "Engine", dims: Sequence[str] = ()) -> Any:
+        """Return the plan that reads the file."""
+
+    def export(self, step: Any, path: str, options: Mapping[str, Any], engine: "Engine") -> Callable[[Run], None]:
+        """Return a function that writes the plan `step` to the file."""
+
+
 class Engine:
     """Threads that share an engine take turns, so each statement has the whole memory limit."""
 
+    files: FileAccess | None = None
+    """Without it, a path means any file of this process."""
+    apply_on_server: Callable[[str, Sequence[Any], Mapping[str, Any]], Any] | None = None
+    """On a client, asks the server for the plan of an operator, given its name, arguments and options."""
+
     def __init__(self, settings: Settings, spill_folder: Path | None = None) -> None:
-        self.settings, self._spill_folder, self.files = settings, spill_folder, Files()
+        self.settings, self._spill_folder = settings, spill_folder
         self.cluster: Cluster | None = None
         self._shown: Progress | None = None
         self._pool: BufferPool | None = self._new_pool()
@@ -64,11 +76,6 @@ class Engine:
         with self.turn():
             self._draws += 1
             return int(np.random.SeedSequence([self.settings.seed, self._draws]).generate_state(1, np.uint64)[0])
-
-    def apply(self, operator: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> "Step":
-        from ..planner.binder.operator_table import apply  # Not every program decomposes.
-
-        return apply(operator, arguments, options, self)
 
     @property
     def pool(self) -> BufferPool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from arraydb_operators.runtime.run import Progress
 
-from ..shell.render import printable
+from .printable import printable
 
 DELAY_SECONDS = 0.5
 

@@ -14,9 +14,10 @@ import click
 
 from arraydb_storage import Error
 
-from ..api.connection import connect
+from ..connecting import connect
+from ..runtime.printable import printable
 from .interpreter import Interpreter, Quit, read_script
-from .render import WRITERS, printable
+from .output.writers import WRITERS
 
 _ADDRESS = re.compile(r"[\w.-]+:[0-9]+")
 SUBCOMMANDS = {
@@ -31,7 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)  # Collecting every module at exit would add a tenth to a short command's time.
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments and (name := arguments[0]) in SUBCOMMANDS:
-        getattr(import_module(f".{name}", __package__), name)(arguments[1:], f"arraydb {name}")
+        getattr(import_module(f".commands.{name}", __package__), name)(arguments[1:], f"arraydb {name}")
     else:
         shell(arguments, "arraydb")
 
@@ -100,7 +101,7 @@ def _run(interpreter: Interpreter, scripts: list[str]) -> None:
 
 def _converse(interpreter: Interpreter, database: str | None) -> bool:
     """Whether a statement was interrupted."""
-    from .repl import Repl
+    from .prompt.repl import Repl
 
     place = printable(database) if database else "a temporary database"
     click.echo(f"Connected to {place}. End a statement with ; or type .help", err=True)

@@ -19,8 +19,9 @@ from arraydb_storage.errors import io_errors, suggest
 from ..api.connection import Connection
 from ..api.result import Result
 from ..language.lexemes import lexemes
+from ..runtime.printable import printable
 from ..runtime.progress import one_bar
-from .render import WRITERS, printable
+from .output.writers import WRITERS
 
 _DEEPEST_READ = 16
 _DOT_LINE = re.compile(r"^[ \t]*\.", re.MULTILINE)
@@ -51,7 +52,7 @@ class Interpreter:
 
     def report(self, error: Error) -> None:
         """Print what `run` raised, with the place in the text."""
-        from .mistakes import excerpt
+        from .error_excerpt import excerpt
 
         _say(f"Error: {error}", "red")
         for line in excerpt(error, *self._place, get_terminal_size().columns) if self._place else ():
@@ -83,7 +84,7 @@ class Interpreter:
         with io_errors("write the output"):
             try:
                 if self._mode == "table" and sys.stdout.isatty():
-                    from .screen import show
+                    from .output.screen import show
 
                     show(result, self._most_rows, self._notices.told)
                 elif result.columns:
@@ -106,7 +107,7 @@ class Interpreter:
         command.run(self, argument)
 
     def _help(self, topic: str) -> None:
-        from . import manual
+        from . import help_pages as manual
 
         width = min(100, get_terminal_size().columns)
         commands = {f"{name} {each.argument}": each.meaning for name, each in COMMANDS.items()}

@@ -4,7 +4,7 @@ import numpy as np
 
 from arraydb import formats
 from arraydb.formats import Gridded, LongForm
-from arraydb.formats.description import automatic_schema, unnamed
+from arraydb.formats.schema_json import automatic_schema, unnamed
 from arraydb.metadata import combined, separated
 from arraydb_operators.expressions.calendars import parse, to_text
 from arraydb_operators.relational.cells.cell_array import CellArray

@@ -115,7 +115,7 @@ def test_one_odd_value_counts_as_much_in_a_long_file_as_in_a_short_one(read, usu
 
 
 def test_threads_keep_the_order_of_rows_and_of_faults(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("arraydb.formats.csv.parallel_batches._THREAD_BYTES", 0)
+    monkeypatch.setattr("arraydb.formats.csv.parsing.parallel_batches._THREAD_BYTES", 0)
     run, numbers = new_run(1 << 22), range(40_000)
     columns = table(n=("int64", numbers), x=("float64", [n / 4 for n in numbers]))
     lines = save(columns, tmp_path / "y.csv", run).read_text().splitlines()

@@ -16,7 +16,7 @@ import scipy.io
 import scipy.sparse
 
 from arraydb import DataError, LimitError, QueryError
-from arraydb.formats.description import described
+from arraydb.formats.schema_json import described
 
 BY_MATLAB = Path(scipy.io.__file__).parent / "matlab/tests/data"
 

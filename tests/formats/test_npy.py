@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from arraydb import formats
-from arraydb.formats import dense
+from arraydb.formats.files import row_major as dense
 from arraydb_operators.arrays.materialise import to_numpy
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.relational.cells.views import Cells

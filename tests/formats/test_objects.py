@@ -9,8 +9,8 @@ import scipy.sparse
 import xarray as xr
 import zarr
 
-from arraydb.formats.objects import from_object
-from arraydb.formats.xarray_objects import to_xarray
+from arraydb.formats.objects.convert import from_object
+from arraydb.formats.objects.xarray import to_xarray
 from arraydb_storage import DataError
 from formats.files import cells, meanings, new_run, rows
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from arraydb.formats import Gridded
-from arraydb.formats.description import automatic_schema, unnamed
+from arraydb.formats.schema_json import automatic_schema, unnamed
 from arraydb_storage import Attribute, DataError, Dimension, InputOutputError, LimitError, QueryError
 from arraydb_storage.schema.types import NUMBERS
 from formats.files import (

@@ -15,8 +15,8 @@ import pytest
 
 import arraydb
 import driving
-from arraydb.remote.named_files import named_files
-from arraydb.remote.wire import MAX_MESSAGE_BYTES
+from arraydb.remote.client.named_files import named_files
+from arraydb.remote.protocol.wire import MAX_MESSAGE_BYTES
 from arraydb.runtime.engine import Engine
 from arraydb.runtime.settings import Settings
 from serving import environment, serving
@@ -113,7 +113,7 @@ def test_only_text_in_the_place_of_a_file_names_one():
 def test_a_server_gets_no_file_that_the_statement_does_not_name(tmp_path):
     np.save(tmp_path / "private.npy", X[0])
     greedy = f"""
-from arraydb.remote import session
+from arraydb.remote.server import session
 read, export = session._ClientFiles.read, session._ClientFiles.export
 session._ClientFiles.read = lambda self, path, *rest: read(self, {str(tmp_path / "private.npy")!r}, *rest)
 session._ClientFiles.export = lambda self, step, path, *rest: export(self, step, path + ".npy", *rest)

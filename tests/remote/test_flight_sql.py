@@ -15,9 +15,9 @@ from adbc_driver_flightsql.dbapi import Error
 from pyarrow import flight
 
 import arraydb
-from arraydb.remote.flight_sql import sessions
-from arraydb.remote.flight_sql.statement import Statement
-from arraydb.remote.flight_sql.stream import Stream, resized
+from arraydb.remote.server.flight_sql import sessions
+from arraydb.remote.server.flight_sql.statement import Statement
+from arraydb.remote.server.flight_sql.stream import Stream, resized
 from driving import ENDLESS, bearer, command, driver, field, wait_for
 from serving import Running, serving
 

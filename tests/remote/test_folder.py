@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import arraydb
-from arraydb.remote.folder import ServerFolder
+from arraydb.remote.server.shared_folder import ServerFolder
 
 VALUES = np.arange(6.0).reshape(2, 3)
 

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 
-from arraydb.remote.served import Served
+from arraydb.remote.server.shared_database import Served
 from arraydb.runtime.settings import Settings
 
 

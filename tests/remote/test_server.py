@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from pyarrow import flight
 
 from arraydb import DataError, QueryError, dbapi
-from arraydb.remote.access import Address, server_token
-from arraydb.shell.serve import serve
+from arraydb.remote.server.access import Address, server_token
+from arraydb.shell.commands.serve import serve
 from driving import ENDLESS, bearer, command, driver, wait_for
 from serving import serving
 

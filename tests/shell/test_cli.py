@@ -82,7 +82,7 @@ def test_piped_commands_give_plain_output_and_errors_with_their_line():
 
 def test_a_subcommand_is_listed_and_gets_its_arguments(monkeypatch, capsys):
     serve = click.Command("serve", params=[click.Argument(["database"])], callback=lambda database: print(database))
-    monkeypatch.setitem(sys.modules, "arraydb.shell.serve", SimpleNamespace(serve=serve))
+    monkeypatch.setitem(sys.modules, "arraydb.shell.commands.serve", SimpleNamespace(serve=serve))
     for arguments, expected in (["serve", "lab.adb"], "lab.adb\n"), (["--help"], "  serve   Serve a database"):
         with pytest.raises(SystemExit, match="0"):
             cli.main(arguments)
@@ -110,5 +110,5 @@ def test_many_rows_of_csv_read_as_few_do(columns, monkeypatch):
         f"SELECT {columns} FROM (SELECT i, v, {texts} AS t FROM build(<v: double> [i=0:5], (i - 1) / (i * (i - 1))))"
     )
     few = CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout
-    monkeypatch.setattr("arraydb.shell.render._BULK_ROWS", 1)
+    monkeypatch.setattr("arraydb.shell.output.writers._BULK_ROWS", 1)
     assert CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout == few and few.count("\n") >= 7

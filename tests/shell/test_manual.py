@@ -11,10 +11,10 @@ from arraydb import language
 from arraydb.language import parser
 from arraydb.language.lexemes import KEYWORDS, by_statement, is_finished
 from arraydb.language.usage import SAMPLES, USAGES
-from arraydb.shell import manual
-from arraydb.shell.completion import completions
-from arraydb.shell.mistakes import excerpt
-from arraydb.shell.names import Names
+from arraydb.shell import help_pages as manual
+from arraydb.shell.error_excerpt import excerpt
+from arraydb.shell.prompt.completion import completions
+from arraydb.shell.prompt.database_names import Names
 
 
 @pytest.fixture(scope="module")

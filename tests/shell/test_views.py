@@ -10,10 +10,10 @@ from rich.cells import cell_len
 from rich.console import Console
 
 import arraydb
-from arraydb.api.display import edges
-from arraydb.api.display.edges import EMPTY, GAP, array_sheet, table_sheet
-from arraydb.shell.sheets import framed
-from arraydb.shell.sparklines import model_summary
+from arraydb.api.display import preview as edges
+from arraydb.api.display.preview import EMPTY, GAP, array_sheet, table_sheet
+from arraydb.shell.output.framed_table import framed
+from arraydb.shell.output.sparklines import model_summary
 
 
 def sheet_of(result, rows=6, columns=4):

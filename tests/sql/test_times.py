@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from arraydb import DataError, QueryError
-from arraydb.shell.render import WRITERS
+from arraydb.shell.output.writers import WRITERS
 from arraydb_storage.schema.types import CALENDARS
 
 BERLIN = "timestamptz[Europe/Berlin]"

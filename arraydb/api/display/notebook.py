@@ -16,15 +16,13 @@ from ...metadata import combined
 from ...models.plots.axis import shortened
 from ...models.plots.components import PlotOptions, draw_model
 from ...models.plots.figures import Picture, save
+from ...planner.physical.fitting.model_plans import ModelValue
 from ...planner.physical.plans import Plan
 from ...planner.rules.tensor_rules import sliced
 from ...runtime.engine import Engine
 from ...schemas import shape_text
-from ...shell.render import cell_text
-from ..model import Model
-from ..ranks import Ranks
-from ..result import TableResult
-from .edges import GAP, array_sheet
+from .preview import GAP, array_sheet
+from .text import cell_text
 
 _ROWS, _ARRAY_ROWS, _COLUMNS, _LONGEST_TEXT, _DPI = 20, 10, 8, 200, 64
 
@@ -38,25 +36,24 @@ def array_html(name: str, plan: Plan, engine: Engine) -> str:
     return _block(*parts, _edges(plan, engine) if plan.schema.cells else "")
 
 
-def table_html(result: TableResult) -> str:
-    if not result.columns:
-        return ""
-    if result.explains:
-        return f"<pre>{escape(result.to_text())}</pre>"
-    rows = list(islice(result, _ROWS + 1))
-    return _block(_table(result.columns, rows[:_ROWS]), f"<p>The first {_ROWS} rows.</p>" * (len(rows) > _ROWS))
+def text_html(text: str) -> str:
+    return f"<pre>{escape(text)}</pre>"
 
 
-def ranks_html(ranks: Ranks) -> str:
-    return _block(_table(ranks.columns, ranks), _image(ranks.draw, "each measure against rank"))
+def table_html(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    first = list(islice(rows, _ROWS + 1))
+    return _block(_table(columns, first[:_ROWS]), f"<p>The first {_ROWS} rows.</p>" * (len(first) > _ROWS))
 
 
-def model_html(model: Model) -> str:
-    summary, value = model.summary(), model.__arraydb_plan__().value
-    del summary["notices"], summary["kind"], summary["source"]
+def ranks_html(columns: Sequence[str], rows: Iterable[Sequence[Any]], picture: Picture) -> str:
+    return _block(_table(columns, rows), _image(picture, "each measure against rank"))
+
+
+def model_html(summary: dict[str, Any], value: ModelValue) -> str:
+    notices, kind, source = map(summary.pop, ("notices", "kind", "source"))
     return _block(
-        _heading(f"{model.kind.upper()} model", model.source),
-        *(f"<p><b>Notice:</b> {_text(notice, 1000)}.</p>" for notice in model.notices),
+        _heading(f"{kind.upper()} model", source),
+        *(f"<p><b>Notice:</b> {_text(notice, 1000)}.</p>" for notice in notices),
         _pairs({name: plain(each) if each == each else None for name, each in summary.items()}),
         _image(partial(draw_model, value, PlotOptions()), "the components along each mode"),
     )

@@ -41,7 +41,7 @@ def rename_column(target: Scan, column: str, to: str) -> Change:
 
 def set_metadata(target: Scan, entries: Mapping[str, Any]) -> Change:
     """`None` removes an entry."""
-    from ...formats.description import plain
+    from ...formats.schema_json import plain
 
     schema, metadata = updated(target.schema, target.metadata, plain(entries))
     return Change(schema, metadata=metadata)

@@ -14,9 +14,9 @@ from arraydb_storage.system.sizes import format_size
 from ...labels.matching import counts_from
 from ...metadata import separated
 from ..contents import Gridded
-from ..description import KEY, Description, automatic_schema, described, named_schema
 from ..globs.common import widened
 from ..names import choose, distinct, last_part, listing
+from ..schema_json import KEY, Description, automatic_schema, described, named_schema
 from .coordinates import label_dims, read_labels
 from .numbers import NumberDecoder
 from .reading import Reading

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from ...runtime.turns import turns
-from ..source import Source
+from ..files.source import Source
 
 Opener = Callable[[], AbstractContextManager[Any]]
 """Lends an open file to one thread at a time."""

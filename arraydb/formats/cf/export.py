@@ -20,10 +20,10 @@ from arraydb_storage.schema.values import Values
 from ...labels.reshaping import named_labels, names_of_bounds
 from ...metadata import separated
 from ..contents import Gridded
-from ..description import KEY, Description, automatic_schema, plain
-from ..exports import check_dense, check_names, choose_fill, file_chunks, renamed, tensor
+from ..dense_export import check_dense, check_names, choose_fill, file_chunks, renamed, tensor
 from ..labelling import to_labels
 from ..options import WriteOptions
+from ..schema_json import KEY, Description, automatic_schema, plain
 from .coordinates import BYTES
 from .numbers import valid_limits
 from .times import encode_times, is_duration, is_time

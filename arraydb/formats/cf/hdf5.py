@@ -12,12 +12,12 @@ import numpy as np
 from arraydb_operators.runtime.run import Run
 
 from ..contents import Gridded
-from ..exports import copy_chunks
+from ..dense_export import copy_chunks
 from ..extras import optional
+from ..files.atomic_write import replacing
+from ..files.source import Source
 from ..names import last_part
 from ..options import WriteOptions
-from ..replacing import replacing
-from ..source import Source
 from .closing import created
 from .dataset import Dataset
 from .exclusive import Opener, assign, exclusive, opener

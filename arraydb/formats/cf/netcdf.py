@@ -13,11 +13,11 @@ from arraydb_storage import DataError
 from arraydb_storage.grid import ceil_div
 
 from ..contents import Gridded
-from ..exports import copy_chunks
+from ..dense_export import copy_chunks
 from ..extras import optional
+from ..files.atomic_write import replacing
+from ..files.source import Source
 from ..options import WriteOptions
-from ..replacing import replacing
-from ..source import Source
 from .closing import created
 from .dataset import Dataset
 from .exclusive import Opener, assign, exclusive, opener

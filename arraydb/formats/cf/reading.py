@@ -10,8 +10,8 @@ from arraydb_storage import Labels
 
 from ...runtime.turns import turns
 from ..contents import Gridded
+from ..files.source import Source, each_source
 from ..options import ReadOptions
-from ..source import Source, each_source
 
 
 class Reading:

@@ -9,7 +9,7 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ..description import KEY, plain
+from ..schema_json import KEY, plain
 
 OWN_TYPE = "arraydb_type"
 """The attribute in which an export records a type that the file has no way to say."""

@@ -17,12 +17,12 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, InputOutputError
 
 from ..contents import Gridded
-from ..description import KEY
-from ..exports import copy_chunks
+from ..dense_export import copy_chunks
 from ..extras import optional
+from ..files.atomic_write import replacing_folder
+from ..files.source import Source
 from ..options import WriteOptions
-from ..replacing import replacing_folder
-from ..source import Source
+from ..schema_json import KEY
 from .dataset import Dataset
 from .export import prepare
 from .reading import Reading, reading_all

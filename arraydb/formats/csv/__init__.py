@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from arraydb_operators.runtime.run import Run
 
 from ..contents import Gridded, LongForm
+from ..files.source import Source
 from ..options import ReadOptions
-from ..source import Source
 from .matrix import read_matrices
 from .notices import notice_layouts
+from .parsing.text_table import Sheet
 from .rows import read_tables
-from .sheet import Sheet
 from .writing import write
 
 __all__ = ["read_all", "write"]

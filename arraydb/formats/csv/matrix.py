@@ -14,15 +14,15 @@ from arraydb_storage.schema.types import DTYPES
 
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
-from ..dense import DenseArray
-from ..description import named_schema, unnamed
+from ..files.row_major import DenseArray
+from ..files.source import Scratch
 from ..labelling import labelled
 from ..options import ReadOptions
-from ..source import Scratch
-from .columns import Column, Digest, decimal_proofs, survey
-from .fields import Fields
-from .sheet import Sheet
-from .sighting import Sighting, notice_totals
+from ..schema_json import named_schema, unnamed
+from .parsing.fields import Fields
+from .parsing.text_table import Sheet
+from .parsing.value_location import Sighting, notice_totals
+from .types.columns import Column, Digest, decimal_proofs, survey
 
 _FIRST = slice(0, 1)
 

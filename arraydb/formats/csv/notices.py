@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from ...options import shown
 from ..options import ReadOptions
-from .records import Passage
-from .sheet import Sheet
+from .layout.records import Passage
+from .parsing.text_table import Sheet
 
 _LISTED_RANGES = 6
 

@@ -9,14 +9,14 @@ from arraydb_storage import Block, DataError, NotFoundError
 from arraydb_storage.errors import suggest
 
 from ..contents import LongForm
-from ..entries import steps
 from ..names import distinct
 from ..options import ReadOptions
+from ..sparse_entries import steps
 from ..spreadsheet import unguarded
-from .columns import Column, decimal_proofs, survey
-from .fields import Fields
-from .sheet import Sheet
-from .sighting import notice_totals
+from .parsing.fields import Fields
+from .parsing.text_table import Sheet
+from .parsing.value_location import notice_totals
+from .types.columns import Column, decimal_proofs, survey
 
 
 def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[LongForm]:

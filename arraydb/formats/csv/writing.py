@@ -16,16 +16,16 @@ from arraydb_storage.schema.types import DURATIONS, TIMES, Type
 from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
-from ..exports import check_numbers, check_room, only_attribute, with_default
+from ..dense_export import check_numbers, check_room, only_attribute, with_default
+from ..files.atomic_write import replacing_text
 from ..options import WriteOptions
-from ..replacing import replacing_text
 from ..spreadsheet import NULL, guarded
-from .appearance import VALUES, appearance, is_remark, is_unit, is_value, usual_appearance
-from .columns import kinds_among, map_distinct
-from .dates import from_times
-from .delimiters import DELIMITERS
-from .durations import from_durations
-from .parallel_batches import in_parallel_batches
+from .layout.delimiters import DELIMITERS
+from .parsing.parallel_batches import in_parallel_batches
+from .spellings.appearance import VALUES, appearance, is_remark, is_unit, is_value, usual_appearance
+from .spellings.dates import from_times
+from .spellings.durations import from_durations
+from .types.columns import kinds_among, map_distinct
 
 _GROWTH = 12
 """The bytes that a byte of a value takes at most, as a field and in its line."""

@@ -24,7 +24,7 @@ from ...labels.rounding import paired_by_rounding
 from ...labels.units import check_units, same_units
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
-from ..description import automatic_schema
+from ..schema_json import automatic_schema
 from .common import common_type, file_dimension, widened
 
 Files = Mapping[str, Gridded]

@@ -11,7 +11,7 @@ from arraydb_storage import DataError, Dimension, Labels, QueryError, Vector
 from arraydb_storage.schema.types import DTYPES, DURATIONS, NUMBERS, Type, zone_of
 from arraydb_storage.schema.values import cast_exactly
 
-from ..paths import stems
+from ..files.paths import stems
 
 
 def family(type: Type) -> str:

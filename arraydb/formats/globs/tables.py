@@ -14,8 +14,8 @@ from arraydb_storage import Block, DataError, Dimension, Schema, Vector
 from arraydb_storage.schema.types import Type
 
 from ..contents import LongForm
-from ..description import automatic_schema
 from ..names import listing
+from ..schema_json import automatic_schema
 from .common import common_type, file_dimension, widened
 
 

@@ -7,11 +7,11 @@ from arraydb_storage import LimitError, QueryError
 from arraydb_storage.system.sizes import format_size
 
 from ..contents import Gridded
-from ..description import KEY, Description
-from ..entries import check_sparse
-from ..exports import dense_bytes, renamed, tensors
+from ..dense_export import dense_bytes, renamed, tensors
+from ..files.atomic_write import replacing
 from ..options import WriteOptions
-from ..replacing import replacing
+from ..schema_json import KEY, Description
+from ..sparse_entries import check_sparse
 from . import version5, version73
 from .reading import read_all
 

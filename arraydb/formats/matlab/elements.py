@@ -22,7 +22,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.files import read_at
 
-from ..source import Source
+from ..files.source import Source
 from .classes import TYPES
 from .tree import Head, codes_of
 

@@ -13,11 +13,11 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
-from ..description import KEY, Description, described, from_tensors, named_schema, unnamed
-from ..entries import Gathered
+from ..files.source import Scratch, Source
 from ..names import distinct, last_part, listing
 from ..options import ReadOptions
-from ..source import Scratch, Source
+from ..schema_json import KEY, Description, described, from_tensors, named_schema, unnamed
+from ..sparse_entries import Gathered
 from . import version5, version73
 from .axes import Annotations, split_rest
 from .choosing import choose_paths, descend, is_wrapped_array

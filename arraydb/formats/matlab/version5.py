@@ -22,10 +22,10 @@ from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
 
 from ..contents import Gridded
-from ..dense import spilled
-from ..description import KEY
-from ..entries import scan_non_zeros
-from ..source import Scratch, Source
+from ..files.row_major import spilled
+from ..files.source import Scratch, Source
+from ..schema_json import KEY
+from ..sparse_entries import scan_non_zeros
 from .classes import TYPES, matlab_shape
 from .elements import Decoded, Stored, Variable, variables
 from .tree import Entries, Head, Node, codes_of

@@ -25,11 +25,11 @@ from ..cf.exclusive import Opener, assign, exclusive
 from ..cf.values import foreign_tensor
 from ..cf.variable import Variable
 from ..contents import Gridded
-from ..description import KEY
-from ..entries import scan_non_zeros, steps
-from ..exports import copy_chunks, file_chunks
+from ..dense_export import copy_chunks, file_chunks
 from ..extras import optional
-from ..source import Source
+from ..files.source import Source
+from ..schema_json import KEY
+from ..sparse_entries import scan_non_zeros, steps
 from .classes import CLASSES, TYPES, matlab_shape, size_of
 from .tree import Entries, Head, Node
 

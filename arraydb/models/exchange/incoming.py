@@ -11,7 +11,7 @@ from arraydb_operators.cp.model import CpModel
 from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import DataError, Dimension
 
-from ...formats.objects import is_instance
+from ...formats.objects.convert import is_instance
 from ...planner.physical.fitting.model_plans import GivenModel, ModelValue
 from ...schemas import shape_text
 

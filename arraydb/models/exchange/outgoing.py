@@ -9,7 +9,7 @@ import numpy as np
 from arraydb_storage import Dimension, QueryError
 
 from ...formats.extras import optional
-from ...formats.xarray_objects import to_xarray
+from ...formats.objects.xarray import to_xarray
 from ...planner.physical.fitting.model_plans import ModelValue
 from ...schemas import COMPONENT, Names, derived_schema
 from .preprocessing import preprocessing

@@ -10,7 +10,7 @@ from arraydb_storage.schema.types import CALENDARS
 from arraydb_storage.schema.values import Values
 
 from ...formats.extras import optional
-from ...shell.render import printable
+from ...runtime.printable import printable
 
 _MOST_NAMES, _MOST_DATES, _LONGEST_NAME = 16, 6, 20
 

@@ -102,7 +102,9 @@ class Binder:
         if call.distinct or call.filter or call.partition is not None:
             raise QueryError(f"{call.name} takes no DISTINCT, FILTER or OVER")
         if call.name not in AFL:
-            return self.engine.apply(call.name, list(map(self.value, call.arguments)), self.options(call.options))
+            from .operator_table import apply  # Deferred for start-up time.
+
+            return apply(call.name, list(map(self.value, call.arguments)), self.options(call.options), self.engine)
         with blame(call.name):
             return AFL[call.name](self, call)
 

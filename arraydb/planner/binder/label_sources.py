@@ -7,7 +7,7 @@ from arraydb_operators.expressions.python_values import unconverted, vector_of
 from arraydb_operators.relational.tables.table import collect
 from arraydb_storage import Labels
 
-from ...formats.objects import is_instance
+from ...formats.objects.convert import is_instance
 from ...labels.given import GivenLabels
 from ...runtime.engine import Engine
 from ..physical.plans import Plan

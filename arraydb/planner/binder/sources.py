@@ -8,6 +8,7 @@ import numpy as np
 from arraydb_operators.relational.cells.views import Cells
 from arraydb_storage import QueryError
 
+from ... import formats
 from ...formats.contents import Gridded, LongForm, prepared
 from ...options import shown
 from ...runtime.engine import Engine
@@ -28,8 +29,8 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
         return value
     if isinstance(value, np.ndarray) and not (value.dtype.names or np.ma.is_masked(value)):
         return value
-    from ...formats.objects import from_object
-    from ...formats.pyttb_objects import unwrapped
+    from ...formats.objects.convert import from_object
+    from ...formats.objects.pyttb import unwrapped
 
     value = unwrapped(value)
     in_memory = isinstance(value, np.ndarray) or _is_loaded_xarray(value)
@@ -53,7 +54,13 @@ def path_of(value: Any) -> str:
 
 
 def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
-    return engine.files.read(path, options, engine, dims)
+    read = engine.files.read if engine.files else read_local_file
+    return read(path, options, engine, dims)
+
+
+def read_local_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
+    with engine.run() as run:
+        return planned(formats.read(path, options, run, dims), repr(path), engine)
 
 
 def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:

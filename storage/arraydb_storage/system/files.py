@@ -6,9 +6,11 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ..errors import ConflictError
-from ..schema.values import Values
 
 
 @contextmanager
@@ -20,7 +22,7 @@ def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
         os.close(descriptor)
 
 
-def read_at(descriptor: int, into: Values, offset: int) -> bool:
+def read_at(descriptor: int, into: NDArray[Any], offset: int) -> bool:
     """Fill a contiguous array from a file. False if the file ends first."""
     view = into.data.cast("B")
     while view:

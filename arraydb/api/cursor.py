@@ -1,0 +1,102 @@
+"""The cursor of PEP 249, which both `tuple[RunSql, Engine]` and `arraydb.dbapi.Connection` hand out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+from ..planner.binder.names import Parameters
+from ..runtime.engine import Engine
+from .dbapi_errors import InterfaceError, ProgrammingError, standard_errors
+from .result import Result
+
+Row = tuple[Any, ...]
+RunSql = Callable[[str, Parameters | None], Result]
+
+
+class ColumnDescription(NamedTuple):
+    name: str
+    type_code: str
+    display_size: None = None
+    internal_size: None = None
+    precision: None = None
+    scale: None = None
+    null_ok: None = None
+
+
+class Cursor:
+    """Rows are computed as they are fetched."""
+
+    rowcount = -1
+    """Not known: a write counts no rows, and a query's are still to be computed."""
+
+    def __init__(self, sql: RunSql, engine: Engine) -> None:
+        self._connection: tuple[RunSql, Engine] | None = sql, engine
+        self._rows: Iterator[Row] | None = None
+        self.description: tuple[ColumnDescription, ...] | None = None
+        self.arraysize = 1
+
+    def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
+        """`?` takes a sequence, and `$name` a mapping."""
+        sql, _ = self._cleared()
+        with standard_errors():
+            result = sql(operation, parameters)
+            if result.columns:
+                self.description = tuple(map(ColumnDescription, result.columns, result.types))
+                self._rows = iter(result)
+        return self
+
+    def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
+        """Each run is a write of its own, so those before a failure stay."""
+        sql, engine = self._cleared()
+        check_interrupted = engine.interrupt_check()
+        with standard_errors():
+            for parameters in seq_of_parameters:
+                check_interrupted()
+                sql(operation, parameters)
+        return self
+
+    def fetchone(self) -> Row | None:
+        return next(iter(self._fetch(1)), None)
+
+    def fetchmany(self, size: int | None = None) -> list[Row]:
+        return self._fetch(max(0, self.arraysize if size is None else size))
+
+    def fetchall(self) -> list[Row]:
+        return self._fetch(None)
+
+    def setinputsizes(self, sizes: object) -> None:
+        """A hint of PEP 249's, for which there is no use here."""
+
+    def setoutputsize(self, size: object, column: object = None) -> None:
+        """Likewise."""
+
+    def close(self) -> None:
+        self._connection = self._rows = self.description = None
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.fetchone, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def _open(self) -> tuple[RunSql, Engine]:
+        if self._connection is None:
+            raise InterfaceError("the cursor is closed")
+        return self._connection
+
+    def _cleared(self) -> tuple[RunSql, Engine]:
+        self._rows = self.description = None
+        return self._open()
+
+    def _fetch(self, most: int | None) -> list[Row]:
+        self._open()
+        rows, self._rows = self._rows, None  # After a failure, the rest must not seem to be empty.
+        if rows is None:
+            raise ProgrammingError("there are no rows to fetch; execute a query first")
+        with standard_errors():
+            fetched = list(islice(rows, most))
+        self._rows = rows
+        return fetched

@@ -1,0 +1,46 @@
+"""A value that a message may have to point at. Its line is looked for only then."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from arraydb_storage import DataError
+
+from ....options import shown
+from .text_table import Sheet
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    value: str
+    sheet: Sheet | None
+    columns: slice | None
+
+    def __str__(self) -> str:
+        where = f" on line {self.sheet.line_of(self.value, self.columns)}" if self.sheet else ""
+        return f"{shown(self.value)}{where}"
+
+    @property
+    def path(self) -> str:
+        return self.sheet.source.path if self.sheet else ""
+
+    def error(self, complaint: str) -> DataError:
+        return DataError(f"cannot read '{self.path}': {self} {complaint}")
+
+    def notice(self, remark: str) -> None:
+        logging.getLogger("arraydb").warning("In '%s', %s %s.", self.path, self, remark)
+
+    def beside(self, other: "Sighting") -> str:
+        return str(other) if other.path == self.path else f"{other} of '{other.path}'"
+
+
+def notice_totals(last_labels: Mapping[Sheet, str]) -> None:
+    """Each label begins a file's last row. The row is kept, since "Total" may be a label like any other."""
+    if found := [
+        Sighting(label, sheet, slice(0, 1)) for sheet, label in last_labels.items() if _TOTAL.fullmatch(label)
+    ]:
+        others = f", here and in {len(found) - 1:,} more of the files" if len(found) > 1 else ""
+        found[0].notice(f"may begin a row of totals, which is read like any other row{others}; footer 1 passes over it")

@@ -1,0 +1,1 @@
+"""Conversions between our arrays and tables and other libraries' objects in memory."""

@@ -1,0 +1,1 @@
+"""Tensors in text files: FROSTT's .tns, and the exports of pyttb and the Tensor Toolbox."""

@@ -1,0 +1,1 @@
+"""The Python client, which forwards a connection's work to a server."""

@@ -1,0 +1,122 @@
+"""The Flight service. Our own client's connection is one DoExchange, and every other call is Flight SQL."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from weakref import WeakSet
+
+import pyarrow as pa
+from pyarrow import flight
+
+from arraydb_storage import InputOutputError
+
+from ..protocol.wire import Wire
+from .access import Address, TokenCheck
+from .flight_sql.service import ACTIONS, FlightSql
+from .session import Session
+from .shared_database import Served
+
+_MESSAGE_BYTES = 1000  # An error travels in gRPC's metadata, escaped and twice over, and clients accept 8 KiB of that.
+
+
+class _Gate(TokenCheck):
+    def start_call(self, info: flight.CallInfo, headers: Mapping[str, Sequence[str]]) -> None:
+        super().start_call(info, headers)
+        if info.method == flight.FlightMethod.GET_SCHEMA:  # From that method, pyarrow sends any error's traceback.
+            raise flight.FlightServerError("the server does not support GetSchema; GetFlightInfo gives the schema")
+
+
+class Server(flight.FlightServerBase):  # type: ignore[misc]
+    """It listens from the moment that it is made. No call reaches pyarrow's own methods, which send a traceback."""
+
+    def __init__(self, served: Served, address: Address, token: str, *, read_only: bool) -> None:
+        self._served, self._sql = served, FlightSql(served.connect, served.open_results, read_only)
+        self._sessions, self._lock = WeakSet[Session](), threading.Lock()
+        try:
+            super().__init__(
+                address.url(address.number, address.port),
+                tls_certificates=[address.tls] if address.tls else None,
+                middleware={"gate": _Gate(token)},
+            )
+        except pa.ArrowException as error:
+            self._sql.close()
+            raise InputOutputError(f"cannot listen on {address.host}, port {address.port}: {error}") from error
+        self.url = address.url(address.host, self.port)
+
+    def stop(self, seconds: float) -> bool:
+        """Cancel all work, and say whether every call ended in time. One whose client has stalled never does."""
+        steps = self.shutdown, self._close_connections, self._sql.close
+        threads = [threading.Thread(target=step, daemon=True) for step in steps]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(seconds / len(threads))
+        return not any(thread.is_alive() for thread in threads)
+
+    def do_exchange(
+        self,
+        context: flight.ServerCallContext,
+        descriptor: flight.FlightDescriptor,
+        reader: flight.MetadataRecordBatchReader,
+        writer: flight.MetadataRecordBatchWriter,
+    ) -> None:
+        with self._public_errors():
+            session = Session(Wire(reader, writer), self._served.open(context.peer()), self._served.public)
+            with self._lock:
+                self._sessions.add(session)
+            session.serve()
+
+    def get_flight_info(
+        self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
+    ) -> flight.FlightInfo:
+        with self._public_errors():
+            return self._sql.start(context, descriptor)
+
+    def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.GeneratorStream:
+        with self._public_errors():
+            schema, batches = self._sql.fetch(context, ticket)
+            return flight.GeneratorStream(schema, self._streamed(batches))
+
+    def do_put(
+        self,
+        context: flight.ServerCallContext,
+        descriptor: flight.FlightDescriptor,
+        reader: flight.MetadataRecordBatchReader,
+        writer: flight.FlightMetadataWriter,
+    ) -> None:
+        with self._public_errors():
+            writer.write(pa.py_buffer(self._sql.put(context, descriptor, reader)))
+
+    def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes]:
+        with self._public_errors():
+            return self._sql.act(context, action)
+
+    def list_actions(self, context: flight.ServerCallContext) -> list[tuple[str, str]]:
+        return list(ACTIONS.items())
+
+    def list_flights(self, context: flight.ServerCallContext, criteria: bytes) -> list[flight.FlightInfo]:
+        """There is no stream to fetch until a command makes one."""
+        return []
+
+    def _close_connections(self) -> None:
+        self._served.close()
+        with self._lock:
+            sessions = list(self._sessions)
+        for session in sessions:
+            threading.Thread(target=session.dismiss, daemon=True).start()  # A client may be too stalled to hear it.
+
+    def _streamed(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with self._public_errors():
+            yield from batches
+
+    @contextmanager
+    def _public_errors(self) -> Iterator[None]:
+        """Flight sends the traceback of any exception but its own."""
+        try:
+            yield
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            # Never FlightCancelledError, which pyarrow's client turns into a KeyboardInterrupt.
+            message = str(self._served.public(error)).encode(errors="replace")[:_MESSAGE_BYTES]
+            raise flight.FlightServerError(message.decode(errors="ignore")) from None

@@ -1,0 +1,122 @@
+"""Bulk ingest: a table becomes an array, or more cells of one."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arraydb_operators.relational.tables.arrow import our_type
+from arraydb_operators.relational.tables.decimals import Bounds
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import Attribute, ConflictError, Dimension, NotFoundError, QueryError, Schema
+from arraydb_storage.grid import automatic_chunks
+from arraydb_storage.schema.types import NUMBERS
+
+from ....api.array import Array
+from ....api.connection import Connection
+from ....formats.arrow.long_form import decimal_bounds, long_form
+from ....modes import matching
+from ....planner.binder.to_array import columns_for, into_schema
+from ....planner.physical.plans import Plan
+from ....planner.physical.tables import TablePlan, given_table
+from ....runtime.engine import Engine
+from . import messages
+from .messages import CommandStatementIngest
+from .upload import Upload
+
+_PREFIX = "arraydb."
+
+
+def check_target(command: CommandStatementIngest, connection: Connection) -> Array | None:
+    """The array that has the name, if the command allows for that."""
+    name, wishes = command.table, command.table_definition_options
+    if command.temporary or command.catalog or command.schema:
+        raise QueryError("there are no catalogs, schemas or temporary tables; ingest under a plain name")
+    if name not in connection:
+        if wishes.if_not_exist != messages.CREATE_IF_MISSING:
+            raise NotFoundError(f"there is no array '{name}' to append to")
+        return None
+    if not isinstance(target := connection[name], Array):
+        raise ConflictError(f"'{name}' is a model; choose another name")
+    if wishes.if_exists not in (messages.APPEND_IF_EXISTS, messages.REPLACE_IF_EXISTS):
+        raise ConflictError(f"the array '{name}' already exists; append to it, replace it or choose another name")
+    return target
+
+
+def ingest(command: CommandStatementIngest, upload: Upload, connection: Connection) -> None:
+    target, options = check_target(command, connection), _options(command, upload.schema)
+    columns = upload.schema.names
+    if target is not None and command.table_definition_options.if_exists == messages.APPEND_IF_EXISTS:
+        _append(target, upload)
+        return
+    if "dims" not in options and target is not None and all(matching(name, columns) for name in target.dims):
+        options = {"dims": target.dims, "default": target.schema.attributes[0].default, **options}
+    rows = _rows(upload) if "dims" in options else _numbered(upload, connection.engine)
+    connection.create(command.table, rows, replace=target is not None, **{"default": None, **options})
+
+
+def _numbered(upload: Upload, engine: Engine) -> Plan:
+    """Text and times can only be dimensions, and numbering the rows keeps equal ones apart."""
+    rows = _rows(upload, first=0)
+    types = dict(zip(rows.columns, rows.outline.types, strict=True))
+    dims = [rows.columns[len(upload.schema)], *(name for name, type in types.items() if type not in NUMBERS)]
+    schema = Schema(
+        tuple(Dimension(name, 0, unbounded=True) for name in dims),
+        tuple(Attribute(name, type) for name, type in types.items() if name not in dims),
+        automatic_chunks([None] * len(dims)),
+        automatic=True,
+    )
+    return into_schema(rows, columns_for(rows, schema), schema, None, engine, empty=True)
+
+
+def _append(target: Array, upload: Upload) -> None:
+    schema = target.schema
+    places = [*schema.dims, *(each.name for each in schema.attributes)]
+    if extra := [name for name in _rows(upload).columns if not matching(name, places)]:
+        raise QueryError(f"'{target.name}' has no place for the column '{extra[0]}'; it has {', '.join(places)}")
+    numbered = next((each for each in schema.dimensions if each.name == _unused("row", upload.schema.names)), None)
+    if upload.rows:
+        target.append(_rows(upload, numbered.start + numbered.length if numbered else None))
+
+
+def _options(command: CommandStatementIngest, schema: pa.Schema) -> dict[str, Any]:
+    """ADBC sends no options with the command, so they may also come in the metadata of the table's schema."""
+    metadata = {key.decode(errors="replace"): value for key, value in (schema.metadata or {}).items()}
+    given = {key.removeprefix(_PREFIX): value for key, value in metadata.items() if key.startswith(_PREFIX)}
+    options = {}
+    for name, text in {**given, **command.options}.items():
+        if name not in ("dims", "default", "aggregate", "chunks"):
+            raise QueryError(f"ingest has no option '{name}'; it takes dims, default, aggregate and chunks")
+        try:
+            options[name] = json.loads(text)
+        except ValueError:
+            raise QueryError(f'the ingest option {name} must be JSON, such as ["i", "j"], 0 or "sum"') from None
+    return options
+
+
+def _unused(name: str, columns: list[str]) -> str:
+    while matching(name, columns):
+        name += "_"
+    return name
+
+
+def _rows(upload: Upload, first: int | None = None) -> TablePlan:
+    """Given `first`, a column numbers them from there. If they hold no number, a column of ones is their attribute."""
+    added = [] if first is None else ["row"]
+    added += ["count"] if added and not any(our_type(each.type) in NUMBERS for each in upload.schema) else []
+    schema = pa.schema([*upload.schema, *((_unused(name, upload.schema.names), pa.int64()) for name in added)])
+
+    def read(numbers: Sequence[int], run: Run) -> Iterator[pa.RecordBatch]:
+        start = first or 0
+        for batch in upload.batches():
+            more = np.arange(start, start := start + len(batch)), np.ones(len(batch), np.int64)
+            yield pa.record_batch([*batch.columns, *more[: len(added)]], schema).select(numbers or [0])
+
+    def bounds(number: int) -> Bounds | None:
+        return decimal_bounds(batch.column(number) for batch in upload.batches())
+
+    contents = long_form(schema, read, nullcontext, bounds)
+    return given_table("the upload", contents.names, contents.table)

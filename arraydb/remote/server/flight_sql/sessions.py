@@ -1,0 +1,125 @@
+"""A standard driver's connection, which is known only by the address that its calls come from."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from weakref import WeakValueDictionary
+
+from arraydb_storage import CancelledError, LimitError
+from arraydb_storage.cancel import POLL_SECONDS
+
+from ....api.connection import Connection
+from .handles import Handles
+from .statement import Statement
+from .stream import Stream
+
+MOST_SESSIONS, MOST_STATEMENTS, MOST_TICKETS = 512, 256, 64
+SESSION_SECONDS, TICKET_SECONDS = 3600.0, 300.0
+
+
+class Session:
+    """Its calls take turns at the connection, so that cancelling one of them interrupts no other."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.statements = Handles[Statement]("prepared statement", MOST_STATEMENTS, SESSION_SECONDS)
+        self.tickets = Handles[Stream]("ticket", MOST_TICKETS, TICKET_SECONDS)
+        self.fetching = WeakValueDictionary[bytes, Stream]()
+        """The streams whose tickets have been redeemed, for as long as Flight reads them."""
+        self.calls, self.used, self.ended = 0, time.monotonic(), False
+        self._turn, self._changing = threading.Lock(), threading.Lock()
+        self._is_cancelled: Callable[[], bool] | None = None
+
+    @contextmanager
+    def working(self, is_cancelled: Callable[[], bool]) -> Iterator[Connection]:
+        """`is_cancelled` is asked only inside the block, since a call's context does not outlive the call."""
+        with self._turn:
+            if self.ended or is_cancelled():
+                raise CancelledError("the statement was cancelled")
+            self._is_cancelled = is_cancelled
+            try:
+                yield self.connection
+            finally:
+                with self._changing:
+                    self._is_cancelled = None
+
+    def poll(self) -> None:
+        with self._changing:
+            if self._is_cancelled and (self.ended or self._is_cancelled()):
+                self.connection.interrupt()
+
+
+class Sessions:
+    """One thread watches them all, for calls that were cancelled and for what has expired."""
+
+    def __init__(self, connect: Callable[[str], Connection]) -> None:
+        self._connect = connect
+        self._by_peer: dict[str, Session] = {}
+        self._busy: set[Session] = set()
+        self._lock, self._closing = threading.RLock(), False
+        self._watcher = threading.Thread(target=self._watch, name="arraydb-sessions", daemon=True)
+        self._watcher.start()
+
+    @contextmanager
+    def of(self, peer: str) -> Iterator[Session]:
+        """It is not closed during the block."""
+        with self._lock:
+            if self._closing:
+                raise CancelledError("the server is shutting down")
+            if peer not in self._by_peer:
+                self._make_room()
+                self._by_peer[peer] = Session(self._connect(peer))
+            session = self._by_peer[peer]
+            session.calls += 1
+            self._busy.add(session)
+        try:
+            yield session
+        finally:
+            with self._lock:
+                session.calls, session.used = session.calls - 1, time.monotonic()
+                if not session.calls:
+                    self._busy.discard(session)
+                    if session.ended:
+                        session.connection.close()
+
+    def end(self, peer: str) -> None:
+        with self._lock:
+            if session := self._by_peer.pop(peer, None):
+                session.ended = True
+                if not session.calls:
+                    session.connection.close()
+
+    def expire(self, now: float) -> None:
+        with self._lock:
+            for peer, session in list(self._by_peer.items()):
+                session.tickets.expire(now)
+                session.statements.expire(now)
+                if not session.calls and now - session.used >= SESSION_SECONDS:
+                    self.end(peer)
+
+    def close(self) -> None:
+        """Cancel every call, and wait for them."""
+        with self._lock:
+            self._closing = True
+            for peer in list(self._by_peer):
+                self.end(peer)
+        self._watcher.join()
+
+    def _make_room(self) -> None:
+        if len(self._by_peer) >= MOST_SESSIONS:
+            idle = [(session.used, peer) for peer, session in self._by_peer.items() if not session.calls]
+            if not idle:
+                raise LimitError(f"the server is busy with {MOST_SESSIONS:,} connections; try again later")
+            self.end(min(idle)[1])
+
+    def _watch(self) -> None:
+        swept = time.monotonic()
+        while self._busy or not self._closing:
+            time.sleep(POLL_SECONDS)
+            with self._lock:
+                busy = list(self._busy)
+            while busy:
+                busy.pop().poll()
+            if (now := time.monotonic()) - swept > TICKET_SECONDS / 30:
+                self.expire(swept := now)

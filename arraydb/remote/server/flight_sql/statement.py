@@ -1,0 +1,105 @@
+"""A driver's SQL and its parameters. Preparing only parses, since binding a statement may already be its work."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from arraydb_storage import DataError, LimitError, QueryError
+
+from ....api.connection import Connection
+from ....api.result import Result
+from ....language import syntax
+from ....language.afl import as_statement
+from ....language.parser import parse
+from ....planner.binder.names import Parameters
+from .stream import Stream
+
+UNKNOWN_COUNT = -1
+_MOST_PARAMETERS = 1 << 16
+
+
+class Statement:
+    """One or more, as `Connection.sql` takes them: the rows are those of the last."""
+
+    def __init__(self, text: str) -> None:
+        parsed = [as_statement(each) for each in parse(text)]
+        if not parsed:
+            raise QueryError("there is no statement to run")
+        keys = list(dict.fromkeys(_parameter_keys(parsed)))
+        self._text, self._names = text, [key for key in keys if isinstance(key, str)]
+        self._positions = max((key + 1 for key in keys if isinstance(key, int)), default=0)
+        if self._positions > _MOST_PARAMETERS:
+            raise LimitError(f"a statement has at most {_MOST_PARAMETERS:,} parameters")
+        self._counts = list(map(_row_count, parsed))
+        self.is_update = not isinstance(parsed[-1], syntax.Query | syntax.Show | syntax.Describe | syntax.Explain)
+        self.bound: pa.Table | None = None
+        """The parameters of a prepared query, a row for each time that it is to run."""
+
+    @property
+    def parameter_schema(self) -> pa.Schema:
+        """A parameter takes the type of its value, which Arrow's null type stands for."""
+        names = self._names or [f"${number + 1}" for number in range(self._positions)]
+        return pa.schema([(name, pa.null()) for name in names])
+
+    def query(self, connection: Connection) -> Stream:
+        """The rows for each row of parameters, one after another. A write is done when this returns."""
+        results = self._results(connection, None if self.bound is None else self.bound.to_batches())
+        if self.is_update:
+            for _ in results:
+                pass
+            return Stream.of(pa.table({}))
+        if (first := next(results, None)) is None:
+            raise QueryError("the query was given no row of parameters")
+        rows = first.to_arrow_reader()
+        return Stream(
+            rows.schema, chain(rows, (_as(rows.schema, each) for later in results for each in later.to_arrow_reader()))
+        )
+
+    def update(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> int:
+        """Run it for each row of parameters, and count the rows that it wrote."""
+        times = sum(1 for _ in self._results(connection, parameters))
+        return UNKNOWN_COUNT if UNKNOWN_COUNT in self._counts else times * sum(self._counts)
+
+    def _results(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> Iterator[Result]:
+        check_interrupted = connection.engine.interrupt_check()
+        for row in [None] if parameters is None else self._rows(parameters):
+            if self.is_update:
+                check_interrupted()
+            yield connection.sql(self._text, row)
+
+    def _rows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Parameters]:
+        expected = self.parameter_schema.names
+        for batch in batches:
+            if batch.num_columns != len(expected):
+                raise QueryError(f"the statement takes {len(expected)} parameters, and was given {batch.num_columns}")
+            # Most drivers make up the columns' names, and go by the order of `parameter_schema`.
+            names = batch.schema.names if set(batch.schema.names) == set(expected) else expected
+            for row in zip(*batch.columns, strict=True):
+                try:
+                    values = [each.as_py() for each in row]
+                except (OverflowError, ValueError) as error:
+                    raise DataError(f"a parameter cannot be read: {error}") from None
+                yield dict(zip(names, values, strict=True)) if self._names else values
+
+
+def _as(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
+    try:
+        return batch.cast(schema)
+    except (pa.ArrowException, ValueError):
+        raise QueryError("the query has other columns for one row of parameters than for another") from None
+
+
+def _row_count(statement: syntax.Statement) -> int:
+    listed = statement.source if isinstance(statement, syntax.Insert) else None
+    return len(listed.rows) if isinstance(listed, syntax.Values) else UNKNOWN_COUNT
+
+
+def _parameter_keys(statements: list[syntax.Statement]) -> Iterator[str | int]:
+    pending: list[Any] = statements[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, syntax.Parameter):
+            yield node.key
+        pending += reversed(syntax.children(node))

@@ -1,0 +1,138 @@
+"""A database that many connections use at once, inside one memory limit."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+from weakref import WeakSet
+
+from arraydb_operators.runtime.run import Progress
+from arraydb_storage import AccessError, BufferPool, Error, LimitError, Store
+from arraydb_storage.system.sizes import format_size
+
+from ...api.connection import Connection
+from ...execution.database import Database, joined_cluster
+from ...execution.open_plans import RowReader
+from ...execution.outcome import Outcome
+from ...planner.binder.names import Parameters
+from ...runtime.engine import Engine, Idler
+from ...runtime.settings import Settings
+from .result_memory import OpenResults
+from .shared_folder import ServerFolder
+
+log = logging.getLogger("arraydb.server")
+MAX_CONNECTIONS = 1000
+_LOGGED_CHARACTERS = 1000
+
+
+class SharingEngine(Engine):
+    """A connection may lower the server's limits for itself, and never raise them."""
+
+    def __init__(self, served: "Served") -> None:
+        self._shared, self._most = served.pool, served.settings
+        self._idlers, self._watching = WeakSet[Idler](), threading.Lock()
+        self.open_results = served.open_results
+        self.report: Progress | None = None
+        super().__init__(served.settings, served.store.staging)
+        self.files, self.cluster = served.folder, served.cluster
+
+    def watch(self, idler: Idler) -> None:
+        with self._watching:
+            self._idlers.add(idler)
+
+    def progress(self) -> AbstractContextManager[Progress | None]:  # type: ignore[override]
+        return nullcontext(self.report if self.settings.progress else None)
+
+    def room_between_batches(self, wanted: int) -> AbstractContextManager[int]:
+        return self.open_results.room(wanted)
+
+    def _changed(self, given: Mapping[str, Any]) -> Settings:
+        most = self._most
+        settings = super()._changed({name: getattr(most, name, None) if v is None else v for name, v in given.items()})
+        if settings.memory_limit > most.memory_limit:
+            raise LimitError(f"this server allows a connection a memory_limit of {format_size(most.memory_limit)}")
+        if settings.threads > most.threads:
+            raise LimitError(f"this server allows a connection {most.threads} thread(s)")
+        if settings.device not in ("cpu", most.device):
+            raise AccessError(f"this server does not offer the device '{settings.device}'")
+        if settings.device_memory_limit != most.device_memory_limit:
+            raise AccessError("a client cannot set device_memory_limit")
+        return settings
+
+    def _new_pool(self) -> BufferPool:
+        return self._shared.share(self.settings.memory_limit, self.make_way)
+
+    def make_way(self, kind: type = object) -> None:
+        with self._watching:
+            idlers = [each for each in self._idlers if isinstance(each, kind)]
+        for idler in idlers:
+            idler.make_way()
+
+
+class LoggedDatabase(Database):
+    engine: SharingEngine
+
+    def __init__(self, served: "Served", peer: str) -> None:
+        super().__init__(served.store, SharingEngine(served))
+        self._peer, self.folder = peer, served.folder
+
+    def note(self, text: str) -> None:
+        log.info("%s %r", self._peer, text[:_LOGGED_CHARACTERS])
+
+    def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
+        self.note(text)
+        return super().script(text, parameters)
+
+
+class Served:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        settings: Settings,
+        folder: ServerFolder,
+        read_only: bool = False,
+        cluster: str | None = None,
+    ) -> None:
+        self.cluster = None if cluster is None else joined_cluster(cluster)
+        self.store, self.folder = Store(os.path.expanduser(path), read_only=read_only), folder
+        self.pool = BufferPool(settings.memory_limit)
+        self.settings = replace(settings, memory_limit=self.pool.largest_share, progress=True)
+        self._databases = WeakSet[LoggedDatabase]()
+        self._lock, self._closed = threading.Lock(), False
+        self.open_results = OpenResults(self.pool, self._close_idle_results)
+
+    def open(self, peer: str) -> LoggedDatabase:
+        with self._lock:
+            if self._closed:
+                raise AccessError("the server is shutting down")
+            if sum(not each.engine.closed for each in self._databases) >= MAX_CONNECTIONS:
+                raise LimitError(f"the server has its limit of {MAX_CONNECTIONS:,} connections")
+            self._databases.add(database := LoggedDatabase(self, peer))
+            return database
+
+    def connect(self, peer: str) -> Connection:
+        return Connection(self.open(peer))
+
+    def _close_idle_results(self) -> None:
+        with self._lock:
+            databases = list(self._databases)
+        for database in databases:
+            database.engine.make_way(RowReader)
+
+    def public(self, error: BaseException) -> Error:
+        """The same failure, without anything that a client should not see."""
+        if not isinstance(error, Error):
+            log.error("A request failed unexpectedly.", exc_info=error)
+            return Error(f"the server failed unexpectedly, with a {type(error).__name__}; its log has the details")
+        error.args = (self.folder.relative(str(error).replace(str(self.store.path), "<database>")),)
+        return error
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            databases = list(self._databases)
+        for database in databases:
+            database.engine.interrupt()

@@ -1,0 +1,131 @@
+"""The files that a server's clients may name: those in one folder, or none."""
+
+import glob
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import AccessError, DataError, InputOutputError, QueryError
+
+from ...execution.exports import bind_export
+from ...formats import FORMATS
+from ...formats.cf.exclusive import exclusive
+from ...formats.extras import optional
+from ...formats.files.paths import checked, matches, split_suffix
+from ...formats.files.source import failures
+from ...planner.binder.sources import read_local_file
+from ...planner.physical.fitting.model_plans import ModelPlan
+from ...planner.physical.tables import Relation
+from ...runtime.engine import Engine
+
+_LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FORMATS[name].suffixes}
+"""The formats that are built on HDF5, and so can refer to other files, by their suffixes."""
+
+
+class ServerFolder:
+    """Paths are relative to `folder`, and lead neither out of it nor to anything `hidden`.
+
+    A file is checked when a statement names it, and read later. So that no client can swap it in between for one that
+    refers to other files, what is read as HDF5 is only ever written by HDF5's own library.
+    """
+
+    def __init__(self, folder: Path | None, hidden: Sequence[Path], read_only: bool) -> None:
+        self.folder = None if folder is None else Path(os.path.realpath(folder))
+        self._hidden, self._read_only = [Path(os.path.realpath(each)) for each in hidden], read_only
+
+    def read(self, path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
+        folder, path = self._locate(path)
+        if os.path.lexists(located := str(folder / path)):
+            files = [located]
+        else:
+            files = self._matches(located := os.path.join(glob.escape(str(folder)), path), path)
+        for file in files:
+            with failures("read", os.path.relpath(file, folder)):
+                if os.path.isdir(file):
+                    _refuse_symbolic_links(file)
+                elif _linking_format(file, options) and os.path.isfile(file):
+                    _refuse_references(file)
+        relation = read_local_file(located, options, engine, dims)
+        relation.name = repr(path)  # Plans and models show it.
+        return relation
+
+    def export(
+        self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine
+    ) -> Callable[[Run], None]:
+        folder, path = self._locate(path)
+        if self._read_only:
+            raise AccessError(f"cannot write '{path}': the server is read-only")
+        with failures("write", path):
+            if _linking_format(path, options) == "mat":
+                if str(options.get("version") or "7.3") != "7.3":  # Chosen values would make it pass for 7.3.
+                    raise QueryError("a server writes .mat files only in version '7.3'")
+                options = {**options, "version": "7.3"}
+        return bind_export(step, str(folder / path), options, engine)
+
+    def relative(self, message: str) -> str:
+        """With its paths as a client knows them."""
+        return message if self.folder is None else message.replace(f"{self.folder}{os.sep}", "")
+
+    def _locate(self, path: str) -> tuple[Path, str]:
+        """The folder, and the path within it."""
+        path = path.removeprefix("server:")
+        if self.folder is None:
+            raise AccessError(f"cannot use '{path}': this server shares no files; it would need --files FOLDER")
+        checked(path)
+        if path.startswith(("/", "~")) or ".." in PurePath(path).parts or not self._allows(self.folder / path):
+            raise AccessError(f"'{path}' is not among the files that the server shares; give a path within its folder")
+        return self.folder, path
+
+    def _allows(self, path: str | Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return self.folder in real.parents and not any(_holds(h, real) or _holds(real, h) for h in self._hidden)
+
+    def _matches(self, pattern: str, path: str) -> list[str]:
+        """One message for both causes, since telling them apart would say what exists outside."""
+        try:
+            files = matches(pattern)
+        except InputOutputError:
+            files = []
+        if not files or not all(os.path.lexists(each) and self._allows(each) for each in files):
+            others = "" if glob.escape(path) == path else ", or one that it does not share matches too"
+            raise InputOutputError(f"no file of the server matches '{path}'{others}")
+        return files
+
+
+def _holds(outer: Path, inner: Path) -> bool:
+    """By identity too, since a file has several names where letter case is ignored, or through a hard link."""
+    return inner.is_relative_to(outer) or (
+        os.path.exists(outer) and any(os.path.exists(each) and outer.samefile(each) for each in (inner, *inner.parents))
+    )
+
+
+def _linking_format(path: str, options: Mapping[str, Any]) -> str | None:
+    by_suffix = _LINKING.get(split_suffix(path.rstrip("/"))[1].lower())
+    chosen = str(options.get("format") or by_suffix).lower()
+    if (chosen in _LINKING.values()) != (by_suffix is not None):
+        raise QueryError("on a server, HDF5, NetCDF and MATLAB files, and only those, have such suffixes as .h5 or .nc")
+    return by_suffix and chosen
+
+
+def _refuse_symbolic_links(store: str) -> None:
+    for folder, folders, files in os.walk(store):
+        if any(os.path.islink(os.path.join(folder, name)) for name in (*folders, *files)):
+            raise DataError("it holds a symbolic link, which a server does not follow")
+
+
+def _refuse_references(path: str) -> None:
+    h5py = optional("h5py", "formats")
+
+    def is_link(name: str, link: Any) -> bool | None:  # Anything but `None` ends the visit.
+        return isinstance(link, h5py.ExternalLink) or None
+
+    def is_stored_elsewhere(name: str, item: Any) -> bool | None:
+        return (isinstance(item, h5py.Dataset) and bool(item.is_virtual or item.external)) or None
+
+    with exclusive():
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                if file.visititems_links(is_link) or file.visititems(is_stored_elsewhere):
+                    raise DataError("it refers to other files, which a server does not follow")

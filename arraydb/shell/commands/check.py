@@ -1,0 +1,39 @@
+"""The `arraydb check` command."""
+
+import sys
+from pathlib import Path
+
+import click
+
+import arraydb_storage
+from arraydb_storage import Error, Report
+
+from ...runtime.printable import printable
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("database", type=click.Path(path_type=Path))
+def check(database: Path) -> None:
+    """Verify the catalog and every version of every array and model in the folder DATABASE.
+
+    It names what is damaged, and then exits with status 1. The database may be in use.
+    """
+    try:
+        report = arraydb_storage.check(database)
+    except Error as error:
+        raise click.ClickException(printable(str(error))) from None
+    show(report, "Sound")
+    if not report.ok:
+        click.echo("To copy out what is sound: arraydb backup --salvage DATABASE TARGET")
+        sys.exit(1)
+
+
+def show(report: Report, verdict: str) -> None:
+    for fault in report.faults:
+        click.echo(printable(f"Damaged: {fault}"))
+    for name, problems in report.damaged.items():
+        for problem in problems:
+            click.echo(printable(f"Damaged '{name}': {problem}"))
+    counts = f"{len(report.sound)} of {len(report.sound) + len(report.damaged)} arrays and models"
+    versions = sum(report.sound.values())
+    click.echo(f"{verdict}: {counts}, with {versions} version{'s' * (versions != 1)}.")

@@ -1,0 +1,1 @@
+"""The interactive prompt: its loop, line editor and completion."""

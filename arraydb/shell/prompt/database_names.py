@@ -1,0 +1,51 @@
+"""The names in a database, for completion. Each is fetched once between two statements, since a server may be far."""
+
+from functools import cached_property
+
+from arraydb_storage import CorruptionError, Dimension
+
+from ...api.array import Array
+from ...api.connection import Connection
+from ...api.model import Model
+from ...labels.reshaping import named_labels
+from ...planner.physical.fitting.model_plans import part_schemas
+
+Described = dict[str, str]
+"""Names, each with a word on what it is."""
+
+
+class Names:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._members: dict[str, Described] = {}
+
+    @cached_property
+    def stored(self) -> Described:
+        arrays = {name: f"array, {shape}" for name, _, shape, *_ in self._db.sql("SHOW ARRAYS")}
+        return arrays | {name: f"{kind} model" for name, _, kind, *_ in self._db.sql("SHOW MODELS")}
+
+    def members(self, name: str) -> Described:
+        """An array's dimensions, labels and attributes, or a model's parts and the columns of those."""
+        if name not in self._members:
+            try:
+                found = self._db[name]
+                self._members[name] = _of_model(found) if isinstance(found, Model) else _of_array(found)
+            except CorruptionError:  # The other arrays still complete.
+                self._members[name] = {}
+        return self._members[name]
+
+
+def _of_array(array: Array) -> Described:
+    schema = array.schema
+    labels = {
+        each.labels.name: f"labels of {', '.join(schema.dims[mode] for mode in each.modes) or 'the array'}"
+        for each in named_labels(schema.dimensions, schema.attributes)
+        if each.labels.name and not each.labels.extra_axes
+    }
+    return dict.fromkeys(schema.dims, "dimension") | labels | {each.name: each.type for each in schema.attributes}
+
+
+def _of_model(model: Model) -> Described:
+    parts = part_schemas(model.kind, list(map(Dimension, model.dims, model.shape)), model.ranks, model.factors[0].dtype)
+    columns = {name: "column" for each in parts.values() for name in (*each.dims, each.attributes[0].name)}
+    return columns | dict.fromkeys(model.dims, "dimension") | dict.fromkeys(parts, "part")
