@@ -9,7 +9,7 @@ from arraydb_operators.convergence import Fit, Fitted, Stopping
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.matching import agree
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.cp.overfactored_start import SHRUNK_SWEEPS, Pruned, Scattered, Shrunk, Spread
+from arraydb_operators.cp.overfactored_start import SHRUNK_SWEEPS, Pruned, PrunedTwice, Scattered, Shrunk, Spread
 from arraydb_operators.search import TRUSTED_SWEEPS, Search
 from arraydb_storage.grid import Shape
 
@@ -44,9 +44,9 @@ def searched(
     def restart(best: Fitted[CpModel], number: int) -> Fit[CpModel]:
         if _has_zeros(situation) and not situation.constraints:
             return finish(situation, sparse_start(situation, [situation.seed, 3, number]))
-        wide = widened(situation, sides)
-        pruned = Pruned(wide_fit(wide, best.estimate.fit, number), situation.rank, situation.room - wide.room)
-        return finish(situation, _shrunk(situation, pruned, _AFTER_PRUNING, best.estimate.fit))
+        # The penalty leaves a model from which ALS crawls, and a restart that stops short confirms nothing.
+        closely = replace(situation, stopping=replace(situation.stopping, tightens_near_one=True))
+        return finish(closely, _overfactored(situation, widened(situation, sides), best.estimate.fit, number))
 
     most = partial(most_restarts, situation, sides)
     return Search(first, restart, most, agree, is_hard, trusted_sweeps, situation.asked_starts)
@@ -58,10 +58,21 @@ def most_restarts(situation: Situation, sides: Shape | None = None) -> int:
     return max(_FEWEST_RESTARTS, affordable, (situation.asked_starts or 0) // 2)
 
 
-def wide_fit(wide: Situation, best_fit: float, number: int) -> Fit[CpModel]:
+def _overfactored(situation: Situation, wide: Situation, best_fit: float, number: int) -> Fit[CpModel]:
+    def pruned(base: Fitted[CpModel] | None) -> Pruned:
+        return Pruned(wide_fit(wide, best_fit, number, base), situation.rank, situation.room - wide.room)
+
+    def refit(start: Fit[CpModel]) -> Shrunk:
+        return _shrunk(situation, start, _AFTER_PRUNING, best_fit)
+
+    # On few cells a wide fit is always far better, so its error says nothing of the pruning.
+    return refit(pruned(None)) if situation.is_scarce else PrunedTwice(pruned, refit)
+
+
+def wide_fit(wide: Situation, best_fit: float, number: int, base: Fitted[CpModel] | None = None) -> Fit[CpModel]:
     """The fit with spare components that the restart of this number begins with."""
     is_strong = wide.is_scarce or (wide.marks and number % 2)
-    start = Scattered(wide.rank, [wide.seed, 3, number], wide.constraints.nonnegative)
+    start = Scattered(wide.rank, [wide.seed, 3, number], wide.constraints.nonnegative, base)
     return _shrunk(wide, start, _STRONG if is_strong else _MILD, best_fit)
 
 

@@ -42,7 +42,9 @@ def _least_squares(situation: Situation, start: Fit[CpModel]) -> Als:
     is_general, extra = bool(situation.marks or situation.constraints), _gauss_newton_bytes(situation)
     tree = shared_tree(situation) if is_general else situation.cp_tree()
     updates = updates_for(situation, extrapolates=True) if is_general else Updates()
-    stopping = replace(situation.stopping, tightens_near_one=is_general and not situation.constraints.fixed)
+    stopping = situation.stopping
+    if is_general and not situation.constraints.fixed:
+        stopping = replace(stopping, tightens_near_one=True)
     if situation.constraints or situation.is_scarce or extra > situation.room or len(situation.layout.shape) < 2:
         return Als(tree, start, stopping, updates=updates)
     smaller = replace(situation, room=situation.room - extra)

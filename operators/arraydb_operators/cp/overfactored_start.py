@@ -4,7 +4,7 @@ In a poor local optimum, two components share what one could explain while anoth
 components find that part. A wide fit for dense data is `Shrunk`, and one for sparse data begins from `Spread`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -30,6 +30,8 @@ from .starts import rectified
 ORTHOGONAL_SWEEPS = 5
 SHRUNK_SWEEPS = 30
 """The most for each strength of the penalty."""
+_CLEARLY_SHORT = 1.2
+"""A ratio of squared errors that spare components do not usually reach by fitting noise."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,27 @@ class Pruned:
         # The wide model's error is a guide to the pruned model's, but no more.
         estimate = UNKNOWN._replace(squared_error=wide.estimate.squared_error)
         return Fitted(most_useful(wide.model, self.rank), estimate, lead_in=wide.lead_in)
+
+
+@dataclass(frozen=True)
+class PrunedTwice:
+    """A wide fit may hold two components as three, and pruning may then drop a weak component in place of the third.
+
+    Fitting the pruned model sorts those three out. So if it falls clearly short of the wide one, it gets spare
+    components once more, and is pruned again.
+    """
+
+    pruned: Callable[[Fitted[CpModel] | None], Fit[CpModel]]
+    """Begins from a narrow fit, or at random."""
+    refit: Callable[[Fit[CpModel]], Fit[CpModel]]
+
+    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        pruned = self.pruned(None)(array, sum_of_squares, run)
+        first = self.refit(fixed(pruned))(array, sum_of_squares, run)
+        if first.estimate.squared_error < _CLEARLY_SHORT * pruned.estimate.squared_error:
+            return first
+        second = self.refit(self.pruned(first))(array, sum_of_squares, run)
+        return min(first, second, key=lambda each: each.estimate.at_worst)
 
 
 @dataclass(frozen=True)
@@ -70,16 +93,20 @@ class Shrunk:
 
 @dataclass(frozen=True)
 class Scattered:
-    """Random components that together have about the array's norm, since a penalty depends on their scale."""
+    """Random components beside those of `base`. They have the norm that it leaves, since a penalty depends on scale."""
 
     rank: int
     seed: Sequence[int]
     nonnegative: Modes
+    base: Fitted[CpModel] | None = None
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        drawn = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
-        weights = np.full(self.rank, sqrt(sum_of_squares / observed_share(array) / self.rank))
-        return Fitted(CpModel(weights, rectified(drawn, self.nonnegative, drawn=True).factors))
+        base = self.base or Fitted(CpModel(np.empty(0), [np.empty((0, side)) for side in array.shape]))
+        count, left = self.rank - base.model.rank, base.estimate.squared_error * sum_of_squares / observed_share(array)
+        drawn = random_start(array.shape, count, np.random.default_rng([*self.seed, count]))
+        added = [np.full(count, sqrt(left / max(1, count))), *rectified(drawn, self.nonnegative, drawn=True).factors]
+        weights, *factors = map(np.concatenate, zip(base.model.arrays, added, strict=True))
+        return replace(base, model=CpModel(weights, factors))
 
 
 @dataclass(frozen=True)
