@@ -5,6 +5,7 @@ the rest, such as a file's global attributes. Users see the two as one mapping: 
 the array's, and each of several attributes has an entry under its name.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -71,6 +72,21 @@ def updated(schema: Schema, metadata: Metadata, entries: Metadata) -> tuple[Sche
 def in_units_of(source: Attribute | Labels) -> Metadata:
     """What still holds of the metadata for other values in the same units, such as means or residuals."""
     return {key: value for key, value in (source.metadata or {}).items() if key in _KEPT_WITH_UNITS}
+
+
+def report_other_metadata(kept: Metadata, others: Mapping[str, Metadata]) -> None:
+    """Name in a notice the entries of some arrays that are lost when they join one that keeps its own."""
+    lost = {
+        key: where
+        for where, entries in reversed(list(others.items()))
+        for key, value in entries.items()
+        if key != "units" and repr(kept.get(key)) != repr(value)
+    }
+    if lost:
+        logging.getLogger("arraydb").warning(
+            "The array keeps the metadata that it began with. These entries differ, as in %s, and are left out: %s.",
+            *(next(iter(lost.values())), ", ".join(sorted(lost))),
+        )
 
 
 def shared_entries(mappings: Sequence[Metadata | None]) -> Metadata:

@@ -58,6 +58,9 @@ def _cell(items: Iterable[Any]) -> Values:
 
 def _write_netcdf(model: ModelValue, path: str) -> None:
     dataset, library = to_dataset(model), optional("netCDF4", "formats")
+    for name, each in list(dataset.coords.items()):
+        if zone := getattr(each.dtype, "tz", None):  # NetCDF has no time zones.
+            dataset[name] = each.dims, each.to_index().tz_convert(None), {**each.attrs, "time_zone": str(zone)}
     with created(path, lambda: library.Dataset(path, "w")) as file, exclusive():
         dataset.dump_to_store(optional("xarray.backends", "formats").NetCDF4DataStore(file, lock=False))
 

@@ -17,6 +17,7 @@ from arraydb_operators.tables.table import Table, batch_bytes, batch_rows, slice
 from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.types import CALENDARS, Type
 
+from ..labels.matching import has_null_labels
 from .arrow_metadata import EXTENSION, foreign_metadata
 from .contents import LongForm
 from .csv.dates import from_times, to_times
@@ -46,7 +47,11 @@ def long_form(
     names = tuple(distinct(name or f"column{at}" for at, name in enumerate(schema.names)))
     own, metadata = described((schema.metadata or {}).get(KEY.encode())), foreign_metadata(schema, names)
     # Another program may have changed the columns and kept the metadata.
-    if own and _columns_of(own).items() <= dict(zip(names, table.types, strict=True)).items():
+    if (
+        own
+        and not has_null_labels(own.schema)
+        and _columns_of(own).items() <= dict(zip(names, table.types, strict=True)).items()
+    ):
         return LongForm(names, table, own.schema, {**metadata, **own.metadata})
     return LongForm(names, table, None, metadata)
 

@@ -1,6 +1,7 @@
 """A schema and its metadata as JSON, which an export carries where its format has no place of its own for them."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -124,6 +125,8 @@ def plain(value: Any) -> Any:
         value = value.astype(str).tolist() if value.dtype.kind in "Mm" else value.tolist()
     if isinstance(value, list | tuple):
         return list(map(plain, value))
+    if isinstance(value, str) and not value.isascii():  # h5py escapes bytes that are not UTF-8.
+        return re.sub("[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value if value is None or isinstance(value, str | int | float) else str(value)

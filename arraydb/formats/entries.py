@@ -14,6 +14,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.types import DTYPES, Type
 from arraydb_storage.values import Values, cast_exactly
 
+from ..labels.matching import has_null_labels
 from .contents import Gridded, LongForm
 from .dense import spilled
 from .description import Description, automatic_schema, named_schema, unnamed
@@ -87,6 +88,8 @@ def check_sparse(gridded: Gridded, holder: str) -> None:
     """What can be known without reading it, of whether an array survives a list of its non-zeros."""
     check_numbers(gridded)
     attribute, array = only_attribute(gridded, holder), gridded.array
+    if has_null_labels(gridded.schema):
+        raise DataError(f"{holder} cannot hold labels that are NULL; use .nc, or drop the labels")
     if not array.order:
         raise DataError(f"{holder} needs at least one dimension")
     if attribute.default != 0 and array.population < array.cells:

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from arraydb_storage import Attribute, Dimension, Labels, QueryError, Vector
+from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Vector
 from arraydb_storage.placement import PlacedLabels, attached
 from arraydb_storage.types import NUMBERS
 
@@ -20,13 +20,18 @@ _MOST_REPEATED = 1 << 24
 
 
 def with_joined_labels(
-    dimensions: Sequence[Dimension], attributes: Sequence[Attribute], mode: int, parts: Mapping[str, Part]
+    dimensions: Sequence[Dimension],
+    attributes: Sequence[Attribute],
+    mode: int,
+    parts: Mapping[str, Part],
+    *,
+    extending: bool = False,
 ) -> tuple[tuple[Dimension, ...], tuple[Attribute, ...]]:
     """The dimensions and attributes of the whole, which have their own labels, with the further labels of its parts.
 
     The parts come in order, under names for messages, and their other dimensions are in the order of the whole's.
     Labels that are the same in every part stay as they are. The others come to lie along `mode` too, with NULL for a
-    part that lacks them.
+    part that lacks them. If the first part is an array that the others are `extending`, they share what they lack.
     """
     by_name: dict[str, dict[str, PlacedLabels]] = {}
     for where, part in parts.items():
@@ -39,16 +44,31 @@ def with_joined_labels(
     for found in (found for name, found in by_name.items() if name not in taken):
         name = next(iter(found.values())).labels.name
         check_units({f"'{name}' of {where}": each.labels for where, each in found.items()}, "convert one of them")
+        _check_grid_mappings(found)
+        shared = next(iter(parts)) in found if extending else len(found) == len(parts)
         try:
-            joined.append(_joined(found, lengths, mode))
+            joined.append(_joined(found, lengths, mode, shared))
         except QueryError as cause:
             logging.getLogger("arraydb").warning("The labels '%s' are left out: %s.", name, cause)
     return attached(joined, dimensions, attributes)
 
 
-def _joined(found: Mapping[str, PlacedLabels], lengths: Mapping[str, int], mode: int) -> PlacedLabels:
+def _check_grid_mappings(found: Mapping[str, PlacedLabels]) -> None:
+    """The same coordinates mean other places in another projection. A tile's own corner may differ."""
+    (first, expected), *others = ((where, each.labels.metadata) for where, each in found.items())
+    for where, given in others if "grid_mapping_name" in expected else ():
+        for key in sorted((expected.keys() & given.keys()) - {"GeoTransform", "crs_wkt", "spatial_ref", "long_name"}):
+            if given[key] != expected[key]:
+                raise DataError(
+                    f"{where} is on another grid than {first}: its {key} is {given[key]}, not {expected[key]}"
+                )
+
+
+def _joined(found: Mapping[str, PlacedLabels], lengths: Mapping[str, int], mode: int, shared: bool) -> PlacedLabels:
+    """A coordinate of no dimension says nothing of a part that lacks it, unless it is known to be `shared`."""
     first, *others = found.values()
-    if mode not in first.modes and all(_are_equal(first, each) for each in others):
+    applies = shared or bool(first.modes) or not first.labels.is_coordinate
+    if applies and mode not in first.modes and all(_are_equal(first, each) for each in others):
         return first
     pieces = {
         where: each if mode in each.modes else repeated_along(each, mode, lengths[where])

@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_operators.scalar.casts import cast, common_type, each_distinct, to_text
 from arraydb_operators.scalar.expressions import Column
-from arraydb_storage import Block, DataError, Labels, QueryError, Vector
+from arraydb_storage import Block, DataError, Labels, QueryError, Schema, Vector
 from arraydb_storage.types import NUMBERS, Type
 from arraydb_storage.values import Values
 
@@ -47,6 +47,12 @@ def is_comparable(ours: Labels, theirs: Labels) -> bool:
     except QueryError:
         return False
     return True
+
+
+def has_null_labels(schema: Schema) -> bool:
+    """Whether some position has no label of its own, so that a row could not name it."""
+    masks = (each.own_labels.vector.nulls() for each in schema.dimensions if each.own_labels)
+    return any(mask is not None and mask.any() for mask in masks)
 
 
 def counts_from(values: Values, start: int) -> bool:
@@ -96,7 +102,7 @@ def matched(ours: Labels, theirs: Labels, name: str, *, exactly: bool = False) -
     Floats may differ by rounding, unless they are to match `exactly`.
     """
     check_units(
-        {f"'{name}' on one side": ours, "on the other": theirs},
+        {"the other side": ours, f"'{name}' of one side": theirs},
         "convert one side's labels with ALTER ARRAY ... SET LABELS",
     )
     type = type_for_both(ours.type, theirs.type, name)
@@ -114,8 +120,8 @@ def report_near_misses(ours: Labels, theirs: Labels, name: str) -> None:
     first, second = near_misses(ours.values, theirs.values, matched(ours, theirs, name))
     if len(first):
         logging.getLogger("arraydb").warning(
-            "The join on '%s' finds no partner for %s label(s) that nearly match one, such as %s and %s. "
-            "If they are the same, join on rounded or trimmed labels.",
+            "In '%s' there is no partner for %s label(s) that nearly match one, such as %s and %s. "
+            "If they are the same, round or trim the labels first.",
             name,
             f"{len(first):,}",
             value_text(ours.values[first], ours.type),

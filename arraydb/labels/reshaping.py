@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from arraydb_storage import Attribute, Dimension, Labels, NotFoundError, Schema,
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import ceil_div
 from arraydb_storage.placement import PlacedLabels, attached, complete_spans, placed_labels
+from arraydb_storage.values import Values
 
 
 def at_positions(schema: Schema, fixed: Mapping[int, int]) -> dict[int, Dimension]:
@@ -77,20 +77,17 @@ def with_dimension(schema: Schema, mode: int, name: str) -> tuple[tuple[Dimensio
 def coarsened(dimension: Dimension, side: int) -> Dimension:
     """One position for each block of `side` positions.
 
-    A block's float labels are their mean, which is the centre of a regular block, and any others are its first. Its
-    bounds run from the start of its first cell to the end of its last. Labels of several dimensions are left out.
+    A block's float labels are its centre, and any others are its first. Its bounds run from the start of its first cell
+    to the end of its last. Labels of several dimensions are left out, and so are measures such as the cells' areas.
     """
     if side == 1:
         return replace(dimension, unbounded=False)
     starts = np.arange(0, dimension.length, side) if dimension.labels or dimension.spans else np.empty(0, np.int64)
     ends = np.minimum(starts + side, dimension.length)
     labels, spans = [], []
-    for each in dimension.labels:
-        if each.type.startswith("float") and len(starts):
-            centres = np.add.reduceat(each.values, starts, dtype=np.float64) / (ends - starts)
-            labels.append(replace(each, values=centres.astype(each.values.dtype)))
-        else:
-            labels.append(each.take(starts))
+    for each in (each for each in dimension.labels if each.is_coordinate):
+        is_float = each.type.startswith("float") and len(starts)
+        labels.append(replace(each, values=_centres(each.values, starts, ends)) if is_float else each.take(starts))
     for span in dimension.spans:
         if span.labels.name in names_of_bounds(dimension.labels) and span.labels.values.shape[1:] == (2,):
             first, last = (span.labels.take(span.places[at]).values for at in (starts, ends - 1))
@@ -99,6 +96,15 @@ def coarsened(dimension: Dimension, side: int) -> Dimension:
             spans += [Span(replace(span.labels, values=edges), 0)] if span.labels.null is None else []
     length = ceil_div(dimension.length, side)
     return Dimension(dimension.name, length, dimension.start, labels=tuple(labels), spans=tuple(spans))
+
+
+def _centres(values: Values, starts: Values, ends: Values) -> Values:
+    """The mean of each block, or its middle label if the labels jump back inside it, as longitudes do at 360."""
+    steps = np.sign(np.diff(values))
+    turns = np.append(0, np.cumsum(steps != np.sign(np.nansum(steps))))
+    means = np.add.reduceat(values, starts, dtype=np.float64) / (ends - starts)
+    is_wrapped = (turns[ends - 1] > turns[starts]) & (turns[-1] == 1) & (ends - starts > 1)
+    return np.asarray(np.where(is_wrapped, values[(starts + ends) // 2], means), values.dtype)
 
 
 def with_labels_of(ours: Dimension, theirs: Dimension) -> Dimension:
@@ -117,14 +123,15 @@ def without_labels(schema: Schema, names: Sequence[str]) -> Schema:
     if unknown := [name for name in names if name.casefold() not in known]:
         raise NotFoundError(f"there is no dimension or coordinate '{unknown[0]}'{suggest(unknown[0], called)}")
     dropped = [each.labels for each, name in zip(placed, called, strict=True) if name.casefold() in unwanted]
-    unwanted |= {str(name).casefold() for name in names_of_bounds(dropped)}
+    unwanted |= {name.casefold() for name in names_of_bounds(dropped)}
     kept = (each for each, name in zip(placed, called, strict=True) if name.casefold() not in unwanted)
     dimensions, attributes = attached(kept, schema.dimensions, schema.attributes)
     return replace(schema, dimensions=dimensions, attributes=attributes)
 
 
-def names_of_bounds(labels: Iterable[Labels]) -> list[Any]:
-    return [each.metadata[key] for each in labels for key in ("bounds", "climatology") if key in each.metadata]
+def names_of_bounds(labels: Iterable[Labels]) -> list[str]:
+    names = (each.metadata.get(key) for each in labels for key in ("bounds", "climatology"))
+    return [name for name in names if isinstance(name, str)]
 
 
 def scalar_label(schema: Schema, name: str) -> Labels | None:
@@ -136,17 +143,15 @@ def scalar_label(schema: Schema, name: str) -> Labels | None:
 def named_labels(dimensions: Sequence[Dimension], attributes: Sequence[Attribute] = ()) -> list[PlacedLabels]:
     """All the labels of an array, under distinct names.
 
-    Labels of several dimensions or of none give way to a dimension, plain labels or an attribute of their name. Where
-    two of them have one name, as after a join, the second gains an underscore.
+    Labels of several dimensions or of none gain an underscore if anything else has their name, as after a join.
     """
-    reserved = _reserved_names(dimensions, attributes)
     own = {id(labels) for each in dimensions for labels in each.labels}
-    found, taken = [], set(reserved)
+    found, taken = [], _reserved_names(dimensions, attributes)
     for placed in placed_labels(dimensions, attributes):
         name = placed.labels.name
         if id(placed.labels) in own:
             found.append(placed)
-        elif name.casefold() not in reserved:
+        else:
             while name.casefold() in taken:
                 name += "_"
             taken.add(name.casefold())

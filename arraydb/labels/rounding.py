@@ -5,32 +5,52 @@ import numpy as np
 from arraydb_storage.values import Values
 
 _UNITS_IN_THE_LAST_PLACE = 4
+_ROUNDING_SHARE_OF_STEP, _ROUNDING_WITHOUT_STEP = 0.01, 1e-3
 _NEAR_SHARE_OF_STEP, _NEAR_SHARE_OF_VALUE = 0.1, 1e-3
 
 
 def paired_by_rounding(ours: Values, theirs: Values) -> Values:
     """For each of our numbers, the position of the one of theirs that it equals but for rounding, or -1.
 
-    The two must be each other's only neighbour within a few units in the last place of the narrower type.
+    The two must be each other's only neighbour within a few units in the last place of the narrower type. Where that
+    type is too coarse for the axis, as float32 is for Julian days, one must be exactly the other rounded to it.
 
     >>> paired_by_rounding(np.array([0.3, 45.7, 50]), np.array([45.7, 0.3], "float32")).tolist()
     [1, 0, -1]
     """
     found = np.full(len(ours), -1)
-    precisions = [np.finfo(each.dtype).eps for each in (ours, theirs) if each.dtype.kind == "f"]
+    types = sorted({each.dtype for each in (ours, theirs) if each.dtype.kind == "f"}, key=lambda each: each.itemsize)
     first, second = ours.astype(np.float64), theirs.astype(np.float64)
     usable, order = np.flatnonzero(np.isfinite(first)), np.argsort(second)
     order = order[np.isfinite(second[order])]
-    if not (precisions and len(usable) and len(order)):
+    if not (types and len(usable) and len(order)):
         return found
     first, second = first[usable], second[order]
     size = np.maximum(np.abs(first), max(_size_if_regular(first), _size_if_regular(second)))
-    tolerance = _UNITS_IN_THE_LAST_PLACE * float(max(precisions)) * size
+    unit = np.spacing(np.minimum(size, np.finfo(types[0]).max / 2).astype(types[0])).astype(np.float64)
+    tolerance = np.minimum(_UNITS_IN_THE_LAST_PLACE * unit, negligible_distance(first, first, second))
+    tolerance = np.maximum(tolerance, unit / 2) if len(types) > 1 else tolerance
     low, high = np.searchsorted(second, first - tolerance), np.searchsorted(second, first + tolerance, "right")
     claims = np.cumsum(np.bincount(low, minlength=len(second) + 1) - np.bincount(high, minlength=len(second) + 1))
     alone = (high - low == 1) & (claims[low] == 1)
     found[usable[alone]] = order[low[alone]]
     return found
+
+
+def negligible_distance(values: Values, *axes: Values) -> Values:
+    """For each value, a distance that is small beside the step between the labels around it."""
+    found = np.full(values.shape, np.inf)
+    for axis in (np.unique(each[np.isfinite(each)]).astype(np.float64) for each in axes):
+        if len(axis) > 1:
+            step = np.diff(axis)[np.clip(np.searchsorted(axis, values) - 1, 0, len(axis) - 2)]
+            found = np.minimum(found, _ROUNDING_SHARE_OF_STEP * step)
+    return np.where(np.isinf(found), _ROUNDING_WITHOUT_STEP, found)
+
+
+def is_blurred_by_float32(values: Values, labels: Values) -> Values:
+    """Where rounding new labels to float32 would move them noticeably among the labels that they join."""
+    with np.errstate(over="ignore"):
+        return np.asarray(np.abs(values.astype(np.float32) - values) > negligible_distance(values, labels))
 
 
 def _size_if_regular(values: Values) -> float:

@@ -1,6 +1,7 @@
 """Comparing units. Values in different units are never mixed, but one unit may be spelled in several ways."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,8 @@ def same_units(first: Any, second: Any) -> bool:
 
     >>> same_units("metres", "m"), same_units("m s**-1", "m/s"), same_units("hPa", "Pa")
     (True, True, False)
+    >>> same_units("1/cm", "cm-1"), same_units("W/m²", "W m-2"), same_units("kg/(m2 s)", "kg m-2 s-1")
+    (True, True, True)
     """
     return bool(first == second) or _terms(str(first)) == _terms(str(second))
 
@@ -42,7 +45,11 @@ def same_units(first: Any, second: Any) -> bool:
 def _terms(units: str) -> list[tuple[str, int]] | str:
     """Each symbol with its power; or the text itself, if it is no product of powers."""
     term = r"(/?)\s*([^\W\d]+|[°%]\w?)(?:\^|\*\*)?(-?\d+)?"
-    text = re.sub(r"(?i)(degrees?)\s+(?=north|east|celsius|[NECK]\b)", r"\1_", units.strip())
+    text = unicodedata.normalize("NFKC", units).strip().replace("\N{MINUS SIGN}", "-").replace("·", " ")
+    text = re.sub(r"(?i)(deg|degrees?)\s+(?=north|east|celsius|[NECK]\b)", r"\1_", re.sub(r"^1\s*/", "/", text))
+    text = re.sub(
+        r"/\s*\(([^()/]*)\)", lambda below: "/" + "/".join(re.split(r"[\s.]+|(?<!\*)\*(?!\*)", below[1])), text
+    )
     if not re.fullmatch(r"[\s.*]*", re.sub(term, "", text)):
         return text
     return sorted(

@@ -12,6 +12,7 @@ from arraydb_storage.types import NUMBERS, TIMES
 from arraydb_storage.values import Values
 
 from ..labels.matching import as_type, converted, finder, matched, positions_among, value_text
+from ..labels.rounding import is_blurred_by_float32
 
 
 def meaning(dimension: Dimension, mode: int) -> Along:
@@ -34,6 +35,8 @@ def as_value_of(dimension: Dimension, value: Expression) -> Expression:
         value = refusing(
             value, lambda times: converted(converted(times, source, type), type, source) != times, type, purpose
         )
+    if (own := dimension.own_labels) and (type, value.type) == ("float32", "float64"):
+        value = refusing(value, lambda values: is_blurred_by_float32(values, own.values), type, purpose)
     return exactly(value, type, purpose)
 
 
@@ -52,11 +55,11 @@ def positions_of(dimension: Dimension, values: Values) -> Values:
 
 def as_labels_of(dimension: Dimension, given: Labels) -> Values:
     """Distinct labels as values of a dimension's type. One that differs from a label only by rounding becomes that."""
-    values = as_value_of(dimension, Along(given.type, 0, 0, given)).along(len(given.values)).values
-    if (own := dimension.own_labels) is None or not (own.type.startswith("float") and given.type in NUMBERS):
-        return values
-    places = matched(given, own, dimension.name)
-    return np.where(places < 0, values, np.append(own.values, np.zeros(1, values.dtype))[places])
+    if (own := dimension.own_labels) and own.type.startswith("float") and given.type in NUMBERS:
+        places = matched(given, own, dimension.name)
+        values = np.where(places < 0, given.values, np.append(own.values, np.nan)[places])
+        given = replace(given, type="float64", values=values)
+    return as_value_of(dimension, Along(given.type, 0, 0, given)).along(len(given.values)).values
 
 
 def grown(dimension: Dimension, values: Values, further: Sequence[Labels] = ()) -> Dimension:

@@ -21,7 +21,8 @@ def rename_column(target: Scan, column: str, to: str) -> Change:
     known = [*target.columns, *(each.labels.name for each in placed if each.labels.name)]
     if not (found := matching(column, known)):
         raise QueryError(f"{target.name} has no dimension, labels or attribute '{column}'{suggest(column, known)}")
-    if matching(to, [name for name in known if name != found[0]]):
+    is_loose = any(each.labels.name == found[0] and not each.is_plain for each in placed)
+    if is_loose and matching(to, [name for name in known if name != found[0]]):
         raise QueryError(f"dimensions, labels and attributes need distinct names, and {target.name} has '{to}' already")
 
     def renamed(item: Any) -> Any:

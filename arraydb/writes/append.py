@@ -11,15 +11,17 @@ from arraydb_operators.cells.lookup import Link
 from arraydb_operators.cells.rows import positioned
 from arraydb_operators.chunked import replaced
 from arraydb_operators.run import Run
-from arraydb_operators.scalar.expressions import Expression
-from arraydb_storage import ConflictError, DataError, Dimension, Labels, QueryError, Schema, Writer
+from arraydb_operators.scalar.expressions import Along, Expression
+from arraydb_storage import Attribute, ConflictError, DataError, Dimension, Labels, QueryError, Schema, Writer
 from arraydb_storage.types import TIMES, Type, zone_of
 
 from ..engine import Engine
 from ..labels.concatenation import with_joined_labels
 from ..labels.matching import as_type, counts_from, is_comparable, matched, type_for_both, value_text
 from ..labels.reshaping import scalar_label, with_dimension
+from ..labels.rounding import is_blurred_by_float32
 from ..labels.units import check_units
+from ..metadata import combined, report_other_metadata
 from ..planner.coordinates import cannot_grow, cell_text
 from ..planner.derived import Derived, Renamed, transposed
 from ..planner.operands import find_mode, matching
@@ -55,12 +57,32 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
 
 
 def check_same_units(target: Scan, source: Plan) -> None:
-    """Attributes are paired by name, unless each side has only one."""
+    """Of the attributes and the labels. They are paired by name, unless each side has only one attribute."""
+    for dimension in target.schema.dimensions:
+        for other in source.schema.dimensions:
+            if dimension.own_labels and other.own_labels and matching(other.name, [dimension.name]):
+                sides = {
+                    f"'{other.name}' of {target.name}": dimension.own_labels,
+                    f"of {source.name}": other.own_labels,
+                }
+                check_units(sides, "convert its labels in a SELECT, and append that")
     for ours in target.schema.attributes:
-        for theirs in source.schema.attributes:
-            if len(source.schema.attributes) == 1 or matching(theirs.name, [ours.name]):
-                sides = {f"the array {target.name}": ours, source.name: theirs}
-                check_units(sides, "convert it in a SELECT, and append that")
+        if theirs := _partner(ours, source):
+            check_units(
+                {f"the array {target.name}": ours, source.name: theirs}, "convert it in a SELECT, and append that"
+            )
+
+
+def _partner(attribute: Attribute, source: Plan) -> Attribute | None:
+    offered = source.schema.attributes
+    return next((each for each in offered if len(offered) == 1 or matching(each.name, [attribute.name])), None)
+
+
+def _with_units(attribute: Attribute, source: Plan) -> Attribute:
+    """An attribute without units takes the first that are appended to it, so that later appends must agree."""
+    if attribute.units or not (theirs := _partner(attribute, source)) or not theirs.units:
+        return attribute
+    return replace(attribute, metadata={**(attribute.metadata or {}), "units": theirs.units})
 
 
 def _mode_and_key(target: Scan, along: str | int | None) -> tuple[int | None, str]:
@@ -98,7 +120,10 @@ def _array_cells(target: Scan, source: Plan, mode: int | None, engine: Engine) -
         f"the array {target.name}": (schema.dimensions, schema.attributes),
         source.name: (aligned, source.schema.attributes),
     }
-    joined, attributes = with_joined_labels(cells.schema.dimensions, schema.attributes, mode, parts)
+    joined, attributes = with_joined_labels(cells.schema.dimensions, schema.attributes, mode, parts, extending=True)
+    attributes = tuple(_with_units(each, source) for each in attributes)
+    kept = combined(replace(schema, attributes=attributes), target.metadata)
+    report_other_metadata(kept, {source.name: combined(source.schema, source.metadata)})
     return replace(cells, schema=replace(cells.schema, dimensions=joined, attributes=attributes))
 
 
@@ -181,17 +206,19 @@ def _widening_cells(
     combine: str | None = None,
 ) -> NewCells:
     """The labels of a dimension get a wider type if new ones need it, as a time of day does among dates."""
-    wider = tuple(
-        _relabelled(old, _wider_type(old, x.type)) for old, x in zip(schema.dimensions, columns, strict=False)
-    )
+    wider = tuple(_relabelled(old, _wider_type(old, x)) for old, x in zip(schema.dimensions, columns, strict=False))
     cells = new_cells(target, replace(schema, dimensions=wider), Scope.of(source), columns, engine, combine)
     narrower = tuple(map(_narrowed, cells.schema.dimensions, schema.dimensions))
     return replace(cells, schema=replace(cells.schema, dimensions=narrower))
 
 
-def _wider_type(dimension: Dimension, new: Type) -> Type | None:
-    if (own := dimension.own_labels) is None or own.type == new or own.values.dtype.kind == "f":
+def _wider_type(dimension: Dimension, column: Expression) -> Type | None:
+    if (own := dimension.own_labels) is None or own.type == (new := column.type):
         return None
+    if own.values.dtype.kind == "f":
+        given = column.labels if isinstance(column, Along) and new == "float64" else None
+        added = given.values[matched(given, own, dimension.name) < 0] if given else np.empty(0)
+        return "float64" if is_blurred_by_float32(added, own.values).any() else None
     if own.type in TIMES and not zone_of(own.type) and zone_of(new) not in (None, "UTC", "+00:00"):
         raise DataError(
             f"the new labels of '{dimension.name}' are in the zone {zone_of(new)}, but the array's have no zone; "

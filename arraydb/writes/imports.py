@@ -7,6 +7,7 @@ from typing import Any
 from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Schema
 
 from ..engine import Engine
+from ..labels.reshaping import named_labels
 from ..options import flag, option
 from ..planner.derived import FromRows, Renamed
 from ..planner.plans import Plan
@@ -86,7 +87,7 @@ def _cells(source: TablePlan, schema: Schema, combine: str | None, engine: Engin
 
 def _says_where(source: Plan, schema: Schema) -> bool:
     """Whether its rows alone can place its cells. They do not hold further labels."""
-    further = any(labels.name for each in schema.dimensions for labels in each.labels)
+    further = any(x.labels.name for x in named_labels(schema.dimensions, schema.attributes))
     return same_names(source.schema.dims, schema.dims) and not further
 
 

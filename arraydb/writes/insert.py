@@ -23,6 +23,7 @@ from ..planner.plans import Plan
 from ..planner.scans import Scan
 from ..planner.sql.projection import project
 from ..planner.sql.scope import Scope
+from ..planner.sql.units import units_of
 from ..planner.tables import Relation
 from ..planner.to_array import columns_of, find_column, into_schema
 from .change import Change
@@ -90,6 +91,10 @@ def new_cells(
         if dimension.own_labels and isinstance(column, Along) and column.labels:
             sides = {f"'{dimension.name}' of {target.name}": dimension.own_labels, "of the new cells": column.labels}
             check_units(sides, "convert the labels in a SELECT")
+    for attribute, column in zip(schema.attributes, columns[order:], strict=True):
+        if isinstance(scope.source, Plan) and not combine:
+            given = replace(attribute, metadata=units_of(column, scope.source.schema.attributes))
+            check_units({f"the array {target.name}": attribute, scope.source.name: given}, "convert it in a SELECT")
     typed = zip(columns[order:], schema.attributes, strict=True)
     columns = [
         *columns[:order],

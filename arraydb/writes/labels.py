@@ -8,7 +8,7 @@ import numpy as np
 from arraydb_operators.chunked import replaced
 from arraydb_storage import DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
-from arraydb_storage.types import DURATIONS, NUMBERS, TIMES
+from arraydb_storage.types import NUMBERS
 from arraydb_storage.values import Values
 
 from ..labels.given import GivenLabels
@@ -54,7 +54,7 @@ def _names_along(schema: Schema, mode: int) -> list[str]:
 def _chosen(given: GivenLabels, dimension: Dimension, name: str) -> tuple[list[Labels], Labels | None]:
     """The new labels under their names, and the keys of their rows, unless they go by position."""
     columns, keys = list(given.columns), given.keys
-    if keys and given.may_be_positional and not (dimension.own_labels and is_comparable(keys, dimension.own_labels)):
+    if keys and given.may_be_positional and not _are_keys(keys, dimension):
         keys = None
     if not given.is_table:
         return [replace(columns[0], name=name)], keys
@@ -71,16 +71,29 @@ def _chosen(given: GivenLabels, dimension: Dimension, name: str) -> tuple[list[L
     return [replace(each, name=name or each.name) for each in columns], keys
 
 
+def _are_keys(index: Labels, dimension: Dimension) -> bool:
+    """An index of whole numbers may only number the rows. It does if it names none of the dimension's text or times."""
+    if (own := dimension.own_labels) is None:
+        return False
+    if index.values.dtype.kind not in "iu" or own.type in NUMBERS:
+        return True
+    return own.type == "text" and not set(_like(index, own).values).isdisjoint(own.values)
+
+
+def _like(keys: Labels, ours: Labels) -> Labels:
+    """Keys meet labels as text where one side is text. A file's name may be a number, as in 17.csv."""
+    if ours.type == "text" and keys.type in (*NUMBERS, "date"):
+        return as_type(keys, "text")
+    return as_type(keys, "float64" if ours.type in NUMBERS else ours.type) if keys.type == "text" else keys
+
+
 def _rows_by_key(dimension: Dimension, keys: Labels) -> Values:
     """The row for each position of the dimension, or -1. Other rows are passed over."""
     ours, name = dimension.meaning, dimension.name
     null = keys.vector.nulls()
     usable = np.arange(len(keys.values)) if null is None else np.flatnonzero(~null)
     keys = keys.take(usable)
-    if ours.type == "text" and keys.type in (*NUMBERS, "date"):  # A file's names may be numbers, as in 17.csv.
-        keys = as_type(keys, "text")
-    elif keys.type == "text" and (ours.type in TIMES or ours.type in DURATIONS):
-        keys = as_type(keys, ours.type)
+    keys = _like(keys, ours)
     if not is_comparable(ours, keys):
         raise DataError(f"the keys are {keys.type}, but '{name}' is {ours.type}; label '{name}' with the keys first")
     unique, first, counts = np.unique(keys.values, return_index=True, return_counts=True)

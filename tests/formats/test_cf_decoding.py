@@ -209,3 +209,53 @@ def test_what_is_left_out_is_named(tmp_path, caplog):
     with arraydb.connect(memory_limit="1MB") as db:
         assert db.sql("FROM 'a.nc'").labels == {}
     assert "'lat' is left out" in caplog.text and "no part of 'v': flag" in caplog.text
+
+
+def test_a_missing_duration_among_the_values_is_null(db):
+    xr.Dataset({"wait": ("i", pd.to_timedelta([1, None, 3], unit="h"))}).to_netcdf("a.nc")
+    assert rows(db, "SELECT min(wait), count(wait) FROM 'a.nc'") == [(1, 2)]
+
+
+def test_links_to_other_files_never_read_the_wrong_one(db, tmp_path):
+    for folder, value in {"in": 1, "in/run2": 2, "other": 3}.items():
+        (tmp_path / folder).mkdir()
+        with h5py.File(f"{folder}/d.h5", "w") as file:
+            file["d"] = [value]
+    (tmp_path / "in/junk.h5").write_text("half written")
+    with h5py.File("in/a.h5", "w") as file:
+        for name, path in {"below": "in/run2", "outside": "other", "moved": "gone"}.items():
+            file[name] = h5py.ExternalLink(str(tmp_path / path / "d.h5"), "/d")
+        file["junk"], file["alias"] = h5py.ExternalLink("junk.h5", "/d"), h5py.SoftLink("/below")
+        file["ping"], file["pong"] = h5py.SoftLink("/pong"), h5py.SoftLink("/ping")
+        layout = h5py.VirtualLayout((2,), "f8")
+        layout[:] = h5py.VirtualSource("absent.h5", "d", (2,))
+        file.create_virtual_dataset("virtual", layout)
+    read = "FROM read('in/a.h5', variable => '{}')"
+    assert [rows(db, read.format(name))[0][1] for name in ("below", "alias", "moved")] == [2, 2, 1]
+    for name, message in {"outside": "no variable", "virtual": "'absent.h5' is missing"}.items():
+        with pytest.raises(arraydb.Error, match=message):
+            rows(db, read.format(name))
+
+
+def test_odd_names_and_attributes_survive_or_are_named(db, caplog):
+    coordinates = {"x": [1, 2], "X": (("y", "x"), [[5.0, 6]]), "Z": 7}
+    xr.Dataset({"z": (("y", "x"), [[1.0, 2]], {"units": np.bytes_(b"\xb5m")})}, coordinates).to_netcdf("a.nc")
+    with netCDF4.Dataset("a.nc", "a") as file:
+        file["x"].bounds = [0, 3]
+    db.sql("COPY a FROM 'a.nc'; COPY a TO 'b.nc'")
+    with netCDF4.Dataset("b.nc") as file:
+        assert (file["X_"][:].tolist(), file["Z_"][:], file["x"].bounds.tolist()) == ([[5, 6]], 7, [0, 3])
+    assert "'units' is not UTF-8" in caplog.text
+
+
+def test_a_model_with_zoned_labels_exports_them_in_utc(db):
+    db["x"] = xr.DataArray(np.ones((1, 2)), {"t": pd.date_range("2024-01-01", periods=1, tz="Asia/Tokyo")}, ["t", "i"])
+    db.sql("COPY CP(x, rank => 1) TO 'm.nc'")
+    assert xr.load_dataset("m.nc").t.dt.hour.item() == 15
+
+
+def test_rows_whose_labels_are_missing_come_back_as_a_table(db):
+    db["x"] = xr.DataArray([1.0, 2], {"t": pd.to_datetime(["2024-01-01", None])})
+    assert rows(db, "COPY x TO 'x.parquet'; SELECT year(t), v FROM 'x.parquet'") == [(2024, 1), (None, 2)]
+    with pytest.raises(arraydb.DataError, match="labels that are NULL"):
+        db.sql("COPY x TO 'x.tns'")

@@ -121,7 +121,11 @@ def test_arrow_values_that_no_type_holds_are_refused(db, array, message):
 
 
 def test_periods_are_not_taken_for_their_ordinals(db):
-    field = pa.field("month", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
+    field = pa.field(
+        "month",
+        pa.int64(),
+        metadata={"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": '{"freq": "M"}'},
+    )
     for source in pa.table([[648]], pa.schema([field])), pd.DataFrame({"month": [pd.Period("2024-01")]}):
         with pytest.raises(DataError, match="to_timestamp"):
             column(db, source)

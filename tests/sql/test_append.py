@@ -126,3 +126,25 @@ def test_a_failed_insert_leaves_no_label_behind(db):
     )
     assert db.sql("FROM x@4 WHERE v > 1").fetchall() == [("k7", 6), ("first", 2), ("kept", 5)]
     assert db.sql("FROM x WHERE v > 1").fetchall() == [("first", 2), ("z", 7)]
+
+
+def test_a_file_without_a_scalar_coordinate_does_not_borrow_one(db, caplog):
+    xr.Dataset({"v": ("t", [1.0])}, {"t": [1], "station": "A"}, {"operator": "Ann"}).to_netcdf("1.nc")
+    xr.Dataset({"v": ("t", [2.0])}, {"t": [2]}, {"operator": "Bo"}).to_netcdf("2.nc")
+    assert db.sql("SELECT station FROM read('?.nc', along => 't')").fetchall() == [("A",), (None,)]
+    assert "as in '2.nc', and are left out: operator" in caplog.text
+
+
+def test_files_in_other_projections_are_refused(db):
+    for zone in 32, 33:
+        crs = (), 0, {"grid_mapping_name": "transverse_mercator", "longitude_of_central_meridian": 6 * zone - 183}
+        xr.Dataset({"v": ("t", [1.0], {"grid_mapping": "crs"}), "crs": crs}, {"t": [zone]}).to_netcdf(f"{zone}.nc")
+    with pytest.raises(arraydb.DataError, match="longitude_of_central_meridian is 15, not 9"):
+        db.sql("COPY x FROM '*.nc' (along 't')")
+
+
+def test_our_own_parquet_export_appends_with_all_its_labels(db):
+    for name, n in {"a": 1, "b": 2}.items():
+        db[name] = xr.DataArray([[1.0]], {"t": [n], "h": n * 10, "lat": (("t", "x"), [[n * 1.5]])}, ["t", "x"])
+    db.sql("COPY b TO 'b.parquet'; COPY a FROM 'b.parquet' (append)")
+    assert db.sql("SELECT t, h, lat FROM a").fetchall() == [(1, 10, 1.5), (2, 20, 3)]

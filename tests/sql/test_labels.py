@@ -201,3 +201,47 @@ def test_regrid_labels_a_block_by_its_centre_and_joins_its_bounds(db):
 def test_describe_gives_the_least_and_greatest_label(db):
     db["x"] = xr.DataArray(np.ones(4), {"nm": [5, np.nan, 9, 7.0]})
     assert rows(db, "DESCRIBE x")[1][3] == "5 to 9"
+
+
+@pytest.mark.parametrize(("old", "new"), [(2459000.5, 2459001.5), (1700000000, 1700000640)])
+def test_float32_labels_of_a_coarse_axis_stay_distinct(db, old, new):
+    db["a"], db["b"] = (xr.DataArray([1.0], {"t": np.array([each], "f4")}) for each in (old, new))
+    assert rows(db, "FROM a JOIN b USING (t)") == []
+    assert len(rows(db, "INSERT INTO a FROM b; FROM a")) == 2
+
+
+def test_a_label_that_float32_would_move_widens_an_append_and_stops_an_insert(db):
+    db["a"] = xr.DataArray([1.0], {"t": np.array([2459000.5], "f4")})
+    with pytest.raises(arraydb.DataError, match=r"2459001\.1 cannot be held as float32"):
+        db.sql("INSERT INTO a VALUES (2459001.1, 2)")
+    db["a"].append(xr.DataArray([2.0], {"t": [2459001.1]}), along="t")
+    assert db["a"].labels["t"].tolist() == [2459000.5, 2459001.1]
+
+
+def test_an_index_is_a_key_whatever_its_spelling(db):
+    db["x"] = xr.DataArray(np.ones((2, 2)), {"s": ["17", "4"], "t": pd.to_datetime(["2024-01-01", "2024-01-02"])})
+    db["x"].set_labels("s", pd.Series(["four", "seventeen"], [4, 17]), "word")
+    db["x"].set_labels("t", pd.Series([2, 1], ["2024-01-02", "2024-01-01"]), "n")
+    assert (db["x"].labels["word"].tolist(), db["x"].labels["n"].tolist()) == (["seventeen", "four"], [1, 2])
+
+
+def test_an_alias_comes_before_a_label_of_no_dimension(db, sea):
+    assert rows(db, "SELECT tos * 2 AS depth, depth + 1 FROM sea[0, 0, 1:2]") == [(2, 3)]
+    assert rows(db, "SELECT t // 20 AS depth, count(*) FROM sea GROUP BY depth HAVING count(*) > 5") == [(0, 6), (1, 6)]
+    db.sql("ALTER ARRAY sea RENAME tos TO depth")
+    assert db["sea"].labels["depth_"] == 5
+
+
+def test_values_in_other_units_are_never_mixed_in(db):
+    for name, attrs in {"k": {"units": "K"}, "c": {"units": "deg C"}, "n": {}}.items():
+        db[name] = xr.DataArray([1.0], {"x": [ord(name)]}, attrs=attrs)
+    db.sql("COPY k TO '1.parquet'; COPY c TO '2.parquet'; COPY n FROM '1.parquet' (append, along 'x')")
+    for statement in "INSERT INTO k FROM c", "insert(c, k)", "FROM '?.parquet'", "COPY n FROM '2.parquet' (append)":
+        with pytest.raises(arraydb.DataError, match="deg C"):
+            db.sql(statement)
+    assert rows(db, "INSERT INTO k SELECT x, v + 273.15 FROM c; SELECT count(*) FROM k") == [(2,)]
+
+
+def test_regrid_does_not_average_longitudes_across_their_jump(db):
+    db["x"] = xr.DataArray(np.ones(6), {"lon": [350.0, 355, 0, 5, 10, 15]})
+    assert db.sql("FROM regrid(x, 3, avg(v))").labels["lon"].tolist() == [355, 10]

@@ -63,7 +63,8 @@ class Dataset:
         ]
         dimensions = [self._with_axis(each, names[0], mode, reading) for mode, each in enumerate(dimensions)]
         axes = [PlacedLabels(labels, (mode,)) for mode, each in enumerate(dimensions) for labels in each.labels]
-        dims, labelled = attached([*axes, *self._labels(names, reading)], dimensions, attributes)
+        placed = [*axes, *self._labels(names, reading)]
+        dims, labelled = attached(placed, dimensions, attributes)
         schema = named_schema(dims, [each.name for each in attributes], array.types, own)
         recorded, shared = separated(*own) if own else (schema, {})
         known = {each.name: each.metadata or {} for each in recorded.attributes}
@@ -71,9 +72,11 @@ class Dataset:
             replace(each, metadata={**(found.metadata or {}), **known.get(name, {})}, labels=found.labels)
             for name, each, found in zip(names, schema.attributes, labelled, strict=True)
         ]
-        return Gridded(
-            automatic_schema(schema.dimensions, complete), array, {**self._file_metadata(names[0]), **shared}
-        )
+        metadata = {**self._file_metadata(names[0]), **shared}
+        for entries in (metadata, *(each.metadata or {} for each in complete), *(x.labels.metadata for x in placed)):
+            for key in (key for key, value in entries.items() if "\N{REPLACEMENT CHARACTER}" in str(value)):
+                reading.notice(f"The attribute '{key}' is not UTF-8 text, so some of its characters are lost.")
+        return Gridded(automatic_schema(schema.dimensions, complete), array, metadata)
 
     def _dimensions(self, name: str, own: Description | None) -> list[Dimension]:
         """Without labels. Dimensions whose paths end alike are called after their groups, as `emission/nm` is."""
@@ -95,7 +98,9 @@ class Dataset:
         path = self.references.axis_of(self.variables[name].dims[mode], dimension.length, name)
         if path is None:
             return dimension
-        labels = read_labels("", self.variables[path], 1, reading, {})
+        is_unwanted = dimension.name in reading.options.drop_labels  # It is read only for the names of its bounds.
+        numbers_only = Reading(replace(reading.options, decode_times=False)) if is_unwanted else reading
+        labels = read_labels("", self.variables[path], 1, numbers_only, {})
         values = labels.values
         if self.variables[path].attrs.get(OWN_TYPE) == COORDINATES and len(values) and counts_from(values, values[0]):
             return replace(dimension, start=int(values[0]))

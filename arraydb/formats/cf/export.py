@@ -150,7 +150,9 @@ def _as_numbers(sets: Sequence[Labels]) -> list[Labels]:
                 units = stated if at == number or is_duration(stated) else {}  # Bounds are in their parent's units.
                 done[at] = replace(sets[at], values=vector.values, metadata=rest | units)
     for at, labels in enumerate(sets):
-        done[at] = done[at] if bounds[at] else _without(done[at], ["bounds", "climatology"])
+        done[at] = (
+            done[at] if bounds[at] or not names_of_bounds([labels]) else _without(done[at], ["bounds", "climatology"])
+        )
         if done[at].values.dtype.kind in "Mm":  # Times that are named as the bounds of something else.
             done[at] = _as_numbers([replace(labels, name="")])[0]
     return done

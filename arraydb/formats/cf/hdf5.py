@@ -1,6 +1,7 @@
 """HDF5. Dimension scales are labels."""
 
 import os
+import posixpath
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.run import Run
+from arraydb_storage import DataError, InputOutputError
 
 from ..contents import Gridded
 from ..exports import copy_chunks
@@ -26,6 +28,7 @@ from .reading import Reading, reading_all
 from .references import resolve
 from .variable import Variable
 
+_MOST_LINKS, _MOST_REPEATED = 16, 10_000
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
@@ -67,45 +70,75 @@ def _dataset(source: Source, visiting: tuple[str, ...]) -> Dataset:
 
 def _entries(file: Any) -> Iterator[tuple[str, Any]]:
     """Every path with its object, or with its link if that leads to another file. Soft links come after all else."""
-    h5py, seen = optional("h5py", "formats"), {(file.id, False), (file.id, True)}
-    waiting = deque([(name, file, name) for name in file])
-    soft: deque[tuple[str, Any, str]] = deque()
+    h5py, seen, repeated = optional("h5py", "formats"), {file.id}, 0
+    waiting = deque([(name, file, (file.id,)) for name in file])
+    soft: deque[tuple[str, Any, tuple[Any, ...]]] = deque()
     while waiting or soft:
-        path, group, name = (queue := waiting or soft).popleft()
-        link = group.get(name, getlink=True)
+        path, group, above = (queue := waiting or soft).popleft()
+        link = group.get(last_part(path), getlink=True)
         if isinstance(link, h5py.SoftLink) and queue is waiting:
-            soft.append((path, group, name))
-        elif isinstance(link, h5py.ExternalLink):
-            yield path, link
-        else:
-            yield path, (item := group.get(name))
-            # A group may be linked from inside itself, or from many places. Only one further name for it is followed.
-            if isinstance(item, h5py.Group) and (mark := (item.id, queue is soft)) not in seen:
-                seen.add(mark)
-                waiting.extend((f"{path}/{child}", item, child) for child in item)
+            soft.append((path, group, above))
+            continue
+        yield path, (item := _followed(group, last_part(path)))
+        # Links between groups can multiply the paths without end, so only so many repeated entries are listed.
+        if isinstance(item, h5py.Group) and item.id not in above and (item.id not in seen or repeated < _MOST_REPEATED):
+            repeated += len(item) * (item.id in seen)
+            seen.add(item.id)
+            waiting.extend((f"{path}/{child}", item, (*above, item.id)) for child in item)
+
+
+def _followed(group: Any, name: str) -> Any:
+    """The object of that name, the external link that it ends in, or `None` if its links lead nowhere."""
+    h5py = optional("h5py", "formats")
+    for _ in range(_MOST_LINKS):
+        try:
+            link = group.get(name, getlink=True)
+        except (KeyError, RuntimeError):
+            return None
+        if not isinstance(link, h5py.SoftLink):
+            item = link if isinstance(link, h5py.ExternalLink) else group.get(name)
+            return None if isinstance(item, h5py.HLObject) and item.file != group.file else item
+        group, name = group.file, posixpath.join(group.name, posixpath.dirname(name), link.path)
+    return None
 
 
 def _linked(source: Source, path: str, link: Any, visiting: tuple[str, ...]) -> dict[str, Variable]:
     """The variables behind an external link, under the link's path. Only a file in or below this folder is opened."""
-    folder = os.path.dirname(source.absolute)
-    name = os.path.basename(link.filename) if os.path.isabs(link.filename) else link.filename
-    other = os.path.realpath(os.path.join(folder, name))
-    if not (other.startswith(os.path.join(folder, "")) and os.path.isfile(other)) or other in visiting:
+    other = _linked_file(source.absolute, link.filename)
+    if other is None or not other.startswith(os.path.join(os.path.dirname(source.absolute), "")) or other in visiting:
+        return {}
+    try:
+        found = _dataset(
+            Source(other, source.scratch, alone=False, folder=False), (*visiting, source.absolute)
+        ).variables
+    except (DataError, InputOutputError):
         return {}
     target = link.path.strip("/")
-    found = _dataset(Source(other, source.scratch, alone=False, folder=False), (*visiting, source.absolute)).variables
-
-    def moved(name: str) -> str:
-        inside = name == target or name.startswith(f"{target}/" if target else "")
-        return f"{path}/{name.removeprefix(target)}".replace("//", "/").rstrip("/") if inside and name else ""
-
+    places = {
+        name: f"{path}/{name.removeprefix(target).lstrip('/')}".rstrip("/")
+        for name in found
+        if name == target or name.startswith(f"{target}/" if target else "")
+    }
     # The scales of a linked variable come along, wherever they lie in its file.
-    scales = {dim for name, each in found.items() if moved(name) for dim in each.dims if dim in found}
-    places = {name: moved(name) or f"{path}/{name}" for name in found if moved(name) or name in scales}
+    scales = [scale for name in places for scale in (*found[name].dims, *found[name].scales) if scale in found]
+    places = {name: f"{path}/{name}" for name in scales} | places
     return {
-        place: replace(found[name], dims=tuple(places.get(dim, dim) for dim in found[name].dims), scales={})
+        place: replace(
+            found[name],
+            dims=tuple(places.get(dim, dim) for dim in found[name].dims),
+            scales={
+                places[scale]: places.get(dim, dim) for scale, dim in found[name].scales.items() if scale in places
+            },
+        )
         for name, place in places.items()
     }
+
+
+def _linked_file(holder: str, name: str) -> str | None:
+    """As HDF5 does, look for a file where its name says, and then beside the file that holds the link."""
+    folder = os.path.dirname(holder)
+    paths = [os.path.join(folder, name), *([os.path.join(folder, os.path.basename(name))] * os.path.isabs(name))]
+    return next((os.path.realpath(each) for each in paths if os.path.isfile(each)), None)
 
 
 def _with_dimensions_resolved(variables: dict[str, Variable]) -> dict[str, Variable]:
@@ -125,7 +158,13 @@ def _with_dimensions_resolved(variables: dict[str, Variable]) -> dict[str, Varia
 def variable(dataset: Any, opened: Opener) -> Variable:
     name = dataset.name
 
+    # HDF5 reads its fill value in place of a virtual dataset's source that it cannot find.
+    sources = {each.file_name for each in dataset.virtual_sources()} if dataset.is_virtual else set()
+    absent = [x for x in sorted(sources - {"."}) if "%" not in x and not _linked_file(dataset.file.filename, x)]
+
     def fetch(key: tuple[slice, ...]) -> Any:
+        if absent:
+            raise DataError(f"'{name}' is a virtual dataset, and its source '{absent[0]}' is missing")
         with opened() as file:
             return file[name][key]
 

@@ -63,7 +63,9 @@ def _variable(variable: Any, opened: Opener) -> Variable:
     dims = tuple(_path(each.group(), each.name) for each in variable.get_dims())
     fetch = partial(_fetch, opened, _path(variable.group(), variable.name))
     fill = default_fill(dtype) if dtype.kind in "iuf" else None
-    return Variable(variable.shape, dtype, fetch, dims, vars(variable), variable.chunking(), fill)
+    members = getattr(variable.datatype, "enum_dict", {})  # An enumeration's names, as CF would state them.
+    flags = {"flag_values": list(members.values()), "flag_meanings": " ".join(members)} if members else {}
+    return Variable(variable.shape, dtype, fetch, dims, flags | vars(variable), variable.chunking(), fill)
 
 
 def default_fill(dtype: np.dtype[Any]) -> Any:

@@ -55,7 +55,9 @@ class NumberDecoder:
     @cached_property
     def fills(self) -> list[Any]:
         """Python's numbers, which unlike NumPy's are compared in the precision of the values."""
-        given = (each for name in FILLS for each in _numbers(self._given(name)).tolist())
+        given = [each for name in FILLS for each in _numbers(self._given(name)).tolist()]
+        if self.stored == np.int64 and str(self._given("dtype")).startswith("timedelta64"):
+            given.append(np.iinfo(np.int64).min)  # xarray writes NaT so.
         return list({self._as_held(each) for each in given if each == each})
 
     @cached_property

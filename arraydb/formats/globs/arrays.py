@@ -22,6 +22,7 @@ from ...labels.matching import counts_from, differences, is_comparable
 from ...labels.reshaping import scalar_label, with_dimension
 from ...labels.rounding import paired_by_rounding
 from ...labels.units import check_units, same_units
+from ...metadata import combined, report_other_metadata
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..description import automatic_schema
@@ -40,7 +41,7 @@ def stacked(files: Files, name: str) -> Gridded:
     }
     attributes, arrays = _unified(files)
     schema = _joined_schema([dimension, *first.dimensions], attributes, 0, parts)
-    return Gridded(schema, Concatenated([_Layer(each) for each in arrays], 0), next(iter(files.values())).metadata)
+    return _whole(schema, Concatenated([_Layer(each) for each in arrays], 0), files)
 
 
 def along(files: Files, name: str, dims: Sequence[str]) -> Gridded:
@@ -62,7 +63,15 @@ def along(files: Files, name: str, dims: Sequence[str]) -> Gridded:
     attributes, arrays = _unified({path: files[path] for path in order})
     parts = {path: (files[path].schema.dimensions, files[path].schema.attributes) for path in order}
     schema = _joined_schema(replaced(first.schema.dimensions, mode, dimension), attributes, mode, parts)
-    return Gridded(schema, Concatenated(arrays, mode), files[order[0]].metadata)
+    return _whole(schema, Concatenated(arrays, mode), {path: files[path] for path in order})
+
+
+def _whole(schema: Schema, array: CellArray, files: Files) -> Gridded:
+    """With the metadata of the first file."""
+    metadata = next(iter(files.values())).metadata
+    offered = {f"'{path}'": combined(each.schema, each.metadata) for path, each in files.items()}
+    report_other_metadata(combined(schema, metadata), offered)
+    return Gridded(schema, array, metadata)
 
 
 def _with_dimension(path: str, file: Gridded, name: str) -> Gridded:

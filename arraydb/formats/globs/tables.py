@@ -10,9 +10,10 @@ import numpy as np
 from arraydb_operators.cells.array import Wanted
 from arraydb_operators.run import Run
 from arraydb_operators.tables.table import Table
-from arraydb_storage import Block, DataError, Dimension, Schema, Vector
+from arraydb_storage import Attribute, Block, DataError, Dimension, Labels, Schema, Vector
 from arraydb_storage.types import Type
 
+from ...labels.units import check_units, same_units
 from ..contents import LongForm
 from ..description import automatic_schema
 from ..names import listing
@@ -34,8 +35,21 @@ def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:
     }
     added = [file_dimension(stack, files, head.names)] if stack else []
     table = _Chained([(each.table, numbers[path]) for path, each in files.items()], list(types.values()), added)
+    for name in head.names:
+        check_units(
+            {f"'{name}' of '{path}'": x for path, each in files.items() for x in _named(each, name)}, "read them apart"
+        )
     schema = _common_schema([each.schema for each in files.values()], types, added)
     return LongForm((*(each.name for each in added), *head.names), table, schema, _common_metadata(files))
+
+
+def _named(file: LongForm, name: str) -> list[Attribute | Labels]:
+    """The attribute or the labels that a column of our own export stands for."""
+    labels = [each.own_labels for each in file.schema.dimensions if each.name == name] if file.schema else []
+    return [
+        *filter(None, labels),
+        *(each for each in (file.schema.attributes if file.schema else ()) if each.name == name),
+    ]
 
 
 def _common_metadata(files: Mapping[str, LongForm]) -> dict[str, Any]:
@@ -52,6 +66,8 @@ def _common_metadata(files: Mapping[str, LongForm]) -> dict[str, Any]:
                 common[key] = expected
             elif all(isinstance(value, Mapping) for value in values.values()):
                 common[key] = merged(values, f" of '{key}'")
+            elif key == "units" and same_units(values[other], expected):
+                common[key] = expected
             elif key == "units":
                 raise DataError(
                     f"the units{owner} are '{values[other]}' in '{other}', but '{expected}' in '{first}'; "

@@ -150,6 +150,7 @@ def united(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Places, Place
     if ours.own_labels and ours.own_labels == theirs.own_labels:
         return with_labels_of(ours, theirs), 0, 0
     if ours.own_labels and theirs.own_labels:
+        report_near_misses(ours.own_labels, theirs.own_labels, ours.name)
         both, places = extended(ours, theirs)
         return both, 0, places
     start = min(ours.start, theirs.start)

@@ -89,7 +89,7 @@ class Formulas:
                 return self.scope.need(name, owner).expression
             case syntax.Reference(name, None, None):
                 found = self.scope.find(name)
-                unseen = found is None or (found.index is not None and not found.shown)
+                unseen = found is None or found.yields or (found.index is not None and not found.shown)
                 alias = self.aliases.get(name.text.casefold()) if unseen else None
                 return alias or self.scope.need(name).expression
             case syntax.Cast(operand, type, lenient):

@@ -36,6 +36,8 @@ class Field:
     """For a dimension: its coordinate."""
     merged: bool = False
     """Whether it is not shown only because USING shows another for it."""
+    yields: bool = False
+    """Whether an alias of its name comes first. That is so of labels that have several dimensions, or none."""
 
     def changed(self, change: Change) -> "Field":
         return replace(
@@ -79,7 +81,11 @@ class Scope:
             for attribute, column in zip(schema.attributes, attributes_of(source.outline), strict=True):
                 found[attribute.name] = Field(attribute.name, table, column, False)
             taken = set(map(str.casefold, found))
-            others = [Field(name, table, x, False) for name, x in _other_labels(schema) if name.casefold() not in taken]
+            others = [
+                Field(name, table, x, False, yields=True)
+                for name, x in _other_labels(schema)
+                if name.casefold() not in taken
+            ]
             fields = [*(replace(found.pop(name), shown=True) for name in source.columns), *found.values(), *others]
         if len(columns) > len(source.columns):
             raise QueryError(f"{table} is given {len(columns)} names, but has {len(source.columns)} columns")

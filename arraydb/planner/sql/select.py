@@ -167,7 +167,7 @@ def _items(
 def _having(formulas: Formulas, node: syntax.Expression, keys: Sequence[Expression]) -> Expression:
     """Outside aggregates and keys, an alias comes before a column of the same name."""
     aliases = formulas.aliases
-    hidden = {each.expression: aliases.get(each.name.casefold()) for each in formulas.scope.fields}
+    hidden = {each.expression: aliases.get(each.name.casefold()) for each in formulas.scope.fields if not each.yields}
     return formulas.condition(node).substitute(lambda each: each if each in keys else hidden.get(each))
 
 
