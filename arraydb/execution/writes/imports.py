@@ -6,6 +6,7 @@ from typing import Any
 
 from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Schema
 
+from ...labels.reshaping import named_labels
 from ...options import flag, option
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, columns_for, into_schema
@@ -86,7 +87,7 @@ def _cells(source: TablePlan, schema: Schema, combine: str | None, engine: Engin
 
 def _says_where(source: Plan, schema: Schema) -> bool:
     """Whether its rows alone can place its cells. They do not hold further labels."""
-    further = any(labels.name for each in schema.dimensions for labels in each.labels)
+    further = any(x.labels.name for x in named_labels(schema.dimensions, schema.attributes))
     return same_names(source.schema.dims, schema.dims) and not further
 
 

@@ -24,6 +24,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.schema.types import CALENDARS, Type
 
+from ...labels.matching import has_null_labels
 from ..contents import LongForm
 from ..csv.spellings.dates import from_times, to_times
 from ..names import distinct
@@ -53,7 +54,11 @@ def long_form(
     names = tuple(distinct(name or f"column{at}" for at, name in enumerate(schema.names)))
     own, metadata = described((schema.metadata or {}).get(KEY.encode())), foreign_metadata(schema, names)
     # Another program may have changed the columns and kept the metadata.
-    if own and _columns_of(own).items() <= dict(zip(names, table.types, strict=True)).items():
+    if (
+        own
+        and not has_null_labels(own.schema)
+        and _columns_of(own).items() <= dict(zip(names, table.types, strict=True)).items()
+    ):
         return LongForm(names, table, own.schema, {**metadata, **own.metadata})
     return LongForm(names, table, None, metadata)
 
