@@ -1,1 +1,4 @@
-"""Timings against other libraries. `python -m benchmarks --help` lists them; docs/benchmarks.md has the method."""
+"""Timings against other libraries. `python -m benchmarks --help` lists them.
+
+The method is described in docs/reference/benchmarks.md.
+"""

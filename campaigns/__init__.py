@@ -1,1 +1,1 @@
-"""Attempts to break the database. docs/reliability.md describes them."""
+"""Attempts to break the database. docs/internals/reliability.md describes them."""

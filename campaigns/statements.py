@@ -22,7 +22,7 @@ from .watched import connect, state, tally
 
 COUNT = 100_000
 ROOT = Path(__file__).parent.parent
-PAGES = ["sql", "queries", "afl", "files", "decompositions", "analysis", "two-phase"]
+PAGES = ["sql", "queries", "afl", "files", "decompositions", "analysis", "two-phase-cp"]
 
 NUMBERS = [
     *map(str, [0, 1, 2, 3, 7, -1, -2, 24, 25, 255, 256, 65536, 10**6, 10**9, 10**12, 10**18, 10**30, -(10**30)]),
@@ -75,7 +75,8 @@ def split(text):
 def scripts():
     """The statements of each page, and then those of the golden files."""
     for page in PAGES:
-        text = (ROOT / f"docs/{page}.md").read_text()
+        (path,) = ROOT.glob(f"docs/*/{page}.md")
+        text = path.read_text()
         yield split("".join(re.findall(r"^```sql\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
     golden = ROOT / "tests/afl"
     steps = [step for path in sorted(golden.glob("golden/*.sql")) for step in path.read_text().split("\n\n")]

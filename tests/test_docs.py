@@ -66,10 +66,29 @@ def test_every_statement_and_function_has_an_example():
     ] == []
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
-        targets = re.findall(r"\]\(([^)#]+)", page.read_text())
-        assert [target for target in targets if not (page.parent / target).exists()] == []
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_relative_link_and_anchor_resolves():
+    broken = []
+    for page in sorted({*PAGES, *ROOT.glob("*.md")}):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/**/*.md") if f"]({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_the_demo_reaches_the_known_fits(monkeypatch, capsys):

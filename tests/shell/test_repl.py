@@ -162,7 +162,7 @@ def test_the_prompt_waits_for_no_slow_import():
 
 
 def test_the_manual_shows_real_screens(start):
-    shell, page = start(), (Path(__file__).parents[2] / "docs/shell.md").read_text()
+    shell, page = start(), (Path(__file__).parents[2] / "docs/guides/shell.md").read_text()
     shell.submit("")
     steady = partial(re.sub, r"after \d+ sweep", "")  # That count may differ with the BLAS.
     for screen in re.findall(r"^```console\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
