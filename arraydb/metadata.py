@@ -63,9 +63,8 @@ def updated(schema: Schema, metadata: Metadata, entries: Metadata) -> tuple[Sche
             own[key] = dict(value or {})
         elif value is not None:
             shared[key] = value
-    return replace(
-        schema, attributes=tuple(replace(each, metadata=own[each.name]) for each in schema.attributes)
-    ), shared
+    attributes = tuple(replace(each, metadata=own[each.name]) for each in schema.attributes)
+    return replace(schema, attributes=attributes), shared
 
 
 def in_units_of(source: Attribute | Labels) -> Metadata:

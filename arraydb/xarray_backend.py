@@ -40,11 +40,8 @@ class _Lazy(BackendArray):
 
 class Backend(BackendEntrypoint):
     description = "Open the arrays of an arraydb database, lazily"
-    open_dataset_parameters = (
-        "filename_or_obj",
-        "drop_variables",
-        "arrays",
-    )  # xarray cannot infer them beside `**options`.
+    # xarray cannot infer the parameters of a method that takes `**options`.
+    open_dataset_parameters = "filename_or_obj", "drop_variables", "arrays"
 
     def open_dataset(
         self,

@@ -45,12 +45,16 @@ class Connection:
         if not (parameters is None or isinstance(parameters, list | tuple) or hasattr(parameters, "keys")):
             raise QueryError("parameters are a mapping, for $name, or a list, for ?")
         check_interrupted = self.engine.interrupt_check()
-        for outcome in self.database.script(text, () if parameters is None else parameters):
-            with self.engine.turn():
+        outcomes = self.database.script(text, () if parameters is None else parameters)
+        while True:
+            with self.engine.turn():  # One turn covers the statement and its result, so no interrupt is lost.
+                if (outcome := next(outcomes, None)) is None:
+                    return
                 result = self._result(outcome)
             yield result
-            if not outcome.last:
-                check_interrupted()
+            if outcome.last:
+                return
+            check_interrupted()
 
     def create(
         self,
@@ -67,9 +71,9 @@ class Connection:
         A table, such as pandas', needs `dims`. The other options are those of CREATE ARRAY.
         """
         source = resolved(data, self.engine)
-        options = {"dims": dims, "chunks": chunks, **options} | (
-            {"default": np.nan} if options.get("default", 0) is None else {}
-        )
+        options |= {"dims": dims, "chunks": chunks}
+        if options.get("default", 0) is None:
+            options["default"] = np.nan
         source = source if isinstance(source, TablePlan) else as_array(source)
         return Array(self.database, self.database.create(_checked(name), source, options, replace))
 

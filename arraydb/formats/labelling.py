@@ -1,6 +1,5 @@
 """Other libraries' coordinates as labels, and back."""
 
-from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Any
 
@@ -9,36 +8,33 @@ import numpy as np
 from arraydb_operators.expressions import calendars
 from arraydb_operators.expressions.python_values import beside_null
 from arraydb_operators.expressions.zones import tzinfo_of
-from arraydb_storage import DataError, Dimension, Labels, Vector
+from arraydb_storage import DataError, Labels, Vector
 from arraydb_storage.schema.definition import type_name
-from arraydb_storage.schema.types import CALENDARS, DTYPES, TIMES, Type, zone_of
+from arraydb_storage.schema.types import CALENDARS, DTYPES, Type, zone_of
 from arraydb_storage.schema.values import Values
 
 from .extras import optional
 
-REAL_TIMES = [type for type in TIMES if type not in CALENDARS]
-"""From the coarsest to the finest."""
-_TYPES = {
-    **dict.fromkeys(("standard", "gregorian", "proleptic_gregorian"), "timestamp"),
+CALENDAR_TYPES = {
+    **dict.fromkeys(("standard", "gregorian"), "timestamp_standard"),
+    "proleptic_gregorian": "timestamp",
     **dict.fromkeys(("noleap", "365_day"), "timestamp_noleap"),
     **dict.fromkeys(("all_leap", "366_day"), "timestamp_all_leap"),
     "360_day": "timestamp_360_day",
     "julian": "timestamp_julian",
 }
+"""The type that holds every time of each CF calendar."""
 
 
 def calendar_type(calendar: str) -> Type:
-    if calendar.strip().lower() not in _TYPES:
-        raise DataError(f"the calendar '{calendar}' is not supported, only {', '.join(_TYPES)}")
-    return _TYPES[calendar.strip().lower()]
+    """Return the type for a calendar's times since 1582, when the standard calendar became the Gregorian one."""
+    if (type := CALENDAR_TYPES.get(calendar.strip().lower())) is None:
+        raise DataError(f"the calendar '{calendar}' is not supported, only {', '.join(CALENDAR_TYPES)}")
+    return "timestamp" if type == "timestamp_standard" else type
 
 
 def calendar_name(type: Type) -> str:
     return type.removeprefix("timestamp_") if type in CALENDARS else "proleptic_gregorian"
-
-
-def labelled(name: str, length: int, labels: Sequence[Labels]) -> Dimension:
-    return Dimension(name, length, labels=tuple(labels))
 
 
 def to_labels(name: str, values: Values) -> Labels:
@@ -70,8 +66,7 @@ def _from_objects(name: str, items: list[Any]) -> Labels:
 
 def _from_cftime(name: str, times: list[Any]) -> Labels:
     """Times of the standard calendar are plain timestamps, unless some are from before it became Gregorian."""
-    calendar = times[0].calendar
-    type = "timestamp_standard" if calendar in ("standard", "gregorian") else calendar_type(calendar)
+    type = CALENDAR_TYPES.get(times[0].calendar) or calendar_type(times[0].calendar)
     rows = [(t.year, t.month, t.day, ((t.hour * 60 + t.minute) * 60 + t.second) * 10**6 + t.microsecond) for t in times]
     values = calendars.join(calendars.Fields(*np.array(rows, np.int64).T), type)
     is_gregorian = type == "timestamp_standard" and (values >= calendars.GREGORIAN_START).all()

@@ -124,7 +124,7 @@ class Store:
         self._check_writable()
         with ExitStack() as stack:
             head, lease = self._exclusive(stack, name)
-            base = Snapshot(self._load(name, head, head.latest), lease)
+            base = Snapshot(self._load(name, head, head.latest, catalog_checked=True), lease)
             version = base.version
             writer = self._writer(stack, name, version.kind, version.parts, deepcopy(version.metadata), base)
             yield writer
@@ -239,11 +239,13 @@ class Store:
     def _unknown(self, name: str) -> NotFoundError:
         return NotFoundError(f"there is no array or model '{name}'{suggest(name, self.names())}")
 
-    def _load(self, name: str, head: Head, number: int) -> Loaded:
+    def _load(self, name: str, head: Head, number: int, *, catalog_checked: bool = False) -> Loaded:
         key = name if number == head.latest else (name, number)  # A new version pushes out the last, and no other.
         loaded = self._loaded.get(key)
         if loaded is None or loaded.version.number != number or loaded.version.identity != head.identity:
-            check_current(self._catalog, folder := self._arrays / head.identity)
+            folder = self._arrays / head.identity
+            if not catalog_checked:
+                check_current(self._catalog, folder)
             version = self._catalog.run(lambda catalog: catalog.version(name, head.identity, number))
             loaded = self._loaded.put(key, Loaded(self._catalog, folder, self._labels.attach(version, folder)))
         return loaded

@@ -110,5 +110,13 @@ def test_many_rows_of_csv_read_as_few_do(columns, monkeypatch):
         f"SELECT {columns} FROM (SELECT i, v, {texts} AS t FROM build(<v: double> [i=0:5], (i - 1) / (i * (i - 1))))"
     )
     few = CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout
-    monkeypatch.setattr("arraydb.shell.output.writers._BULK_ROWS", 1)
+    monkeypatch.setattr("arraydb.shell.output.csv_writer._BULK_ROWS", 1)
     assert CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout == few and few.count("\n") >= 7
+
+
+def test_many_rows_of_csv_keep_the_offsets_of_a_repeated_hour(monkeypatch):
+    monkeypatch.setattr("arraydb.shell.output.csv_writer._BULK_ROWS", 1)
+    first = "'2024-10-27 02:30:00+02:00'::timestamptz[Europe/Berlin]"
+    query = f"SELECT {first} + INTERVAL (i) HOUR AS t FROM build(<v: double> [i=0:1], 0)"
+    printed = CliRunner().invoke(cli.shell, ["--format", "csv", "-c", query]).stdout
+    assert printed == "t\n2024-10-27 02:30:00+02:00\n2024-10-27 02:30:00+01:00\n"

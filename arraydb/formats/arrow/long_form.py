@@ -84,7 +84,7 @@ class _Columns(Table):
                     way_out = _WAYS_OUT.get(kind, "leave it out")
                     raise DataError(f"the column '{field.name}' has the unsupported type {kind}; {way_out}")
             for batch in self._read(numbers, run):
-                for piece in split_batch(batch, run) if numbers else _counted(batch, run):
+                for piece in split_batch(batch if numbers else batch.select([]), run):
                     columns = zip(numbers, piece.columns, strict=False)
                     yield Block((piece.num_rows,), {number: self._vector(column, number) for number, column in columns})
 
@@ -115,12 +115,6 @@ def split_batch(batch: pa.RecordBatch, run: Run) -> Iterator[pa.RecordBatch]:
 
 def is_text(type: pa.DataType) -> bool:
     return value_type(type) in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _counted(batch: pa.RecordBatch, run: Run) -> Iterator[pa.RecordBatch]:
-    """Slices of which only the number of rows matters."""
-    size = batch_rows(0, run)
-    return (batch.slice(start, size) for start in range(0, batch.num_rows, size))
 
 
 def _unsupported_type(field: pa.Field) -> str | None:

@@ -16,7 +16,6 @@ from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..files.row_major import DenseArray
 from ..files.source import Scratch
-from ..labelling import labelled
 from ..options import ReadOptions
 from ..schema_json import named_schema, unnamed
 from .parsing.fields import Fields
@@ -97,7 +96,7 @@ def _dimension(name: str, column: Column, texts: pa.Array, sheet: Sheet, where: 
     metadata = {"units": sheet.units[0]} if where and sheet.units[0] else {}
     units_differ = not where and len(set(sheet.units[1:]) - {""}) > 1
     further = [Labels("units", "text", np.array(sheet.units[1:], object))] if units_differ else []
-    return labelled(name, len(texts), [Labels("", column.type, vector.values, metadata=metadata), *further])
+    return Dimension(name, len(texts), labels=(Labels("", column.type, vector.values, metadata=metadata), *further))
 
 
 def _dimension_names(sheets: Sequence[Sheet]) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from arraydb_operators.arrays.chunked import ChunkedArray
@@ -13,7 +14,7 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
-from ..files.source import Scratch, Source
+from ..files.source import Scratch, Source, each_source
 from ..names import distinct, last_part, listing
 from ..options import ReadOptions
 from ..schema_json import KEY, Description, described, from_tensors, named_schema, unnamed
@@ -36,23 +37,12 @@ class _Sparse(NamedTuple):
 
 def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded | LongForm]:
     """The files of a glob share one notice of what was left out."""
-    found, left_out, first_path = [], dict[str, None](), None
-    for source in sources:
-        with source.reading():
-            contents, names = _read(source, options, run)
-        found.append(contents)
-        left_out |= dict.fromkeys(names)
-        first_path = first_path or (source.path if names else None)
-        if len(sources) > 1:
-            run.report("Opening", len(found), len(sources))
-    if left_out:
-        where = f"'{first_path}'" + " and the files like it" * (len(sources) > 1)
-        logging.getLogger("arraydb").warning(
-            "In %s, these were left out: %s. The option variable reads those that are numbers.",
-            where,
-            listing(left_out),
-        )
-    return found
+    results = each_source(sources, lambda source: _read(source, options, run), run)
+    if left_out := {source.path: names for source, (_, names) in zip(sources, results, strict=True) if names}:
+        where = f"'{next(iter(left_out))}'" + " and the files like it" * (len(sources) > 1)
+        message = "In %s, these were left out: %s. The option variable reads those that are numbers."
+        logging.getLogger("arraydb").warning(message, where, listing(dict.fromkeys(chain(*left_out.values()))))
+    return [contents for contents, _ in results]
 
 
 def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | LongForm, list[str]]:

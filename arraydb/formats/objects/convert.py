@@ -35,7 +35,7 @@ def from_object(value: Any) -> Gridded | LongForm | None:
         return _from_fields({"v": value})
     if isinstance(value, np.ndarray | np.generic):
         return None
-    if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Dataset"):
+    if is_instance(value, "xarray", "DataArray", "Dataset"):
         return from_xarray(value)
     if is_pyttb(value):
         return from_pyttb(value)
@@ -44,18 +44,17 @@ def from_object(value: Any) -> Gridded | LongForm | None:
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
         return _from_sparse(value)
     if hasattr(type(value), "__arrow_c_stream__"):
-        from .tables import from_frame
+        from .tables import from_frame  # Deferred for start-up time: it needs Arrow.
 
-        return from_frame(
-            value, is_pandas=is_instance(value, "pandas", "DataFrame") or is_instance(value, "pandas", "Series")
-        )
+        return from_frame(value, is_pandas=is_instance(value, "pandas", "DataFrame", "Series"))
     if all(hasattr(value, needed) for needed in ("shape", "dtype", "__getitem__")):
         return _from_array(value)
     return None
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+def is_instance(value: Any, module: str, *classes: str) -> bool:
+    """Test for classes of another library without importing it. If it was never imported, it has no instances."""
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for name in classes)
 
 
 def _from_array(value: Any) -> Gridded:

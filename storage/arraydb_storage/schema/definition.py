@@ -215,10 +215,8 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Without the labels."""
-        dimensions, attributes = (
-            list(map(_without_labels, self.dimensions)),
-            list(map(_without_labels, self.attributes)),
-        )
+        dimensions = list(map(_without_labels, self.dimensions))
+        attributes = list(map(_without_labels, self.attributes))
         return {"dimensions": dimensions, "attributes": attributes, "chunks": self.chunks, "automatic": self.automatic}
 
     @classmethod

@@ -203,16 +203,11 @@ class LabelCache:
     def _load(self, stored: StoredLabels, folder: Path) -> Labels:
         details, count = stored.details, sum(run.length for run in stored.runs)
         shape = tuple(details.get("shape", (count,)))
-        description = (
-            details.get("metadata", {}),
-            tuple(details.get("extra_axes", ())),
-            details.get("is_coordinate", True),
-        )
+        extra_axes = tuple(details.get("extra_axes", ()))
+        description = details.get("metadata", {}), extra_axes, details.get("is_coordinate", True)
         known = self._longest.get(stored.lineage)
-        if known and (known.values.shape, known.metadata, known.extra_axes, known.is_coordinate) == (
-            shape,
-            *description,
-        ):
+        same_shape = known is not None and known.values.shape == shape
+        if known and same_shape and (known.metadata, known.extra_axes, known.is_coordinate) == description:
             return known  # It brings along what it has cached.
         if known is not None and known.values.size >= prod(shape):
             values = known.values.reshape(-1)[:count]

@@ -6,13 +6,12 @@ from arraydb_operators.expressions.calendars import GREGORIAN_START
 from arraydb_storage import QueryError
 from arraydb_storage.schema.types import Type, timestamp_type
 
+from ...labelling import CALENDAR_TYPES
 from ...options import ReadOptions
 from ..parsing.text_table import Sheet
 from ..parsing.value_location import Sighting
 from ..spellings import dates
 from ..spellings.numbers import any_contains
-
-_CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 
 
 class TimeEvidence:
@@ -20,8 +19,7 @@ class TimeEvidence:
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        calendar = _CALENDAR_ALIASES.get(options.calendar, options.calendar)
-        self._calendar_type = "timestamp" if calendar == "proleptic_gregorian" else f"timestamp_{calendar}"
+        self._calendar_type = CALENDAR_TYPES[options.calendar]
         self._has_clock = self._has_nanoseconds = self._has_julian_dates = False
         self._offsets: dict[str, Sighting] = {}
         self._impossible: Sighting | None = None

@@ -62,8 +62,8 @@ class CommandPreparedStatementUpdate(Message):
     prepared_statement_handle = proto.Field(proto.BYTES, number=1)
 
 
-CREATE_IF_MISSING, FAIL_IF_MISSING = 1, 2
-FAIL_IF_EXISTS, APPEND_IF_EXISTS, REPLACE_IF_EXISTS = 1, 2, 3
+CREATE_IF_MISSING = 1
+APPEND_IF_EXISTS, REPLACE_IF_EXISTS = 2, 3
 
 
 class TableDefinitionOptions(Message):

@@ -1,11 +1,14 @@
 """Rows on their way to a driver, in batches of the size that gRPC carries best."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from arraydb_storage import LimitError
+
+from ....formats.arrow.long_form import joined_batches
 
 _LEAST_BYTES, _MOST_BYTES = 1 << 20, (4 << 20) - (1 << 16)  # gRPC's own default limit is 4 MiB, headers included.
 _REFUSED_BYTES = (16 << 20) - (1 << 16)
@@ -29,14 +32,8 @@ def resized(batches: Iterable[pa.RecordBatch], room: int = _LEAST_BYTES) -> Iter
 
     Small batches are joined only until they fill `room`.
     """
-    waiting, nbytes = list[pa.RecordBatch](), 0
-    for batch in batches:
-        waiting.append(batch)
-        if (nbytes := nbytes + batch.nbytes) >= min(room, _LEAST_BYTES):
-            yield from _halved(batch if len(waiting) == 1 else pa.concat_batches(waiting))
-            waiting, nbytes = [], 0
-    if waiting:
-        yield pa.concat_batches(waiting)
+    for batch in joined_batches(batches, sys.maxsize, min(room, _LEAST_BYTES)):
+        yield from _halved(batch)
 
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
