@@ -24,7 +24,7 @@ Piece = Sequence[ChunkedArray]
 """Vectors of one length: the positions in each mode, then the values."""
 
 
-class Gathered:
+class SpilledEntries:
     """Entries on their way in. They wait in a temporary file, since only the last of them settles the shape."""
 
     def __init__(self, order: int, scratch: Scratch) -> None:

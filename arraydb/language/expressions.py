@@ -13,9 +13,9 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import LimitError
 
-from .cursor import MAX_NESTING, Cursor
 from .schema_literal import CAST_TYPES, ZONED, read_type, schema_literal
 from .syntax import Aliased, Call, Cast, Expression, List, Literal, Order, Range, Reference, Star, Subscript
+from .token_cursor import MAX_NESTING, TokenCursor
 
 MAX_HEIGHT = 256
 """`a + b + c + ...` has no nesting but makes a tall tree, which every later stage walks by recursion."""
@@ -31,7 +31,7 @@ _UNSUPPORTED = frozenset({"collate", "similar", "glob", "escape", "~", "&", "|"}
 class Expressions(ABC):
     """Reads expressions at a cursor."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: TokenCursor) -> None:
         self._cursor = cursor
         self._nesting = 0
         self._height = 0  # An upper bound for the tallest operand of the formula being read.

@@ -9,9 +9,9 @@ from sqlglot.tokenizer_core import TokenType
 from arraydb_storage import LimitError, QueryError
 
 from . import syntax
-from .cursor import Cursor
 from .queries import CLAUSES, Queries
 from .schema_literal import schema_literal
+from .token_cursor import TokenCursor
 from .tokens import statements
 
 
@@ -28,7 +28,7 @@ def _parse(text: str) -> list[syntax.Statement]:
     return list(map(_whole, statements(text, _check_limits)))
 
 
-def _whole(cursor: Cursor) -> syntax.Statement:
+def _whole(cursor: TokenCursor) -> syntax.Statement:
     try:
         statement = _Parser(cursor).statement()
     except RecursionError:  # The limits leave room, unless the caller's own stack is already deep.
@@ -38,7 +38,7 @@ def _whole(cursor: Cursor) -> syntax.Statement:
     return statement
 
 
-def _check_limits(beginning: Cursor) -> None:
+def _check_limits(beginning: TokenCursor) -> None:
     with suppress(QueryError):  # It may be wrong only for being cut short.
         _whole(beginning)
 
@@ -50,7 +50,7 @@ _REMEMBERED_LENGTH = 2000
 class _Parser:
     """One method per statement, called once its first word is read."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: TokenCursor) -> None:
         self._cursor, self._read = cursor, Queries(cursor)
 
     def statement(self) -> syntax.Statement:

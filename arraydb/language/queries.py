@@ -6,9 +6,9 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import LimitError
 
-from .cursor import MAX_NESTING, RESERVED, near_keyword
 from .expressions import Expressions
 from .syntax import Aliased, Expression, Join, Name, Order, Reference, Select, Star, Unnamed, Values
+from .token_cursor import MAX_NESTING, RESERVED, near_keyword
 
 MAX_COLUMNS = 10_000
 CLAUSES = ("from", "where", "group", "having", "order", "limit", "offset", "join", "using")

@@ -8,8 +8,8 @@ from arraydb_storage.errors import LimitError, suggest
 from arraydb_storage.schema.definition import MAX_ORDER
 from arraydb_storage.schema.types import DTYPES, NUMBERS, timestamp_type, zone_of
 
-from .cursor import Cursor
 from .syntax import AttributeSpec, DimensionSpec, SchemaLiteral
+from .token_cursor import TokenCursor
 
 _TYPES = {name: name for name in NUMBERS} | {
     "boolean": "bool",
@@ -33,7 +33,7 @@ CAST_TYPES = (
 )
 
 
-def read_type(cursor: Cursor, types: dict[str, str]) -> str:
+def read_type(cursor: TokenCursor, types: dict[str, str]) -> str:
     first, typed = cursor.peek(), cursor.word("a type").text
     if typed.lower() not in types:
         hint = suggest(typed[:40], types) or f"; choose from {', '.join(dict.fromkeys(types.values()))}"
@@ -45,7 +45,7 @@ def read_type(cursor: Cursor, types: dict[str, str]) -> str:
     return types[typed.lower()]
 
 
-def _zone(cursor: Cursor) -> str:
+def _zone(cursor: TokenCursor) -> str:
     """The zone in brackets, with or without quotes. Without brackets it is UTC."""
     if not cursor.accept("["):
         return "UTC"
@@ -59,7 +59,7 @@ def _zone(cursor: Cursor) -> str:
     return zone
 
 
-def schema_literal(cursor: Cursor) -> SchemaLiteral:
+def schema_literal(cursor: TokenCursor) -> SchemaLiteral:
     cursor.expect("<")
     if cursor.key() == ">":
         raise cursor.expected("an attribute's name")
@@ -75,7 +75,7 @@ def schema_literal(cursor: Cursor) -> SchemaLiteral:
     return SchemaLiteral(attributes, cursor.items(dimension, "]", (";", ",")))
 
 
-def _attribute(cursor: Cursor) -> AttributeSpec:
+def _attribute(cursor: TokenCursor) -> AttributeSpec:
     name = cursor.word("an attribute's name").text
     cursor.expect(":")
     type = read_type(cursor, _TYPES)
@@ -90,7 +90,7 @@ def _attribute(cursor: Cursor) -> AttributeSpec:
     return AttributeSpec(name, type, default, _not_null(cursor) or not_null)
 
 
-def _not_null(cursor: Cursor) -> bool:
+def _not_null(cursor: TokenCursor) -> bool:
     """Read `NULL` or `NOT NULL`, if either is there. SciDB writes it before DEFAULT, and SQL often after."""
     if cursor.accept("not"):
         cursor.expect("null")
@@ -99,7 +99,7 @@ def _not_null(cursor: Cursor) -> bool:
     return False
 
 
-def _dimension(cursor: Cursor) -> DimensionSpec:
+def _dimension(cursor: TokenCursor) -> DimensionSpec:
     first, name = cursor.peek(), cursor.word("a dimension's name").text
     cursor.expect("=")
     low = cursor.integer("the first coordinate")
@@ -123,10 +123,10 @@ def _dimension(cursor: Cursor) -> DimensionSpec:
     return DimensionSpec(name, low, high, chunk)
 
 
-def _integer_or_star(cursor: Cursor, what: str) -> int | None:
+def _integer_or_star(cursor: TokenCursor, what: str) -> int | None:
     return None if cursor.accept("*") else cursor.integer(what)
 
 
-def _comma_within_dimension(cursor: Cursor) -> bool:
+def _comma_within_dimension(cursor: TokenCursor) -> bool:
     """Pass over a comma, unless it leads to the next dimension's name."""
     return not (cursor.at(TokenType.VAR, 1) or cursor.at(TokenType.IDENTIFIER, 1)) and cursor.accept(",")

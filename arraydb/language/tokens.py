@@ -12,8 +12,8 @@ from sqlglot.tokens import Tokenizer
 
 from arraydb_storage import LimitError
 
-from .cursor import MAX_NESTING, Cursor, located
 from .lexemes import comment_end
+from .token_cursor import MAX_NESTING, TokenCursor, located
 
 MAX_STATEMENT = 1 << 20
 _PREVIEWED = 1 << 15
@@ -43,7 +43,7 @@ class _ArrayDb(Dialect):
 _DIALECT = _ArrayDb()
 
 
-def statements(text: str, preview: Callable[[Cursor], object]) -> Iterator[Cursor]:
+def statements(text: str, preview: Callable[[TokenCursor], object]) -> Iterator[TokenCursor]:
     """A cursor for each statement that is not empty.
 
     Tokens are slow to make. So the limits on size and nesting are checked without them, and the beginning of a long
@@ -53,9 +53,9 @@ def statements(text: str, preview: Callable[[Cursor], object]) -> Iterator[Curso
     while start < len(text):
         end = _end(text, start)
         if end - start > _PREVIEWED and (tokens := _tokenize(text, start, start + _PREVIEWED, last=False)):
-            preview(Cursor(text, start, tokens, count()))
+            preview(TokenCursor(text, start, tokens, count()))
         if tokens := _tokenize(text, start, end, last=True):
-            yield Cursor(text, start, tokens, marks)
+            yield TokenCursor(text, start, tokens, marks)
         start = end + 1
 
 

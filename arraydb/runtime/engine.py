@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from arraydb_operators.cluster.executor import Cluster
 
 
-class Idler(Protocol):
+class IdleResource(Protocol):
     def make_way(self) -> None:
         """Give back memory that is not in use, since other connections wait for it."""
 
@@ -178,7 +178,7 @@ class Engine:
         finally:
             self._shown = None
 
-    def watch(self, idler: Idler) -> None:
+    def watch(self, resource: IdleResource) -> None:
         """Only an engine that shares its pool has others to make way for."""
 
     def room_between_batches(self, wanted: int) -> AbstractContextManager[int]:

@@ -88,7 +88,7 @@ def chunk_box(key: Key, shape: Shape, chunks: Shape) -> Box:
 
 
 @dataclass(frozen=True)
-class _Leaps:
+class _StridedChunks:
     """The chunks that hold positions which are further apart than a chunk is long."""
 
     span: range
@@ -101,13 +101,13 @@ class _Leaps:
         return (position // self.side for position in self.span)
 
 
-def chunks_along(box: Box, shape: Shape, chunks: Shape) -> list[range | _Leaps]:
+def chunks_along(box: Box, shape: Shape, chunks: Shape) -> list[range | _StridedChunks]:
     """For each dimension, the numbers of the regular chunks that `box` meets. They are counted without being listed."""
     check_box(box, shape)
     if not all(box):
         return [range(0)] * len(box)
     return [
-        range(span[0] // side, span[-1] // side + 1) if span.step <= side else _Leaps(span, side)
+        range(span[0] // side, span[-1] // side + 1) if span.step <= side else _StridedChunks(span, side)
         for span, side in zip(box, chunks, strict=True)
     ]
 

@@ -38,8 +38,8 @@ from .segments.label_runs import LabelCache
 from .segments.segment import SegmentWriter
 from .segments.version import Version
 from .system.files import FileLock, sync_folder
-from .system.recent_cache import Recent
-from .versions.snapshot import Loaded, Snapshot, lease_path
+from .system.recent_cache import RecentCache
+from .versions.snapshot import LoadedVersion, Snapshot, lease_path
 from .versions.writer import Writer
 
 _LOADED_VERSIONS = 32
@@ -55,7 +55,7 @@ class Store:
         if read_only and not self.path.exists():
             raise NotFoundError(f"there is no database at {path}")
         self.staging, self._arrays = self.path / STAGING, self.path / ARRAYS
-        self._loaded: Recent[Loaded] = Recent(_LOADED_VERSIONS)
+        self._loaded: RecentCache[LoadedVersion] = RecentCache(_LOADED_VERSIONS)
         self._labels = LabelCache()
         with io_errors(f"open the database {path}"):
             self._format = open_folder(self.path)
@@ -239,7 +239,7 @@ class Store:
     def _unknown(self, name: str) -> NotFoundError:
         return NotFoundError(f"there is no array or model '{name}'{suggest(name, self.names())}")
 
-    def _load(self, name: str, head: Head, number: int, *, catalog_checked: bool = False) -> Loaded:
+    def _load(self, name: str, head: Head, number: int, *, catalog_checked: bool = False) -> LoadedVersion:
         key = name if number == head.latest else (name, number)  # A new version pushes out the last, and no other.
         loaded = self._loaded.get(key)
         if loaded is None or loaded.version.number != number or loaded.version.identity != head.identity:
@@ -247,7 +247,7 @@ class Store:
             if not catalog_checked:
                 check_current(self._catalog, folder)
             version = self._catalog.run(lambda catalog: catalog.version(name, head.identity, number))
-            loaded = self._loaded.put(key, Loaded(self._catalog, folder, self._labels.attach(version, folder)))
+            loaded = self._loaded.put(key, LoadedVersion(self._catalog, folder, self._labels.attach(version, folder)))
         return loaded
 
     def _recorded(self, name: str, first: Callable[[Head], int]) -> list[Version]:

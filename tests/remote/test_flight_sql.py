@@ -17,7 +17,7 @@ from pyarrow import flight
 import arraydb
 from arraydb.remote.server.flight_sql import sessions
 from arraydb.remote.server.flight_sql.statement import Statement
-from arraydb.remote.server.flight_sql.stream import Stream, resized
+from arraydb.remote.server.flight_sql.stream import ResultStream, resized
 from driving import ENDLESS, bearer, command, driver, field, wait_for
 from serving import Running, serving
 
@@ -286,10 +286,10 @@ def test_cancel_flight_info(client, server):
 
 def test_sessions_and_their_handles_are_bounded_and_expire(monkeypatch):
     monkeypatch.setattr(sessions, "MOST_SESSIONS", 2)
-    known = sessions.Sessions(lambda peer: arraydb.connect())
+    known = sessions.DriverSessions(lambda peer: arraydb.connect())
     with known.of("a") as first:
         statement = first.statements.add(Statement("SELECT 1"))
-        oldest, *_, ticket = (first.tickets.add(Stream.of(RAIN)) for _ in range(sessions.MOST_TICKETS + 1))
+        oldest, *_, ticket = (first.tickets.add(ResultStream.of(RAIN)) for _ in range(sessions.MOST_TICKETS + 1))
         assert first.tickets.pop(oldest) is None and first.tickets.get(ticket)
         known.expire(time.monotonic() + sessions.TICKET_SECONDS)
         assert first.tickets.pop(ticket) is None and first.statements.get(statement)

@@ -4,12 +4,12 @@ import tracemalloc
 
 import numpy as np
 
-from arraydb.remote.server.shared_database import Served
+from arraydb.remote.server.shared_database import SharedDatabase
 from arraydb.runtime.settings import Settings
 
 
 def test_many_half_read_results_take_little_memory(tmp_path):
-    served = Served(tmp_path, Settings.of({"memory_limit": "256MB"}), None)
+    served = SharedDatabase(tmp_path, Settings.of({"memory_limit": "256MB"}), None)
     db = served.connect("a test")
     db["x"] = np.arange(600_000.0)
     db.sql("FROM x").to_arrow()

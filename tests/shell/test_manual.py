@@ -14,7 +14,7 @@ from arraydb.language.usage import SAMPLES, USAGES
 from arraydb.shell import help_pages as manual
 from arraydb.shell.error_excerpt import excerpt
 from arraydb.shell.prompt.completion import completions
-from arraydb.shell.prompt.database_names import Names
+from arraydb.shell.prompt.database_names import DatabaseNames
 
 
 @pytest.fixture(scope="module")
@@ -96,11 +96,14 @@ def test_the_scan_ends_statements_where_the_parser_does(text):
     ],
 )
 def test_completion(db, text, offered):
-    assert [each.text for each in completions(text.replace("|", ""), text.index("|"), Names(db))] == offered
+    assert [each.text for each in completions(text.replace("|", ""), text.index("|"), DatabaseNames(db))] == offered
 
 
 def test_completion_copes_with_any_prefix_and_asks_the_database_once(db, monkeypatch):
-    names, text = Names(db), "\n".join(usage.example for usage in (USAGES["create"], USAGES["copy"])) + " (.) m.x a"
+    names, text = (
+        DatabaseNames(db),
+        "\n".join(usage.example for usage in (USAGES["create"], USAGES["copy"])) + " (.) m.x a",
+    )
     assert list(completions("SELECT  FROM x, a, m", 7, names))
     db.close()
     assert sum(len(list(completions(text[:at], at, names))) for at in range(len(text) + 1)) > len(text)
@@ -130,7 +133,7 @@ def test_carets_stand_under_the_culprit(db, text, culprit):
 
 def test_completion_offers_what_fits_first(db):
     def offered(text):
-        return [each.text for each in completions(text, len(text), Names(db))]
+        return [each.text for each in completions(text, len(text), DatabaseNames(db))]
 
     assert offered("FROM CP(x, ")[0] == "rank => "
     assert offered("DROP MODEL ") == ["m", "IF"] and "m" not in offered("DROP ARRAY ")

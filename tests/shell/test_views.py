@@ -11,13 +11,13 @@ from rich.console import Console
 
 import arraydb
 from arraydb.api.display import preview as edges
-from arraydb.api.display.preview import EMPTY, GAP, array_sheet, table_sheet
+from arraydb.api.display.preview import EMPTY, GAP, array_preview, table_preview
 from arraydb.shell.output.framed_table import framed
 from arraydb.shell.output.sparklines import model_summary
 
 
 def sheet_of(result, rows=6, columns=4):
-    return array_sheet(result.__arraydb_plan__(), result.engine, rows, columns)
+    return array_preview(result.__arraydb_plan__(), result.engine, rows, columns)
 
 
 def drawn(*parts, width=80):
@@ -73,16 +73,16 @@ def test_further_labels_and_hidden_attributes_follow_the_query(db):
 
 
 def test_a_table_shows_both_ends():
-    sheet = table_sheet(["n"], ((n,) for n in range(100)), 4)
+    sheet = table_preview(["n"], ((n,) for n in range(100)), 4)
     assert sheet.rows == [(0,), (1,), None, (98,), (99,)] and sheet.note == "100 rows"
 
 
 @pytest.mark.parametrize("width", [40, 80])
 def test_frames_fit_and_keep_numbers_whole(db, width):
     wide = db.sql("SELECT " + ", ".join(f"{n} + 0.1234567 AS column_{n}" for n in range(30)) + " LIMIT 1")
-    table, hidden = framed(table_sheet(wide.columns, wide, 9), width)
+    table, hidden = framed(table_preview(wide.columns, wide, 9), width)
     assert hidden > 20 and " 0.1234567 " in (lines := drawn(table, width=width))[3] and " 29.123457 " in lines[3]
-    texts = table_sheet(["a", "b", "n"], [("東京 " * 50, "x" * 999, 1234567890123)], 9)
+    texts = table_preview(["a", "b", "n"], [("東京 " * 50, "x" * 999, 1234567890123)], 9)
     deep = sheet_of(db.sql("FROM $x", {"x": np.full((2,) * 18, 1234567.25)}))
     for sheet, number in (texts, " 1234567890123 "), (deep, " 1234567 "):
         lines = drawn(framed(sheet, width)[0], width=width)
@@ -110,7 +110,7 @@ def test_text_is_wrapped_between_words_before_a_column_is_left_out(db):
     air = db.create("air", np.ones(2), dims=["forecast_period"])
     air.set_labels("forecast_period", np.array(["1860-06-01T06", "2099-06-01T06"], "datetime64[us]"))
     described = db.sql("DESCRIBE air")
-    table, hidden = framed(table_sheet(described.columns, described, 9), 80)
+    table, hidden = framed(table_preview(described.columns, described, 9), 80)
     lines = drawn(table)
     assert not hidden and max(map(len, lines)) <= 80
     assert "".join(lines).count("forecast_period") == 3 and "2099-06-01" in "".join(lines)

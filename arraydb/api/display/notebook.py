@@ -21,7 +21,7 @@ from ...planner.physical.plans import Plan
 from ...planner.rules.tensor_rules import sliced
 from ...runtime.engine import Engine
 from ...schemas import shape_text
-from .preview import GAP, array_sheet
+from .preview import GAP, array_preview
 from .text import cell_text
 
 _ROWS, _ARRAY_ROWS, _COLUMNS, _LONGEST_TEXT, _DPI = 20, 10, 8, 200, 64
@@ -62,9 +62,9 @@ def model_html(summary: dict[str, Any], value: ModelValue) -> str:
 def _edges(plan: Plan, engine: Engine) -> str:
     if plan.slow and sliced(plan, (slice(_COLUMNS),) * len(plan.shape)).slow:
         return "<p>Not computed yet, since that may take long. Index it, or call <code>to_numpy()</code>.</p>"
-    sheet = array_sheet(plan, engine, _ARRAY_ROWS, _COLUMNS)
-    rows = [[GAP] * len(sheet.header) if row is None else row for row in sheet.rows]
-    return _table(sheet.header, rows, keys=sheet.keys) + f"<p>{_text(sheet.note)}</p>" * bool(sheet.note)
+    preview = array_preview(plan, engine, _ARRAY_ROWS, _COLUMNS)
+    rows = [[GAP] * len(preview.header) if row is None else row for row in preview.rows]
+    return _table(preview.header, rows, keys=preview.keys) + f"<p>{_text(preview.note)}</p>" * bool(preview.note)
 
 
 def _image(picture: Picture, description: str) -> str:

@@ -30,7 +30,7 @@ Cells = dict[int, tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Preview:
     header: Sequence[str]
     rows: Sequence[Sequence[Any] | None]
     """`None` stands for rows that are left out."""
@@ -50,18 +50,18 @@ def ends(length: int, most: int) -> list[range]:
     return [range(length)] if length <= most else [range(most - most // 2), range(length - most // 2, length)]
 
 
-def table_sheet(columns: Sequence[str], rows: Iterable[Sequence[Any]], most: int, uncut: int = 0) -> Sheet:
+def table_preview(columns: Sequence[str], rows: Iterable[Sequence[Any]], most: int, uncut: int = 0) -> Preview:
     """Up to `uncut` rows are all shown, even if they pass `most`. The last rows of a long table are not waited for."""
     counted = max(most, COUNTED_ROWS)
     found = list(islice(rows, counted + 1))
     if len(found) > counted:
-        return Sheet(columns, [*found[:most], None], note=f"the first {most} of more than {counted:,} rows")
+        return Preview(columns, [*found[:most], None], note=f"the first {most} of more than {counted:,} rows")
     most = len(found) if len(found) <= uncut else most
-    shown = _parted([found[at] for at in span] for span in ends(len(found), most))
-    return Sheet(columns, shown, note=_count(len(found), "row") if len(found) != 1 else "")
+    shown = _with_gaps([found[at] for at in span] for span in ends(len(found), most))
+    return Preview(columns, shown, note=_count(len(found), "row") if len(found) != 1 else "")
 
 
-def array_sheet(plan: Plan, engine: Engine, most_rows: int, most_columns: int) -> Sheet:
+def array_preview(plan: Plan, engine: Engine, most_rows: int, most_columns: int) -> Preview:
     """One attribute has its last dimension across, and the others down. Several are side by side, a cell to a row.
 
     Where that would show few values, the cells that exist are listed instead.
@@ -69,7 +69,7 @@ def array_sheet(plan: Plan, engine: Engine, most_rows: int, most_columns: int) -
     schema, shown = plan.schema, plan.columns
     wanted = [at for at, each in enumerate(schema.attributes) if each.name in shown]
     further = [[x for x in each.labels if x.name in shown] for each in schema.dimensions]
-    view = _View(schema, wanted, further)
+    view = _ArrayLayout(schema, wanted, further)
     if not schema.cells:
         return view.listing([], _count(0, "cell"))
     crossed = len(wanted) == 1 and len(further) > 1 and not further[-1]
@@ -92,21 +92,21 @@ def array_sheet(plan: Plan, engine: Engine, most_rows: int, most_columns: int) -
 
 
 @dataclass(frozen=True)
-class _View:
+class _ArrayLayout:
     schema: Schema
     wanted: Sequence[int]
     further: Sequence[Sequence[Labels]]
     """For each dimension, the labels that the query selects besides its own."""
 
-    def listing(self, parts: Iterable[Cells], note: str) -> Sheet:
+    def listing(self, parts: Iterable[Cells], note: str) -> Preview:
         order = len(self.further)
-        rows = _parted([[*self._keys(at, order), *part[at]] for at in sorted(part)] for part in parts)
+        rows = _with_gaps([[*self._keys(at, order), *part[at]] for at in sorted(part)] for part in parts)
         names = self._names(order)
-        return Sheet([*names, *(self.schema.attributes[at].name for at in self.wanted)], rows, len(names), note=note)
+        return Preview([*names, *(self.schema.attributes[at].name for at in self.wanted)], rows, len(names), note=note)
 
-    def grid(self, cells: Cells, rows: list[range], columns: list[range]) -> Sheet:
+    def grid(self, cells: Cells, rows: list[range], columns: list[range]) -> Preview:
         order, last = len(self.further) - 1, self.schema.dimensions[-1]
-        places, names = _parted(columns), self._names(order)
+        places, names = _with_gaps(columns), self._names(order)
 
         def line(row: int) -> list[Any]:
             values = (GAP if at is None else cells.get(row * last.length + at, (EMPTY,))[0] for at in places)
@@ -114,7 +114,7 @@ class _View:
 
         names[-1] += f" \\ {last.name}"
         header = [*names, *(GAP if at is None else _label(last, last.own_labels, at) for at in places)]
-        return Sheet(header, _parted(map(line, span) for span in rows), len(names), across=True)
+        return Preview(header, _with_gaps(map(line, span) for span in rows), len(names), across=True)
 
     def _names(self, order: int) -> list[str]:
         pairs = zip(self.schema.dims[:order], self.further, strict=False)
@@ -137,7 +137,7 @@ def _count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _parted(parts: Iterable[Iterable[Any]]) -> list[Any]:
+def _with_gaps(parts: Iterable[Iterable[Any]]) -> list[Any]:
     """With `None` between the parts."""
     return [each for part in parts for each in (None, *part)][1:]
 

@@ -28,14 +28,14 @@ _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
 _BUFFER, _BLOCK = struct.Struct("<qq"), struct.Struct("<qi4xq")
 
 
-class _Table(NamedTuple):
+class _FlatBufferTable(NamedTuple):
     """A FlatBuffers table at a position in `data`."""
 
     data: bytearray
     position: int
 
     @classmethod
-    def root(cls, data: bytearray) -> "_Table":
+    def root(cls, data: bytearray) -> "_FlatBufferTable":
         return cls(data, _number("<I", data, 0))
 
     def slot(self, field: int) -> int | None:
@@ -53,9 +53,9 @@ class _Table(NamedTuple):
         place = self.place(field)
         return 0 if place is None else _number(format, self.data, place)
 
-    def child(self, field: int) -> "_Table | None":
+    def child(self, field: int) -> "_FlatBufferTable | None":
         place = self.place(field)
-        return None if place is None else _Table(self.data, place + _number("<I", self.data, place))
+        return None if place is None else _FlatBufferTable(self.data, place + _number("<I", self.data, place))
 
     def items(self, field: int, size: int) -> range:
         """The positions of the items of a vector."""
@@ -86,7 +86,7 @@ class _Buffer(NamedTuple):
 class _Message:
     def __init__(self, file: pa.NativeFile, offset: int, length: int) -> None:
         """`offset` and `length` are those of the metadata."""
-        self._file, self._table = file, _Table.root(_read(file, offset, length))
+        self._file, self._table = file, _FlatBufferTable.root(_read(file, offset, length))
         self._body = offset + length
         self.end = self._body + max(0, self._table.number(_MESSAGE_BODY_LENGTH, "<q"))
         kind, header = self._table.number(_MESSAGE_TYPE, "<B"), self._table.child(_MESSAGE_HEADER)
@@ -156,13 +156,13 @@ def is_file_format(file: pa.NativeFile) -> bool:
     return bool(file.read_at(len(MAGIC), 0) == MAGIC)
 
 
-def _footer(file: pa.NativeFile) -> _Table:
+def _footer(file: pa.NativeFile) -> _FlatBufferTable:
     end = file.size() - len(MAGIC) - 4
     length = _number("<i", _read(file, end, 4), 0)
-    return _Table.root(_read(file, end - length, length))
+    return _FlatBufferTable.root(_read(file, end - length, length))
 
 
-def _blocks(footer: _Table) -> list[int]:
+def _blocks(footer: _FlatBufferTable) -> list[int]:
     """Where the footer lists each message."""
     return [*footer.items(_FOOTER_DICTIONARIES, _BLOCK.size), *footer.items(_FOOTER_BATCHES, _BLOCK.size)]
 

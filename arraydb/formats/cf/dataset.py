@@ -14,7 +14,7 @@ from arraydb_storage.system.sizes import format_size
 from ...labels.matching import counts_from
 from ...metadata import separated
 from ..contents import Gridded
-from ..globs.common import widened
+from ..globs.common_types import widened
 from ..names import choose, distinct, last_part, listing
 from ..schema_json import KEY, Description, automatic_schema, described, named_schema
 from .coordinates import label_dims, read_labels

@@ -9,7 +9,7 @@ from ..files.source import Source
 from ..options import ReadOptions
 from .matrix import read_matrices
 from .notices import notice_layouts
-from .parsing.text_table import Sheet
+from .parsing.sheet_reader import Sheet
 from .rows import read_tables
 from .writing import write
 

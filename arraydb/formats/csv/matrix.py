@@ -18,23 +18,23 @@ from ..files.row_major import DenseArray
 from ..files.source import Scratch
 from ..options import ReadOptions
 from ..schema_json import named_schema, unnamed
-from .parsing.fields import Fields
-from .parsing.text_table import Sheet
-from .parsing.value_location import Sighting, notice_totals
-from .types.columns import Column, Digest, decimal_proofs, survey
+from .parsing.fields import TextFields
+from .parsing.sheet_reader import Sheet
+from .parsing.value_location import LocatedValue, notice_totals
+from .types.columns import ColumnDigest, ColumnParser, decimal_proofs, survey
 
 _FIRST = slice(0, 1)
 
 
 def read_matrices(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[Gridded]:
-    down, across, body = Column(options), Column(options), Column(options)
+    down, across, body = ColumnParser(options), ColumnParser(options), ColumnParser(options)
     edge = 0 if options.header is False else 1
     last_labels = {}
     for sheet in sheets:
         if sheet.width <= edge:
             raise DataError(f"cannot read '{sheet.source.path}' as a matrix: it has one column; give its delimiter")
         if sheet.header:
-            across.see(Digest(pa.array(sheet.header[1:])), sheet)
+            across.see(ColumnDigest(pa.array(sheet.header[1:])), sheet)
         last_labels[sheet] = survey(sheet, [*[(down, _FIRST)] * edge, (body, slice(edge, None))], run)
     notice_totals(last_labels)
     proofs = decimal_proofs([down, across, body])
@@ -60,11 +60,11 @@ def _metadata(sheet: Sheet) -> dict[str, str]:
     return {"units": units.pop()} if len(units) == 1 else {}
 
 
-def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> tuple[CellArray, list[pa.Array]]:
+def _parse(sheet: Sheet, edge: int, body: ColumnParser, masks: Scratch, run: Run) -> tuple[CellArray, list[pa.Array]]:
     width, dtype, scratch = sheet.width - edge, DTYPES[body.type], sheet.source.scratch
     labels, rows, has_null, mask_offset = [pa.array([], pa.string())], 0, False, masks.append([])
 
-    def convert(fields: Fields) -> tuple[list[pa.Array], Vector]:
+    def convert(fields: TextFields) -> tuple[list[pa.Array], Vector]:
         # The labels are copied, since a slice would keep the whole stretch in memory.
         first = [pa.concat_arrays([fields.column(0)])] if edge else []
         return first, body.convert(fields.columns(slice(edge, None)), sheet)
@@ -86,10 +86,10 @@ def _parse(sheet: Sheet, edge: int, body: Column, masks: Scratch, run: Run) -> t
     return Decoded(both, [Decoder(body.type, True, lambda values, null: Vector(values[0], null[0]))], 2), labels
 
 
-def _dimension(name: str, column: Column, texts: pa.Array, sheet: Sheet, where: slice | None) -> Dimension:
+def _dimension(name: str, column: ColumnParser, texts: pa.Array, sheet: Sheet, where: slice | None) -> Dimension:
     vector = column.convert(texts, sheet)
     if (null := vector.nulls()) is not None and null.any():
-        raise Sighting(texts[int(null.argmax())].as_py(), sheet, where).error(
+        raise LocatedValue(texts[int(null.argmax())].as_py(), sheet, where).error(
             f"is no label, and every {'row' if where else 'column'} needs one; add it, give header false, or "
             "pass over its line with notes or footer"
         )

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from ...options import shown
 from ..options import ReadOptions
-from .layout.records import Passage
-from .parsing.text_table import Sheet
+from .layout.records import SkippedLines
+from .parsing.sheet_reader import Sheet
 
 _LISTED_RANGES = 6
 
@@ -33,7 +33,7 @@ def notice_layouts(sheets: Sequence[Sheet], options: ReadOptions) -> None:
         )
 
 
-def _notice_lines(passed: Mapping[Sheet, Passage | None], reason: str) -> None:
+def _notice_lines(passed: Mapping[Sheet, SkippedLines | None], reason: str) -> None:
     by_range: dict[tuple[int, int], list[Sheet]] = defaultdict(list)
     excerpts: dict[tuple[int, int], str] = {}
     for sheet, lines in passed.items():

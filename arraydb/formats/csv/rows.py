@@ -12,15 +12,15 @@ from ..contents import LongForm
 from ..names import distinct
 from ..options import ReadOptions
 from ..sparse_entries import steps
-from ..spreadsheet import unguarded
-from .parsing.fields import Fields
-from .parsing.text_table import Sheet
+from ..spreadsheet_escaping import unguarded
+from .parsing.fields import TextFields
+from .parsing.sheet_reader import Sheet
 from .parsing.value_location import notice_totals
-from .types.columns import Column, decimal_proofs, survey
+from .types.columns import ColumnParser, decimal_proofs, survey
 
 
 def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list[LongForm]:
-    known: dict[str, Column] = {}
+    known: dict[str, ColumnParser] = {}
     as_text = {name.casefold() for name in options.text_columns}
     found, last_labels = [], {}
     for sheet in sheets:
@@ -29,7 +29,7 @@ def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list
         keys = [name.casefold() for name in names]
         if unknown := [name for name in options.text_columns if name.casefold() not in keys]:
             raise NotFoundError(f"'{sheet.source.path}' has no column '{unknown[0]}'{suggest(unknown[0], names)}")
-        known |= {key: Column(options, as_text=key in as_text) for key in keys if key not in known}
+        known |= {key: ColumnParser(options, as_text=key in as_text) for key in keys if key not in known}
         columns = [known[key] for key in keys]
         last_labels[sheet] = survey(sheet, [(column, slice(at, at + 1)) for at, column in enumerate(columns)], run)
         found.append((tuple(names), sheet, columns))
@@ -38,7 +38,9 @@ def read_tables(sheets: Sequence[Sheet], options: ReadOptions, run: Run) -> list
     for column in known.values():
         column.settle(proofs)
     _check_units([(names, sheet) for names, sheet, _ in found])
-    return [LongForm(names, _Rows(sheet, columns), metadata=_metadata(names, sheet)) for names, sheet, columns in found]
+    return [
+        LongForm(names, _CsvRows(sheet, columns), metadata=_metadata(names, sheet)) for names, sheet, columns in found
+    ]
 
 
 def _column_name(field: str) -> str:
@@ -62,12 +64,12 @@ def _check_units(files: Sequence[tuple[Sequence[str], Sheet]]) -> None:
                 )
 
 
-class _Rows(Table):
-    def __init__(self, sheet: Sheet, columns: Sequence[Column]) -> None:
+class _CsvRows(Table):
+    def __init__(self, sheet: Sheet, columns: Sequence[ColumnParser]) -> None:
         self._sheet, self._columns, self.types = sheet, columns, tuple(each.type for each in columns)
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        def convert(fields: Fields) -> Block:
+        def convert(fields: TextFields) -> Block:
             return Block(
                 (fields.rows,), {at: self._columns[at].convert(fields.column(at), self._sheet) for at in wanted}
             )

@@ -19,7 +19,7 @@ from ..contents import Gridded, LongForm
 from ..dense_export import check_numbers, check_room, only_attribute, with_default
 from ..files.atomic_write import replacing_text
 from ..options import WriteOptions
-from ..spreadsheet import NULL, guarded
+from ..spreadsheet_escaping import NULL, guarded
 from .layout.delimiters import DELIMITERS
 from .parsing.parallel_batches import in_parallel_batches
 from .spellings.appearance import VALUES, appearance, is_remark, is_unit, is_value, usual_appearance
@@ -64,7 +64,7 @@ def _join(texts: pa.Array, count: int, delimiter: str) -> pa.Array:
     return pc.binary_join(pa.ListArray.from_arrays(offsets, texts.fill_null("")), delimiter)
 
 
-class _Speller:
+class _Formatter:
     """Turns the batches of one column into fields."""
 
     def __init__(self, type: Type, delimiter: str) -> None:
@@ -113,22 +113,22 @@ def _names(names: Sequence[str], delimiter: str) -> pa.Array:
 def _row_lines(rows: LongForm, delimiter: str, header: bool, run: Run) -> Iterator[memoryview]:
     if header:
         yield joined_lines([_join(_names(rows.names, delimiter), len(rows.names), delimiter)], "")
-    spellers = [_Speller(type, delimiter) for type in rows.table.types]
+    formatters = [_Formatter(type, delimiter) for type in rows.table.types]
     texts = [number for number, type in enumerate(rows.table.types) if type == "text"]
 
     def begin(batch: Block) -> tuple[Block, dict[int, pa.Array]]:
         """Text is spelled in order, since its first values decide for all."""
-        return batch, {number: spellers[number](batch.vectors[number]) for number in texts}
+        return batch, {number: formatters[number](batch.vectors[number]) for number in texts}
 
     def finish(begun: tuple[Block, dict[int, pa.Array]]) -> memoryview:
         batch, done = begun
-        columns = [done[at] if at in done else spell(batch.vectors[at]) for at, spell in enumerate(spellers)]
+        columns = [done[at] if at in done else spell(batch.vectors[at]) for at, spell in enumerate(formatters)]
         if all(each.null_count for each in columns):
             columns[0] = pc.if_else(reduce(pc.and_, (each.is_null() for each in columns)), NULL, columns[0])
         return joined_lines(columns, delimiter)
 
-    batches = (begin(batch) for batch in rows.table.batches(range(len(spellers)), run) if batch.shape[0])
-    task_bytes = _GROWTH * row_bytes(rows.table.types) * batch_rows(len(spellers), run)
+    batches = (begin(batch) for batch in rows.table.batches(range(len(formatters)), run) if batch.shape[0])
+    task_bytes = _GROWTH * row_bytes(rows.table.types) * batch_rows(len(formatters), run)
     yield from in_parallel_batches(finish, batches, task_bytes, run)
 
 
@@ -144,11 +144,11 @@ def _matrix_lines(gridded: Gridded, delimiter: str, header: bool, run: Run) -> I
     schema, (height, width) = gridded.schema, gridded.array.shape
     (attribute,), labels = schema.attributes, list[pa.Array]()
     if header:
-        down, across = (_Speller(d.meaning.type, delimiter)(Vector(d.meaning.values)) for d in schema.dimensions)
+        down, across = (_Formatter(d.meaning.type, delimiter)(Vector(d.meaning.values)) for d in schema.dimensions)
         corner = pa.array([""]) if schema.dims == ("d0", "d1") else _names(["\\".join(schema.dims)], delimiter)
         yield joined_lines([corner, _join(across, width, delimiter)], delimiter)
         labels.append(down)
-    spell, step = _Speller(attribute.type, delimiter), max(1, batch_rows(2, run) // width)
+    spell, step = _Formatter(attribute.type, delimiter), max(1, batch_rows(2, run) // width)
     for start in range(0, height, step):
         box = (range(start, min(start + step, height)), range(width))
         values, null = with_default(dense(gridded.array, box, [0], run), 0, attribute)

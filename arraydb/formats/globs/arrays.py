@@ -25,7 +25,7 @@ from ...labels.units import check_units, same_units
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..schema_json import automatic_schema
-from .common import common_type, file_dimension, widened
+from .common_types import common_type, file_dimension, widened
 
 Files = Mapping[str, Gridded]
 """By path."""

@@ -16,7 +16,7 @@ from arraydb_storage.schema.types import Type
 from ..contents import LongForm
 from ..names import listing
 from ..schema_json import automatic_schema
-from .common import common_type, file_dimension, widened
+from .common_types import common_type, file_dimension, widened
 
 
 def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:

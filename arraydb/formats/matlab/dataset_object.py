@@ -13,8 +13,8 @@ import numpy as np
 from arraydb_storage import Dimension, Labels
 from arraydb_storage.grid import Shape
 
-from .axes import Annotations, dimension, label_count, split_rest, tells_apart, to_labels
-from .tree import Node
+from .axis_labels import Annotations, dimension, label_count, split_rest, tells_apart, to_labels
+from .values import MatValue
 
 _SETS = {"axisscale": "scale", "label": "label", "class": "class"}
 """The fields that hold labels, each with the name for a set that has none."""
@@ -25,13 +25,13 @@ _MOST_MODES = 32
 _NAME_AND_UNIT = re.compile(r"[^/(\[]{4,}(?:/ ?([^\s/]+)|\((.+)\)|\[(.+)\])")
 
 
-def claimed_shape(stored: Shape, fields: Mapping[str, Node]) -> Shape:
+def claimed_shape(stored: Shape, fields: Mapping[str, MatValue]) -> Shape:
     """MATLAB drops modes of length 1 at the end, which still have their rows in `axisscale`."""
     order = max(len(stored), min(fields["axisscale"].head.shape[0], _MOST_MODES))
     return (*stored, *(1,) * order)[:order]
 
 
-def dataset_annotations(shape: Shape, fields: Mapping[str, Node]) -> Annotations:
+def dataset_annotations(shape: Shape, fields: Mapping[str, MatValue]) -> Annotations:
     reader = _Modes({name: field for name, field in fields.items() if name in _BY_MODE})
     dimensions = [reader.dimension(mode, length) for mode, length in enumerate(shape)]
     metadata, left_out = split_rest({k: field for k, field in fields.items() if k not in (*_BY_MODE, *_BOOKKEEPING)})
@@ -39,7 +39,7 @@ def dataset_annotations(shape: Shape, fields: Mapping[str, Node]) -> Annotations
 
 
 class _Modes:
-    def __init__(self, fields: Mapping[str, Node]) -> None:
+    def __init__(self, fields: Mapping[str, MatValue]) -> None:
         self._cells = {name: (field.head.shape, field.elements()) for name, field in fields.items()}
         self.left_out = [name for name, field in fields.items() if field.head.kind != "cell" and field.head.size]
 
@@ -53,7 +53,7 @@ class _Modes:
         own = next(filter(tells_apart, candidates), None)
         return dimension(name, length, [*scales, *texts, *classes, *self._included(mode, length, name)], own)
 
-    def _row(self, field: str, mode: int) -> Sequence[Node]:
+    def _row(self, field: str, mode: int) -> Sequence[MatValue]:
         shape, cells = self._cells.get(field, ((), ()))
         return cells[mode :: shape[0]] if cells and mode < shape[0] else []
 
@@ -71,7 +71,7 @@ class _Modes:
             if field == "class":
                 yield from self._class_names(labels, self._row("classlookup", mode)[number : number + 1])
 
-    def _class_names(self, classes: Labels, lookups: Sequence[Node]) -> Iterator[Labels]:
+    def _class_names(self, classes: Labels, lookups: Sequence[MatValue]) -> Iterator[Labels]:
         """A lookup table has a row for each class: its number, and its name."""
         for lookup in lookups:
             cells = lookup.elements()
@@ -90,7 +90,7 @@ class _Modes:
                     yield Labels(f"{dimension_name}_included", "bool", included)
 
 
-def _is_number(node: Node) -> bool:
+def _is_number(node: MatValue) -> bool:
     return node.head.is_numeric and node.head.size == 1
 
 

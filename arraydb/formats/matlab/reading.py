@@ -18,18 +18,18 @@ from ..files.source import Scratch, Source, each_source
 from ..names import distinct, last_part, listing
 from ..options import ReadOptions
 from ..schema_json import KEY, Description, described, from_tensors, named_schema, unnamed
-from ..sparse_entries import Gathered
+from ..sparse_entries import SpilledEntries
 from . import version5, version73
-from .axes import Annotations, split_rest
-from .choosing import choose_paths, descend, is_wrapped_array
+from .axis_labels import Annotations, split_rest
+from .choose_variables import choose_paths, descend, is_wrapped_array
 from .classes import DATASET, SPTENSOR, TENSOR, TYPES, not_an_array, size_of, true_shape
 from .dataset_object import claimed_shape, dataset_annotations
-from .structs import annotations_beside
-from .tree import Entries, File, Node
+from .struct_labels import annotations_beside
+from .values import Entries, MatFile, MatValue
 
 
 class _Sparse(NamedTuple):
-    gathered: Gathered
+    gathered: SpilledEntries
     shape: Shape
     base: int
     type: Type
@@ -49,7 +49,7 @@ def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | Lon
     """Return the array, and the names of what was left out."""
     with open(source.absolute, "rb") as stream:
         is_hdf5 = os.pread(stream.fileno(), 4, version73.USER_BLOCK) == b"\x89HDF"
-    file: File = version73.File(source, run) if is_hdf5 else version5.File(source, run)
+    file: MatFile = version73.Version73File(source, run) if is_hdf5 else version5.Version5File(source, run)
     own = _description(file)
     paths = choose_paths(file, options.variable, own.names if own else ())
     names, arrays, notes = distinct(map(_attribute_name, paths)), [], []
@@ -74,7 +74,7 @@ def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | Lon
     return from_tensors(dense, own), left_out
 
 
-def _description(file: File) -> Description | None:
+def _description(file: MatFile) -> Description | None:
     if KEY not in file.heads or file.heads[KEY].kind != "char":
         return None
     with file.open(KEY) as node:
@@ -87,7 +87,7 @@ def _attribute_name(path: str) -> str:
 
 
 def _read_path(
-    steps: Sequence[tuple[str, Node]], chosen: Sequence[str], claimed: Shape | None, scratch: Scratch
+    steps: Sequence[tuple[str, MatValue]], chosen: Sequence[str], claimed: Shape | None, scratch: Scratch
 ) -> tuple[ChunkedArray | _Sparse, Annotations | None]:
     if len(steps) > 1 and steps[-1][0] == "data" and steps[-2][1].fields().keys() >= DATASET:
         steps = steps[:-1]
@@ -112,7 +112,7 @@ def _read_path(
     return array, _under(struct, annotations_beside(array.shape, others))
 
 
-def _without(fields: Mapping[str, Node], *names: str) -> dict[str, Node]:
+def _without(fields: Mapping[str, MatValue], *names: str) -> dict[str, MatValue]:
     return {name: field for name, field in fields.items() if name not in names}
 
 
@@ -120,7 +120,7 @@ def _under(path: str, annotations: Annotations) -> Annotations:
     return annotations._replace(left_out=[f"{path}/{name}" for name in annotations.left_out])
 
 
-def _array(path: str, node: Node, claimed: Shape | None, scratch: Scratch) -> ChunkedArray | _Sparse:
+def _array(path: str, node: MatValue, claimed: Shape | None, scratch: Scratch) -> ChunkedArray | _Sparse:
     if node.head.kind == "sparse":
         type, entries = node.entries()
         return _gathered(entries, node.head.shape, 0, type, scratch)
@@ -129,7 +129,7 @@ def _array(path: str, node: Node, claimed: Shape | None, scratch: Scratch) -> Ch
     return node.tensor(true_shape(node.head.shape, claimed))
 
 
-def _toolbox_tensor(path: str, fields: Mapping[str, Node], scratch: Scratch) -> ChunkedArray | _Sparse:
+def _toolbox_tensor(path: str, fields: Mapping[str, MatValue], scratch: Scratch) -> ChunkedArray | _Sparse:
     shape = size_of(fields["size"].numbers())
     if not fields.keys() >= SPTENSOR:
         return _array(path, fields["data"], shape, scratch)
@@ -143,7 +143,7 @@ def _toolbox_tensor(path: str, fields: Mapping[str, Node], scratch: Scratch) -> 
     return _gathered(entries, shape, 1, TYPES[vals.head.kind], scratch)
 
 
-def _in_batches_of(row: Node, subs: Node) -> Iterator[Values]:
+def _in_batches_of(row: MatValue, subs: MatValue) -> Iterator[Values]:
     """SciPy saves a vector of values as a row, where MATLAB has a column."""
     values, start = row.numbers().ravel(), 0
     for batch in subs.row_batches():
@@ -151,13 +151,13 @@ def _in_batches_of(row: Node, subs: Node) -> Iterator[Values]:
 
 
 def _gathered(entries: Entries, shape: Shape, base: int, type: Type, scratch: Scratch) -> _Sparse:
-    gathered = Gathered(len(shape), scratch)
+    gathered = SpilledEntries(len(shape), scratch)
     for positions, values in entries:
         gathered.add(positions, values)
     return _Sparse(gathered, shape, base, type)
 
 
-def _other_variables(file: File, paths: Sequence[str], shape: Shape, *, all_of_them: bool) -> list[str]:
+def _other_variables(file: MatFile, paths: Sequence[str], shape: Shape, *, all_of_them: bool) -> list[str]:
     """Someone who names a variable knows of the others, but may expect a vector that fits a mode to label it."""
     used = {KEY, *(path.partition("/")[0] for path in paths)}
     return [

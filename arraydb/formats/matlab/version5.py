@@ -27,8 +27,8 @@ from ..files.source import Scratch, Source
 from ..schema_json import KEY
 from ..sparse_entries import scan_non_zeros
 from .classes import TYPES, matlab_shape
-from .elements import Decoded, Stored, Variable, variables
-from .tree import Entries, Head, Node, codes_of
+from .values import Entries, MatValue, ValueHead, codes_of
+from .version5_elements import DecodedValue, EncodedValue, StoredVariable, variables
 
 COPIES = 3
 """How many times its own size a variable takes while it is being written."""
@@ -36,7 +36,7 @@ _FOREIGN_MACHINES = {2: "VAX D", 3: "VAX G", 4: "Cray"}
 _STORED_BYTES = 8, 4, 4, 2, 2, 1
 
 
-class File:
+class Version5File:
     def __init__(self, source: Source, run: Run) -> None:
         self._source, self._run = source, run
         with source.descriptor() as descriptor:
@@ -48,7 +48,7 @@ class File:
         return self._variables[name].nbytes <= self._run.spare_bytes
 
     @contextmanager
-    def open(self, name: str) -> Iterator[Node]:
+    def open(self, name: str) -> Iterator[MatValue]:
         variable = self._variables[name]
         if not self.fits(name):
             raise LimitError(
@@ -56,23 +56,23 @@ class File:
                 "whole; set memory_limit to twice that or more, or save it with -v7.3"
             )
         with self._run.reservation.hold(variable.nbytes, "a .mat variable"):
-            yield _Node(variable.load(), self._source.scratch)
+            yield _Loaded(variable.load(), self._source.scratch)
 
 
-class _Node(Node):
-    def __init__(self, stored: Stored, scratch: Scratch) -> None:
+class _Loaded(MatValue):
+    def __init__(self, stored: EncodedValue, scratch: Scratch) -> None:
         self.head, self._stored, self._scratch = stored.head, stored, scratch
 
     @cached_property
     def _children(self) -> Any:
         return self._stored.value() if self.head.kind in ("struct", "object", "cell") else None
 
-    def fields(self) -> Mapping[str, Node]:
+    def fields(self) -> Mapping[str, MatValue]:
         found = self._children if isinstance(self._children, dict) else {}
-        return {name: _Node(each, self._scratch) for name, each in found.items()}
+        return {name: _Loaded(each, self._scratch) for name, each in found.items()}
 
-    def elements(self) -> Sequence[Node]:
-        return [_Node(each, self._scratch) for each in self._children] if isinstance(self._children, list) else []
+    def elements(self) -> Sequence[MatValue]:
+        return [_Loaded(each, self._scratch) for each in self._children] if isinstance(self._children, list) else []
 
     def numbers(self) -> Values:
         values = self._stored.value()
@@ -90,21 +90,21 @@ class _Node(Node):
         return type_name(matrix.dtype), iter([(matrix.coords, matrix.data)])
 
 
-def _version_4(source: Source) -> Iterator[tuple[str, Variable]]:
+def _version_4(source: Source) -> Iterator[tuple[str, StoredVariable]]:
     """SciPy reads it in Python, so safely. It has only doubles, whatever type they are stored in."""
 
-    def load(name: str, kind: str) -> Stored:
+    def load(name: str, kind: str) -> EncodedValue:
         options = {"appendmat": False, "variable_names": [name], "spmatrix": False, "chars_as_strings": False}
         value = scipy.io.loadmat(source.absolute, **options)[name]
-        head = Head("complex array" if value.dtype.kind == "c" else kind, value.shape)
+        head = ValueHead("complex array" if value.dtype.kind == "c" else kind, value.shape)
         if kind == "char":
-            return Decoded(head, codes_of("".join(each or " " for each in value.ravel("F")), value.shape))
-        return Decoded(head, value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value)
+            return DecodedValue(head, codes_of("".join(each or " " for each in value.ravel("F")), value.shape))
+        return DecodedValue(head, value.astype(np.float64, copy=False) if value.dtype.kind in "iuf" else value)
 
     _check_machines(source)
     for name, shape, kind in scipy.io.whosmat(source.absolute, appendmat=False):
-        head = Head(kind, tuple(map(int, shape)))
-        yield name, Variable(head, 8 * head.size if kind in TYPES else source.size, partial(load, name, kind))
+        head = ValueHead(kind, tuple(map(int, shape)))
+        yield name, StoredVariable(head, 8 * head.size if kind in TYPES else source.size, partial(load, name, kind))
 
 
 def _check_machines(source: Source) -> None:

@@ -31,7 +31,7 @@ from ..files.source import Source
 from ..schema_json import KEY
 from ..sparse_entries import scan_non_zeros, steps
 from .classes import CLASSES, TYPES, matlab_shape, size_of
-from .tree import Entries, Head, Node
+from .values import Entries, MatValue, ValueHead
 
 USER_BLOCK = 512
 _HEADER = b"MATLAB 7.3 MAT-file, Created by: arraydb, HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\x00\x02IM"
@@ -40,7 +40,7 @@ _BATCH_COLUMNS = 8
 """About how many modes an sptensor has. Its coordinates and values must be read in batches of one size."""
 
 
-class File:
+class Version73File:
     def __init__(self, source: Source, run: Run) -> None:
         opened = hdf5.file_opener(source)
         with opened() as file:
@@ -50,11 +50,11 @@ class File:
     def fits(self, name: str) -> bool:
         return True
 
-    def open(self, name: str) -> AbstractContextManager[Node]:
+    def open(self, name: str) -> AbstractContextManager[MatValue]:
         return nullcontext(self._nodes[name])
 
 
-def _node(item: Any, opened: Opener, run: Run) -> Node:
+def _node(item: Any, opened: Opener, run: Run) -> MatValue:
     """Call this while the file is open."""
     return _Dataset(item, opened, run) if hasattr(item, "dtype") else _Group(item, opened, run)
 
@@ -63,13 +63,13 @@ def _lists_references(item: Any) -> bool:
     return hasattr(item, "dtype") and item.dtype.kind == "O" and _CLASS not in item.attrs
 
 
-def _referenced(path: str, opened: Opener, run: Run) -> list[Node]:
+def _referenced(path: str, opened: Opener, run: Run) -> list[MatValue]:
     """The values that a dataset of references points to. Its own order is MATLAB's column-major order."""
     with opened() as file:
         return [_node(file[each], opened, run) for each in file[path][...].ravel()]
 
 
-class _Dataset(Node):
+class _Dataset(MatValue):
     """A numeric array, a char array or a cell array."""
 
     def __init__(self, item: Any, opened: Opener, run: Run) -> None:
@@ -83,13 +83,13 @@ class _Dataset(Node):
                 raise DataError(f"'{item.name.strip('/')}' is marked as empty, and has the shape {shape}")
         elif kind in (*TYPES, "char") and not self._stored.numeric:
             kind = "complex array" if item.dtype.names else "value"
-        self.head = Head(kind, shape)
+        self.head = ValueHead(kind, shape)
 
     def _fetch(self, key: tuple[slice, ...]) -> Any:
         with self._opened() as file:
             return file[self._path][key]
 
-    def elements(self) -> Sequence[Node]:
+    def elements(self) -> Sequence[MatValue]:
         has_elements = self.head.kind == "cell" and self.head.size
         return _referenced(self._path, self._opened, self._run) if has_elements else []
 
@@ -116,7 +116,7 @@ class _Dataset(Node):
             yield self._stored[slice(None), part].T
 
 
-class _Group(Node):
+class _Group(MatValue):
     """A struct, an object or a sparse matrix. Each field of a struct array is a dataset of references."""
 
     def __init__(self, item: Any, opened: Opener, run: Run) -> None:
@@ -125,21 +125,21 @@ class _Group(Node):
         self._class = str(attrs.get(_CLASS, "struct"))
         if "MATLAB_sparse" in attrs:
             kind = "complex array" if "data" in item and item["data"].dtype.names else "sparse"
-            self.head = Head(kind, (int(attrs["MATLAB_sparse"]), item["jc"].size - 1))
+            self.head = ValueHead(kind, (int(attrs["MATLAB_sparse"]), item["jc"].size - 1))
         elif references := [each for each in islice(item.values(), 1) if _lists_references(each)]:
-            self.head = Head("struct array", references[0].shape[::-1])
+            self.head = ValueHead("struct array", references[0].shape[::-1])
         else:
-            self.head = Head("struct" if self._class == "struct" else "object", (1, 1))
+            self.head = ValueHead("struct" if self._class == "struct" else "object", (1, 1))
 
     @cached_property
-    def _fields(self) -> dict[str, Node]:
+    def _fields(self) -> dict[str, MatValue]:
         with self._opened() as file:
             return {name: _node(each, self._opened, self._run) for name, each in file[self._path].items()}
 
-    def fields(self) -> Mapping[str, Node]:
+    def fields(self) -> Mapping[str, MatValue]:
         return self._fields if self.head.has_fields else {}
 
-    def elements(self) -> Sequence[Node]:
+    def elements(self) -> Sequence[MatValue]:
         if self.head.kind != "struct array":
             return []
         columns = [_referenced(f"{self._path}/{name}", self._opened, self._run) for name in self._fields]
@@ -161,13 +161,13 @@ class _Group(Node):
             return np.asarray(file[self._path][name][part])
 
 
-class _Element(Node):
+class _Element(MatValue):
     """One struct of a struct array."""
 
-    def __init__(self, fields: Mapping[str, Node]) -> None:
-        self.head, self._fields = Head("struct", (1, 1)), fields
+    def __init__(self, fields: Mapping[str, MatValue]) -> None:
+        self.head, self._fields = ValueHead("struct", (1, 1)), fields
 
-    def fields(self) -> Mapping[str, Node]:
+    def fields(self) -> Mapping[str, MatValue]:
         return self._fields
 
 

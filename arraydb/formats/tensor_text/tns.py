@@ -21,7 +21,7 @@ from ..files.atomic_write import replacing_text
 from ..files.source import Source
 from ..options import ReadOptions, WriteOptions
 from ..schema_json import KEY, Description, described
-from ..sparse_entries import Gathered, check_sparse, scan_non_zeros
+from ..sparse_entries import SpilledEntries, check_sparse, scan_non_zeros
 from .pyttb import DENSE_KINDS, read_dense, sptensor_header
 
 _OWN = f"# {KEY} "
@@ -62,7 +62,7 @@ def read(source: Source, options: ReadOptions, run: Run) -> Gridded | LongForm:
             raise DataError(f"line {head[0][0]} is {shown(head[0][1].strip())}, not coordinates and a value")
         type = own.schema.attributes[0].type if own else "float64"
         dtype = np.dtype([("at", np.int64, (order,)), ("value", np.uint8 if type == "bool" else type)])
-        gathered, content = Gathered(order, source.scratch), chain(head, lines.content)
+        gathered, content = SpilledEntries(order, source.scratch), chain(head, lines.content)
         while piece := list(islice(content, batch_rows(4 * (order + 1), run))):
             rows = _parse(piece, dtype)
             gathered.add(list(rows["at"].T), rows["value"])

@@ -27,7 +27,7 @@ from ...planner.physical.plans import Step
 from ...planner.physical.tables import given_table
 from ...runtime.engine import Engine
 from ...runtime.settings import Settings
-from ..protocol.peer import PROTOCOL, Partner
+from ..protocol.peer import PROTOCOL, Peer
 from ..protocol.wire import Wire
 from .arguments import sendable
 from .dialling import dial, failure
@@ -96,7 +96,7 @@ class _ClientDatabase:
                 yield outcome
 
 
-class Client(Partner):
+class Client(Peer):
     is_client = True
 
     def __init__(self, url: str, token: str | None, tls_ca: Any) -> None:

@@ -15,7 +15,7 @@ from .wire import Wire
 PROTOCOL = 1
 
 
-class Partner(Channel):
+class Peer(Channel):
     def __init__(self, wire: Wire) -> None:
         super().__init__(wire)
         self._lender = Lender(self)

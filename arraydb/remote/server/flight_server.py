@@ -13,8 +13,8 @@ from arraydb_storage import InputOutputError
 from ..protocol.wire import Wire
 from .access import Address, TokenCheck
 from .flight_sql.service import ACTIONS, FlightSql
-from .session import Session
-from .shared_database import Served
+from .session import ClientSession
+from .shared_database import SharedDatabase
 
 _MESSAGE_BYTES = 1000  # An error travels in gRPC's metadata, escaped and twice over, and clients accept 8 KiB of that.
 
@@ -29,9 +29,9 @@ class _Gate(TokenCheck):
 class Server(flight.FlightServerBase):  # type: ignore[misc]
     """It listens from the moment that it is made. No call reaches pyarrow's own methods, which send a traceback."""
 
-    def __init__(self, served: Served, address: Address, token: str, *, read_only: bool) -> None:
-        self._served, self._sql = served, FlightSql(served.connect, served.open_results, read_only)
-        self._sessions, self._lock = WeakSet[Session](), threading.Lock()
+    def __init__(self, shared: SharedDatabase, address: Address, token: str, *, read_only: bool) -> None:
+        self._shared, self._sql = shared, FlightSql(shared.connect, shared.open_results, read_only)
+        self._sessions, self._lock = WeakSet[ClientSession](), threading.Lock()
         try:
             super().__init__(
                 address.url(address.number, address.port),
@@ -61,7 +61,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
         writer: flight.MetadataRecordBatchWriter,
     ) -> None:
         with self._public_errors():
-            session = Session(Wire(reader, writer), self._served.open(context.peer()), self._served.public)
+            session = ClientSession(Wire(reader, writer), self._shared.open(context.peer()), self._shared.public)
             with self._lock:
                 self._sessions.add(session)
             session.serve()
@@ -99,7 +99,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
         return []
 
     def _close_connections(self) -> None:
-        self._served.close()
+        self._shared.close()
         with self._lock:
             sessions = list(self._sessions)
         for session in sessions:
@@ -118,5 +118,5 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
             raise
         except BaseException as error:
             # Never FlightCancelledError, which pyarrow's client turns into a KeyboardInterrupt.
-            message = str(self._served.public(error)).encode(errors="replace")[:_MESSAGE_BYTES]
+            message = str(self._shared.public(error)).encode(errors="replace")[:_MESSAGE_BYTES]
             raise flight.FlightServerError(message.decode(errors="ignore")) from None

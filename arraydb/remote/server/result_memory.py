@@ -11,7 +11,7 @@ _LEAST_BYTES = 1 << 17
 _taken: ContextVar[int] = ContextVar("taken", default=0)
 
 
-class OpenResults:
+class ResultMemory:
     """Each new result gets at most a quarter of what the others have left, and computes smaller batches if it must."""
 
     def __init__(self, pool: BufferPool, close_idle: Callable[[], None]) -> None:

@@ -21,7 +21,7 @@ from ...planner.physical.fitting.model_plans import ModelPlan
 from ...planner.physical.tables import Relation
 from ...runtime.engine import Engine
 from ..protocol.channel import answering
-from ..protocol.peer import PROTOCOL, Partner
+from ..protocol.peer import PROTOCOL, Peer
 from ..protocol.wire import Wire
 from .shared_database import LoggedDatabase, log
 from .shared_folder import ServerFolder
@@ -48,7 +48,7 @@ logging.getLogger("arraydb").addHandler(_ToClient())
 class _ClientFiles:
     """A path means the client's file, unless it starts with `server:`."""
 
-    def __init__(self, session: "Session", folder: ServerFolder) -> None:
+    def __init__(self, session: "ClientSession", folder: ServerFolder) -> None:
         self._session, self._folder = session, folder
 
     def read(self, path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
@@ -67,7 +67,7 @@ class _ClientFiles:
         return lambda run: run.stats.update(self._session.call("write_file", step, path, options))
 
 
-class Session(Partner):
+class ClientSession(Peer):
     """One thread hears the client, and another answers its calls in turn."""
 
     peer, is_client = "the client", False

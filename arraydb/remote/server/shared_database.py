@@ -18,9 +18,9 @@ from ...execution.database import Database, joined_cluster
 from ...execution.open_plans import RowReader
 from ...execution.outcome import Outcome
 from ...planner.binder.names import Parameters
-from ...runtime.engine import Engine, Idler
+from ...runtime.engine import Engine, IdleResource
 from ...runtime.settings import Settings
-from .result_memory import OpenResults
+from .result_memory import ResultMemory
 from .shared_folder import ServerFolder
 
 log = logging.getLogger("arraydb.server")
@@ -31,17 +31,17 @@ _LOGGED_CHARACTERS = 1000
 class SharingEngine(Engine):
     """A connection may lower the server's limits for itself, and never raise them."""
 
-    def __init__(self, served: "Served") -> None:
-        self._shared, self._most = served.pool, served.settings
-        self._idlers, self._watching = WeakSet[Idler](), threading.Lock()
-        self.open_results = served.open_results
+    def __init__(self, shared: "SharedDatabase") -> None:
+        self._shared, self._most = shared.pool, shared.settings
+        self._resources, self._watching = WeakSet[IdleResource](), threading.Lock()
+        self.open_results = shared.open_results
         self.report: Progress | None = None
-        super().__init__(served.settings, served.store.staging)
-        self.files, self.cluster = served.folder, served.cluster
+        super().__init__(shared.settings, shared.store.staging)
+        self.files, self.cluster = shared.folder, shared.cluster
 
-    def watch(self, idler: Idler) -> None:
+    def watch(self, resource: IdleResource) -> None:
         with self._watching:
-            self._idlers.add(idler)
+            self._resources.add(resource)
 
     def progress(self) -> AbstractContextManager[Progress | None]:  # type: ignore[override]
         return nullcontext(self.report if self.settings.progress else None)
@@ -67,17 +67,17 @@ class SharingEngine(Engine):
 
     def make_way(self, kind: type = object) -> None:
         with self._watching:
-            idlers = [each for each in self._idlers if isinstance(each, kind)]
-        for idler in idlers:
-            idler.make_way()
+            resources = [each for each in self._resources if isinstance(each, kind)]
+        for resource in resources:
+            resource.make_way()
 
 
 class LoggedDatabase(Database):
     engine: SharingEngine
 
-    def __init__(self, served: "Served", peer: str) -> None:
-        super().__init__(served.store, SharingEngine(served))
-        self._peer, self.folder = peer, served.folder
+    def __init__(self, shared: "SharedDatabase", peer: str) -> None:
+        super().__init__(shared.store, SharingEngine(shared))
+        self._peer, self.folder = peer, shared.folder
 
     def note(self, text: str) -> None:
         log.info("%s %r", self._peer, text[:_LOGGED_CHARACTERS])
@@ -87,7 +87,7 @@ class LoggedDatabase(Database):
         return super().script(text, parameters)
 
 
-class Served:
+class SharedDatabase:
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -102,7 +102,7 @@ class Served:
         self.settings = replace(settings, memory_limit=self.pool.largest_share, progress=True)
         self._databases = WeakSet[LoggedDatabase]()
         self._lock, self._closed = threading.Lock(), False
-        self.open_results = OpenResults(self.pool, self._close_idle_results)
+        self.open_results = ResultMemory(self.pool, self._close_idle_results)
 
     def open(self, peer: str) -> LoggedDatabase:
         with self._lock:

@@ -59,7 +59,7 @@ def serve(
     # Flight is slow to import, and the shell shares this command's program.
     from ...remote.server.access import Address, server_token
     from ...remote.server.flight_server import Server
-    from ...remote.server.shared_database import Served
+    from ...remote.server.shared_database import SharedDatabase
     from ...remote.server.shared_folder import ServerFolder
 
     database = database.expanduser().absolute()
@@ -67,10 +67,10 @@ def serve(
         try:
             address = Address.checked(host, port, tls_cert, tls_key)
             folder = ServerFolder(files, [database, *filter(None, [tls_key])], read_only)
-            served = Served(database, Settings.of(settings), folder, read_only, cluster)
+            shared = SharedDatabase(database, Settings.of(settings), folder, read_only, cluster)
             token = server_token(database)
             _start_log(token)
-            server = Server(served, address, token, read_only=read_only)
+            server = Server(shared, address, token, read_only=read_only)
         except Error as error:
             raise click.ClickException(printable(str(error))) from None
         click.echo(f"Listening on {server.url}")

@@ -14,7 +14,7 @@ from arraydb_storage import Vector
 from arraydb_storage.schema.types import Type, zone_of
 
 from ...api.result import Result
-from ...formats.spreadsheet import guarded
+from ...formats.spreadsheet_escaping import guarded
 from ...runtime.printable import printable
 
 _BULK_ROWS = 20_000

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
-from ...api.display.preview import EMPTY, GAP, Sheet, ends
+from ...api.display.preview import EMPTY, GAP, Preview, ends
 from ...api.display.text import cell_text, without_midnight
 from ...models.plots.axis import shortened
 from ...runtime.printable import printable
@@ -19,14 +19,14 @@ _NARROWEST_TEXT, _LONGEST_WORD = 8, 15
 _GRID_DIGITS, _MARGINS = 5, 3
 
 
-def framed(sheet: Sheet, width: int) -> tuple[Table, int]:
+def framed(preview: Preview, width: int) -> tuple[Table, int]:
     """Also how many columns it had to leave out."""
-    if sheet.across:
-        sheet = replace(sheet, header=without_midnight(sheet.header))
-    rows = [[GAP] * len(sheet.header) if row is None else row for row in sheet.rows]
-    columns = [_Column(sheet, at, [row[at] for row in rows]) for at in range(len(sheet.header))]
-    keys, values = columns[: sheet.keys], columns[sheet.keys :]
-    gap = _Column(Sheet([GAP], []), 0, [GAP] * len(rows))
+    if preview.across:
+        preview = replace(preview, header=without_midnight(preview.header))
+    rows = [[GAP] * len(preview.header) if row is None else row for row in preview.rows]
+    columns = [_Column(preview, at, [row[at] for row in rows]) for at in range(len(preview.header))]
+    keys, values = columns[: preview.keys], columns[preview.keys :]
+    gap = _Column(Preview([GAP], []), 0, [GAP] * len(rows))
     keys = _fitted(keys, gap, width - 1 - sum(each.least for each in values[:1]) - gap.least * (len(values) > 1))
     values = _fitted(values, gap, width - 1 - sum(each.least for each in keys))
 
@@ -34,7 +34,7 @@ def framed(sheet: Sheet, width: int) -> tuple[Table, int]:
     for each, room in zip((*keys, *values), _widths([*keys, *values], width - 1), strict=True):
         table.add_column(
             Text(each.header),
-            header_style="cyan" if sheet.across and each in values else "bold",
+            header_style="cyan" if preview.across and each in values else "bold",
             style="cyan" if each in keys else "",
             justify="left" if each.is_text else "right",
             width=room,
@@ -46,13 +46,13 @@ def framed(sheet: Sheet, width: int) -> tuple[Table, int]:
 
 
 class _Column:
-    def __init__(self, sheet: Sheet, at: int, values: Sequence[Any]) -> None:
-        is_key = at < sheet.keys
+    def __init__(self, preview: Preview, at: int, values: Sequence[Any]) -> None:
+        is_key = at < preview.keys
         longest = _LONGEST_LABEL if is_key else _LONGEST_TEXT
         self.header = shortened(
-            printable(sheet.header[at]), _LONGEST_LABEL if sheet.across and not is_key else _LONGEST_TEXT
+            printable(preview.header[at]), _LONGEST_LABEL if preview.across and not is_key else _LONGEST_TEXT
         )
-        texts = [_brief(each) if sheet.across else cell_text(each) for each in values]
+        texts = [_brief(each) if preview.across else cell_text(each) for each in values]
         self.cells = [shortened(each, longest) for each in (without_midnight(texts) if is_key else texts)]
         self.is_text = not is_key and any(isinstance(each, str) and each not in (GAP, EMPTY) for each in values)
         self.width = max(map(cell_len, (self.header, *self.cells)))

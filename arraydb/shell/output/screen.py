@@ -6,7 +6,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from ...api.array_result import ArrayResult
-from ...api.display.preview import array_sheet, table_sheet
+from ...api.display.preview import array_preview, table_preview
 from ...api.result import Result
 from ...runtime.printable import printable
 from ...runtime.progress import one_bar
@@ -33,21 +33,21 @@ def show(result: Result, most: int | None, told: Collection[str]) -> None:
         console.out(result.to_text(), highlight=False)
     elif result.columns:
         with one_bar():
-            parts = list(_sheet(result, most, uncut, console.width))
+            parts = list(_preview(result, most, uncut, console.width))
         for each in parts:
             console.print(each)
 
 
-def _sheet(result: Result, most: int, uncut: int, width: int) -> Iterator[RenderableType]:
+def _preview(result: Result, most: int, uncut: int, width: int) -> Iterator[RenderableType]:
     if isinstance(result, ArrayResult) and result.ndim:
         plan = result.__arraydb_plan__()
-        sheet = array_sheet(plan, result.engine, most, max(2, width // 4))
+        preview = array_preview(plan, result.engine, most, max(2, width // 4))
         attributes = ", ".join(str(each) for each in plan.schema.attributes if each.name in result.columns)
         yield Text.assemble(printable(f"<{attributes}> " * bool(attributes)), (f"[{shape_text(result.shape)}]", "bold"))
     else:
-        sheet = table_sheet(result.columns, result, most, uncut)
-    table, hidden = framed(sheet, width)
+        preview = table_preview(result.columns, result, most, uncut)
+    table, hidden = framed(preview, width)
     yield table
-    left_out = f"{hidden} more column(s) in .mode rows" if hidden and not sheet.across else ""
-    if note := "; ".join(filter(None, [sheet.note, left_out])):
+    left_out = f"{hidden} more column(s) in .mode rows" if hidden and not preview.across else ""
+    if note := "; ".join(filter(None, [preview.note, left_out])):
         yield Text(note, "dim")

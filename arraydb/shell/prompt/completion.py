@@ -9,16 +9,16 @@ from prompt_toolkit.document import Document
 
 from arraydb_storage import Error
 
-from ...language.cursor import RESERVED
 from ...language.lexemes import KEYWORDS, Lexeme, lexemes
 from ...language.parser import parse
 from ...language.schema_literal import CAST_TYPES
+from ...language.token_cursor import RESERVED
 from ...language.usage import USAGES
 from ...options import Option
 from ...planner.binder.operator_table import OPERATORS
 from ..help_pages import CALLS, CLAUSE_OPTIONS, NAMED, OPERATOR_OPTIONS, TOPICS, literal
 from ..interpreter import COMMANDS
-from .database_names import Described, Names
+from .database_names import DatabaseNames, Described
 
 _BEFORE_SOURCES = frozenset({"from", "join", "describe", "copy"})
 _BEFORE_NAMES = frozenset({"into", "update", "array", "model", "of", "vacuum", "exists"})
@@ -28,7 +28,7 @@ _OPERATORS = {f"{name}(": CALLS[name.lower()].meaning for name in (*NAMED["opera
 _FUNCTIONS = {f"{name}(": kind[:-1] for kind in ("aggregates", "functions") for name in NAMED[kind]}
 
 
-def completions(text: str, cursor: int, names: Names) -> Iterator[Completion]:
+def completions(text: str, cursor: int, names: DatabaseNames) -> Iterator[Completion]:
     statement: list[Lexeme] = []
     for each in lexemes(text):
         if each.start < cursor and (cursor <= each.stop or not each.closed):
@@ -45,11 +45,11 @@ def completions(text: str, cursor: int, names: Names) -> Iterator[Completion]:
     before = [each for each in statement if each.start < cursor]
     begun = before and before[-1].kind != "symbol" and cursor <= before[-1].stop
     typed = text[before.pop().start : cursor] if begun else ""
-    place = _Place(before, statement, names)
+    place = _CursorContext(before, statement, names)
     return _paths(typed[1:]) if typed[:1] == "'" and place.takes_path else _matching(typed, place.offers(typed))
 
 
-def _command(line: str, names: Names) -> Iterator[Completion]:
+def _command(line: str, names: DatabaseNames) -> Iterator[Completion]:
     name, space, typed = line.partition(" ")
     if not space:
         return _matching(name, {key: each.meaning for key, each in COMMANDS.items()})
@@ -100,10 +100,10 @@ def _following(opening: str) -> list[str]:
     return [] if passes("name") else list(filter(passes, KEYWORDS))
 
 
-class _Place:
+class _CursorContext:
     """Where the word that is being typed begins."""
 
-    def __init__(self, before: list[Lexeme], statement: list[Lexeme], names: Names) -> None:
+    def __init__(self, before: list[Lexeme], statement: list[Lexeme], names: DatabaseNames) -> None:
         skipped = next((at for at, each in enumerate(before) if each.key not in ("explain", "analyze")), len(before))
         self._before, self._statement, self._names, self._explained = before[skipped:], statement, names, skipped == 1
         self._keys = [each.key for each in self._before]

@@ -14,7 +14,7 @@ Described = dict[str, str]
 """Names, each with a word on what it is."""
 
 
-class Names:
+class DatabaseNames:
     def __init__(self, db: Connection) -> None:
         self._db = db
         self._members: dict[str, Described] = {}

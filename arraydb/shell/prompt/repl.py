@@ -18,7 +18,7 @@ from ..interpreter import Interpreter
 from .editor import editor
 
 if TYPE_CHECKING:
-    from .database_names import Names
+    from .database_names import DatabaseNames
 
 _SLOW_IMPORTS = "...execution.statements", "...language.parser", ".completion", "..output.screen", "..error_excerpt"
 
@@ -28,7 +28,7 @@ class Repl(Completer):
         self.interrupted = False
         """Whether a statement ever was."""
         self._interpreter = interpreter
-        self._names: Names | None = None
+        self._names: DatabaseNames | None = None
         self._editor = editor(self)
         # What SQL needs is imported while the first statement is typed.
         self._imports = Thread(target=lambda: [import_module(name, __package__) for name in _SLOW_IMPORTS])
@@ -46,9 +46,9 @@ class Repl(Completer):
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         self._finish_imports()
         from .completion import completions
-        from .database_names import Names
+        from .database_names import DatabaseNames
 
-        self._names = self._names or Names(self._interpreter.db)
+        self._names = self._names or DatabaseNames(self._interpreter.db)
         with suppress(Error):  # A lost server or a dropped array is for the statement to report.
             yield from completions(document.text, document.cursor_position, self._names)
 

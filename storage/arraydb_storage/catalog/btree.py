@@ -18,8 +18,19 @@ import numpy as np
 from xxhash import xxh3_64
 
 from ..grid import ceil_div
-from ..system.seals import unseal
-from .lmdb_pages import BRANCH, HEADER, LEAF, OVERFLOW, DamageError, Meta, Node, Overflow, parse_node, transaction_in
+from ..system.checksummed_files import unseal
+from .lmdb_pages import (
+    BRANCH,
+    HEADER,
+    LEAF,
+    OVERFLOW,
+    BTreeNode,
+    DamageError,
+    Meta,
+    Overflow,
+    parse_node,
+    transaction_in,
+)
 
 STAMP = b"T"
 """The key of the transaction's number."""
@@ -32,7 +43,7 @@ def stamp(transaction: int) -> bytes:
     return struct.pack(">Q", transaction)
 
 
-class _Place(NamedTuple):
+class _Subtree(NamedTuple):
     """A page, how many levels it has at and below it, and the half-open bounds of its keys."""
 
     page: int
@@ -40,20 +51,20 @@ class _Place(NamedTuple):
     low: bytes
     high: bytes
 
-    def child(self, branch: Node, at: int) -> "_Place":
+    def child(self, branch: BTreeNode, at: int) -> "_Subtree":
         high = branch.keys[at + 1] if at + 1 < len(branch.keys) else self.high
-        return _Place(branch.children[at], self.depth - 1, branch.keys[at] if at else self.low, high)
+        return _Subtree(branch.children[at], self.depth - 1, branch.keys[at] if at else self.low, high)
 
 
-class Tree:
+class BTree:
     """Any fault is a `DamageError`. So is being overtaken by two commits, unless the caller keeps writers out."""
 
     def __init__(self, descriptor: int, meta: Meta, digest: bytes | None) -> None:
         """`digest` is what this attribute was just after the commit, if that is known."""
         self.transaction = meta.transaction
         self._descriptor, self._meta = descriptor, meta
-        self._root = _Place(meta.main.page, meta.main.depth, b"", _BEYOND)
-        self._nodes: dict[int, Node] = {}
+        self._root = _Subtree(meta.main.page, meta.main.depth, b"", _BEYOND)
+        self._nodes: dict[int, BTreeNode] = {}
         self._found: dict[bytes, bytes | None] = {}
         self._size = os.fstat(descriptor).st_size
         self._free = np.zeros(min(meta.last_page + 1, self._size // meta.page_size), bool)
@@ -125,17 +136,17 @@ class Tree:
         if 2 + meta.free.pages + meta.main.pages + self._free_count != meta.last_page + 1:
             raise DamageError("its pages in use and its free pages do not add up")
 
-    def _below(self, level: list[_Place]) -> list[_Place]:
+    def _below(self, level: list[_Subtree]) -> list[_Subtree]:
         nodes = zip(level, map(self._node, level), strict=True)
         return [place.child(node, at) for place, node in nodes for at in range(len(node.children))]
 
-    def _leaf(self, key: bytes, *, before: bool = False) -> tuple[_Place, Node]:
+    def _leaf(self, key: bytes, *, before: bool = False) -> tuple[_Subtree, BTreeNode]:
         place, search = self._root, bisect_left if before else bisect_right
         while (node := self._node(place)).children:
             place = place.child(node, search(node.keys, key, 1) - 1)
         return place, node
 
-    def _node(self, place: _Place) -> Node:
+    def _node(self, place: _Subtree) -> BTreeNode:
         number, depth, low, high = place
         if (node := self._nodes.get(number)) is None:
             if len(self._nodes) > _KEPT:
@@ -147,7 +158,7 @@ class Tree:
             raise DamageError(f"page {number} is out of place")
         return node
 
-    def _record(self, leaf: Node, at: int) -> tuple[bytes, bytes]:
+    def _record(self, leaf: BTreeNode, at: int) -> tuple[bytes, bytes]:
         key, sealed = leaf.keys[at], leaf.values[at]
         if isinstance(sealed, Overflow):
             sealed = self._overflow(sealed, exact=True)[HEADER.size :]

@@ -17,9 +17,9 @@ from weakref import WeakValueDictionary, ref
 import lmdb
 
 from ..errors import CorruptionError, Error, InputOutputError
+from ..system.checksummed_files import seal
 from ..system.files import check_process
-from ..system.seals import seal
-from .btree import STAMP, Tree, stamp
+from .btree import STAMP, BTree, stamp
 from .layout import ARRAYS
 from .lmdb_pages import DamageError, newest_meta
 from .records import Transaction
@@ -28,7 +28,7 @@ from .sidecar_files import CatalogNote
 T = TypeVar("T")
 
 
-def _apply(changes: dict[bytes, bytes | None], tree: Tree, inner: lmdb.Transaction) -> None:
+def _apply(changes: dict[bytes, bytes | None], tree: BTree, inner: lmdb.Transaction) -> None:
     keys = sorted(changes)  # In order, LMDB fills its pages.
     tree.verify_changes(keys, [key for key in keys if changes[key] is None])
     for key in keys:
@@ -68,7 +68,7 @@ class Catalog:
         # Threads share one `flock` and one tree, so their transactions take turns. All are short.
         self._turn = threading.Lock()
         self._descriptor = os.open(path, os.O_RDONLY)
-        self._tree: Tree | None = None
+        self._tree: BTree | None = None
         self._seen = 0
         try:
             with self._writers_kept_out():
@@ -131,7 +131,7 @@ class Catalog:
     def _open_environment(self) -> lmdb.Environment:
         return lmdb.open(str(self._path), subdir=False, map_size=1 << 24, mode=0o666, lock=False, lib_version=0)
 
-    def _write(self, work: Callable[[Transaction], T], tree: Tree) -> T:
+    def _write(self, work: Callable[[Transaction], T], tree: BTree) -> T:
         if not os.fstat(self._descriptor).st_nlink:
             raise DamageError("it was deleted or replaced while open")
         with self._environment.begin(write=True) as inner:  # Even with nothing to write, this settles a failed commit.
@@ -147,7 +147,7 @@ class Catalog:
                     note.write(self._path.parent / ARRAYS / identity, durable=durable)
         return result
 
-    def _newest(self, *, noted: bool = False) -> Tree:
+    def _newest(self, *, noted: bool = False) -> BTree:
         """Unless writers are kept out, a commit must be `noted`, since its meta page shows before it is durable."""
         self._tree = None
         meta, note = newest_meta(self._descriptor), self._note()
@@ -156,7 +156,7 @@ class Catalog:
         digest = note.digest if note.transaction == meta.transaction else None
         if noted and digest is None:
             raise DamageError(f"transaction {meta.transaction} is not noted")
-        tree = self._tree = Tree(self._descriptor, meta, digest)
+        tree = self._tree = BTree(self._descriptor, meta, digest)
         self._seen = tree.transaction
         return tree
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from xxhash import xxh3_64_hexdigest
 
 from ..errors import CorruptionError, DataError, io_errors
+from ..system.checksummed_files import draft_of, replace_file
 from ..system.files import FileLock, opened, sync_folder
-from ..system.seals import draft_of, replace_file
 from .environment import Catalog
 from .layout import ARRAYS, CATALOG, MARKER, STAGING, array_folders
 from .sidecar_files import HeadNote

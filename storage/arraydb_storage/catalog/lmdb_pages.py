@@ -52,7 +52,7 @@ class Overflow(NamedTuple):
     size: int
 
 
-class Node(NamedTuple):
+class BTreeNode(NamedTuple):
     """A branch or a leaf. The first key of a branch means nothing."""
 
     keys: list[bytes]
@@ -90,13 +90,13 @@ def newest_meta(descriptor: int) -> Meta:
 
 
 @lru_cache(64)  # A commit leaves most pages near the root as they were.
-def parse_node(page: bytes, number: int, kind: int, *, sorted_as_bytes: bool) -> Node:
+def parse_node(page: bytes, number: int, kind: int, *, sorted_as_bytes: bool) -> BTreeNode:
     """LMDB keeps the nodes packed against the end of their page. So no count, offset or size can change unseen."""
     lower, end = _GAP.unpack_from(page)
     malformed = DamageError(f"page {number} is malformed")
     if HEADER.unpack_from(page)[:2] != (number, kind) or lower % 2 or not HEADER.size < lower <= end:
         raise malformed
-    node, ends = Node([], [], []), {}
+    node, ends = BTreeNode([], [], []), {}
     try:
         offsets = struct.unpack_from(f"={(lower - HEADER.size) // 2}H", page, HEADER.size)
         for offset in offsets:

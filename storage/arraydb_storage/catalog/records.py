@@ -21,7 +21,7 @@ from ..grid import Key
 from ..segments.commit_record import Commit
 from ..segments.index_entry import Chunk
 from ..segments.version import Version
-from .btree import Tree
+from .btree import BTree
 from .sidecar_files import HeadNote
 
 _NUMBER = struct.Struct(">Q")
@@ -65,7 +65,7 @@ def _number_of(entry_key: bytes) -> int:
 class Transaction:
     """The catalog's records as they stood when one short transaction began. It does not see its own changes."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: BTree) -> None:
         self._tree = tree
         self.changes: dict[bytes, bytes | None] = {}
         self.notes: dict[str, tuple[HeadNote, bool]] = {}

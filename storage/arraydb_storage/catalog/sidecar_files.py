@@ -1,6 +1,6 @@
 """What is noted outside the catalog after each of its commits, against the day that it is damaged.
 
-    catalog.seal            the transaction's number, and its `Tree.digest`
+    catalog.seal            the transaction's number, and its `BTree.digest`
     arrays/<identity>/head  the latest version, the oldest, and the name, which is empty once the array is dropped
 
 A note follows its commit, so after a crash it may be behind or absent, but it is never ahead.
@@ -10,7 +10,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from ..system.seals import overwrite_sealed, read_sealed
+from ..system.checksummed_files import overwrite_sealed, read_sealed
 from .layout import CATALOG_NOTE
 
 MAX_NAME_BYTES = 120

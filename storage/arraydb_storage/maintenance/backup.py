@@ -17,7 +17,7 @@ from ..segments.segment import SegmentReader, SegmentWriter, segment_path
 from ..system.files import FileLock, opened, sync_folder
 from .check import Damage, spell_versions, streams_by_segment
 from .rebuild import write_oldest
-from .survey import Found, Report, survey
+from .survey import Report, SurveyedArray, survey
 
 
 def backup(database: str | os.PathLike[str], target: str | os.PathLike[str], *, salvage: bool = False) -> Report:
@@ -74,7 +74,7 @@ def _refuse_damage(report: Report, salvage: bool) -> None:
         raise CorruptionError(f"{problems[0]}; a backup with salvage copies what is sound")
 
 
-def _copy_array(array: Found, draft: Path, report: Report, salvage: bool) -> list[Commit]:
+def _copy_array(array: SurveyedArray, draft: Path, report: Report, salvage: bool) -> list[Commit]:
     """Returns the versions whose segments it copied."""
     try:
         history = array.history()

@@ -13,7 +13,7 @@ from ..catalog.sidecar_files import HeadNote
 from ..errors import CorruptionError, InputOutputError
 from ..segments.commit_record import Commit, squashed
 from ..segments.segment import SegmentReader
-from ..system.seals import read_sealed, replace_sealed
+from ..system.checksummed_files import read_sealed, replace_sealed
 
 
 def read_oldest(folder: Path) -> Commit | None:
@@ -27,7 +27,7 @@ def write_oldest(folder: Path, whole: Commit) -> None:
     replace_sealed(folder / "oldest", whole.encode())
 
 
-class Remains:
+class SurvivingRecords:
     """What can still be read of the records and notes in an array's folder."""
 
     def __init__(self, folder: Path) -> None:

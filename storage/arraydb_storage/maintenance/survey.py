@@ -14,7 +14,7 @@ from ..catalog.records import Transaction
 from ..errors import CorruptionError, InputOutputError, NotFoundError
 from ..segments.commit_record import Commit
 from ..system.files import FileLock
-from .rebuild import Remains
+from .rebuild import SurvivingRecords
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Found:
+class SurveyedArray:
     name: str
     folder: Path
     history: Callable[[], list[Commit]]
@@ -52,7 +52,7 @@ def noting(problems: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def survey(database: str | os.PathLike[str], report: Report) -> Iterator[list[Found]]:
+def survey(database: str | os.PathLike[str], report: Report) -> Iterator[list[SurveyedArray]]:
     """Inside the block, others may write, drop and discard, but nothing is deleted."""
     path = Path(database).absolute()
     if not is_database(path):
@@ -68,7 +68,7 @@ def survey(database: str | os.PathLike[str], report: Report) -> Iterator[list[Fo
         yield arrays
 
 
-def _from_catalog(path: Path) -> list[Found]:
+def _from_catalog(path: Path) -> list[SurveyedArray]:
     check_catalog(path)
     catalog = Catalog.open(path / CATALOG)
     catalog.verify()
@@ -77,19 +77,19 @@ def _from_catalog(path: Path) -> list[Found]:
     found = []
     for name, head in catalog.run(Transaction.heads).items():
         history = partial(Transaction.history, name=name, head=head)
-        found.append(Found(name, path / ARRAYS / head.identity, partial(catalog.run, history)))
+        found.append(SurveyedArray(name, path / ARRAYS / head.identity, partial(catalog.run, history)))
     return found
 
 
-def _from_folders(path: Path) -> list[Found]:
-    found: dict[str, Found] = {}
-    remains = ((Remains(folder), folder) for folder in array_folders(path))
+def _from_folders(path: Path) -> list[SurveyedArray]:
+    found: dict[str, SurveyedArray] = {}
+    remains = ((SurvivingRecords(folder), folder) for folder in array_folders(path))
     for _, name, folder in sorted((each.note is None, each.name, folder) for each, folder in remains if each.name):
         if name in found:  # A folder without a note may be from a first commit that never finished.
             name = folder.name
-        found[name] = Found(name, folder, partial(_rebuilt, folder, name))
+        found[name] = SurveyedArray(name, folder, partial(_rebuilt, folder, name))
     return [found[name] for name in sorted(found)]
 
 
 def _rebuilt(folder: Path, name: str) -> list[Commit]:
-    return Remains(folder).history(name)
+    return SurvivingRecords(folder).history(name)

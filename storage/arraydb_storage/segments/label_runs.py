@@ -22,7 +22,7 @@ from ..schema.label_placement import PlacedLabels, attached, placed_labels
 from ..schema.labels import Labels
 from ..schema.types import DTYPES
 from ..schema.values import Values
-from ..system.recent_cache import Recent
+from ..system.recent_cache import RecentCache
 from .segment import SegmentWriter, segment_path
 from .stream import StreamPage, StreamWriter
 from .version import LabelRun, StoredLabels, Version
@@ -160,7 +160,7 @@ class LabelCache:
     """The longest set of each lineage that was used recently. Earlier versions get views of it."""
 
     def __init__(self) -> None:
-        self._longest: Recent[Labels] = Recent(_CACHED_LABELS)
+        self._longest: RecentCache[Labels] = RecentCache(_CACHED_LABELS)
 
     def attach(self, version: Version, folder: Path) -> Version:
         """A version from the catalog, with its labels."""

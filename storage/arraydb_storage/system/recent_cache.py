@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
+class RecentCache(Generic[T]):
     """Forgets the least recently used values once their weights pass `capacity`. The newest always stays."""
 
     def __init__(self, capacity: int) -> None:

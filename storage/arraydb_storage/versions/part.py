@@ -24,7 +24,7 @@ _SPARSE_RATIO = 16
 _MOST_EMPTY_BOXES = 1 << 16
 
 
-class Place(NamedTuple):
+class PageSlice(NamedTuple):
     """Where some consecutive values of a stream lie in a page."""
 
     page: StreamPage
@@ -44,7 +44,7 @@ class _Slab(NamedTuple):
     """What the values span: a tile of a dense chunk, or all of a sparse one."""
     box: Box
     """The part of that which is wanted."""
-    places: list[Place]
+    places: list[PageSlice]
     """Of the chunk's `cells` if it has them, then of each wanted attribute's values and, if it has any, NULLs."""
 
 
@@ -132,7 +132,7 @@ class Part:
                     first, last = layout.ends(tile)
                     yield _Slab(chunk, tile, tile_part, self._places(chunk, wanted, first, last + 1))
 
-    def place(self, tile: Box, attribute: int) -> Place | None:
+    def place(self, tile: Box, attribute: int) -> PageSlice | None:
         """Where an attribute's values lie for a box of `refined`, if they can stand as a dense tensor."""
         key = tuple([span.start // side for span, side in zip(tile, self.schema.chunks, strict=True)])
         if (chunk := self.index.get(key)) is None or chunk.sparse:
@@ -166,7 +166,7 @@ class Part:
             tile = [own[span.start : span.stop] for own, span in zip(layout.box, tiling.box(overlap.key), strict=True)]
             yield tuple(tile), within(box, overlap.in_box)
 
-    def _places(self, chunk: Chunk, wanted: Sequence[int], start: int, stop: int) -> list[Place]:
+    def _places(self, chunk: Chunk, wanted: Sequence[int], start: int, stop: int) -> list[PageSlice]:
         streams = []
         if chunk.cells:
             streams.append((chunk.cells, np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL))
@@ -177,13 +177,13 @@ class Part:
                 streams.append((column.null, _BOOL))
         return [self._place(chunk, stream, dtype, start, stop) for stream, dtype in streams]
 
-    def _place(self, chunk: Chunk, stream: Stream, dtype: np.dtype[Any], start: int, stop: int) -> Place:
+    def _place(self, chunk: Chunk, stream: Stream, dtype: np.dtype[Any], start: int, stop: int) -> PageSlice:
         start, stop = start * stream.width, stop * stream.width
         page = StreamPage.covering(segment_path(self.index.folder, chunk.segment), stream, start, stop)
-        return Place(page, start - page.start, stop - page.start, dtype)
+        return PageSlice(page, start - page.start, stop - page.start, dtype)
 
 
-def _copy(place: Place, reservation: Reservation) -> Values:
+def _copy(place: PageSlice, reservation: Reservation) -> Values:
     with reservation.pin(place.page) as data:
         return place.values(data).copy()
 

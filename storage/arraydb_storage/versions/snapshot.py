@@ -18,7 +18,7 @@ def lease_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.lease"
 
 
-class Loaded:
+class LoadedVersion:
     """What a store keeps of a version between snapshots. It holds no lease."""
 
     def __init__(self, catalog: Catalog, folder: Path, version: Version) -> None:
@@ -38,7 +38,7 @@ class Loaded:
 class Snapshot:
     """A version, and a lease that keeps its data on disk for as long as this object, or a part or column, lives."""
 
-    loaded: Loaded
+    loaded: LoadedVersion
     lease: FileLock
 
     @property

@@ -12,7 +12,7 @@ from .delimiters import DELIMITERS, likeliest_delimiter, usual_length
 from .header import find_header
 from .notes import find_notes, units_of
 from .paired_columns import scan_names
-from .records import Passage, Record, records
+from .records import Record, SkippedLines, records
 from .titles import first_after_titles
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 17
@@ -21,7 +21,7 @@ _LOGGER_FORMAT, _LOGGER_NOTES = "TOA5", 2
 """A Campbell logger's file names its format on line 1, and has lines of units and of statistics below its header."""
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     delimiter: str
     matrix: bool
     header: Record | None
@@ -34,9 +34,9 @@ class Layout(NamedTuple):
     """Each column's unit, or ""."""
     scans: list[str] | None
     """The names of the scans, if each has a pair of columns."""
-    titles: Passage | None
+    titles: SkippedLines | None
     """The lines above the header that no option accounts for."""
-    notes: Passage | None
+    notes: SkippedLines | None
     """The lines below the header that no option accounts for."""
 
     @property
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
         return self.body.width
 
 
-def find_layout(file: TextIO, options: ReadOptions, *, matrix: bool) -> Layout:
+def find_layout(file: TextIO, options: ReadOptions, *, matrix: bool) -> CsvLayout:
     delimiter, sample = _read_sample(file, options)
     is_logger = sample[0].fields[0] == _LOGGER_FORMAT and len(sample) > 1
     fields = len(sample[1].fields) if is_logger else usual_length(sample)[0]
@@ -66,8 +66,8 @@ def find_layout(file: TextIO, options: ReadOptions, *, matrix: bool) -> Layout:
         notes = find_notes(below, body, matrix=matrix)
     skipped = notes[-1].last if notes and count is None else skipped + (count or 0)
     units = units_of(notes[:1] if is_logger else notes, body)
-    passages = Passage.of(titles, delimiter), Passage.of(notes, delimiter) if options.notes is None else None
-    return Layout(delimiter, matrix, header, skipped, fields, body, units, scans, *passages)
+    passages = SkippedLines.of(titles, delimiter), SkippedLines.of(notes, delimiter) if options.notes is None else None
+    return CsvLayout(delimiter, matrix, header, skipped, fields, body, units, scans, *passages)
 
 
 def _read_sample(file: TextIO, options: ReadOptions) -> tuple[str, list[Record]]:

@@ -8,7 +8,7 @@ from arraydb_storage import DataError
 from ....options import shown
 from ..spellings.appearance import appearance, is_comment, is_remark, is_value
 from .body import Body
-from .detection import Layout
+from .detection import CsvLayout
 from .records import Record, lines_of, records
 
 _BEGINS_WITH_A_NUMBER = re.compile(r"[-+.,<>]?\d")
@@ -19,7 +19,7 @@ _MOST_ROWS_IN_A_LOG = 50
 """More consecutive lines that fit the columns and hold values are rows, whatever they begin with."""
 
 
-def end_of_last_row(text: str, layout: Layout) -> int:
+def end_of_last_row(text: str, layout: CsvLayout) -> int:
     """The offset in `text` after the last record that is certainly a row. Usually only one line is looked at."""
     end, body = len(text), layout.body
     like_rows = list[int]()
@@ -61,7 +61,7 @@ def _is_row(record: Record, body: Body) -> bool:
     return body.fits(record) and (record.extent > 1 or body.width == 1 or not is_remark(first))
 
 
-def find_log(tail: Sequence[Record], above: int, layout: Layout) -> Sequence[Record]:
+def find_log(tail: Sequence[Record], above: int, layout: CsvLayout) -> Sequence[Record]:
     """Of the records below the last certain row, which ends on line `above`, return those that are a log."""
     body = layout.body
     for at, record in enumerate(tail):

@@ -29,7 +29,7 @@ class Record(NamedTuple):
         return next((len(self.fields) - at for at, each in enumerate(reversed(self.fields)) if each), 0)
 
 
-class Passage(NamedTuple):
+class SkippedLines(NamedTuple):
     """What a notice says of some lines that were passed over. A glob of thousands cannot keep the lines themselves."""
 
     first: int
@@ -37,7 +37,7 @@ class Passage(NamedTuple):
     excerpt: str
 
     @classmethod
-    def of(cls, lines: Sequence[Record], delimiter: str) -> "Passage | None":
+    def of(cls, lines: Sequence[Record], delimiter: str) -> "SkippedLines | None":
         if not lines:
             return None
         texts = [shown(delimiter.join(each.fields[: each.extent])) for each in lines[:_QUOTED_LINES]]

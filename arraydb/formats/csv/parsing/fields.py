@@ -12,7 +12,7 @@ from arraydb_storage import DataError
 from arraydb_storage.schema.values import Values
 
 from ....options import shown
-from ..layout.detection import Layout
+from ..layout.detection import CsvLayout
 from ..layout.records import lines_of, records
 from ..spellings.numbers import any_contains
 
@@ -22,7 +22,7 @@ _MOST_ARROW_COLUMNS = 1000
 """Arrow's CSV parser takes about 10 kB for each column, however few the rows."""
 
 
-class Fields(NamedTuple):
+class TextFields(NamedTuple):
     texts: pa.Array
     """One column after another."""
     rows: int
@@ -34,11 +34,11 @@ class Fields(NamedTuple):
     def column(self, at: int) -> pa.Array:
         return self.texts.slice(at * self.rows, self.rows)
 
-    def pick(self, columns: Values, rows: Values) -> "Fields":
-        return Fields(self.texts.take((columns[:, None] * self.rows + rows).ravel()), len(rows))
+    def pick(self, columns: Values, rows: Values) -> "TextFields":
+        return TextFields(self.texts.take((columns[:, None] * self.rows + rows).ravel()), len(rows))
 
 
-def split_fields(data: bytes, above: int, layout: Layout) -> Fields:
+def split_fields(data: bytes, above: int, layout: CsvLayout) -> TextFields:
     """`data` holds whole records in UTF-8, below `above` lines. Blank rows and spaces outside quotes are dropped."""
     found = None
     if layout.fields >= layout.width:
@@ -52,7 +52,7 @@ def split_fields(data: bytes, above: int, layout: Layout) -> Fields:
     return found if filled.all() else found.pick(np.arange(layout.width), np.flatnonzero(filled))
 
 
-def _split_with_arrow(data: bytes, layout: Layout) -> Fields | None:
+def _split_with_arrow(data: bytes, layout: CsvLayout) -> TextFields | None:
     """Return `None` if the rows differ in length."""
     names = list(map(str, range(layout.fields)))
     try:
@@ -65,10 +65,10 @@ def _split_with_arrow(data: bytes, layout: Layout) -> Fields | None:
     except pa.ArrowInvalid:
         return None
     chunks = [chunk for column in table.columns for chunk in column.chunks]
-    return _without_spare_columns(Fields(pa.concat_arrays(chunks), len(table)), layout) if len(table) else None
+    return _without_spare_columns(TextFields(pa.concat_arrays(chunks), len(table)), layout) if len(table) else None
 
 
-def _split_unquoted(data: bytes, layout: Layout) -> Fields | None:
+def _split_unquoted(data: bytes, layout: CsvLayout) -> TextFields | None:
     """Return `None` if the rows differ in length or have quotes."""
     if b'"' in data or not (lines := list(filter(None, data.splitlines()))):
         return None
@@ -78,7 +78,7 @@ def _split_unquoted(data: bytes, layout: Layout) -> Fields | None:
     return _without_spare_columns(_from_rows(rows.flatten(), layout.fields), layout)
 
 
-def _split_in_python(data: bytes, above: int, layout: Layout) -> Fields:
+def _split_in_python(data: bytes, above: int, layout: CsvLayout) -> TextFields:
     width, texts = layout.width, list[str]()
     for record in records(lines_of(data.decode()), layout.delimiter, above):
         if not layout.body.fits(record):
@@ -91,19 +91,21 @@ def _split_in_python(data: bytes, above: int, layout: Layout) -> Fields:
     return _from_rows(pa.array(texts, pa.string()), width)
 
 
-def _from_rows(texts: pa.Array, width: int) -> Fields:
+def _from_rows(texts: pa.Array, width: int) -> TextFields:
     """`texts` holds one row after another."""
-    return Fields(texts.take(np.arange(len(texts), dtype=np.int32).reshape(-1, width).T.ravel()), len(texts) // width)
+    return TextFields(
+        texts.take(np.arange(len(texts), dtype=np.int32).reshape(-1, width).T.ravel()), len(texts) // width
+    )
 
 
-def _without_spare_columns(fields: Fields, layout: Layout) -> Fields | None:
+def _without_spare_columns(fields: TextFields, layout: CsvLayout) -> TextFields | None:
     """Return `None` unless the columns beyond the table's width are blank."""
     if pc.any(pc.not_equal(fields.columns(slice(layout.width, None)), "")).as_py():
         return None
     return fields._replace(texts=fields.columns(slice(0, layout.width)))
 
 
-def _trimmed(fields: Fields, data: bytes, delimiter: str) -> Fields | None:
+def _trimmed(fields: TextFields, data: bytes, delimiter: str) -> TextFields | None:
     """Take off the spaces that stand outside quotes, or return `None` if the fields do not show which those are."""
     trimmed = pc.utf8_trim_whitespace(fields.texts)
     if trimmed.equals(fields.texts):

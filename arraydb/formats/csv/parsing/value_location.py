@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from arraydb_storage import DataError
 
 from ....options import shown
-from .text_table import Sheet
+from .sheet_reader import Sheet
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LocatedValue:
     value: str
     sheet: Sheet | None
     columns: slice | None
@@ -33,14 +33,14 @@ class Sighting:
     def notice(self, remark: str) -> None:
         logging.getLogger("arraydb").warning("In '%s', %s %s.", self.path, self, remark)
 
-    def beside(self, other: "Sighting") -> str:
+    def beside(self, other: "LocatedValue") -> str:
         return str(other) if other.path == self.path else f"{other} of '{other.path}'"
 
 
 def notice_totals(last_labels: Mapping[Sheet, str]) -> None:
     """Each label begins a file's last row. The row is kept, since "Total" may be a label like any other."""
     if found := [
-        Sighting(label, sheet, slice(0, 1)) for sheet, label in last_labels.items() if _TOTAL.fullmatch(label)
+        LocatedValue(label, sheet, slice(0, 1)) for sheet, label in last_labels.items() if _TOTAL.fullmatch(label)
     ]:
         others = f", here and in {len(found) - 1:,} more of the files" if len(found) > 1 else ""
         found[0].notice(f"may begin a row of totals, which is read like any other row{others}; footer 1 passes over it")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
-from ...spreadsheet import MISSING
+from ...spreadsheet_escaping import MISSING
 from . import dates, durations
 
 Appearance = Literal["number", "time", "bool", "missing", "text"]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...spreadsheet import MISSING
+from ...spreadsheet_escaping import MISSING
 
 GAPS = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
 _SIGN, _POWER = r"[-+\x{2212}]?", r"(e[-+]?\d+)?"

@@ -16,14 +16,14 @@ from arraydb_storage import DataError, Vector
 from arraydb_storage.schema.types import Type
 
 from ...options import ReadOptions
-from ...spreadsheet import MISSING, NULL, unguarded
-from ..parsing.fields import Fields
-from ..parsing.text_table import Sheet
-from ..parsing.value_location import Sighting
+from ...spreadsheet_escaping import MISSING, NULL, unguarded
+from ..parsing.fields import TextFields
+from ..parsing.sheet_reader import Sheet
+from ..parsing.value_location import LocatedValue
 from ..spellings import dates, durations
 from ..spellings import numbers as numerals
 from ..spellings.numbers import any_contains, match
-from .decimal_marks import OTHER_MARK, Proof, check_mark, gather_proofs, infer_mark
+from .decimal_marks import OTHER_MARK, DecimalProof, check_mark, gather_proofs, infer_mark
 from .times import TimeEvidence
 
 _KINDS = {**numerals.KINDS, "bool": "true|false", **dates.KINDS, "duration": durations.PATTERN}
@@ -31,7 +31,7 @@ _INTEGERS = ("code", "integer", "long", "spaced", ". grouped", ", grouped")
 _FEW = 256
 
 
-class Digest(NamedTuple):
+class ColumnDigest(NamedTuple):
     """What a column has to see of a stretch."""
 
     values: pa.Array
@@ -40,18 +40,18 @@ class Digest(NamedTuple):
     """How many numbers they stand for, besides themselves."""
 
 
-class Column:
+class ColumnParser:
     """It sees every value, is settled, and can then convert them."""
 
     def __init__(self, options: ReadOptions, *, as_text: bool = False) -> None:
-        self._options, self.seen = options, dict[str, Sighting]()
+        self._options, self.seen = options, dict[str, LocatedValue]()
         """The first value of each kind."""
-        self.marked: dict[Sheet, dict[str, Sighting]] = defaultdict(dict)
+        self.marked: dict[Sheet, dict[str, LocatedValue]] = defaultdict(dict)
         """For each file, the first number of each kind that has a point or a comma."""
         self._as_text = as_text
         self._blanks = _blank_spellings(options.missing)
         self._formatted: bool | None = None if options.dateformat else False
-        self._faults: dict[str, Sighting] = {}
+        self._faults: dict[str, LocatedValue] = {}
         self._lowest = self._highest = 0
         self._typed_lead = 0
         """By about how many numbers and dates outnumber other text, as far as the stretch with the first of that."""
@@ -64,22 +64,22 @@ class Column:
         """For every type but numbers, whose conversion depends on the file's decimal mark."""
         self._marks, self._spellings = dict[Sheet, str](), list[str]()
 
-    def digest(self, texts: pa.Array) -> Digest:
+    def digest(self, texts: pa.Array) -> ColumnDigest:
         """It changes nothing, so several threads may call it."""
         if self._needs_no_more:
-            return Digest(texts[:0])
+            return ColumnDigest(texts[:0])
         if self._formatted is False and self.is_numeric and len(texts) > _FEW:
             # A number that stands for NULL must not be the example of its shape.
             texts = self._without_nulls(texts, words=False).fill_null("") if self._options.missing else texts
             if (found := numerals.examples(texts)) is not None:
-                return Digest(found, 0 if self._without_nulls(found).null_count else len(texts) - len(found))
-        return Digest(texts.unique())
+                return ColumnDigest(found, 0 if self._without_nulls(found).null_count else len(texts) - len(found))
+        return ColumnDigest(texts.unique())
 
     @property
     def _needs_no_more(self) -> bool:
         return self._as_text or (self._formatted is False and "text" in self.seen)
 
-    def see(self, digest: Digest, sheet: Sheet | None = None, columns: slice | None = None) -> None:
+    def see(self, digest: ColumnDigest, sheet: Sheet | None = None, columns: slice | None = None) -> None:
         if self._needs_no_more:
             return
         trimmed = pc.utf8_trim_whitespace(digest.values)
@@ -95,20 +95,20 @@ class Column:
             if unfit is None:
                 self._times.see_offsets(pa.array(respelled), sheet, columns)
             else:
-                self._faults["unformatted"] = Sighting(unfit, sheet, columns)
+                self._faults["unformatted"] = LocatedValue(unfit, sheet, columns)
         for kind, pattern in _KINDS.items():
             if not len(left):
                 break
             if len(found := left.filter(matched := match(left, pattern))):
-                sighting = Sighting(found[0].as_py(), sheet, columns)
-                self.seen.setdefault(kind, sighting)
+                located = LocatedValue(found[0].as_py(), sheet, columns)
+                self.seen.setdefault(kind, located)
                 if sheet and kind[0] in ".,":
-                    self.marked[sheet].setdefault(kind, sighting)
+                    self.marked[sheet].setdefault(kind, located)
                 self._note(kind, found, sheet, columns)
                 left = left.filter(pc.invert(matched))
         self._typed_lead += digest.unshown + count - 2 * len(left)
         if len(left):
-            self.seen.setdefault("text", Sighting(left[0].as_py(), sheet, columns))
+            self.seen.setdefault("text", LocatedValue(left[0].as_py(), sheet, columns))
 
     def _note(self, kind: str, found: pa.Array, sheet: Sheet | None, columns: slice | None) -> None:
         if kind in _INTEGERS:
@@ -127,7 +127,7 @@ class Column:
             numbers = list(map(numerals.to_integer, large.to_pylist()))
             self._lowest, self._highest = min(self._lowest, *numbers), max(self._highest, *numbers)
             if "rounded" not in self._faults and (rounded := numerals.first_rounded(large)):
-                self._faults["rounded"] = Sighting(rounded, sheet, columns)
+                self._faults["rounded"] = LocatedValue(rounded, sheet, columns)
 
     @property
     def is_numeric(self) -> bool:
@@ -143,7 +143,7 @@ class Column:
         )
         return self._as_text or not is_typed
 
-    def settle(self, proofs: Mapping[Sheet, Proof]) -> None:
+    def settle(self, proofs: Mapping[Sheet, DecimalProof]) -> None:
         if self._began_formatted and not self._formatted and not self.is_numeric:
             raise self._unformatted()
         if self.is_text:
@@ -162,7 +162,7 @@ class Column:
         else:
             self._settle_dates()
 
-    def settle_as_values(self, proofs: Mapping[Sheet, Proof]) -> None:
+    def settle_as_values(self, proofs: Mapping[Sheet, DecimalProof]) -> None:
         """For the body of a matrix, where there is no text."""
         if self.seen.keys() == {"bool"}:
             self.settle(proofs)
@@ -179,7 +179,7 @@ class Column:
             return "int64"
         return "uint64" if self._lowest >= 0 and self._highest < 1 << 64 else None
 
-    def _settle_numbers(self, proofs: Mapping[Sheet, Proof]) -> None:
+    def _settle_numbers(self, proofs: Mapping[Sheet, DecimalProof]) -> None:
         floats = self._fractions or not self.seen or "float" in self.seen
         groups = any(kind.endswith("grouped") for kind in self.seen)
         for sheet, seen in self.marked.items():
@@ -262,22 +262,22 @@ def _blank_spellings(missing: tuple[str, ...]) -> pa.Array:
     return pa.array(["", NULL, *missing])
 
 
-def decimal_proofs(columns: Iterable[Column]) -> dict[Sheet, Proof]:
+def decimal_proofs(columns: Iterable[ColumnParser]) -> dict[Sheet, DecimalProof]:
     """The decimal marks that each file's columns of numbers prove between them."""
     return gather_proofs(column.marked for column in columns if column.is_numeric)
 
 
 def kinds_among(texts: pa.Array) -> set[str]:
     """The kinds of value that a reader with no options would find, such as "integer" or "text"."""
-    column = Column(ReadOptions())
+    column = ColumnParser(ReadOptions())
     column.see(column.digest(texts))
     return set(column.seen)
 
 
-def survey(sheet: Sheet, columns: Sequence[tuple[Column, slice]], run: Run) -> str:
+def survey(sheet: Sheet, columns: Sequence[tuple[ColumnParser, slice]], run: Run) -> str:
     """Show each column all of a file's values in its slice of the fields. Return the last row's first field."""
 
-    def digest(fields: Fields) -> tuple[list[Digest], str]:
+    def digest(fields: TextFields) -> tuple[list[ColumnDigest], str]:
         return [column.digest(fields.columns(where)) for column, where in columns], fields.column(0)[-1].as_py()
 
     last = ""

@@ -8,8 +8,8 @@ from arraydb_storage.schema.types import Type, timestamp_type
 
 from ...labelling import CALENDAR_TYPES
 from ...options import ReadOptions
-from ..parsing.text_table import Sheet
-from ..parsing.value_location import Sighting
+from ..parsing.sheet_reader import Sheet
+from ..parsing.value_location import LocatedValue
 from ..spellings import dates
 from ..spellings.numbers import any_contains
 
@@ -21,8 +21,8 @@ class TimeEvidence:
         self._options = options
         self._calendar_type = CALENDAR_TYPES[options.calendar]
         self._has_clock = self._has_nanoseconds = self._has_julian_dates = False
-        self._offsets: dict[str, Sighting] = {}
-        self._impossible: Sighting | None = None
+        self._offsets: dict[str, LocatedValue] = {}
+        self._impossible: LocatedValue | None = None
 
     def see(self, kind: str, texts: pa.Array, sheet: Sheet | None, columns: slice | None, *, formatted: bool) -> None:
         """All the texts are of one kind in `dates.KINDS`. If they are `formatted`, the option dateformat fits them."""
@@ -36,11 +36,11 @@ class TimeEvidence:
         if kind in dates.SPELLINGS and not self._impossible:
             valid = dates.parse(texts, [kind], self._calendar_type)[1]
             if not valid.all():
-                self._impossible = Sighting(texts[int(valid.argmin())].as_py(), sheet, columns)
+                self._impossible = LocatedValue(texts[int(valid.argmin())].as_py(), sheet, columns)
 
     def see_offsets(self, texts: pa.Array, sheet: Sheet | None, columns: slice | None) -> None:
         for offset, text in dates.first_of_each_offset(texts).items():
-            self._offsets.setdefault(offset, Sighting(text, sheet, columns))
+            self._offsets.setdefault(offset, LocatedValue(text, sheet, columns))
 
     def settle(self, *, formatted: bool) -> Type:
         options = self._options
@@ -59,9 +59,9 @@ class TimeEvidence:
         calendar = self._options.calendar
         if self._options.timezone:
             raise QueryError(f"times of the {calendar} calendar have no zone; leave out calendar or timezone")
-        for offset, sighting in self._offsets.items():
+        for offset, located in self._offsets.items():
             if offset not in ("", "UTC"):
-                raise sighting.error(f"has an offset, which times of the {calendar} calendar cannot keep; remove it")
+                raise located.error(f"has an offset, which times of the {calendar} calendar cannot keep; remove it")
 
     def _zone(self) -> str | None:
         """A column has one zone, and offsets that differ do not say which."""

@@ -16,14 +16,14 @@ from pyarrow import flight
 from arraydb_storage import AccessError, LimitError, NotFoundError, QueryError
 
 from ....api.connection import Connection
-from ..result_memory import OpenResults
+from ..result_memory import ResultMemory
 from ..shared_database import log
 from . import catalog, messages
 from .ingest import check_target, ingest
 from .messages import decode, encode, pack, unpack
-from .sessions import Session, Sessions
+from .sessions import DriverSession, DriverSessions
 from .statement import Statement
-from .stream import Stream, resized
+from .stream import ResultStream, resized
 from .upload import Upload, received
 
 ACTIONS = {
@@ -40,9 +40,9 @@ Context: TypeAlias = flight.ServerCallContext
 
 
 class FlightSql:
-    def __init__(self, connect: Callable[[str], Connection], open_results: OpenResults, read_only: bool) -> None:
+    def __init__(self, connect: Callable[[str], Connection], open_results: ResultMemory, read_only: bool) -> None:
         self._open_results = open_results
-        self._sessions, self._read_only = Sessions(connect), read_only
+        self._sessions, self._read_only = DriverSessions(connect), read_only
         self._ingesting = WeakValueDictionary[str, AbstractContextManager[object]]()
         self._lock = threading.Lock()
 
@@ -55,7 +55,7 @@ class FlightSql:
             if isinstance(command, _QUERIES):
                 stream = _statement(command, session).query(connection)
             else:
-                stream = Stream.of(catalog.listing(command, connection, self._read_only))
+                stream = ResultStream.of(catalog.listing(command, connection, self._read_only))
             ticket = pack(messages.TicketStatementQuery(statement_handle=session.tickets.add(stream)))
         return flight.FlightInfo(stream.schema, descriptor, [flight.FlightEndpoint(ticket, [])], -1, -1)
 
@@ -120,7 +120,7 @@ class FlightSql:
     def _ingest(
         self,
         command: messages.CommandStatementIngest,
-        session: Session,
+        session: DriverSession,
         context: Context,
         reader: flight.MetadataRecordBatchReader,
     ) -> int:
@@ -135,14 +135,14 @@ class FlightSql:
         return upload.rows
 
 
-def _statement(command: messages.Message, session: Session) -> Statement:
+def _statement(command: messages.Message, session: DriverSession) -> Statement:
     if isinstance(command, messages.CommandStatementQuery | messages.CommandStatementUpdate):
         return Statement(command.query)
     assert isinstance(command, messages.CommandPreparedStatementQuery | messages.CommandPreparedStatementUpdate)
     return session.statements.get(command.prepared_statement_handle)
 
 
-def _prepare(text: str, session: Session) -> messages.ActionCreatePreparedStatementResult:
+def _prepare(text: str, session: DriverSession) -> messages.ActionCreatePreparedStatementResult:
     statement = Statement(text)
     return messages.ActionCreatePreparedStatementResult(
         prepared_statement_handle=session.statements.add(statement),
@@ -151,14 +151,18 @@ def _prepare(text: str, session: Session) -> messages.ActionCreatePreparedStatem
     )
 
 
-def _bind(statement: Statement, session: Session, context: Context, reader: flight.MetadataRecordBatchReader) -> None:
+def _bind(
+    statement: Statement, session: DriverSession, context: Context, reader: flight.MetadataRecordBatchReader
+) -> None:
     with _received(session, context, reader) as upload:
         if upload.nbytes > _BOUND_BYTES:
             raise LimitError("the parameters of a query pass the limit of 4 MiB; ingest them as an array instead")
         statement.bound = pa.Table.from_batches(upload.batches(), upload.schema) if upload.schema.names else None
 
 
-def _update(statement: Statement, session: Session, context: Context, reader: flight.MetadataRecordBatchReader) -> int:
+def _update(
+    statement: Statement, session: DriverSession, context: Context, reader: flight.MetadataRecordBatchReader
+) -> int:
     if not statement.parameter_schema.names:  # Some drivers then send not even a schema.
         with session.working(context.is_cancelled) as connection:
             return statement.update(connection, None)
@@ -167,12 +171,12 @@ def _update(statement: Statement, session: Session, context: Context, reader: fl
 
 
 def _received(
-    session: Session, context: Context, reader: flight.MetadataRecordBatchReader
+    session: DriverSession, context: Context, reader: flight.MetadataRecordBatchReader
 ) -> AbstractContextManager[Upload]:
     return received(reader, context, session.connection.database.store.staging)
 
 
-def _cancel(info: bytes, session: Session) -> messages.CancelFlightInfoResult:
+def _cancel(info: bytes, session: DriverSession) -> messages.CancelFlightInfoResult:
     try:
         handles = [_handle(each.ticket) for each in flight.FlightInfo.deserialize(info).endpoints]
     except pa.ArrowException:

@@ -12,20 +12,20 @@ from arraydb_storage.cancel import POLL_SECONDS
 from ....api.connection import Connection
 from .handles import Handles
 from .statement import Statement
-from .stream import Stream
+from .stream import ResultStream
 
 MOST_SESSIONS, MOST_STATEMENTS, MOST_TICKETS = 512, 256, 64
 SESSION_SECONDS, TICKET_SECONDS = 3600.0, 300.0
 
 
-class Session:
+class DriverSession:
     """Its calls take turns at the connection, so that cancelling one of them interrupts no other."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.statements = Handles[Statement]("prepared statement", MOST_STATEMENTS, SESSION_SECONDS)
-        self.tickets = Handles[Stream]("ticket", MOST_TICKETS, TICKET_SECONDS)
-        self.fetching = WeakValueDictionary[bytes, Stream]()
+        self.tickets = Handles[ResultStream]("ticket", MOST_TICKETS, TICKET_SECONDS)
+        self.fetching = WeakValueDictionary[bytes, ResultStream]()
         """The streams whose tickets have been redeemed, for as long as Flight reads them."""
         self.calls, self.used, self.ended = 0, time.monotonic(), False
         self._turn, self._changing = threading.Lock(), threading.Lock()
@@ -50,26 +50,26 @@ class Session:
                 self.connection.interrupt()
 
 
-class Sessions:
+class DriverSessions:
     """One thread watches them all, for calls that were cancelled and for what has expired."""
 
     def __init__(self, connect: Callable[[str], Connection]) -> None:
         self._connect = connect
-        self._by_peer: dict[str, Session] = {}
-        self._busy: set[Session] = set()
+        self._by_peer: dict[str, DriverSession] = {}
+        self._busy: set[DriverSession] = set()
         self._lock, self._closing = threading.RLock(), False
         self._watcher = threading.Thread(target=self._watch, name="arraydb-sessions", daemon=True)
         self._watcher.start()
 
     @contextmanager
-    def of(self, peer: str) -> Iterator[Session]:
+    def of(self, peer: str) -> Iterator[DriverSession]:
         """It is not closed during the block."""
         with self._lock:
             if self._closing:
                 raise CancelledError("the server is shutting down")
             if peer not in self._by_peer:
                 self._make_room()
-                self._by_peer[peer] = Session(self._connect(peer))
+                self._by_peer[peer] = DriverSession(self._connect(peer))
             session = self._by_peer[peer]
             session.calls += 1
             self._busy.add(session)

@@ -14,7 +14,7 @@ from ....language import syntax
 from ....language.afl import as_statement
 from ....language.parser import parse
 from ....planner.binder.names import Parameters
-from .stream import Stream
+from .stream import ResultStream
 
 UNKNOWN_COUNT = -1
 _MOST_PARAMETERS = 1 << 16
@@ -43,17 +43,17 @@ class Statement:
         names = self._names or [f"${number + 1}" for number in range(self._positions)]
         return pa.schema([(name, pa.null()) for name in names])
 
-    def query(self, connection: Connection) -> Stream:
+    def query(self, connection: Connection) -> ResultStream:
         """The rows for each row of parameters, one after another. A write is done when this returns."""
         results = self._results(connection, None if self.bound is None else self.bound.to_batches())
         if self.is_update:
             for _ in results:
                 pass
-            return Stream.of(pa.table({}))
+            return ResultStream.of(pa.table({}))
         if (first := next(results, None)) is None:
             raise QueryError("the query was given no row of parameters")
         rows = first.to_arrow_reader()
-        return Stream(
+        return ResultStream(
             rows.schema, chain(rows, (_as(rows.schema, each) for later in results for each in later.to_arrow_reader()))
         )
 

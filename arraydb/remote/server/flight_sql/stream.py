@@ -15,7 +15,7 @@ _REFUSED_BYTES = (16 << 20) - (1 << 16)
 
 
 @dataclass
-class Stream:
+class ResultStream:
     """The batches are computed as they are taken, once."""
 
     schema: pa.Schema
@@ -23,7 +23,7 @@ class Stream:
     cancelled: bool = False
 
     @classmethod
-    def of(cls, table: pa.Table) -> "Stream":
+    def of(cls, table: pa.Table) -> "ResultStream":
         return cls(table.schema, iter(table.to_batches()))
 
 

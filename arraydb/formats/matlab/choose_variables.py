@@ -7,21 +7,21 @@ from arraydb_storage.errors import suggest
 
 from ..names import choose, listing
 from .classes import DATASET, MODELS, SPTENSOR, TENSOR, not_an_array
-from .tree import File, Head, Node
+from .values import MatFile, MatValue, ValueHead
 
 _DEEPEST = 12
 """How far down structs are searched. The groups of a damaged HDF5 file may contain themselves."""
-_WRAPPED = Head("wrapped", (0, 0))
+_WRAPPED = ValueHead("wrapped", (0, 0))
 """Stands for a tensor, an sptensor or a DataSet, which is taken for an array whatever its shape."""
 
 
-def is_wrapped_array(fields: Mapping[str, Node]) -> bool:
+def is_wrapped_array(fields: Mapping[str, MatValue]) -> bool:
     """Whether these are the fields of Tensor Toolbox's tensor or sptensor, or of PLS_Toolbox's DataSet."""
     numeric = {name for name, each in fields.items() if each.head.is_numeric}
     return numeric >= TENSOR or numeric >= SPTENSOR or fields.keys() >= DATASET
 
 
-def choose_paths(file: File, asked: Sequence[str] | None, own: Sequence[str]) -> list[str]:
+def choose_paths(file: MatFile, asked: Sequence[str] | None, own: Sequence[str]) -> list[str]:
     """The paths, such as `DS/X`, of the arrays that were asked for, or else of the one that is obvious."""
     if asked:
         return [_resolved(file, name.strip("/")) for name in asked]
@@ -30,7 +30,7 @@ def choose_paths(file: File, asked: Sequence[str] | None, own: Sequence[str]) ->
     return choose(None, file.heads, _likeliest(_arrays_of(file)), ())
 
 
-def descend(root: Node, path: str) -> list[tuple[str, Node]]:
+def descend(root: MatValue, path: str) -> list[tuple[str, MatValue]]:
     """The name and the node of each step from the variable `root` down to the end of `path`."""
     first, *rest = path.split("/")
     steps = [(first, root)]
@@ -50,7 +50,7 @@ def _match(name: str, known: Mapping[str, object]) -> str | None:
     return name if name in known else alike[0] if len(alike) == 1 else None
 
 
-def _resolved(file: File, asked: str) -> str:
+def _resolved(file: MatFile, asked: str) -> str:
     """A field may be named without its struct, and a struct stands for its one obvious array."""
     first, slash, rest = asked.partition("/")
     if (variable := _match(first, file.heads)) is None:
@@ -68,8 +68,8 @@ def _resolved(file: File, asked: str) -> str:
     return choose(None, arrays, _likeliest(arrays), ())[0]
 
 
-def _arrays_of(file: File) -> dict[str, Head]:
-    arrays: dict[str, Head] = {}
+def _arrays_of(file: MatFile) -> dict[str, ValueHead]:
+    arrays: dict[str, ValueHead] = {}
     for name, head in file.heads.items():
         if head.has_fields and file.fits(name):
             with file.open(name) as node:
@@ -81,7 +81,7 @@ def _arrays_of(file: File) -> dict[str, Head]:
     return arrays
 
 
-def _arrays_under(path: str, node: Node) -> Iterator[tuple[str, Head]]:
+def _arrays_under(path: str, node: MatValue) -> Iterator[tuple[str, ValueHead]]:
     if _is_array(node.head):
         yield path, node.head
     elif is_wrapped_array(fields := node.fields()):
@@ -94,11 +94,11 @@ def _arrays_under(path: str, node: Node) -> Iterator[tuple[str, Head]]:
             yield from _arrays_under(f"{path}/{name}", field)
 
 
-def _is_array(head: Head) -> bool:
+def _is_array(head: ValueHead) -> bool:
     return head.is_numeric or head.kind in ("sparse", "complex array")
 
 
-def _likeliest(arrays: Mapping[str, Head]) -> list[str]:
+def _likeliest(arrays: Mapping[str, ValueHead]) -> list[str]:
     """Leave out lone numbers, settings in structs, and vectors that run along the one larger array."""
     larger = {name: head for name, head in arrays.items() if head is _WRAPPED or head.size > 1}
     if not larger:

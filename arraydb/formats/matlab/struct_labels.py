@@ -7,15 +7,15 @@ import numpy as np
 from arraydb_storage import Dimension, Labels
 from arraydb_storage.grid import Shape
 
-from .axes import Annotations, dimension, label_count, split_rest, tells_apart, to_labels
-from .tree import Node
+from .axis_labels import Annotations, dimension, label_count, split_rest, tells_apart, to_labels
+from .values import MatValue
 
 _DREEM_MODES = {"filelist": 0, "i": 0, "Em": 1, "Ex": 2}
 """drEEM's array is samples by emission by excitation, which settles the modes even where their lengths are equal."""
 _DREEM_DIMENSIONS = {"filelist": "sample", "Em": "Em", "Ex": "Ex"}
 
 
-def annotations_beside(shape: Shape, fields: Mapping[str, Node]) -> Annotations:
+def annotations_beside(shape: Shape, fields: Mapping[str, MatValue]) -> Annotations:
     """A field becomes labels if its length shows which mode it runs along."""
     counts = {name: label_count(field) for name, field in fields.items()}
     is_dreem = len(shape) == 3 and (counts.get("Em"), counts.get("Ex")) == shape[1:]

@@ -39,7 +39,7 @@ def _key(token: Token) -> str:
     return text.lower() if token.end - token.start < len(text) and token.token_type != TokenType.NUMBER else ""
 
 
-class Cursor:
+class TokenCursor:
     """Tokens are matched by key: a symbol, or an unquoted word in lower case. Any other token's key is empty.
 
     The tokens' offsets count from `start` in `text`. `marks` numbers each `?` through the whole text.

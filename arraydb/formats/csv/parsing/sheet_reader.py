@@ -17,8 +17,8 @@ from ...options import ReadOptions
 from ..layout.detection import find_layout
 from ..layout.footer import end_of_last_row, find_log
 from ..layout.paired_columns import first_unpaired, scan_labels
-from ..layout.records import Passage, ends_inside_quotes, lines_of, lines_to_closing_quote, records
-from .fields import Fields, split_fields
+from ..layout.records import SkippedLines, ends_inside_quotes, lines_of, lines_to_closing_quote, records
+from .fields import TextFields, split_fields
 from .parallel_batches import in_parallel_batches
 
 _LONGEST_LOG = 1 << 21
@@ -45,10 +45,10 @@ class Sheet:
         if layout.scans:
             self.header, self.units = ["", *scan_labels(layout.scans)], [layout.units[0], *layout.units[1::2]]
         self.width = len(self.units)
-        self.log: Passage | None = None
+        self.log: SkippedLines | None = None
         """The lines that were passed over below the values. They are known once the file has been read."""
 
-    def stretches(self, function: Callable[[Fields], Out], run: Run) -> Iterator[Out]:
+    def stretches(self, function: Callable[[TextFields], Out], run: Run) -> Iterator[Out]:
         """What `function` makes of the columns of each stretch, without blank rows and stray spaces.
 
         Arrow's own streaming reader is not used, since it reads ahead on other threads, outside the memory limit.
@@ -86,7 +86,7 @@ class Sheet:
             yield _Stretch(data, above)
             above += count
         if tail := list(records(lines_of(waiting), layout.delimiter, above)):
-            self.log = Passage.of(find_log(tail, above, layout), layout.delimiter)
+            self.log = SkippedLines.of(find_log(tail, above, layout), layout.delimiter)
             rows = _first_lines(waiting, self.log.first - 1 - above) if self.log else waiting
             yield _Stretch(rows.encode(), above)
 
@@ -112,7 +112,7 @@ class Sheet:
             )
         return "".join(parts)
 
-    def _fields(self, stretch: _Stretch) -> Fields:
+    def _fields(self, stretch: _Stretch) -> TextFields:
         fields = split_fields(stretch.data, stretch.above, self.layout)
         if not self.layout.scans:
             return fields

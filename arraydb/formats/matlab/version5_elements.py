@@ -24,7 +24,7 @@ from arraydb_storage.system.files import read_at
 
 from ..files.source import Source
 from .classes import TYPES
-from .tree import Head, codes_of
+from .values import ValueHead, codes_of
 
 _HEADER_BYTES, _HEAD_BYTES, _PIECE_BYTES = 128, 1 << 12, 1 << 18
 _DOUBLE, _MATRIX, _COMPRESSED = 9, 14, 15
@@ -37,11 +37,11 @@ _CLASSES = {
 }  # fmt: skip
 
 
-class Stored(Protocol):
+class EncodedValue(Protocol):
     """A value in memory, which is decoded on request."""
 
     @property
-    def head(self) -> Head: ...
+    def head(self) -> ValueHead: ...
 
     def value(self) -> Any:
         """A NumPy or SciPy array, the codes of a char array, a dict of fields, a list of elements, or `None`.
@@ -50,22 +50,22 @@ class Stored(Protocol):
         """
 
 
-class Decoded(NamedTuple):
-    head: Head
+class DecodedValue(NamedTuple):
+    head: ValueHead
     content: Any
 
     def value(self) -> Any:
         return self.content
 
 
-class Variable(NamedTuple):
-    head: Head
+class StoredVariable(NamedTuple):
+    head: ValueHead
     nbytes: int
     """What loading it takes, by its own account. No more than that is read."""
-    load: Callable[[], Stored]
+    load: Callable[[], EncodedValue]
 
 
-def variables(source: Source) -> Iterator[tuple[str, Variable]]:
+def variables(source: Source) -> Iterator[tuple[str, StoredVariable]]:
     with source.descriptor() as descriptor:
         order = {b"IM": "<", b"MI": ">"}.get(os.pread(descriptor, 2, _HEADER_BYTES - 2))
         if order is None:
@@ -83,11 +83,11 @@ def variables(source: Source) -> Iterator[tuple[str, Variable]]:
             matrix = _Matrix(memoryview(start)[8:nbytes], order)
             if matrix.name:  # A nameless one holds the workspaces of functions.
                 load = partial(_load, read, nbytes, order)
-                yield matrix.name, Variable(matrix.head, nbytes, load)
+                yield matrix.name, StoredVariable(matrix.head, nbytes, load)
             offset += 8 + size
 
 
-def _load(read: Callable[[int], bytearray], nbytes: int, order: str) -> Stored:
+def _load(read: Callable[[int], bytearray], nbytes: int, order: str) -> EncodedValue:
     if len(data := read(nbytes)) != nbytes:
         raise _damaged()
     return _Matrix(memoryview(data)[8:], order)
@@ -134,7 +134,7 @@ class _Matrix:
         self.name = str(self._element()[1], "latin-1")
         if min(self.shape, default=-1) < 0:
             raise _damaged()
-        self.head = Head("complex array" if self._flags & _COMPLEX else self.kind, self.shape)
+        self.head = ValueHead("complex array" if self._flags & _COMPLEX else self.kind, self.shape)
 
     def value(self) -> Any:
         return copy(self)._consume()
@@ -170,17 +170,21 @@ class _Matrix:
         values = values[:count].astype(bool if self._flags & _LOGICAL else np.float64)
         return scipy.sparse.coo_array((values, (rows[:count], np.repeat(np.arange(len(counts)), counts))), self.shape)
 
-    def _structs(self) -> dict[str, Stored] | list[Stored]:
+    def _structs(self) -> dict[str, EncodedValue] | list[EncodedValue]:
         if self.kind == "object":
             self._element()  # The name of its class.
         width, packed = max(1, self._integer()), self._element()[1]
         names = [str(packed[at : at + width], "latin-1").partition("\0")[0] for at in range(0, len(packed), width)]
         structs = [{name: self._child() for name in names} for _ in range(prod(self.shape) if names else 1)]
-        return structs[0] if self.head.has_fields else [Decoded(Head(self.kind, (1, 1)), each) for each in structs]
+        return (
+            structs[0]
+            if self.head.has_fields
+            else [DecodedValue(ValueHead(self.kind, (1, 1)), each) for each in structs]
+        )
 
-    def _child(self) -> Stored:
+    def _child(self) -> EncodedValue:
         data = self._element()[1]
-        return _Matrix(data, self._order) if data else Decoded(Head("double", (0, 0)), np.empty((0, 0)))
+        return _Matrix(data, self._order) if data else DecodedValue(ValueHead("double", (0, 0)), np.empty((0, 0)))
 
     def _element(self) -> tuple[int, memoryview]:
         type, size = _tag(self._data, self._order)

@@ -18,7 +18,7 @@ Entries = Iterator[tuple[Sequence[Values], Values]]
 """Batches of non-zeros: their positions in each mode, and their values."""
 
 
-class Head(NamedTuple):
+class ValueHead(NamedTuple):
     """What is known of a value without reading it."""
 
     kind: str
@@ -42,16 +42,16 @@ class Head(NamedTuple):
         return sum(length != 1 for length in self.shape) <= 1
 
 
-class Node:
+class MatValue:
     """One value. Which methods apply depends on its `head`."""
 
-    head: Head
+    head: ValueHead
 
-    def fields(self) -> Mapping[str, "Node"]:
+    def fields(self) -> Mapping[str, "MatValue"]:
         """The fields of a lone struct or object. Anything else has none."""
         return {}
 
-    def elements(self) -> Sequence["Node"]:
+    def elements(self) -> Sequence["MatValue"]:
         """The elements of a cell array or a struct array, in column-major order. Anything else has none."""
         return []
 
@@ -100,12 +100,12 @@ def codes_of(text: str, shape: Shape) -> Values:
     return np.frombuffer(text.encode(encoding), dtype).reshape(shape, order="F")
 
 
-class File(Protocol):
+class MatFile(Protocol):
     @property
-    def heads(self) -> Mapping[str, Head]:
+    def heads(self) -> Mapping[str, ValueHead]:
         """The variables, by name."""
 
     def fits(self, name: str) -> bool:
         """Whether the memory limit allows the variable to be opened."""
 
-    def open(self, name: str) -> AbstractContextManager[Node]: ...
+    def open(self, name: str) -> AbstractContextManager[MatValue]: ...

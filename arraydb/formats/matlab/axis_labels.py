@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_storage import Dimension, Labels
 
-from .tree import Node
+from .values import MatValue
 
 _LONGEST_TEXT = 1 << 16
 
@@ -22,7 +22,7 @@ class Annotations(NamedTuple):
     """The fields that have no place in the array."""
 
 
-def label_count(node: Node) -> int | None:
+def label_count(node: MatValue) -> int | None:
     """How many labels the value would give, if it is a vector or a char matrix."""
     if node.head.kind == "char":
         return node.head.shape[0]
@@ -30,7 +30,7 @@ def label_count(node: Node) -> int | None:
     return node.head.size if is_list else None
 
 
-def to_labels(name: str, node: Node) -> Labels | None:
+def to_labels(name: str, node: MatValue) -> Labels | None:
     """Return `None` unless the value is a vector of numbers or a list of texts."""
     if node.head.is_numeric:
         values = node.numbers().flatten()
@@ -50,7 +50,7 @@ def dimension(name: str, length: int, labels: Sequence[Labels], own: Labels | No
     return Dimension(name, length, labels=tuple(replace(each, name="") if each is own else each for each in labels))
 
 
-def split_rest(fields: Mapping[str, Node]) -> tuple[dict[str, str], list[str]]:
+def split_rest(fields: Mapping[str, MatValue]) -> tuple[dict[str, str], list[str]]:
     """Of the fields that are no labels, return the text as metadata, and the names of the others unless empty."""
     metadata, left_out = {}, []
     for name, field in fields.items():
