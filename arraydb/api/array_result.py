@@ -9,7 +9,7 @@ import numpy as np
 from arraydb_operators.arrays.materialise import to_numpy
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.relational.cells.dense import dense
-from arraydb_operators.relational.cells.views import Tensor
+from arraydb_operators.relational.cells.views import AttributeArray
 from arraydb_operators.relational.reshaping.taken import Taken
 from arraydb_storage import Vector
 from arraydb_storage.grid import Shape, whole
@@ -115,7 +115,7 @@ class ArrayResult(Result):
                 array = array if choices is None else Taken(array, choices)
                 for number, each in enumerate(self._plan.schema.attributes):
                     if each.type in NUMBERS:
-                        found.append(to_numpy(Tensor(array, each.default, number), run, stage="Computing"))
+                        found.append(to_numpy(AttributeArray(array, each.default, number), run, stage="Computing"))
                         continue
                     block = dense(array, whole(array.shape), [number], run)
                     values, null = block.vectors[number]

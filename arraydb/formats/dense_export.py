@@ -12,7 +12,7 @@ import numpy as np
 from arraydb_operators.arrays.chunked import ChunkedArray, Modes
 from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.relational.cells.dense import dense
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Block, Box, DataError, Grid, LimitError, Page, QueryError
 from arraydb_storage.grid import CHUNK_CELLS, Shape, slices
@@ -92,7 +92,7 @@ def tensor(gridded: Gridded, number: int, fill: Fill) -> ChunkedArray:
         return array.tensors[number]
     if fill is not None or _may_need_fill(array, attribute, number):
         return _Filled(array, attribute, number, fill)
-    return Tensor(array, attribute.default, number)
+    return AttributeArray(array, attribute.default, number)
 
 
 def _may_need_fill(array: CellArray, attribute: Attribute, number: int) -> bool:
@@ -149,7 +149,7 @@ def choose_fill(gridded: Gridded, number: int, run: Run, reserved: int | None = 
 class _Filled(ChunkedArray):
     def __init__(self, array: CellArray, attribute: Attribute, number: int, fill: Fill) -> None:
         self._array, self._attribute, self._number, self._fill = array, attribute, number, fill
-        self._as_floats = Tensor(array, attribute.default, number)
+        self._as_floats = AttributeArray(array, attribute.default, number)
         holds_fill = fill is None or (attribute.type != "bool" and np.iinfo(attribute.dtype).min <= fill)
         self.shape = array.shape
         self.dtype = attribute.dtype if holds_fill else np.result_type(attribute.dtype, np.min_scalar_type(fill or 0))

@@ -72,4 +72,6 @@ def _unknowns(result: Decomposition) -> int:
     # A CP component can be rescaled in each mode, and a Tucker factor can be mixed by any matrix.
     is_cp = isinstance(result.model, CpModel)
     rows = [int(np.count_nonzero(~np.isnan(factor[0]))) for factor in factors]
-    return first.size + sum(len(f) * max(0, n - (1 if is_cp else len(f))) for f, n in zip(factors, rows, strict=True))
+    return int(first.size) + sum(
+        len(f) * max(0, n - (1 if is_cp else len(f))) for f, n in zip(factors, rows, strict=True)
+    )

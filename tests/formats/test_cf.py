@@ -13,7 +13,7 @@ import zarr
 
 from arraydb.formats.labelling import to_coordinate
 from arraydb_operators.arrays.materialise import to_numpy
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_storage import DataError, Dimension, LimitError, QueryError
 from formats.files import cells, gridded, labels, load, meanings, metadata, new_run, save
 
@@ -22,7 +22,7 @@ SAMPLES = sorted(Path(iris_sample_data.path).rglob("*.nc"))
 
 def assert_equals_xarray(array, theirs):
     assert array.schema.dims == theirs.dims
-    np.testing.assert_array_equal(to_numpy(Tensor(array.array, None), new_run(1 << 24)), theirs.values)
+    np.testing.assert_array_equal(to_numpy(AttributeArray(array.array, None), new_run(1 << 24)), theirs.values)
     found = {each.name or d.name: each for d in array.schema.dimensions for each in (d.meaning, *d.labels)}
     for name, coordinate in theirs.coords.items():
         if coordinate.ndim == 1 and name != theirs.name:

@@ -14,6 +14,7 @@ from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.fitting.convergence import Fitted, Stopping
 from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.dense.tensor import DenseTensor
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
 from arraydb_storage import BufferPool, Schema, Store
 from strategies import chunked, policies, trees
@@ -27,7 +28,7 @@ def stored(x, chunks, policy, capacity):
             writer.write(run.reservation, x)
         array = StoredArray(store.snapshot("x").column())
         array.is_small = lambda run: False  # Chunk by chunk, as a large one would be.
-        yield array, run
+        yield DenseTensor(array), run
         assert run.reservation.pool.held == 0
         assert run.reservation.counters.peak_bytes <= capacity
 

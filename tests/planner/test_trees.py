@@ -10,7 +10,7 @@ from arraydb.planner import cp_tree, tucker_tree
 from arraydb.planner.physical.dimension_trees.operation_counts import TuckerOperations
 from arraydb.planner.physical.dimension_trees.search import balanced_tree, flat_tree
 from arraydb.planner.physical.dimension_trees.time_costs import CpTime, Layout, choose_cp_tree
-from arraydb_operators.cp.mttkrps import path_cells
+from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.ttm_order import chain_cost, chain_order
 
 shapes = st.lists(st.integers(1, 40), min_size=2, max_size=5)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.cp.mttkrps import path_cells
 from arraydb_operators.cp.plain_starts import Drawn
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.dense.mttkrps import path_cells
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.two_phase.schedules import SCHEDULES
 from arraydb_storage import LimitError, QueryError
 from arraydb_storage.grid import Shape
@@ -104,9 +104,7 @@ class Cp(Decompose):
         time = CpTime(layout, self.rank)
         return time.of(flat_tree(time))
 
-    def _given_start(
-        self, situation: Situation, array: ChunkedArray, sum_of_squares: float, run: Run
-    ) -> Fitted[CpModel]:
+    def _given_start(self, situation: Situation, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         """Rows that are new are solved for before they can disturb the rest."""
         factors = self.read_given(run)
         grown = [mode for mode, factor in enumerate(factors) if np.isnan(factor).any()]

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.cp.als import Als, Updates
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.reimputed_start import Reimputed
@@ -11,7 +10,7 @@ from arraydb_operators.cp.starts import Starts
 from arraydb_operators.fitting.constraints import FREE
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.holed import Holed
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import LimitError
 from arraydb_storage.system.sizes import format_size
 
@@ -28,12 +27,10 @@ _RACE = Stopping(3e-6, 150)
 def on_whole(start: Fit[CpModel]) -> Fit[CpModel]:
     """A start that knows nothing of holes is given an array without them."""
 
-    def fit(array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        if not isinstance(array, Holed):
+    def fit(array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        if not array.missing:
             return start(array, sum_of_squares, run)
-        filled = array.filled()
-        more = 0 if filled is array.zeros else array.mean**2 * (array.cells - array.count)
-        whole = start(filled, sum_of_squares + more, run)
+        whole = start(*array.filled(sum_of_squares), run)
         return Fitted(whole.model, lead_in=whole.as_start().lead_in)
 
     return fit

@@ -15,10 +15,10 @@ from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.fitting.convergence import Fitted, Stopping, fixed
 from arraydb_operators.fitting.final_model import Decomposition, decompose
-from arraydb_operators.fitting.held_out import HeldOut, held_out
 from arraydb_operators.relational.tables.table import MemoryTable, Table
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.holed import Holed
+from arraydb_operators.tensors.masked.held_out import HeldOut, held_out
+from arraydb_operators.tensors.masked.tensor import MaskedTensor
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_storage import Block, QueryError, Vector
 from arraydb_storage.schema.types import DTYPES
@@ -95,11 +95,11 @@ class CpRanks(RanksPlan):
         first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)
         model, summary, error = CpModel(first, factors), best.summary, nan
         if hidden is not None:
-            is_warm = hidden.rest.count >= _CELLS_PER_NUMBER * plan.rank * sum(array.shape)
+            is_warm = hidden.rest.observed >= _CELLS_PER_NUMBER * plan.rank * sum(array.shape)
             without = plan.with_holes(situation, hidden.rest, run)
             without = replace(without, stopping=_REFIT, asked_starts=1 if is_warm else None, searches=False)
             refit = general(without, fixed(Fitted(model)) if is_warm else None, plain=False)
-            refitted = refit(hidden.rest, hidden.rest.sum_of_squares, run.aside())
+            refitted = refit(hidden.rest, hidden.rest.squared_norm(run), run.aside())
             error = hidden.error(refitted.model, run)
         degenerate, consistency = summary["min_congruence"] < DEGENERATE, core_consistency(array, model, run)
         return (
@@ -120,7 +120,7 @@ def _scored(best: Decomposition, source: Prepared, run: Run) -> Iterator[Fitted[
     array, squares, _ = source
     together = max(1, run.spare_bytes // (4 * sum(each.nbytes for each in best.model.astype(float).arrays)))
     for some in (best.rivals[at : at + together] for at in range(0, len(best.rivals), together)):
-        if isinstance(array, Holed | SparseTensor) or all(each.estimate.trusted for each in some):
+        if isinstance(array, MaskedTensor | SparseTensor) or all(each.estimate.trusted for each in some):
             yield from some
         else:
             found = estimated(array, squares, [each.model for each in some], run)

@@ -6,7 +6,6 @@ from functools import partial
 from math import inf, sqrt
 
 from arraydb_operators.cp.als import Als
-from arraydb_operators.cp.matching import agree
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.overfactored_start import SHRUNK_SWEEPS, Pruned, Scattered, Shrunk, Spread
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping
@@ -49,7 +48,7 @@ def searched(
         return finish(situation, _shrunk(situation, pruned, _AFTER_PRUNING, best.estimate.fit))
 
     most = partial(most_restarts, situation, sides)
-    return Search(first, restart, most, agree, is_hard, trusted_sweeps, situation.asked_starts)
+    return Search(first, restart, most, CpModel.agrees_with, is_hard, trusted_sweeps, situation.asked_starts)
 
 
 def most_restarts(situation: Situation, sides: Shape | None = None) -> int:

@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from arraydb_operators.cp.als import Als, Updates
-from arraydb_operators.cp.equations import pair_count
 from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
+from arraydb_operators.cp.invention import cp_may_invent
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
 from arraydb_operators.fitting.convergence import Fit, Stopping
-from arraydb_operators.fitting.invention import cp_may_invent
 from arraydb_operators.fitting.least_invention import LeastInvention
 from arraydb_operators.tensors.dimension_tree import Node
+from arraydb_operators.tensors.normal_equations import pair_count
 from arraydb_storage.grid import Shape
 
 from ...planner.physical.dimension_trees.time_costs import CpTime, Layout

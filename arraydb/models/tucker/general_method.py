@@ -7,20 +7,20 @@ from math import inf
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import ChunkedArray, other_modes
+from arraydb_operators.arrays.chunked import other_modes
+from arraydb_operators.cp.tucker_start import FromCp
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
-from arraydb_operators.fitting.invention import tucker_may_invent
+from arraydb_operators.fitting.invention import may_invent
 from arraydb_operators.fitting.least_invention import LeastInvention
 from arraydb_operators.fitting.search import TRUSTED_SWEEPS, Search
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.holed import Holed
-from arraydb_operators.tucker.cp_start import FromCp
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.tucker.descent import Descent
 from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
 from arraydb_operators.tucker.hals import Hals
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
 from arraydb_operators.tucker.model import TuckerModel, model_bytes
-from arraydb_operators.tucker.starts import Given, Starts, same_subspaces
+from arraydb_operators.tucker.starts import Given, Starts
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
@@ -63,7 +63,7 @@ class General:
     def _on_observed(self, start: Fit[TuckerModel], stopping: Stopping) -> Fit[TuckerModel]:
         """HALS has no penalty, so a non-negative model invents little only because its compression comes from here."""
         fit = self._descent(start, stopping)
-        return LeastInvention(fit, tucker_may_invent, self._descent) if self.situation.avoids_invention else fit
+        return LeastInvention(fit, may_invent, self._descent) if self.situation.avoids_invention else fit
 
     def _descent(self, start: Fit[TuckerModel], stopping: Stopping, shrinkage: float = 0.0) -> Descent:
         return Descent(self.situation.tucker_tree, start, stopping, shrinkage=shrinkage)
@@ -84,7 +84,9 @@ class General:
 
         # HALS needs many sweeps even on an easy problem.
         trusted_sweeps = inf if self._is_bounded and not situation.is_scarce else TRUSTED_SWEEPS
-        return Search(first, restart, affordable, same_subspaces, False, trusted_sweeps, situation.asked_starts)
+        return Search(
+            first, restart, affordable, TuckerModel.agrees_with, False, trusted_sweeps, situation.asked_starts
+        )
 
     def by_error(self, error: float) -> Fit[TuckerModel]:
         return partial(self._growth.by_error, error)
@@ -94,20 +96,19 @@ class General:
             return Given(read, lambda factors: partial(self._spanned, factors), self._hals(_RACE))
         return lambda array, sum_of_squares, run: self._spanned(read(run), array, sum_of_squares, run)
 
-    def _spanned(self, given: list[Values], array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+    def _spanned(self, given: list[Values], array: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
         """Modes with new rows, or beside fixed ones, are solved for before they can disturb the rest."""
         situation, constraints = self.situation, self.situation.constraints
         kept = constraints.fixed or tuple(mode for mode, factor in enumerate(given) if not np.isnan(factor).any())
         start = orthonormal_start(
             [np.nan_to_num(factor) if mode in kept else with_mean_rows(factor) for mode, factor in enumerate(given)]
         )
-        holed = array if isinstance(array, Holed) else None
-        if other_modes(array.order, kept) or (constraints and not holed):
+        if other_modes(array.order, kept) or (constraints and not array.missing):
             solving = Hooi(situation.tucker_tree, fixed(start), _ONE_SWEEP, kept)
-            start = Fitted(solving(holed.filled() if holed else array, squares, run.aside()).model)
-        if not holed:
+            start = Fitted(solving(array.filled(squares)[0], squares, run.aside()).model)
+        if not array.missing:
             return start
-        start = Fitted(on_bases(start.model.factors, constraints.fixed, holed, run))
+        start = Fitted(on_bases(start.model.factors, constraints.fixed, array, run))
         if not self._is_bounded:
             return start
         return Descent(situation.tucker_tree, fixed(start), ROUGHLY, constraints.fixed)(array, squares, run.aside())

@@ -14,8 +14,9 @@ from arraydb_operators.arrays.chunked import ChunkedArray, Modes, float_type, ot
 from arraydb_operators.arrays.slicing import Sliced
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.dense.ttm import Step, lazy_chain
+from arraydb_operators.tensors.dense.ttm import lazy_chain
 from arraydb_operators.tensors.sparse.chain import SparseChain
+from arraydb_operators.tensors.tensor import Step
 from arraydb_operators.tensors.ttm_order import chain_cost, chain_order
 from arraydb_storage import DataError, Dimension, Labels, Schema
 from arraydb_storage.schema.values import Values
@@ -106,7 +107,7 @@ class Multiply(Plan):
                 steps = held.enter_context(self._steps(run))
                 source = held.enter_context(self.source.open(run))
                 if self.goes_to_cluster(run):
-                    from arraydb_operators.cluster.passes import chain_on_workers
+                    from arraydb_operators.cluster.tensor import chain_on_workers
 
                     yield without_modes(held.enter_context(chain_on_workers(source, steps, run)), self.kept)
                 else:
@@ -147,7 +148,7 @@ class Multiply(Plan):
             open_sparse(self.source, run) as tensor,
             run.reservation.hold(8 * sum(matrix.size for _, matrix in steps), "the matrices"),
         ):
-            yield SparseChain(tensor, steps)
+            yield SparseChain(tensor.array, steps)
 
     @property
     def signature(self) -> str:

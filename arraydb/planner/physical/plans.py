@@ -14,7 +14,7 @@ from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.materialise import load
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import Cells, Tensor, tensor_type
+from arraydb_operators.relational.cells.views import AttributeArray, Cells, tensor_type
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, QueryError, Schema
 from arraydb_storage.grid import Shape
@@ -109,7 +109,7 @@ class Plan(Step):
         """Its one attribute, with empty cells as the default and NULL as NaN."""
         attribute = self.attribute
         with self.cells(run) as array:
-            yield Tensor(array, attribute.default)
+            yield AttributeArray(array, attribute.default)
 
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:

@@ -12,7 +12,7 @@ from arraydb_operators.arrays.slicing import Selection, Sliced
 from arraydb_operators.arrays.stored import StoredArray
 from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.relational.cells.stored import StoredCells
-from arraydb_operators.relational.cells.views import Tensor, tensor_type
+from arraydb_operators.relational.cells.views import AttributeArray, tensor_type
 from arraydb_operators.relational.reshaping.taken import Taken
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Schema, Snapshot
@@ -44,7 +44,7 @@ class Scan(Plan):
         yield (
             StoredArray(self._snapshot.column(part=self._part))
             if self.paged
-            else Tensor(self.outline, attribute.default)
+            else AttributeArray(self.outline, attribute.default)
         )
 
     @contextmanager

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -15,18 +15,9 @@ from arraydb_storage.schema.values import Values
 from ..runtime.run import Run
 from ..runtime.threads import Out
 
-if TYPE_CHECKING:
-    from ..cluster.sharded import Sharded
-
 Modes = tuple[int, ...]
 MAX_CHUNKS = 1 << 22
 SMALL_CELLS = 1 << 17
-
-
-class Spread:
-    """The base of an array that hands its work to a cluster. On a worker, it is simply its `local` self."""
-
-    local: Any
 
 
 class Shaped:
@@ -47,6 +38,8 @@ class ChunkedArray(Shaped, ABC):
     dtype: np.dtype[Any]
     computed = True
     """Whether lending does real work each time, so that a reader of many passes should copy the array first."""
+    in_memory = False
+    """Whether a pass reads it straight from memory, here or on the workers, and not through the buffer pool."""
 
     @abstractmethod
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
@@ -109,11 +102,6 @@ class ChunkedArray(Shaped, ABC):
         with run.reservation.declare(self.pages_of(boxes, run)):
             task_bytes = self.footprint(prod(grid.largest), run) + scratch_bytes
             run.map(visit, boxes, consume, task_bytes=task_bytes, stage=stage)
-
-
-def is_sharded(array: ChunkedArray) -> TypeGuard["Sharded"]:
-    """Without importing the cluster's code, which most programs never need."""
-    return isinstance(array, Spread)
 
 
 def check_chunk_count(count: int) -> None:

@@ -14,7 +14,7 @@ from arraydb_storage.system.sizes import format_size
 
 from ..runtime.device import CPU
 from ..runtime.run import Run
-from .chunked import ChunkedArray, Modes, is_sharded
+from .chunked import ChunkedArray, Modes
 from .memory import MemoryArray
 
 
@@ -94,9 +94,7 @@ def converted(
 @contextmanager
 def materialise(array: ChunkedArray, run: Run, room: int | None = None) -> Iterator[ChunkedArray]:
     """A copy that is cheap to read again. It is kept in memory if it takes no more than `room`."""
-    if is_sharded(array):  # The workers have it.
-        yield array
-    elif array.nbytes <= (run.spare_bytes if room is None else room):
+    if array.nbytes <= (run.spare_bytes if room is None else room):
         with load(array, run, "an intermediate result") as values:
             yield MemoryArray(values)
     elif run.device is not CPU:  # A GPU has nowhere to spill to, and computes again instead.

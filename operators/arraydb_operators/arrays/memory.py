@@ -18,7 +18,7 @@ from .chunked import ChunkedArray, Modes
 class MemoryArray(ChunkedArray):
     """Lends views of a NumPy array in any layout and byte order."""
 
-    computed = False
+    computed, in_memory = False, True
 
     def __init__(self, values: Values) -> None:
         self.values = values

@@ -15,14 +15,13 @@ from arraydb_storage import Block, Box, BufferPool, CorruptionError, InputOutput
 from arraydb_storage.grid import Key, ceil_div, shape_of, whole, within
 from arraydb_storage.schema.types import DTYPES
 
-from ..arrays.chunked import Spread
 from ..relational.cells.cell_array import CellArray, Over, Visit, Wanted
 from ..relational.cells.dense import Canvas, dense, index_in
 from ..runtime.run import Run
 from ..tensors.sparse.batches import Packed
 from .executor import Task, release
 from .layout import most_shard_bytes
-from .worker import SuppliedPages, unpacked
+from .worker import OnCluster, SuppliedPages, unpacked
 
 _SAMPLES, _LISTED_RATIO = 4, 8
 
@@ -127,7 +126,7 @@ class _Region:
     readers: int = 0
 
 
-class Farmed(Spread, Over):
+class Farmed(OnCluster, Over):
     """`pays` takes the stored bytes that the query reads, and says whether the cluster would be quicker."""
 
     def __init__(self, source: CellArray, spill: SpillFile, pays: Callable[[int], bool]) -> None:

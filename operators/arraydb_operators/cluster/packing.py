@@ -14,11 +14,11 @@ from arraydb_storage import Reservation, SpillFile
 from arraydb_storage.system.files import FileLock
 from arraydb_storage.versions.chunk_index import ChunkIndex
 
-from ..arrays.chunked import ChunkedArray, Spread
+from ..arrays.chunked import ChunkedArray
 from ..relational.cells.cell_array import CellArray
 from ..relational.tables.table import Table
 from ..runtime.run import Run
-from .worker import own_run
+from .worker import OnCluster, own_run
 
 _MOST_BYTES = 1 << 26
 """Larger data in this process's memory goes in shards, and not whole to every worker."""
@@ -39,7 +39,7 @@ class _Packer(Pickler):  # type: ignore[misc]
         reads_files = is_array and not type(value).__module__.startswith("arraydb_operators.")
         if reads_files or isinstance(value, SpillFile | Reservation) or self._room < 0:
             raise pickle.PicklingError(type(value).__name__)
-        if isinstance(value, Spread):
+        if isinstance(value, OnCluster):
             return _same, (value.local,)
         if isinstance(value, Run):
             return own_run, ()

@@ -18,31 +18,32 @@ from arraydb_storage import Box, Grid
 from arraydb_storage.grid import shape_of, slices, within
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, Modes, Spread
+from ..arrays.chunked import ChunkedArray, Modes
 from ..runtime.run import Run
 from ..runtime.threads import Out
 from .executor import Task
 from .layout import FAN_IN
 from .shards import Shards, Stage
+from .worker import OnCluster
 
 _GATHERED_BYTES = 1 << 26
-Step = Callable[[Box], Callable[[Any, Run], Any]]
+ShardStep = Callable[[Box], Callable[[Any, Run], Any]]
 """Given a shard's box, what to do on its worker. It should hold only that box's rows of any factor."""
 
 
 @dataclass(eq=False)
-class Sharded(Spread, ChunkedArray):
+class Sharded(OnCluster, ChunkedArray):
     """The sum of one term for each shard. The terms lie side by side, until multiplying a mode makes them overlap."""
 
     local: ChunkedArray
     shards: Shards
     boxes: Sequence[Box]
-    steps: Sequence[tuple[bytes | None, Step]] = ()
+    steps: Sequence[tuple[bytes | None, ShardStep]] = ()
     overlapping: Mapping[int, int] = field(default_factory=dict)
     """The modes that were multiplied, with their lengths now."""
 
     def __post_init__(self) -> None:
-        self.shape, self.dtype, self.computed = self.local.shape, self.local.dtype, False
+        self.shape, self.dtype, self.computed, self.in_memory = self.local.shape, self.local.dtype, False, True
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         return self.local.lend(box, run)
@@ -61,7 +62,7 @@ class Sharded(Spread, ChunkedArray):
         return tuple(range(self.overlapping[m]) if m in self.overlapping else span for m, span in enumerate(box))
 
     def then(
-        self, step: Step, local: ChunkedArray | None = None, lengths: Mapping[int, int] | None = None
+        self, step: ShardStep, local: ChunkedArray | None = None, lengths: Mapping[int, int] | None = None
     ) -> "Sharded":
         """Nothing runs until a sum is asked for. `local` is the same result without the cluster."""
         steps = [*self.steps, (None, lambda box: step(self.place(box)))]
@@ -144,11 +145,3 @@ def _scanned(function: Callable[[Box, Values], Out], box: Box, shard: ChunkedArr
     results: list[tuple[Box, Out]] = []
     shard.scan(run, lambda part, values: results.append((at := within(box, slices(part)), function(at, values))))
     return results
-
-
-@contextmanager
-def sharded(array: ChunkedArray, run: Run, *, stays: bool) -> Iterator[ChunkedArray]:
-    """`stays` is for many passes. Leaving frees the workers."""
-    with closing(Shards(array, run, stays=stays)) as shards:
-        shards.settle(boxes := shards.cut() or [])
-        yield Sharded(array, shards, boxes) if boxes else array

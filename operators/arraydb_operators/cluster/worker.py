@@ -22,6 +22,12 @@ from ..runtime.threads import serial_blas
 _run: ContextVar[Run] = ContextVar("run")
 
 
+class OnCluster:
+    """The base of an array that hands its work to a cluster. When it is sent to a worker, it becomes `local`."""
+
+    local: Any
+
+
 @dataclass
 class Made:
     """A task's result, with the traffic that led to it and that nobody has counted yet."""

@@ -5,11 +5,10 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import other_modes
-from ..arrays.memory import MemoryArray
+from ..kernels.least_squares import others
 from ..runtime.run import Run
-from ..tensors.dense.singular import leading_basis
+from ..tensors.dense.tensor import in_memory
 from .model import CpModel
-from .normal_equations import others
 
 
 def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run: Run) -> CpModel | None:
@@ -22,7 +21,7 @@ def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run:
     slices = turned[:rank, :rank].reshape(rank * rank, -1)
     # Any two mixes of the slices have the first mode's factor as their generalised eigenvectors. They are drawn from
     # the strongest directions, which leaves out most of the noise, and at random, so that no component is left out.
-    basis = leading_basis(MemoryArray(slices), 0, run, min(rank, slices.shape[1]))
+    basis = in_memory(slices).leading_basis(0, run, min(rank, slices.shape[1]))
     drawn = random.standard_normal((min(2, len(basis)), len(basis))) * np.linalg.norm(basis @ slices, axis=1)
     mixes = (drawn @ basis).reshape(-1, rank, rank)
     if len(mixes) > 1:

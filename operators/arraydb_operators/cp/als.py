@@ -11,16 +11,15 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, other_modes
+from ..arrays.chunked import other_modes
 from ..fitting.constraints import FREE, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
-from ..fitting.invention import observed_share
+from ..fitting.momentum import Momentum
+from ..kernels.least_squares import solve, solve_nonnegative
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
-from .equations import Equations
+from ..tensors.tensor import Tensor
 from .model import CpModel
-from .momentum import Momentum
-from .normal_equations import solve, solve_nonnegative
 
 
 @dataclass(frozen=True)
@@ -42,17 +41,17 @@ class Als:
     stopping: Stopping
     updates: Updates = field(default=Updates(), kw_only=True)
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         stages = self.stages(array, sum_of_squares, run)
         fitted = converge(partial(self.start, array, sum_of_squares, run), CpModel, stages, self.stopping, run)
         return replace(fitted, mode_order=self.tree.mode_order)
 
-    def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
+    def stages(self, array: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
         sweeps = partial(self.sweeps, array, sum_of_squares, run)
         return [Stage("ALS", sweeps, dtype, self.tree.sweeps) for dtype in precisions(array, sum_of_squares)]
 
     def sweeps(
-        self, array: ChunkedArray, sum_of_squares: float, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+        self, array: Tensor, sum_of_squares: float, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
     ) -> Sweeps[CpModel]:
         model = start.model if start.is_swept else start.model.normalised()
         with closing(als(array, sum_of_squares, self.tree, run, [model], dtype, self.updates)) as sweeps:
@@ -61,7 +60,7 @@ class Als:
 
 
 def als(
-    array: ChunkedArray,
+    array: Tensor,
     sum_of_squares: float,
     tree: Node,
     run: Run,
@@ -75,10 +74,10 @@ def als(
     """
     factors = _stacked(starts)
     weights, constraints = np.array([each.weights for each in starts]), updates.constraints
-    equations = Equations(array, tree, factors, dtype, run)
+    equations = array.normal_equations(tree, factors, dtype, run)
     momentum = Momentum(factors) if updates.extrapolates else None
     last = next(mode for mode in reversed(tree.mode_order) if mode not in constraints.fixed)
-    is_first, share = True, observed_share(array)
+    is_first, share = True, array.observed_share
     norm = sqrt(sum_of_squares / share) or 1.0
 
     with closing(equations.each_mode()) as modes:
@@ -115,12 +114,12 @@ def als(
                 yield models, estimates, overshot
 
 
-def estimated(array: ChunkedArray, sum_of_squares: float, models: Sequence[CpModel], run: Run) -> list[Estimate]:
+def estimated(array: Tensor, sum_of_squares: float, models: Sequence[CpModel], run: Run) -> list[Estimate]:
     """The errors of several models of one rank, from one pass over an array without holes."""
     factors, mode = _stacked(models), array.shape.index(min(array.shape))
     path = Node(tuple(range(array.order)), children=(Node((mode,), other_modes(array.order, [mode])),))
     weighted = factors[mode] * np.array([each.weights for each in models])[:, :, None]
-    with closing(Equations(array, path, factors, FLOAT64, run).each_mode()) as modes:
+    with closing(array.normal_equations(path, factors, FLOAT64, run).each_mode()) as modes:
         _, system, right = next(modes)
         return estimates_of(system, right, weighted, sum_of_squares, FLOAT64)
 

@@ -9,14 +9,14 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
-from ..arrays.chunked import ChunkedArray
-from ..arrays.memory import MemoryArray
 from ..fitting.convergence import UNKNOWN, Estimate, Fit, Fitted, Verdict, fixed
 from ..runtime.run import Run
+from ..tensors.dense.tensor import in_memory
+from ..tensors.tensor import Tensor
+from ..tucker.compressed_tensor import CompressedTensor
 from ..tucker.model import TuckerModel
 from .algebraic_start import algebraic_start
 from .model import CpModel
-from .mttkrps import Expanded
 from .plain_starts import random_start
 from .starts import Starts, best_of
 
@@ -45,7 +45,7 @@ class Compressed:
     race: Starts | None = None
     """Takes the place of the starts above, where they are asked for by number or are under constraints."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("compress"):
             compressed = self.compress(array, sum_of_squares, run.aside())
             if self.refine and self._is_blurred(compressed.model, sum_of_squares):
@@ -54,7 +54,10 @@ class Compressed:
         with run.phase("core") as stats:
             if self.race and self.race.updates.constraints:
                 # Constraints hold for whole factors. The error is the model's to the compression, and so is left out.
-                stand_in, first = Expanded(tucker), self._draw(tucker, True, np.random.default_rng(self.seed), run.host)
+                stand_in, first = (
+                    CompressedTensor(tucker),
+                    self._draw(tucker, True, np.random.default_rng(self.seed), run.host),
+                )
                 best = self.race.race(
                     [_expanded(first, tucker, UNKNOWN).model], stand_in, sum_of_squares, run.host.aside()
                 )
@@ -95,13 +98,13 @@ class Compressed:
 
         if self.race:
             known = [self._draw(tucker, True, random, run).model for _ in range(1 + self.race.count // 4)]
-            best = self.race.race(known, MemoryArray(core), sum_of_squares, run)
+            best = self.race.race(known, in_memory(core), sum_of_squares, run)
         else:
             fits: list[Fitted[CpModel]] = []
             # The kinds alternate, since algebraic starts may all agree on the same poor optimum.
             while len(fits) < self.starts:
                 start = self._draw(tucker, len(fits) % 2 == 0, random, run)
-                fits.append(self.fit_core(fixed(start), False)(MemoryArray(core), sum_of_squares, run))
+                fits.append(self.fit_core(fixed(start), False)(in_memory(core), sum_of_squares, run))
                 fits.sort(key=lambda each: each.estimate.at_worst)
                 agree = len(fits) > 1 and abs(fits[0].estimate.fit - fits[1].estimate.fit) < self.agreement
                 if agree or is_plausible(fits[0]):
@@ -110,7 +113,7 @@ class Compressed:
         fit = fixed(replace(best, verdict=Verdict.PLAUSIBLE) if is_plausible(best) else best)
         if core.size < prod(tucker.shape):  # Otherwise nothing was truncated, and the polish costs the same.
             fit = self.fit_core(fit, True)
-        return self.search(fit)(MemoryArray(core), sum_of_squares, run)
+        return self.search(fit)(in_memory(core), sum_of_squares, run)
 
     def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
         variance = _variance(tucker, sum_of_squares) * self.noise_gain

@@ -15,16 +15,13 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray
 from ..fitting.convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
-from ..fitting.invention import observed_share
+from ..kernels.least_squares import others
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
-from ..tensors.masked.holed import Holed
+from ..tensors.tensor import Tensor
 from .als import Als, estimates_of
-from .equations import Equations
 from .model import CpModel
-from .normal_equations import others
 from .step_equations import StepEquations
 
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12
@@ -40,7 +37,7 @@ class AlsThenGaussNewton(Als):
     patience: float
     """About how many ALS sweeps a run of Gauss-Newton costs."""
 
-    def stages(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
+    def stages(self, array: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
         dtypes = precisions(array, sum_of_squares)
         alternating = partial(self.sweeps, array, sum_of_squares, run)
 
@@ -49,7 +46,7 @@ class AlsThenGaussNewton(Als):
                 yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
 
         first = Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience)
-        if isinstance(array, Holed):  # A pattern of holes can mislead the curvature, so ALS has the last word.
+        if array.missing:  # A pattern of holes can mislead the curvature, so ALS has the last word.
             return [first, Stage("Gauss-Newton", together, FLOAT64, decides=False), first._replace(patience=inf)]
         return [first, *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes)]
 
@@ -64,12 +61,12 @@ class _Point(NamedTuple):
 
 
 def gauss_newton(
-    array: ChunkedArray, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+    array: Tensor, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
 ) -> Sweeps[CpModel]:
     """Yield the model after each step that lowers the error, or unchanged when none can."""
-    share, state = observed_share(array), start.state
+    share, state = array.observed_share, start.state
     norm = sqrt(sum_of_squares / share) or 1.0
-    equations = Equations(array, tree, [factor[None] for factor in start.model.factors], dtype, run)
+    equations = array.normal_equations(tree, [factor[None] for factor in start.model.factors], dtype, run)
 
     def evaluate(model: CpModel) -> _Point:
         for mode, factor in enumerate(model.factors):

@@ -1,11 +1,13 @@
 """A CP model: a weighted sum of outer products, which is also a lazy array of its reconstruction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import reduce
 from math import prod, sqrt
+from operator import mul
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from arraydb_storage import Box
 from arraydb_storage.grid import shape_of, slices
@@ -13,11 +15,14 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray
 from ..fitting.constraints import FREE, Constraints
+from ..fitting.model import FittedModel, KnownSlices, with_null_slices
 from ..kernels.products import khatri_rao
 from ..runtime.run import Run
+from ..tensors.approximation import Lift
+from .matching import DEGENERATE, congruences
 
 
-class CpModel(ChunkedArray):
+class CpModel(ChunkedArray, FittedModel):
     def __init__(self, weights: Values, factors: Sequence[Values]) -> None:
         self.weights, self.factors = weights, list(factors)
         self.shape, self.dtype = tuple([factor.shape[1] for factor in factors]), weights.dtype
@@ -28,12 +33,11 @@ class CpModel(ChunkedArray):
 
     @property
     def magnitude(self) -> float:
-        """For a normalised model: the size of its terms before any of them cancel."""
+        """This assumes that the components have norm 1."""
         return float(np.linalg.norm(self.weights))
 
     @property
     def norm(self) -> float:
-        """The Frobenius norm of the reconstruction."""
         model = self.normalised()
         largest = float(np.abs(model.weights).max()) or 1.0
         cosines, weights = np.prod([factor @ factor.T for factor in model.factors], axis=0), model.weights / largest
@@ -46,8 +50,48 @@ class CpModel(ChunkedArray):
     def reconstruction(self) -> ChunkedArray:
         return self
 
-    def astype(self, dtype: DTypeLike) -> "CpModel":
-        return CpModel(self.weights.astype(dtype), [factor.astype(dtype) for factor in self.factors])
+    @classmethod
+    def from_arrays(cls, arrays: Sequence[Values]) -> Self:
+        return cls(arrays[0], arrays[1:])
+
+    @property
+    def scratch_per_value(self) -> int:
+        return self.rank
+
+    def values_at(self, positions: Sequence[Values]) -> Values:
+        rows = [factor[:, at] for factor, at in zip(self.factors, positions, strict=True)]
+        return np.asarray(self.weights @ reduce(np.multiply, rows))
+
+    def lifted_values_at(self, positions: Sequence[Values], scale: float, lift: Lift) -> Any:
+        rows = [lift(np.asarray(factor.take(at, 1), float)) for factor, at in zip(self.factors, positions, strict=True)]
+        return reduce(mul, rows, lift(self.weights.astype(float)[:, None] / scale)).sum(0)
+
+    def lifted_squared_norm(self, scale: float, lift: Lift, gram: Callable[[Values], Any]) -> Any:
+        weights = lift(self.weights.astype(float) / scale)
+        return reduce(mul, map(gram, self.factors), weights[:, None] * weights).sum(0).sum(0)
+
+    @property
+    def least_congruence(self) -> float:
+        """The lowest congruence of two of its components, or 1 if it has only one."""
+        return float(np.min(congruences(self.factors, self.factors)[np.triu_indices(self.rank, 1)], initial=1))
+
+    @property
+    def is_degenerate(self) -> bool:
+        return self.least_congruence < DEGENERATE
+
+    def agrees_with(self, other: "CpModel", least: float = 0.9) -> bool:
+        """Whether each component of either model has a congruence above `least` with some component of the other."""
+        found = congruences(self.factors, other.factors)
+        return bool(min(found.max(0).min(), found.max(1).min()) > least)
+
+    def summary(self) -> dict[str, Any]:
+        return {"min_congruence": self.least_congruence}
+
+    def zeroed_outside(self, known: KnownSlices) -> "CpModel":
+        return CpModel(self.weights, [factor * known.get(mode, True) for mode, factor in enumerate(self.factors)])
+
+    def nulled_outside(self, known: KnownSlices) -> "CpModel":
+        return CpModel(self.weights, with_null_slices(self.factors, known))
 
     def normalised(self) -> "CpModel":
         """The same model with unit components. One that is zero keeps its zeros."""

@@ -14,15 +14,14 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.chunked import Modes
 from ..fitting.convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
-from ..fitting.invention import observed_share
 from ..runtime.run import Run
 from ..tensors.dense.singular import orthonormal
 from ..tensors.dimension_tree import Node
+from ..tensors.tensor import Tensor
 from .als import Als, Updates
 from .model import CpModel
-from .mttkrps import mttkrps
 from .plain_starts import random_start
 from .pruning import most_useful
 from .starts import rectified
@@ -38,7 +37,7 @@ class Pruned:
     rank: int
     extra_bytes: int
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("start"), run.host.reservation.hold(self.extra_bytes, "the spare components"):
             wide = self.wide(array, sum_of_squares, run.aside()).as_start()
         # The wide model's error is a guide to the pruned model's, but no more.
@@ -59,7 +58,7 @@ class Shrunk:
     strengths: Sequence[float]
     """The shrinkage of each run of sweeps, as a multiple of the error that the run before it left."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         fitted, stopping = self.start(array, sum_of_squares, run), Stopping(1e-7, SHRUNK_SWEEPS, relative=1e-4)
         for strength in self.strengths:
             updates = replace(self.updates, shrinkage=strength * min(1, 1 - fitted.estimate.fit))
@@ -76,9 +75,9 @@ class Scattered:
     seed: Sequence[int]
     nonnegative: Modes
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         drawn = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
-        weights = np.full(self.rank, sqrt(sum_of_squares / observed_share(array) / self.rank))
+        weights = np.full(self.rank, sqrt(sum_of_squares / array.observed_share / self.rank))
         return Fitted(CpModel(weights, rectified(drawn, self.nonnegative, drawn=True).factors))
 
 
@@ -94,11 +93,11 @@ class Spread:
     rank: int
     seed: int | Sequence[int]
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         # Positive entries add up a cluster of counts, where mixed signs would single out its largest cell.
         random = np.random.default_rng(self.seed)
         factors = [random.random((self.rank, side)) for side in array.shape]
-        with closing(mttkrps(array, self.tree, factors, run)) as leaves:
+        with closing(array.mttkrps(self.tree, factors, run)) as leaves:
             for mode, mttkrp in islice(leaves, ORTHOGONAL_SWEEPS * array.order):
                 run.report("Starting", 0, 1)
                 factors[mode] = _apart(mttkrp / (sum_of_squares**0.5 or 1))

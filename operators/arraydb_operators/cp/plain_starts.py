@@ -6,10 +6,9 @@ import numpy as np
 
 from arraydb_storage.grid import Shape
 
-from ..arrays.chunked import ChunkedArray
 from ..fitting.convergence import Fitted
 from ..runtime.run import Run
-from ..tensors.dense.singular import leading_basis
+from ..tensors.tensor import Tensor
 from .model import CpModel
 
 
@@ -25,9 +24,9 @@ class Drawn:
     seed: int
     singular: bool = False
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         model = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
         for mode, length in enumerate(array.shape if self.singular else ()):
             count = min(self.rank, length, array.cells // length)
-            model.factors[mode][:count] = leading_basis(array, mode, run, count)
+            model.factors[mode][:count] = array.leading_basis(mode, run, count)
         return Fitted(model)

@@ -4,8 +4,8 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
+from ..kernels.least_squares import others
 from .model import CpModel
-from .normal_equations import others
 
 
 def most_useful(model: CpModel, rank: int) -> CpModel:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays.chunked import ChunkedArray
 from ..fitting.convergence import Fit, Fitted, Stopping, Verdict, fixed
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
+from ..tensors.tensor import Tensor
 from .als import Als
 from .model import CpModel
 
@@ -20,7 +20,7 @@ class Dominant:
     seed: int
     careful: Fit[CpModel]
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random = np.random.default_rng(self.seed)
         fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in array.shape]))
         for _ in range(2):

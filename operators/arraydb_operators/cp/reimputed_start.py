@@ -6,17 +6,9 @@ components. Filling them from a rough model adds noise only as strong as its res
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from arraydb_storage.schema.values import Values
-
-from ..arrays.chunked import ChunkedArray
-from ..arrays.materialise import materialise
 from ..fitting.convergence import Fit, Fitted, Stopping, fixed
 from ..runtime.run import Run
-from ..tensors.dense.norms import finite_sum_of_squares
-from ..tensors.masked.holed import Holed
-from ..tensors.masked.views import mapped, zero_filled
+from ..tensors.tensor import Tensor
 from .als import Als
 from .model import CpModel
 from .starts import rectified
@@ -31,23 +23,13 @@ class Reimputed:
     start: Fit[CpModel]
     """For a whole array."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        assert isinstance(array, Holed) and array.source is not None
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("impute"):
             first = replace(self.rough, stopping=_TRIAL)(array, sum_of_squares, run.aside())
             if first.converged:
                 return first.as_start()
-            gain = array.cells / array.count  # It makes the observed residuals stand for all.
-
-            def impute(values: Values, modelled: Values) -> Values:
-                filled = zero_filled(values - modelled)
-                filled *= gain
-                filled += modelled
-                return filled
-
-            lazily = mapped(impute, np.dtype(float), array.source, first.model)
-            with materialise(lazily, run, run.spare_bytes // 2) as imputed:
-                whole = self.start(imputed, finite_sum_of_squares(imputed, run), run.aside())
+            with array.imputed(first.model, run) as imputed:
+                whole = self.start(imputed, imputed.squared_norm(run), run.aside())
             model = rectified(whole.model, self.rough.updates.constraints.nonnegative)
             start = fixed(Fitted(model, lead_in=first.as_start().lead_in + whole.lead_in))
             second = replace(self.rough, start=start, stopping=Stopping(0, 1))(array, sum_of_squares, run.aside())

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.chunked import Modes
 from ..fitting.convergence import FLOAT64, Fit, Fitted, Stopping, Verdict
 from ..fitting.search import equally_good
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
-from ..tensors.masked.holed import Holed
+from ..tensors.tensor import Tensor
 from .als import Updates, als
-from .matching import agree
 from .model import CpModel
 from .plain_starts import random_start
 
@@ -36,19 +35,19 @@ class Starts:
     informed: Fit[CpModel] | None = None
     """The first start. The others are random."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         first = self.informed(array, sum_of_squares, run) if self.informed else None
-        if first and first.estimate.trusted and isinstance(array, Holed) and self.count == 1:
+        if first and first.estimate.trusted and array.missing and self.count == 1:
             return first  # It has been swept already.
         known = [first.model] if first else []
         with run.phase("starts"):
             best = self.race(known, array, sum_of_squares, run.aside())
         return replace(best, lead_in=first.as_start().lead_in) if first and self.count == 1 else best
 
-    def race(self, known: Sequence[CpModel], array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def race(self, known: Sequence[CpModel], array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random, constraints = np.random.default_rng([self.seed, 1]), self.updates.constraints
         starts = [*known, *(random_start(array.shape, self.rank, random) for _ in range(self.count - len(known)))]
-        if isinstance(array, Holed) and 0 < len(known) < len(starts):  # Scattered cells may show only their level.
+        if array.missing and 0 < len(known) < len(starts):  # Scattered cells may show only their level.
             starts[-1].factors = [1 + factor / 4 for factor in starts[-1].factors]
         for start in starts[1:]:
             for mode in constraints.fixed:
@@ -60,9 +59,7 @@ class Starts:
             groups = (starts[at : at + self.together] for at in range(0, len(starts), self.together))
             return best_of([fitted for group in groups for fitted in self.sweep(group, array, sum_of_squares, run)])
 
-    def sweep(
-        self, starts: Sequence[CpModel], array: ChunkedArray, sum_of_squares: float, run: Run
-    ) -> list[Fitted[CpModel]]:
+    def sweep(self, starts: Sequence[CpModel], array: Tensor, sum_of_squares: float, run: Run) -> list[Fitted[CpModel]]:
         """Until each has settled, or has joined a better one. Each is given back at its best."""
         racing = fits = [Fitted(start) for start in starts]
         while racing:
@@ -73,7 +70,7 @@ class Starts:
         self,
         racing: list[Fitted[CpModel]],
         fits: list[Fitted[CpModel]],
-        array: ChunkedArray,
+        array: Tensor,
         sum_of_squares: float,
         run: Run,
     ) -> list[Fitted[CpModel]]:
@@ -96,20 +93,20 @@ class Starts:
                 left = [
                     each for each in racing if not (each.converged or (leader.converged and _has_joined(each, leader)))
                 ]
-                if not left or (2 * len(left) <= len(racing) and isinstance(array, Holed)):
+                if not left or (2 * len(left) <= len(racing) and array.missing):
                     return left
         raise AssertionError
 
 
 def _has_joined(start: Fitted[CpModel], leader: Fitted[CpModel]) -> bool:
     close = leader.estimate.fit - start.estimate.fit < _CLOSE * (1 - leader.estimate.fit)
-    return close and agree(leader.model, start.model, _JOINED)
+    return close and leader.model.agrees_with(start.model, _JOINED)
 
 
 def best_of(fits: Sequence[Fitted[CpModel]]) -> Fitted[CpModel]:
     """With the others as its rivals."""
     best, *rivals = sorted(fits, key=lambda each: each.estimate.at_worst)
-    agreed = 1 + sum(agree(best.model, each.model) for each in rivals)
+    agreed = 1 + sum(best.model.agrees_with(each.model) for each in rivals)
     is_repeated = any(equally_good(best, each) or _has_joined(each, best) for each in rivals)
     verdict = Verdict.PLAUSIBLE if is_repeated else Verdict.OPEN
     return replace(best.as_start(), starts=len(fits), agreed=agreed, rivals=rivals, verdict=verdict)

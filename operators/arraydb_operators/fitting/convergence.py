@@ -9,13 +9,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..arrays.chunked import ChunkedArray, Modes
-from ..cp.model import CpModel
+from ..arrays.chunked import Modes
 from ..runtime.run import Run
-from ..tensors.sparse.tensor import SparseTensor
-from ..tucker.model import TuckerModel
+from ..tensors.tensor import Tensor
+from .model import FittedModel
 
-M = TypeVar("M", CpModel, TuckerModel)
+M = TypeVar("M", bound=FittedModel)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _EPSILON = {dtype: float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 
@@ -115,7 +114,7 @@ class Fitted(Generic[M]):
         return self.state.get("sweeps", 0) > 0
 
 
-Fit = Callable[[ChunkedArray, float, Run], Fitted[M]]
+Fit = Callable[[Tensor, float, Run], Fitted[M]]
 """A method, with every choice made by the planner. It takes an array and its squared norm, and may start another."""
 
 
@@ -141,9 +140,9 @@ class Stage(NamedTuple, Generic[M]):
     """Whether its convergence ends the fit. If not, the next stage checks it."""
 
 
-def precisions(array: ChunkedArray, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
+def precisions(array: Tensor, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
     """Dense float32 data is swept in float32 for as long as that can show progress, unless its range would overflow."""
-    single = array.dtype == FLOAT32 and not isinstance(array, SparseTensor) and 1e-50 < sum_of_squares < 1e70
+    single = array.dtype == FLOAT32 and array.sweeps_in_float32 and 1e-50 < sum_of_squares < 1e70
     return (FLOAT32, FLOAT64) if single else (FLOAT64,)
 
 
@@ -193,10 +192,10 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
 def _restore(kind: type[M], run: Run) -> Fitted[M] | None:
     if (saved := run.restore("sweeps")) is None:
         return None
-    record, (first, *factors) = saved
+    record, arrays = saved
     run.stats |= record["stats"]
     run.resumed(f"after sweep {record['state']['sweeps']}")
-    fitted = Fitted(kind(first, factors), Estimate(*record["estimate"]), record["history"], state=record["state"])
+    fitted = Fitted(kind.from_arrays(arrays), Estimate(*record["estimate"]), record["history"], state=record["state"])
     fitted.starts, fitted.agreed, fitted.lead_in = record["starts"]
     fitted.verdict = Verdict[record.get("verdict", "OPEN")]
     return fitted

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic
 
-from ..arrays.chunked import ChunkedArray
 from ..runtime.run import Run
-from ..tensors.masked.holed import Holed
+from ..tensors.tensor import Tensor
 from .convergence import Fit, Fitted, M, Stopping, fixed
 from .invention import gain_from_noise
 
@@ -26,12 +25,11 @@ _RETURNING = 1.002
 @dataclass(frozen=True)
 class LeastInvention(Generic[M]):
     fit: Fit[M]
-    may_invent: Callable[[M, Holed, Run], bool]
+    may_invent: Callable[[M, Tensor, Run], bool]
     penalised: Callable[[Fit[M], Stopping, float], Fit[M]]
     """Goes on from a start, with a penalty of the given strength."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[M]:
-        assert isinstance(array, Holed)
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
         best = self.fit(array, sum_of_squares, run)
         if not self.may_invent(best.model, array, run):
             return best

@@ -8,15 +8,13 @@ import numpy as np
 
 from arraydb_storage import Block, Box, Page, Vector
 
-from ..cp.model import CpModel
 from ..relational.cells.cell_array import CellArray, Over, Visit, Wanted
 from ..runtime.run import Run
-from ..tensors.masked.points import values_at
-from ..tucker.model import TuckerModel
+from ..tensors.approximation import Approximation, values_at
 
 
 class Residual(Over):
-    def __init__(self, source: CellArray, model: CpModel | TuckerModel) -> None:
+    def __init__(self, source: CellArray, model: Approximation) -> None:
         super().__init__(source)
         self._model, self._modelled = model, model.reconstruction()
         self.types, self.nullable = ("float64",), (False,)

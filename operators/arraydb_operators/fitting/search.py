@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from math import sqrt
 from typing import Any, Generic
 
-from ..arrays.chunked import ChunkedArray
-from ..cp.matching import DEGENERATE, least_congruence
-from ..cp.model import CpModel
 from ..runtime.run import Run
+from ..tensors.tensor import Tensor
 from .convergence import Fit, Fitted, M, Verdict
-from .invention import OUTSIZED, gain_from_noise, relative_size
+from .invention import OUTSIZED, gain_from_noise
 
 EXACT = 1e-6
 """No other fit can be noticeably better than one whose relative error is below this."""
@@ -37,7 +35,7 @@ class Search(Generic[M]):
     asked_starts: int | None = None
     """If the number of starts is given, each restart takes the place of the worst of them."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[M]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
         best = self.first(array, sum_of_squares, run)
         if best.verdict in (Verdict.CONFIRMED, Verdict.DOUBTFUL):  # It was searched for on a compression.
             return best
@@ -57,14 +55,14 @@ class Search(Generic[M]):
                     return replace(best, verdict=Verdict.CONFIRMED)
         return replace(best, verdict=Verdict.DOUBTFUL)
 
-    def _is_trusted(self, fitted: Fitted[M], array: ChunkedArray) -> bool:
+    def _is_trusted(self, fitted: Fitted[M], array: Tensor) -> bool:
         if self.is_hard or _is_outsized(fitted, array):
             return False
         if fitted.verdict == Verdict.PLAUSIBLE:
             return True
         if fitted.starts > 1 or not fitted.converged or len(fitted.history) > self.trusted_sweeps:
             return False
-        return not (isinstance(fitted.model, CpModel) and least_congruence(fitted.model) < DEGENERATE)
+        return not fitted.model.is_degenerate
 
     def _better(self, best: Fitted[M], found: Fitted[M]) -> Fitted[M]:
         """Return the better of the two, with the other among its rivals."""
@@ -85,5 +83,5 @@ def equally_good(first: Fitted[M], second: Fitted[M], margin: float = _EQUALLY_G
     return high - low < margin * low + EXACT
 
 
-def _is_outsized(fitted: Fitted[M], array: ChunkedArray) -> bool:
-    return relative_size(fitted.model, array) > OUTSIZED
+def _is_outsized(fitted: Fitted[M], array: Tensor) -> bool:
+    return array.relative_size(fitted.model) > OUTSIZED

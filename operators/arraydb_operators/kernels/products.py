@@ -9,10 +9,10 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import Modes
 from ..runtime.threads import blas_kernel
 from .tiles import TILE_WORK, UNPACKED_KERNELS, multiply_in_tiles
 
+Modes = tuple[int, ...]
 _SMALL_CALL_WORK = 12_000
 """Below this many multiply-adds, a call of BLAS costs more than rearranging its operand would."""
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
 
 from arraydb_storage import Box, BufferPool, Grid
 from arraydb_storage.grid import Key, Shape, shape_of, slices, within
@@ -17,9 +16,11 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray, Modes
 from ..arrays.slicing import Sliced
-from ..fitting.convergence import Fit, Fitted
 from ..runtime.cuda import Cuda
 from ..runtime.run import Run
+from ..runtime.threads import Out
+from .dense.tensor import DenseTensor
+from .tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,19 @@ class Placement:
     working_bytes: int
     """For intermediates and the kernels' scratch."""
 
-    def fit(self, method: Fit[Any], array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[Any]:
+    def fit(self, method: Callable[[Tensor, float, Run], Out], tensor: Tensor, sum_of_squares: float, run: Run) -> Out:
+        """Run a method on the GPU."""
         gpu, working = Cuda(), BufferPool(self.working_bytes, "device_memory_limit").reserve()
         with gpu.borrow():
             there = replace(run, reservation=working, threads=1, device=gpu, parent=run)
-            return method(Streamed(array, self, gpu), sum_of_squares, there)
+            return method(GpuTensor(tensor.array, self, gpu), sum_of_squares, there)
+
+
+class GpuTensor(DenseTensor):
+    """Its blocks are CuPy arrays, on which the dense kernels run unchanged."""
+
+    def __init__(self, source: ChunkedArray, placement: Placement, gpu: Cuda) -> None:
+        super().__init__(Streamed(source, placement, gpu))
 
 
 class Streamed(ChunkedArray):

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from math import prod, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,20 +13,29 @@ from arraydb_storage import Box
 from arraydb_storage.grid import slices
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, replaced
-from ..arrays.materialise import materialise, to_numpy
+from ..arrays.chunked import replaced
 from ..fitting.convergence import FLOAT64, Estimate
 from ..runtime.run import Run
-from ..tensors.dense.norms import finite_sum_of_squares
-from ..tensors.dense.ttm import computed_chain
 from ..tensors.dimension_tree import Node
-from ..tensors.masked.holed import Holed
+from ..tensors.tensor import Tensor
 from ..tensors.ttm_order import chain_order
 from .cores import times, unfold
-from .hooi import leaves
 from .model import TuckerModel
 
-Blend = Sequence[tuple[float, ChunkedArray | TuckerModel]]
+
+class Blend(NamedTuple):
+    """Each term has a weight."""
+
+    tensors: Sequence[tuple[float, Tensor]] = ()
+    models: Sequence[tuple[float, TuckerModel]] = ()
+
+    def times(self, scale: float) -> "Blend":
+        tensors = [(scale * weight, tensor) for weight, tensor in self.tensors]
+        return Blend(tensors, [(scale * weight, model) for weight, model in self.models])
+
+
+def blend_of(model: TuckerModel) -> Blend:
+    return Blend(models=[(1, model)])
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,7 @@ class Leaf:
     """A blend with every mode but one multiplied by its factor."""
 
     mode: int
-    arrays: list[tuple[float, ChunkedArray]]
+    arrays: list[tuple[float, Tensor]]
     models: list[tuple[Values, Values]]
     """A weighted core that is multiplied likewise, and its factor in this mode."""
     run: Run
@@ -48,12 +58,12 @@ class Leaf:
         mode = self.mode
         parts = [np.moveaxis(np.tensordot(factor @ own.T, core, (1, mode)), 0, mode) for core, own in self.models]
         for weight, array in self.arrays:
-            with computed_chain(array, [(mode, factor)], self.run) as computed:
-                parts.append(weight * to_numpy(computed, self.run))
+            with array.ttm([(mode, factor)], self.run) as computed:
+                parts.append(weight * computed.to_numpy(self.run))
         return np.asarray(sum(parts))
 
-    def _against(self, array: ChunkedArray, core: Values) -> Values:
-        mode, run = self.mode, self.run
+    def _against(self, tensor: Tensor, core: Values) -> Values:
+        array, mode, run = tensor.array, self.mode, self.run
         out = np.zeros((core.shape[mode], array.shape[mode]))
 
         def multiply(box: Box, values: Values) -> Values:
@@ -69,12 +79,11 @@ class Leaf:
 
 def each_leaf(blend: Blend, tree: Node, factors: list[Values], run: Run) -> Generator[Leaf, None, None]:
     """One sweep. The caller may replace a leaf's factor before it asks for the next leaf."""
-    models = [(weight, term) for weight, term in blend if isinstance(term, TuckerModel)]
+    tensors, models = blend
     with ExitStack() as held:
         walks = [
-            (weight, held.enter_context(closing(leaves(term, tree, factors, FLOAT64, run))))
-            for weight, term in blend
-            if isinstance(term, ChunkedArray)
+            (weight, held.enter_context(closing(tensor.ttm_leaves(tree, factors, FLOAT64, run))))
+            for weight, tensor in tensors
         ]
         for mode in tree.mode_order:
             arrays = [(weight, leaf) for weight, walk in walks for _, leaf in islice(walk, 1)]
@@ -95,17 +104,9 @@ def _multiplied(model: TuckerModel, factors: Sequence[Values], skipped: int) -> 
 
 
 @contextmanager
-def residual_of(array: Holed, model: TuckerModel, run: Run) -> Iterator[tuple[Blend, Estimate]]:
+def residual_of(array: Tensor, model: TuckerModel, run: Run) -> Iterator[tuple[Blend, Estimate]]:
     """The array less the model on the observed cells, and the error that this is."""
-    with ExitStack() as held:
-        blend: Blend
-        if array.has_dense_residual:
-            imputed, distance = held.enter_context(array.imputed(model, run))
-            blend, squares = [(1, array.zeros), (1, imputed), (-1, model)], distance**2
-        else:
-            residual = held.enter_context(array.residual(model, run))
-            if residual.computed and residual.nbytes <= run.spare_bytes * 2 // 3:
-                residual = held.enter_context(materialise(residual, run))
-            blend, squares = [(1, residual)], finite_sum_of_squares(residual, run, strict=False)
-        terms = 8 * sqrt(squares) * sqrt(array.sum_of_squares)
-        yield blend, Estimate.of(squares, terms, array.sum_of_squares, FLOAT64)
+    with array.residual(model, run) as (tensors, model_weight, squares):
+        total = array.squared_norm(run)
+        blend = Blend([(1, each) for each in tensors], [(model_weight, model)] if model_weight else [])
+        yield blend, Estimate.of(squares, 8 * sqrt(squares) * sqrt(total), total, FLOAT64)

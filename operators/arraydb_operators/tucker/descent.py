@@ -15,13 +15,12 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, Modes
-from ..cp.normal_equations import solve
+from ..arrays.chunked import Modes
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
-from ..fitting.invention import observed_share, relative_size
+from ..kernels.least_squares import solve
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
-from ..tensors.masked.holed import Holed
+from ..tensors.tensor import Tensor
 from .blend import Blend, each_leaf, residual_of
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel, model_bytes
@@ -40,9 +39,7 @@ class Descent:
     shrinkage: float = 0.0
     """Adds this times the model's mean square over all cells to the mean squared error."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
-        assert isinstance(array, Holed)
-
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweeps(start: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
             return descend(array, self.tree_for(start.model.core.shape), start.model, self.kept, self.shrinkage, run)
 
@@ -52,16 +49,16 @@ class Descent:
 
 
 def descend(
-    array: Holed, tree: Node, model: TuckerModel, kept: Modes, shrinkage: float, run: Run
+    array: Tensor, tree: Node, model: TuckerModel, kept: Modes, shrinkage: float, run: Run
 ) -> Sweeps[TuckerModel]:
     """Yield the model after each step. Its factors drift from being orthonormal."""
-    size, ridge = model_bytes(model.core.shape, model.shape), shrinkage * observed_share(array)
+    size, ridge = model_bytes(model.core.shape, model.shape), shrinkage * array.observed_share
 
     def penalised(residual: Blend, at: TuckerModel) -> Blend:
-        return [*residual, (-ridge, at)] if ridge else residual
+        return Blend(residual.tensors, [*residual.models, (-ridge, at)]) if ridge else residual
 
     def objective(estimate: Estimate, at: TuckerModel) -> float:
-        return estimate.squared_error + (shrinkage * relative_size(at, array) ** 2 if ridge else 0)
+        return estimate.squared_error + (shrinkage * array.relative_size(at) ** 2 if ridge else 0)
 
     memory = max(1, min(_MEMORY, run.spare_bytes // 8 // size))
     with run.reservation.hold((2 * memory + 2) * size, "the steps that L-BFGS remembers"):
@@ -69,8 +66,10 @@ def descend(
         with residual_of(array, model, run) as (residual, estimate):
             downhill = _downhill(penalised(residual, model), tree, model, run)
         while True:
-            step = _direction(downhill, pairs, _preconditioner(array, model, estimate, kept))
-            slope = float(step @ downhill) / (array.sum_of_squares or 1)
+            step = _direction(
+                downhill, pairs, _preconditioner(array, model, estimate.squared_error * array.squared_norm(run), kept)
+            )
+            slope = float(step @ downhill) / (array.squared_norm(run) or 1)
             for _ in range(_TRIALS if slope > estimate.noise else 0):
                 trial = _shaped(point + step, model)
                 with residual_of(array, trial, run) as (residual, found):
@@ -99,9 +98,9 @@ def _downhill(residual: Blend, tree: Node, model: TuckerModel, run: Run) -> Valu
     return _flat(parts)
 
 
-def _preconditioner(array: Holed, model: TuckerModel, estimate: Estimate, kept: Modes) -> Callable[[Values], Values]:
-    grams, share = grams_of(model.factors), array.count / array.cells
-    inverse, variance = inverses(grams), estimate.squared_error * array.sum_of_squares / array.count
+def _preconditioner(array: Tensor, model: TuckerModel, squares: float, kept: Modes) -> Callable[[Values], Values]:
+    grams, share = grams_of(model.factors), array.observed / array.cells
+    inverse, variance = inverses(grams), squares / array.observed
     # A component that is weaker than the noise would otherwise be turned by any angle.
     systems = [
         system_of(model.core, grams, mode) + variance * side / share * grams[mode]
@@ -111,7 +110,7 @@ def _preconditioner(array: Holed, model: TuckerModel, estimate: Estimate, kept: 
     def for_factor(mode: int, rows: Values) -> Values:
         if mode in kept:
             return np.zeros(rows.shape)
-        factor, seen = model.factors[mode], array.seen[mode]
+        factor, seen = model.factors[mode], array.observed_in_slices(mode)
 
         def outside(rows: Values) -> Values:
             """A move within the factor's span is the core's to make."""

@@ -10,13 +10,13 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values, sum_of_squares
 
-from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.chunked import Modes
 from ..fitting.convergence import Fit, Fitted, Stopping, fixed
 from ..runtime.run import Run
 from ..tensors.dense.singular import orthonormal
 from ..tensors.dimension_tree import Node
-from ..tensors.masked.holed import Holed
-from .blend import Blend, projected, residual_of
+from ..tensors.tensor import Tensor
+from .blend import Blend, blend_of, projected, residual_of
 from .cores import unfold
 from .descent import Descent
 from .model import TuckerModel, model_bytes
@@ -36,15 +36,14 @@ class Growth:
     directions: Callable[[Shape], Fit[TuckerModel]]
     """A quick decomposition of a whole array."""
 
-    def start(self, ranks: Shape, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+    def start(self, ranks: Shape, array: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
         """The strong components are fitted first, since until then their holes are noise that hides the weak.
 
         A direction taken from that noise would be a spike in a hole, which no observed cell could ever correct.
         """
-        assert isinstance(array, Holed)
-        ample = array.count > _AMPLE * model_bytes(ranks, array.shape) // 8
+        ample = array.observed > _AMPLE * model_bytes(ranks, array.shape) // 8
         shares = [1] * _ROUNDS if ample else [0.25, 0.5, *[1] * _ROUNDS]
-        fitted, found = Fitted(_level(array)), (0,) * array.order
+        fitted, found = Fitted(_level(array, run)), (0,) * array.order
         with run.phase("start"):
             for done, share in enumerate(shares, 1):
                 most, was_full = tuple(ceil(share * rank) for rank in ranks), found == ranks
@@ -56,14 +55,13 @@ class Growth:
                 fitted = self._fitted(fitted, array, run, _BRIEFLY)
         return Fitted(fitted.model, lead_in=fitted.as_start().lead_in)
 
-    def by_error(self, error: float, array: ChunkedArray, squares: float, run: Run) -> Fitted[TuckerModel]:
+    def by_error(self, error: float, array: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
         """Grow until the error is met, then drop as many of the lightest vectors as still leaves it met."""
-        assert isinstance(array, Holed)
 
         def is_met(fitted: Fitted[TuckerModel]) -> bool:
             return fitted.estimate.squared_error <= _MARGIN * error**2
 
-        best = self._fitted(Fitted(_level(array)), array, run)
+        best = self._fitted(Fitted(_level(array, run)), array, run)
         while not is_met(best) and (ranks := best.model.core.shape) != array.shape:
             more = tuple(min(side, max(2, rank // 2)) for rank, side in zip(ranks, array.shape, strict=True))
             grown = self._widened(best.model, more, array, run.aside())
@@ -81,42 +79,43 @@ class Growth:
         return replace(best, converged=is_met(best))
 
     def _fitted(
-        self, start: Fitted[TuckerModel], array: Holed, run: Run, stopping: Stopping = ROUGHLY
+        self, start: Fitted[TuckerModel], array: Tensor, run: Run, stopping: Stopping = ROUGHLY
     ) -> Fitted[TuckerModel]:
-        return Descent(self.tree_for, fixed(start.as_start()), stopping)(array, array.sum_of_squares, run.aside())
+        return Descent(self.tree_for, fixed(start.as_start()), stopping)(array, array.squared_norm(run), run.aside())
 
-    def _widened(self, model: TuckerModel, more: Shape, array: Holed, run: Run) -> TuckerModel:
+    def _widened(self, model: TuckerModel, more: Shape, array: Tensor, run: Run) -> TuckerModel:
         ranks = tuple(min(side, sum(both)) for side, *both in zip(array.shape, model.core.shape, more, strict=True))
         with (
             run.reservation.hold(2 * model_bytes(ranks, array.shape), "the core and the factors"),
             residual_of(array, model, run) as (residual, estimate),
         ):
-            source, squares = residual[0][1], estimate.squared_error * array.sum_of_squares
-            assert isinstance(source, ChunkedArray)
-            if len(residual) > 1:  # It is the array's own non-zeros, whose leading directions the model has already.
-                more, squares = ranks, array.sum_of_squares
+            source, squares = residual.tensors[0][1], estimate.squared_error * array.squared_norm(run)
+            if (
+                residual.models
+            ):  # The source is the array's own non-zeros, whose leading directions the model has already.
+                more, squares = ranks, array.squared_norm(run)
             found = self.directions(more)(source, squares, run).model.factors
-            bases = list(map(_joined, model.factors, found, ranks, array.seen))
-            return _moved(model, bases, residual, estimate.squared_error * array.sum_of_squares, array, run)
+            bases = list(map(_joined, model.factors, found, ranks, _seen(array)))
+            return _moved(model, bases, residual, estimate.squared_error * array.squared_norm(run), array, run)
 
 
-def on_bases(bases: list[Values], kept: Modes, array: Holed, run: Run) -> TuckerModel:
+def on_bases(bases: list[Values], kept: Modes, array: Tensor, run: Run) -> TuckerModel:
     """A start with these subspaces. All but the `kept` are cleared in the slices that have no cell."""
     bases = [
         basis if mode in kept else _joined(basis[:0], basis, len(basis), seen)
-        for mode, (basis, seen) in enumerate(zip(bases, array.seen, strict=True))
+        for mode, (basis, seen) in enumerate(zip(bases, _seen(array), strict=True))
     ]
-    model = TuckerModel(projected([(1, _level(array))], bases, run), bases)
+    model = TuckerModel(projected(blend_of(_level(array, run)), bases, run), bases)
     with residual_of(array, model, run) as (residual, estimate):
-        return _moved(model, bases, residual, estimate.squared_error * array.sum_of_squares, array, run)
+        return _moved(model, bases, residual, estimate.squared_error * array.squared_norm(run), array, run)
 
 
 def _moved(
-    model: TuckerModel, bases: list[Values], residual: Blend, squares: float, array: Holed, run: Run
+    model: TuckerModel, bases: list[Values], residual: Blend, squares: float, array: Tensor, run: Run
 ) -> TuckerModel:
     """A model within the span of `bases`, moved along its residual's projection as far as lowers the error."""
-    core, move = projected([(1, model)], bases, run), projected(residual, bases, run)
-    longest = array.cells / array.count
+    core, move = projected(blend_of(model), bases, run), projected(residual, bases, run)
+    longest = array.cells / array.observed
     slope, after = longest * sum_of_squares(move), array.distance(TuckerModel(core + longest * move, bases), run) ** 2
     curvature = after - squares + 2 * slope
     return TuckerModel(core + max(1, longest * slope / max(slope, curvature, 1e-300)) * move, bases)
@@ -129,10 +128,14 @@ def _clear_ranks(core: Values, found: Shape, most: Shape) -> Shape:
     return tuple(max(1, rank + int((values >= least).sum())) for rank, values in zip(found, new, strict=True))
 
 
-def _level(array: Holed) -> TuckerModel:
+def _seen(array: Tensor) -> list[Values]:
+    return list(map(array.observed_in_slices, range(array.order)))
+
+
+def _level(array: Tensor, run: Run) -> TuckerModel:
     """The mean, in every slice that has a cell."""
-    known = [(seen > 0)[None] * 1.0 for seen in array.seen]
-    return TuckerModel(np.full((1,) * array.order, array.mean), known).normalised(tuple(range(array.order)))
+    known = [(seen > 0)[None] * 1.0 for seen in _seen(array)]
+    return TuckerModel(np.full((1,) * array.order, array.mean(run)), known).normalised(tuple(range(array.order)))
 
 
 def _joined(basis: Values, found: Values, rank: int, seen: Values) -> Values:

@@ -15,19 +15,20 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, other_modes
-from ..cp.momentum import Momentum
-from ..cp.normal_equations import solve, solve_nonnegative
+from ..arrays.chunked import other_modes
 from ..fitting.constraints import Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..fitting.momentum import Momentum
+from ..kernels.least_squares import solve, solve_nonnegative
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
-from ..tensors.masked.holed import Holed
-from .blend import Blend, each_leaf, projected, residual_of
+from ..tensors.tensor import Tensor
+from .blend import Blend, blend_of, each_leaf, projected, residual_of
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel
 
-Target = ChunkedArray | TuckerModel
+Sweep = Callable[[TuckerModel, float], tuple[TuckerModel, TuckerModel, Estimate]]
+"""Takes a model and the multiple of the residual. Returns the next model, a model that was scored, and its error."""
 _ROUNDS, _CORE_STEPS, _FIRST_CORE_STEPS = 5, 30, 100
 STRIDE = 8
 """On a compression, progress is judged over this many sweeps, since one may stall while momentum gathers again."""
@@ -40,19 +41,36 @@ class Hals:
     nonnegative_core: bool
     stopping: Stopping
 
-    def after(
-        self, start: Fit[TuckerModel], array: ChunkedArray, sum_of_squares: float, run: Run
-    ) -> Fitted[TuckerModel]:
-        return self.fit(partial(start, array, sum_of_squares, run), array, sum_of_squares, run)
+    def after(self, start: Fit[TuckerModel], array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+        def sweep(model: TuckerModel, length: float) -> tuple[TuckerModel, TuckerModel, Estimate]:
+            if not array.missing:
+                swept, estimate = self._sweep(Blend([(1, array)]), model, sum_of_squares, run)
+                return swept, swept, estimate
+            with residual_of(array, model, run) as (residual, estimate):
+                tensors, models = residual.times(length)
+                return (
+                    self._sweep(Blend(tensors, [(1, model), *models]), model, sum_of_squares, run)[0],
+                    model,
+                    estimate,
+                )
 
-    def fit(
-        self, start: Callable[[], Fitted[TuckerModel]], target: Target, sum_of_squares: float, run: Run
-    ) -> Fitted[TuckerModel]:
-        """`target` may be a compression that stands in for the array."""
-        stride = STRIDE if isinstance(target, TuckerModel) else 1
+        longest = max(1, 0.6 * array.cells / array.observed)
+        return self._fit(partial(start, array, sum_of_squares, run), sweep, longest, 1, run)
 
+    def on_compression(
+        self, start: TuckerModel, compression: TuckerModel, sum_of_squares: float, run: Run
+    ) -> Fitted[TuckerModel]:
+        def sweep(model: TuckerModel, length: float) -> tuple[TuckerModel, TuckerModel, Estimate]:
+            swept, estimate = self._sweep(blend_of(compression), model, sum_of_squares, run)
+            return swept, swept, estimate
+
+        return self._fit(lambda: Fitted(start), sweep, 1, STRIDE, run)
+
+    def _fit(
+        self, start: Callable[[], Fitted[TuckerModel]], sweep: Sweep, longest: float, stride: int, run: Run
+    ) -> Fitted[TuckerModel]:
         def sweeps(at: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
-            with closing(self._sweeps(at.model, target, sum_of_squares, run)) as every:
+            with closing(self._extrapolated(at.model, sweep, longest)) as every:
                 yield from islice(every, 0, None, stride)
 
         fitted = converge(start, TuckerModel, [Stage("HALS", sweeps, FLOAT64)], self.stopping, run)
@@ -62,20 +80,13 @@ class Hals:
     def with_core(self, factors: list[Values], compression: TuckerModel, run: Run) -> TuckerModel:
         """A start with these factors."""
         model = TuckerModel(np.zeros(tuple(map(len, factors))), factors).normalised(tuple(range(len(factors))))
-        right = projected([(1, compression)], model.factors, run)
+        right = projected(blend_of(compression), model.factors, run)
         return TuckerModel(self._core(model.core, grams_of(model.factors), right, _FIRST_CORE_STEPS), model.factors)
 
-    def _sweeps(self, ahead: TuckerModel, target: Target, sum_of_squares: float, run: Run) -> Sweeps[TuckerModel]:
-        longest = length = max(1, 0.6 * target.cells / target.count) if isinstance(target, Holed) else 1
-        best, lowest, safe, momentum = ahead, Estimate(np.inf, 0), ahead, _momentum(ahead)
+    def _extrapolated(self, ahead: TuckerModel, sweep: Sweep, longest: float) -> Sweeps[TuckerModel]:
+        best, lowest, safe, momentum, length = ahead, Estimate(np.inf, 0), ahead, _momentum(ahead), longest
         while True:
-            if isinstance(target, Holed):  # The error is known only of the model that the sweep starts from.
-                with residual_of(target, ahead, run) as (residual, estimate):
-                    imputed: Blend = [(1, ahead), *((length * weight, term) for weight, term in residual)]
-                    scored, swept = ahead, self._sweep(imputed, ahead, sum_of_squares, run)[0]
-            else:
-                swept, estimate = self._sweep([(1, target)], ahead, sum_of_squares, run)
-                scored = swept
+            swept, scored, estimate = sweep(ahead, length)
             if momentum.judge([estimate])[0]:
                 ahead, length = safe, max(1, 0.8 * length)
             elif estimate.squared_error > lowest.squared_error + lowest.noise and length > 1:

@@ -1,7 +1,7 @@
 """Higher-order orthogonal iteration on a dimension tree (Kaya and Robert, 2018)."""
 
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,13 +12,12 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
-from ..arrays.chunked import ChunkedArray, Modes, is_sharded
-from ..arrays.materialise import to_numpy
+from ..arrays.chunked import Modes
 from ..fitting.convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..runtime.run import Run
-from ..tensors.dense.singular import leading_basis, orthonormal
-from ..tensors.dense.ttm import Step, chain_pages, computed_chain
-from ..tensors.dimension_tree import Node, walk
+from ..tensors.dense.singular import orthonormal
+from ..tensors.dimension_tree import Node
+from ..tensors.tensor import Tensor, steps_to
 from .model import TuckerModel
 
 
@@ -31,7 +30,7 @@ class Hooi:
     kept: Modes = ()
     """These bases stay as in the start."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweeps(start: Fitted[TuckerModel], dtype: np.dtype[Any]) -> Sweeps[TuckerModel]:
             tree = self.tree_for(start.model.core.shape)
             return hooi(array, sum_of_squares, tree, run, start.model, dtype, self.kept)
@@ -47,27 +46,8 @@ def orthonormal_start(factors: list[Values]) -> Fitted[TuckerModel]:
     return Fitted(TuckerModel(np.zeros(tuple(map(len, bases))), bases))
 
 
-def _steps(node: Node, factors: list[Values], dtype: np.dtype[Any]) -> list[Step]:
-    return [(mode, factors[mode].astype(dtype, copy=False)) for mode in node.steps]
-
-
-def leaves(
-    array: ChunkedArray, tree: Node, factors: list[Values], dtype: np.dtype[Any], run: Run
-) -> Generator[tuple[int, ChunkedArray], None, None]:
-    """One walk of the tree, with `factors` as they are at each moment."""
-
-    def descend(tensor: ChunkedArray, parent: Node, child: Node) -> AbstractContextManager[ChunkedArray]:
-        if is_sharded(tensor) and child.children:  # Only the leaves leave the workers.
-            from ..cluster import passes
-
-            return passes.multiplied(tensor, _steps(child, factors, dtype)).kept()
-        return computed_chain(tensor, _steps(child, factors, dtype), run)
-
-    return walk(tree, array, descend)
-
-
 def hooi(
-    array: ChunkedArray,
+    array: Tensor,
     sum_of_squares: float,
     tree: Node,
     run: Run,
@@ -77,16 +57,16 @@ def hooi(
 ) -> Sweeps[TuckerModel]:
     """Yield the model after each sweep. The start's core is not used."""
     factors, last = list(start.factors), tree.mode_order[-1]
-    order = (page for child in tree.children for page in chain_pages(array, _steps(child, factors, dtype), run))
+    order = (page for child in tree.children for page in array.ttm_pages(steps_to(child, factors, dtype), run))
     with run.reservation.declare(order, cyclic=True):
         while True:
-            with closing(leaves(array, tree, factors, dtype, run)) as found:
+            with closing(array.ttm_leaves(tree, factors, dtype, run)) as found:
                 for mode, leaf in found:
                     if mode not in kept:
-                        factors[mode] = leading_basis(leaf, mode, run, len(factors[mode]), guess=factors[mode])
+                        factors[mode] = leaf.leading_basis(mode, run, len(factors[mode]), guess=factors[mode])
                     if mode == last:
-                        with computed_chain(leaf, [(mode, factors[mode])], run) as computed:
-                            core = to_numpy(computed, run)
+                        with leaf.ttm([(mode, factors[mode])], run) as computed:
+                            core = computed.to_numpy(run)
                         yield TuckerModel(core, list(factors)), estimate_of(core, sum_of_squares, dtype)
 
 

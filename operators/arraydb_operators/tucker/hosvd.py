@@ -8,12 +8,11 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.chunked import Modes
 from ..arrays.materialise import load
 from ..fitting.convergence import FLOAT64, Fitted
 from ..runtime.run import Run
-from ..tensors.dense.singular import leading_basis
-from ..tensors.dense.ttm import computed_chain
+from ..tensors.tensor import Tensor
 from .hooi import estimate_of
 from .model import TuckerModel
 
@@ -25,7 +24,7 @@ class Hosvd:
     """The relative error that the modes without a rank share equally."""
     order: Modes
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         ranks = {mode: self.ranks[mode] for mode in self.order}
         with run.phase("hosvd"):
             core, bases = hosvd(array, ranks, run, self.error**2 * sum_of_squares / array.order)
@@ -34,7 +33,7 @@ class Hosvd:
 
 
 def hosvd(
-    array: ChunkedArray, ranks: Mapping[int, int | None], run: Run, discard: float = 0.0
+    array: Tensor, ranks: Mapping[int, int | None], run: Run, discard: float = 0.0
 ) -> tuple[Values, list[Values]]:
     """Truncate the modes of `ranks` in turn, so that later ones see a smaller tensor. Returns the core and the bases.
 
@@ -44,9 +43,9 @@ def hosvd(
     with ExitStack() as held:
         for mode, rank in ranks.items():
             run.report("HOSVD", len(bases), len(ranks))
-            bases.append(leading_basis(array, mode, run, rank, discard=discard))
+            bases.append(array.leading_basis(mode, run, rank, discard=discard))
             with held.pop_all():
                 # Half the room stays free for the next mode's Gram matrix and result.
-                array = held.enter_context(computed_chain(array, [(mode, bases[-1])], run, run.spare_bytes // 2))
-        with load(array, run, "the core") as core:
+                array = held.enter_context(array.ttm([(mode, bases[-1])], run, run.spare_bytes // 2))
+        with load(array.array, run, "the core") as core:
             return np.array(run.device.get(core), np.float64, order="C"), bases

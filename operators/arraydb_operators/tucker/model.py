@@ -1,11 +1,13 @@
 """A Tucker model: a core times one factor per mode."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
-from operator import mul
+from operator import add, mul
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
@@ -13,14 +15,19 @@ from arraydb_storage.schema.values import Values
 from ..arrays.chunked import ChunkedArray, Modes
 from ..arrays.memory import MemoryArray
 from ..fitting.constraints import FREE, Constraints
+from ..fitting.model import FittedModel, KnownSlices, with_null_slices
+from ..tensors.approximation import Lift
 from ..tensors.dense.singular import orthonormal
 from ..tensors.dense.ttm import lazy_chain
 from ..tensors.ttm_order import chain_order
 from .cores import times, unfold
 
+_SAME = 0.9
+"""The least cosine of the principal angles between two subspaces that agree."""
+
 
 @dataclass(frozen=True)
-class TuckerModel:
+class TuckerModel(FittedModel):
     core: Values
     factors: list[Values]
     """Transposed, R x I, as in `CpModel`."""
@@ -35,7 +42,6 @@ class TuckerModel:
 
     @property
     def norm(self) -> float:
-        """The Frobenius norm of the reconstruction."""
         triangles = [np.asarray(np.linalg.qr(factor.T, "r")) for factor in self.factors]
         return float(np.linalg.norm(times(self.core, triangles)))
 
@@ -43,8 +49,39 @@ class TuckerModel:
     def arrays(self) -> list[Values]:
         return [self.core, *self.factors]
 
-    def astype(self, dtype: DTypeLike) -> "TuckerModel":
-        return TuckerModel(self.core.astype(dtype), [factor.astype(dtype) for factor in self.factors])
+    @classmethod
+    def from_arrays(cls, arrays: Sequence[Values]) -> Self:
+        return cls(arrays[0], list(arrays[1:]))
+
+    @property
+    def scratch_per_value(self) -> int:
+        return self.core.size
+
+    def values_at(self, positions: Sequence[Values]) -> Values:
+        rows = [factor[:, at] for factor, at in zip(self.factors, positions, strict=True)]
+        return np.asarray(reduce(lambda node, row: (node * row).sum(-2), rows[-2::-1], self.core @ rows[-1]))
+
+    def lifted_values_at(self, positions: Sequence[Values], scale: float, lift: Lift) -> Any:
+        rows = [lift(np.asarray(factor.take(at, 1), float)) for factor, at in zip(self.factors, positions, strict=True)]
+        core = lift(self.core.astype(float)[..., None] / scale)
+        return reduce(lambda node, row: (node * row).sum(-2), rows[::-1], core)
+
+    def lifted_squared_norm(self, scale: float, lift: Lift, gram: Callable[[Values], Any]) -> Any:
+        """The factors are orthonormal only to the precision of float64, so the core's norm is not accurate enough."""
+        image = core = lift(self.core.astype(float) / scale)
+        for mode, square in enumerate(map(gram, self.factors)):
+            turned = image.swapaxes(mode, -1)
+            terms = (turned[..., row, None] * square[row] for row in range(self.core.shape[mode]))
+            image = reduce(add, terms).swapaxes(mode, -1)
+        return reduce(lambda node, _: node.sum(0), self.factors, image * core)
+
+    def agrees_with(self, other: "TuckerModel") -> bool:
+        """Whether the factors span nearly the same subspaces."""
+        pairs = zip(map(orthonormal, self.factors), map(orthonormal, other.factors), strict=True)
+        return all(np.linalg.svdvals(ours @ theirs.T)[-1] > _SAME for ours, theirs in pairs)
+
+    def nulled_outside(self, known: KnownSlices) -> "TuckerModel":
+        return TuckerModel(self.core, with_null_slices(self.factors, known))
 
     def normalised(self, modes: Modes) -> "TuckerModel":
         """The same model, with unit vectors in some modes."""

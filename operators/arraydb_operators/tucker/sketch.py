@@ -11,12 +11,11 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, Modes, other_modes
-from ..arrays.memory import MemoryArray
+from ..arrays.chunked import Modes, other_modes
 from ..fitting.convergence import Fitted, precisions
 from ..runtime.run import Run
-from ..tensors.dense.contraction import Contraction
-from ..tensors.dense.ttm import computed_chain
+from ..tensors.dense.tensor import in_memory
+from ..tensors.tensor import Tensor
 from .hooi import estimate_of, orthonormal_start
 from .hosvd import hosvd
 from .model import TuckerModel
@@ -31,34 +30,33 @@ class Sketch:
     """How many random sums are taken."""
     seed: int
 
-    def start(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def start(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         """One pass, for a HOOI that updates the summed modes first. Their bases are left random."""
         with run.phase("sketch"):
             bases = self._bases(array, sum_of_squares, run)
         return orthonormal_start(bases)
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         """Both passes."""
         bases, dtype = self._bases(array, sum_of_squares, run), precisions(array, sum_of_squares)[0]
         summed = {mode: self.ranks[mode] for mode in other_modes(array.order, self.kept)}
-        with computed_chain(array, [(mode, bases[mode].astype(dtype)) for mode in self.kept], run) as rest:
+        with array.ttm([(mode, bases[mode].astype(dtype)) for mode in self.kept], run) as rest:
             core, found = hosvd(rest, summed, run)
         for mode, basis in zip(summed, found, strict=True):
             bases[mode] = basis
         return Fitted(TuckerModel(core, bases), estimate_of(core, sum_of_squares, dtype))
 
-    def _bases(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> list[Values]:
+    def _bases(self, array: Tensor, sum_of_squares: float, run: Run) -> list[Values]:
         random, kept = np.random.default_rng(self.seed), sorted(self.kept)
         dtype = precisions(array, sum_of_squares)[0]
         drawn = [
             (random.random((max(self.width, rank), side)) - 0.5) / np.sqrt(side)
             for side, rank in zip(array.shape, self.ranks, strict=True)
         ]
-        contraction = Contraction(array, tuple(kept), self.width, dtype, run)
-        with run.allocate(contraction.shape, dtype, "the sketch") as sums:
-            contraction.into(sums, [run.device.put(vectors[: self.width], dtype) for vectors in drawn])
+        with run.allocate((self.width, *(array.shape[mode] for mode in kept)), dtype, "the sketch") as sums:
+            array.contract(tuple(kept), [run.device.put(vectors[: self.width], dtype) for vectors in drawn], sums, run)
             # Short modes first: they are cheap, and each leaves less noise for the next.
             kept.sort(key=array.shape.__getitem__)
             axes = {1 + sorted(kept).index(mode): self.ranks[mode] for mode in kept}
-            found = dict(zip(kept, hosvd(MemoryArray(sums), axes, run)[1], strict=True))
+            found = dict(zip(kept, hosvd(in_memory(sums), axes, run)[1], strict=True))
         return [found.get(mode, drawn[mode][:rank]) for mode, rank in enumerate(self.ranks)]

@@ -9,12 +9,12 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray
 from ..cp.model import CpModel
 from ..cp.starts import rectified
 from ..fitting.convergence import Fit, Fitted, Verdict
 from ..runtime.run import Run
 from ..tensors.dense.singular import orthonormal
+from ..tensors.tensor import Tensor
 from .hals import STRIDE, Hals
 from .model import TuckerModel
 
@@ -33,7 +33,7 @@ class Starts:
     given: Fit[TuckerModel] | None = None
     """The first start. Without it, that is made from the compression's leading vectors."""
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         with run.phase("starts"), run.host.reservation.hold(self.extra_bytes, "the starts"):
             compression = self.compress(array, sum_of_squares, run.aside()).model.principal()
             first = self.given(array, sum_of_squares, run.aside()).model if self.given else None
@@ -66,15 +66,11 @@ class Starts:
             return orthonormal(random.standard_normal((rank, len(basis))) @ basis)
 
         start = self.hals.with_core(list(map(factor, range(len(self.ranks)), compression.factors)), compression, run)
-        return self.hals.fit(lambda: Fitted(start), compression, sum_of_squares, run)
+        return self.hals.on_compression(start, compression, sum_of_squares, run)
 
 
 def _spans(model: TuckerModel, compression: TuckerModel) -> list[Values]:
     return [orthonormal(own @ basis.T) for own, basis in zip(model.factors, compression.factors, strict=True)]
-
-
-def same_subspaces(first: TuckerModel, second: TuckerModel) -> bool:
-    return _agree(list(map(orthonormal, first.factors)), list(map(orthonormal, second.factors)))
 
 
 def _agree(first: Sequence[Values], second: Sequence[Values]) -> bool:
@@ -103,7 +99,7 @@ class Given:
     free: Callable[[list[Values]], Fit[TuckerModel]]
     hals: Hals
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         given = self.read(run)
         free = self.free(given)(array, sum_of_squares, run.aside())
         factors = list(map(self._factor, range(array.order), given, free.model.factors))

@@ -10,11 +10,11 @@ import numpy as np
 
 from arraydb_storage.grid import Shape
 
-from ..arrays.chunked import ChunkedArray
-from ..arrays.memory import MemoryArray
 from ..fitting.convergence import Fitted, Stopping, fixed
 from ..runtime.run import Run
+from ..tensors.dense.tensor import in_memory
 from ..tensors.dimension_tree import Node
+from ..tensors.tensor import Tensor
 from .hooi import Hooi, orthonormal_start
 from .hosvd import hosvd
 from .model import TuckerModel
@@ -30,12 +30,12 @@ class Widened:
     seed: int
     extra_bytes: int
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         random = np.random.default_rng(self.seed)
         with run.phase("start"), run.reservation.hold(self.extra_bytes, "the spare directions"):
             start = orthonormal_start([random.random(size) for size in zip(self.widths, array.shape, strict=True)])
             swept = Hooi(self.tree_for, fixed(start), Stopping(0, WIDE_SWEEPS))(array, sum_of_squares, run.aside())
             wide = swept.model
-            bases = hosvd(MemoryArray(wide.core), dict(enumerate(self.ranks)), run)[1]
+            bases = hosvd(in_memory(wide.core), dict(enumerate(self.ranks)), run)[1]
             narrow = orthonormal_start([basis @ factor for basis, factor in zip(bases, wide.factors, strict=True)])
             return Fitted(narrow.model, lead_in=swept.history)

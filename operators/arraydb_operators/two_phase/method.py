@@ -7,10 +7,10 @@ import numpy as np
 from arraydb_storage import SpillFile
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray
 from ..cp.model import CpModel
 from ..fitting.convergence import Fit, Fitted
 from ..runtime.run import Run
+from ..tensors.tensor import Tensor
 from .phase_one import PhaseOne
 from .phase_two import PhaseTwo, Refinement
 from .units import Blocks, Units
@@ -25,7 +25,7 @@ class TwoPhase:
     """For phase 2. By default it starts from the strongest block."""
     seed: int
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with SpillFile(run.reservation, run.spill_folder) as spill:
             units = Units(self.blocks, spill)
             with run.phase("phase_1"):

@@ -15,8 +15,8 @@ from arraydb_storage import BufferPool, Reservation
 from arraydb_storage.grid import Key
 from arraydb_storage.schema.values import Values
 
-from ..cp.normal_equations import others, solve
 from ..fitting.convergence import Stopping
+from ..kernels.least_squares import others, solve
 from ..runtime.run import Run
 from .schedules import Unit
 from .units import Units

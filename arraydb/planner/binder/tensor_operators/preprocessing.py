@@ -9,7 +9,7 @@ from typing import Any
 
 from arraydb_operators.arrays.chunked import Modes, float_type, other_modes
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import OFFSET, SCALE, Adjustment, adjusted
 from arraydb_operators.relational.reshaping.taken import Taken
 from arraydb_operators.runtime.run import Run
@@ -83,7 +83,7 @@ class Preprocessed(WithSteps):
     @contextmanager
     def opened(self, run: Run) -> Iterator[Opened]:
         with with_steps(self.source, run) as (array, earlier), self.steps(array, run) as own:
-            array = Cells(Tensor(array, self.source.attribute.default)) if self._fills else array
+            array = Cells(AttributeArray(array, self.source.attribute.default)) if self._fills else array
             yield adjusted(array, own, self._type), [*earlier, *own]
 
     @contextmanager

@@ -10,11 +10,11 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray, float_type
 from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.cluster.sharded import sharded
+from arraydb_operators.cluster.tensor import sharded
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.dense.contraction import Contraction
 from arraydb_operators.tensors.dense.khatri_rao import KhatriRao
-from arraydb_operators.tensors.sparse.sums import sparse_mttkrp
+from arraydb_operators.tensors.dense.tensor import DenseTensor
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import Dimension, QueryError
 
 from ....modes import mode_name
@@ -103,13 +103,13 @@ class Mttkrp(Plan):
                     with plan.values(run, "a factor") as values:
                         factors[mode][...] = values.T
                 if self._ways and self._ways.is_sparse:
-                    sparse_mttkrp(held.enter_context(open_sparse(self._source, run)), self._mode, factors, out, run)
+                    tensor: Tensor = held.enter_context(open_sparse(self._source, run))
                 else:
                     check_fillable(self._source)
-                    source = held.enter_context(self._source.open(run))
+                    tensor = DenseTensor(held.enter_context(self._source.open(run)))
                     if self.goes_to_cluster(run):
-                        source = held.enter_context(sharded(source, run, stays=False))
-                    Contraction(source, (self._mode,), self._rank, self.dtype, run).into(out, factors)
+                        tensor = held.enter_context(sharded(tensor.array, run, stays=False))
+                tensor.contract((self._mode,), factors, out, run)
             yield MemoryArray(out.T)
 
     def work(self, run: Run) -> Work | None:

@@ -14,7 +14,7 @@ from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.materialise import kept
 from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, Adjustment
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Vector
@@ -55,7 +55,7 @@ def adjustment(
             if values.sparse or 64 * values.cells <= run.spare_bytes:
                 values = held.enter_context(kept(values, run))
             else:  # Dense pages are far quicker to look up than the list that `kept` would spill.
-                values = Cells(held.enter_context(materialise(Tensor(values, blank), run, 0)))
+                values = Cells(held.enter_context(materialise(AttributeArray(values, blank), run, 0)))
         yield Adjustment(kind, modes, values, blank)
 
 

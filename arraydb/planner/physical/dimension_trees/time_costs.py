@@ -11,8 +11,8 @@ from math import inf, prod
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes, other_modes
 from arraydb_operators.arrays.memory import strided_grid
-from arraydb_operators.cp.mttkrps import path_cells
 from arraydb_operators.kernels.products import WRITE_NANOSECONDS, best_run, product_nanoseconds
+from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import ChunkedArray, float_type
+from arraydb_operators.arrays.chunked import float_type
 from arraydb_operators.arrays.detached import room_for
 from arraydb_operators.fitting.convergence import Fit
 from arraydb_operators.fitting.final_model import Decomposition, decompose
-from arraydb_operators.fitting.invention import observed_share
 from arraydb_operators.runtime.run import Run, working_bytes
 from arraydb_operators.tensors.dimension_tree import Node
-from arraydb_operators.tensors.masked.holed import Holed
+from arraydb_operators.tensors.masked.tensor import MaskedTensor
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import DataError, LimitError, QueryError
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
@@ -103,34 +103,32 @@ class Decompose(ModelPlan):
             for mode, each in enumerate(self.given)
         ]
 
-    def fit(
-        self, array: ChunkedArray, sum_of_squares: float, run: Run, situation: Situation | None = None
-    ) -> Decomposition:
+    def fit(self, array: Tensor, sum_of_squares: float, run: Run, situation: Situation | None = None) -> Decomposition:
         situation = situation or self.situation
         kept = {mode: self.given[mode].as_given(run.aside()) for mode in self.constraints.fixed}
         self._check_null_rows(kept, array)
-        if isinstance(array, Holed):
+        if isinstance(array, MaskedTensor):
             method = self.method(self.with_holes(situation, array, run))
         else:
             method = partial(self._placement.fit, self.method(situation)) if self._placement else self.method(situation)
         result = decompose(array, sum_of_squares, method, run, self.constraints)
         return replace(result, model=with_given_factors(result.model, kept)) if kept else result
 
-    def _check_null_rows(self, kept: dict[int, Values], array: ChunkedArray) -> None:
+    def _check_null_rows(self, kept: dict[int, Values], array: Tensor) -> None:
         """The NULL rows of fixed factors stay NULL, so they can account for no values."""
         for mode, factor in kept.items():
             rows = np.flatnonzero(np.isnan(factor).any(0))
-            if len(filled := rows[array.seen[mode][rows] > 0] if isinstance(array, Holed) else rows):
+            if len(filled := rows[array.observed_in_slices(mode)[rows] > 0]):
                 name, at = self.dimensions[mode].name, self.dimensions[mode].start + filled[0]
                 raise DataError(
                     f"'{name}' is fixed, but init knows nothing of its slice at {at}, "
                     f"where {self.source.name} has values; make them NULL, or do not fix that mode"
                 )
 
-    def with_holes(self, situation: Situation, array: Holed, run: Run) -> Situation:
+    def with_holes(self, situation: Situation, array: MaskedTensor, run: Run) -> Situation:
         """Such a fit stays on the CPU."""
-        values, marks = map(self.intake.layout_of, (array.zeros, array.marks))
-        room, share = max(0, run.spare_bytes), observed_share(array)
+        values, marks = map(self.intake.layout_of, (array.values, array.marks))
+        room, share = max(0, run.spare_bytes), array.observed_share
         return replace(situation, layout=values, marks=marks, observed_share=share, room=room, device_room=None)
 
     def value_of(self, result: Decomposition, run: Run, remembered: Remembered) -> ModelValue:

@@ -5,16 +5,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 from typing import NamedTuple
 
-from arraydb_operators.arrays.chunked import SMALL_CELLS, ChunkedArray, float_type, is_sharded
+from arraydb_operators.arrays.chunked import SMALL_CELLS, float_type
 from arraydb_operators.arrays.materialise import converted, materialise
 from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.relational.cells.views import Tensor
+from arraydb_operators.relational.cells.views import AttributeArray
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run, working_bytes
-from arraydb_operators.tensors.dense.norms import HasHoles, finite_sum_of_squares
-from arraydb_operators.tensors.masked.holed import Holed, with_holes
+from arraydb_operators.tensors.dense.norms import HasHoles
+from arraydb_operators.tensors.dense.tensor import DenseTensor
 from arraydb_operators.tensors.masked.pattern import Pattern
+from arraydb_operators.tensors.masked.survey import with_holes
+from arraydb_operators.tensors.masked.tensor import MaskedTensor
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
@@ -33,12 +36,12 @@ Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
 class Prepared(NamedTuple):
     """A source as a method takes it, with the preprocessing that made it."""
 
-    array: ChunkedArray
+    array: Tensor
     sum_of_squares: float
     steps: Sequence[Adjustment]
 
     def remembered(self, run: Run) -> Remembered:
-        holes = Pattern.of(self.array, run) if isinstance(self.array, Holed) else None
+        holes = Pattern.of(self.array, run) if isinstance(self.array, MaskedTensor) else None
         return holes, tuple(step.lasting(run) for step in self.steps)
 
 
@@ -76,11 +79,11 @@ class Intake:
         layout = Layout(shape, source.dtype.itemsize, automatic_chunks(shape, most // 2) if awkward else chunks)
         return "pages" if awkward else None, layout.under(self._limit - self._held)
 
-    def layout_of(self, part: ChunkedArray) -> Layout:
+    def layout_of(self, part: Tensor) -> Layout:
         """Of the values or the marks of a source that has turned out to have holes."""
         if isinstance(part, SparseTensor):
-            return self._sparse_layout(part.count)
-        in_one_block = isinstance(part, MemoryArray) or is_sharded(part)
+            return self._sparse_layout(part.array.count)
+        in_one_block = part.array.in_memory
         return Layout(part.shape, part.dtype.itemsize) if in_one_block else self.layout
 
     @contextmanager
@@ -89,30 +92,30 @@ class Intake:
         with run.reservation.pool.long_task(), ExitStack() as held:
             array, steps = self._open(held, run.aside())
             held.enter_context(run.reservation.hold(self._held, "the model"))
-            known = array.known_sum_of_squares()
+            known = array.array.known_sum_of_squares()
             if goes_to_cluster(run):
-                from arraydb_operators.cluster.sharded import sharded
+                from arraydb_operators.cluster.tensor import sharded
 
-                array = held.enter_context(sharded(array, run, stays=True))
+                array = held.enter_context(sharded(array.array, run, stays=True))
             elif self.copy == "memory":
-                copy = converted(array, self._dtype, run, "a copy", fortran=self._source.fortran)
-                array = MemoryArray(held.enter_context(copy))
+                copy = converted(array.array, self._dtype, run, "a copy", fortran=self._source.fortran)
+                array = DenseTensor(MemoryArray(held.enter_context(copy)))
             elif self.copy:
-                array = held.enter_context(materialise(array, run, 0))
+                array = DenseTensor(held.enter_context(materialise(array.array, run, 0)))
             unlisted, squares = self.is_sparse and self._source.attribute.default is None, None
             with suppress(HasHoles):
-                squares = None if unlisted else finite_sum_of_squares(array, run, known)
+                squares = None if unlisted else array.squared_norm(run, known)
             if squares is None:
                 array = held.enter_context(with_holes(array, run, empty_is_missing=unlisted))
-                squares = array.sum_of_squares
+                squares = array.squared_norm(run)
             yield Prepared(array, squares, steps)
 
-    def _open(self, held: ExitStack, run: Run) -> tuple[ChunkedArray, Sequence[Adjustment]]:
+    def _open(self, held: ExitStack, run: Run) -> tuple[Tensor, Sequence[Adjustment]]:
         """The cells and the steps come from one opening, since each opening of a step takes a pass."""
         source = self._source
         cells, steps = held.enter_context(with_steps(source, run)) if recipe_of(source) else (None, [])
         if self.is_sparse:
             return held.enter_context(open_sparse(source, run, cells)), steps
         if cells and source.computed:
-            return Tensor(cells, source.attribute.default), steps
-        return held.enter_context(source.open(run)), steps
+            return DenseTensor(AttributeArray(cells, source.attribute.default)), steps
+        return DenseTensor(held.enter_context(source.open(run))), steps

@@ -11,10 +11,10 @@ from arraydb_operators.arrays.chunked import ChunkedArray, other_modes
 from arraydb_operators.arrays.detached import lasting
 from arraydb_operators.kernels.cell_numbers import as_numbers, unravel
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, adjusted
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.points import values_at
+from arraydb_operators.tensors.approximation import values_at
 from arraydb_operators.tensors.sparse.batches import Batch, batch_size
 from arraydb_storage import Schema
 from arraydb_storage.schema.values import Values
@@ -83,7 +83,7 @@ class Reconstruct(Plan):
             held.enter_context(run.reservation.hold(sum(part.nbytes for part in (first, *factors)), "the model"))
             array = without_modes(kind(first, factors).reconstruction(), self._kept)
             if steps:
-                array = Tensor(adjusted(Cells(array), steps, self.attribute.type, undo=True), None)
+                array = AttributeArray(adjusted(Cells(array), steps, self.attribute.type, undo=True), None)
             yield holes.punched(array, run) if holes else array
 
     @contextmanager

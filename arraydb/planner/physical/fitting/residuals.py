@@ -12,7 +12,7 @@ from arraydb_operators.arrays.materialise import to_numpy
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.fitting.residual import Residual
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import adjusted, scales
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.dense.leverage import leverage
@@ -86,7 +86,7 @@ class Residuals(Plan):
             steps = [step.moved(self.modes, self.rows) for step in value.steps]
             # A model that knows of no preprocessing is taken to be in the array's own units.
             own = own if steps else []
-            array = Cells(Tensor(array, self._source.attribute.default)) if self._fills else array
+            array = Cells(AttributeArray(array, self._source.attribute.default)) if self._fills else array
             array = adjusted(adjusted(array, own, "float64", undo=True), steps, "float64")
             array = Residual(array, type(value.numbers)(first, factors))
             if not self._as_fitted:
@@ -124,7 +124,7 @@ class Outliers(Plan):
         with residuals.cells(run) as array:
             squares = [("sum", [as_float(array, squared=True)])]
             with folded(residuals, array, (mode,), squares, self._settings, run) as sums:
-                found = to_numpy(Tensor(sums, None), run)
+                found = to_numpy(AttributeArray(sums, None), run)
         yield Cells(MemoryArray(leverages), MemoryArray(found))
 
     def explain(self) -> list[str]:

@@ -53,7 +53,7 @@ def tensor_type(array: CellArray, default: float | None, attribute: int = 0) -> 
     return "float64" if holds_null and DTYPES[type].kind != "f" else type
 
 
-class Tensor(ChunkedArray):
+class AttributeArray(ChunkedArray):
     """One numeric attribute. Empty cells read as `default`, and NULL as NaN."""
 
     def __init__(self, array: CellArray, default: float | None, attribute: int = 0) -> None:

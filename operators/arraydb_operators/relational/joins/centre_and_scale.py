@@ -16,7 +16,7 @@ from ...arrays.memory import MemoryArray
 from ...arrays.slicing import Selection
 from ...runtime.run import Run
 from ..cells.cell_array import CellArray
-from ..cells.views import Cells, Tensor
+from ..cells.views import AttributeArray, Cells
 from ..reshaping.taken import Taken
 
 OFFSET, SCALE = "offset", "scale"
@@ -35,7 +35,7 @@ class Adjustment:
 
     @property
     def tensor(self) -> ChunkedArray:
-        return self.values.tensors[0] if isinstance(self.values, Cells) else Tensor(self.values, self.blank)
+        return self.values.tensors[0] if isinstance(self.values, Cells) else AttributeArray(self.values, self.blank)
 
     def lasting(self, run: Run) -> "Adjustment":
         return Adjustment(self.kind, self.modes, Cells(lasting(self.tensor, run)))

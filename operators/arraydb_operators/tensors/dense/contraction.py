@@ -11,7 +11,7 @@ from arraydb_storage import Box, Page
 from arraydb_storage.grid import ceil_div, slices
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import ChunkedArray, Modes, is_sharded, other_modes
+from ...arrays.chunked import ChunkedArray, Modes, other_modes
 from ...kernels.products import contract_chunk, contract_node, contraction_scratch
 from ...runtime.run import Run
 
@@ -29,8 +29,6 @@ class Contraction:
         self._array, self._kept, self._run = array, kept, run
         self._summed = summed = other_modes(array.order, kept)
         self.shape = (rank, *(array.shape[mode] for mode in kept))
-        if is_sharded(array):
-            return
         grid = array.grid(run, summed)
         while summed and (cells := prod(grid.largest)) > 1:
             if contraction_scratch(grid.largest, summed, rank) <= min(run.chunk_cells, 4 * run.block_cells) * 2:
@@ -57,10 +55,6 @@ class Contraction:
     def into(self, out: Values, factors: Sequence[Values], *, add: bool = False) -> Values:
         """Fill, or `add` to, `out`, which has `self.shape`. `factors` has an R x I matrix for every mode."""
         array, summed, run = self._array, self._summed, self._run
-        if is_sharded(array):
-            from ...cluster import passes
-
-            return passes.contract(array, self._kept, out, factors, run)
 
         def term(box: Box) -> Values:
             with array.lend(box, run) as values:

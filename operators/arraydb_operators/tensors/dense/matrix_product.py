@@ -15,7 +15,7 @@ from ...relational.cells.cell_array import CellArray
 from ...relational.cells.computed import Computed
 from ...relational.cells.dense import tiles
 from ...relational.cells.rows import attributes_of
-from ...relational.cells.views import Tensor
+from ...relational.cells.views import AttributeArray
 from ...relational.reshaping.taken import Taken
 from ...runtime.run import Run
 
@@ -64,7 +64,7 @@ class SparseProduct(MatrixProduct):
         def add(block: Block) -> None:
             for cells in tiles(block.to_listed(), max(1, _tile_cells(run) // len(box[1]))) if block.count else ():
                 met, numbers = np.unique(cells.listed[1], return_inverse=True)
-                right = Tensor(Taken(self._rows, [regular(met), box[1]]), self._default)
+                right = AttributeArray(Taken(self._rows, [regular(met), box[1]]), self._default)
                 with right.lend(whole(right.shape), run) as rows:
                     terms = cells.vectors[0].values.reshape(-1, 1) * rows[numbers]
                 np.add.at(out, (cells.listed[0] - box[0].start) // box[0].step, terms)

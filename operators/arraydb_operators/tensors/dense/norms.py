@@ -1,6 +1,6 @@
 """Norms, in float64 whatever the array's type."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import prod, sqrt
 from operator import getitem
 from typing import Any
@@ -11,10 +11,7 @@ from arraydb_storage import Box, DataError
 from arraydb_storage.schema.values import Values, sum_of_squares
 
 from ...arrays.chunked import ChunkedArray
-from ...kernels.cell_numbers import unravel
 from ...runtime.run import Run
-from ..sparse.batches import Batch
-from ..sparse.tensor import SparseTensor
 
 _SMALLEST, _LARGEST = 1e-280, 1e280
 
@@ -29,40 +26,38 @@ def check_range(sum_of_squares: float, has_nonzeros: bool) -> None:
         raise DataError(f"the values are too {size} to square in float64; rescale them")
 
 
-def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = None, *, strict: bool = True) -> float:
-    """The squared norm. Refuses, naming the cell, an array with a NULL or an infinity.
+def checked_squares(values: Values, cell_at: Callable[[int], Iterable[Any]]) -> tuple[float, bool]:
+    """The sum of squares of some values, and whether any is not zero. `cell_at` locates a value for an error."""
+    total = sum_of_squares(values)
+    if not np.isfinite(total) and len(bad := np.flatnonzero(~np.isfinite(values))):
+        cell = list(map(int, cell_at(bad[0])))
+        if np.isnan(values.flat[bad[0]]):
+            raise HasHoles(f"the cell at {cell} is NULL (NaN or empty)")
+        raise DataError(f"the cell at {cell} is infinite")
+    return total, total > 0 or bool(values.any())
 
-    A copy's may be `known` from its original. Unless `strict`, values too small to square count as zeros.
-    """
-    known = known or array.known_sum_of_squares()
-    if known is not None and _SMALLEST < known < _LARGEST:
-        return known
 
-    def check(values: Values, cell_at: Callable[[int], Iterable[Any]]) -> tuple[float, bool]:
-        total = sum_of_squares(values)
-        if not np.isfinite(total) and len(bad := np.flatnonzero(~np.isfinite(values))):
-            cell = list(map(int, cell_at(bad[0])))
-            if np.isnan(values.flat[bad[0]]):
-                raise HasHoles(f"the cell at {cell} is NULL (NaN or empty)")
-            raise DataError(f"the cell at {cell} is infinite")
-        return total, total > 0 or bool(values.any())
-
-    def check_chunk(box: Box, values: Values) -> tuple[float, bool]:
-        return check(values, lambda at: map(getitem, box, np.unravel_index(at, values.shape)))
-
-    def check_batch(batch: Batch) -> tuple[float, bool]:
-        return check(batch[1], lambda at: unravel(batch[0][at], array.shape))
-
-    parts: list[tuple[float, bool]] = []
-    if isinstance(array, SparseTensor):
-        parts += map(check_batch, array.batches(run))
-    else:
-        array.scan(run, check_chunk, lambda _, part: parts.append(part), stage="Checking", pure=True)
+def total_squares(parts: Sequence[tuple[float, bool]], strict: bool) -> float:
+    """Add up results of `checked_squares`."""
     total = sum(part[0] for part in parts)
     if total <= _SMALLEST and not strict:
         return 0.0
     check_range(total, any(part[1] for part in parts))
     return total
+
+
+def finite_sum_of_squares(array: ChunkedArray, run: Run, known: float | None = None, *, strict: bool = True) -> float:
+    """`Tensor.squared_norm` for a dense array."""
+    known = known or array.known_sum_of_squares()
+    if known is not None and _SMALLEST < known < _LARGEST:
+        return known
+
+    def check(box: Box, values: Values) -> tuple[float, bool]:
+        return checked_squares(values, lambda at: map(getitem, box, np.unravel_index(at, values.shape)))
+
+    parts: list[tuple[float, bool]] = []
+    array.scan(run, check, lambda _, part: parts.append(part), stage="Checking", pure=True)
+    return total_squares(parts, strict)
 
 
 def distance(array: ChunkedArray, model: ChunkedArray, run: Run) -> float:

@@ -4,14 +4,16 @@ The Gram matrix on the shorter side is the quickest way. It loses singular value
 a QR factorisation takes over when those are wanted; and where no square matrix fits, subspace iteration does.
 """
 
+from collections.abc import Callable
+from math import prod
+
 import numpy as np
 
+from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import ChunkedArray, other_modes
+from ...arrays.chunked import Modes, other_modes
 from ...runtime.run import Run
-from ..sparse.tensor import SparseTensor
-from ..sparse.unfolding import unfolded
 from .unfolding import Unfolding, lapack
 
 _GRAM_RESOLVES = 1e-9
@@ -20,34 +22,22 @@ _SQUARES = 5
 """How many matrices of the Gram matrix's size an eigendecomposition needs."""
 _PASSES_FOR_A_START, _PASSES_FOR_AN_UPDATE = 12, 1000
 """The most passes of subspace iteration. HOOI's are over a small tensor, and must give the textbook's update."""
-_QUICK_SQUARE, _PASS_CUBES = 1000, 200
-"""A side whose eigendecomposition is always worth its time, and how much of that cube equals subspace iteration on
-one non-zero and one vector."""
 
 
 def leading_basis(
-    array: ChunkedArray,
+    unfold: Callable[[Modes, Run], Unfolding],
+    shape: Shape,
     mode: int,
     run: Run,
     rank: int | None,
-    *,
-    discard: float = 0.0,
-    guess: Values | None = None,
+    discard: float,
+    guess: Values | None,
 ) -> Values:
-    """Orthonormal rows that span the leading left singular vectors of `mode`, strongest first.
-
-    There are `rank` of them or, if that is `None`, the fewest whose omitted squared singular values sum to at most
-    `discard`. HOOI passes the basis that it is updating as a `guess`.
-    """
-    length = array.shape[mode]
-    if isinstance(array, SparseTensor):
-        with unfolded(array, mode, run) as sparse:
-            # An eigendecomposition takes the cube of the side, however few the non-zeros.
-            slow = length**3 > max(_QUICK_SQUARE**3, _PASS_CUBES * array.count * (rank or length // 8))
-            return _leading(sparse, rank, discard, guess, rank == length, slow=slow)
-    wide = length * length <= array.cells
-    unfolding = Unfolding(array, (mode,) if wide else other_modes(array.order, [mode]), run)
-    vectors = _leading(unfolding, rank, discard, guess, wide and rank == length, from_guess=wide)
+    """`Tensor.leading_basis` for a dense tensor, from the unfolding or its transpose, whichever has fewer rows."""
+    length = shape[mode]
+    wide = length * length <= prod(shape)
+    unfolding = unfold((mode,) if wide else other_modes(len(shape), [mode]), run)
+    vectors = leading_vectors(unfolding, rank, discard, guess, wide and rank == length, from_guess=wide)
     if wide:
         return vectors
     # These are right singular vectors. QR scales their images, and completes them if there are too few.
@@ -60,7 +50,7 @@ def leading_basis(
     return orthonormal(images.T)
 
 
-def _leading(
+def leading_vectors(
     unfolding: Unfolding,
     rank: int | None,
     discard: float,

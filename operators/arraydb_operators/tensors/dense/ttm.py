@@ -11,16 +11,13 @@ from arraydb_storage import Box, Grid, Page
 from arraydb_storage.grid import shape_of, slices, whole
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import ChunkedArray, Modes, float_type, is_sharded, other_modes, replaced
+from ...arrays.chunked import ChunkedArray, Modes, float_type, other_modes, replaced
 from ...arrays.materialise import materialise
 from ...arrays.memory import MemoryArray
 from ...kernels.products import multiply_mode
 from ...runtime.run import Run
-from ..sparse.chain import SparseChain
-from ..sparse.tensor import SparseTensor
+from ..tensor import Step
 
-Step = tuple[int, Values]
-"""A mode, and the J x I matrix that multiplies it."""
 Piece = tuple[Box, tuple[slice, ...]]
 """A box of the source, and where its product goes in a box of the result."""
 
@@ -84,16 +81,6 @@ class Ttm(ChunkedArray):
         return [(replaced(spans, mode, span), place) for spans, place in columns for span in grid.spans[mode]]
 
 
-def chain_pages(array: ChunkedArray, steps: Sequence[Step], run: Run) -> Iterable[Page]:
-    """The pages of `array` that `computed_chain` pins, in order."""
-    if isinstance(array, SparseTensor):
-        return SparseChain(array, steps).pages(run)
-    if is_sharded(array):
-        return ()
-    stage = first_stage(array, steps, run)[0]
-    return stage.pages_of(stage.grid(run).boxes(), run)
-
-
 def lazy_chain(array: ChunkedArray, steps: Sequence[Step]) -> ChunkedArray:
     for mode, matrix in steps:
         array = Ttm(array, mode, matrix)
@@ -128,16 +115,6 @@ def computed_chain(
     array: ChunkedArray, steps: Sequence[Step], run: Run, room: int | None = None
 ) -> Iterator[ChunkedArray]:
     """The materialised result of a chain. Its intermediates are freed before it is handed over."""
-    if isinstance(array, SparseTensor) and steps:
-        with SparseChain(array, steps).computed(run, room) as computed:
-            yield computed
-        return
-    if is_sharded(array) and steps:
-        from ...cluster import passes
-
-        with passes.gathered(passes.multiplied(array, steps), run, room) as computed:
-            yield computed
-        return
     if array.is_small(run) and all(len(matrix) <= array.shape[mode] for mode, matrix in steps):
         with array.lend(whole(array.shape), run) as values:
             for mode, matrix in steps:

@@ -12,7 +12,7 @@ from arraydb_storage import Box
 from arraydb_storage.grid import whole
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import ChunkedArray, Modes, is_sharded, other_modes
+from ...arrays.chunked import ChunkedArray, Modes, other_modes
 from ...runtime.run import Run
 from ...runtime.threads import interruptibly
 
@@ -49,8 +49,6 @@ class Unfolding:
         array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
 
     def sum(self, function: Callable[[Values], Values], width: int) -> Values:
-        if (found := self._on_workers(lambda own: own.sum(function, width), width, np.add)) is not None:
-            return found
         total = np.zeros((self.height, width))
         self.scan(function, lambda _, part: np.add(total, part, out=total), total.size)
         return total
@@ -67,26 +65,13 @@ class Unfolding:
 
     def triangle(self) -> Values:
         """R with R'R equal to the Gram matrix, but to full precision."""
-        if (found := self._on_workers(Unfolding.triangle, self.height, _stacked)) is not None:
-            return found
         folded = [np.zeros((self.height, self.height))]
         self.scan(
             lambda block: _triangle(block.T),
-            lambda _, part: folded.append(_stacked(folded.pop(), part)),
+            lambda _, part: folded.append(merge_triangles(folded.pop(), part)),
             2 * self.height**2,
         )
         return folded[0]
-
-    def _on_workers(
-        self, work: Callable[["Unfolding"], Values], width: int, combine: Callable[[Values, Values], Values]
-    ) -> Values | None:
-        """Each worker takes some whole columns."""
-        rows = self.rows
-        if not is_sharded(self.array) or (columns := self.array.uncut(rows)) is None:
-            return None
-        parts = columns.then(lambda box: lambda shard, run: work(Unfolding(shard, rows, run)))
-        ((_, total),) = parts.sums((), 8 * self.height * width, self.run, combine)
-        return np.asarray(total)
 
 
 def lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
@@ -99,5 +84,5 @@ def _triangle(matrix: Values) -> Values:
     return triangle
 
 
-def _stacked(upper: Values, lower: Values) -> Values:
+def merge_triangles(upper: Values, lower: Values) -> Values:
     return _triangle(np.vstack([upper, lower]))

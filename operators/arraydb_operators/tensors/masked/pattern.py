@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,14 +13,13 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes, replaced
 from ...arrays.detached import lasting, lasting_zeros
+from ...arrays.mapped import Mapped
 from ...arrays.memory import MemoryArray
 from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
 from ...runtime.run import Run
-from .views import Mapped
-
-if TYPE_CHECKING:
-    from ..sparse.tensor import SparseTensor
-    from .holed import Holed
+from ..sparse.nonzeros import Nonzeros
+from ..sparse.tensor import SparseTensor
+from .tensor import MaskedTensor
 
 BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
 
@@ -33,12 +31,10 @@ class Pattern:
     """Bits packed along one mode, or the ascending row-major numbers of cells."""
 
     @classmethod
-    def of(cls, array: "Holed", run: Run) -> "Pattern":
-        from ..sparse.tensor import SparseTensor
-
+    def of(cls, array: MaskedTensor, run: Run) -> "Pattern":
         if isinstance(array.marks, SparseTensor):
-            return cls(MISSING if array.marks_holes else OBSERVED, MemoryArray(_numbers(array.marks, run)))
-        return cls(BITS, MemoryArray(_packed(array.marks, run)))
+            return cls(MISSING if array.marks_holes else OBSERVED, MemoryArray(_numbers(array.marks.array, run)))
+        return cls(BITS, MemoryArray(_packed(array.marks.array, run)))
 
     def lasting(self, run: Run) -> "Pattern":
         return replace(self, data=lasting(self.data, run))
@@ -48,7 +44,7 @@ class Pattern:
         observed = (
             _Bits(array.shape, self.data)
             if self.form == BITS
-            else _Listed(array.shape, lasting(self.data, run).values, self.form == OBSERVED)
+            else _ListedMarks(array.shape, lasting(self.data, run).values, self.form == OBSERVED)
         )
         return Mapped(lambda values, known: np.where(known, values, np.nan), array.dtype, array, observed)
 
@@ -94,7 +90,7 @@ def _packed(observed: ChunkedArray, run: Run) -> Values:
     return out
 
 
-def _numbers(marks: "SparseTensor", run: Run) -> Values:
+def _numbers(marks: Nonzeros, run: Run) -> Values:
     with lasting_zeros((marks.count * word_count(marks.shape),), np.int64, run) as words:
         out, end = as_numbers(words, marks.shape), 0
         for numbers, _ in marks.batches(run):
@@ -124,7 +120,7 @@ class _Bits(ChunkedArray):
                 yield bits.take(at // 8 - span.start // 8, mode) & masks != 0
 
 
-class _Listed(ChunkedArray):
+class _ListedMarks(ChunkedArray):
     """`value` at the cells that are listed, and the opposite elsewhere."""
 
     def __init__(self, shape: Shape, numbers: Values, value: bool) -> None:

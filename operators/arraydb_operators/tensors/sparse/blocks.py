@@ -12,10 +12,10 @@ from arraydb_storage.schema.values import Values
 from ...kernels.cell_numbers import ravel, unravel
 from ...runtime.run import Run
 from .batches import Batch, merged
-from .tensor import SparseTensor, zeros
+from .nonzeros import Nonzeros, zeros
 
 
-def sparse_blocks(tensor: SparseTensor, grid: Grid, first: int, run: Run) -> Generator[SparseTensor, None, None]:
+def sparse_blocks(tensor: Nonzeros, grid: Grid, first: int, run: Run) -> Generator[Nonzeros, None, None]:
     """The grid's blocks in row-major order, from the one numbered `first`. Each is valid until the next."""
     edges, counts = list(map(np.array, grid.edges)), list(map(len, grid.spans))
 

@@ -18,7 +18,8 @@ from ...relational.cells.materialise import from_rows
 from ...relational.tables.table import Table, batch_rows
 from ...runtime.run import Run
 from .batches import Batch
-from .tensor import SparseTensor, zeros
+from .nonzeros import zeros
+from .tensor import SparseTensor
 
 
 @contextmanager
@@ -40,10 +41,10 @@ def nonzeros(
     with zeros(shape, dtype, run) as tensor:
         with source as array:
             array.scan(run, [0], found, lambda batch: tensor.add(batch, run), stage="Reading")
-        yield tensor
+        yield SparseTensor(tensor)
 
 
-class _Rows(Table):
+class _NonzeroRows(Table):
     def __init__(self, batches: Callable[[], Iterator[Batch]], shape: Shape, type: Type) -> None:
         self._batches, self._shape, self.types = batches, shape, (*["int64"] * len(shape), type)
 
@@ -55,4 +56,4 @@ class _Rows(Table):
 
 
 def as_cells(like: CellArray, batches: Callable[[], Iterator[Batch]], run: Run) -> AbstractContextManager[CellArray]:
-    return from_rows(like, _Rows(batches, like.shape, like.types[0]), str, run)
+    return from_rows(like, _NonzeroRows(batches, like.shape, like.types[0]), str, run)

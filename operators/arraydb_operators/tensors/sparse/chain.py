@@ -1,7 +1,7 @@
 """A TTM chain on a sparse tensor, in one pass. The result is dense in the multiplied modes, and may be in the rest."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import reduce
 from math import prod
 from typing import Any
@@ -19,8 +19,8 @@ from ...kernels.cell_numbers import ravel, unravel
 from ...runtime.run import Run
 from .batches import Batch
 from .fibres import Fibres, kronecker
+from .nonzeros import Nonzeros, zeros
 from .sums import Sums, tile_leaves, tiles
-from .tensor import SparseTensor, zeros
 
 _FLOAT64 = np.dtype(np.float64)
 _TILES_AT_ONCE = 4
@@ -31,7 +31,7 @@ CELLS_PER_NONZERO = 16
 class SparseChain:
     """Each step is a mode, and the J x I matrix that multiplies it."""
 
-    def __init__(self, tensor: SparseTensor, steps: Sequence[tuple[int, Values]]) -> None:
+    def __init__(self, tensor: Nonzeros, steps: Sequence[tuple[int, Values]]) -> None:
         matrices = dict(steps)
         self._tensor, self._kept = tensor, other_modes(tensor.order, list(matrices))
         self._levels = tensor.levels(self._kept)
@@ -40,10 +40,9 @@ class SparseChain:
         self._sides = [self.shape[mode] for mode in self._kept]
         self._rows, self._width = prod(self._sides), prod(self.shape[mode] for mode in self._levels)
 
-    def computed(self, run: Run, room: int | None = None) -> AbstractContextManager[ChunkedArray]:
-        """In whichever form suits the result."""
-        is_sparse = len(self._kept) > 1 and self._rows > CELLS_PER_NONZERO * self._tensor.count
-        return self._sparse(run) if is_sparse else self.dense(run, room)
+    @property
+    def stays_sparse(self) -> bool:
+        return len(self._kept) > 1 and self._rows > CELLS_PER_NONZERO * self._tensor.count
 
     def pages(self, run: Run) -> Iterator[Page]:
         """Those that a dense result pins, if it fits in memory."""
@@ -94,7 +93,7 @@ class SparseChain:
             yield np.broadcast_to(numbers, sums.shape)[found := sums != 0], sums[found]
 
     @contextmanager
-    def _sparse(self, run: Run) -> Iterator[SparseTensor]:
+    def sparse(self, run: Run) -> Iterator[Nonzeros]:
         with zeros(self.shape, _FLOAT64, run) as result:
             for batch in self.nonzeros(run):
                 result.add(batch, run)

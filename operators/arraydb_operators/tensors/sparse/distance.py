@@ -5,59 +5,56 @@ which cancels as the fit nears 1. Where float64 cannot resolve that difference, 
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial
 from math import frexp, sqrt
-from operator import add, mul
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage.schema.values import Values
+from arraydb_storage.schema.values import Values, sum_of_squares
 
-from ...cp.model import CpModel
 from ...kernels.cell_numbers import unravel
 from ...kernels.double_double import Doubled
 from ...runtime.run import Run
-from ...tucker.model import TuckerModel
+from ..approximation import Approximation, Lift
 from .batches import Batch
+from .nonzeros import Nonzeros
 from .sums import tiles
-from .tensor import SparseTensor
-
-Lift = Callable[[Values], Any]
-"""Turns float64 into the numbers to compute with."""
 
 _RESOLVED = 1e-9
 """The least squared residual, relative to the model's terms, that float64 gives to 0.1%."""
 _TILE_CELLS, _TILE_COPIES = 1 << 15, 16
 
 
-def sparse_distance(parts: Sequence[SparseTensor], model: CpModel | TuckerModel, run: Run) -> float:
-    """X is the sum of `parts`, which share no cell. The model's factors have rows of norm 1 at most."""
-    # A power of two changes no digit, and keeps the low halves from underflowing.
+def sparse_distance(tensor: Nonzeros, model: Approximation, run: Run, imputed: Nonzeros | None = None) -> float:
+    """`imputed` holds the model's values at the tensor's holes, which are left out of the distance."""
+    # Dividing by a power of two changes no digit, and keeps the low halves of double-doubles from underflowing.
     scale = 2.0 ** frexp(model.magnitude)[1]
-    first, *factors = model.astype(np.float64).arrays
-    squares = 0.0
-    for lift in (np.asarray, Doubled.of):
-        squares = _Residual(first / scale, factors, isinstance(model, CpModel), lift, run).squares(parts, scale)
-        if squares > _RESOLVED:
-            break
+    squares = _SquaredDistance(model, scale, np.asarray, run).to([tensor])
+    if imputed:
+        squares -= sum(sum_of_squares(values / scale) for _, values in imputed.batches(run))
+    if not squares > _RESOLVED:
+        squares = _SquaredDistance(model, scale, Doubled.of, run).to([tensor, imputed] if imputed else [tensor])
     return scale * sqrt(max(0.0, squares))
 
 
-class _Residual:
-    def __init__(self, first: Values, factors: list[Values], is_cp: bool, lift: Lift, run: Run) -> None:
-        self._first, self._factors, self._is_cp, self._lift, self._run = first, factors, is_cp, lift, run
+class _SquaredDistance:
+    def __init__(self, model: Approximation, scale: float, lift: Lift, run: Run) -> None:
+        self._model, self._scale, self._lift, self._run = model, scale, lift, run
         self._tile_cells = min(_TILE_CELLS, run.chunk_cells // _TILE_COPIES)
 
-    def squares(self, parts: Sequence[SparseTensor], scale: float) -> float:
-        def terms(batch: Batch) -> Any:
-            modelled = self._modelled(unravel(batch[0], parts[0].shape))
-            residual = modelled - self._lift(batch[1] / scale)
+    def to(self, parts: Sequence[Nonzeros]) -> float:
+        """To the sum of `parts`, which share no cell."""
+        model, scale, lift = self._model, self._scale, self._lift
+
+        def terms(batch: Batch, tile: slice) -> Any:
+            modelled = model.lifted_values_at(unravel(batch[0][tile], parts[0].shape), scale, lift)
+            residual = modelled - lift(batch[1][tile] / scale)
             return (residual * residual - modelled * modelled).sum(0)
 
-        total = self._squared_norm()
-        for numbers, values in (batch for tensor in parts for batch in tensor.batches(self._run)):
-            total += self._sum(lambda part: terms((numbers[part], values[part])), len(values), self._first.size)  # noqa: B023
+        total = model.lifted_squared_norm(scale, lift, self._gram)
+        for batch in (batch for part in parts for batch in part.batches(self._run)):
+            total += self._sum(partial(terms, batch), len(batch[1]), model.scratch_per_value)
         return float(total)
 
     def _sum(self, function: Callable[[slice], Any], count: int, width: int) -> Any:
@@ -71,29 +68,9 @@ class _Residual:
         )
         return totals[0]
 
-    def _modelled(self, positions: list[Values]) -> Any:
-        """The model at some cells, which are the last axis throughout."""
-        rows = [self._lift(factor.take(at, 1)) for factor, at in zip(self._factors, positions, strict=True)]
-        node = self._lift(self._first[..., None])
-        if self._is_cp:
-            return reduce(mul, rows, node).sum(0)
-        return reduce(lambda node, row: (node * row).sum(-2), rows[::-1], node)
-
-    def _squared_norm(self) -> Any:
-        first, grams = self._lift(self._first), list(map(self._gram, self._factors))
-        if self._is_cp:
-            return reduce(mul, grams, first[:, None] * first).sum(0).sum(0)
-        # The factors are orthonormal only to float64, so the core's norm will not do.
-        image = first
-        for mode, gram in enumerate(grams):
-            turned = image.swapaxes(mode, -1)
-            terms = (turned[..., row, None] * gram[row] for row in range(self._first.shape[mode]))
-            image = reduce(add, terms).swapaxes(mode, -1)
-        return reduce(lambda node, _: node.sum(0), grams, image * first)
-
     def _gram(self, factor: Values) -> Any:
         def part(columns: slice) -> Any:
-            block = self._lift(factor[:, columns])
+            block = self._lift(np.asarray(factor[:, columns], np.float64))
             return (block[:, None] * block).sum(-1)
 
         return self._sum(part, factor.shape[1], len(factor) ** 2)

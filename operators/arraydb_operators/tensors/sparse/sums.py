@@ -1,7 +1,6 @@
 """A pass that sums some modes of a sparse tensor against matrices, and the MTTKRPs that are made of it."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
 from itertools import cycle
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 from arraydb_storage import Page
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import Modes, other_modes
+from ...arrays.chunked import Modes
 from ...runtime.run import Run
 from .batches import Packed
 from .fibres import Combine, Fibres, hadamard
-from .tensor import SparseTensor
+from .nonzeros import Nonzeros
 
 _TILE_LEAVES = 1 << 15
 """Enough to hide the cost of SciPy's calls, and few enough for the cache."""
@@ -31,7 +30,7 @@ def tiles(leaves: range, size: int) -> list[range]:
 class Sums:
     """`width` sums for each cell of the modes `kept`, or for some `rows` of those cells. It is laid out once."""
 
-    def __init__(self, tensor: SparseTensor, kept: Modes, width: int, run: Run, rows: range | None = None) -> None:
+    def __init__(self, tensor: Nonzeros, kept: Modes, width: int, run: Run, rows: range | None = None) -> None:
         self._run, self._first_row, size = run, rows.start if rows else 0, tile_leaves(width, run)
         self._tasks: list[tuple[Packed, range]] = []
         for each, count in tensor.forest(kept, run):
@@ -69,7 +68,7 @@ class Sums:
 
 
 def sparse_mttkrps(
-    tensor: SparseTensor, modes: Modes, factors: Sequence[Values], run: Run
+    tensor: Nonzeros, modes: Modes, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
     """Yield the MTTKRP of each of `modes`, round and round. The caller may replace any R x I factor in between."""
     rank, turned = len(factors[0]), dict[int, tuple[Values, Values]]()
@@ -89,13 +88,14 @@ def sparse_mttkrps(
             yield mode, each.into(buffer[: tensor.shape[mode]], list(map(by_rows, tensor.levels((mode,)))), hadamard).T
 
 
-def sparse_mttkrp(tensor: SparseTensor, mode: int, factors: Sequence[Values], out: Values, run: Run) -> None:
-    """Fill `out`, which is R x I like the factors. A NULL in a factor meets the zeros too, so its component is NULL."""
-    others = [factors[other] for other in other_modes(tensor.order, [mode])]
+def contract(tensor: Nonzeros, kept: Modes, factors: Sequence[Values], out: Values, run: Run) -> None:
+    """`Tensor.contract`. A NULL in a factor also multiplies the zeros, so its whole component is NULL."""
+    rank, summed = len(out), [factors[mode] for mode in tensor.levels(kept)]
     with (
-        run.reservation.hold(8 * sum(factor.size for factor in others), "the factors"),
-        closing(sparse_mttkrps(tensor, (mode,), factors, run)) as mttkrps,
+        run.reservation.hold(8 * sum(factor.size for factor in summed), "the factors"),
+        run.allocate((out.size // rank, rank), np.dtype(np.float64), "an MTTKRP") as sums,
     ):
-        out[...] = next(mttkrps)[1]
-    for factor in others:
+        matrices = [np.ascontiguousarray(factor.T, np.float64) for factor in summed]
+        out[...] = Sums(tensor, kept, rank, run).into(sums, matrices, hadamard).T.reshape(out.shape)
+    for factor in summed:
         out[~np.isfinite(factor).all(axis=1)] = np.nan

@@ -17,8 +17,8 @@ from ...runtime.run import Run
 from ..dense.unfolding import Unfolding
 from .batches import Batch, Packed
 from .fibres import Fibres
+from .nonzeros import Nonzeros
 from .sums import tiles
-from .tensor import SparseTensor
 
 _DENSE_SHARE = 1 / 16
 """From here on, BLAS forms a Gram matrix sooner than a sparse product does."""
@@ -79,7 +79,7 @@ class SparseUnfolding(Unfolding):
 
 
 @contextmanager
-def unfolded(tensor: SparseTensor, mode: int, run: Run) -> Iterator[SparseUnfolding]:
+def unfolded(tensor: Nonzeros, mode: int, run: Run) -> Iterator[SparseUnfolding]:
     kept, pages = other_modes(tensor.order, [mode]), []
     shape = tensor.sorted_shape(kept)
     with SpillFile(run.reservation, run.spill_folder) as spill:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ import numpy as np
 from arraydb_storage import Box, Grid, Page
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import ChunkedArray, Modes, is_sharded
-from ...arrays.slicing import Sliced
-from ...runtime.run import Run
+from ..runtime.run import Run
+from .chunked import ChunkedArray, Modes
 
 
 class Mapped(ChunkedArray):
@@ -39,19 +37,6 @@ class Mapped(ChunkedArray):
 
     def pages(self, box: Box, run: Run) -> Iterable[Page]:
         return (page for each in self._sources for page in each.pages(box, run))
-
-
-def mapped(
-    function: Callable[..., Values], dtype: np.dtype[Any], first: ChunkedArray, *others: ChunkedArray
-) -> ChunkedArray:
-    """It stays on the cluster if its first source is there."""
-    if not is_sharded(first):
-        return Mapped(function, dtype, first, *others)
-
-    def on_shard(box: Box, shard: ChunkedArray, run: Run) -> ChunkedArray:
-        return Mapped(function, dtype, shard, *(Sliced(each, box) for each in others))
-
-    return first.then(lambda box: partial(on_shard, box), Mapped(function, dtype, first.local, *others))
 
 
 def zero_filled(values: Values) -> Values:

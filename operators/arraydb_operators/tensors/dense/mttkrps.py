@@ -1,4 +1,4 @@
-"""The endless sequence of MTTKRPs that ALS asks for, sharing work along a dimension tree."""
+"""The MTTKRPs of a dense array, sweep after sweep, sharing work along a dimension tree."""
 
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -6,19 +6,14 @@ from functools import partial
 from itertools import cycle
 from math import prod
 
-from arraydb_storage import Box
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, Modes, is_sharded
-from ..arrays.memory import MemoryArray
-from ..kernels.products import contract_chunk, contract_node
-from ..runtime.run import Run
-from ..tensors.dense.contraction import Contraction, contract_held
-from ..tensors.dimension_tree import Node, walk
-from ..tensors.sparse.sums import sparse_mttkrps
-from ..tensors.sparse.tensor import SparseTensor
-from ..tucker.model import TuckerModel
+from ...arrays.chunked import ChunkedArray, Modes
+from ...kernels.products import contract_chunk, contract_node
+from ...runtime.run import Run
+from ..dimension_tree import Node, walk
+from .contraction import Contraction, contract_held
 from .slabs import SlabPass
 
 Held = tuple[Values, Values]
@@ -33,45 +28,10 @@ def path_cells(node: Node, shape: Shape) -> int:
 def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
-    """Yield each mode and its MTTKRP, in main memory and valid until the next.
-
-    `factors` lie on the run's device, and the caller replaces `factors[mode]` in between.
-    """
-    if isinstance(array, SparseTensor):
-        yield from sparse_mttkrps(array, tree.mode_order, factors, run)
-        return
-    if is_sharded(array):
-        from ..cluster import passes
-
-        yield from passes.mttkrps(array, tree, factors, run)
-        return
-    if isinstance(array, Expanded):
-        yield from _through_bases(array.model, tree, factors, run)
-        return
     small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
     with closing((_in_one_block if small else _by_chunks)(array, tree, factors, run)) as leaves:
         for mode, mttkrp in leaves:
             yield mode, run.device.get(mttkrp)
-
-
-class Expanded(ChunkedArray):
-    """A Tucker model standing in for its array. Its MTTKRPs cost what the core's do."""
-
-    def __init__(self, model: TuckerModel) -> None:
-        self.model, self.shape, self.dtype = model, model.shape, model.core.dtype
-
-    def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        return self.model.reconstruction().lend(box, run)
-
-
-def _through_bases(
-    model: TuckerModel, tree: Node, factors: Sequence[Values], run: Run
-) -> Generator[tuple[int, Values], None, None]:
-    projected = [factor @ basis.T for factor, basis in zip(factors, model.factors, strict=True)]
-    with closing(mttkrps(MemoryArray(model.core), tree, projected, run)) as leaves:
-        for mode, mttkrp in leaves:
-            yield mode, mttkrp @ model.factors[mode]
-            projected[mode] = factors[mode] @ model.factors[mode].T
 
 
 def _summed(parent: Node, child: Node, factors: Sequence[Values]) -> tuple[Modes, list[Values]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..fitting.convergence import Estimate
+from .convergence import Estimate
 
 _FIRST, _GROWTH, _CEILING_GROWTH, _SHRINKING = 0.5, 1.1, 1.03, 1.5
 

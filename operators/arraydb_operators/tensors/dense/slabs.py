@@ -13,11 +13,11 @@ from arraydb_storage import Page
 from arraydb_storage.grid import whole
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray, other_modes, replaced
-from ..arrays.slicing import Sliced
-from ..runtime.run import Run
-from ..tensors.dense.contraction import Contraction
-from .normal_equations import others, solve
+from ...arrays.chunked import ChunkedArray, other_modes, replaced
+from ...arrays.slicing import Sliced
+from ...kernels.least_squares import others, solve
+from ...runtime.run import Run
+from .contraction import Contraction
 
 
 class SlabPass:

@@ -10,13 +10,13 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import ChunkedArray
 from ..arrays.materialise import to_numpy
-from ..cp.model import CpModel
-from ..cp.normal_equations import others
 from ..fitting.convergence import Fit, Fitted
+from ..kernels.least_squares import others
 from ..runtime.run import Run
-from .model import TuckerModel
+from ..tensors.tensor import Tensor
+from ..tucker.model import TuckerModel
+from .model import CpModel
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class FromCp:
     ranks: Shape
     extra_bytes: int
 
-    def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         with run.reservation.hold(self.extra_bytes, "the spare components"):
             fitted = self.cp(array, sum_of_squares, run.aside()).as_start()
         model = fitted.model

@@ -1,0 +1,21 @@
+"""CP's test for a model that invents values in the holes. It looks at each component in each slice."""
+
+from contextlib import closing
+
+from ..fitting.invention import OUTSIZED
+from ..runtime.run import Run
+from ..tensors.dimension_tree import Node
+from ..tensors.tensor import Tensor
+from .model import CpModel
+
+_HARDLY_OBSERVED = 0.1
+"""For a component in one slice: its observed share, as a fraction of the whole tensor's."""
+
+
+def cp_may_invent(tree: Node, model: CpModel, array: Tensor, run: Run) -> bool:
+    """Whether some component has a noticeable part in slices where it is hardly observed."""
+    squares, threshold = [factor**2 for factor in model.normalised().factors], _HARDLY_OBSERVED * array.observed_share
+    with closing(array.observed_energies(tree, squares, run)) as energies:
+        if any((squares[mode] * (observed < threshold)).sum(1).max() > 1e-4 for mode, observed in energies):
+            return True
+    return array.relative_size(model) > OUTSIZED

@@ -1,0 +1,97 @@
+"""A tensor that has a value in every cell, and is read a chunk at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import BufferPool, Page
+from arraydb_storage.grid import Key
+from arraydb_storage.schema.values import Values
+
+from ...arrays.chunked import ChunkedArray, Modes, float_type
+from ...arrays.mapped import Mapped
+from ...arrays.materialise import materialise, to_numpy
+from ...arrays.memory import MemoryArray
+from ...arrays.slicing import Sliced
+from ...runtime.run import Run
+from ..approximation import Approximation
+from ..dimension_tree import Node
+from ..normal_equations import Mttkrps
+from ..tensor import BlockJob, Step, Tensor
+from .contraction import Contraction
+from .mttkrps import mttkrps
+from .norms import distance, finite_sum_of_squares
+from .singular import leading_basis
+from .ttm import computed_chain, first_stage
+from .unfolding import Unfolding
+
+
+class DenseTensor(Tensor):
+    def squared_norm(self, run: Run, known: float | None = None, *, strict: bool = True) -> float:
+        return finite_sum_of_squares(self.array, run, known, strict=strict)
+
+    def distance(self, model: Approximation, run: Run) -> float:
+        return distance(self.array, model.reconstruction(), run)
+
+    def mttkrps(self, tree: Node, factors: Sequence[Values], run: Run) -> Mttkrps:
+        return mttkrps(self.array, tree, factors, run)
+
+    def contract(self, kept: Modes, factors: Sequence[Values], out: Values, run: Run) -> None:
+        Contraction(self.array, kept, len(out), out.dtype, run).into(out, factors)
+
+    @contextmanager
+    def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> Iterator[Tensor]:
+        with computed_chain(self.array, steps, run, room) as product:
+            yield DenseTensor(product)
+
+    def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
+        stage = first_stage(self.array, steps, run)[0]
+        return stage.pages_of(stage.grid(run).boxes(), run)
+
+    def leading_basis(
+        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+    ) -> Values:
+        return leading_basis(self.unfolding, self.shape, mode, run, rank, discard, guess)
+
+    def unfolding(self, rows: Modes, run: Run) -> Unfolding:
+        return Unfolding(self.array, rows, run)
+
+    def map_blocks(self, job: BlockJob, run: Run) -> None:
+        keys = list(job.grid.keys())[job.first :]
+        views = (Sliced(self.array, job.grid.box(key)) for key in keys)
+        if job.task_bytes is None:
+            one_block_at_a_time(map(DenseTensor, views), job, run)
+            return
+
+        def on_a_copy(key: Key) -> Any:
+            block = in_memory(to_numpy(Sliced(self.array, job.grid.box(key)), run, dtype=float_type(self.dtype)))
+            # The task's memory is already counted. Its own pool keeps its choices independent of the other threads.
+            own = Run(BufferPool(run.reservation.pool.capacity).reserve(), 1, run.spill_folder)
+            return job.function_for(block.shape)(block, own)
+
+        with run.reservation.declare(page for view in views for page in view.pages_of(view.grid(run).boxes(), run)):
+            run.map(on_a_copy, keys, job.consume, task_bytes=job.task_bytes, stage=job.stage)
+
+    def mapped(self, function: Callable[..., Values], dtype: np.dtype[Any], *others: ChunkedArray) -> "DenseTensor":
+        """A function of this tensor's values and those of `others`, computed whenever it is read."""
+        return DenseTensor(Mapped(function, dtype, self.array, *others))
+
+    @contextmanager
+    def materialised(self, run: Run, room: int | None = None) -> Iterator["DenseTensor"]:
+        """A copy that is cheap to read again. It is held in memory if it takes at most `room` bytes."""
+        with materialise(self.array, run, room) as copy:
+            yield DenseTensor(copy)
+
+
+def in_memory(values: Values) -> DenseTensor:
+    return DenseTensor(MemoryArray(values))
+
+
+def one_block_at_a_time(blocks: Iterable[Tensor], job: BlockJob, run: Run) -> None:
+    for done, (key, block) in enumerate(zip(list(job.grid.keys())[job.first :], blocks, strict=True), job.first):
+        run.report(job.stage, done, job.grid.count)
+        own = run.aside()
+        own.progress = None
+        job.consume(key, job.function_for(block.shape)(block, own))

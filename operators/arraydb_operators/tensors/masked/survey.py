@@ -1,0 +1,133 @@
+"""Finding a tensor's holes in one pass, and choosing the form in which to hold them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from math import prod
+from operator import getitem
+
+import numpy as np
+
+from arraydb_storage import Box, DataError
+from arraydb_storage.grid import Shape
+from arraydb_storage.schema.values import Values, sum_of_squares
+
+from ...arrays.chunked import ChunkedArray, other_modes
+from ...arrays.mapped import zero_filled
+from ...kernels.cell_numbers import ravel, unravel
+from ...runtime.run import Run
+from ..dense.norms import check_range
+from ..dense.tensor import DenseTensor
+from ..sparse.batches import Batch
+from ..sparse.nonzeros import Nonzeros, zeros
+from ..sparse.tensor import SparseTensor
+from ..tensor import Tensor
+from .tensor import DenseWithHoles, ListedCells, MaskedTensor, Observations, SparseWithHoles
+
+_LISTED_SHARE = 1 / 50
+"""Below this share of the cells, a pass over a list of them is quicker than one over the whole array."""
+
+
+class _Survey:
+    """The counts and sums of the observed cells that a pass has read so far."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.seen: list[Values] = [np.zeros(side, np.int64) for side in shape]
+        self.squares = self.total = 0.0
+        self.any = False
+
+    def add(self, values: Values) -> None:
+        """Holes are 0 in `values`."""
+        self.squares, self.total = self.squares + sum_of_squares(values), self.total + float(values.sum(dtype=float))
+        self.any = self.any or self.squares > 0 or bool(values.any())
+
+    def merge(self, box: Box, part: "_Survey") -> None:
+        for seen, span, more in zip(self.seen, box, part.seen, strict=True):
+            seen[span.start : span.stop] += more
+        self.squares, self.total, self.any = self.squares + part.squares, self.total + part.total, self.any or part.any
+
+    def observations(self) -> Observations:
+        if not (count := int(self.seen[0].sum())):
+            raise DataError("every cell is NULL (NaN or empty), so there is nothing to decompose")
+        check_range(self.squares, self.any)
+        return Observations(self.seen, self.squares, self.total / count)
+
+
+@contextmanager
+def with_holes(tensor: Tensor, run: Run, *, empty_is_missing: bool = False) -> Iterator[MaskedTensor]:
+    """Mask each NaN and, if `empty_is_missing`, each cell that a sparse tensor does not list."""
+    with ExitStack() as held:
+        if isinstance(tensor, SparseTensor):
+            yield _of_sparse(tensor.array, empty_is_missing, held, run)
+        else:
+            assert isinstance(tensor, DenseTensor)
+            yield _of_dense(tensor, held, run)
+
+
+def _of_sparse(array: Nonzeros, empty_is_missing: bool, held: ExitStack, run: Run) -> MaskedTensor:
+    survey = _Survey(array.shape)
+    values, marks = (held.enter_context(zeros(array.shape, array.dtype, run)) for _ in range(2))
+    for numbers, found in array.batches(run):
+        if len(wrong := numbers[np.isinf(found)]):
+            raise DataError(f"the cell at {[int(at[0]) for at in unravel(wrong, array.shape)]} is infinite")
+        known = found == found
+        marked = numbers[known == empty_is_missing]
+        values.add((numbers[known], found[known]), run)
+        marks.add((marked, np.ones(len(marked))), run)
+        survey.add(found[known])
+        for seen, at in zip(survey.seen, unravel(marked, array.shape), strict=True):
+            np.add.at(seen, at, 1)
+    if not empty_is_missing:
+        count_type = np.int64 if array.cells < 1 << 63 else np.float64
+        survey.seen = [count_type(array.cells // len(holes)) - holes for holes in survey.seen]
+    kind = ListedCells if empty_is_missing else SparseWithHoles
+    return kind(SparseTensor(values), SparseTensor(marks), not empty_is_missing, survey.observations())
+
+
+def _of_dense(source: DenseTensor, held: ExitStack, run: Run) -> MaskedTensor:
+    def look(box: Box, values: Values) -> _Survey:
+        part, known = _Survey(()), values == values
+        part.add(filled := zero_filled(values))
+        if not np.isfinite(part.squares) and len(wrong := np.argwhere(np.isinf(filled))):
+            raise DataError(f"the cell at {list(map(getitem, box, wrong[0]))} is infinite")
+        part.seen = _marginals(known)
+        return part
+
+    array, survey = source.array, _Survey(source.shape)
+    array.scan(
+        run, look, survey.merge, scratch_bytes=10 * prod(array.grid(run).largest), stage="Finding holes", pure=True
+    )
+    share = int(survey.seen[0].sum()) / array.cells
+    listed = not array.is_small(run) and array.order > 1 and min(share, 1 - share) < _LISTED_SHARE
+    if listed and share < 1 / 2:
+        found = _listed(array, False, held, run)
+        return _of_sparse(found, True, held, run)
+    values = source.mapped(zero_filled, array.dtype)
+    if array.nbytes <= run.spare_bytes // 2:
+        values = held.enter_context(values.materialised(run))
+    if listed:
+        marks: Tensor = SparseTensor(_listed(array, True, held, run))
+    else:
+        observed = source.mapped(lambda found: found == found, np.dtype(bool))
+        marks = held.enter_context(observed.materialised(run, run.spare_bytes // 4))
+    return DenseWithHoles(source, values, marks, listed, survey.observations())
+
+
+def _marginals(known: Values) -> list[Values]:
+    """Only the first mode and its complement are counted from the whole block."""
+    rest = known.reshape(len(known), -1).view(np.uint8)
+    inner = rest.sum(0, dtype=np.int32).reshape(known.shape[1:])
+    others = [inner.sum(other_modes(inner.ndim, [mode]), dtype=np.int64) for mode in range(inner.ndim)]
+    return [rest.sum(1, dtype=np.int32), *others]
+
+
+def _listed(array: ChunkedArray, holes: bool, held: ExitStack, run: Run) -> Nonzeros:
+    """A list of the holes, each with the value 1, or else of the observed cells with their values."""
+
+    def find(box: Box, values: Values) -> Batch:
+        places = np.unravel_index(np.flatnonzero(np.isnan(values) == holes), values.shape)
+        numbers = ravel([at + span.start for at, span in zip(places, box, strict=True)], array.shape)
+        return numbers, np.ones(len(numbers)) if holes else values[places].astype(float)
+
+    tensor = held.enter_context(zeros(array.shape, array.dtype, run))
+    array.scan(run, find, lambda _, batch: tensor.add(batch, run), scratch_bytes=2 * prod(array.grid(run).largest))
+    return tensor
