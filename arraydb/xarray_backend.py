@@ -10,7 +10,6 @@ import xarray
 from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
-from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_storage import Attribute, Dimension, NotFoundError
 from arraydb_storage.schema.label_placement import attached
@@ -20,8 +19,8 @@ from .connecting import connect
 from .formats.names import distinct
 from .formats.objects.xarray import to_xarray
 from .labels.reshaping import named_labels
-from .planner.physical.derived import Derived
-from .planner.physical.plans import Plan
+from .planner.logical.cells import Project
+from .planner.logical.plans import Plan
 from .runtime.engine import Engine
 
 
@@ -108,12 +107,6 @@ def _without_clashes(scan: Plan, meanings: dict[str, Any]) -> tuple[tuple[Dimens
     return attached(placed, dimensions, scan.schema.attributes)
 
 
-def _attribute(scan: Plan, number: int) -> Derived:
+def _attribute(scan: Plan, number: int) -> Plan:
     output = attributes_of(scan.outline)[number]
-    return Derived(
-        "Project",
-        [scan],
-        scan.schema.dimensions,
-        [scan.schema.attributes[number]],
-        lambda array: Computed(array, [output]),
-    )
+    return Project(scan, [output], attributes=[scan.schema.attributes[number]])

@@ -14,8 +14,8 @@ from ..execution.database import Database
 from ..metadata import combined
 from ..planner.binder.operands import as_array
 from ..planner.binder.sources import resolved
-from ..planner.physical.plans import Plan
-from ..planner.physical.tables import TablePlan
+from ..planner.logical.checkpoint_key import checkpoint_key
+from ..planner.logical.plans import Plan, TablePlan
 from .array_result import ArrayResult
 from .result import labels_of
 
@@ -134,7 +134,7 @@ class Array:
         return self._database.array(self.name)
 
     def __dask_tokenize__(self) -> str | None:
-        return self.__arraydb_plan__().signature
+        return checkpoint_key(self.__arraydb_plan__())
 
     def __repr__(self) -> str:
         plan = self.__arraydb_plan__()

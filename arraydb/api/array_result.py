@@ -17,9 +17,9 @@ from arraydb_storage.schema.types import NUMBERS
 from arraydb_storage.schema.values import Values
 
 from ..planner.binder.indexing import arranged, is_basic, touched
-from ..planner.physical.plans import Plan
-from ..planner.physical.scans import Given
-from ..planner.physical.tables import TablePlan
+from ..planner.logical.plans import Plan, TablePlan
+from ..planner.logical.scans import Given, Renamed
+from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from ..schemas import shape_text
 from .result import Result, TableResult, as_numpy, labels_of, structured
@@ -77,7 +77,7 @@ class ArrayResult(Result):
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. Only the selected positions are computed."""
         if is_basic(key):
-            from ..planner.rules.tensor_rules import sliced  # It brings the products along.
+            from ..planner.binder.slicing import sliced  # It brings the products along.
 
             return ArrayResult(self.engine, sliced(self._plan, key)).to_numpy()[()]
         choices, index = touched(self._plan.schema, key)
@@ -108,10 +108,10 @@ class ArrayResult(Result):
         with self.engine.run() as run, ExitStack() as held:
             if self._is_tensor and choices is None:
                 # The caller will have these values, so the pool need not keep them too.
-                run.reservation.passing = self._plan.paged and self._plan.schema.cells >= _PASSING_CELLS
-                found = [to_numpy(held.enter_context(self._plan.open(run)), run, stage="Computing")]
+                run.reservation.passing = physical(self._plan).paged and self._plan.schema.cells >= _PASSING_CELLS
+                found = [to_numpy(held.enter_context(physical(self._plan).open(run)), run, stage="Computing")]
             else:
-                array, found = held.enter_context(self._plan.cells(run)), []
+                array, found = held.enter_context(physical(self._plan).cells(run)), []
                 array = array if choices is None else Taken(array, choices)
                 for number, each in enumerate(self._plan.schema.attributes):
                     if each.type in NUMBERS:
@@ -132,16 +132,15 @@ class ArrayResult(Result):
             self._computed = self.to_numpy()
             self._plan = Given(MemoryArray(self._computed), plan.name, plan.schema)
         else:
-            from arraydb_operators.relational.cells.rows import positioned
-
-            from ..planner.physical.derived import FromRows
+            from ..planner.logical.cells import FromRows
+            from ..planner.logical.rows import ListPositions
 
             columns = (*plan.schema.dims, *(each.name for each in plan.schema.attributes))
-            rows = TableResult(self.engine, TablePlan("Rows", [plan], columns, positioned))
+            rows = TableResult(self.engine, ListPositions(plan, columns))
             like, self._stats = plan.outline, rows.stats
             self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
-        self._plan = settled(self._plan, plan, self.engine)
-        self._plan.visible, self._plan.metadata = plan.visible, plan.metadata
+        detached = settled(self._plan, plan, self.engine)
+        self._plan = Renamed(detached, detached.schema, plan.visible, new_metadata=plan.metadata)
 
     def _rows(self) -> TablePlan:
         from ..planner.binder.sql.scope import as_table

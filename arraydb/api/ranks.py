@@ -5,8 +5,8 @@ from typing import Any
 from arraydb_operators.relational.tables.table import MemoryTable, collect
 from arraydb_storage import QueryError
 
+from ..planner.logical.scans import GivenTable
 from ..planner.physical.fitting.model_plans import RanksPlan
-from ..planner.physical.tables import given_table
 from ..runtime.engine import Engine
 from .model import Model
 from .result import TableResult
@@ -16,7 +16,7 @@ class Ranks(TableResult):
     def __init__(self, engine: Engine, plan: RanksPlan) -> None:
         with engine.run() as run, plan.open(run) as table:
             rows = MemoryTable(table.types, collect(table, run))
-            super().__init__(engine, given_table(plan.name, plan.columns, rows), run.measured())
+            super().__init__(engine, GivenTable(plan.name, plan.columns, rows), run.measured())
         self._models = plan.models()
 
     def model(self, rank: int, start: int = 0) -> Model:

@@ -21,8 +21,9 @@ from ..execution.open_plans import RowReader
 from ..execution.outcome import EXPLANATION
 from ..formats.extras import optional
 from ..labels.reshaping import named_labels
-from ..planner.physical.plans import Plan
-from ..planner.physical.tables import TablePlan, given_table
+from ..planner.logical.plans import Plan, TablePlan
+from ..planner.logical.scans import GivenTable
+from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from ..runtime.printable import printable
 from .display.text import table_lines
@@ -68,7 +69,7 @@ class Result(ABC):
         """`seconds`, `bytes_read`, `peak_bytes` and more, of the last time that it was computed, which may be now."""
         if self._stats is None:
             with self.engine.run() as run:
-                self.__arraydb_plan__().exhaust(run)
+                physical(self.__arraydb_plan__()).exhaust(run)
                 self._measured(run)
         return self._stats or {}
 
@@ -210,10 +211,10 @@ class TableResult(Result):
         stats: Mapping[str, Any] | None = None,
         model: Callable[[], Any] | None = None,
     ) -> None:
-        super().__init__(engine, plan.columns, stats)
+        super().__init__(engine, tuple(plan.columns), stats)
         self._plan, self._model = plan, model
         if plan.borrowed:
-            self._plan = given_table(plan.name, plan.columns, MemoryTable(plan.outline.types, self._collected(plan)))
+            self._plan = GivenTable(plan.name, plan.columns, MemoryTable(plan.outline.types, self._collected(plan)))
             self._fixed_stats = True
 
     def to_numpy(self) -> Values:

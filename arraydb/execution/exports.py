@@ -20,8 +20,11 @@ from ..models.plots.figures import PICTURE_FORMATS, save
 from ..options import NoOptions, read_options
 from ..planner.binder.sql.scope import as_table
 from ..planner.binder.table_metadata import as_table_metadata
+from ..planner.logical.plans import Relation, TablePlan
+from ..planner.logical.rows import ListCells
+from ..planner.logical.scans import table_of
 from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
-from ..planner.physical.tables import Relation, TablePlan, table_of
+from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from .writes.create import ArrayOptions
 
@@ -88,18 +91,19 @@ def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], 
 
 def _export(source: Relation, path: str, options: Mapping[str, Any], run: Run) -> None:
     if isinstance(source, TablePlan):
-        with source.open(run) as table:
+        with physical(source).open(run) as table:
             long = LongForm(tuple(map(str.__str__, source.columns)), table, None, source.metadata)
             formats.write(path, options, long, None, run)
         return
     schema, rows = ArrayOptions().schema(source.schema), as_table(source)
+    assert isinstance(rows, ListCells)
     # Rows that leave a dimension out do not say which array they came from.
     whole = set(source.columns) == {*source.schema.dims, *(each.name for each in source.schema.attributes)}
     names = dict(
         zip([each.name for each in source.schema.attributes], [each.name for each in schema.attributes], strict=True)
     )
     metadata = source.metadata if whole else as_table_metadata(source)
-    with source.cells(run) as array:
+    with physical(source).cells(run) as array:
         columns = tuple(names.get(name, str.__str__(name)) for name in source.columns)
-        long = LongForm(columns, rows.over(array), schema if whole else None, metadata)
+        long = LongForm(columns, rows.operator(array), schema if whole else None, metadata)
         formats.write(path, options, long, Gridded(schema, array, source.metadata), run)

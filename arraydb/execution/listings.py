@@ -17,8 +17,8 @@ from ..api.model import Model
 from ..labels.reshaping import named_labels
 from ..metadata import combined
 from ..planner.binder.afl import AFL
+from ..planner.logical.plans import Relation, TablePlan
 from ..planner.physical.fitting.model_plans import ModelInParts, ModelPlan
-from ..planner.physical.tables import Relation, TablePlan
 from ..runtime.engine import Engine
 from ..schemas import shape_text
 

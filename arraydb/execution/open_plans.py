@@ -15,7 +15,8 @@ from arraydb_operators.relational.tables.table import Limited, Table, batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block
 
-from ..planner.physical.tables import TablePlan
+from ..planner.logical.plans import TablePlan
+from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ class RowReader(Reader[Iterator[Block]]):
             usual = BATCHES_PER_ROUND * batch_rows(len(wanted), run) * bytes_per_row
             with (
                 engine.room_between_batches(usual) as room,
-                plan.open(run) as table,
+                physical(plan).open(run) as table,
                 closing(unread(table, run)) as batches,
             ):
                 run.most_round_rows = max(1, room // bytes_per_row)

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..planner.physical.plans import Step
-from ..planner.physical.tables import TablePlan
+from ..planner.logical.plans import Step, TablePlan
 
 EXPLANATION = "the explanation"
 """The name of the table that EXPLAIN gives."""

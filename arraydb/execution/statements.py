@@ -23,12 +23,13 @@ from ..planner.binder.sources import path_of, read_file
 from ..planner.binder.sql.formulas import Formulas
 from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
+from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.to_array import find_column
-from ..planner.physical.explain import draw_plan, draw_stats
+from ..planner.logical.plans import Plan, Step
+from ..planner.logical.scans import Scan, table_of
+from ..planner.physical.explain import draw_plan, draw_stage, draw_stats
 from ..planner.physical.fitting.model_plans import ModelPlan
-from ..planner.physical.plans import Plan, Step
-from ..planner.physical.scans import Scan
-from ..planner.physical.tables import table_of
+from ..planner.physical.plans import SelfRunning, physical
 from ..runtime.engine import Engine
 from . import listings
 from .outcome import EXPLANATION, Outcome
@@ -42,7 +43,7 @@ from .writes.labels import set_labels
 from .writes.update import update
 
 
-class Write(Step):
+class Write(SelfRunning):
     """The root of a plan that changes the database or a file."""
 
     def __init__(
@@ -83,13 +84,33 @@ class Executor:
             made = self._binder.name(statement.name) if makes_model else None  # type: ignore[union-attr]
             return Outcome(table_of("the result", {}), self._perform(step), made)
         if isinstance(statement, syntax.Explain):
-            step = self._plan(statement.statement)
-            with self._engine.run() as run:
-                lines = draw_plan(step, run)
-            stats = self._perform(step) if statement.analyze else None
-            lines = [*lines, "Measured", *draw_stats(stats)] if stats else lines
-            return self._table(EXPLANATION, {"plan": lines}, stats)
+            return self._analyze(statement.statement) if statement.analyze else self._explain(statement.statement)
         return self._table("the result", self._administer(statement) or {})
+
+    def _explain(self, statement: syntax.Planned) -> Outcome:
+        """Show the stages that would run first, and then as much of the plan as is known without running them."""
+        with self._engine.run() as run, recording_stages() as stages:
+            try:
+                rest = draw_plan(self._plan(statement), run)
+            except StageNeededError:
+                rest = ["The rest is planned after that, since it depends on the result."]
+            except QueryError as error:  # A function may refuse a value that is not known yet.
+                if not stages:
+                    raise
+                rest = [f"The rest is planned after that. Without the result: {error}"]
+            lines = [
+                line
+                for number, stage in enumerate(stages, 1)
+                for line in draw_stage(number, stage.purpose, stage.plan, run)
+            ]
+        return self._table(EXPLANATION, {"plan": lines + rest})
+
+    def _analyze(self, statement: syntax.Planned) -> Outcome:
+        step = self._plan(statement)
+        with self._engine.run() as run:
+            lines = draw_plan(step, run)
+        stats = self._perform(step)
+        return self._table(EXPLANATION, {"plan": [*lines, "Measured", *draw_stats(stats)]}, stats)
 
     def _table(self, name: str, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Outcome:
         return Outcome(table_of(name, columns), stats or Run(self._engine.pool.reserve()).measured())
@@ -97,7 +118,7 @@ class Executor:
     def _perform(self, step: Step) -> Mapping[str, Any]:
         with self._engine.run() as run:
             run.began = self._began  # Planning may have read a whole file.
-            step.exhaust(run)
+            physical(step).exhaust(run)
             return run.measured()
 
     def _plan(self, statement: syntax.Planned) -> Step:

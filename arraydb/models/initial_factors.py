@@ -16,8 +16,9 @@ from arraydb_storage.schema.values import Values
 
 from ..planner.binder.tensor_operators.aligned import aligned
 from ..planner.binder.tensor_operators.products import factor_plans
+from ..planner.logical.plans import Plan
 from ..planner.physical.fitting.model_plans import ModelPlan
-from ..planner.physical.plans import Plan
+from ..planner.physical.plans import physical
 from ..schemas import shape_text
 
 
@@ -40,7 +41,7 @@ class GivenFactor:
 
     def as_given(self, run: Run) -> Values:
         """R x I, with NaN at the positions that it lacks."""
-        with self.plan.values(run, "a starting factor") as values:
+        with physical(self.plan).values(run, "a starting factor") as values:
             factor = np.array(values.T, np.float64, order="C")
         if np.isinf(factor).any() or (self.rows is None and np.isnan(factor).any()):
             raise DataError(f"the starting factor for '{self.dimension.name}' holds a NULL or infinite value")

@@ -13,9 +13,9 @@ from arraydb_storage import QueryError
 from ..modes import mode_name
 from ..options import Expected, list_of, number, one_of, option, positive, whole_number
 from ..planner.binder.operands import as_step, find_mode
+from ..planner.logical.plans import Plan
 from ..planner.physical.dimension_trees.time_costs import TREES
 from ..planner.physical.fitting.model_plans import ModelPlan
-from ..planner.physical.plans import Plan
 
 MAX_STARTS = 1000
 _AMPLE_SWEEPS = 100

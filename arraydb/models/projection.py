@@ -16,8 +16,8 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..planner.binder.operands import as_step
+from ..planner.logical.plans import Plan
 from ..planner.physical.fitting.model_plans import ModelPlan, ModelValue
-from ..planner.physical.plans import Plan
 from .initial_factors import paired_modes
 from .options import FitOptions
 

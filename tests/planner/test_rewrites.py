@@ -5,7 +5,7 @@ from hypothesis.extra.numpy import basic_indices
 
 import arraydb
 import textbook
-from arraydb.planner.rules.tensor_rules import sliced
+from arraydb.planner.binder.slicing import sliced
 from textbook import g
 
 X = g(4, 5, 3, 6)

@@ -17,7 +17,8 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Dimension, Labels, Schema
 from arraydb_storage.grid import Shape, whole
 
-from ...planner.physical.plans import Plan
+from ...planner.logical.plans import Plan
+from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 
 GAP, EMPTY = "…", "·"
@@ -75,7 +76,7 @@ def array_preview(plan: Plan, engine: Engine, most_rows: int, most_columns: int)
     crossed = len(wanted) == 1 and len(further) > 1 and not further[-1]
     width = schema.shape[-1] if crossed else 1
     rows, columns = ends(schema.cells // width, most_rows), ends(width, most_columns)
-    with engine.run() as run, plan.cells(run) as array:
+    with engine.run() as run, physical(plan).cells(run) as array:
         cells: Cells = {}
         for span in rows:
             for box in _boxes(schema.shape[:-1] if crossed else schema.shape, span):

@@ -7,10 +7,8 @@ import numpy as np
 from arraydb_storage import DataError, Dimension, QueryError
 from arraydb_storage.schema.types import NUMBERS
 
-from ...planner.physical.derived import Renamed
-from ...planner.physical.plans import Plan
-from ...planner.physical.scans import Scan
-from ...planner.physical.tables import Relation
+from ...planner.logical.plans import Plan, Relation
+from ...planner.logical.scans import Renamed, Scan
 from ...runtime.engine import Engine
 from .change import Change
 from .create import arranged

@@ -11,7 +11,7 @@ from arraydb_storage.schema.label_placement import attached
 from ...labels.reshaping import named_labels
 from ...metadata import updated
 from ...modes import matching
-from ...planner.physical.scans import Scan
+from ...planner.logical.scans import Scan
 from .change import Change
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from arraydb_operators.arrays.chunked import replaced
 from arraydb_operators.expressions.nodes import Expression
 from arraydb_operators.relational.cells.rows import positioned
-from arraydb_operators.relational.joins.joined import Expanded, Joined
+from arraydb_operators.relational.joins.joined import Joined
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import ConflictError, DataError, Dimension, Labels, QueryError, Schema, Writer
@@ -20,15 +20,15 @@ from ...labels.matching import as_type, counts_from, is_comparable, matched, typ
 from ...labels.reshaping import scalar_label, with_dimension
 from ...labels.units import check_units
 from ...modes import matching
-from ...planner.binder.coordinates import cannot_grow, cell_text
 from ...planner.binder.operands import find_mode
 from ...planner.binder.sql.scope import Scope
 from ...planner.binder.table_metadata import check_column_units
 from ...planner.binder.to_array import by_name, columns_for
-from ...planner.physical.derived import Derived, Renamed, transposed
-from ...planner.physical.plans import Plan
-from ...planner.physical.scans import Scan
-from ...planner.physical.tables import Relation
+from ...planner.logical.coordinates import cannot_grow, cell_text
+from ...planner.logical.plans import Plan, Relation
+from ...planner.logical.reshaping import AddDimension, transposed
+from ...planner.logical.scans import Renamed, Scan
+from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 from .change import Change
 from .create import crossed, in_order_of
@@ -127,7 +127,7 @@ def _with_mode(source: Plan, mode: int, name: str) -> Plan:
     order = len(source.shape)
     taken = [*source.columns, *source.schema.dims, *(x.name for each in source.schema.dimensions for x in each.labels)]
     dimensions, attributes = with_dimension(source.schema, order, name + "_" * bool(matching(name, taken)))
-    longer = Derived("Add a dimension", [source], dimensions, attributes, lambda array: Expanded(array, (1,)))
+    longer = AddDimension(source, dimensions=dimensions, attributes=attributes)
     return transposed(longer, (*range(mode), order, *range(mode, order)))
 
 
@@ -220,7 +220,7 @@ def _narrowed(grown: Dimension, old: Dimension) -> Dimension:
 
 def _refuse_overlap(cells: Plan, target: Scan, run: Run) -> None:
     order = len(cells.shape)
-    with cells.cells(run) as array:
+    with physical(cells).cells(run) as array:
         both = Joined(array, target.outline, list(map(Link, range(order))), outer=False, covered=False)
         for rows in positioned(both).batches(range(order), run):
             cell = cell_text(cells.schema, [rows.vectors[mode].values[0] for mode in range(order)])

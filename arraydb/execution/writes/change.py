@@ -8,8 +8,8 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import QueryError, Schema, Snapshot, Store, Writer
 
 from ...metadata import marked_separate
-from ...planner.physical.plans import Step
-from ...planner.physical.scans import Scan
+from ...planner.logical.plans import Step
+from ...planner.logical.scans import Scan
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,13 @@ from ...modes import matching
 from ...options import list_of, option, positive
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, CellOptions, stored_names, to_array
-from ...planner.physical.derived import FromRows, Renamed, transposed
+from ...planner.logical.cells import FromRows
+from ...planner.logical.checkpoint_key import checkpoint_key
+from ...planner.logical.plans import Plan, Relation
+from ...planner.logical.reshaping import transposed
+from ...planner.logical.scans import Renamed
 from ...planner.physical.fitting.model_plans import ModelPlan
-from ...planner.physical.plans import Plan
-from ...planner.physical.tables import Relation
+from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 from ...runtime.settings import Settings
 
@@ -79,10 +82,10 @@ def write_plan(source: Plan, writer: Writer, run: Run, region: Box | None = None
     while isinstance(source, Renamed):
         source = source.source
     if isinstance(source, FromRows) and region is None and source.shape:
-        with source.rows.open(run) as rows:
+        with physical(source.rows).open(run) as rows:
             store_rows(rows, source.outline.population, source.describe_duplicate, writer, run)
     else:
-        with source.cells(run) as array:
+        with physical(source).cells(run) as array:
             store_cells(array, writer, run, region=region)
 
 
@@ -96,7 +99,7 @@ def store_array(store: Store, name: str, source: Plan | Schema, replace: bool, r
 
 def store_model(store: Store, name: str, source: ModelPlan, replace: bool, settings: Settings, run: Run) -> None:
     store.check_free(name, "model", replace=replace)
-    work = source.identity
+    work = checkpoint_key(source)
     with (
         store.checkpoint(work, settings.checkpoint_seconds) if work else nullcontext() as run.checkpoint,
         source.open(run) as model,

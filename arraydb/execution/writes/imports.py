@@ -9,10 +9,9 @@ from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Sch
 from ...options import flag, option
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, columns_for, into_schema
-from ...planner.physical.derived import FromRows, Renamed
-from ...planner.physical.plans import Plan
-from ...planner.physical.scans import Scan
-from ...planner.physical.tables import Relation, TablePlan
+from ...planner.logical.cells import FromRows
+from ...planner.logical.plans import Plan, Relation, TablePlan
+from ...planner.logical.scans import Renamed, Scan
 from ...runtime.engine import Engine
 from .append import append, check_same_units
 from .change import Change

@@ -16,14 +16,14 @@ from arraydb_storage import DataError, QueryError, Schema, Writer
 from arraydb_storage.grid import Box
 
 from ...labels.units import check_units
-from ...planner.binder.coordinates import as_labels_of, grown, meaning, positions_of
 from ...planner.binder.sql.projection import project
 from ...planner.binder.sql.scope import Scope
 from ...planner.binder.to_array import columns_of, find_column, into_schema
-from ...planner.physical.derived import FromRows
-from ...planner.physical.plans import Plan
-from ...planner.physical.scans import Scan
-from ...planner.physical.tables import Relation
+from ...planner.logical.cells import FromRows
+from ...planner.logical.coordinates import as_labels_of, grown, meaning, positions_of
+from ...planner.logical.plans import Plan, Relation
+from ...planner.logical.scans import Scan
+from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 from .change import Change
 from .create import in_order_of, write_plan
@@ -71,7 +71,7 @@ class NewCells:
                 held.enter_context(rechunking(target, added, occupied_by_box(self.region), writer, run))
             elif target.outline.population:  # An empty array's chunks have just been chosen.
                 assert isinstance(self.plan, FromRows)
-                rows = held.enter_context(self.plan.rows.open(run))
+                rows = held.enter_context(physical(self.plan.rows).open(run))
                 held.enter_context(rechunking(target, added, occupied_by_rows(rows, run), writer, run))
             write_plan(self.plan, writer, run, self.region)
 

@@ -16,7 +16,7 @@ from ...labels.matching import as_type, distinct, is_comparable, matched, value_
 from ...labels.reshaping import named_labels, without_labels
 from ...modes import matching
 from ...planner.binder.operands import find_mode
-from ...planner.physical.scans import Scan
+from ...planner.logical.scans import Scan
 from .change import Change
 
 

@@ -19,7 +19,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import Writer
 from arraydb_storage.grid import CHUNK_CELLS, Shape, ceil_div
 
-from ...planner.physical.scans import Scan
+from ...planner.logical.scans import Scan
 
 _TOLERATED_RATIO = 4
 

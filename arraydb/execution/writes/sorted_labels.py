@@ -13,8 +13,9 @@ from ...labels.matching import value_text
 from ...planner.binder.afl.aligning import Places, moved
 from ...planner.binder.afl.combining import overlaid
 from ...planner.binder.afl.reshaping import conformed
-from ...planner.physical.derived import FromRows, take
-from ...planner.physical.scans import Scan
+from ...planner.binder.slicing import take
+from ...planner.logical.cells import FromRows
+from ...planner.logical.scans import Scan
 from .change import Change
 from .create import write_plan
 from .insert import NewCells

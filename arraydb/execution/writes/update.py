@@ -26,8 +26,9 @@ from arraydb_storage.grid import shape_of
 from ...labels.matching import matched
 from ...planner.binder.indexing import is_basic, positions_of
 from ...planner.binder.operands import select
-from ...planner.physical.plans import Plan
-from ...planner.physical.scans import Scan
+from ...planner.logical.plans import Plan
+from ...planner.logical.scans import Scan
+from ...planner.physical.plans import physical
 from .change import Change
 from .create import crossed
 from .rechunk import rechunking
@@ -82,7 +83,7 @@ def _assign_box(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) 
     placed = tuple(next(lengths) if isinstance(span, range) else 1 for span in selection)
     flips = zip(selection, shape_of(region), strict=True)
     directions = tuple(range(side)[:: -1 if isinstance(span, range) and span.step < 0 else 1] for span, side in flips)
-    with source.open(run) as array, rechunking(target, prod(shape), occupied_by_box(region), writer, run):
+    with physical(source).open(run) as array, rechunking(target, prod(shape), occupied_by_box(region), writer, run):
         store(Cells(Sliced(Broadcast(array, placed, shape_of(region)), directions)), writer, run, region=region)
 
 
@@ -91,7 +92,7 @@ def _assign_cells(target: Scan, writer: Writer, key: Any, source: Plan, run: Run
     schema = writer.parts[""]
     positions = positions_of(schema, key)
     _check_fit(source.shape, positions[0].shape)
-    with source.values(run, "the values") as values:
+    with physical(source).values(run, "the values") as values:
         columns = [each.ravel()[::-1] for each in (*positions, np.broadcast_to(values, positions[0].shape))]
         last = np.unique(ravel(columns[:-1], schema.shape), return_index=True)[1]
         rows = Block(last.shape, {number: Vector(each[last]) for number, each in enumerate(columns)})

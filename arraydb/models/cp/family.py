@@ -20,12 +20,12 @@ from arraydb_storage.system.sizes import format_size
 
 from ...options import number, one_of, one_or_list, option, positive, whole_number
 from ...planner.binder.operands import as_array
+from ...planner.logical.plans import Plan
 from ...planner.physical.dimension_trees.operation_counts import CpOperations
 from ...planner.physical.dimension_trees.search import flat_tree
 from ...planner.physical.dimension_trees.time_costs import CpTime, Layout
 from ...planner.physical.explain import draw_routes
 from ...planner.physical.fitting.fit import Decompose
-from ...planner.physical.plans import Plan
 from ...runtime.settings import Settings
 from ..initial_factors import with_mean_rows
 from ..options import FitOptions

@@ -14,14 +14,14 @@ from arraydb_storage.schema.values import Values
 from ...modes import mode_name
 from ...options import list_of, option
 from ...planner.binder.operands import as_array, find_mode
+from ...planner.binder.slicing import sliced
 from ...planner.binder.tensor_operators.aligned import rows_by_label
 from ...planner.binder.tensor_operators.preprocessing import Standardise
+from ...planner.logical.plans import Plan
 from ...planner.physical.fitting.loadings import units
 from ...planner.physical.fitting.model_plans import ModelPlan, as_model
 from ...planner.physical.fitting.reconstruct import Reconstruct, ReconstructOptions
 from ...planner.physical.fitting.reports import Report
-from ...planner.physical.plans import Plan
-from ...planner.rules.tensor_rules import sliced
 from ...runtime.settings import Settings
 from ..initial_factors import paired_modes
 from .family import Cp, CpOptions

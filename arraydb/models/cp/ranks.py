@@ -25,10 +25,10 @@ from arraydb_storage.schema.types import DTYPES
 
 from ...options import list_of, option, positive
 from ...planner.binder.operands import as_array
+from ...planner.logical.plans import Plan
 from ...planner.physical.distribution import Work
 from ...planner.physical.fitting.intake import Prepared
 from ...planner.physical.fitting.model_plans import GivenModel, ModelPlan, RanksPlan
-from ...planner.physical.plans import Plan
 from ...runtime.settings import Settings
 from ..planning_context import DEFAULT_STARTS
 from .family import Cp, CpMethodOptions, CpOptions
@@ -59,8 +59,8 @@ class CpRanks(RanksPlan):
         self._plans = {rank: Cp(source, CpOptions(rank=rank, **shared), settings) for rank in options.ranks}
         self._largest = self._plans[max(self._plans)]
         """Its intake serves every rank."""
-        super().__init__(f"CP at the ranks {list(options.ranks)}", [source], list(COLUMNS), lambda _: _table([]))
-        self.name = f"CP_RANKS({source.name})"
+        self.name, self.inputs = f"CP_RANKS({source.name})", [source]
+        self.columns, self.outline = tuple(COLUMNS), _table([])
         self._models: dict[int, list[ModelPlan]] = {}
         self._rows: list[tuple[Any, ...]] = []
 
@@ -75,6 +75,9 @@ class CpRanks(RanksPlan):
                 self._remembered = source.remembered(run)
                 self._rows = [self._row(plan, source, hidden, run) for plan in self._plans.values()]
         yield _table(self._rows)
+
+    def explain(self) -> list[str]:
+        return [f"CP at the ranks {list(self._plans)}"]
 
     def work(self, run: Run) -> Work | None:
         return self._largest.work(run)

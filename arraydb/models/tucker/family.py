@@ -17,13 +17,13 @@ from arraydb_storage.schema.values import Values
 
 from ...options import number, one_of, one_or_list, option, positive
 from ...planner.binder.operands import as_array
+from ...planner.logical.plans import Plan
 from ...planner.physical.dimension_trees.operation_counts import TuckerOperations
 from ...planner.physical.dimension_trees.search import flat_tree, mask_of
 from ...planner.physical.dimension_trees.time_costs import Layout, TuckerTime
 from ...planner.physical.explain import draw_routes
 from ...planner.physical.fitting.fit import Decompose
 from ...planner.physical.fitting.model_plans import ModelPlan
-from ...planner.physical.plans import Plan
 from ...runtime.settings import Settings
 from ..options import FitOptions
 from ..planning_context import Route, Situation

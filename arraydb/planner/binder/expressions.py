@@ -9,20 +9,19 @@ from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError,
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
-from ...api.model import Model
 from ...language import syntax
 from ...options import is_whole, shown
 from ...runtime.engine import Engine
+from ..logical.plans import Plan, Relation, Step, TablePlan
+from ..logical.scans import Scan
+from ..physical.fitting.loadings import LoadingsOptions, bind_loadings
 from ..physical.fitting.model_plans import ModelPlan, StoredModel
-from ..physical.plans import Plan, Step
-from ..physical.scans import Scan
-from ..physical.tables import Relation, TablePlan, table_of
-from ..rules.tensor_rules import sliced
 from .afl import AFL
 from .error_context import blame
 from .names import Parameters, stored_name, stored_step
 from .operands import as_array, as_step
 from .parameters import parameter
+from .slicing import sliced
 from .sources import resolved
 from .sql.formulas import Formulas
 from .sql.scope import means
@@ -83,7 +82,7 @@ class Binder:
     def relation(self, expression: syntax.Expression) -> Relation:
         """A model stands for its loadings."""
         step = self.step(expression)
-        return table_of(step.name, Model(self.engine, step).loadings()) if isinstance(step, ModelPlan) else step
+        return bind_loadings(self.engine.settings, LoadingsOptions(), step) if isinstance(step, ModelPlan) else step
 
     def array(self, expression: syntax.Expression) -> Plan:
         return as_array(self.step(expression))

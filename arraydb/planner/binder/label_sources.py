@@ -10,12 +10,12 @@ from arraydb_storage import Labels
 from ...formats.objects.convert import is_instance
 from ...labels.given import GivenLabels
 from ...runtime.engine import Engine
-from ..physical.plans import Plan
-from ..physical.tables import Relation, TablePlan
-from .coordinates import meaning
+from ..logical.coordinates import meaning
+from ..logical.plans import Plan, Relation, TablePlan
 from .operands import as_step
 from .sources import resolved
 from .sql.scope import Scope
+from .stages import open_stage
 
 
 def labels_from_value(value: Any, engine: Engine) -> GivenLabels:
@@ -43,7 +43,7 @@ def labels_from_relation(source: Relation, engine: Engine, *, is_table: bool = F
         index = meaning(source.schema.dimensions[0], 0)
         outputs += [index] if index.labels and index not in outputs else []
     plan = scope.rows([f"column{number}" for number in range(len(outputs))], outputs)
-    with engine.run() as run, plan.open(run) as table:
+    with open_stage("the new labels", plan, engine) as (table, run):
         vectors = (rows := collect(table, run)).vectors
     found = [Labels.of("", each.type, vectors[n].pick(rows.shape, ...)) for n, each in enumerate(outputs)]
     columns = tuple(

@@ -6,8 +6,8 @@ from typing import Any
 from arraydb_storage import QueryError, Snapshot, Store
 
 from ...modes import matching
+from ..logical.scans import Scan
 from ..physical.fitting.model_plans import StoredModel
-from ..physical.scans import Scan
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 

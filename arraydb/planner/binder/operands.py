@@ -12,9 +12,8 @@ from arraydb_storage.schema.values import cast_exactly
 
 from ...modes import mode_number
 from ...options import is_whole, shown
-from ..physical.plans import Plan, Step
-from ..physical.scans import Given
-from ..physical.tables import TablePlan
+from ..logical.plans import Plan, Step, TablePlan
+from ..logical.scans import Given
 
 COPIED_BYTES = 1 << 22
 
@@ -55,9 +54,7 @@ def as_array(value: Any, name: str = "the array") -> Plan:
     # A small operand is copied, so that a result that uses it can stay lazy.
     small = values.nbytes <= COPIED_BYTES
     array = MemoryArray(values.copy("K") if small else values)
-    plan = Given(array, name)
-    plan.lent = not small and not isinstance(value, np.memmap)
-    return plan
+    return Given(array, name, lent=not small and not isinstance(value, np.memmap))
 
 
 def find_mode(source: Plan, mode: str | int) -> int:

@@ -13,10 +13,10 @@ from ...models.projection import with_inherited_rank
 from ...models.tucker.family import TuckerOptions, bind_tucker
 from ...options import NoOptions, read_options
 from ...runtime.engine import Engine
+from ..logical.plans import Step
 from ..physical.fitting import residuals
 from ..physical.fitting.loadings import LoadingsOptions, bind_loadings
 from ..physical.fitting.reconstruct import ReconstructOptions, bind_reconstruct
-from ..physical.plans import Step
 from .error_context import blame
 from .sources import resolved
 from .tensor_operators import preprocessing, products

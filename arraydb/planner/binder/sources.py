@@ -12,9 +12,8 @@ from ... import formats
 from ...formats.contents import Gridded, LongForm, prepared
 from ...options import shown
 from ...runtime.engine import Engine
-from ..physical.plans import Plan, Step
-from ..physical.scans import Given
-from ..physical.tables import Relation, given_table
+from ..logical.plans import Plan, Relation, Step
+from ..logical.scans import Given, GivenCells, GivenTable
 from .operands import COPIED_BYTES, as_step
 
 
@@ -38,8 +37,7 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
     if (contents := from_object(value.copy() if small else value)) is None:
         return value
     plan = planned(prepared(contents, ()), name, engine)
-    plan.lent = in_memory and not small
-    return plan
+    return plan.changed(lent=True) if in_memory and not small else plan
 
 
 def _is_loaded_xarray(value: Any) -> bool:
@@ -68,16 +66,12 @@ def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation
     if isinstance(contents, LongForm):
         from .to_array import columns_for, into_schema
 
-        table = given_table(name, contents.names, contents.table)
+        table = GivenTable(name, contents.names, contents.table)
         if contents.schema is None:
-            table.metadata = contents.metadata
-            return table
+            return table.changed(metadata=contents.metadata)
         plan = into_schema(table, columns_for(table, contents.schema), contents.schema, None, engine, empty=True)
     elif isinstance(array := contents.array, Cells) and len(array.tensors) == 1:
         plan = Given(array.tensors[0], name, contents.schema)
     else:
-        from ..physical.derived import Derived
-
-        plan = Derived(f"Read {name}", [], contents.schema.dimensions, contents.schema.attributes, lambda: array)
-    plan.name, plan.origin, plan.metadata = name, True, contents.metadata
-    return plan
+        plan = GivenCells(array, name, dimensions=contents.schema.dimensions, attributes=contents.schema.attributes)
+    return plan.changed(origin=True, metadata=contents.metadata)

@@ -11,8 +11,7 @@ from arraydb_storage import Attribute, Dimension, Labels, Schema
 from ...labels.units import check_units
 from ...metadata import Metadata, separated
 from ...modes import matching
-from ..physical.plans import Plan
-from ..physical.tables import TablePlan
+from ..logical.plans import Plan, TablePlan
 
 
 def with_table_metadata(schema: Schema, table: TablePlan) -> tuple[Schema, Metadata]:

@@ -1,6 +1,6 @@
 """Making a table an array, by naming its dimension columns.
 
-The shape depends on the rows, so they are read while the statement is bound, and set aside for when it runs.
+The shape depends on the rows, so a stage reads them first, and sets them aside for when the statement runs.
 """
 
 import logging
@@ -29,9 +29,11 @@ from ...modes import matching
 from ...options import Expected, is_number, list_of, one_of, option, text
 from ...runtime.engine import Engine
 from ...schemas import plan_schema
-from ..physical.derived import FromRows
-from ..physical.tables import TablePlan, given_table
-from .coordinates import as_labels_of, as_value_of, grown, position_in, positions_of
+from ..logical.cells import FromRows
+from ..logical.coordinates import as_labels_of, as_value_of, grown, position_in, positions_of
+from ..logical.plans import TablePlan
+from ..logical.rows import ProjectRows, SetAside
+from .stages import open_stage
 from .table_metadata import with_table_metadata
 
 MISSING = "missing"
@@ -95,7 +97,7 @@ class Survey:
     ) -> "Survey":
         """Of the `plain` dimensions, which have no labels, only the least and greatest value are sure to be kept."""
         outputs, order = [*dims.values(), *attributes], len(dims)
-        with engine.run() as run, table.open(run) as source:
+        with open_stage("the coordinates of a table's rows", table, engine) as (source, run):
             rows = (
                 ComputedTable(source, outputs)
                 if combine is None
@@ -117,8 +119,7 @@ class Survey:
                 nullable = [each or batch.vectors[order + n].null is not None for n, each in enumerate(nullable)]
         texts = {mode: coded.texts(mode) for mode in coded.codes}
         values = [distinct(texts.get(mode, np.concatenate(parts))) for mode, parts in enumerate(found)]
-        plan = given_table(table.name, [f"column{number}" for number in range(len(outputs))], shelf)
-        plan.inputs = [table]
+        plan = SetAside(table, [f"column{number}" for number in range(len(outputs))], outputs, combine, shelf)
         return cls(plan, shelf.rows, values, nullable, texts)
 
     def position(self, mode: int, dimension: Dimension, meant: Values) -> Expression:
@@ -135,10 +136,7 @@ class Survey:
         """The dimensions of `schema` have all the values, or else those that they are `meant` to be."""
         columns, order = columns_of(self.table), len(schema.shape)
         positions = map(self.position, range(order), schema.dimensions, meant or self.values)
-        outputs = [*positions, *columns[order:]]
-        rows = TablePlan(
-            "Find positions", [self.table], self.table.columns, lambda table: ComputedTable(table, outputs)
-        )
+        rows = ProjectRows(self.table, self.table.columns, [*positions, *columns[order:]])
         attributes = tuple(
             replace(each, type=column.type) for each, column in zip(schema.attributes, columns[order:], strict=True)
         )
@@ -185,11 +183,11 @@ def _described(
     """The cells of a new array, with the metadata of the table that they come from, and chunks that suit them."""
     schema, metadata = with_table_metadata(schema, table)
     plan = survey.placed(schema, meant)
-    plan.metadata = metadata
+    schema = plan.schema
     if schema.automatic and plan.outline.sparse:
-        with engine.run() as run, plan.rows.open(run) as rows:
-            plan.schema = replace(plan.schema, chunks=fitted_chunks(schema, survey.count, occupied_by_rows(rows, run)))
-    return plan
+        with open_stage("chunks that suit the rows", plan.rows, engine) as (rows, run):
+            schema = replace(schema, chunks=fitted_chunks(schema, survey.count, occupied_by_rows(rows, run)))
+    return plan.changed(schema=schema, metadata=metadata)
 
 
 def into_schema(
@@ -224,8 +222,7 @@ def into_schema(
         dimensions.append(labelled or grown(each, values))
     schema = replace(schema, dimensions=tuple(dimensions))
     cells = _described(survey, schema, table, engine, meant) if empty else survey.placed(schema, meant)
-    cells.labels_used = list(map(len, meant))
-    return cells
+    return cells.changed(labels_used=list(map(len, meant)))
 
 
 def _meant(dimension: Dimension, values: Values, column: Expression) -> Values:

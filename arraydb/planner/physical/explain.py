@@ -9,8 +9,9 @@ from arraydb_storage.system.sizes import format_size
 
 from ...models.planning_context import Route
 from ...schemas import shape_text
+from ..logical.plans import Plan, Step
 from .distribution import draw_where
-from .plans import Plan, Step
+from .plans import physical
 
 
 def _branches(blocks: Sequence[list[str]]) -> list[str]:
@@ -31,8 +32,8 @@ def draw_tree(node: Node, dims: Sequence[str]) -> list[str]:
 
 def draw_plan(step: Step, run: Run, *, placed: bool = False) -> list[str]:
     """A step is `placed` if it runs wherever the query above it does."""
-    heading, *details = step.explain()
-    if run.cluster and not placed and (work := step.work(run)):
+    heading, *details = physical(step).explain()
+    if run.cluster and not placed and (work := physical(step).work(run)):
         details += draw_where(work, step.folders, run)
         placed = isinstance(step, Plan)
     if isinstance(step, Plan):
@@ -43,6 +44,10 @@ def draw_plan(step: Step, run: Run, *, placed: bool = False) -> list[str]:
         *(margin + line for line in details),
         *_branches([draw_plan(each, run, placed=placed and each.is_query) for each in step.inputs]),
     ]
+
+
+def draw_stage(number: int, purpose: str, step: Step, run: Run) -> list[str]:
+    return [f"Stage {number}, which runs first to find {purpose}", *_branches([draw_plan(step, run)])]
 
 
 def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:

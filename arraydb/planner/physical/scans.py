@@ -1,136 +1,115 @@
-"""The plans that compute nothing: a stored array, one from outside, and a slice."""
+"""The physical plans of the nodes that compute nothing: scans, arrays and tables from outside, slices and renaming."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-
-from xxhash import xxh3_128_hexdigest
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.arrays.slicing import Selection, Sliced
+from arraydb_operators.arrays.slicing import Sliced
 from arraydb_operators.arrays.stored import StoredArray
 from arraydb_operators.relational.cells.cell_array import CellArray
-from arraydb_operators.relational.cells.stored import StoredCells
-from arraydb_operators.relational.cells.views import AttributeArray, tensor_type
+from arraydb_operators.relational.cells.views import AttributeArray
 from arraydb_operators.relational.reshaping.taken import Taken
+from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Schema, Snapshot
 from arraydb_storage.grid import Shape
 
-from ...labels.reshaping import at_positions
-from ...metadata import separated
-from ...schemas import plan_schema, shape_text
-from .plans import Plan
+from ...schemas import shape_text
+from ..logical.scans import Given, GivenTable, Renamed, Scan, Slice
+from .distribution import Work
+from .plans import PhysicalArray, PhysicalTable, physical, runs
 
 
-class Scan(Plan):
-    """One version of a stored array, or of a part of a stored model."""
-
-    def __init__(self, snapshot: Snapshot, part: str = "") -> None:
-        version = snapshot.version
-        self._snapshot, self._part = snapshot, part
-        self.name = version.name + (part and f".{part}")
-        self.stored_as = f"{version.name}@{version.number}" + (part and f".{part}")
-        self.schema, self.metadata = separated(version.parts[part], {} if part else version.metadata)
-        self.outline = cells = StoredCells(snapshot.cells(part))
-        # Pages serve as a tensor as they are, unless integers must be widened or the chunks are far too large.
-        self.paged = not cells.sparse and tensor_type(cells, self.schema.attributes[0].default) == cells.types[0]
-        self.computed = not self.paged
+@runs(Scan)
+class ScanPlan(PhysicalArray[Scan]):
+    def __init__(self, node: Scan) -> None:
+        self.node, self.paged = node, not node.computed
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
-        attribute = self.attribute
-        yield (
-            StoredArray(self._snapshot.column(part=self._part))
-            if self.paged
-            else AttributeArray(self.outline, attribute.default)
-        )
+        scan, default = self.node, self.node.attribute.default
+        yield StoredArray(scan.snapshot.column(part=scan.part)) if self.paged else AttributeArray(scan.outline, default)
 
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
-        yield self.outline
-
-    @property
-    def folders(self) -> frozenset[str]:
-        return frozenset([str(self._snapshot.folder)])
-
-    @property
-    def signature(self) -> str:
-        return f"{self._snapshot.version.identity}:{self.versioned_name}"
+        yield self.node.outline
 
     def explain(self) -> list[str]:
-        return [f"Scan {self.versioned_name} in chunks of {shape_text(self.schema.chunks)}"]
+        return [f"Scan {self.node.versioned_name} in chunks of {shape_text(self.node.schema.chunks)}"]
 
 
-class Given(Plan):
-    """An array from outside the database: a parameter or a file."""
-
-    def __init__(self, array: ChunkedArray, name: str, schema: Schema | None = None) -> None:
-        self.array, self.name = array, name
-        self.schema = schema or Schema.of(array.shape, array.dtype)
-        if isinstance(array, MemoryArray):
-            flags = array.values.flags
-            self.computed = not (flags.forc and array.values.dtype == array.dtype)
-            self.fortran = flags.f_contiguous and not flags.c_contiguous
+@runs(Given)
+class GivenPlan(PhysicalArray[Given]):
+    def __init__(self, node: Given) -> None:
+        self.node = node
+        if isinstance(node.array, MemoryArray):
+            self.fortran = node.array.values.flags.f_contiguous and not node.array.values.flags.c_contiguous
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
-        yield self.array
-
-    @property
-    def signature(self) -> str | None:
-        """Only a small array in memory is cheap enough to hash."""
-        if not isinstance(self.array, MemoryArray) or self.array.nbytes > 1 << 26:
-            return None
-        return f"{self.shape} {self.array.values.dtype.str} {xxh3_128_hexdigest(self.array.values.tobytes())}"
+        yield self.node.array
 
     def explain(self) -> list[str]:
-        return [f"Read {self.name}"]
+        return [f"Read {self.node.name}"]
 
 
-class Slice(Plan):
-    """Brackets. A dimension that is cut counts from 0 again, as in NumPy."""
+@runs(GivenTable)
+class GivenTablePlan(PhysicalTable[GivenTable]):
+    def open(self, run: Run) -> AbstractContextManager[Table]:
+        return nullcontext(self.node.outline)
 
-    def __init__(self, source: Plan, selection: Selection) -> None:
-        self.source, self.selection = source, selection
-        self._text = text = f"[{', '.join(map(_span_text, selection, source.shape))}]"
-        self.inputs, self.name = [source], source.name + text
-        self.computed, self.paged, self.fortran = source.computed, source.paged, source.fortran
-        left = at_positions(source.schema, {mode: at for mode, at in enumerate(selection) if isinstance(at, int)})
-        dimensions = [
-            replace(left[mode], unbounded=False) if span == range(left[mode].length) else left[mode].take(span)
-            for mode, span in enumerate(selection)
-            if isinstance(span, range)
-        ]
-        self.outline, self.metadata = Taken(source.outline, selection), source.metadata
-        self.schema = plan_schema(dimensions, source.schema.attributes, self.outline.population)
+    def explain(self) -> list[str]:
+        return [f"Read {self.node.name}"]
+
+
+@runs(Slice)
+class SlicePlan(PhysicalArray[Slice]):
+    def __init__(self, node: Slice) -> None:
+        self.node, self._source = node, physical(node.source)
+        self.paged, self.fortran = self._source.paged, self._source.fortran
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ChunkedArray]:
-        if self.source.outline.sparse:  # The whole source may be far too large to cut into dense boxes.
+        if self.node.source.outline.sparse:  # The whole source may be far too large to cut into dense boxes.
             with super().open(run) as tensor:
                 yield tensor
             return
-        with self.source.open(run) as source:
-            yield Sliced(source, self.selection)
+        with self._source.open(run) as source:
+            yield Sliced(source, self.node.selection)
 
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
-        with self.source.cells(run) as source:
-            yield Taken(source, self.selection)
+        with self._source.cells(run) as source:
+            yield Taken(source, self.node.selection)
 
     def lent_chunks(self, cells: int) -> Shape:
-        pairs = zip(self.source.lent_chunks(cells), self.selection, strict=True)
+        pairs = zip(self._source.lent_chunks(cells), self.node.selection, strict=True)
         return tuple(max(1, min(len(span), side // abs(span.step))) for side, span in pairs if isinstance(span, range))
 
     def explain(self) -> list[str]:
-        return [f"Slice {self._text}"]
+        return [f"Slice {self.node.brackets}"]
 
 
-def _span_text(span: range | int, length: int) -> str:
-    if isinstance(span, int) or span == range(length):
-        return str(span) if isinstance(span, int) else ":"
-    if not span:
-        return "0:0"
-    return f"{span.start}:{span.stop if span.stop >= 0 else ''}" + (f":{span.step}" if span.step != 1 else "")
+@runs(Renamed)
+class RenamedPlan(PhysicalArray[Renamed]):
+    """Passes everything on to the source's plan."""
+
+    def __init__(self, node: Renamed) -> None:
+        self.node, self._source = node, physical(node.source)
+        self.paged, self.fortran = self._source.paged and node.is_same_tensor, self._source.fortran
+
+    def open(self, run: Run) -> Any:
+        return self._source.open(run) if self.node.is_same_tensor else super().open(run)
+
+    def cells(self, run: Run) -> Any:
+        return self._source.cells(run)
+
+    def lent_chunks(self, cells: int) -> Shape:
+        return self._source.lent_chunks(cells)
+
+    def work(self, run: Run) -> Work | None:
+        return self._source.work(run)
+
+    def explain(self) -> list[str]:
+        return self._source.explain()

@@ -9,7 +9,8 @@ from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_storage import LimitError
 
-from .plans import Plan
+from ..logical.plans import Plan, is_mostly_empty
+from .plans import physical
 
 MAX_FILLED_CELLS = 1 << 32
 """The most cells of a sparse array that are filled with a default other than 0."""
@@ -31,10 +32,6 @@ class Ways(NamedTuple):
         dense = f"dense, on every cell, predicted {self.dense / 1e9:.3g} s"
         sparse = f"sparse, on at most {self.nonzeros:,} non-zeros, predicted {self.sparse / 1e9:.3g} s"
         return f"way: {sparse}, rather than {dense}" if self.is_sparse else f"way: {dense}, rather than {sparse}"
-
-
-def is_mostly_empty(source: Plan) -> bool:
-    return source.outline.sparse and source.outline.population < source.schema.cells
 
 
 def sparse_pass_nanoseconds(nonzeros: int, summed: int, width: int) -> float:
@@ -69,5 +66,5 @@ def open_sparse(source: Plan, run: Run, cells: CellArray | None = None) -> Abstr
     """From its `cells`, if those are open already."""
     from arraydb_operators.tensors.sparse.cells import nonzeros
 
-    opened = nullcontext(cells) if cells else source.cells(run)
+    opened = nullcontext(cells) if cells else physical(source).cells(run)
     return nonzeros(opened, source.shape, source.dtype, run, zeros_too=source.attribute.default is None)

@@ -14,7 +14,7 @@ from arraydb_operators.expressions.python_values import NanosecondValue, is_miss
 from ...planner.binder.operands import COPIED_BYTES, as_array, as_step
 from ...planner.binder.parameters import plain_number
 from ...planner.binder.sources import resolved
-from ...planner.physical.plans import Step
+from ...planner.logical.plans import Step
 from ...runtime.engine import Engine
 from ..protocol.codec import CalendarTime
 

@@ -23,8 +23,8 @@ from ...formats.contents import LongForm
 from ...planner.binder.error_context import blame
 from ...planner.binder.names import Parameters
 from ...planner.binder.sources import planned, resolved
-from ...planner.physical.plans import Step
-from ...planner.physical.tables import given_table
+from ...planner.logical.plans import Step
+from ...planner.logical.scans import GivenTable
 from ...runtime.engine import Engine
 from ...runtime.settings import Settings
 from ..protocol.peer import PROTOCOL, Peer
@@ -143,7 +143,7 @@ class Client(Peer):
         with self.engine.run() as run:
             contents = formats.read(path, options, run, dims)
         if isinstance(contents, LongForm):
-            return given_table(repr(path), contents.names, contents.table), contents.schema, contents.metadata
+            return GivenTable(repr(path), contents.names, contents.table), contents.schema, contents.metadata
         return planned(contents, repr(path), self.engine), None, None
 
     def _write_file(self, step: Any, path: str, options: Mapping[str, Any]) -> Mapping[str, Any]:

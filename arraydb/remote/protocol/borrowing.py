@@ -23,10 +23,10 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ...planner.binder.tensor_operators.preprocessing import Opened, WithSteps
+from ...planner.logical.plans import Plan, Step
+from ...planner.logical.scans import Given, GivenTable
 from ...planner.physical.fitting.model_plans import ModelInParts, ModelPlan, ModelValue, RanksPlan, Recipe
-from ...planner.physical.plans import Plan, Step
-from ...planner.physical.scans import Given
-from ...planner.physical.tables import TablePlan, given_table
+from ...planner.physical.plans import SelfRunning, SelfRunningTable, physical
 from .channel import Channel
 
 _readers = count(-1, -1)
@@ -40,7 +40,7 @@ class Handle:
         channel.release_with(self, number)
 
 
-class Borrowed(Step):
+class Borrowed(SelfRunning):
     origin = True
 
     def _borrow(self, channel: Channel, number: int, name: str, lent: bool) -> None:
@@ -160,7 +160,7 @@ class BorrowedArray(Borrowed, WithSteps):
     def opened(self, run: Run) -> Iterator[Opened]:
         steps = []
         for (kind, modes), plan in zip(self.recipe, self.handle.channel.call("steps", self), strict=True):
-            with plan.values(run, "the preprocessing") as values:
+            with physical(plan).values(run, "the preprocessing") as values:
                 steps.append(Adjustment(kind, modes, Cells(MemoryArray(values.copy()))))
         with self.cells(run) as array:
             yield array, steps
@@ -197,15 +197,12 @@ class _Table(Table):
                 yield from tiles(batch, batch_rows(len(wanted), run))
 
 
-class BorrowedTable(Borrowed, TablePlan):
+class BorrowedTable(Borrowed, SelfRunningTable):
     def __init__(self, columns: Sequence[str], types: Sequence[Type]) -> None:
-        super().__init__("", [], columns, lambda: MemoryTable(types, Block((0,), {})))
+        self.columns, self.outline = tuple(columns), MemoryTable(types, Block((0,), {}))
 
     def open(self, run: Run) -> Any:
-        return nullcontext(self.over())
-
-    def over(self, *inputs: Any) -> Table:
-        return _Table(self.outline.types, self)
+        return nullcontext(_Table(self.outline.types, self))
 
 
 class BorrowedRanks(BorrowedTable, RanksPlan):
@@ -249,11 +246,9 @@ def borrow(channel: Channel, kind: str, *parts: Any) -> Step:
     """From what `Lender.describe` gave."""
     if kind == "values":
         name, schema, metadata, values = parts
-        given = Given(MemoryArray(values), name, schema)
-        given.metadata = metadata
-        return given
+        return Given(MemoryArray(values), name, schema, metadata=metadata)
     if kind == "rows":
-        return given_table(parts[0], parts[1], MemoryTable(*parts[2:]))
+        return GivenTable(parts[0], parts[1], MemoryTable(*parts[2:]))
     step = _STAND_INS[kind](*parts[3:])
     step._borrow(channel, *parts[:3])
     return step

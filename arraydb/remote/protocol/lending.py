@@ -18,12 +18,12 @@ from arraydb_storage.grid import shape_of
 
 from ...execution.open_plans import Reader, RowReader
 from ...planner.binder.operands import COPIED_BYTES
+from ...planner.binder.slicing import sliced
 from ...planner.binder.tensor_operators.preprocessing import lasting_steps, recipe_of
+from ...planner.logical.plans import Plan, Step, TablePlan
+from ...planner.logical.scans import Given, Scan
 from ...planner.physical.fitting.model_plans import ModelPlan, RanksPlan
-from ...planner.physical.plans import Plan, Step
-from ...planner.physical.scans import Given, Scan
-from ...planner.physical.tables import TablePlan
-from ...planner.rules.tensor_rules import sliced
+from ...planner.physical.plans import physical
 from .channel import Channel
 
 
@@ -65,7 +65,7 @@ class Lender:
                 return listed.grid(run) if listed.sparse else listed.grid(run).refine(cells)
         with self._tensor(reader, plan) as (array, run):
             grid = array.grid(run, summed).refine(cells)
-            if plan.paged:
+            if physical(plan).paged:
                 run.reservation.passing = array.nbytes > run.reservation.pool.capacity // 2
                 self.kept[reader].hold(run.reservation.declare(array.pages_of(grid.boxes(), run)))
             return grid
@@ -98,7 +98,7 @@ class Lender:
 
     def exhaust(self, step: Step) -> Any:
         with self._channel.engine.run() as run:
-            step.exhaust(run)
+            physical(step).exhaust(run)
             return run.measured()
 
     def slice(self, plan: Plan, key: Any) -> Plan:
@@ -123,11 +123,11 @@ class Lender:
         return self.kept.get(number) or self.kept.setdefault(number, kind(self._channel.engine, *arguments))
 
     def _tensor(self, number: int, plan: Plan) -> AbstractContextManager[tuple[ChunkedArray, Run]]:
-        reader: Reader[ChunkedArray] = self._reader(number, Reader, plan.open)
+        reader: Reader[ChunkedArray] = self._reader(number, Reader, physical(plan).open)
         return reader.use()
 
     def _cells(self, number: int, plan: Plan) -> AbstractContextManager[tuple[CellArray, Run]]:
-        reader: Reader[CellArray] = self._reader(number, Reader, plan.cells)
+        reader: Reader[CellArray] = self._reader(number, Reader, physical(plan).cells)
         return reader.use()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from arraydb_storage import QueryError
 
 from ...execution.open_plans import Reader
-from ...planner.physical.plans import Step
+from ...planner.logical.plans import Step
 from .borrowing import Borrowed, Handle, borrow
 from .channel import Channel
 from .lending import Lender

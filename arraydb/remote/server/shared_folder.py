@@ -16,8 +16,8 @@ from ...formats.extras import optional
 from ...formats.files.paths import checked, matches, split_suffix
 from ...formats.files.source import failures
 from ...planner.binder.sources import read_local_file
+from ...planner.logical.plans import Relation
 from ...planner.physical.fitting.model_plans import ModelPlan
-from ...planner.physical.tables import Relation
 from ...runtime.engine import Engine
 
 _LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FORMATS[name].suffixes}
@@ -48,8 +48,7 @@ class ServerFolder:
                 elif _linking_format(file, options) and os.path.isfile(file):
                     _refuse_references(file)
         relation = read_local_file(located, options, engine, dims)
-        relation.name = repr(path)  # Plans and models show it.
-        return relation
+        return relation.changed(name=repr(path))  # Plans and models show it.
 
     def export(
         self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine

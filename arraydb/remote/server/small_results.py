@@ -10,9 +10,10 @@ from arraydb_storage.cancel import stop_signal
 
 from ...execution.outcome import Outcome
 from ...planner.binder.sql.scope import as_table
+from ...planner.logical.plans import Plan, Step
+from ...planner.logical.scans import GivenTable
 from ...planner.physical.fitting.model_plans import ModelPlan
-from ...planner.physical.plans import Plan, Step
-from ...planner.physical.tables import given_table
+from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 
 _CELLS, _SECONDS = 256, 0.002
@@ -33,8 +34,8 @@ def with_rows(outcome: Outcome, engine: Engine) -> Outcome:
     with suppress(Error), engine.run() as run:
         token, rows = stop_signal.set(_Deadline(monotonic() + _SECONDS)), as_table(plan)
         try:
-            with rows.open(run) as table:
-                known = given_table(plan.name, rows.columns, MemoryTable(table.types, collect(table, run)))
+            with physical(rows).open(run) as table:
+                known = GivenTable(plan.name, rows.columns, MemoryTable(table.types, collect(table, run)))
         finally:
             stop_signal.reset(token)
         return replace(outcome, rows=known, stats=run.measured())

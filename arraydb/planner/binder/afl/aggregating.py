@@ -1,7 +1,6 @@
 """Aggregates over whole dimensions, over blocks, over moving windows and along a dimension."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,22 +8,19 @@ import numpy as np
 from arraydb_operators.expressions.functions import call
 from arraydb_operators.expressions.nodes import Along, Constant
 from arraydb_operators.relational.aggregates.functions import Aggregate
-from arraydb_operators.relational.cells.cell_array import CellArray
-from arraydb_operators.relational.grouping.sparse_window import Neighbours
-from arraydb_operators.relational.grouping.window import Reach, Windowed, fold_of, windowed
+from arraydb_operators.relational.grouping.window import Windowed
 from arraydb_operators.relational.tables.keys import SortKey
-from arraydb_operators.relational.tables.running import Running
-from arraydb_operators.relational.tables.sort import Sorted
-from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Dimension, QueryError
 
 from ....labels.reshaping import coarsened
 from ....language import syntax
 from ....runtime.settings import Settings
 from ....schemas import plan_schema
-from ...physical.derived import Derived, FromRows, Kept, transposed
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan
+from ...logical.cells import FromRows, Kept
+from ...logical.plans import Plan
+from ...logical.reshaping import transposed
+from ...logical.rows import RunningTotals, Sort
+from ...logical.windows import SparseWindow, Window
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope
 from ..sql.units import aggregated_attribute
@@ -89,25 +85,6 @@ def _regrid_by_rows(
     return aggregated(Scope.of(split), axes, own, list(totals), settings)
 
 
-class Window(Plan):
-    def __init__(self, source: Plan, reaches: Sequence[Reach], totals: Mapping[str, Aggregate], heading: str) -> None:
-        self._source, self._reaches, self._totals, self._heading = source, reaches, list(totals.values()), heading
-        self.inputs, self.name, self.outline = [source], source.name, Windowed(source.outline, self._totals)
-        self.schema = plan_schema(*_fields(source, totals))
-
-    @contextmanager
-    def cells(self, run: Run) -> Iterator[CellArray]:
-        with self._source.cells(run) as source, windowed(source, self._reaches, self._totals, run) as array:
-            yield array
-
-    @property
-    def signature(self) -> None:
-        return None
-
-    def explain(self) -> list[str]:
-        return [self._heading]
-
-
 @written(
     "window(array, before, after, ..., aggregate(attribute) [AS name], ...)",
     "Aggregate each cell's neighbourhood, given its reach before and after in each dimension.",
@@ -118,12 +95,12 @@ def window(arguments: Arguments) -> Plan:
     source, (numbers, totals) = scope.array, _numbers_and_aggregates(arguments, scope, 2, "reach", 0)
     pairs = zip(numbers[::2], numbers[1::2], source.shape, strict=True)
     reaches = [(min(before, length), min(after, length)) for before, after, length in pairs]
-    spans = ", ".join(f"{name} -{x[0]}:{x[1]}" for name, x in zip(source.schema.dims, reaches, strict=True) if any(x))
-    heading = f"Window {_folded_names(totals)} over {spans or 'each cell'}"
+    _check_streaming(totals)
+    dimensions, attributes = _fields(source, totals)
     if not is_sparse(source):
-        return Window(source, reaches, totals, heading)
+        return Window(source, reaches, list(totals.values()), plan_schema(dimensions, attributes))
     cells, own = _arguments(scope, list(totals.values()))
-    return Derived(heading, [Kept(cells)], *_fields(source, totals), lambda array: Neighbours(array, reaches, own))
+    return SparseWindow(Kept(cells), reaches, own, dimensions=dimensions, attributes=attributes)
 
 
 @written(
@@ -138,17 +115,17 @@ def cumulate(arguments: Arguments) -> Plan:
     if not source.shape:
         raise arguments.wrong(f"{source.name} has no dimension to go along")
     mode, order = arguments.mode(scope, nodes[-1]) if named else 0, len(source.shape)
-    heading = f"Cumulate {_folded_names(totals)} along {source.schema.dims[mode]}"
+    _check_streaming(totals)
     if not is_sparse(source):
         reaches = [(length if each == mode else 0, 0) for each, length in enumerate(source.shape)]
-        return Window(source, reaches, totals, heading)
+        return Window(source, reaches, list(totals.values()), plan_schema(*_fields(source, totals)), mode)
     like, others = Windowed(source.outline, list(totals.values())), [each for each in range(order) if each != mode]
     schema = plan_schema(*_fields(source, totals), like.population)
     inputs = [*(Along("int64", each) for each in range(order)), *(each.argument for each in totals.values())]
-    folds = [(fold_of(each), order + number) for number, each in enumerate(totals.values())]
+    folds = [(each, order + number) for number, each in enumerate(totals.values())]
     keys, names = list(map(SortKey, [*others, mode])), columns_in(schema)
     rows = scope.rows(names, inputs, ordered=False)
-    rows = TablePlan(heading, [rows], [*names, *totals], lambda table: Running(Sorted(table, keys), others, folds))
+    rows = RunningTotals(Sort(rows, keys), [*names, *totals], others, folds)
     columns = columns_of(rows)
     rows = Scope.of(rows).rows(names, columns[:order] + columns[len(inputs) :])
     return FromRows(rows, schema, like.population, like.nullable)
@@ -170,13 +147,12 @@ def _numbers_and_aggregates(
     return numbers, arguments.aggregates(scope, nodes[count:])
 
 
-def _folded_names(totals: Mapping[str, Aggregate]) -> str:
-    """Refuses those that need all of a window's values at once."""
+def _check_streaming(totals: Mapping[str, Aggregate]) -> None:
+    """Refuse the aggregates that need all of a window's values at once."""
     for each in totals.values():
         if not each.streams:
             kind = "DISTINCT" if each.distinct else f"{each.name.split()[0]} of {each.argument.type}"
             raise QueryError(f"{kind} is not supported here; use count, sum, avg, min, max, var or stdev of numbers")
-    return ", ".join(each.name for each in totals.values())
 
 
 def _fields(source: Plan, totals: Mapping[str, Aggregate]) -> tuple[tuple[Dimension, ...], list[Attribute]]:

@@ -1,34 +1,26 @@
 """Dense linear algebra: `gemm` and `gesvd`."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.arrays.materialise import materialise
 from arraydb_operators.expressions.casts import cast
-from arraydb_operators.expressions.functions import call
-from arraydb_operators.expressions.nodes import Constant
-from arraydb_operators.relational.cells.cell_array import CellArray
-from arraydb_operators.relational.cells.computed import Computed
-from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.views import Cells
-from arraydb_operators.runtime.run import Run, working_bytes
-from arraydb_operators.tensors.dense.matrix_product import MatrixProduct, SparseProduct
-from arraydb_operators.tensors.dense.svd import singular_factor, svd_bytes
-from arraydb_storage import Dimension, LimitError, QueryError, Schema
+from arraydb_operators.runtime.run import working_bytes
+from arraydb_operators.tensors.dense.svd import svd_bytes
+from arraydb_storage import Dimension, LimitError, QueryError
 from arraydb_storage.system.sizes import format_size
 
 from ....language import syntax
 from ....options import flag, number, option, read_options, shown
 from ....schemas import COMPONENT, derived_schema, shape_text
-from ...physical.derived import Renamed, transposed
-from ...physical.multiply import Multiply, Operand
-from ...physical.plans import Plan
+from ...logical.plans import Plan
+from ...logical.products import BlockProduct, Multiply, Operand, SingularFactor, WeightedSum, is_mostly_zero
+from ...logical.reshaping import transposed
+from ...logical.scans import Renamed
 from ..sql.scope import Scope
 from .aligning import named_apart, shared
 from .arguments import Arguments, reschemed, with_attributes, written
@@ -47,56 +39,6 @@ class GemmOptions:
     transb: bool = option(_flag, "true to transpose the second matrix", False)
     alpha: float = option(number(lambda _: True, "that is finite"), "multiplies the product", 1.0)
     beta: float = option(number(lambda _: True, "that is finite"), "multiplies the third matrix", 1.0)
-
-
-class BlockProduct(Plan):
-    def __init__(self, left: Plan, right: Plan) -> None:
-        self._sides = self.inputs = [left, right]
-        self.name, self.schema = left.name, Schema.of((left.shape[0], right.shape[1]))
-
-    @contextmanager
-    def open(self, run: Run) -> Iterator[ChunkedArray]:
-        (left, right), tensors = self._sides, []
-        with ExitStack() as held:
-            if _mostly_zero(left):
-                cells = [held.enter_context(plan.cells(run)) for plan in self._sides]
-                yield SparseProduct(cells[0], cells[1], right.attribute.default)
-                return
-            for plan in self._sides:
-                tensors.append(held.enter_context(plan.open(run)))
-                if plan.computed and not plan.outline.sparse:  # Each of its cells is read many times.
-                    tensors[-1] = held.enter_context(materialise(tensors[-1], run, run.spare_bytes // 4))
-            yield MatrixProduct(*tensors)
-
-    def explain(self) -> list[str]:
-        left = self._sides[0]
-        cells = left.outline.population if _mostly_zero(left) else left.schema.cells
-        return ["Multiply in tiles", f"operations: {cells * self.shape[1]:,}"]
-
-
-def _mostly_zero(plan: Plan) -> bool:
-    return plan.outline.sparse and plan.attribute.default == 0
-
-
-class WeightedSum(Plan):
-    """Of tensors, in which an empty cell is its default."""
-
-    def __init__(self, terms: list[tuple[float, Plan]]) -> None:
-        self._terms, self.inputs = terms, [plan for _, plan in terms]
-        self.name, self.schema = terms[0][1].name, Schema.of(terms[0][1].shape)
-
-    @contextmanager
-    def cells(self, run: Run) -> Iterator[CellArray]:
-        with ExitStack() as held:
-            cells = Cells(*(held.enter_context(plan.open(run)) for _, plan in self._terms))
-            first, *rest = (
-                call("*", [cast(column, "float64"), Constant("float64", weight)])
-                for column, (weight, _) in zip(attributes_of(cells), self._terms, strict=True)
-            )
-            yield Computed(cells, [call("+", [first, *rest]) if rest else first])
-
-    def explain(self) -> list[str]:
-        return [f"Add up, times {' and '.join(str(weight) for weight, _ in self._terms)}"]
 
 
 @written(
@@ -140,7 +82,7 @@ def _product(left: Plan, right: Plan, room: int) -> Plan:
         plan = Multiply(left, {1: Operand(_in_float64(right), transposed=True)}, left.name)
     elif 0 < 8 * left.schema.cells <= min(room, 8 * right.schema.cells):
         plan = Multiply(right, {0: Operand(_in_float64(left))}, left.name)
-    elif _mostly_zero(right) and not _mostly_zero(left):
+    elif is_mostly_zero(right) and not is_mostly_zero(left):
         return _named(
             transposed(_product(transposed(right, (1, 0)), transposed(left, (1, 0)), room), (1, 0)), dimensions
         )
@@ -176,24 +118,6 @@ def _matrix(arguments: Arguments, at: int) -> Plan:
         raise arguments.wrong(f"{plan.name} is {shape_text(plan.shape)}, not a matrix")
     _ = plan.attribute  # It refuses all but one numeric attribute.
     return plan
-
-
-class SingularFactor(Plan):
-    def __init__(self, tall: Plan, factor: str) -> None:
-        self._tall, self._factor, self.inputs, self.name = tall, factor, [tall], tall.name
-        (rows, columns), rank = tall.schema.dimensions, Dimension(COMPONENT, tall.shape[1])
-        dimensions = {"left": [rows, rank], "values": [rank], "right": [rank, columns]}[factor]
-        self.schema = derived_schema(dimensions, np.float64)
-
-    @contextmanager
-    def open(self, run: Run) -> Iterator[ChunkedArray]:
-        with ExitStack() as held:
-            with self._tall.open(run) as matrix:
-                factor = held.enter_context(singular_factor(matrix, self._factor, run))
-            yield factor
-
-    def explain(self) -> list[str]:
-        return ["Singular values" if self._factor == "values" else f"{self._factor.title()} singular vectors"]
 
 
 @written("gesvd(matrix, 'U' | 'S' | 'VT')", "One factor of the thin singular value decomposition.", "gesvd(a, 'S');")

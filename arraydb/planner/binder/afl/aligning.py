@@ -8,22 +8,18 @@ import numpy as np
 
 from arraydb_operators.expressions.nodes import Along, Expression
 from arraydb_operators.expressions.pruning import regular
-from arraydb_operators.relational.cells.blank import Blank
-from arraydb_operators.relational.cells.cell_array import CellArray
-from arraydb_operators.relational.cells.computed import Computed
-from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.joins.joined import Joined
 from arraydb_operators.relational.joins.lookup import Link
-from arraydb_operators.relational.reshaping.placed import Placed
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.schema.values import Values
 
 from ....labels.matching import as_type, finder, matched, report_near_misses, type_for_both
 from ....labels.reshaping import with_labels_of
-from ....schemas import Names, plan_schema, shape_text
-from ...physical.derived import Derived, FromRows, take
-from ...physical.plans import Plan
-from ..coordinates import grown, positions_of
+from ....schemas import Names, plan_schema
+from ...logical.cells import FromRows
+from ...logical.coordinates import grown, positions_of
+from ...logical.plans import Plan
+from ...logical.reshaping import Place, Reorder
+from ..slicing import take
 from ..sql.scope import Scope
 from .arguments import reschemed
 
@@ -40,9 +36,8 @@ def relisted(source: Plan, positions: Sequence[Expression], dimensions: Sequence
     like, scope = source.outline, Scope.of(source)
     schema = plan_schema(dimensions, source.schema.attributes, like.population)
     rows = scope.rows(columns_in(schema), [*positions, *scope.attributes], ordered=False)
-    plan = FromRows(rows, schema, like.population, like.nullable, like.full and schema.cells == like.cells)
-    plan.metadata = source.metadata
-    return plan
+    full = like.full and schema.cells == like.cells
+    return FromRows(rows, schema, like.population, like.nullable, full, metadata=source.metadata)
 
 
 def columns_in(schema: Schema) -> list[str]:
@@ -55,24 +50,15 @@ def moved(source: Plan, places: Sequence[Places], dimensions: Sequence[Dimension
     if len(offsets := [each for each in places if isinstance(each, int)]) == len(places):
         if shape == source.shape:
             return reschemed(source, dimensions=tuple(dimensions))
-        heading, attributes = f"Place in {shape_text(shape)}", source.schema.attributes
-        plan = Derived(heading, [source], dimensions, attributes, lambda array: Placed(array, offsets, shape))
-    elif is_sparse(source) or source.outline.population * 256 < prod(shape):
+        return Place(source, offsets, shape, dimensions=dimensions)
+    if is_sparse(source) or source.outline.population * 256 < prod(shape):
         positions = [
             Along("int64", mode, each) if isinstance(each, int) else Along("int64", mode, 0, Labels("", "int64", each))
             for mode, each in enumerate(places)
         ]
         return relisted(source, positions, dimensions)
-    else:
-        links = [Link(mode, _inverse(*pair)) for mode, pair in enumerate(zip(places, shape, strict=True))]
-
-        def looked_up(array: CellArray) -> CellArray:
-            joined = Joined(Blank(shape), array, links, outer=False, covered=shape == array.shape)
-            return Computed(joined, attributes_of(joined)[1:])
-
-        plan = Derived("Reorder by label", [source], dimensions, source.schema.attributes, looked_up)
-    plan.metadata = source.metadata
-    return plan
+    links = [Link(mode, _inverse(*pair)) for mode, pair in enumerate(zip(places, shape, strict=True))]
+    return Reorder(source, links, shape, dimensions=dimensions)
 
 
 def _offset_if_possible(places: Places) -> Places:

@@ -1,6 +1,6 @@
 """Reading the arguments of an AFL operator."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,9 +12,9 @@ from arraydb_storage.errors import suggest
 
 from ....language import syntax
 from ....options import is_whole, shown
-from ...physical.derived import Renamed
-from ...physical.plans import Plan, Step
-from ..coordinates import meaning
+from ...logical.coordinates import meaning
+from ...logical.plans import Plan, Step
+from ...logical.scans import Renamed
 from ..sql.formulas import Formulas, Total, Window
 from ..sql.projection import project
 from ..sql.scope import Scope, qualified
@@ -31,12 +31,12 @@ class Origin(NamedTuple):
     current: str
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Qualified(Renamed):
     """An operator's result, which remembers the arrays that went into it for the operators around it."""
 
-    def __init__(self, source: Plan, origins: Iterable[Origin], filled: frozenset[int]) -> None:
-        super().__init__(source, source.schema)
-        self.origins, self.filled = tuple(origins), filled
+    origins: Sequence[Origin] = ()
+    filled: frozenset[int] = frozenset()
 
 
 @dataclass
@@ -167,10 +167,8 @@ class Operator:
             raise arguments.wrong(f"there is no option '{next(iter(call.options))}'")
         if not isinstance(step := self.bind(arguments), Plan) or not arguments.reads_array:
             return step
-        plan = Qualified(step, arguments.origins, arguments.filled)
-        if call.name != "scan":
-            plan.name = plan.stored_as = f"{call.name}({step.name})"
-        return plan
+        name = "" if call.name == "scan" else f"{call.name}({step.name})"
+        return Qualified(step, step.schema, None, arguments.origins, arguments.filled, new_name=name)
 
 
 def written(

@@ -5,10 +5,6 @@ from dataclasses import replace
 
 from arraydb_operators.expressions.logic import compare
 from arraydb_operators.expressions.nodes import Along
-from arraydb_operators.relational.cells.rows import positioned
-from arraydb_operators.relational.reshaping.concatenated import Concatenated
-from arraydb_operators.relational.reshaping.merged import Merged
-from arraydb_operators.relational.tables.chained import Chained
 from arraydb_storage import Attribute, DataError, Dimension, QueryError
 
 from ....labels.concatenation import with_joined_labels
@@ -16,9 +12,10 @@ from ....labels.matching import value_text
 from ....labels.units import check_units
 from ....metadata import shared_entries
 from ....schemas import Names, plan_schema
-from ...physical.derived import Derived, FromRows
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan
+from ...logical.cells import FromRows
+from ...logical.plans import Plan
+from ...logical.reshaping import Concatenate, Merge
+from ...logical.rows import ListPositions
 from ..sql import joins
 from ..sql.scope import Field, Scope
 from .aligning import columns_in, extended, is_sparse, moved, named_apart, shared, united
@@ -107,21 +104,19 @@ def _merged(first: Plan, second: Plan) -> Plan:
         moved(reschemed(first, attributes=attributes), [each[1] for each in found], dimensions),
         moved(reschemed(second, attributes=attributes), [each[2] for each in found], dimensions),
     ]
-    plan = overlaid(sides)
-    plan.metadata = shared_entries([first.metadata, second.metadata])
-    return plan
+    return overlaid(sides)
 
 
 def overlaid(sides: Sequence[Plan]) -> Plan:
     """Each cell from the first of two arrays that has it. They have the same dimensions and attributes."""
     dimensions, attributes = sides[0].schema.dimensions, sides[0].schema.attributes
-    plan = Derived("Merge", sides, dimensions, attributes, Merged)
+    plan = Merge(sides[0], sides[1])
     if not all(map(is_sparse, sides)):
         return plan
     like, columns = plan.outline, columns_in(plan.schema)
-    rows = TablePlan("Rows of both", sides, columns, lambda *arrays: Chained(*map(positioned, arrays)))
+    rows = ListPositions(sides[0], columns, sides[1])
     schema = plan_schema(dimensions, attributes, like.population)
-    return FromRows(first_rows(rows, len(dimensions)), schema, like.population, like.nullable)
+    return FromRows(first_rows(rows, len(dimensions)), schema, like.population, like.nullable, metadata=plan.metadata)
 
 
 @written("concat(first, second)", "Two arrays end to end along the first dimension.", "concat(a, a[0:1]);")
@@ -138,15 +133,7 @@ def concat(arguments: Arguments) -> Plan:
         for which, side in zip(("first", "second"), sides, strict=True)
     }
     joined, attributes = with_joined_labels([along, *dimensions[1:]], attributes, 0, parts)
-    plan = Derived(
-        f"Concatenate along {along.name}",
-        sides,
-        named_apart(joined, attributes),
-        attributes,
-        lambda *parts: Concatenated(parts, 0),
-    )
-    plan.metadata = shared_entries([first.metadata, second.metadata])
-    return plan
+    return Concatenate(sides[0], sides[1], dimensions=named_apart(joined, attributes), attributes=attributes)
 
 
 def _end_to_end(first: Plan, second: Plan) -> Dimension:

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from arraydb_operators.expressions.casts import exactly
 from arraydb_operators.relational.cells.blank import Blank
-from arraydb_operators.relational.cells.computed import Computed
 from arraydb_storage import QueryError
 
 from ....formats import ReadOptions
 from ....options import read_options
-from ...physical.derived import Derived, Renamed
-from ...physical.plans import Plan
-from ...physical.tables import Relation
+from ...logical.cells import Build
+from ...logical.plans import Plan, Relation
+from ...logical.scans import GivenCells, Renamed
 from ..sources import path_of, read_file
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope, as_table
@@ -32,12 +31,12 @@ def build(arguments: Arguments) -> Plan:
         raise QueryError("every dimension needs an upper bound")
     if len(schema.attributes) != 1:
         raise QueryError(f"the schema needs one attribute, not {len(schema.attributes)}; add others with apply")
-    scope = Scope.of(Derived("Positions", [], schema.dimensions, schema.attributes, lambda: Blank(schema.shape)))
+    scope = Scope.of(
+        GivenCells(Blank(schema.shape), "build(...)", dimensions=schema.dimensions, attributes=schema.attributes)
+    )
     scope = replace(scope, fields=tuple(each for each in scope.fields if not each.expression.columns))
     formula = exactly(Formulas(binder, scope, "build").bind(arguments.nodes[1]), schema.attributes[0].type)
-    plan = Derived(
-        "build(...)", [], schema.dimensions, schema.attributes, lambda: Computed(Blank(schema.shape), [formula])
-    )
+    plan = Build(schema.shape, formula, dimensions=schema.dimensions, attributes=schema.attributes)
     return Renamed(plan, schema)
 
 

@@ -9,8 +9,6 @@ from arraydb_operators.expressions.nodes import Along, Constant, Expression, may
 from arraydb_operators.relational.aggregates.folds import Count
 from arraydb_operators.relational.aggregates.functions import Aggregate
 from arraydb_operators.relational.tables.keys import SortKey
-from arraydb_operators.relational.tables.running import Running
-from arraydb_operators.relational.tables.sort import Sorted
 from arraydb_storage import Dimension, QueryError, Schema
 from arraydb_storage.errors import suggest
 
@@ -18,10 +16,9 @@ from ....language import syntax
 from ....modes import matching
 from ....options import shown
 from ....runtime.engine import Engine
-from ...physical.derived import FromRows, transposed
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan
-from ..coordinates import cell_text
+from ...logical.plans import Plan, TablePlan
+from ...logical.reshaping import transposed
+from ...logical.rows import RunningTotals, Sort
 from ..sql.grouping import grouped_rows
 from ..sql.scope import Field, Scope
 from ..to_array import columns_of, into_schema
@@ -30,13 +27,10 @@ from .aligning import moved, named_apart
 from .arguments import Arguments, with_attributes, written
 from .reshaping import conformed
 
-
-class Redimensioned(FromRows):
-    def describe_duplicate(self, positions: Sequence[int]) -> str:
-        return (
-            f"redimension: two cells go to {cell_text(self.schema, positions)}; add an aggregate, "
-            "a new dimension to number them, or the argument false to keep the first"
-        )
+_DUPLICATE_MESSAGE = (
+    "redimension: two cells go to {}; add an aggregate, a new dimension to number them, or the argument false to keep "
+    "the first"
+)
 
 
 @written(
@@ -167,7 +161,7 @@ def _from_rows(
     attributes = tuple(replace(each, default=x) for each, x in zip(schema.attributes, defaults, strict=True))
     target = replace(schema, dimensions=tuple(dimensions), attributes=attributes)
     cells = into_schema(rows, columns, target, None, engine, empty=True)
-    plan = Redimensioned(cells.rows, cells.schema, cells.outline.population, cells.outline.nullable, cells.outline.full)
+    plan = cells.changed(duplicate_message=_DUPLICATE_MESSAGE, metadata={})
     found = zip(plan.schema.dimensions, schema.dimensions, (_own(scope, each) for each in fields), strict=True)
     return conformed(plan, schema, [each if each.labels else _labelled(each, *others) for each, *others in found])
 
@@ -176,13 +170,9 @@ def _numbered(rows: TablePlan, count: int) -> TablePlan:
     """With a last column that numbers, from 1, the rows that agree in the first `count` columns."""
     keys, names = range(count), [*rows.columns, "number"]
     rows = Scope.of(rows).rows(names, [*columns_of(rows), Constant("bool", True)])
-    order, fold = list(map(SortKey, keys)), (Count(), len(names) - 1)
-    rows = TablePlan(
-        "Number the rows of each cell",
-        [rows],
-        [*names, "count"],
-        lambda table: Running(Sorted(table, order) if order else table, keys, [fold]),
-    )
+    total = Aggregate("count", Constant("bool", True), Count())
+    rows = Sort(rows, list(map(SortKey, keys))) if keys else rows
+    rows = RunningTotals(rows, [*names, "count"], keys, [(total, len(names) - 1)])
     *columns, _, number = columns_of(rows)
     return Scope.of(rows).rows(names, [*columns, number])
 

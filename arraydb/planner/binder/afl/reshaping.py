@@ -7,19 +7,21 @@ from math import prod
 from arraydb_operators.expressions.casts import exactly
 from arraydb_operators.expressions.functions import call
 from arraydb_operators.expressions.nodes import Along, Constant, Expression
-from arraydb_operators.relational.reshaping.reshaped import Reshaped, partners
+from arraydb_operators.relational.reshaping.reshaped import partners
 from arraydb_operators.relational.tables.keys import SortKey
-from arraydb_operators.relational.tables.sort import Sorted
 from arraydb_storage import Dimension, QueryError, Schema
 
 from ....language import syntax
 from ....runtime.engine import Engine
-from ....schemas import plan_schema, shape_text
-from ...physical.derived import Derived, FromRows, Renamed, transposed
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan
+from ....schemas import plan_schema
+from ...logical.cells import FromRows
+from ...logical.plans import Plan, TablePlan
+from ...logical.reshaping import Reshape, transposed
+from ...logical.rows import Sort
+from ...logical.scans import Renamed
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope
+from ..stages import open_stage
 from ..to_array import columns_of
 from .aligning import columns_in, is_sparse, named_apart, relisted
 from .arguments import Arguments, with_attributes, written
@@ -93,10 +95,7 @@ def reshaped(source: Plan, dimensions: Sequence[Dimension]) -> Plan:
             for mode, length in enumerate(shape)
         ]
         return relisted(source, positions, dimensions)
-    heading = f"Reshape from {shape_text(source.shape)}"
-    plan = Derived(heading, [source], dimensions, source.schema.attributes, lambda array: Reshaped(array, shape))
-    plan.metadata = source.metadata
-    return plan
+    return Reshape(source, shape, dimensions=dimensions)
 
 
 def conformed(source: Plan, schema: Schema, dimensions: Sequence[Dimension]) -> Plan:
@@ -114,9 +113,8 @@ def conformed(source: Plan, schema: Schema, dimensions: Sequence[Dimension]) -> 
         for each, typed in zip(schema.attributes, plan.schema.attributes, strict=True)
     )
     chunks = plan.schema.chunks if schema.automatic else schema.chunks
-    result = Renamed(plan, Schema(named_apart(dimensions, attributes), attributes, chunks, schema.automatic))
-    result.metadata = source.metadata
-    return result
+    schema = Schema(named_apart(dimensions, attributes), attributes, chunks, schema.automatic)
+    return Renamed(plan, schema, new_metadata=source.metadata)
 
 
 @written(
@@ -136,21 +134,19 @@ def sort(arguments: Arguments) -> Plan:
         nulls_first = order.nulls_first if order.places_nulls else not order.descending
         keys.append(SortKey(columns.index(key), order.descending, nulls_first))
     keys, names = keys or [SortKey(0, nulls_first=True)], [f"column{n}" for n in range(len(columns))]
-    rows = TablePlan("Sort", [scope.rows(names, columns)], names, lambda table: Sorted(table, keys))
+    rows: TablePlan = Sort(scope.rows(names, columns), keys)
     attributes, count = source.schema.attributes, _count(source, arguments.binder.engine)
     schema = plan_schema(named_apart([Dimension("n", count)], attributes), attributes)
     rows = Scope.of(rows).rows(columns_in(schema), [Along("int64", 0), *columns_of(rows)[: len(attributes)]])
     schema = schema if chunk is None else replace(schema, chunks=(chunk,), automatic=False)
-    plan = FromRows(rows, schema, count, source.outline.nullable, full=True)
-    plan.metadata = source.metadata
-    return plan
+    return FromRows(rows, schema, count, source.outline.nullable, full=True, metadata=source.metadata)
 
 
 def _count(source: Plan, engine: Engine) -> int:
-    """It decides the result's shape, so it is found while the statement is bound."""
+    """Count the cells that are present, in a stage, since their number is the result's length."""
     if source.outline.full:
         return source.schema.cells
     counts: list[int] = []
-    with engine.run() as run, source.cells(run) as array:
+    with open_stage("the number of cells to sort", source, engine) as (array, run):
         array.scan(run, [], lambda block: block.count, counts.append, stage="Counting")
     return sum(counts)

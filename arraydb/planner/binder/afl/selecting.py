@@ -16,10 +16,9 @@ from arraydb_storage.schema.values import Values
 
 from ....language import syntax
 from ....options import is_whole, shown
-from ...physical.derived import take
-from ...physical.plans import Plan
-from ...rules.tensor_rules import sliced
-from ..coordinates import meaning
+from ...logical.coordinates import meaning
+from ...logical.plans import Plan
+from ..slicing import sliced, take
 from ..sql.formulas import Formulas
 from ..sql.select import ONE_ROW
 from .aligning import moved

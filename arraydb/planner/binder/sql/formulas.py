@@ -14,18 +14,16 @@ from arraydb_operators.expressions.logic import case, condition, is_in
 from arraydb_operators.expressions.nodes import Constant, Expression, Mask, Random, null_of
 from arraydb_operators.expressions.python_values import is_missing, vector_of
 from arraydb_operators.relational.aggregates.functions import AGGREGATES, Aggregate, aggregate
-from arraydb_operators.relational.tables.grouped import Grouped
-from arraydb_operators.relational.tables.table import Limited, Table, collect
 from arraydb_storage import Block, DataError, LimitError, QueryError, Vector
 from arraydb_storage.errors import suggest
 
 from ....language import syntax
 from ....options import shown
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan
+from ...logical.plans import Plan, TablePlan
+from ...logical.rows import AggregateRows, Limit
 from ..operands import as_step
 from ..parameters import plain_number
-from ..to_array import columns_of
+from ..stages import Pending, stage_rows, stop_if_shape_is_pending
 from .scope import Scope, as_table
 
 if TYPE_CHECKING:
@@ -99,6 +97,7 @@ class Formulas:
             case syntax.Call():
                 if (bound := self._call(node)).size > MAX_STEPS:
                     raise LimitError(f"a formula passes the limit of {MAX_STEPS:,} steps")
+                stop_if_shape_is_pending(bound)
                 return bound
         raise QueryError(f"a formula cannot hold {_KINDS.get(node.__class__, 'an array')}")
 
@@ -134,8 +133,9 @@ class Formulas:
             case "is among", (operand, members):
                 return self._among(operand, members)
             case "is any", (query,):
-                rows = self._collect(as_table(self.binder.relation(query), ordered=False), Limited, 1, 0)
-                return Constant("bool", bool(rows.shape[0]))
+                table = Limit(as_table(self.binder.relation(query), ordered=False), 1)
+                rows = stage_rows("whether a subquery has a row", table, self.binder.engine)
+                return Pending("bool", table) if rows is None else Constant("bool", bool(rows.shape[0]))
         if name in _SPECIAL:
             raise QueryError(_SPECIAL[name])
         return call(name, [self.bind(each) for each in arguments])
@@ -169,14 +169,18 @@ class Formulas:
             if type == "text" and len(given):  # They may stand for times.
                 return call("is in", [self.bind(operand), *map(constant, given)])
             return is_in(self.bind(operand), vector, type)
-        table = self._one_column(members)
-        return is_in(
-            self.bind(operand), self._collect(table, Grouped, columns_of(table), []).vectors[0], table.outline.types[0]
-        )
+        table, subject = self._one_column(members), self.bind(operand)
+        distinct = AggregateRows(table, table.columns, 1, [])
+        if (rows := stage_rows("the values for IN", distinct, self.binder.engine)) is None:
+            return Pending("bool", distinct, operands=(subject,), may_be_null=True)
+        return is_in(subject, rows.vectors[0], table.outline.types[0])
 
-    def _one_value(self, node: syntax.Expression) -> Constant:
-        table = self._one_column(node)
-        rows, type = self._collect(table, Limited, 2, 0), table.outline.types[0]
+    def _one_value(self, node: syntax.Expression) -> Expression:
+        """A subquery runs as a stage, so that its value can rule chunks out."""
+        table = Limit(self._one_column(node), 2)
+        rows, type = stage_rows("the value of a subquery", table, self.binder.engine), table.outline.types[0]
+        if rows is None:
+            return Pending(type, table, may_be_null=True)
         if rows.shape[0] > 1:
             raise DataError("a subquery or a parameter that stands for one value has more than one row")
         return Constant.of(rows.vectors[0], type) if rows.shape[0] else null_of(type)
@@ -190,11 +194,6 @@ class Formulas:
         if len(relation.columns) != 1:
             raise QueryError(f"a subquery in a formula needs one column, not {len(relation.columns)}")
         return as_table(relation, ordered=False)
-
-    def _collect(self, plan: TablePlan, operator: type[Table], *arguments: Any) -> Block:
-        """A subquery runs while its statement is bound, so that its value can rule chunks out."""
-        with self.binder.engine.run() as run, plan.open(run) as table:
-            return collect(operator(table, *arguments), run)  # type: ignore[call-arg]
 
 
 _SPECIAL = {

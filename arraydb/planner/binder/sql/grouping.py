@@ -13,7 +13,6 @@ from arraydb_operators.relational.aggregates.functions import Aggregate, aggrega
 from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.relational.grouping.aggregated import Aggregated, Grouping, largest_group
 from arraydb_operators.relational.joins.lookup import Mapped
-from arraydb_operators.relational.tables.grouped import Grouped
 from arraydb_operators.relational.tables.keys import group_numbers
 from arraydb_storage import Attribute, Block, DataError, Dimension, Labels, QueryError
 from arraydb_storage.buffer.pool import chunk_cells
@@ -23,10 +22,10 @@ from arraydb_storage.schema.values import Values
 from ....labels.matching import distinct
 from ....runtime.settings import Settings
 from ....schemas import Names, plan_schema
-from ...physical.derived import Derived, FromRows, Kept
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan
-from ..coordinates import meaning, position_in
+from ...logical.cells import AggregateCells, FromRows, Kept
+from ...logical.coordinates import meaning, position_in
+from ...logical.plans import Plan, TablePlan
+from ...logical.rows import AggregateRows
 from .formulas import Total, Window
 from .projection import default_of
 from .scope import Change, Scope
@@ -134,17 +133,13 @@ def aggregated(
         aggregated_attribute(Attribute(name, each.type, _default(each, scope)), each, source.schema.attributes)
         for name, each in zip(free, totals, strict=True)
     ]
-    heading = f"Aggregate {', '.join(each.name for each in totals)}" + (
-        f" by {', '.join(each.name for each in dimensions)}" if axes else ""
-    )
     # A formula is not folded along its axis. Keeping its mode whole still tells the types, and whether cells exist.
     groupings = [True if isinstance(each, Expression) else each for each in given]
     like = Aggregated(source.outline, groupings, totals)
     cells, room = prod(each.length for each in dimensions), chunk_cells(settings.memory_limit)
     listed = not any(isinstance(each, Expression) for each in given)
     if listed and _folds_directly(source.outline, groupings, totals, cells, room):
-        plan = Derived(heading, [source], dimensions, attributes, lambda array: Aggregated(array, groupings, totals))
-        plan.stays_here = not (dimensions or any(each.streams for each in totals))
+        plan = AggregateCells(source, groupings, totals, dimensions=dimensions, attributes=attributes)
         return Kept(plan) if cells <= min(_KEPT_CELLS, room) else plan
     rows = grouped_rows(scope, [_group_of(mode, axis.grouping) for mode, axis in axes.items()], totals)
     population = min(cells, like.population)
@@ -180,19 +175,15 @@ def _default(total: Aggregate, scope: Scope) -> float | None:
     )
 
 
-def grouped_rows(scope: Scope, keys: Sequence[Expression], totals: Sequence[Aggregate]) -> TablePlan:
-    """The keys, and then the aggregates."""
+def grouped_rows(
+    scope: Scope, keys: Sequence[Expression], totals: Sequence[Aggregate], names: Sequence[str] = ()
+) -> TablePlan:
+    """Plan a row for each group, with its keys and then its aggregates."""
     inputs = [*keys, *(each.argument for each in totals)]
-    names = [f"column{number}" for number in range(len(inputs))]
+    names = names or [f"column{number}" for number in range(len(inputs))]
     columns = columns_like(each.type for each in inputs)
     moved = [replace(each, argument=column) for each, column in zip(totals, columns[len(keys) :], strict=True)]
-    heading = f"Group rows by {len(keys)} key(s): {', '.join(each.name for each in totals)}".removesuffix(": ")
-    return TablePlan(
-        heading,
-        [scope.rows(names, inputs, ordered=False)],
-        names,
-        lambda rows: Grouped(rows, columns[: len(keys)], moved),
-    )
+    return AggregateRows(scope.rows(names, inputs, ordered=False), names, len(keys), moved)
 
 
 def group(

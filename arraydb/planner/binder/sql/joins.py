@@ -10,10 +10,8 @@ import numpy as np
 from arraydb_operators.expressions.functions import call
 from arraydb_operators.expressions.logic import conjuncts, connect, is_null, negate
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Random, Spanning, Strict
-from arraydb_operators.relational.cells.computed import Computed
-from arraydb_operators.relational.joins.joined import Expanded, Joined
 from arraydb_operators.relational.joins.lookup import Link
-from arraydb_operators.relational.tables.table import Limited, MemoryTable, collect
+from arraydb_operators.relational.tables.table import MemoryTable
 from arraydb_storage import Attribute, DataError, Dimension, LimitError, QueryError
 from arraydb_storage.schema.values import Values
 
@@ -21,9 +19,12 @@ from ....labels.reshaping import with_labels_of
 from ....runtime.engine import Engine
 from ....runtime.settings import Settings
 from ....schemas import Names, plan_schema
-from ...physical.derived import Derived, FromRows, Kept, transposed
-from ...physical.plans import Plan
-from ...physical.tables import TablePlan, given_table
+from ...logical.cells import FromRows, JoinCells, Kept, Project
+from ...logical.plans import Plan, TablePlan
+from ...logical.reshaping import transposed
+from ...logical.rows import Limit
+from ...logical.scans import GivenTable
+from ..stages import stage_rows
 from ..to_array import MISSING, CellOptions, to_array
 from .partners import MAX_SCANNED, Pair, has_partner, link, partnered, report_unmatched
 from .scope import Change, Scope, following
@@ -72,13 +73,14 @@ def _split(left: Scope, right: Scope, conditions: Conditions) -> tuple[list[Pair
 
 
 def _as_cell(table: TablePlan, engine: Engine) -> Plan:
-    with engine.run() as run, table.open(run) as source:
-        rows, types = collect(Limited(source, 2, 0), run), table.outline.types
-    if rows.shape != (1,):
-        raise QueryError(f"{table.name} is a table, which joins on equal columns unless it has exactly one row")
-    row, schema = MemoryTable(types, rows), plan_schema([], list(map(Attribute, table.columns, types)), 1)
-    nullable = [rows.vectors[number].null is not None for number in range(len(types))]
-    return FromRows(given_table(table.name, table.columns, row), schema, 1, nullable, full=True)
+    """Plan a table of one row as an array without dimensions."""
+    types, nullable = table.outline.types, [True] * len(table.columns)
+    if (rows := stage_rows("the one row of a joined table", Limit(table, 2), engine)) is not None:
+        if rows.shape != (1,):
+            raise QueryError(f"{table.name} is a table, which joins on equal columns unless it has exactly one row")
+        nullable = [rows.vectors[number].null is not None for number in range(len(types))]
+        table = GivenTable(table.name, table.columns, MemoryTable(types, rows))
+    return FromRows(table, plan_schema([], list(map(Attribute, table.columns, types)), 1), 1, nullable, full=True)
 
 
 def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine, *, whole: bool) -> Scope:
@@ -113,8 +115,7 @@ def _with_nullable_scalars(scope: Scope) -> Scope:
     for name in (*source.schema.dims, *(each.name for each in scope.fields), *source.columns):
         taken.free(name)
     attributes = [*source.schema.attributes, *(Attribute(taken.free("label"), each.type) for each in scalars)]
-    dimensions = source.schema.dimensions
-    plan = Derived("Add labels", [source], dimensions, attributes, lambda array: Computed(array, outputs))
+    plan = Project(source, outputs, attributes=attributes)
     columns = dict(zip(outputs, Scope.of(plan).attributes, strict=True))
     fields = tuple(replace(each, expression=columns.get(each.expression, each.expression)) for each in scope.fields)
     return replace(scope, source=plan, fields=fields)
@@ -229,16 +230,16 @@ def _looked_up(
         *other.schema.attributes,
         *(Attribute("key", x.type) for x in outputs[len(right.attributes) :]),
     ]
-    lengths, ordered = tuple(other.shape[mode] for mode in extra), [links[mode] for mode in sorted(links)]
     repeats = other.computed and len(links) < len(dimensions) and not isinstance(other, Kept)
-    plan = Derived(
-        f"Join on {', '.join(dimensions[each.mode].name for each in matches.values()) or 'nothing'}",
-        [source, Kept(other) if repeats else other],
-        dimensions,
-        [replace(each, name=taken.free(each.name)) for each in attributes],
-        lambda ours, theirs: Joined(
-            Expanded(ours, lengths) if extra else ours, Computed(theirs, outputs), ordered, outer=outer, covered=covered
-        ),
+    plan = JoinCells(
+        source,
+        Kept(other) if repeats else other,
+        [links[mode] for mode in sorted(links)],
+        outputs,
+        outer,
+        covered,
+        dimensions=dimensions,
+        attributes=[replace(each, name=taken.free(each.name)) for each in attributes],
     )
     nullable = plan.outline.nullable
 

@@ -19,7 +19,7 @@ from arraydb_storage.schema.values import Values
 
 from ....labels.matching import distinct, finder, matched, report_near_misses
 from ....runtime.settings import Settings
-from ...physical.plans import Plan
+from ...logical.plans import Plan
 
 Pair = tuple[Expression, Expression]
 """Formulas of the left side and of the right, which are to be equal."""

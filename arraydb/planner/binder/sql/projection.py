@@ -7,15 +7,17 @@ import numpy as np
 
 from arraydb_operators.expressions.casts import folded
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Strict, null_of
-from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.joins.table_lookup import Matched
 from arraydb_storage import Attribute
 from arraydb_storage.schema.types import NUMBERS
 
 from ....schemas import Names
-from ...physical.derived import Derived, Renamed, transposed
-from ...physical.plans import Plan
-from ..coordinates import meaning
+from ...logical.cells import Project
+from ...logical.coordinates import meaning
+from ...logical.plans import Plan
+from ...logical.reshaping import transposed
+from ...logical.scans import Renamed
+from ...rules.rewriter import rewritten
 from .scope import Scope
 from .units import computed_attribute
 
@@ -80,10 +82,7 @@ def project(scope: Scope, names: Sequence[str], outputs: Sequence[Expression]) -
     computed = list(attributes.values())
     plan = source
     if computed != scope.attributes:
-        plan = Derived(
-            f"Compute {', '.join(attributes)}", [source], dimensions, typed, lambda array: Computed(array, computed)
-        )
-        plan.metadata = source.metadata if all(isinstance(each, Column) for each in computed) else {}
+        plan = rewritten(Project(source, computed, dimensions=dimensions, attributes=typed))
     plan = Renamed(plan, replace(plan.schema, dimensions=tuple(dimensions), attributes=tuple(typed)))
     plan = transposed(plan, tuple(modes)) if len(modes) == len(dimensions) else plan
-    return Renamed(plan, plan.schema, visible)
+    return Renamed(plan, plan.schema, tuple(visible))

@@ -7,19 +7,19 @@ from functools import cached_property
 from arraydb_operators.expressions.logic import connect
 from arraydb_operators.expressions.nodes import Along, Constant, Expression, Random, Spanning
 from arraydb_operators.expressions.pruning import MAX_TESTED, listed, positions_where, split_condition
-from arraydb_operators.relational.cells.computed import Computed
-from arraydb_operators.relational.cells.rows import OrderedRows, Rows, attributes_of
-from arraydb_operators.relational.tables.computed import ComputedTable
+from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_storage import Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
 from arraydb_storage.schema.label_placement import complete_spans
 from arraydb_storage.schema.values import Values
 
 from ....language.syntax import Name, Reference
-from ...physical.derived import Derived, take
-from ...physical.plans import Plan
-from ...physical.tables import Relation, TablePlan
-from ..coordinates import meaning
+from ...logical.cells import Filter
+from ...logical.coordinates import meaning
+from ...logical.plans import Plan, Relation, TablePlan
+from ...logical.rows import FilterRows, ListCells, ProjectRows
+from ...rules.rewriter import rewritten
+from ..slicing import take
 from ..to_array import columns_of
 
 Change = Callable[[Expression], Expression | None]
@@ -168,10 +168,8 @@ class Scope:
 
         If only some modes are `shown` in the result, a long one among the others may keep its length.
         """
-        outputs = self.attributes
         if isinstance(source := self.source, TablePlan):
-            table = TablePlan("Filter", [source], source.columns, lambda rows: ComputedTable(rows, outputs, predicate))
-            return replace(self, source=table), lambda each: None
+            return replace(self, source=FilterRows(source, predicate)), lambda each: None
         dimensions = enumerate(source.schema.dimensions)
         exact = [mode for mode, each in dimensions if shown is None or mode in shown or each.labels]
         choices, rest = split_condition(predicate, source.shape, exact)
@@ -181,23 +179,15 @@ class Scope:
 
     def where(self, predicate: Expression) -> "Scope":
         """The cells of an array for which a condition does not hold become empty."""
-        source = self.array
-        schema, outputs = source.schema, self.attributes
-        plan = Derived(
-            "Filter", [source], schema.dimensions, schema.attributes, lambda array: Computed(array, outputs, predicate)
-        )
-        plan.metadata = source.metadata
-        return replace(self, source=plan)
+        return replace(self, source=rewritten(Filter(self.array, predicate)))
 
     def rows(
         self, names: Sequence[str], outputs: Sequence[Expression], *, ordered: bool = True, limit: int | None = None
     ) -> TablePlan:
         """A table of some formulas. Those of an array come in row-major order, if they are to be `ordered`."""
         if isinstance(self.source, TablePlan):
-            return TablePlan("Compute", [self.source], names, lambda table: ComputedTable(table, outputs))
-        if ordered:
-            return TablePlan("Rows", [self.source], names, lambda array: OrderedRows(Computed(array, outputs), limit))
-        return TablePlan("Rows, in any order", [self.source], names, lambda array: Rows(Computed(array, outputs)))
+            return ProjectRows(self.source, names, outputs)
+        return ListCells(self.source, names, outputs, ordered, limit)
 
 
 def following(along: Along, mode: int, places: Values) -> Along:

@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING
 from arraydb_operators.expressions.casts import typed, unified_exactly
 from arraydb_operators.expressions.nodes import Constant, Expression
 from arraydb_operators.expressions.python_values import vector_of
-from arraydb_operators.relational.cells.computed import Computed
-from arraydb_operators.relational.grouping.top_rows import Leading
 from arraydb_operators.relational.tables.keys import SortKey
-from arraydb_operators.relational.tables.sort import Sorted
-from arraydb_operators.relational.tables.table import Limited, MemoryTable, joined
+from arraydb_operators.relational.tables.table import MemoryTable, joined
 from arraydb_storage import Block, DataError, QueryError, Vector
 from arraydb_storage.schema.definition import MAX_ORDER
 from arraydb_storage.schema.types import Type
@@ -20,8 +17,10 @@ from arraydb_storage.schema.types import Type
 from ....language import syntax
 from ....options import is_whole, shown
 from ....schemas import Names
-from ...physical.plans import Plan
-from ...physical.tables import Relation, TablePlan, given_table
+from ...logical.plans import Plan, Relation, TablePlan
+from ...logical.rows import Limit, ProjectRows, Sort, TopCells
+from ...logical.scans import GivenTable
+from ..to_array import columns_of
 from .formulas import Formulas, Total, Window
 from .from_clause import bind_source
 from .grouping import group, grouped_rows
@@ -32,7 +31,7 @@ from .windows import with_windows
 if TYPE_CHECKING:
     from ..expressions import Binder
 
-ONE_ROW = Scope.of(given_table("one row", [], MemoryTable([], Block((1,), {}))))
+ONE_ROW = Scope.of(GivenTable("one row", [], MemoryTable([], Block((1,), {}))))
 
 
 def bind_values(binder: "Binder", values: syntax.Values) -> TablePlan:
@@ -41,7 +40,7 @@ def bind_values(binder: "Binder", values: syntax.Values) -> TablePlan:
         raise QueryError("the rows of VALUES differ in length")
     columns = [_column(formulas, column) for column in zip(*values.rows, strict=True)]
     rows = Block((len(values.rows),), {number: vector for number, (vector, _) in enumerate(columns)})
-    return given_table("VALUES", [f"col{n}" for n in range(width)], MemoryTable([type for _, type in columns], rows))
+    return GivenTable("VALUES", [f"col{n}" for n in range(width)], MemoryTable([type for _, type in columns], rows))
 
 
 def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vector, Type]:
@@ -117,26 +116,18 @@ def _table(
     keys = [
         SortKey(formulas.index(each), key.descending, key.nulls_first) for each, key in zip(sorting, order, strict=True)
     ]
+    plan: TablePlan
     if keys and end is not None and not distinct and isinstance(scope.source, Plan):
-        plan = TablePlan(
-            f"Sort, keeping {end}", [scope.source], columns, lambda array: Leading(Computed(array, formulas), keys, end)
-        )
+        plan = TopCells(scope.source, columns, formulas, keys, end)
     else:
-        plan = (
-            grouped_rows(scope, outputs, []) if distinct else scope.rows(columns, formulas, limit=None if keys else end)
-        )
-        plan = TablePlan("Sort", [plan], columns, lambda table: Sorted(table, keys, end)) if keys else plan
+        if distinct:
+            plan = grouped_rows(scope, outputs, [], names)
+        else:
+            plan = scope.rows(columns, formulas, limit=None if keys else end)
+        plan = Sort(plan, keys, end) if keys else plan
     if limit is not None or offset:
-        plan = TablePlan(
-            f"Limit to {'all' if limit is None else limit} from {offset}",
-            [plan],
-            columns,
-            lambda table: Limited(table, limit, offset),
-        )
-    if hidden:
-        return Scope.of(plan).rows(names, Scope.of(plan).attributes[: len(names)])
-    plan.columns = tuple(names)
-    return plan
+        plan = Limit(plan, limit, offset)
+    return ProjectRows(plan, names, columns_of(plan)[: len(names)]) if hidden else plan
 
 
 def _items(

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 from arraydb_operators.expressions.nodes import Expression
 from arraydb_operators.relational.aggregates.functions import Aggregate
-from arraydb_operators.relational.joins.joined import Joined
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_operators.relational.joins.table_lookup import Matched
-from arraydb_operators.relational.tables.table import Limited, collect, row_bytes
+from arraydb_operators.relational.tables.table import row_bytes
 from arraydb_storage import Block, LimitError
 
 from ....runtime.engine import Engine
 from ....schemas import Names
-from ...physical.derived import Derived, Kept
-from ...physical.plans import Plan
+from ...logical.cells import AggregateCells, JoinPartitions, Kept
+from ...logical.plans import Plan
+from ...logical.rows import Limit
+from ..stages import Pending, stage_rows
 from .formulas import Window
 from .grouping import aggregated, axes_of, grouped_rows
 from .scope import Change, Scope
@@ -34,7 +35,7 @@ def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tu
         else:
             plan = aggregated(first, axes, totals, [f"total{n}" for n in range(len(totals))], engine.settings)
             links = [Link(mode, 0 if isinstance(axis.grouping, bool) else axis.grouping) for mode, axis in axes.items()]
-            scope = _beside(scope, Kept(plan) if isinstance(plan, Derived) else plan, links)
+            scope = _beside(scope, Kept(plan) if isinstance(plan, AggregateCells) else plan, links)
             found |= dict(zip(windows, scope.attributes[-len(totals) :], strict=True))
     return scope, found.get
 
@@ -45,13 +46,7 @@ def _beside(scope: Scope, totals: Plan, links: list[Link]) -> Scope:
     for name in (*schema.dims, *(each.name for each in schema.attributes)):
         taken.free(name)
     attributes = [*schema.attributes, *(replace(each, name=taken.free(each.name)) for each in totals.schema.attributes)]
-    plan = Derived(
-        "Look up each cell's partition",
-        [source, totals],
-        schema.dimensions,
-        attributes,
-        lambda cells, other: Joined(cells, other, links, outer=True, covered=True),
-    )
+    plan = JoinPartitions(source, totals, links, attributes=attributes)
     return replace(scope, source=plan, filled=scope.filled | {*range(len(schema.attributes), len(attributes))})
 
 
@@ -59,9 +54,10 @@ def _matched(
     scope: Scope, keys: tuple[Expression, ...], totals: Sequence[Aggregate], engine: Engine
 ) -> list[Expression]:
     plan, count = grouped_rows(scope, keys, totals), len(keys)
-    with engine.run() as run, plan.open(run) as table:
-        most = run.spare_bytes // (8 * row_bytes(table.types))
-        rows = collect(Limited(table, most + 1, 0), run)
+    with engine.run() as run:
+        most = run.spare_bytes // (8 * row_bytes(plan.outline.types))
+    if (rows := stage_rows("the totals of OVER", Limit(plan, most + 1), engine)) is None:
+        return [Pending(each.type, plan, may_be_null=True) for each in totals]
     if rows.shape[0] > most:
         raise LimitError(
             f"OVER has more than {most:,} partitions by value; raise memory_limit, or partition by dimensions"

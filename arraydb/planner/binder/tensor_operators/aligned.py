@@ -1,43 +1,15 @@
 """Matching an operand's dimension to the array's by label."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import ChunkedArray, replaced
-from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Dimension, Labels
 from arraydb_storage.schema.values import Values
 
 from ....labels.matching import is_comparable, matched, value_text
-from ....schemas import derived_schema
-from ...physical.plans import Plan
-
-
-class Reordered(Plan):
-    """A matrix or a vector, with one dimension in another order."""
-
-    def __init__(self, source: Plan, axis: int, order: Values) -> None:
-        self._source, self._axis, self._order = source, axis, order
-        self.inputs, self.name, dimensions = [source], source.name, source.schema.dimensions
-        self.schema = derived_schema(replaced(dimensions, axis, dimensions[axis].take(order)), source.dtype)
-
-    @contextmanager
-    def open(self, run: Run) -> Iterator[ChunkedArray]:
-        with run.allocate(self.shape, self.dtype, "a reordered operand") as out:
-            with self._source.values(run, "an operand") as values:
-                out[...] = values.take(self._order, self._axis)
-            yield MemoryArray(out)
-
-    @property
-    def signature(self) -> str:
-        return f"{self._axis} {Labels('', 'int64', self._order).digest.hex()}"
-
-    def explain(self) -> list[str]:
-        return [f"Match {self.schema.dims[self._axis]} by label"]
+from ...logical.plans import Plan
+from ...logical.products import ReorderedOperand
 
 
 def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
@@ -61,7 +33,7 @@ def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
     order = matched(ours, theirs, dimension.name) if is_comparable(ours, theirs) else np.full(dimension.length, -1)
     refuse(ours, order < 0, "is missing from")
     refuse(theirs, np.bincount(order, minlength=len(theirs.values)) == 0, "is found only in")
-    return operand if (np.diff(order) > 0).all() else Reordered(operand, axis, order)
+    return operand if (np.diff(order) > 0).all() else ReorderedOperand(operand, axis, order)
 
 
 def rows_by_label(ours: Dimension, theirs: Dimension) -> Values | None:

@@ -24,9 +24,10 @@ from ....options import list_of, option
 from ....runtime.engine import Engine
 from ....runtime.settings import Settings
 from ....schemas import derived_schema, plan_schema
+from ...logical.plans import Plan
+from ...logical.scans import Renamed, Slice
 from ...physical.fitting.model_plans import ModelPlan, Recipe
-from ...physical.plans import Plan
-from ...physical.scans import Slice
+from ...physical.plans import SelfRunningArray, physical
 from ..operands import as_array, find_mode
 
 MAX_SPARSE_OFFSETS = 1 << 28
@@ -46,7 +47,7 @@ class ScaleOptions:
     mode: str | int = option(mode_name, "the mode whose slices are scaled")
 
 
-class WithSteps(Plan):
+class WithSteps(SelfRunningArray):
     """An array that knows the steps that made it from raw values."""
 
     recipe: Recipe
@@ -140,17 +141,17 @@ class Settled(WithSteps):
         self._steps, self.recipe = steps, tuple((step.kind, step.modes) for step in steps)
 
     def open(self, run: Run) -> Any:
-        return self.source.open(run)
+        return physical(self.source).open(run)
 
     def cells(self, run: Run) -> Any:
-        return self.source.cells(run)
+        return physical(self.source).cells(run)
 
     def explain(self) -> list[str]:
         return ["Remember the preprocessing"]
 
     @contextmanager
     def opened(self, run: Run) -> Iterator[Opened]:
-        with self.source.cells(run) as array:
+        with physical(self.source).cells(run) as array:
             yield array, list(self._steps)
 
 
@@ -167,17 +168,13 @@ def recipe_of(plan: Plan) -> Recipe:
         return tuple((kind, tuple(left.index(m) for m in modes if m in left)) for kind, modes in recipe_of(plan.source))
     if isinstance(plan, WithSteps):
         return plan.recipe
-    if not plan.inputs:
-        return ()
-    from ...physical.derived import Renamed
-
     return recipe_of(plan.source) if isinstance(plan, Renamed) else ()
 
 
 @contextmanager
 def with_steps(plan: Plan, run: Run) -> Iterator[Opened]:
     if not recipe_of(plan):
-        with plan.cells(run) as array:
+        with physical(plan).cells(run) as array:
             yield array, []
     elif isinstance(plan, Slice):
         with with_steps(plan.source, run) as (array, steps):
@@ -186,8 +183,6 @@ def with_steps(plan: Plan, run: Run) -> Iterator[Opened]:
         with plan.opened(run) as opened:
             yield opened
     else:
-        from ...physical.derived import Renamed
-
         assert isinstance(plan, Renamed)
         with with_steps(plan.source, run) as opened:
             yield opened

@@ -21,8 +21,9 @@ from arraydb_storage import Vector
 from arraydb_storage.schema.values import Values
 
 from ....runtime.settings import Settings
-from ...physical.derived import Derived
-from ...physical.plans import Plan
+from ...logical.plans import Plan
+from ...logical.scans import GivenCells
+from ...physical.plans import physical
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope
 
@@ -76,6 +77,6 @@ def folded(
 ) -> AbstractContextManager[CellArray]:
     """Aggregates of the cells of `like`, which are already open, for each position of `modes`."""
     dimensions = like.schema.dimensions
-    scope = Scope.of(Derived(like.name, [], dimensions, like.schema.attributes, lambda: array))
+    scope = Scope.of(GivenCells(array, like.name, dimensions=dimensions, attributes=like.schema.attributes))
     axes, names = {mode: Axis(True, dimensions[mode], {}) for mode in modes}, [f"total{n}" for n in range(len(totals))]
-    return aggregated(scope, axes, [aggregate(*each) for each in totals], names, settings).cells(run)
+    return physical(aggregated(scope, axes, [aggregate(*each) for each in totals], names, settings)).cells(run)

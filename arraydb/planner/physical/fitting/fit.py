@@ -31,11 +31,11 @@ from ....models.projection import training_record
 from ....runtime.settings import Settings
 from ....schemas import shape_text
 from ...binder.tensor_operators.preprocessing import raw_units, recipe_of, to_fit
+from ...logical.plans import Plan
 from ..dimension_trees.search import Costs, flat_tree
 from ..dimension_trees.time_costs import Layout
 from ..distribution import Work, pass_seconds
 from ..explain import draw_tree
-from ..plans import Plan
 from .intake import USUAL_SWEEPS, Intake, Remembered
 from .model_plans import ModelPlan, ModelValue
 from .placement import draw_placement, place

@@ -22,9 +22,10 @@ from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
 from ...binder.tensor_operators.preprocessing import recipe_of, with_steps
+from ...logical.plans import Plan, is_mostly_empty
 from ..dimension_trees.time_costs import Layout
-from ..plans import Plan
-from ..sparsity import check_fillable, is_mostly_empty, open_sparse, ways
+from ..plans import physical
+from ..sparsity import check_fillable, open_sparse, ways
 
 USUAL_SWEEPS = 20
 """What a fit is taken to need, in choosing where and which way it runs."""
@@ -69,13 +70,13 @@ class Intake:
         """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
         source, shape, cells = self._source, self._source.shape, self._source.schema.cells
         itemsize, most = self._dtype.itemsize, min(CHUNK_CELLS, chunk_cells(self._limit))
-        chunks = source.lent_chunks(chunk_cells(self._limit)) if source.paged else None
+        chunks = physical(source).lent_chunks(chunk_cells(self._limit)) if physical(source).paged else None
         awkward = source.computed or prod(chunks or shape) < min(_SMALL_CHUNK_CELLS, most // 8, cells // 2)
-        gains = awkward or source.dtype != self._dtype or (source.paged and cells <= SMALL_CELLS)
+        gains = awkward or source.dtype != self._dtype or (physical(source).paged and cells <= SMALL_CELLS)
         if gains and cells * itemsize <= room // 2:
-            return "memory", Layout(shape, itemsize, fortran=source.fortran)
-        if not awkward and not source.paged:
-            return None, Layout(shape, source.dtype.itemsize, fortran=source.fortran)
+            return "memory", Layout(shape, itemsize, fortran=physical(source).fortran)
+        if not awkward and not physical(source).paged:
+            return None, Layout(shape, source.dtype.itemsize, fortran=physical(source).fortran)
         layout = Layout(shape, source.dtype.itemsize, automatic_chunks(shape, most // 2) if awkward else chunks)
         return "pages" if awkward else None, layout.under(self._limit - self._held)
 
@@ -98,7 +99,7 @@ class Intake:
 
                 array = held.enter_context(sharded(array.array, run, stays=True))
             elif self.copy == "memory":
-                copy = converted(array.array, self._dtype, run, "a copy", fortran=self._source.fortran)
+                copy = converted(array.array, self._dtype, run, "a copy", fortran=physical(self._source).fortran)
                 array = DenseTensor(MemoryArray(held.enter_context(copy)))
             elif self.copy:
                 array = DenseTensor(held.enter_context(materialise(array.array, run, 0)))
@@ -118,4 +119,4 @@ class Intake:
             return held.enter_context(open_sparse(source, run, cells)), steps
         if cells and source.computed:
             return DenseTensor(AttributeArray(cells, source.attribute.default)), steps
-        return DenseTensor(held.enter_context(source.open(run))), steps
+        return DenseTensor(held.enter_context(physical(source).open(run))), steps

@@ -25,9 +25,9 @@ from ....modes import matching
 from ....options import shown
 from ....schemas import COMPONENT, derived_schema
 from ...binder.operands import as_step
-from ..plans import Plan, Step
-from ..scans import Scan
-from ..tables import TablePlan
+from ...logical.plans import Plan
+from ...logical.scans import Scan
+from ..plans import SelfRunning, SelfRunningArray, SelfRunningTable, physical
 
 if TYPE_CHECKING:
     from arraydb_operators.tucker.model import TuckerModel
@@ -97,7 +97,7 @@ def part_schemas(kind: str, dimensions: Sequence[Dimension], ranks: Shape, dtype
     return {name: derived_schema(part, dtype) for name, part in parts.items()}
 
 
-class ModelPlan(Step):
+class ModelPlan(SelfRunning):
     kind: str
     dimensions: tuple[Dimension, ...]
     ranks: Shape | None
@@ -125,7 +125,7 @@ class ModelPlan(Step):
         return ModelPart(self, name)
 
 
-class RanksPlan(TablePlan):
+class RanksPlan(SelfRunningTable):
     """A table with a row for each rank that was tried."""
 
     @abstractmethod
@@ -177,12 +177,17 @@ class ModelInParts(ModelPlan):
 
         with ExitStack() as held:
             first, *factors = (
-                held.enter_context(self.part(name).values(run, f"the model's {name}")) for name in self._numbers
+                held.enter_context(physical(self.part(name)).values(run, f"the model's {name}"))
+                for name in self._numbers
             )
             numbers = (CpModel if self.kind == "cp" else TuckerModel)(first, [factor.T for factor in factors])
-            holes = Pattern(self._form, held.enter_context(self.part(self._form).open(run))) if self._form else None
+            holes = (
+                Pattern(self._form, held.enter_context(physical(self.part(self._form)).open(run)))
+                if self._form
+                else None
+            )
             steps = tuple(
-                Adjustment(kind, modes, held.enter_context(self.part(name).cells(run)))
+                Adjustment(kind, modes, held.enter_context(physical(self.part(name)).cells(run)))
                 for name, (kind, modes) in zip(self._steps, self.recipe, strict=True)
             )
             yield ModelValue(numbers, self.dimensions, self.record, holes, steps)
@@ -224,7 +229,7 @@ class GivenModel(ModelPlan):
         return ["Model in memory"]
 
 
-class ModelPart(Plan):
+class ModelPart(SelfRunningArray):
     def __init__(self, model: ModelPlan, name: str) -> None:
         if model.ranks is None:
             raise QueryError("a model whose ranks are chosen by error must be stored before its parts are read")

@@ -1,6 +1,7 @@
 """What a model says that it was fitted to."""
 
-from ..plans import Step
+from ...logical.plans import CellOperation, Step, TablePlan
+from ...logical.scans import Renamed
 
 
 def source_text(source: Step) -> str:
@@ -16,12 +17,9 @@ def source_text(source: Step) -> str:
 def _is_query(step: Step) -> bool:
     if step.origin or not step.inputs:
         return False
-    from ..derived import Derived, Renamed
-    from ..tables import TablePlan
-
     if isinstance(step, Renamed):
         return _is_query(step.source)
-    return isinstance(step, Derived | TablePlan) or _is_query(step.inputs[0])
+    return isinstance(step, CellOperation | TablePlan) or _is_query(step.inputs[0])
 
 
 def _leaves(step: Step) -> list[Step]:

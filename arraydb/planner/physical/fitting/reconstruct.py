@@ -22,8 +22,10 @@ from arraydb_storage.schema.values import Values
 from ....options import flag, option
 from ....runtime.settings import Settings
 from ....schemas import derived_schema, plan_schema
-from ..multiply import Operand, without_modes
-from ..plans import Plan
+from ...logical.plans import Plan
+from ...logical.products import Operand
+from ..plans import SelfRunningArray, physical
+from ..products import open_matrix, without_modes
 from .model_plans import ModelPlan, ModelValue, as_model
 
 Change = Operand | range | int
@@ -36,7 +38,7 @@ class ReconstructOptions:
     original: bool = option(flag, "whether to undo CENTER and SCALE", True)
 
 
-class Reconstruct(Plan):
+class Reconstruct(SelfRunningArray):
     def __init__(
         self,
         model: ModelPlan,
@@ -73,7 +75,7 @@ class Reconstruct(Plan):
             value = held.enter_context(self._model.open(run))
             holes = None if self._options.fill else value.holes
             if holes and self._like:  # The fit has found holes since the rewrite was made.
-                yield held.enter_context(self._like.open(run))
+                yield held.enter_context(physical(self._like).open(run))
                 return
             first, *factors = value.numbers.astype(self.dtype).arrays
             kind, steps = type(value.numbers), value.steps if self._undoes else ()
@@ -107,7 +109,7 @@ class Reconstruct(Plan):
     def _change(self, factors: list[Values], run: Run) -> None:
         for mode, change in self._changes:
             if isinstance(change, Operand):
-                with change.matrix(run, self.dtype) as matrix:
+                with open_matrix(change, run, self.dtype) as matrix:
                     factors[mode] = factors[mode] @ matrix.T
             else:
                 factors[mode] = factors[mode][:, np.array(change, np.intp, ndmin=1)]

@@ -12,11 +12,11 @@ from arraydb_storage import Block, Vector
 from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
-from ..plans import Step
-from ..tables import TablePlan
+from ...logical.plans import Step
+from ..plans import SelfRunningTable
 
 
-class Report(TablePlan):
+class Report(SelfRunningTable):
     def __init__(
         self,
         name: str,
@@ -26,8 +26,11 @@ class Report(TablePlan):
         compute: Callable[[Run], Mapping[str, Values]],
     ) -> None:
         blank = Block((0,), {n: Vector(np.empty(0, DTYPES[type])) for n, type in enumerate(types.values())})
-        super().__init__(heading, [], list(types), lambda: MemoryTable(list(types.values()), blank))
+        self._heading, self.columns, self.outline = heading, tuple(types), MemoryTable(list(types.values()), blank)
         self.name, self.inputs, self._types, self._compute = name, inputs, types, compute
+
+    def explain(self) -> list[str]:
+        return [self._heading]
 
     @contextmanager
     def open(self, run: Run) -> Iterator[Table]:

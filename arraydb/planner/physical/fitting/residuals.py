@@ -29,7 +29,8 @@ from ....schemas import Names, derived_schema, plan_schema
 from ...binder.operands import as_array, find_mode
 from ...binder.tensor_operators.aligned import rows_by_label
 from ...binder.tensor_operators.preprocessing import with_steps
-from ..plans import Plan
+from ...logical.plans import Plan
+from ..plans import SelfRunningArray
 from ..sparsity import MAX_FILLED_CELLS
 from .model_plans import ModelPlan, as_model
 
@@ -39,7 +40,7 @@ class OutliersOptions:
     mode: str | int = option(mode_name, "the mode whose slices are judged")
 
 
-class Residuals(Plan):
+class Residuals(SelfRunningArray):
     """In the units of `source`, or else `as_fitted`."""
 
     def __init__(self, model: ModelPlan, source: Plan, *, as_fitted: bool = False) -> None:
@@ -98,7 +99,7 @@ class Residuals(Plan):
         return ["Subtract the model" + ", in the units of its fit" * self._as_fitted]
 
 
-class Outliers(Plan):
+class Outliers(SelfRunningArray):
     def __init__(self, model: ModelPlan, source: Plan, mode: int, settings: Settings) -> None:
         self._residuals, self._mode, self._settings = Residuals(model, source, as_fitted=True), mode, settings
         if source.outline.sparse and (cells := self._residuals.outline.population) > MAX_FILLED_CELLS:

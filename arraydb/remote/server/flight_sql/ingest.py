@@ -20,8 +20,8 @@ from ....api.connection import Connection
 from ....formats.arrow.long_form import decimal_bounds, long_form
 from ....modes import matching
 from ....planner.binder.to_array import columns_for, into_schema
-from ....planner.physical.plans import Plan
-from ....planner.physical.tables import TablePlan, given_table
+from ....planner.logical.plans import Plan, TablePlan
+from ....planner.logical.scans import GivenTable
 from ....runtime.engine import Engine
 from . import messages
 from .messages import CommandStatementIngest
@@ -119,4 +119,4 @@ def _rows(upload: Upload, first: int | None = None) -> TablePlan:
         return decimal_bounds(batch.column(number) for batch in upload.batches())
 
     contents = long_form(schema, read, nullcontext, bounds)
-    return given_table("the upload", contents.names, contents.table)
+    return GivenTable("the upload", contents.names, contents.table)
