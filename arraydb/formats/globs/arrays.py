@@ -26,7 +26,7 @@ from ...metadata import combined, report_other_metadata
 from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..schema_json import automatic_schema
-from .common import common_type, file_dimension, widened
+from .common_types import common_type, file_dimension, widened
 
 Files = Mapping[str, Gridded]
 """By path."""

@@ -17,7 +17,7 @@ from ...labels.units import check_units, same_units
 from ..contents import LongForm
 from ..names import listing
 from ..schema_json import automatic_schema
-from .common import common_type, file_dimension, widened
+from .common_types import common_type, file_dimension, widened
 
 
 def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:

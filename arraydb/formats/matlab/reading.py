@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from arraydb_operators.arrays.chunked import ChunkedArray
@@ -13,22 +14,22 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
-from ..files.source import Scratch, Source
+from ..files.source import Scratch, Source, each_source
 from ..names import distinct, last_part, listing
 from ..options import ReadOptions
 from ..schema_json import KEY, Description, described, from_tensors, named_schema, unnamed
-from ..sparse_entries import Gathered
+from ..sparse_entries import SpilledEntries
 from . import version5, version73
-from .axes import Annotations, split_rest
-from .choosing import choose_paths, descend, is_wrapped_array
+from .axis_labels import Annotations, split_rest
+from .choose_variables import choose_paths, descend, is_wrapped_array
 from .classes import DATASET, SPTENSOR, TENSOR, TYPES, not_an_array, size_of, true_shape
 from .dataset_object import claimed_shape, dataset_annotations
-from .structs import annotations_beside
-from .tree import Entries, File, Node
+from .struct_labels import annotations_beside
+from .values import Entries, MatFile, MatValue
 
 
 class _Sparse(NamedTuple):
-    gathered: Gathered
+    gathered: SpilledEntries
     shape: Shape
     base: int
     type: Type
@@ -36,30 +37,19 @@ class _Sparse(NamedTuple):
 
 def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded | LongForm]:
     """The files of a glob share one notice of what was left out."""
-    found, left_out, first_path = [], dict[str, None](), None
-    for source in sources:
-        with source.reading():
-            contents, names = _read(source, options, run)
-        found.append(contents)
-        left_out |= dict.fromkeys(names)
-        first_path = first_path or (source.path if names else None)
-        if len(sources) > 1:
-            run.report("Opening", len(found), len(sources))
-    if left_out:
-        where = f"'{first_path}'" + " and the files like it" * (len(sources) > 1)
-        logging.getLogger("arraydb").warning(
-            "In %s, these were left out: %s. The option variable reads those that are numbers.",
-            where,
-            listing(left_out),
-        )
-    return found
+    results = each_source(sources, lambda source: _read(source, options, run), run)
+    if left_out := {source.path: names for source, (_, names) in zip(sources, results, strict=True) if names}:
+        where = f"'{next(iter(left_out))}'" + " and the files like it" * (len(sources) > 1)
+        message = "In %s, these were left out: %s. The option variable reads those that are numbers."
+        logging.getLogger("arraydb").warning(message, where, listing(dict.fromkeys(chain(*left_out.values()))))
+    return [contents for contents, _ in results]
 
 
 def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | LongForm, list[str]]:
     """Return the array, and the names of what was left out."""
     with open(source.absolute, "rb") as stream:
         is_hdf5 = os.pread(stream.fileno(), 4, version73.USER_BLOCK) == b"\x89HDF"
-    file: File = version73.File(source, run) if is_hdf5 else version5.File(source, run)
+    file: MatFile = version73.Version73File(source, run) if is_hdf5 else version5.Version5File(source, run)
     own = _description(file)
     paths = choose_paths(file, options.variable, own.names if own else ())
     names, arrays, notes = distinct(map(_attribute_name, paths)), [], []
@@ -84,7 +74,7 @@ def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | Lon
     return from_tensors(dense, own), left_out
 
 
-def _description(file: File) -> Description | None:
+def _description(file: MatFile) -> Description | None:
     if KEY not in file.heads or file.heads[KEY].kind != "char":
         return None
     with file.open(KEY) as node:
@@ -97,7 +87,7 @@ def _attribute_name(path: str) -> str:
 
 
 def _read_path(
-    steps: Sequence[tuple[str, Node]], chosen: Sequence[str], claimed: Shape | None, scratch: Scratch
+    steps: Sequence[tuple[str, MatValue]], chosen: Sequence[str], claimed: Shape | None, scratch: Scratch
 ) -> tuple[ChunkedArray | _Sparse, Annotations | None]:
     if len(steps) > 1 and steps[-1][0] == "data" and steps[-2][1].fields().keys() >= DATASET:
         steps = steps[:-1]
@@ -122,7 +112,7 @@ def _read_path(
     return array, _under(struct, annotations_beside(array.shape, others))
 
 
-def _without(fields: Mapping[str, Node], *names: str) -> dict[str, Node]:
+def _without(fields: Mapping[str, MatValue], *names: str) -> dict[str, MatValue]:
     return {name: field for name, field in fields.items() if name not in names}
 
 
@@ -130,7 +120,7 @@ def _under(path: str, annotations: Annotations) -> Annotations:
     return annotations._replace(left_out=[f"{path}/{name}" for name in annotations.left_out])
 
 
-def _array(path: str, node: Node, claimed: Shape | None, scratch: Scratch) -> ChunkedArray | _Sparse:
+def _array(path: str, node: MatValue, claimed: Shape | None, scratch: Scratch) -> ChunkedArray | _Sparse:
     if node.head.kind == "sparse":
         type, entries = node.entries()
         return _gathered(entries, node.head.shape, 0, type, scratch)
@@ -139,7 +129,7 @@ def _array(path: str, node: Node, claimed: Shape | None, scratch: Scratch) -> Ch
     return node.tensor(true_shape(node.head.shape, claimed))
 
 
-def _toolbox_tensor(path: str, fields: Mapping[str, Node], scratch: Scratch) -> ChunkedArray | _Sparse:
+def _toolbox_tensor(path: str, fields: Mapping[str, MatValue], scratch: Scratch) -> ChunkedArray | _Sparse:
     shape = size_of(fields["size"].numbers())
     if not fields.keys() >= SPTENSOR:
         return _array(path, fields["data"], shape, scratch)
@@ -153,7 +143,7 @@ def _toolbox_tensor(path: str, fields: Mapping[str, Node], scratch: Scratch) -> 
     return _gathered(entries, shape, 1, TYPES[vals.head.kind], scratch)
 
 
-def _in_batches_of(row: Node, subs: Node) -> Iterator[Values]:
+def _in_batches_of(row: MatValue, subs: MatValue) -> Iterator[Values]:
     """SciPy saves a vector of values as a row, where MATLAB has a column."""
     values, start = row.numbers().ravel(), 0
     for batch in subs.row_batches():
@@ -161,13 +151,13 @@ def _in_batches_of(row: Node, subs: Node) -> Iterator[Values]:
 
 
 def _gathered(entries: Entries, shape: Shape, base: int, type: Type, scratch: Scratch) -> _Sparse:
-    gathered = Gathered(len(shape), scratch)
+    gathered = SpilledEntries(len(shape), scratch)
     for positions, values in entries:
         gathered.add(positions, values)
     return _Sparse(gathered, shape, base, type)
 
 
-def _other_variables(file: File, paths: Sequence[str], shape: Shape, *, all_of_them: bool) -> list[str]:
+def _other_variables(file: MatFile, paths: Sequence[str], shape: Shape, *, all_of_them: bool) -> list[str]:
     """Someone who names a variable knows of the others, but may expect a vector that fits a mode to label it."""
     used = {KEY, *(path.partition("/")[0] for path in paths)}
     return [

@@ -15,20 +15,20 @@ from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.fitting.convergence import Fitted, Stopping, fixed
 from arraydb_operators.fitting.final_model import Decomposition, decompose
-from arraydb_operators.fitting.held_out import HeldOut, held_out
 from arraydb_operators.relational.tables.table import MemoryTable, Table
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.holed import Holed
+from arraydb_operators.tensors.masked.held_out import HeldOut, held_out
+from arraydb_operators.tensors.masked.tensor import MaskedTensor
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_storage import Block, QueryError, Vector
 from arraydb_storage.schema.types import DTYPES
 
 from ...options import list_of, option, positive
 from ...planner.binder.operands import as_array
+from ...planner.logical.plans import Plan
 from ...planner.physical.distribution import Work
 from ...planner.physical.fitting.intake import Prepared
 from ...planner.physical.fitting.model_plans import GivenModel, ModelPlan, RanksPlan
-from ...planner.physical.plans import Plan
 from ...runtime.settings import Settings
 from ..planning_context import DEFAULT_STARTS
 from .family import Cp, CpMethodOptions, CpOptions
@@ -59,8 +59,8 @@ class CpRanks(RanksPlan):
         self._plans = {rank: Cp(source, CpOptions(rank=rank, **shared), settings) for rank in options.ranks}
         self._largest = self._plans[max(self._plans)]
         """Its intake serves every rank."""
-        super().__init__(f"CP at the ranks {list(options.ranks)}", [source], list(COLUMNS), lambda _: _table([]))
-        self.name = f"CP_RANKS({source.name})"
+        self.name, self.inputs = f"CP_RANKS({source.name})", [source]
+        self.columns, self.outline = tuple(COLUMNS), _table([])
         self._models: dict[int, list[ModelPlan]] = {}
         self._rows: list[tuple[Any, ...]] = []
 
@@ -75,6 +75,9 @@ class CpRanks(RanksPlan):
                 self._remembered = source.remembered(run)
                 self._rows = [self._row(plan, source, hidden, run) for plan in self._plans.values()]
         yield _table(self._rows)
+
+    def explain(self) -> list[str]:
+        return [f"CP at the ranks {list(self._plans)}"]
 
     def work(self, run: Run) -> Work | None:
         return self._largest.work(run)
@@ -95,11 +98,11 @@ class CpRanks(RanksPlan):
         first, *factors = (np.nan_to_num(each) for each in best.model.astype(float).arrays)
         model, summary, error = CpModel(first, factors), best.summary, nan
         if hidden is not None:
-            is_warm = hidden.rest.count >= _CELLS_PER_NUMBER * plan.rank * sum(array.shape)
+            is_warm = hidden.rest.observed >= _CELLS_PER_NUMBER * plan.rank * sum(array.shape)
             without = plan.with_holes(situation, hidden.rest, run)
             without = replace(without, stopping=_REFIT, asked_starts=1 if is_warm else None, searches=False)
             refit = general(without, fixed(Fitted(model)) if is_warm else None, plain=False)
-            refitted = refit(hidden.rest, hidden.rest.sum_of_squares, run.aside())
+            refitted = refit(hidden.rest, hidden.rest.squared_norm(run), run.aside())
             error = hidden.error(refitted.model, run)
         degenerate, consistency = summary["min_congruence"] < DEGENERATE, core_consistency(array, model, run)
         return (
@@ -120,7 +123,7 @@ def _scored(best: Decomposition, source: Prepared, run: Run) -> Iterator[Fitted[
     array, squares, _ = source
     together = max(1, run.spare_bytes // (4 * sum(each.nbytes for each in best.model.astype(float).arrays)))
     for some in (best.rivals[at : at + together] for at in range(0, len(best.rivals), together)):
-        if isinstance(array, Holed | SparseTensor) or all(each.estimate.trusted for each in some):
+        if isinstance(array, MaskedTensor | SparseTensor) or all(each.estimate.trusted for each in some):
             yield from some
         else:
             found = estimated(array, squares, [each.model for each in some], run)

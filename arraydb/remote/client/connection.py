@@ -23,11 +23,11 @@ from ...formats.contents import LongForm
 from ...planner.binder.error_context import blame
 from ...planner.binder.names import Parameters
 from ...planner.binder.sources import planned, resolved
-from ...planner.physical.plans import Step
-from ...planner.physical.tables import given_table
+from ...planner.logical.plans import Step
+from ...planner.logical.scans import GivenTable
 from ...runtime.engine import Engine
 from ...runtime.settings import Settings
-from ..protocol.peer import PROTOCOL, Partner
+from ..protocol.peer import PROTOCOL, Peer
 from ..protocol.wire import Wire
 from .arguments import sendable
 from .dialling import dial, failure
@@ -96,7 +96,7 @@ class _ClientDatabase:
                 yield outcome
 
 
-class Client(Partner):
+class Client(Peer):
     is_client = True
 
     def __init__(self, url: str, token: str | None, tls_ca: Any) -> None:
@@ -143,7 +143,7 @@ class Client(Partner):
         with self.engine.run() as run:
             contents = formats.read(path, options, run, dims)
         if isinstance(contents, LongForm):
-            return given_table(repr(path), contents.names, contents.table), contents.schema, contents.metadata
+            return GivenTable(repr(path), contents.names, contents.table), contents.schema, contents.metadata
         return planned(contents, repr(path), self.engine), None, None
 
     def _write_file(self, step: Any, path: str, options: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from arraydb_storage import QueryError
 
 from ...execution.open_plans import Reader
-from ...planner.physical.plans import Step
+from ...planner.logical.plans import Step
 from .borrowing import Borrowed, Handle, borrow
 from .channel import Channel
 from .lending import Lender
@@ -15,7 +15,7 @@ from .wire import Wire
 PROTOCOL = 1
 
 
-class Partner(Channel):
+class Peer(Channel):
     def __init__(self, wire: Wire) -> None:
         super().__init__(wire)
         self._lender = Lender(self)

@@ -22,7 +22,7 @@ from ..schema.label_placement import PlacedLabels, attached, placed_labels
 from ..schema.labels import Labels
 from ..schema.types import DTYPES
 from ..schema.values import Values
-from ..system.recent_cache import Recent
+from ..system.recent_cache import RecentCache
 from .segment import SegmentWriter, segment_path
 from .stream import StreamPage, StreamWriter
 from .version import LabelRun, StoredLabels, Version
@@ -160,7 +160,7 @@ class LabelCache:
     """The longest set of each lineage that was used recently. Earlier versions get views of it."""
 
     def __init__(self) -> None:
-        self._longest: Recent[Labels] = Recent(_CACHED_LABELS)
+        self._longest: RecentCache[Labels] = RecentCache(_CACHED_LABELS)
 
     def attach(self, version: Version, folder: Path) -> Version:
         """A version from the catalog, with its labels."""
@@ -203,16 +203,11 @@ class LabelCache:
     def _load(self, stored: StoredLabels, folder: Path) -> Labels:
         details, count = stored.details, sum(run.length for run in stored.runs)
         shape = tuple(details.get("shape", (count,)))
-        description = (
-            details.get("metadata", {}),
-            tuple(details.get("extra_axes", ())),
-            details.get("is_coordinate", True),
-        )
+        extra_axes = tuple(details.get("extra_axes", ()))
+        description = details.get("metadata", {}), extra_axes, details.get("is_coordinate", True)
         known = self._longest.get(stored.lineage)
-        if known and (known.values.shape, known.metadata, known.extra_axes, known.is_coordinate) == (
-            shape,
-            *description,
-        ):
+        same_shape = known is not None and known.values.shape == shape
+        if known and same_shape and (known.metadata, known.extra_axes, known.is_coordinate) == description:
             return known  # It brings along what it has cached.
         if known is not None and known.values.size >= prod(shape):
             values = known.values.reshape(-1)[:count]

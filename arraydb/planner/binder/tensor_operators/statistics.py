@@ -14,15 +14,16 @@ from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.materialise import kept
 from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, Adjustment
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Vector
 from arraydb_storage.schema.values import Values
 
 from ....runtime.settings import Settings
-from ...physical.derived import Derived
-from ...physical.plans import Plan
+from ...logical.plans import Plan
+from ...logical.scans import GivenCells
+from ...physical.plans import physical
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope
 
@@ -55,7 +56,7 @@ def adjustment(
             if values.sparse or 64 * values.cells <= run.spare_bytes:
                 values = held.enter_context(kept(values, run))
             else:  # Dense pages are far quicker to look up than the list that `kept` would spill.
-                values = Cells(held.enter_context(materialise(Tensor(values, blank), run, 0)))
+                values = Cells(held.enter_context(materialise(AttributeArray(values, blank), run, 0)))
         yield Adjustment(kind, modes, values, blank)
 
 
@@ -76,6 +77,6 @@ def folded(
 ) -> AbstractContextManager[CellArray]:
     """Aggregates of the cells of `like`, which are already open, for each position of `modes`."""
     dimensions = like.schema.dimensions
-    scope = Scope.of(Derived(like.name, [], dimensions, like.schema.attributes, lambda: array))
+    scope = Scope.of(GivenCells(array, like.name, dimensions=dimensions, attributes=like.schema.attributes))
     axes, names = {mode: Axis(True, dimensions[mode], {}) for mode in modes}, [f"total{n}" for n in range(len(totals))]
-    return aggregated(scope, axes, [aggregate(*each) for each in totals], names, settings).cells(run)
+    return physical(aggregated(scope, axes, [aggregate(*each) for each in totals], names, settings)).cells(run)

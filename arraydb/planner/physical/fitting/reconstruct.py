@@ -11,10 +11,10 @@ from arraydb_operators.arrays.chunked import ChunkedArray, other_modes
 from arraydb_operators.arrays.detached import lasting
 from arraydb_operators.kernels.cell_numbers import as_numbers, unravel
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, adjusted
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.points import values_at
+from arraydb_operators.tensors.approximation import values_at
 from arraydb_operators.tensors.sparse.batches import Batch, batch_size
 from arraydb_storage import Schema
 from arraydb_storage.schema.values import Values
@@ -22,8 +22,10 @@ from arraydb_storage.schema.values import Values
 from ....options import flag, option
 from ....runtime.settings import Settings
 from ....schemas import derived_schema, plan_schema
-from ..multiply import Operand, without_modes
-from ..plans import Plan
+from ...logical.plans import Plan
+from ...logical.products import Operand
+from ..plans import SelfRunningArray, physical
+from ..products import open_matrix, without_modes
 from .model_plans import ModelPlan, ModelValue, as_model
 
 Change = Operand | range | int
@@ -36,7 +38,7 @@ class ReconstructOptions:
     original: bool = option(flag, "whether to undo CENTER and SCALE", True)
 
 
-class Reconstruct(Plan):
+class Reconstruct(SelfRunningArray):
     def __init__(
         self,
         model: ModelPlan,
@@ -73,7 +75,7 @@ class Reconstruct(Plan):
             value = held.enter_context(self._model.open(run))
             holes = None if self._options.fill else value.holes
             if holes and self._like:  # The fit has found holes since the rewrite was made.
-                yield held.enter_context(self._like.open(run))
+                yield held.enter_context(physical(self._like).open(run))
                 return
             first, *factors = value.numbers.astype(self.dtype).arrays
             kind, steps = type(value.numbers), value.steps if self._undoes else ()
@@ -83,7 +85,7 @@ class Reconstruct(Plan):
             held.enter_context(run.reservation.hold(sum(part.nbytes for part in (first, *factors)), "the model"))
             array = without_modes(kind(first, factors).reconstruction(), self._kept)
             if steps:
-                array = Tensor(adjusted(Cells(array), steps, self.attribute.type, undo=True), None)
+                array = AttributeArray(adjusted(Cells(array), steps, self.attribute.type, undo=True), None)
             yield holes.punched(array, run) if holes else array
 
     @contextmanager
@@ -107,7 +109,7 @@ class Reconstruct(Plan):
     def _change(self, factors: list[Values], run: Run) -> None:
         for mode, change in self._changes:
             if isinstance(change, Operand):
-                with change.matrix(run, self.dtype) as matrix:
+                with open_matrix(change, run, self.dtype) as matrix:
                     factors[mode] = factors[mode] @ matrix.T
             else:
                 factors[mode] = factors[mode][:, np.array(change, np.intp, ndmin=1)]

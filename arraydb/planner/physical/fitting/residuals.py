@@ -12,7 +12,7 @@ from arraydb_operators.arrays.materialise import to_numpy
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.fitting.residual import Residual
 from arraydb_operators.relational.cells.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import Cells, Tensor
+from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import adjusted, scales
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.dense.leverage import leverage
@@ -29,7 +29,8 @@ from ....schemas import Names, derived_schema, plan_schema
 from ...binder.operands import as_array, find_mode
 from ...binder.tensor_operators.aligned import rows_by_label
 from ...binder.tensor_operators.preprocessing import with_steps
-from ..plans import Plan
+from ...logical.plans import Plan
+from ..plans import SelfRunningArray
 from ..sparsity import MAX_FILLED_CELLS
 from .model_plans import ModelPlan, as_model
 
@@ -39,7 +40,7 @@ class OutliersOptions:
     mode: str | int = option(mode_name, "the mode whose slices are judged")
 
 
-class Residuals(Plan):
+class Residuals(SelfRunningArray):
     """In the units of `source`, or else `as_fitted`."""
 
     def __init__(self, model: ModelPlan, source: Plan, *, as_fitted: bool = False) -> None:
@@ -86,7 +87,7 @@ class Residuals(Plan):
             steps = [step.moved(self.modes, self.rows) for step in value.steps]
             # A model that knows of no preprocessing is taken to be in the array's own units.
             own = own if steps else []
-            array = Cells(Tensor(array, self._source.attribute.default)) if self._fills else array
+            array = Cells(AttributeArray(array, self._source.attribute.default)) if self._fills else array
             array = adjusted(adjusted(array, own, "float64", undo=True), steps, "float64")
             array = Residual(array, type(value.numbers)(first, factors))
             if not self._as_fitted:
@@ -98,7 +99,7 @@ class Residuals(Plan):
         return ["Subtract the model" + ", in the units of its fit" * self._as_fitted]
 
 
-class Outliers(Plan):
+class Outliers(SelfRunningArray):
     def __init__(self, model: ModelPlan, source: Plan, mode: int, settings: Settings) -> None:
         self._residuals, self._mode, self._settings = Residuals(model, source, as_fitted=True), mode, settings
         if source.outline.sparse and (cells := self._residuals.outline.population) > MAX_FILLED_CELLS:
@@ -124,7 +125,7 @@ class Outliers(Plan):
         with residuals.cells(run) as array:
             squares = [("sum", [as_float(array, squared=True)])]
             with folded(residuals, array, (mode,), squares, self._settings, run) as sums:
-                found = to_numpy(Tensor(sums, None), run)
+                found = to_numpy(AttributeArray(sums, None), run)
         yield Cells(MemoryArray(leverages), MemoryArray(found))
 
     def explain(self) -> list[str]:

@@ -1,0 +1,92 @@
+"""The MTTKRPs of a dense array, sweep after sweep, sharing work along a dimension tree."""
+
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
+from itertools import cycle
+from math import prod
+
+from arraydb_storage.grid import Shape, whole
+from arraydb_storage.schema.values import Values
+
+from ...arrays.chunked import ChunkedArray, Modes
+from ...kernels.products import contract_chunk, contract_node
+from ...runtime.run import Run
+from ..dimension_tree import Node, walk
+from .contraction import Contraction, contract_held
+from .slabs import SlabPass
+
+Held = tuple[Values, Values]
+"""A node's tensor, and the rest of the buffer. The nodes of a path lie one after another, so no sweep allocates."""
+
+
+def path_cells(node: Node, shape: Shape) -> int:
+    """The most cells per component that the nodes below `node` take at once."""
+    return max((prod(shape[m] for m in child.modes) + path_cells(child, shape) for child in node.children), default=0)
+
+
+def mttkrps(
+    array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
+) -> Generator[tuple[int, Values], None, None]:
+    small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
+    with closing((_in_one_block if small else _by_chunks)(array, tree, factors, run)) as leaves:
+        for mode, mttkrp in leaves:
+            yield mode, run.device.get(mttkrp)
+
+
+def _summed(parent: Node, child: Node, factors: Sequence[Values]) -> tuple[Modes, list[Values]]:
+    """The axes of the parent's tensor that the edge to `child` sums, and their factors."""
+    modes = sorted(child.steps)
+    return tuple([parent.modes.index(mode) for mode in modes]), [factors[mode] for mode in modes]
+
+
+def _in_one_block(
+    array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
+) -> Generator[tuple[int, Values], None, None]:
+    def descend(tensor: Values, parent: Node, child: Node) -> AbstractContextManager[Values]:
+        return nullcontext(
+            (contract_chunk if parent is tree else contract_node)(tensor, *_summed(parent, child, factors))
+        )
+
+    with array.lend(whole(array.shape), run) as values:
+        block = values.astype(factors[0].dtype, order="C")
+    while True:
+        yield from walk(tree, block, descend)
+
+
+def _below(run: Run, factors: Sequence[Values], above: Held, parent: Node, child: Node) -> AbstractContextManager[Held]:
+    tensor, free = above
+    out, free = _place(free, child, factors)
+    contract_held(tensor, *_summed(parent, child, factors), out, run)
+    return nullcontext((out, free))
+
+
+def _place(free: Values, node: Node, factors: Sequence[Values]) -> Held:
+    shape = (len(factors[0]), *(factors[mode].shape[1] for mode in node.modes))
+    return free[: prod(shape)].reshape(shape), free[prod(shape) :]
+
+
+def _by_chunks(
+    array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
+) -> Generator[tuple[int, Values], None, None]:
+    rank, dtype = len(factors[0]), factors[0].dtype
+    children = tree.children[1:] if tree.fused else tree.children
+    passes = [
+        SlabPass(array, tree.mode_order[0], rank, dtype, run)
+        if tree.fused
+        else Contraction(array, child.modes, rank, dtype, run)
+        for child in children
+    ]
+    with (
+        run.allocate((rank * path_cells(tree, array.shape),), dtype, "the dimension tree") as buffer,
+        run.reservation.declare((page for each in passes for page in each.pages()), cyclic=True),
+    ):
+        for child, each in cycle(zip(children, passes, strict=True)):
+            out, free = _place(buffer, child, factors)
+            filled = each.into(out, factors)
+            if tree.fused:
+                yield tree.mode_order[0], filled
+            if not child.children:
+                yield child.modes[0], out
+            for mode, (tensor, _) in walk(child, (out, free), partial(_below, run, factors)):
+                yield mode, tensor
