@@ -1,4 +1,6 @@
-"""PEP 249, over an embedded or a remote connection. Every statement commits by itself.
+"""The standard Python database interface (PEP 249), for an embedded or a remote database.
+
+Every statement commits by itself.
 
 >>> with connect() as connection:
 ...     connection.cursor().execute("SELECT i FROM build(<v: int32> [i=1:3], i * i) WHERE v > ?", [1]).fetchall()
@@ -47,7 +49,7 @@ class Warning(builtins.Warning):
 
 
 class _Types(frozenset[str]):
-    """Equal to the `type_code` of each of its types."""
+    """A group of types. It compares equal to the `type_code` of each type in the group."""
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, str):
@@ -71,6 +73,8 @@ def TimeFromTicks(ticks: float) -> datetime.time:
 
 
 class Connection:
+    """A PEP 249 connection, which wraps an `arraydb.Connection`."""
+
     def __init__(self, connection: DatabaseConnection) -> None:
         self._connection = connection
         self._cursors: WeakSet[Cursor] | None = WeakSet()
@@ -107,6 +111,6 @@ class Connection:
 
 
 def connect(database: str | os.PathLike[str] | None = None, **options: Any) -> Connection:
-    """It takes what `arraydb.connect` takes: a folder and settings, or a URL and a token."""
+    """Open a connection. The arguments are those of `arraydb.connect`: a folder and settings, or a URL and a token."""
     with standard_errors():
         return Connection(open_database(database, **options))

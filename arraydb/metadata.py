@@ -1,4 +1,4 @@
-"""An array's metadata, and its attributes'.
+"""The metadata of an array and of its attributes, and how the two are shown as one mapping.
 
 Each attribute has metadata of its own, such as `units`, which follows it through a query. The array's metadata holds
 the rest, such as a file's global attributes. Users see the two as one mapping: a lone attribute's entries are among
@@ -17,7 +17,7 @@ _KEPT_WITH_UNITS = ("units", "grid_mapping")
 
 
 def combined(schema: Schema, metadata: Metadata) -> dict[str, Any]:
-    """The one mapping that users see."""
+    """Return the single mapping that users see."""
     if len(schema.attributes) == 1:
         own = schema.attributes[0].metadata or {}
         return {**own, **{key: value for key, value in metadata.items() if key not in own}}
@@ -40,14 +40,19 @@ def separated(schema: Schema, metadata: Metadata) -> tuple[Schema, Metadata]:
 
 
 def marked_separate(schema: Schema, metadata: Metadata) -> Schema:
-    """The schema to write beside an array's own metadata, so that `separated` later leaves that with the array."""
+    """Return the schema to write beside the array's own metadata, marked so that `separated` leaves that metadata
+    alone.
+    """
     if not metadata or any(each.metadata is not None for each in schema.attributes):
         return schema
     return replace(schema, attributes=tuple(replace(each, metadata={}) for each in schema.attributes))
 
 
 def updated(schema: Schema, metadata: Metadata, entries: Metadata) -> tuple[Schema, Metadata]:
-    """With some entries of the combined mapping set, or removed where they are `None`."""
+    """Set some entries of the combined mapping, or remove those whose value is `None`.
+
+    Return the new schema and metadata.
+    """
     shared, own = dict(metadata), {each.name: dict(each.metadata or {}) for each in schema.attributes}
     for key, value in entries.items():
         was_shared = key in shared
@@ -69,7 +74,7 @@ def updated(schema: Schema, metadata: Metadata, entries: Metadata) -> tuple[Sche
 
 
 def in_units_of(source: Attribute | Labels) -> Metadata:
-    """What still holds of the metadata for other values in the same units, such as means or residuals."""
+    """Return the metadata that also holds for derived values in the same units, such as means or residuals."""
     return {key: value for key, value in (source.metadata or {}).items() if key in _KEPT_WITH_UNITS}
 
 
@@ -89,12 +94,15 @@ def report_other_metadata(kept: Metadata, others: Mapping[str, Metadata]) -> Non
 
 
 def shared_entries(mappings: Sequence[Metadata | None]) -> Metadata:
+    """Return the entries on which all the mappings agree."""
     first, *others = (each or {} for each in mappings)
     return {key: value for key, value in first.items() if all(each.get(key) == value for each in others)}
 
 
 def shared_labels(attributes: Sequence[Attribute]) -> tuple[Labels, ...]:
-    """The labels of no dimension that hold for a value computed from these attributes: all that none contradicts."""
+    """Return the scalar labels that apply to a value computed from these attributes: those that no attribute
+    contradicts.
+    """
     found: dict[str, set[Labels]] = {}
     for labels in (labels for each in attributes for labels in each.labels):
         found.setdefault(labels.name, set()).add(labels)

@@ -1,4 +1,4 @@
-"""Declaring options once, for SQL, Python keywords, completion, help and the manual alike.
+"""Declaring and checking options. One declaration serves SQL, Python keywords, completion, help and the manual.
 
 A set of options is a frozen dataclass whose fields are made by `option`.
 """
@@ -23,7 +23,7 @@ _LONGEST_RANGE = 1 << 16
 
 
 class Expected(Exception):
-    """Raised by a conversion; says what would have been accepted."""
+    """Raised by an option's converter. Its message says what would have been accepted."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,20 @@ class NoOptions:
 
 
 def option(convert: Callable[[Any], Any], meaning: str, default: Any = MISSING) -> Any:
+    """Declare a dataclass field as an option. `convert` checks a given value, and `meaning` is its help text."""
     return field(default=default, metadata={"convert": convert, "meaning": meaning})
 
 
 class Option(NamedTuple):
     meaning: str
     default: Any
-    """`MISSING` where it is required."""
+    """`MISSING` if the option is required."""
     choices: tuple[str | bool, ...]
-    """Every value, where they are few."""
+    """All the allowed values, if there are only a few."""
 
 
 def declarations(*declared: type) -> dict[str, Option]:
-    """What help and completion say of some sets of options."""
+    """Return the description of each option of some dataclasses, for help and completion."""
     found = {}
     for each in (each for options in declared for each in fields(options)):
         convert = each.metadata["convert"]
@@ -54,7 +55,10 @@ def declarations(*declared: type) -> dict[str, Option]:
 
 
 def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "option", also: Iterable[str] = ()) -> T:
-    """Check and convert. A value of `None` asks for the default. A wrong name may `also` be meant as one of others."""
+    """Check and convert the given options.
+
+    A value of `None` asks for the default. For an unknown name, the error suggests a declared name or one from `also`.
+    """
     known = {each.name: each for each in fields(declared)}  # type: ignore[arg-type]
     values = {}
     for name, value in given.items():
@@ -72,7 +76,7 @@ def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "optio
 
 
 def shown(value: Any) -> str:
-    """A value as an error message quotes it."""
+    """Return a value as an error message quotes it, cut to 60 characters."""
     try:
         text = "NULL" if value is None else repr(value[:60]) if isinstance(value, str | list | tuple) else str(value)
     except ValueError:  # Python refuses to write such a number out.
@@ -93,13 +97,13 @@ def text(value: Any) -> str:
 
 
 def is_vast(value: Any) -> bool:
-    """Whether it is a finite number beyond the range of a float."""
+    """Whether the value is a finite number beyond the range of a float."""
     is_exact = isinstance(value, int | Fraction) or (isinstance(value, Decimal) and value.is_finite())
     return is_exact and not -_LARGEST <= value <= _LARGEST
 
 
 def is_number(value: Any) -> bool:
-    """NumPy counts a span of time among its integers."""
+    """Whether the value is a real number. Booleans and `timedelta64`, which NumPy counts as integers, are not."""
     return isinstance(value, Real) and not isinstance(value, bool | np.timedelta64) and not is_vast(value)
 
 
@@ -155,7 +159,7 @@ def one_or_list(convert: Callable[[Any], T]) -> Callable[[Any], T | tuple[T, ...
 
 
 def list_of(convert: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
-    """A lone value counts as a list of one."""
+    """Return a converter for a list of values. A single value counts as a list of one."""
 
     def convert_each(value: Any) -> tuple[T, ...]:
         converted = one_or_list(convert)(value)

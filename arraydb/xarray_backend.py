@@ -1,4 +1,4 @@
-"""`xarray.open_dataset(path, engine="arraydb")`."""
+"""The xarray engine that opens a database lazily: `xarray.open_dataset(path, engine="arraydb")`."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -89,7 +89,9 @@ def _variables(scans: Sequence[Plan], engine: Engine) -> dict[str, xarray.DataAr
 
 
 def _without_clashes(scan: Plan, meanings: dict[str, Any]) -> tuple[tuple[Dimension, ...], tuple[Attribute, ...]]:
-    """In a dataset a name means one thing. An array's name goes before any that already has another meaning."""
+    """Rename dimensions and labels whose names already mean something else in the dataset, by prefixing the array's
+    name.
+    """
 
     def named(name: str, meaning: Any) -> str:
         return name if meanings.setdefault(name, meaning) == meaning else f"{scan.name}_{name}"

@@ -1,4 +1,4 @@
-"""A handle on a stored array."""
+"""`Array`, the Python handle on a stored array."""
 
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -23,7 +23,7 @@ _ALL = slice(None)
 
 
 class Array:
-    """It always means the latest version. Indexing reads and writes NumPy arrays, by position."""
+    """A stored array, always at its latest version. Indexing reads and writes NumPy arrays, by position."""
 
     def __init__(self, database: Database, name: str) -> None:
         self._database, self.engine, self.name = database, database.engine, name
@@ -52,12 +52,12 @@ class Array:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of what indexing returns: integers that must hold NULL are read as float64."""
+        """The type that indexing returns. Integers that must hold NULL are read as float64."""
         return self._result().dtype
 
     @property
     def attributes(self) -> dict[str, str]:
-        """The stored type of each, by name."""
+        """The stored type of each attribute, by name."""
         return {each.name: each.type for each in self.schema.attributes}
 
     @property
@@ -74,7 +74,7 @@ class Array:
 
     @property
     def labels(self) -> dict[str, Values]:
-        """A dimension's own labels are under its name, and further ones under theirs."""
+        """The labels by name. A dimension's own labels are under the dimension's name."""
         return labels_of(self.schema.dimensions, self.schema.attributes)
 
     @property
@@ -94,7 +94,7 @@ class Array:
         self._database.set_labels(self.name, dimension, name, given)
 
     def set_metadata(self, **entries: Any) -> None:
-        """The values are kept as the nearest JSON data. `None` removes an entry."""
+        """Set metadata entries. Values are stored as the nearest JSON data, and `None` removes an entry."""
         from ..formats.schema_json import plain
 
         self._database.set_metadata(self.name, plain(entries))
@@ -120,7 +120,7 @@ class Array:
         return self._result()[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        """One atomic write, which makes a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
+        """Write cells atomically, as a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
         source = as_array(resolved(np.nan if values is None else values, self.engine))
         self._database.assign(self.name, key, source)
 

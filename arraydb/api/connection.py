@@ -1,4 +1,4 @@
-"""An open database."""
+"""`Connection`, through which a program runs SQL and stores or opens arrays and models."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -89,12 +89,12 @@ class Connection:
         self.engine.interrupt()
 
     def __getitem__(self, name: str) -> Any:
-        """An `Array` or a `Model`."""
+        """Return the `Array` or the `Model` of that name."""
         name, kind = self.database.find(_checked(name))
         return self.model(name) if kind == "model" else Array(self.database, name)
 
     def __setitem__(self, name: str, data: Any) -> None:
-        """Store an array or a model. What had the name stays readable as an earlier version."""
+        """Store an array or a model. Whatever had the name before stays readable as an earlier version."""
         if isinstance(step := as_step(data), ModelPlan):
             self.database.create_model(_checked(name), step)
         else:

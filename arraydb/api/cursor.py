@@ -24,10 +24,10 @@ class ColumnDescription(NamedTuple):
 
 
 class Cursor:
-    """Rows are computed as they are fetched."""
+    """Runs statements and fetches their rows. Rows are computed as they are fetched."""
 
     rowcount = -1
-    """Not known: a write counts no rows, and a query's are still to be computed."""
+    """Always unknown: writes do not count rows, and a query's rows have not been computed yet."""
 
     def __init__(self, sql: RunSql, engine: Engine) -> None:
         self._connection: tuple[RunSql, Engine] | None = sql, engine
@@ -36,7 +36,7 @@ class Cursor:
         self.arraysize = 1
 
     def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
-        """`?` takes a sequence, and `$name` a mapping."""
+        """Run a statement. The parameters are a sequence for `?`, and a mapping for `$name`."""
         sql, _ = self._cleared()
         with standard_errors():
             result = sql(operation, parameters)
@@ -46,7 +46,7 @@ class Cursor:
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
-        """Each run is a write of its own, so those before a failure stay."""
+        """Run a statement once for each set of parameters. Each run commits, so the runs before a failure stay."""
         sql, engine = self._cleared()
         check_interrupted = engine.interrupt_check()
         with standard_errors():
@@ -65,10 +65,10 @@ class Cursor:
         return self._fetch(None)
 
     def setinputsizes(self, sizes: object) -> None:
-        """A hint of PEP 249's, for which there is no use here."""
+        """Do nothing. PEP 249 requires this method."""
 
     def setoutputsize(self, size: object, column: object = None) -> None:
-        """Likewise."""
+        """Do nothing. PEP 249 requires this method."""
 
     def close(self) -> None:
         self._connection = self._rows = self.description = None

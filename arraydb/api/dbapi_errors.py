@@ -36,7 +36,7 @@ class ProgrammingError(DatabaseError, arraydb_storage.QueryError):
 
 
 class NotSupportedError(DatabaseError):
-    """PEP 249 requires it. What the language lacks is a `ProgrammingError`."""
+    """Required by PEP 249, but never raised. Unsupported SQL is a `ProgrammingError`."""
 
 
 _KINDS: dict[type[Error], type[DatabaseError]] = {
@@ -49,6 +49,7 @@ _KINDS: dict[type[Error], type[DatabaseError]] = {
 
 @contextmanager
 def standard_errors() -> Iterator[None]:
+    """Raise each of our errors as the PEP 249 exception that corresponds to it."""
     try:
         yield
     except Error as error:

@@ -1,6 +1,7 @@
-"""Files in and out. The suffix of a path picks the format, whose module is imported only then.
+"""Reading and writing files. A path's suffix selects the format, whose module is imported only when it is used.
 
-A format's module has `write`, and either `read` for one file or `read_all` for files that settle their types together.
+A format's module defines `write`, and either `read` for one file or `read_all` if the files of a glob choose their
+types together.
 """
 
 import os
@@ -25,10 +26,10 @@ class Format(NamedTuple):
     module: str
     suffixes: tuple[str, ...]
     reading: tuple[str, ...] = ()
-    """The options that apply, besides `format` and those of a glob."""
+    """The read options that apply, besides `format` and the options for globs."""
     writing: tuple[str, ...] = ()
     rows: bool = False
-    """Whether it holds a table, and so is written from rows."""
+    """Whether the format holds a table, and so is written from rows."""
 
 
 _DATASET = ("variable", "decode_times")
@@ -82,7 +83,10 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
 
 
 def _files(path: str, format: str | None) -> list[str]:
-    """The file, the files of a glob, or those of a folder of rows. A Zarr store is a folder that counts as a file."""
+    """Return the one file, the files of a glob, or the files in a folder of tables.
+
+    A Zarr store is a folder that counts as one file.
+    """
     is_zarr = format == "zarr" or (not format and split_suffix(path)[1].lower() in FORMATS["zarr"].suffixes)
     if is_zarr or not os.path.isdir(path):
         return matches(path)

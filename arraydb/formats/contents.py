@@ -1,4 +1,4 @@
-"""What a file holds, on its way in or out."""
+"""The two forms in which data passes to and from a file: an array (`Gridded`) or rows (`LongForm`)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,8 @@ from ..metadata import separated
 
 @dataclass(frozen=True)
 class Gridded:
+    """An array, with its schema and metadata."""
+
     schema: Schema
     array: CellArray
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -21,17 +23,20 @@ class Gridded:
 
 @dataclass(frozen=True)
 class LongForm:
-    """Rows. An array's are its cells that are not empty: each dimension's label or coordinate, then the values."""
+    """A table.
+
+    For an array it has a row for each cell that is not empty: each dimension's label or coordinate, then the values.
+    """
 
     names: tuple[str, ...]
     table: Table
     schema: Schema | None = None
-    """The array that the rows are the cells of, if that is known. Its names are among `names`."""
+    """The schema of the array whose cells the rows are, if that is known. All its names are in `names`."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 def prepared(contents: Gridded | LongForm, unwanted: Sequence[str]) -> Gridded | LongForm:
-    """What was read, with each attribute's metadata on that attribute, and without the `unwanted` labels."""
+    """Move each attribute's metadata to that attribute in what a reader returned, and drop the `unwanted` labels."""
     if unwanted and not isinstance(contents, Gridded):
         raise QueryError("the option drop_labels does not apply to a file of rows")
     if contents.schema is None:

@@ -1,4 +1,4 @@
-"""Cells whose attributes are computed from those that a file holds."""
+"""An array whose attributes are computed from a file's raw attributes, such as values and a mask, as they are read."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

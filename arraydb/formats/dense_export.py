@@ -1,4 +1,4 @@
-"""An array's attributes as plain tensors, for the formats that hold every cell."""
+"""Support for writing the formats that store every cell: checks, fill values for NULLs, and copying chunk by chunk."""
 
 import os
 import shutil
@@ -39,7 +39,7 @@ def renamed(gridded: Gridded, names: Sequence[str] | None) -> Gridded:
 
 
 def check_names(names: Iterable[str]) -> None:
-    """Formats with groups would take some names for paths."""
+    """Refuse variable names that a format with groups would take for paths."""
     for name in names:
         if name.startswith((".", "__")) or name == "zarr.json" or set(name) & set("/\\\0"):
             raise QueryError(f"{name!r} cannot be the name of a variable; rename it with AS")
@@ -80,13 +80,16 @@ def check_dense(gridded: Gridded, path: str) -> None:
 
 
 def tensors(gridded: Gridded, path: str) -> list[ChunkedArray]:
-    """For a format that has no NULL but NaN."""
+    """Return each attribute as a dense tensor, for a format that can store NULL only as NaN."""
     check_dense(gridded, path)
     return [tensor(gridded, number, None) for number in range(len(gridded.schema.attributes))]
 
 
 def tensor(gridded: Gridded, number: int, fill: Fill) -> ChunkedArray:
-    """One attribute in its own type. An empty cell is its default, and an integer NULL is `fill`."""
+    """Return one attribute as a dense tensor of its own type.
+
+    Empty cells get the default, and integer NULLs get `fill`.
+    """
     array, attribute = gridded.array, gridded.schema.attributes[number]
     if isinstance(array, Cells) and fill is None:
         return array.tensors[number]
@@ -107,7 +110,9 @@ def null_refusal(attribute: Attribute) -> DataError:
 
 
 def choose_fill(gridded: Gridded, number: int, run: Run, reserved: int | None = None) -> Fill:
-    """A value that no cell of an integer attribute has, from the far end of its type. `None` if none is needed.
+    """Choose a fill value for an integer attribute: an extreme value of its type that no cell has.
+
+    Return `None` if none is needed.
 
     One is needed for NULLs, and for cells that hold the `reserved` value, which readers otherwise take for NULL.
     """
@@ -177,7 +182,7 @@ class _Filled(ChunkedArray):
 
 
 def with_default(block: Block, number: int, attribute: Attribute) -> tuple[Values, Values]:
-    """The values of a block that `dense` made, with the default in empty cells, and where they are NULL."""
+    """Return the values of a block from `dense`, with the default in its empty cells, and a mask of its NULLs."""
     values, null = block.vectors[number]
     null = np.zeros(block.shape, bool) if null is None else null
     if block.present is not None:
@@ -188,7 +193,7 @@ def with_default(block: Block, number: int, attribute: Attribute) -> tuple[Value
 
 
 def file_chunks(tensor: ChunkedArray, run: Run) -> Shape:
-    """Chunks for a file, as near as may be to the boxes that the tensor lends most cheaply."""
+    """Choose a file's chunk shape, as close as possible to the boxes in which the tensor is cheapest to read."""
     most = min(CHUNK_CELLS, max(1, run.chunk_cells // 2))
     grid = tensor.grid(run).coarsen(min(_SMALLEST_CHUNK, most // 2)).refine(most)
     return tuple(max(1, side) for side in grid.largest)
@@ -197,7 +202,7 @@ def file_chunks(tensor: ChunkedArray, run: Run) -> Shape:
 def copy_chunks(
     tensor: ChunkedArray, chunks: Shape, put: Callable[[tuple[slice, ...], Values], object], run: Run
 ) -> None:
-    """Hand over each chunk whole and once, from several threads."""
+    """Call `put` once with each whole chunk, from several threads."""
     grid, scratch_bytes = Grid.regular(tensor.shape, chunks), 2 * prod(chunks) * tensor.dtype.itemsize
     if tensor.cells:
         tensor.scan(

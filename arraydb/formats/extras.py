@@ -1,4 +1,4 @@
-"""Libraries that only an extra installs."""
+"""Importing the optional libraries that only an extra installs."""
 
 from importlib import import_module
 from typing import Any

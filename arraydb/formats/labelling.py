@@ -1,4 +1,4 @@
-"""Other libraries' coordinates as labels, and back."""
+"""Converting NumPy, cftime and xarray coordinates to our labels, and back."""
 
 from datetime import date, datetime
 from typing import Any
@@ -38,7 +38,10 @@ def calendar_name(type: Type) -> str:
 
 
 def to_labels(name: str, values: Values) -> Labels:
-    """NumPy's values of any shape. Objects that are not times become text, and NaT, NaN and `None` become NULL."""
+    """Convert a NumPy array of any shape.
+
+    Objects that are not times become text, and NaT, NaN and `None` become NULL.
+    """
     kind = values.dtype.kind
     if kind in "Mm":
         micro = values.astype(f"{kind}8[us]")
@@ -74,7 +77,7 @@ def _from_cftime(name: str, times: list[Any]) -> Labels:
 
 
 def to_coordinate(labels: Labels) -> Any:
-    """As xarray holds them, with NaN, NaT or `None` for NULL."""
+    """Convert labels to the values of an xarray coordinate, with NaN, NaT or `None` for NULL."""
     values, null = labels.vector
     if labels.type in CALENDARS:
         counts = calendars.microseconds(values) if null is None else np.where(null, 0, calendars.microseconds(values))

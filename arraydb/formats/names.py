@@ -1,4 +1,4 @@
-"""The names of a file's variables, dimensions and columns."""
+"""Choosing a file's variables by name, and making the names of its dimensions and columns distinct."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -23,12 +23,14 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def last_part(name: str) -> str:
-    """A variable's name without those of its groups."""
+    """Return a variable's name without the groups that it is in."""
     return name.rpartition("/")[2]
 
 
 def choose(asked: Sequence[str] | None, known: Collection[str], arrays: Sequence[str], own: Sequence[str]) -> list[str]:
-    """The variables that were asked for, or else those that our `own` export wrote, or else the only array."""
+    """Return the variables to read: those that were `asked` for, or else those that our `own` export wrote, or else the
+    only array.
+    """
     if asked:
         return [_find(name.strip("/"), known) for name in asked]
     if own and all(name in known for name in own):
@@ -53,4 +55,5 @@ def _find(name: str, known: Collection[str]) -> str:
 
 
 def listing(names: Collection[str]) -> str:
+    """Join names for a message, abbreviating a long list."""
     return ", ".join(list(names)[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")

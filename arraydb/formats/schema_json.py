@@ -1,4 +1,4 @@
-"""A schema and its metadata as JSON, which an export carries where its format has no place of its own for them."""
+"""An array's schema and metadata as JSON. An export includes it if the format has no place of its own for them."""
 
 import json
 import re
@@ -34,7 +34,7 @@ class Description(NamedTuple):
 
     @property
     def is_needed(self) -> bool:
-        """Whether it says more than variables of that shape and those names would."""
+        """Whether the description holds anything that the variables' shape and names do not already say."""
         first, *others = self.schema.attributes
         plain_dimensions = list(self.schema.dimensions) == unnamed(self.schema.shape)
         says_more = self.metadata or others or first.metadata or first.labels or first.default is not None
@@ -56,7 +56,10 @@ class Description(NamedTuple):
 
 
 def described(text: Any) -> Description | None:
-    """`None` for anything but a description: the file is then read as anyone else's."""
+    """Parse a description.
+
+    Return `None` if the text is not a valid one; the file is then read like another program's.
+    """
     try:
         fields = json.loads(text)
         dimensions = [
@@ -91,7 +94,7 @@ def unnamed(shape: Sequence[int]) -> list[Dimension]:
 def named_schema(
     dimensions: Sequence[Dimension], names: Sequence[str], types: Sequence[str], own: Description | None = None
 ) -> Schema:
-    """Attributes with what our `own` export recorded of them, and every name made distinct."""
+    """Build a schema with distinct names. Attributes keep what our `own` export recorded about them."""
     known = {(each.name, each.type): each for each in own.schema.attributes} if own else {}
     further = [each.name for dimension in dimensions for each in dimension.labels if each.name]
     fresh = iter(distinct([*(dimension.name for dimension in dimensions), *names, *further]))
@@ -106,7 +109,7 @@ def named_schema(
 
 
 def from_tensors(tensors: Mapping[str, ChunkedArray], own: Description | None) -> Gridded:
-    """Variables that say nothing of their dimensions, as one array."""
+    """Combine variables of one shape, which have no dimension names or labels, into one array."""
     (first, tensor), *others = tensors.items()
     for name, other in others:
         if other.shape != tensor.shape:
@@ -118,7 +121,7 @@ def from_tensors(tensors: Mapping[str, ChunkedArray], own: Description | None) -
 
 
 def plain(value: Any) -> Any:
-    """The nearest thing that JSON holds, with NaN and the infinities among its numbers."""
+    """Convert a value to the nearest JSON data. NaN and the infinities stay numbers."""
     if isinstance(value, Mapping):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
@@ -137,7 +140,7 @@ def _fields(thing: Any, *names: str) -> dict[str, Any]:
 
 
 def _labels_to_json(labels: Labels) -> dict[str, Any]:
-    """The values are a flat list, in row-major order."""
+    """Encode labels, with their values as a flat list in row-major order."""
     values = labels.values.astype(np.int64) if labels.values.dtype.kind in "Mm" else labels.values
     optional = {
         "shape": values.shape if values.ndim != 1 else None,

@@ -1,4 +1,4 @@
-"""The non-zeros of a sparse array, as .tns and .mat files and SciPy list them."""
+"""Reading and writing a sparse array as a list of its non-zeros, as .tns files, .mat files and SciPy store it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ Piece = Sequence[ChunkedArray]
 
 
 class SpilledEntries:
-    """Entries on their way in. They wait in a temporary file, since only the last of them settles the shape."""
+    """Collects non-zeros in a temporary file while they are read, since the shape is known only after the last one."""
 
     def __init__(self, order: int, scratch: Scratch) -> None:
         self.order, self._scratch, self.count = order, scratch, 0
@@ -85,7 +85,7 @@ class _Entries(Table):
 
 
 def check_sparse(gridded: Gridded, holder: str) -> None:
-    """What can be known without reading it, of whether an array survives a list of its non-zeros."""
+    """Refuse an array that a list of non-zeros cannot represent, as far as that is known without reading it."""
     check_numbers(gridded)
     attribute, array = only_attribute(gridded, holder), gridded.array
     if has_null_labels(gridded.schema):
@@ -105,7 +105,10 @@ def _default_refusal(gridded: Gridded) -> DataError:
 
 
 def scan_non_zeros(gridded: Gridded, consume: Callable[[Sequence[Values], Values], object], run: Run) -> int:
-    """Hand over positions and values in order, and count them. A float's NULL is among them, as NaN."""
+    """Pass the non-zeros' positions and values to `consume` in order, and return their number.
+
+    A float's NULL is passed as NaN.
+    """
     attribute, present, count = gridded.schema.attributes[0], 0, 0
 
     def pick(block: Block) -> tuple[int, Block]:

@@ -1,4 +1,4 @@
-"""Text that a spreadsheet, or our own reader, would take for something else gets an apostrophe in front."""
+"""Escaping CSV text with a leading apostrophe, where it would otherwise be read as a formula or a value."""
 
 import re
 
@@ -22,5 +22,5 @@ def guarded(text: str, typed: bool = False) -> str:
 
 
 def unguarded(field: str) -> str:
-    """Only an apostrophe that `guarded` could have added is taken off."""
+    """Reverse `guarded`. Only an apostrophe that it could have added is removed."""
     return field[1:] if field.startswith("'") and guarded(field[1:], typed=True) == field else field

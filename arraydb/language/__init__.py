@@ -1,1 +1,4 @@
-"""Text in, our own syntax tree out. Only `parser` and what it imports need sqlglot, which is slow to load."""
+"""Parsing SQL and AFL into a syntax tree.
+
+Only `parser` and the modules that it imports need sqlglot, which is slow to load.
+"""

@@ -1,4 +1,4 @@
-"""The AFL operators that change the database or describe it, as the statements that they are."""
+"""Rewriting the AFL operators that change or describe the database, such as `store`, as the equivalent statements."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Formulas, with DuckDB's precedence.
+"""Parsing expressions, with DuckDB's operator precedence.
 
 sqlglot's parser misreads our operands (`x@3`, `x[::2]`, schemas, calls and names that are SQL keywords) and accepts
 much that is wrong, so only its tokens are used.
@@ -46,15 +46,15 @@ class Expressions(ABC):
         return key in ("select", "from") or (key, following) == ("values", "(")
 
     def source(self) -> Expression:
-        """A query or a formula."""
+        """Read a query or an expression."""
         return self.query() if self.at_query() else self.formula()
 
     def after(self, *keys: str) -> Expression | None:
-        """The formula that follows some keywords, if they come next."""
+        """Read the expression after some keywords, if they come next."""
         return self.formula() if self._cursor.accept(*keys) else None
 
     def formula(self, above: int = 0) -> Expression:
-        """It ends at a symbol that binds no tighter than `above`."""
+        """Read an expression, up to the first operator whose precedence is at most `above`."""
         cursor, outer = self._cursor, self._height
         self._height, steps, left = 0, 0, self._signed()
         while (tier := _PRECEDENCE.get(key := cursor.key(), 0)) > above:
@@ -66,7 +66,7 @@ class Expressions(ABC):
         return left
 
     def operand(self) -> Expression:
-        """A formula with no symbol outside its brackets."""
+        """Read an operand: an expression with no operator outside its brackets."""
         cursor, outer = self._cursor, self._height
         self._height = 0
         operand = self._primary()

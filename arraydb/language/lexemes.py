@@ -1,4 +1,7 @@
-"""A forgiving scan of unfinished or wrong text, for an editor. It does without the parser, which is slow to import."""
+"""A tolerant scanner for unfinished or wrong SQL, used by the shell's editor.
+
+It avoids the parser, which is slow to import.
+"""
 
 import re
 from collections.abc import Iterator
@@ -36,12 +39,12 @@ class Lexeme(NamedTuple):
 
     @property
     def key(self) -> str:
-        """A symbol, or a word in lower case."""
+        """The text of a symbol, or of a word in lower case."""
         return self.text.lower() if self.kind in ("word", "symbol") else ""
 
     @property
     def value(self) -> str:
-        """Without its quotes."""
+        """The text without its quotes."""
         if self.kind not in ("string", "name"):
             return self.text
         return self.text[1 : -1 if self.closed else None].replace(2 * self.text[0], self.text[0])
@@ -72,7 +75,7 @@ def lexemes(text: str) -> Iterator[Lexeme]:
 
 
 def comment_end(text: str, start: int) -> tuple[int, bool]:
-    """Comments nest."""
+    """Return where a block comment ends, and whether it is closed. Comments nest."""
     depth = 0
     for mark in _COMMENT_MARKS.finditer(text, start):
         if not (depth := depth + (1 if mark[0] == "/*" else -1)):
@@ -81,7 +84,7 @@ def comment_end(text: str, start: int) -> tuple[int, bool]:
 
 
 def is_finished(text: str) -> bool:
-    """Whether no statement is left open."""
+    """Whether the text ends outside any statement, so that it can be run."""
     kinds = [each.kind for each in lexemes(text) if each.kind != "comment" or not each.closed]
     return not kinds or kinds[-1] in ("end", "command")
 

@@ -1,4 +1,4 @@
-"""Statements."""
+"""Parsing whole statements, such as CREATE, COPY and ALTER. `parse` is the entry point of the language."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +16,7 @@ from .tokens import statements
 
 
 def parse(text: str) -> list[syntax.Statement]:
-    """The statements of a text. A failure names its line and column.
+    """Return the statements of a text. An error names its line and column.
 
     >>> parse("SET threads = 4;  -- of eight")
     [Set(name='threads', value=Literal(value=4))]

@@ -1,4 +1,4 @@
-"""SELECT and VALUES."""
+"""Parsing SELECT and VALUES queries."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""SciDB's schema literals, such as `<v: double, n: int32 DEFAULT 0> [i=0:99; j=0:99:0:10; k=0:*,10,0]`."""
+"""Parsing SciDB's schema literals, such as `<v: double, n: int32 DEFAULT 0> [i=0:99; j=0:99:0:10; k=0:*,10,0]`."""
 
 from itertools import count
 
@@ -46,7 +46,7 @@ def read_type(cursor: TokenCursor, types: dict[str, str]) -> str:
 
 
 def _zone(cursor: TokenCursor) -> str:
-    """The zone in brackets, with or without quotes. Without brackets it is UTC."""
+    """Read a time zone in brackets, with or without quotes. Without brackets, the zone is UTC."""
     if not cursor.accept("["):
         return "UTC"
     first, zone = cursor.peek(), ""

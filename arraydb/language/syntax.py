@@ -1,4 +1,4 @@
-"""The syntax tree. It says what was written; the binder says what it means."""
+"""The nodes of the syntax tree. They record what was written, and the binder works out what it means."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass
@@ -64,7 +64,7 @@ class Call:
     distinct: bool = False
     filter: "Expression | None" = None
     partition: tuple["Expression", ...] | None = None
-    """From OVER."""
+    """The PARTITION BY list of an OVER clause."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Select:
     offset: "Expression | None" = None
     distinct: bool = False
     named: tuple[Aliased, ...] = ()
-    """From WITH."""
+    """The named queries of the WITH clause."""
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class Put:
 
 @dataclass(frozen=True)
 class Update:
-    """Without `assignments` it is a DELETE."""
+    """An UPDATE or, if there are no `assignments`, a DELETE."""
 
     name: Name
     assignments: tuple[Aliased, ...]
@@ -234,7 +234,7 @@ class Update:
 
 @dataclass(frozen=True)
 class Rename:
-    """Of the array or model itself or, with `column`, of a dimension, labels or an attribute."""
+    """Renames an array or a model or, with `column`, one of its dimensions, labels or attributes."""
 
     name: Name
     to: Name
@@ -243,7 +243,10 @@ class Rename:
 
 @dataclass(frozen=True)
 class SetLabels:
-    """Without `values` they are dropped. Without `labels` they are those that the dimension's name means."""
+    """Sets labels, or drops them if there are no `values`.
+
+    Without a name in `labels`, they are the dimension's own labels.
+    """
 
     name: Name
     dimension: Name
@@ -310,7 +313,7 @@ Statement = Planned | Rename | SetLabels | SetMetadata | Restore | Drop | Set | 
 
 
 def children(node: Any) -> list[Any]:
-    """What a node, a tuple of them or a set of options holds, in the order of its fields."""
+    """Return the values inside a node, a tuple of nodes or a set of options, in order."""
     if isinstance(node, dict) or is_dataclass(node):
         return list((node if isinstance(node, dict) else vars(node)).values())
     return list(node) if isinstance(node, tuple) else []

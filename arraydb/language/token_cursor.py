@@ -1,4 +1,4 @@
-"""Reading the tokens of one statement from left to right, and saying where it goes wrong."""
+"""A cursor over the tokens of one statement, with error messages that give the line and column."""
 
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
@@ -29,7 +29,7 @@ def located(text: str, offset: int, cause: str, kind: type[Error] = QueryError) 
 
 
 def near_keyword(word: str, keywords: Iterable[str]) -> str:
-    """The end of a message about a word that may be a mistyped keyword."""
+    """Return the end of an error message, which suggests a keyword that `word` may be a mistyping of."""
     near = get_close_matches(word[:40].lower(), list(keywords), n=1)
     return f"; did you mean {near[0].upper()}?" if near and near[0] != word.lower() else ""
 
@@ -71,7 +71,7 @@ class TokenCursor:
         return token
 
     def accept(self, *keys: str) -> bool:
-        """Pass over a sequence of keys if it comes next."""
+        """Skip a sequence of keys if it comes next, and return whether it did."""
         for ahead, key in enumerate(keys):
             if self.key(ahead) != key:
                 return False
@@ -79,7 +79,7 @@ class TokenCursor:
         return True
 
     def expect(self, *choices: str) -> str:
-        """Pass over one of the keys, and return it."""
+        """Read one of the keys, and return it."""
         if (key := self.key()) not in choices:
             *others, last = (choice.upper() if choice.isalpha() else f"'{choice}'" for choice in choices)
             raise self.expected(f"{', '.join(others)} or {last}" if others else last, choices)
@@ -87,7 +87,7 @@ class TokenCursor:
         return key
 
     def items(self, item: Callable[[], Item], close: str, separators: tuple[str, ...] = (",",)) -> tuple[Item, ...]:
-        """Any number of items, and the bracket that closes them."""
+        """Read any number of items, and the bracket that closes them."""
         if self.accept(close):
             return ()
         found = [item()]
@@ -96,7 +96,7 @@ class TokenCursor:
         return tuple(found)
 
     def word(self, what: str) -> Name:
-        """A name in a position where no keyword could stand."""
+        """Read a name, in a position where no keyword could stand."""
         quoted = self.at(TokenType.IDENTIFIER)
         if not (quoted or self.at(TokenType.VAR)) or not self.peek().text:
             raise self.expected(what)
@@ -104,14 +104,14 @@ class TokenCursor:
         return Name(self.take().text, quoted)
 
     def names(self, what: str) -> tuple[Name, ...]:
-        """One or more, in parentheses."""
+        """Read one or more names in parentheses."""
         self.expect("(")
         if self.key() == ")":
             raise self.expected(what)
         return self.items(lambda: self.word(what), ")")
 
     def several(self, item: Callable[[], Item], most: float = inf, what: str = "items") -> tuple[Item, ...]:
-        """One or more, with commas between."""
+        """Read one or more items, separated by commas."""
         found = [item()]
         while self.accept(","):
             if len(found) >= most:
@@ -130,7 +130,7 @@ class TokenCursor:
         return self.at(TokenType.NUMBER, ahead)
 
     def number(self, what: str = "a number") -> int | float:
-        """A number with its sign."""
+        """Read a number, with its sign if it has one."""
         first = self.peek()
         sign = self.take().text if self.key() in ("-", "+") else ""
         if not self.at_number():
@@ -162,11 +162,11 @@ class TokenCursor:
         return Parameter(number - 1)
 
     def text_from(self, first: Token) -> str:
-        """What was typed from a token up to the next one, on one line."""
+        """Return the source text from a token up to the next unread one, on one line."""
         return " ".join(self._text[self._start + first.start : self._start + self.peek(-1).end + 1].split())
 
     def error(self, cause: str, token: Token | None = None, kind: type[Error] = QueryError) -> Error:
-        """A failure at `token`, by default the next one."""
+        """Return an error that points at `token`, by default the next one."""
         return located(self._text, self._start + (self.peek() if token is None else token).start, cause, kind)
 
     def expected(self, what: str, keywords: Iterable[str] = ()) -> Error:

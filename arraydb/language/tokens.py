@@ -1,4 +1,4 @@
-"""Cutting a text into statements, and each of them into tokens."""
+"""Splitting a text into statements, and each statement into tokens."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,12 +19,15 @@ MAX_STATEMENT = 1 << 20
 _PREVIEWED = 1 << 15
 _NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _PLAIN = re.compile(r"""(?:[^;()\[\]'"/-]++|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|-|/(?!\*))*+""")
-"""All up to a semicolon, a bracket or a block comment."""
+"""Matches everything up to a semicolon, a bracket or a block comment."""
 _BLANK = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*+")
 
 
 class _Tokenizer(Tokenizer):
-    """Knows no keywords, since only its position tells whether `order` or `time` is one. `::` is two colons."""
+    """A tokenizer without keywords, since only its position tells whether `order` or `time` is one.
+
+    `::` is two colons.
+    """
 
     KEYWORDS: ClassVar = {
         symbol: Tokenizer.KEYWORDS.get(symbol, TokenType.OPERATOR)
@@ -35,7 +38,7 @@ class _Tokenizer(Tokenizer):
 
 
 class _ArrayDb(Dialect):
-    """DuckDB's own dialect takes half as long again to import."""
+    """A minimal dialect. sqlglot's DuckDB dialect takes 50% longer to import."""
 
     NUMBERS_CAN_BE_UNDERSCORE_SEPARATED = True
 
@@ -44,7 +47,7 @@ _DIALECT = _ArrayDb()
 
 
 def statements(text: str, preview: Callable[[TokenCursor], object]) -> Iterator[TokenCursor]:
-    """A cursor for each statement that is not empty.
+    """Yield a cursor for each statement that is not empty.
 
     Tokens are slow to make. So the limits on size and nesting are checked without them, and the beginning of a long
     statement goes to `preview`, which may refuse it, before the rest is tokenized.

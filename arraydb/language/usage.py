@@ -1,14 +1,14 @@
-"""How each statement is written, what it does, and an example."""
+"""The help text of each statement: its syntax, its meaning and an example."""
 
 from typing import NamedTuple
 
 
 class Usage(NamedTuple):
     written: str
-    """One form a line."""
+    """The syntax, with one form on each line."""
     meaning: str
     example: str
-    """It runs after `SAMPLES`."""
+    """An example, which works once `SAMPLES` has been run."""
 
 
 SAMPLES = """\

@@ -1,4 +1,4 @@
-"""A connection's settings and buffer pool, and the bracket in which all its work runs."""
+"""The `Engine`, which owns a connection's settings and buffer pool, and runs one statement at a time with them."""
 
 import os
 import threading
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 
 class IdleResource(Protocol):
+    """Something that holds memory between statements, such as a half-read result."""
+
     def make_way(self) -> None:
-        """Give back memory that is not in use, since other connections wait for it."""
+        """Release memory that is not in use, because other connections are waiting for it."""
 
 
 class FileAccess(Protocol):
@@ -40,7 +42,10 @@ class FileAccess(Protocol):
 
 
 class Engine:
-    """Threads that share an engine take turns, so each statement has the whole memory limit."""
+    """The resources of one connection.
+
+    Threads that share it take turns, so each statement has the whole memory limit.
+    """
 
     files: FileAccess | None = None
     """Without it, a path means any file of this process."""
@@ -59,7 +64,7 @@ class Engine:
         self._process = os.getpid()
 
     def __reduce__(self) -> tuple[type["Engine"], tuple[Settings]]:
-        """A pickled model takes its settings along, and nothing of the pool."""
+        """Pickle only the settings. This lets a model be pickled without the buffer pool."""
         return Engine, (self.settings,)
 
     def set(self, name: str, value: Any) -> None:
@@ -72,7 +77,7 @@ class Engine:
                 self._draws = 0
 
     def draw_seed(self) -> int:
-        """The next of the seeds that follow from the `seed` setting."""
+        """Return the next seed in the sequence that the `seed` setting starts."""
         with self.turn():
             self._draws += 1
             return int(np.random.SeedSequence([self.settings.seed, self._draws]).generate_state(1, np.uint64)[0])
@@ -88,13 +93,19 @@ class Engine:
         return self._pool is None
 
     def interrupt(self, *, by_keyboard: bool = False) -> None:
-        """After Ctrl-C, the turn ends in `KeyboardInterrupt` whichever of its threads is the first to stop."""
+        """Cancel the running statement.
+
+        With `by_keyboard`, it ends in `KeyboardInterrupt` instead of `CancelledError`.
+        """
         self._by_keyboard |= by_keyboard
         self._interrupts += 1
         self._stop.set()
 
     def interrupt_check(self) -> Callable[[], None]:
-        """For work of several turns: a function that raises if `interrupt` has been called since this was."""
+        """Return a function that raises if `interrupt` is called from now on.
+
+        Work that spans several turns needs it.
+        """
         seen = self._interrupts
 
         def check() -> None:
@@ -108,7 +119,7 @@ class Engine:
             self._pool = self._reading = None
 
     def read(self, store: Store, name: str, select: Callable[[Schema], Box | None]) -> Values | None:
-        """`Store.read`, without the cost of setting up a run."""
+        """Read a small box with `Store.read`, without the cost of setting up a `Run`."""
         try:
             if (reading := self._reading) is None or reading.pool is not self._pool:
                 reading = self._reading = self.pool.reserve("lru")  # Such reads declare no order.
@@ -125,8 +136,11 @@ class Engine:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Keep other threads' statements out. `interrupt` lasts until the turn ends."""
-        check_process(self._process)  # A thread that the child lacks may hold this lock, or the pool's.
+        """Hold the connection's statement lock.
+
+        Nested calls share the turn, and an interrupt lasts until the turn ends.
+        """
+        check_process(self._process)  # After a fork, a thread that no longer exists may hold this lock or the pool's.
         if self._turn in turns.get():
             yield
             return
@@ -151,7 +165,10 @@ class Engine:
 
     @contextmanager
     def run(self, resumed: Run | None = None) -> Iterator[Run]:
-        """A statement's resources. A result that is read in batches resumes its run for each."""
+        """Take a turn, and yield the memory, threads and progress bar for one statement.
+
+        A result that is read in batches passes its earlier run as `resumed`.
+        """
         with self.turn(), serial_blas(), np.errstate(all="ignore"), self.progress() as progress:
             pool = self.pool  # It raises if the connection was closed since the last batch.
             run = resumed or Run(pool.reserve(self.settings.buffer_policy), self.settings.threads, self._spill_folder)
@@ -162,13 +179,13 @@ class Engine:
             except MemoryError as error:
                 raise LimitError("the machine ran out of memory; lower memory_limit") from error
             except KeyboardInterrupt:
-                # It can strike between a pin and its release, so the pool's books are not trusted again.
+                # Ctrl-C can arrive between pinning and unpinning a page, so the pool's counts may be wrong.
                 self._pool = self._new_pool()
                 raise
 
     @contextmanager
     def progress(self) -> Iterator[Progress | None]:
-        """Work inside other work reports to the same place."""
+        """Yield the progress callback. Nested work reports to the same bar."""
         if self._shown:
             yield self._shown
             return
@@ -179,10 +196,13 @@ class Engine:
             self._shown = None
 
     def watch(self, resource: IdleResource) -> None:
-        """Only an engine that shares its pool has others to make way for."""
+        """Register a resource to release when other connections need memory. Only a server's engines do so."""
 
     def room_between_batches(self, wanted: int) -> AbstractContextManager[int]:
-        """Lends the bytes that a half-read result may keep. Only a server has to ration them."""
+        """Reserve memory for a half-read result, and yield the bytes granted.
+
+        Only a server grants less than `wanted`.
+        """
         return nullcontext(wanted)
 
     def _changed(self, given: Mapping[str, Any]) -> Settings:

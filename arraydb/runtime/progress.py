@@ -1,4 +1,4 @@
-"""A progress bar on standard error, for work that lasts in a terminal."""
+"""A progress bar on standard error, shown in a terminal once work has lasted half a second."""
 
 import sys
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class _Bar:
             self._display.update(self._task, description=printable(stage), completed=done, total=total + 1e-3, **fields)
 
     def open_unasked(self) -> None:
-        """After the delay, even if nothing has been reported."""
+        """Show the bar after the delay, even if the work reports no progress."""
         if self._timer is None:
             self._timer = Timer(DELAY_SECONDS, self._open)
             self._timer.start()
@@ -76,7 +76,10 @@ def progress_bar(wanted: bool) -> Iterator[Progress | None]:
 
 @contextmanager
 def one_bar() -> Iterator[None]:
-    """The bars inside are one, which also shows for work that reports no steps. Print nothing inside."""
+    """Use one bar for all the work in the block, and show it even for work that reports no steps.
+
+    Print nothing inside the block.
+    """
     with closing(_Bar()) as bar:
         token = _shared.set(bar)
         try:

@@ -1,4 +1,4 @@
-"""The settings of a connection."""
+"""The settings of a connection, such as `memory_limit` and `threads`, with their defaults and checks."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -27,7 +27,7 @@ def _memory_limit(value: Any) -> int:
 def _device(value: Any) -> str:
     name = one_of("cpu", "cuda")(value)
     if name == "cuda":
-        Cuda()  # Says at once what is missing.
+        Cuda()  # Raises now if CuPy or a GPU is missing.
     return name
 
 

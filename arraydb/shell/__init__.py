@@ -1,1 +1,1 @@
-"""The command line, and what a terminal shows."""
+"""The `arraydb` command: the interactive shell, running scripts, and the subcommands."""

@@ -1,4 +1,4 @@
-"""The `arraydb` command."""
+"""The entry point of the `arraydb` command, which opens a shell, runs a script, or hands over to a subcommand."""
 
 import atexit
 import gc
@@ -25,7 +25,7 @@ SUBCOMMANDS = {
     "check": "Verify a database, and name what is damaged.",
     "serve": "Serve a database to other programs and machines.",
 }
-"""Each is the click command of that name in the module of that name, which is imported only to run it."""
+"""Each subcommand is defined in the module of its name in `commands/`, which is imported only to run it."""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -100,7 +100,7 @@ def _run(interpreter: Interpreter, scripts: list[str]) -> None:
 
 
 def _converse(interpreter: Interpreter, database: str | None) -> bool:
-    """Whether a statement was interrupted."""
+    """Run the interactive prompt, and return whether any statement was interrupted."""
     from .prompt.repl import Repl
 
     place = printable(database) if database else "a temporary database"
@@ -112,6 +112,6 @@ def _converse(interpreter: Interpreter, database: str | None) -> bool:
 
 
 def _leave_at_once(status: int) -> NoReturn:
-    """Everything is closed, and an abandoned LAPACK call may still be running."""
+    """Exit without waiting for threads. The database is closed, but an interrupted LAPACK call may still be running."""
     sys.stdout.flush()
     os._exit(status)

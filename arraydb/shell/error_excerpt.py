@@ -1,4 +1,4 @@
-"""Pointing at the place of an error in the text that was run."""
+"""Showing the line of SQL that caused an error, with carets under the word at fault."""
 
 import re
 from itertools import islice
@@ -16,7 +16,10 @@ _OPTION = re.compile(r"(\w+) must be")
 
 
 def excerpt(error: Error, text: str, number: int, width: int) -> list[str]:
-    """The line at fault, and carets under it. `number` counts the statements before the one that failed."""
+    """Return the line at fault and a line of carets.
+
+    `number` is how many statements came before the one that failed.
+    """
     if error.position is not None:
         start = min(error.position, len(text))
         stop = next((each.stop for each in lexemes(text) if each.start == start), start + 1)
@@ -36,7 +39,9 @@ def excerpt(error: Error, text: str, number: int, width: int) -> list[str]:
 
 
 def _named(message: str, statement: list[Lexeme]) -> Lexeme | None:
-    """What the message quotes before any advice, or else the option or the innermost operator that it blames."""
+    """Find the word that a message is about: a name that it quotes, or else the option or innermost operator that it
+    names.
+    """
     cause = _CULPRITS.sub("", message, count=1)
     culprits = message.removesuffix(cause).split(": ")[-2::-1]
     names = [*_QUOTED.findall(cause.partition("; ")[0]), *_OPTION.findall(cause), *culprits]

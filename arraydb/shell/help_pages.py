@@ -1,4 +1,4 @@
-"""Help, made from the declarations of statements, operators, options and settings."""
+"""The pages of `.help`, generated from the declarations of statements, operators, options and settings."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import MISSING
@@ -59,7 +59,10 @@ def overview(commands: Mapping[str, str], width: int) -> Iterator[str]:
 
 
 def page(topic: str, width: int) -> Iterator[str]:
-    """A name such as `insert` is both a statement and an operator, and has both entries."""
+    """Yield the lines of help on a topic.
+
+    A name such as `insert`, which is a statement and an operator, gets both entries.
+    """
     if (topic := topic.lower()) not in TOPICS:
         hint = "; .help functions and .help aggregates list those" if topic in FUNCTIONS | AGGREGATES else ""
         raise NotFoundError(f"there is no help on '{topic}'{hint or suggest(topic, TOPICS)}")
@@ -82,7 +85,7 @@ def page(topic: str, width: int) -> Iterator[str]:
 
 
 def literal(value: object) -> str:
-    """A choice or a default, as SQL."""
+    """Return an option's choice or default as it is written in SQL."""
     return str(value).lower() if isinstance(value, bool) else repr(value)
 
 

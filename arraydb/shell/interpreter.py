@@ -28,7 +28,7 @@ _DOT_LINE = re.compile(r"^[ \t]*\.", re.MULTILINE)
 
 
 class Quit(BaseException):
-    """Leaves the shell, from however deep a `.read`."""
+    """Ends the shell, also from inside nested `.read` commands."""
 
 
 class Interpreter:
@@ -41,7 +41,7 @@ class Interpreter:
         """The text that is running, and how many of its statements are done."""
 
     def run(self, text: str) -> None:
-        """Up to the first error."""
+        """Run the statements and dot commands in a text, stopping at the first error."""
         start = 0
         for each in lexemes(text) if _DOT_LINE.search(text) else ():
             if each.kind == "command":
@@ -51,7 +51,7 @@ class Interpreter:
         self._statements(text, start, len(text))
 
     def report(self, error: Error) -> None:
-        """Print what `run` raised, with the place in the text."""
+        """Print an error that `run` raised, and point at its place in the text."""
         from .error_excerpt import excerpt
 
         _say(f"Error: {error}", "red")
@@ -69,7 +69,8 @@ class Interpreter:
 
     def _statements(self, text: str, start: int, stop: int) -> None:
         if text[start:stop].strip():
-            sql = "\n" * text.count("\n", 0, start) + text[start:stop]  # So errors count the lines of the whole text.
+            # Blank lines keep the errors' line numbers right.
+            sql = "\n" * text.count("\n", 0, start) + text[start:stop]
             self._place, began = (sql, 0), perf_counter()
             self._notices.told.clear()
             for done, result in enumerate(_each_with_one_bar(self.db.script(sql)), 1):
@@ -201,7 +202,10 @@ class _Notices(logging.Handler):
 
 
 def _say(message: str, colour: str) -> None:
-    """On standard error, which a progress bar replaces for a while to keep what is written there above itself."""
+    """Print a message on standard error.
+
+    `sys.stderr` is looked up each time, since a progress bar replaces it while it shows.
+    """
     lines = [printable(message)]
     if sys.stderr.isatty():
         lines = wrap(lines[0], get_terminal_size().columns, subsequent_indent="  ", break_on_hyphens=False)

@@ -1,4 +1,4 @@
-"""An embedded store for chunked, versioned arrays, with its own buffer pool. See docs/internals/storage.md."""
+"""An embedded store for chunked, versioned arrays, with its own buffer pool. `Store` is the entry point."""
 
 from .buffer.frames import Page
 from .buffer.pool import BufferPool, Counters, Reservation

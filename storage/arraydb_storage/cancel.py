@@ -1,4 +1,7 @@
-"""Stopping work from another thread. Long loops and waits look at the signal of the work that they are part of."""
+"""Cancelling work from another thread.
+
+Long loops and waits call `check_cancelled`, which reads the current statement's signal.
+"""
 
 from contextvars import ContextVar
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""Every failure is an `Error`; its subclass says whose fault it is."""
+"""The exceptions that arraydb raises. All derive from `Error`, and the subclass tells what kind of thing went wrong."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -71,7 +71,7 @@ def io_errors(action: str) -> Iterator[None]:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else a short list."""
+    """Return the end of a message about an unknown name: the closest known name, or else a short list of them."""
     from difflib import get_close_matches
 
     folded = {candidate.casefold(): candidate for candidate in known}

@@ -1,4 +1,4 @@
-"""Boxes of cells, and the grids that cut an array into chunks.
+"""Boxes of cells, and the grids that divide an array into chunks.
 
 Everything here counts positions from 0, whatever a dimension's first coordinate is.
 """
@@ -25,7 +25,7 @@ CHUNK_CELLS = 1 << 20
 """The size of an automatic chunk: large enough to hide Python's cost per chunk, small enough for the cache."""
 
 MAX_CELLS_IN_CHUNK = 1 << 62
-"""Empty ones included. A cell's offset in its chunk is an int64."""
+"""The most cells in a chunk, counting empty ones. A cell's offset in its chunk is an int64."""
 MAX_CHUNKS_PER_DIMENSION = 1 << 22
 _AUTOMATIC_CHUNKS_PER_DIMENSION = 1 << 18
 _COARSE_BOXES_PER_DIMENSION = 1 << 16
@@ -89,7 +89,7 @@ def chunk_box(key: Key, shape: Shape, chunks: Shape) -> Box:
 
 @dataclass(frozen=True)
 class _StridedChunks:
-    """The chunks that hold positions which are further apart than a chunk is long."""
+    """The numbers of the chunks that a range meets, when its step is longer than a chunk."""
 
     span: range
     side: int
@@ -175,7 +175,7 @@ def _check_chunk_count(length: int, side: int) -> None:
 
 
 def _cancellable(items: Iterable[Item]) -> Iterator[Item]:
-    """Listing millions of chunks takes seconds before any is read."""
+    """Yield the items, checking for cancellation now and then. Listing millions of chunks takes seconds."""
     for number, item in enumerate(items, 1):
         if not number % _BETWEEN_CHECKS:
             check_cancelled()
@@ -229,7 +229,10 @@ class Grid:
         return prod([len(edges) - 1 for edges in self.edges])
 
     def count_in(self, box: Box) -> int:
-        """How many chunks `box` meets, without listing them. It may count too many where a step leaps uneven chunks."""
+        """Count the chunks that `box` meets, without listing them.
+
+        With a step and uneven chunks, this may be too many.
+        """
         return prod(
             min(len(span), bisect_right(edges, span[-1]) - bisect_right(edges, span[0]) + 1) if span else 0
             for span, edges in zip(box, self.edges, strict=True)
@@ -282,7 +285,10 @@ class Grid:
             yield Overlap(*zip(*meeting, strict=True)) if meeting else Overlap((), (), ())
 
     def locate(self, box: Box) -> tuple[Key, Key] | None:
-        """The chunk of a box of one cell, and the position in it, far sooner than `overlaps`. `None` for any other."""
+        """For a box of one cell, return its chunk and its position in it, much faster than `overlaps`.
+
+        Otherwise return `None`.
+        """
         if len(box) != len(self.edges):
             return None
         key, inner = [], []

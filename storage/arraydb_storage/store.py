@@ -1,4 +1,4 @@
-"""A database: the life of its named arrays and their versions."""
+"""`Store`, an open database: creating, reading, updating, renaming and dropping arrays and their versions."""
 
 import os
 import shutil
@@ -67,11 +67,14 @@ class Store:
         return self._catalog.run(lambda catalog: catalog.names(like)) if like is None or _is_name(like) else []
 
     def latest(self, name: str) -> Version | None:
-        """From the catalog alone, so it answers for a damaged array too. Only a snapshot's schemas have labels."""
+        """Return the latest version's record, without labels.
+
+        Only the catalog is read, so this works for a damaged array too.
+        """
         return next(iter(self._recorded(name, lambda head: head.latest)), None)
 
     def versions(self, name: str) -> list[Version]:
-        """Those that are not discarded, oldest first, as `latest` gives them."""
+        """Return the records of all versions that have not been discarded, oldest first."""
         if not (versions := self._recorded(name, lambda head: head.oldest)):
             raise self._unknown(name)
         return versions
@@ -82,10 +85,10 @@ class Store:
         return Snapshot(self._load(name, head, number or head.latest), lease)
 
     def read(self, name: str, select: Callable[[Schema], Box | None], reservation: Reservation) -> Values | None:
-        """A copy of a box of the latest version, by the shortest path.
+        """Return a copy of a box of the latest version, with as little overhead as possible.
 
-        `None` unless the name is that of an array with one attribute, whose type can hold all that it reads as,
-        and `select` gives a box.
+        Return `None` unless the name is an array with one attribute whose type can hold all its cells, and `select`
+        gives a box.
         """
         if (head := self._head(name)) is None:
             return None
@@ -209,7 +212,7 @@ class Store:
 
     @contextmanager
     def checkpoint(self, work: str, interval: float) -> Iterator[Checkpoint]:
-        """The saved progress of the work that the text describes. It is deleted if the block succeeds."""
+        """Yield the checkpoint whose key is the text `work`. It is deleted if the block succeeds."""
         with io_errors(f"open a checkpoint in {self.path}"):
             checkpoint = Checkpoint(self.path / CHECKPOINTS / xxh3_128_hexdigest(work.encode()), interval)
         finished = False
@@ -220,7 +223,10 @@ class Store:
             checkpoint.close(finished=finished)
 
     def _tidy(self) -> None:
-        """A clean-up that nobody asked for must not fail what was asked for. The next one will try again."""
+        """Reclaim space, ignoring failures so that they do not fail the caller's request.
+
+        The next clean-up tries again.
+        """
         with suppress(InputOutputError, CorruptionError):
             self.reclaim()
 
@@ -240,7 +246,8 @@ class Store:
         return NotFoundError(f"there is no array or model '{name}'{suggest(name, self.names())}")
 
     def _load(self, name: str, head: Head, number: int, *, catalog_checked: bool = False) -> LoadedVersion:
-        key = name if number == head.latest else (name, number)  # A new version pushes out the last, and no other.
+        # The latest version replaces only the previous latest in the cache.
+        key = name if number == head.latest else (name, number)
         loaded = self._loaded.get(key)
         if loaded is None or loaded.version.number != number or loaded.version.identity != head.identity:
             folder = self._arrays / head.identity
@@ -259,7 +266,10 @@ class Store:
         return self._catalog.run(read) if _is_name(name) else []
 
     def _lease(self, name: str, number: int | None = None) -> tuple[Head, FileLock]:
-        """A lease on a version, by default the latest of the head that comes with it."""
+        """Return the array's head and a lease on a version, by default the latest.
+
+        A lease is a lock that keeps the version on disk.
+        """
         while True:
             head = self._existing(name)
             wanted, folder = head.latest if number is None else number, self._arrays / head.identity
@@ -279,7 +289,7 @@ class Store:
                 return head, lease
 
     def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, FileLock]:
-        """A lease on the latest version, with other writers of the array kept out until `stack` closes."""
+        """Take the array's write lock until `stack` closes. Return its head and a lease on its latest version."""
         while True:
             first, lease = self._lease(name)
             with lease, io_errors(f"lock '{name}'"):

@@ -1,4 +1,7 @@
-"""What a notebook shows. All text from the data passes through `_text`, which escapes it."""
+"""HTML for results, arrays and models in a notebook.
+
+All text from the data passes through `_text`, which escapes it.
+"""
 
 import base64
 import io
@@ -77,7 +80,7 @@ def _image(picture: Picture, description: str) -> str:
 def _text(value: Any, longest: int = _LONGEST_TEXT) -> str:
     if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and np.isnan(value):
         value = None
-    # Notebooks typeset what stands between two dollar signs, unless an element parts them.
+    # Notebooks typeset the text between two dollar signs as maths, unless an element separates them.
     return escape(shortened(cell_text(value), longest)).replace("$", "<span>$</span>")
 
 

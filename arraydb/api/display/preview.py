@@ -1,4 +1,7 @@
-"""The edges of a result as a sheet of values, for a terminal or a notebook. Only what is shown is computed."""
+"""A preview of a result: its first and last rows and columns, for a terminal or a notebook.
+
+Only the values that are shown are computed.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +30,7 @@ SEARCHED_CELLS, SEARCH_SECONDS = 1 << 26, 0.25
 COUNTED_ROWS = 10_000
 
 Cells = dict[int, tuple[Any, ...]]
-"""The values of the cells that are not empty, by their place in row-major order."""
+"""The values of the cells that are not empty, by each cell's index in row-major order."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Preview:
 
 
 def ends(length: int, most: int) -> list[range]:
-    """Everything, or else the first and the last.
+    """Return all the positions if there are at most `most`, and otherwise the first and the last ones.
 
     >>> ends(4, 5), ends(100, 5)
     ([range(0, 4)], [range(0, 3), range(98, 100)])
@@ -52,7 +55,10 @@ def ends(length: int, most: int) -> list[range]:
 
 
 def table_preview(columns: Sequence[str], rows: Iterable[Sequence[Any]], most: int, uncut: int = 0) -> Preview:
-    """Up to `uncut` rows are all shown, even if they pass `most`. The last rows of a long table are not waited for."""
+    """Preview `most` rows of a table, or all of them if there are at most `uncut`.
+
+    Of a very long table, only the first rows are computed.
+    """
     counted = max(most, COUNTED_ROWS)
     found = list(islice(rows, counted + 1))
     if len(found) > counted:
@@ -63,9 +69,11 @@ def table_preview(columns: Sequence[str], rows: Iterable[Sequence[Any]], most: i
 
 
 def array_preview(plan: Plan, engine: Engine, most_rows: int, most_columns: int) -> Preview:
-    """One attribute has its last dimension across, and the others down. Several are side by side, a cell to a row.
+    """Preview an array.
 
-    Where that would show few values, the cells that exist are listed instead.
+    A single attribute is a grid with the last dimension across; several attributes get a row for each cell.
+
+    If a grid would be mostly empty, the cells that exist are listed instead.
     """
     schema, shown = plan.schema, plan.columns
     wanted = [at for at, each in enumerate(schema.attributes) if each.name in shown]
@@ -139,12 +147,15 @@ def _count(count: int, noun: str) -> str:
 
 
 def _with_gaps(parts: Iterable[Iterable[Any]]) -> list[Any]:
-    """With `None` between the parts."""
+    """Join the parts into one list, with `None` between them."""
     return [each for part in parts for each in (None, *part)][1:]
 
 
 def _search(array: CellArray, wanted: Sequence[int], most: int, run: Run) -> tuple[list[Cells], str]:
-    """The first and the last cells that exist, in ever longer stretches from each end, and a note on what was seen."""
+    """Find the first and the last cells that exist, by reading ever longer stretches from each end.
+
+    Also return a note for the user.
+    """
     spacing = max(1, array.cells // max(1, array.population))  # Only the cells that may exist cost anything.
     patience = SEARCH_SECONDS if array.population > SEARCHED_CELLS else inf
     unseen, found, spent = range(array.cells), list[Cells](), False
@@ -173,7 +184,7 @@ def _search(array: CellArray, wanted: Sequence[int], most: int, run: Run) -> tup
 
 
 def _read(array: CellArray, box: Box, wanted: Sequence[int], run: Run, most: int | None = None) -> Cells:
-    """All of a box's cells, or the `most` first and the `most` last."""
+    """Read all the cells of a box, or only the first `most` and the last `most`."""
     cells: Cells = {}
 
     def keep(block: Block) -> None:

@@ -22,7 +22,7 @@ def cell_text(value: Any, digits: int = 8) -> str:
 
 
 def without_midnight(labels: Sequence[str]) -> list[str]:
-    """Times as dates, unless one of them has another time of day."""
+    """Shorten times to dates, if all of them are at midnight."""
     dated = all(each.endswith(_MIDNIGHT) for each in labels if ":" in each)
     return [each.removesuffix(_MIDNIGHT) if dated else each for each in labels]
 

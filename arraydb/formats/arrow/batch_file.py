@@ -1,4 +1,4 @@
-"""Arrow record batches, of any schemas, set aside in a temporary file."""
+"""A temporary file that holds Arrow record batches of any schemas."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Arrow's IPC formats, in long form: the file, which is also Feather 2, and the stream."""
+"""Reading and writing Arrow's IPC formats: the file format, which is also Feather 2, and the stream format."""
 
 import mmap
 import tempfile
@@ -51,14 +51,17 @@ def _open(file: pa.NativeFile, options: pa.ipc.IpcReadOptions | None = None) -> 
 
 
 def _batches(file: pa.NativeFile, numbers: list[int]) -> Iterator[pa.RecordBatch]:
-    """The columns with these numbers or, without any numbers, all."""
+    """Read the columns with these numbers, or all columns if the list is empty."""
     reader = _open(file, pa.ipc.IpcReadOptions(included_fields=numbers, use_threads=False))
     is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
     yield from map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
 
 
 def _slices(file: pa.NativeFile, numbers: list[int], run: Run) -> Iterator[pa.RecordBatch]:
-    """Batches too large for memory, in slices of a mapped, uncompressed copy. Each slice's pages are given back."""
+    """Read batches that are too large for memory, as slices of a memory-mapped, uncompressed copy.
+
+    Each slice's pages are then released.
+    """
     with io_errors("spill to a temporary file"), tempfile.TemporaryFile(dir=run.spill_folder) as copy:
         copy_uncompressed(file, copy, run)
         copy.flush()

@@ -1,4 +1,4 @@
-"""The sizes of the batches in an Arrow file or stream, and an uncompressed copy of one whose batches are too large.
+"""Parsing Arrow IPC messages, to measure a file's batches and to decompress those that are too large for memory.
 
 pyarrow reads and decompresses a batch whole, and cannot say beforehand how large it will be. It can slice a batch of an
 uncompressed file that is mapped into memory. So this module reads just enough of the format to make such a file. A

@@ -1,4 +1,4 @@
-"""What Parquet and Arrow share: rows as record batches, with the array's schema in their metadata."""
+"""Converting between our tables and Arrow record batches. An array's schema travels in the Arrow schema's metadata."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ from .metadata import EXTENSION, foreign_metadata
 Reader = Callable[[list[int], Run], Iterable[pa.RecordBatch]]
 """Yields the columns with these ascending numbers, from the first row on."""
 Guard = Callable[[], AbstractContextManager[None]]
-"""Reading happens inside it, and it words the failures."""
+"""A context manager around each read, which turns failures into our errors."""
 _FEWEST_WRITTEN_ROWS = 4096
 """A Parquet writer keeps a record of each column of each row group in memory, so wide rows need few groups."""
 _CALENDAR = b"arraydb_type"
@@ -47,7 +47,10 @@ _WAYS_OUT = {
 def long_form(
     schema: pa.Schema, read: Reader, guard: Guard, bounds: Callable[[int], Bounds | None] = lambda number: None
 ) -> LongForm:
-    """`bounds` gives those of a column of decimals, where they can be had. It is asked only if they decide the type."""
+    """Wrap a source of record batches as a table.
+
+    `bounds` returns the range of a decimal column, and is called only if that decides its type.
+    """
     with guard():
         types = tuple(_type_of(field, number, bounds) for number, field in enumerate(schema))
     table = _Columns(schema, types, read, guard)
@@ -123,7 +126,10 @@ def is_text(type: pa.DataType) -> bool:
 
 
 def _unsupported_type(field: pa.Field) -> str | None:
-    """The field's type, if we have nothing like it. Without pandas, Arrow shows periods as their ordinals."""
+    """Return the name of the field's type if we do not support it.
+
+    Without pandas, Arrow would show periods as plain integers.
+    """
     extension = (field.metadata or {}).get(EXTENSION, b"").decode(errors="replace")
     if extension in _WAYS_OUT:
         return str(extension)
@@ -131,7 +137,10 @@ def _unsupported_type(field: pa.Field) -> str | None:
 
 
 def _type_of(field: pa.Field, number: int, bounds: Callable[[int], Bounds | None]) -> Type:
-    """A column of a type that we have nothing like is an error only if it is read."""
+    """Return our type for a field.
+
+    An unsupported type becomes text here, and is an error only if the column is read.
+    """
     if pa.types.is_decimal(given := value_type(field.type)) and type_depends_on_values(given):
         return decimal_type(given, bounds(number))
     type, marked = our_type(field.type) or "text", (field.metadata or {}).get(_CALENDAR, b"").decode(errors="replace")
@@ -139,7 +148,9 @@ def _type_of(field: pa.Field, number: int, bounds: Callable[[int], Bounds | None
 
 
 def arrow_schema(rows: LongForm) -> pa.Schema:
-    """A time in a model calendar is text, since as a timestamp it would be taken for another day.
+    """Return the Arrow schema to write.
+
+    Times in a model calendar become text, since as timestamps they would mean other days.
 
     An array's metadata is part of its description. A table's goes back where `foreign_metadata` finds it.
     """
@@ -158,7 +169,7 @@ def _as_texts(entries: Mapping[str, Any]) -> dict[bytes, str]:
 
 
 def record_batches(rows: LongForm, schema: pa.Schema, run: Run) -> Iterator[pa.RecordBatch]:
-    """Small batches are joined, since each becomes a row group or a message of its own."""
+    """Yield the rows as record batches. Small batches are joined, since each becomes a row group or a message."""
     types, most_rows = rows.table.types, max(_FEWEST_WRITTEN_ROWS, batch_rows(len(rows.names), run) // 2)
 
     def converted() -> Iterator[pa.RecordBatch]:
@@ -173,7 +184,7 @@ def record_batches(rows: LongForm, schema: pa.Schema, run: Run) -> Iterator[pa.R
 
 
 def joined_batches(batches: Iterable[pa.RecordBatch], rows: int, nbytes: int) -> Iterator[pa.RecordBatch]:
-    """Join batches until they have so many rows or so many bytes."""
+    """Join consecutive batches until they have at least `rows` rows or `nbytes` bytes."""
     waiting, count, size = list[pa.RecordBatch](), 0, 0
     for batch in batches:
         waiting.append(batch)

@@ -1,4 +1,4 @@
-"""The metadata that other programs put on an Arrow or Parquet schema and on its fields."""
+"""Reading the metadata that pandas and other programs put on an Arrow or Parquet schema and on its fields."""
 
 import json
 import logging
@@ -64,7 +64,7 @@ def named_range_index(schema: pa.Schema, rows: int) -> tuple[str, range] | None:
 
 
 def _json_object(text: str | bytes) -> dict[str, Any]:
-    """Empty if the text is not a JSON object."""
+    """Parse a JSON object. Return an empty dictionary for anything else."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Parquet, in long form."""
+"""Reading and writing Parquet files within the memory limit, with a row for each cell."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -67,7 +67,10 @@ class _File:
             )
 
     def _fits_microseconds(self, name: str, run: Run) -> bool:
-        """INT96 times span more years than a count of nanoseconds, which Arrow lets wrap around without an error."""
+        """Whether an INT96 column can be read as microseconds.
+
+        As nanoseconds, Arrow lets distant times wrap around without an error.
+        """
 
         def counts(unit: str) -> Iterator[Values]:
             with self._opened(coerce_int96_timestamp_unit=unit) as file:
@@ -87,7 +90,7 @@ class _File:
         return not has_nanoseconds
 
     def bounds(self, number: int, run: Run) -> Bounds | None:
-        """Those of a column of decimals: from the statistics of the row groups or, without any, from the values."""
+        """Return the range of a decimal column, from the row groups' statistics or, without any, from the values."""
         with self._opened() as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             found = [group.column(self._leaves[self.schema.names[number]]).statistics for group in groups]
@@ -120,7 +123,10 @@ class _File:
     def _row_group(
         self, file: pq.ParquetFile, group: int, sizes: dict[str, int], rows: int, run: Run
     ) -> Iterator[pa.RecordBatch]:
-        """Each open column holds pages in memory, so very many are read some at a time into a temporary file."""
+        """Read one row group.
+
+        Each open column holds pages in memory, so many columns are read in groups through a temporary file.
+        """
         names = list(sizes)
         held = np.minimum(3 * np.array(list(sizes.values()), np.int64), _READER_BYTES)
         room = max(8 * _READER_BYTES, run.reservation.pool.capacity // 4)
@@ -149,7 +155,7 @@ class _File:
                 yield pa.record_batch([(exact if name in finer else batch).column(name) for name in names], names)
 
     def _rows_of_text(self, file: pq.ParquetFile, group: int, sizes: dict[str, int], run: Run) -> int:
-        """How many rows of a row group can be decoded at once, as far as their text goes."""
+        """Return how many rows of a row group can be decoded at once without their text passing the batch size."""
         chunks, room = file.metadata.row_group(group), batch_bytes(run)
         count, texts = max(1, chunks.num_rows), [name for name in sizes if name in self._texts]
         stored = sum(sizes[name] for name in texts)

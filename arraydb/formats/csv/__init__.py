@@ -1,4 +1,4 @@
-"""CSV and TSV as people save them: rows under a header, or a matrix with labels in its first row and column."""
+"""Reading and writing CSV and TSV files: rows under a header, or a matrix with labels in its first row and column."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ __all__ = ["read_all", "write"]
 
 
 def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> Sequence[Gridded | LongForm]:
-    """The files of a glob settle their types and spellings together."""
+    """Read the files of a glob together, so that each column gets one type in all of them."""
     matrix = bool(options.along or options.stack) if options.matrix is None else options.matrix
     sheets = [Sheet(source, options, matrix=matrix) for source in sources]
     found = read_matrices(sheets, options, run) if matrix else read_tables(sheets, options, run)

@@ -1,4 +1,4 @@
-"""A CSV as a matrix. Its values are parsed into a temporary file, from which any box can be read."""
+"""Reading a CSV file as a matrix. Its values are parsed into a temporary file, from which any box can be read."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -100,7 +100,9 @@ def _dimension(name: str, column: ColumnParser, texts: pa.Array, sheet: Sheet, w
 
 
 def _dimension_names(sheets: Sequence[Sheet]) -> tuple[str, str]:
-    """From a corner such as "rows/columns", or one that names the rows alone, if every file has the same."""
+    """Take the dimensions' names from the corner cell, such as "rows/columns" or just "rows", if it is the same in
+    every file.
+    """
     corners = [sheet.header[0] if sheet.header else "" for sheet in sheets]
     name = r"([^\W\d](?:[\w ]*\w)?)"
     found = re.fullmatch(rf"{name}(?:\s*[\\/]\s*{name})?", corners[0])

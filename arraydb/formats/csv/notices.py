@@ -1,4 +1,7 @@
-"""Notices that name the lines which were passed over. A glob gets one notice of each kind, however many its files."""
+"""Notices about the lines of a CSV file that were skipped.
+
+A glob gets one notice of each kind, however many files it has.
+"""
 
 import logging
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""A CSV in long form: a header, then a row for each cell or record."""
+"""Reading CSV files as tables: a header, then a row for each cell or record."""
 
 from collections.abc import Iterator, Sequence
 

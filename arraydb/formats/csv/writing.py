@@ -1,4 +1,4 @@
-"""Rows or a matrix as text that our reader, and a spreadsheet, take for what it was."""
+"""Exporting a table or a matrix as CSV, from which our reader and spreadsheets get the same values and types back."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -28,7 +28,7 @@ from .spellings.durations import from_durations
 from .types.columns import kinds_among, map_distinct
 
 _GROWTH = 12
-"""The bytes that a byte of a value takes at most, as a field and in its line."""
+"""The most memory that one byte of a value needs, as a field and again in its line."""
 
 
 def write(path: str, content: Gridded | LongForm, options: WriteOptions, run: Run) -> None:
@@ -43,7 +43,10 @@ def write(path: str, content: Gridded | LongForm, options: WriteOptions, run: Ru
 
 
 def spelled(values: Values, null: Values | None = None) -> pa.Array:
-    """Numbers in the fewest digits that read back as the same float64, and with a point if they are floats."""
+    """Convert numbers to text, with the fewest digits that read back as the same float64.
+
+    Floats always get a point or an exponent.
+    """
     if values.dtype.kind != "f":
         return pa.array(values, mask=null).cast(pa.string())
     texts = pa.array(values.astype(np.float64), mask=np.isnan(values) | (null is not None and null)).cast(pa.string())
@@ -54,12 +57,13 @@ def spelled(values: Values, null: Values | None = None) -> pa.Array:
 
 
 def joined_lines(columns: Sequence[pa.Array], delimiter: str) -> memoryview:
+    """Join columns of text into lines, and return their bytes."""
     lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
     return memoryview(_join(pa.concat_arrays([lines, pa.array([""])]), len(lines) + 1, "\n")[0].as_buffer())
 
 
 def _join(texts: pa.Array, count: int, delimiter: str) -> pa.Array:
-    """Each `count` texts as one."""
+    """Join each group of `count` consecutive texts into one."""
     offsets = pa.array(np.arange(0, len(texts) + 1, count), pa.int32())
     return pc.binary_join(pa.ListArray.from_arrays(offsets, texts.fill_null("")), delimiter)
 
@@ -79,11 +83,14 @@ class _Formatter:
         if self._type in DURATIONS:
             return _quoted(from_durations(vector), self._delimiter)
         texts = spelled(*vector)
-        # Among semicolons, 1.234 could be a thousand and more.
+        # With semicolons, a reader could take the point in 1.234 for a thousands separator.
         return pc.replace_substring_regex(texts, r"(\.\d{3})$", r"\10") if self._delimiter == ";" else texts
 
     def _guarded(self, texts: pa.Array) -> pa.Array:
-        """One value that can only be text makes its whole column text, so the first values decide for all."""
+        """Escape the texts.
+
+        If the first batch could be read as numbers or dates, all such values in the column are escaped.
+        """
         if not self._is_text and texts.null_count < len(texts):
             present = texts.drop_null()
             kinds = kinds_among(map_distinct(present, guarded))
@@ -93,7 +100,9 @@ class _Formatter:
 
 
 def _begins_like_a_note(texts: Sequence[str]) -> bool:
-    """Above values that look like numbers, our reader would take a first value such as `kg` for the column's unit."""
+    """Whether our reader would take the first value for a note, as it would take `kg` above numbers for the column's
+    unit.
+    """
     return (is_unit(texts[0]) or is_remark(texts[0])) and usual_appearance(map(appearance, texts[1:])) in VALUES
 
 
@@ -105,7 +114,10 @@ def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
 
 
 def _names(names: Sequence[str], delimiter: str) -> pa.Array:
-    """A header of nothing but numbers or dates would be taken for a row."""
+    """Return the header's fields.
+
+    If all look like numbers or dates they are escaped, or the header would be read as a row.
+    """
     typed = all(map(is_value, names))
     return _quoted(pa.array([guarded(name, typed) for name in names]), delimiter)
 
@@ -117,7 +129,7 @@ def _row_lines(rows: LongForm, delimiter: str, header: bool, run: Run) -> Iterat
     texts = [number for number, type in enumerate(rows.table.types) if type == "text"]
 
     def begin(batch: Block) -> tuple[Block, dict[int, pa.Array]]:
-        """Text is spelled in order, since its first values decide for all."""
+        """Format the text columns. This runs in order, since the first batch decides how the rest are escaped."""
         return batch, {number: formatters[number](batch.vectors[number]) for number in texts}
 
     def finish(begun: tuple[Block, dict[int, pa.Array]]) -> memoryview:

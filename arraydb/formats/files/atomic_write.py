@@ -19,7 +19,7 @@ from .paths import is_gzip
 
 @contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """The path of a new, empty file, which takes the place of `path` if the block succeeds."""
+    """Yield the path of a new, empty file, which replaces `path` if the block succeeds."""
     target = Path(os.path.realpath(path))  # A symbolic link stays one.
     if target.is_dir():  # The rename would say so too, but only after all the work.
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -41,7 +41,7 @@ def replacing(path: str) -> Iterator[str]:
 
 @contextmanager
 def replacing_text(path: str) -> Iterator[BufferedIOBase]:
-    """A file for encoded text, which is compressed if the path ends in .gz."""
+    """Like `replacing`, but yield an open binary file, which is compressed if the path ends in .gz."""
     with replacing(path) as temporary, open(temporary, "wb") as file:
         if is_gzip(path):
             with gzip.GzipFile("", "wb", 6, file) as compressed:
@@ -52,7 +52,7 @@ def replacing_text(path: str) -> Iterator[BufferedIOBase]:
 
 @contextmanager
 def replacing_folder(path: str) -> Iterator[str]:
-    """Likewise for a folder. The caller has made sure that what is at `path` may be deleted."""
+    """Like `replacing`, for a folder. The caller has checked that whatever is at `path` may be deleted."""
     target = Path(os.path.realpath(path))
     temporary, old = _beside(target), _beside(target)
     try:
@@ -78,7 +78,10 @@ def replacing_folder(path: str) -> Iterator[str]:
 
 
 def _remove(folder: Path) -> None:
-    """No VACUUM comes here, and the name is hidden, so the user has to be told of what stays."""
+    """Delete a temporary folder.
+
+    If that fails, tell the user, since the folder is hidden and nothing else cleans it up.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     if os.path.lexists(folder):
         logging.getLogger("arraydb").warning("Could not delete %s, which is no longer needed.", folder)

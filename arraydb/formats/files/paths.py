@@ -1,4 +1,4 @@
-"""Local paths and globs."""
+"""Checking local paths, and expanding globs and folders into lists of files."""
 
 import glob
 import os
@@ -19,7 +19,7 @@ def checked(path: str) -> str:
 
 
 def check_replaceable(path: str) -> None:
-    """An export takes the place of what is at its path, which only a file or a folder can give up."""
+    """Refuse to export over a stream, a device or a database's own file."""
     is_stream = re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)", path)  # These lead to a file once they are redirected.
     if is_stream or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
         raise InputOutputError(
@@ -31,7 +31,7 @@ def check_replaceable(path: str) -> None:
 
 
 def matches(path: str) -> list[str]:
-    """The file of that very name if there is one, and otherwise a glob's files, with 2 before 10."""
+    """Return the file of exactly that name if it exists, or else the glob's files in natural order (2 before 10)."""
     if os.path.lexists(path) or glob.escape(path) == path:
         return [path]
     if not (found := set(glob.glob(path, recursive=True))):
@@ -83,7 +83,7 @@ def split_suffix(path: str) -> tuple[str, str]:
 
 
 def stems(paths: Sequence[str]) -> list[str]:
-    """What tells files apart: their stems or, where those repeat, as much more of the path as it takes."""
+    """Return a distinct name for each file: its stem or, if stems repeat, as much more of the path as is needed."""
     paths = [os.path.abspath(path) for path in paths]
     folder = os.path.commonpath([os.path.dirname(path) for path in paths])
     relative = [os.path.relpath(path, folder) for path in paths]

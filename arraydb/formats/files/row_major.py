@@ -1,4 +1,4 @@
-"""Boxes of a row-major array that lies in a file, moved with positional calls.
+"""Reading and writing boxes of a row-major array in a file, with `pread` and `pwrite`.
 
 The file is never mapped, because mapped pages count in the process's resident memory.
 """
@@ -30,7 +30,7 @@ _CALLS_PER_CHECK = 1 << 10
 
 @dataclass(frozen=True)
 class DenseFile:
-    """The cells start at byte `offset`."""
+    """A row-major array in an open file, whose cells start at byte `offset`."""
 
     descriptor: int
     offset: int
@@ -38,11 +38,14 @@ class DenseFile:
     dtype: np.dtype[Any]
 
     def scratch_bytes(self, run: Run) -> int:
-        """The most that `read` takes besides its result."""
+        """The most memory that `read` uses besides its result."""
         return min(_SCRATCH_BYTES, min(run.chunk_cells, prod(self.shape)) * self.dtype.itemsize)
 
     def read(self, box: Box, run: Run) -> Values:
-        """The cells of a box, run by run, or out of longer spans where that costs less. EOFError if the file ends."""
+        """Read a box one contiguous run at a time, or in longer spans with gaps if that is cheaper.
+
+        Raise EOFError if the file is too short.
+        """
         out = np.empty(shape_of(box), self.dtype)
         if out.size:
             steps = self._steps(box)
@@ -87,7 +90,7 @@ class DenseFile:
                 targets[index, first : first + count] = wanted[:count]
 
     def _span_plans(self, steps: Box, run_axis: int, room: int) -> Iterator[tuple[int, int, int]]:
-        """The cost in bytes, the axis and the group of each way to read spans of no more than `room` bytes."""
+        """Yield the cost in bytes, the axis and the group size of each way to read spans of at most `room` bytes."""
         for axis in range(run_axis):
             length, pitch, extent = len(steps[axis]), steps[axis].step, self._extent(steps[axis + 1 :])
             if extent <= room:
@@ -110,7 +113,7 @@ class DenseFile:
         return sum(step[-1] - step[0] for step in steps) + self.dtype.itemsize
 
     def _run_axis(self, steps: Box) -> int:
-        """The first axis from which on the box has no gaps."""
+        """The first axis from which the box is contiguous in the file."""
         axis, size = len(steps), self.dtype.itemsize
         while axis and (len(steps[axis - 1]) == 1 or steps[axis - 1].step == size):
             axis -= 1
@@ -163,7 +166,10 @@ class DenseArray(ChunkedArray):
 
 
 def spilled(values: Values, scratch: Scratch, dtype: np.dtype[Any] | None = None) -> DenseArray:
-    """A copy that takes no memory. It is converted to `dtype` a piece at a time."""
+    """Copy values to a temporary file and return an array that reads them there.
+
+    They are converted to `dtype` piece by piece.
+    """
     fortran, dtype = values.flags.f_contiguous, values.dtype if dtype is None else dtype
     flat, step = values.ravel("F" if fortran else "C"), _SCRATCH_BYTES // dtype.itemsize
     pieces = (flat[start : start + step].astype(dtype, copy=False) for start in range(0, len(flat), step))

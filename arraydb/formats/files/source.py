@@ -1,4 +1,4 @@
-"""A file that is being read. It is opened afresh for each read, so that a glob of thousands holds none open."""
+"""Input files, a temporary file for readers, and turning libraries' failures into our errors."""
 
 import gzip
 import os
@@ -24,7 +24,7 @@ _Contents = TypeVar("_Contents")
 
 @contextmanager
 def failures(verb: str, path: str) -> Iterator[None]:
-    """Whatever goes wrong inside becomes one of our errors, and names the file."""
+    """Turn any exception inside the block into one of our errors, with a message that names the file."""
     lead = f"cannot {verb} '{path}'"
     try:
         yield
@@ -46,7 +46,10 @@ def failures(verb: str, path: str) -> Iterator[None]:
 
 
 class Scratch:
-    """One nameless file for values that their own files cannot give a box at a time. Only one thread appends."""
+    """A temporary file for values that cannot be read a box at a time from their own file.
+
+    Only one thread may append.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._end = folder, 0
@@ -58,7 +61,7 @@ class Scratch:
         return file.fileno()
 
     def append(self, pieces: Iterable[bytes | memoryview]) -> int:
-        """The offset from which the pieces lie end to end."""
+        """Write the pieces one after another at the end, and return the offset of the first."""
         start = self._end
         for piece in pieces:
             with io_errors("spill to a temporary file"):
@@ -73,10 +76,16 @@ class Scratch:
 
 
 class Source:
+    """A file that is being read.
+
+    In a glob it is opened afresh for each read, so that thousands of files are not held open.
+    """
+
     def __init__(self, path: str, scratch: Scratch, *, alone: bool, folder: bool) -> None:
         self.path, self.scratch, self._alone = path, scratch, alone
         self.absolute = os.path.realpath(path)
-        """What libraries are given: it outlasts a change of folder, and none of them takes it for a URL."""
+        """The path to give to libraries. It survives a change of working directory, and cannot be mistaken for a URL.
+        """
         with failures("read", path):
             status = os.stat(self.absolute)
         if not (stat.S_ISDIR if folder else stat.S_ISREG)(status.st_mode):  # A named pipe would wait for a writer.
@@ -92,7 +101,10 @@ class Source:
 
     @contextmanager
     def descriptor(self) -> Iterator[int]:
-        """A lone file stays open, so that replacing it does not change what is read."""
+        """Yield a file descriptor.
+
+        A file that is not in a glob stays open, so that replacing it does not change what is read.
+        """
         if self._alone:
             with failures("read", self.path):
                 yield self._kept
@@ -108,7 +120,7 @@ class Source:
 
     @contextmanager
     def text(self, encoding: str) -> Iterator[TextIO]:
-        """Line ends are left as they are."""
+        """Open the file as text, decompressing .gz. Line ends are not translated."""
         codec = "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding
         opener = gzip.open if is_gzip(self.path) else open
         with self.reading(), opener(self.absolute, "rt", encoding=codec, newline="") as file:
@@ -121,7 +133,7 @@ class Source:
 
 
 def each_source(sources: Sequence[Source], read: Callable[[Source], _Contents], run: Run) -> list[_Contents]:
-    """Open some files one after another."""
+    """Call `read` on each file in turn, and report progress."""
     found = []
     for source in sources:
         with source.reading():

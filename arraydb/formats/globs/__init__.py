@@ -1,4 +1,4 @@
-"""The files of a glob as one array or one table."""
+"""Joining the files of a glob or a folder into one array or one table."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Arrays on one grid, stacked or joined along a dimension."""
+"""Joining the arrays of several files, by stacking them or by concatenating them along a dimension."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ from ..schema_json import automatic_schema
 from .common_types import common_type, file_dimension, widened
 
 Files = Mapping[str, Gridded]
-"""By path."""
+"""Each file's array, by path."""
 
 
 def stacked(files: Files, name: str) -> Gridded:
@@ -45,9 +45,11 @@ def stacked(files: Files, name: str) -> Gridded:
 
 
 def along(files: Files, name: str, dims: Sequence[str]) -> Gridded:
-    """`name` is that of a dimension, or of further labels by which to order one. `dims` are the names to come.
+    """Concatenate the files along `name`, a dimension or extra labels by which to order one.
 
-    It may also name a coordinate that has one value in each file, which then becomes the first dimension.
+    `dims` are the names that the dimensions will be stored under.
+
+    `name` may also be a coordinate with one value in each file, which then becomes the first dimension.
     """
     (path, first), *_ = files.items()
     known = {each.name: (mode, each.name) for mode, d in enumerate(first.schema.dimensions) for each in d.labels}
@@ -125,7 +127,7 @@ def _shown(labels: Labels, at: int) -> str:
 
 
 def _joined_dimension(parts: Mapping[str, Dimension], key: str) -> tuple[list[str], Dimension]:
-    """The files in the order of the labels `key`, and the dimension that they make, with only its own labels."""
+    """Return the paths in the order of the labels `key`, and the concatenated dimension, with only its own labels."""
     first = next(iter(parts.values()))
     counted = all(not each.own_labels for each in parts.values())
     positional = counted and len({each.start for each in parts.values()}) == 1
@@ -153,7 +155,7 @@ def _in_one_type(name: str, labels: Mapping[str, Labels]) -> dict[str, Labels]:
 
 
 def _ordered(given: Mapping[str, Labels], dimension: Dimension) -> list[str]:
-    """Text has no order to follow, so its files keep theirs."""
+    """Sort the paths by their labels, and refuse files that overlap. Files with text labels keep their given order."""
     labels = _in_one_type(next(iter(given.values())).name or dimension.name, given)
     filled = {path: each.values for path, each in labels.items() if len(each.values)}
     if not filled or next(iter(labels.values())).type == "text":
@@ -216,7 +218,7 @@ def _as_types(array: CellArray, attributes: Sequence[Attribute]) -> CellArray:
 
 
 class _Layer(CellArray):
-    """An array of dense blocks, with a first dimension of length 1 put before its own."""
+    """Adds a first dimension of length 1 to an array of dense blocks."""
 
     def __init__(self, source: CellArray) -> None:
         self._source, self.shape = source, (1, *source.shape)

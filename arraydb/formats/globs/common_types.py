@@ -1,4 +1,4 @@
-"""The one type that holds the values of several files."""
+"""Finding one type that holds the values of several files, and converting their values to it."""
 
 from collections.abc import Collection, Mapping
 
@@ -15,7 +15,7 @@ from ..files.paths import stems
 
 
 def family(type: Type) -> str:
-    """Types of one family can be compared and joined."""
+    """Return the name of a type's family. Types of one family can be compared and joined."""
     if type in NUMBERS:
         return "number"
     if zone_of(type):
@@ -26,7 +26,10 @@ def family(type: Type) -> str:
 
 
 def common_type(name: str, types: Mapping[str, Type]) -> Type:
-    """`types` are by path. Times in several zones take the zone of the first file."""
+    """Return the type that holds all of `types`, which are keyed by path.
+
+    Times in several zones take the first file's zone.
+    """
     (first, expected), *_ = types.items()
     for path, type in types.items():
         if family(type) != family(expected):

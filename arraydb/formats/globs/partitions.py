@@ -1,4 +1,4 @@
-"""Partition folders, such as `year=2023/`, as Hive, Spark, Arrow and DuckDB write them. Each name is a column."""
+"""Reading partition folders such as `year=2023/`, which Hive, Spark, Arrow and DuckDB write, as extra columns."""
 
 import glob
 import os
@@ -71,7 +71,7 @@ def _unescaped(text: str) -> str:
 
 
 def _typed(texts: Sequence[str]) -> tuple[Vector, Type]:
-    """One value for each file, in the type that all of them spell."""
+    """Convert one text for each file to a vector, in the narrowest type that fits them all."""
     null = np.array([text in (_NULL, *_OTHER_NULLS) for text in texts])
     known = [text for text, missing in zip(texts, null, strict=True) if not missing]
     found = _parsed(known) if known else None
@@ -85,7 +85,7 @@ def _typed(texts: Sequence[str]) -> tuple[Vector, Type]:
 
 
 def _parsed(texts: Sequence[str]) -> tuple[Values, Type] | None:
-    """`None` if they must stay text, as 007 does, and as 1.1 and 1.10 do beside each other."""
+    """Parse the texts as values of one type. Return `None` if they must stay text, as 007 must, or 1.1 beside 1.10."""
     if all(text.lower() in ("true", "false") for text in texts):
         return np.array([text.lower() == "true" for text in texts]), "bool"
     if all(map(_INTEGER.fullmatch, texts)):

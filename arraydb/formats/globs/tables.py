@@ -1,4 +1,4 @@
-"""The rows of several files, one file after another."""
+"""Concatenating the rows of several files into one table."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,10 @@ from .common_types import common_type, file_dimension, widened
 
 
 def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:
-    """Columns are matched by name. `stack` names a first column that says which file a row is from."""
+    """Concatenate tables, matching columns by name.
+
+    `stack` names a new first column that says which file a row is from.
+    """
     (first, head), *_ = files.items()
     folded, numbers = [name.casefold() for name in head.names], {}
     for path, each in files.items():
@@ -88,7 +91,9 @@ def _common_metadata(files: Mapping[str, LongForm]) -> dict[str, Any]:
 def _common_schema(
     schemas: Sequence[Schema | None], types: Mapping[str, Type], added: list[Dimension]
 ) -> Schema | None:
-    """Known only if the files agree in all but their lengths, which a list of non-zeros does not record."""
+    """Return the files' common schema, if they agree in everything but their lengths, which a list of non-zeros does
+    not record.
+    """
     known = [each for each in schemas if each]
     outlines = {
         (tuple(replace(d, length=0) for d in each.dimensions), tuple((a.name, a.default) for a in each.attributes))

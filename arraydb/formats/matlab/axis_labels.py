@@ -1,4 +1,4 @@
-"""What a DataSet's fields and a struct's have in common: vectors that become the labels of a dimension."""
+"""Turning the vectors beside a MATLAB array into the labels of its dimensions. Structs and DataSets both use this."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -40,18 +40,20 @@ def to_labels(name: str, node: MatValue) -> Labels | None:
 
 
 def tells_apart(labels: Labels) -> bool:
-    """Whether each position has a label of its own."""
+    """Whether the labels are all present and distinct, so that they identify the positions."""
     values = labels.values.tolist()
     return labels.type != "bool" and len(set(values)) == len(values) and all(x == x and x != "" for x in values)
 
 
 def dimension(name: str, length: int, labels: Sequence[Labels], own: Labels | None) -> Dimension:
-    """`own`, one of `labels`, becomes what the dimension's name means."""
+    """Build a dimension with these labels, of which `own` becomes the dimension's own labels."""
     return Dimension(name, length, labels=tuple(replace(each, name="") if each is own else each for each in labels))
 
 
 def split_rest(fields: Mapping[str, MatValue]) -> tuple[dict[str, str], list[str]]:
-    """Of the fields that are no labels, return the text as metadata, and the names of the others unless empty."""
+    """Split the fields that are not labels: return the text fields as metadata, and the names of the other non-empty
+    ones.
+    """
     metadata, left_out = {}, []
     for name, field in fields.items():
         if field.head.size:

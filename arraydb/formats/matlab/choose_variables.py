@@ -51,7 +51,10 @@ def _match(name: str, known: Mapping[str, object]) -> str | None:
 
 
 def _resolved(file: MatFile, asked: str) -> str:
-    """A field may be named without its struct, and a struct stands for its one obvious array."""
+    """Return the full path of a requested array.
+
+    A field may be named without its struct, and a struct means its one obvious array.
+    """
     first, slash, rest = asked.partition("/")
     if (variable := _match(first, file.heads)) is None:
         return choose([asked], {**file.heads, **_arrays_of(file)}, [], ())[0]

@@ -1,4 +1,4 @@
-"""What both versions share: MATLAB's classes, and its habits with shapes."""
+"""MATLAB's class names and its conventions for shapes, which all versions of the .mat format share."""
 
 from collections.abc import Sequence
 from math import prod
@@ -21,12 +21,12 @@ DATASET = {"data", "axisscale"}
 
 
 def matlab_shape(shape: Shape) -> Shape:
-    """Everything has at least two dimensions, and a vector is a column."""
+    """Return the shape as MATLAB stores it: with at least two dimensions, and a vector as a column."""
     return (*shape, 1, 1)[: max(2, len(shape))]
 
 
 def true_shape(stored: Shape, claimed: Shape | None) -> Shape:
-    """MATLAB adds and drops dimensions of length 1 at the end. A tensor's size or our description knows better."""
+    """Return the `claimed` shape if it differs from `stored` only in trailing 1s, which MATLAB adds and drops."""
     if claimed is None or prod(claimed) != prod(stored):
         return stored
     common = min(len(stored), len(claimed))
@@ -38,6 +38,6 @@ def size_of(size: Values) -> Shape:
 
 
 def not_an_array(path: str, kind: str, parts: Sequence[str] = ()) -> DataError:
-    """`parts` are the names of its fields or elements."""
+    """Return the error for a value that is not an array. `parts` are the names of its fields or elements."""
     way_out = f"name a part of it, as in variable '{path}/{parts[0]}'" if parts else "save its numbers as a variable"
     return DataError(f"'{path}' is a MATLAB {kind}, not a real array, tensor, sptensor or DataSet; {way_out}")

@@ -1,4 +1,4 @@
-"""PLS_Toolbox's DataSet object, which keeps what it knows of each mode in cell arrays beside the field `data`.
+"""Reading the labels of PLS_Toolbox's DataSet object, which describes each mode in cell arrays beside the field `data`.
 
 `axisscale`, `label`, `class` and `title` are modes by 2 by sets: a set's values, then its name. `classlookup` is modes
 by sets, and `include` (`includ` in old versions) lists the positions of each mode that are not excluded.

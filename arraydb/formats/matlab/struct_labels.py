@@ -1,4 +1,4 @@
-"""An array in a struct, with its axes in the fields beside it, as the drEEM toolbox keeps its data."""
+"""Finding an array's labels in the other fields of its struct, where the drEEM toolbox keeps them."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,7 @@
-"""A .mat file as a tree of values, whatever its version: structs and cells hold further values."""
+"""One interface to the values in a .mat file of any version.
+
+Structs and cells hold further values, so a file is a tree.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -60,7 +63,10 @@ class MatValue:
         raise NotImplementedError
 
     def tensor(self, shape: Shape) -> ChunkedArray:
-        """A numeric array that outlasts this node and takes no memory. `shape` may differ in its sides of length 1."""
+        """Return a numeric array that is read from disk and outlives this value.
+
+        `shape` may add or drop sides of length 1.
+        """
         raise NotImplementedError
 
     def row_batches(self) -> Iterator[Values]:

@@ -1,4 +1,4 @@
-"""Versions 4 to 7, in which a variable is read and written only whole."""
+"""Reading and writing .mat files of versions 4 to 7, in which a variable can only be handled whole."""
 
 import os
 import struct
@@ -91,7 +91,10 @@ class _Loaded(MatValue):
 
 
 def _version_4(source: Source) -> Iterator[tuple[str, StoredVariable]]:
-    """SciPy reads it in Python, so safely. It has only doubles, whatever type they are stored in."""
+    """List the variables of version 4, which SciPy parses safely, in Python.
+
+    All numbers are doubles, however they are stored.
+    """
 
     def load(name: str, kind: str) -> EncodedValue:
         options = {"appendmat": False, "variable_names": [name], "spmatrix": False, "chars_as_strings": False}
@@ -108,7 +111,7 @@ def _version_4(source: Source) -> Iterator[tuple[str, StoredVariable]]:
 
 
 def _check_machines(source: Source) -> None:
-    """Each variable's header names its machine. SciPy would only warn, and read foreign floats as IEEE's."""
+    """Refuse VAX and Cray floats. SciPy would only warn, and read them as IEEE floats."""
     with source.descriptor() as descriptor:
         offset = 0
         while len(header := os.pread(descriptor, 20, offset)) == 20:
@@ -139,7 +142,9 @@ def write(path: str, gridded: Gridded, dense: Sequence[ChunkedArray] | None, not
 
 
 def _sparse(gridded: Gridded, run: Run) -> Any:
-    """MATLAB's own sparse arrays are matrices of doubles, and spend memory on every column."""
+    """Return a sparse matrix if MATLAB can hold it as one (2-D doubles, not too many columns), and otherwise an
+    sptensor's fields.
+    """
     shape, dtype = gridded.schema.shape, gridded.schema.attributes[0].dtype
     subs: list[Values] = [np.empty((len(shape), 0), np.int64)]
     vals: list[Values] = [np.empty(0, dtype)]

@@ -1,4 +1,6 @@
-"""The variables of a file in versions 5 to 7. SciPy's reader trusts its sizes and types, and crashes on wrong ones.
+"""A parser for .mat files of versions 5 to 7.
+
+SciPy's reader trusts a file's sizes and types, and crashes on wrong ones.
 
 After 128 bytes of header, each variable is an element, perhaps compressed. An element is a type, a size and the bytes,
 padded to a multiple of 8. Those of a matrix are elements again: flags, shape, name, and then what its class holds.
@@ -61,7 +63,7 @@ class DecodedValue(NamedTuple):
 class StoredVariable(NamedTuple):
     head: ValueHead
     nbytes: int
-    """What loading it takes, by its own account. No more than that is read."""
+    """The size that the file states for the variable. No more than that is read."""
     load: Callable[[], EncodedValue]
 
 
@@ -123,7 +125,7 @@ def _damaged() -> DataError:
 
 
 class _Matrix:
-    """Reads its head at once, and its value on request."""
+    """A matrix element. Its class, shape and name are parsed at once, and its value on request."""
 
     def __init__(self, data: memoryview, order: str) -> None:
         self._data, self._order = data, order

@@ -1,4 +1,4 @@
-"""Version 7.3: HDF5 behind a header, with every array transposed and its class in an attribute."""
+"""Reading and writing .mat files of version 7.3, which are HDF5 with a header and with every array transposed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -172,12 +172,12 @@ class _Element(MatValue):
 
 
 def _turned(items: Sequence[Any], order: int, padding: Any) -> tuple[Any, ...]:
-    """Something for each of our modes, as the file's `order` modes need it."""
+    """Pad or cut one item for each of our modes to the file's `order` modes, and reverse them."""
     return (*items, *(padding,) * order)[:order][::-1]
 
 
 def _leading(shape: Shape, cells: int) -> Shape:
-    """The longest run of at most `cells` cells in column-major order."""
+    """Return the shape of the longest column-major run of at most `cells` cells."""
     sides: list[int] = []
     for length in shape:
         sides.append(max(1, min(length, cells // prod(sides))))

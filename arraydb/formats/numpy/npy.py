@@ -37,7 +37,7 @@ class Header(NamedTuple):
     """In bytes."""
 
     def check(self, available: int) -> None:
-        """That the values are ones we hold, and that `available` bytes have room for the header and them."""
+        """Check that the type is supported, and that a file of `available` bytes can hold the header and the values."""
         if self.dtype.kind == "V":
             raise DataError("structured values are not supported; save each field as an array of its own")
         type_name(self.dtype)
@@ -81,9 +81,9 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
 
 
 def write_into(descriptor: int, array: ChunkedArray, run: Run) -> None:
-    """Each box of the array's own grid is lent once, so nothing is read or computed twice.
+    """Write an array as .npy. Each box of the array's own grid is read once, so nothing is computed twice.
 
-    The file is in C order, unless the source lies in Fortran order and is too large to turn in memory.
+    The file is in C order, unless the source is in Fortran order and is too large to transpose in memory.
     """
     grid, size = array.grid(run), array.dtype.itemsize
     wide = _widen(grid, array.shape, run.spare_bytes // 2 // size, _LONG_WRITE_BYTES // size)

@@ -1,4 +1,7 @@
-"""Other libraries' arrays and tables. A library is consulted only if the caller has imported it already."""
+"""Converting other libraries' arrays and tables to ours.
+
+A library is used only if the caller has imported it already.
+"""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -28,7 +31,10 @@ from .xarray import from_xarray
 
 
 def from_object(value: Any) -> Gridded | LongForm | None:
-    """A lazy view of an array or a table; `None` for NumPy's plain arrays, and for what is neither."""
+    """Return a lazy view of an array or a table.
+
+    Return `None` for a plain NumPy array, and for anything unrecognised.
+    """
     if isinstance(value, np.ndarray) and value.dtype.names:
         return _from_fields({name: value[name] for name in value.dtype.names})
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biu":
@@ -71,7 +77,10 @@ def _from_array(value: Any) -> Gridded:
 
 
 def _from_fields(fields: Mapping[str, Any]) -> Gridded:
-    """A mask is kept beside the values, since NaN would make integers floats."""
+    """Convert the fields of a structured or masked array.
+
+    Masks stay beside the values, since NaN would turn integers into floats.
+    """
     tensors, decoders = [], []
     for field in fields.values():
         masked, floats = np.ma.is_masked(field), field.dtype.kind == "f"

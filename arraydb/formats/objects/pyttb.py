@@ -1,4 +1,4 @@
-"""pyttb's tensors as arrays. pyttb is never imported: its objects are known by their classes' names."""
+"""Converting pyttb's tensors to arrays. pyttb is never imported: its objects are recognised by their class names."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def _pyttb_classes(value: Any) -> set[str]:
 
 
 def from_pyttb(value: Any) -> LongForm:
-    """A sparse tensor. A ktensor or a ttensor does not come here, since it stands for a model."""
+    """Convert a sparse tensor. A ktensor or a ttensor is a model, and is converted elsewhere."""
     if _pyttb_classes(value) & {"sptensor", "sptenmat"}:
         shape = tuple(map(int, value.shape))
         values = np.ravel(value.vals)

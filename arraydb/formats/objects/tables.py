@@ -1,4 +1,4 @@
-"""Tables in memory: pandas', Arrow's, and any that offer Arrow's stream interface."""
+"""Converting tables in memory: pandas and Arrow tables, and any object with Arrow's stream interface."""
 
 import json
 import threading
@@ -68,7 +68,10 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _from_series(name: str, series: Any) -> pa.Array | pa.ChunkedArray:
-    """Arrow gives a column of objects the type of its first value, and cuts later times to fit, so we convert those."""
+    """Convert one column.
+
+    We convert Python objects ourselves, since Arrow would cut later times to the type of the first.
+    """
     inferred = optional("pandas", "formats").api.types.infer_dtype(series) if series.dtype == object else None
     if inferred == "time" and any(each.tzinfo for each in series.dropna()):
         raise DataError(f"the column '{name}' has times of day with a zone; combine them with their dates")
@@ -97,14 +100,14 @@ def to_frame(table: pa.Table) -> Any:
 
 
 class _Replayed:
-    """A stream can be read only once, and a query may need it twice, so its batches are kept in a temporary file."""
+    """Makes a one-shot stream readable several times, by keeping its batches in a temporary file."""
 
     def __init__(self, reader: pa.RecordBatchReader) -> None:
         self._reader, self._lock = reader, threading.Lock()
         self._kept: list[Place] = []
         self._file: BatchFile | None = None
         self._broken = False
-        """Whether a batch was lost, or the stream failed. What follows would pass for all the rest."""
+        """Whether the stream failed or a batch was lost. Reading on would then silently skip rows."""
 
     def read(self, numbers: list[int], run: Run) -> Iterator[pa.RecordBatch]:
         at = 0

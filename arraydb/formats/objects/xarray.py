@@ -1,4 +1,4 @@
-"""xarray's DataArrays and Datasets as arrays, and back."""
+"""Converting xarray's DataArrays and Datasets to our arrays, and back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,7 +25,10 @@ _REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures", "formul
 
 
 def from_xarray(value: Any) -> Gridded:
-    """The values are taken as they are: xarray has decoded them, or the caller chose not to."""
+    """Convert a DataArray or a Dataset.
+
+    Its values are not decoded: xarray has done that, or the caller chose not to.
+    """
     alone = not hasattr(type(value), "data_vars")
     if alone:
         usable = isinstance(value.name, str) and value.name.isidentifier() and value.name not in value.coords

@@ -54,7 +54,7 @@ def read_dense(kind: str, lines: Lines, scratch: Scratch, run: Run) -> Gridded:
 
 
 def _ktensor(shape: Shape, lines: Lines, run: Run) -> ChunkedArray:
-    """The array that the factors multiply out to, which is computed as it is read."""
+    """Read a ktensor as the array that its factors multiply out to, which is computed as it is read."""
     (rank,) = _whole_numbers("ktensor", lines, 1, "the rank")
     if (nbytes := 2 * _FLOAT.itemsize * rank * sum(shape)) > run.spare_bytes:
         raise LimitError(f"its factors take {format_size(nbytes)} while they are read; raise memory_limit")

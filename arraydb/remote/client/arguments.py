@@ -1,4 +1,7 @@
-"""A parameter or an option, in a form that can cross the wire. Small values go whole, and others as plans."""
+"""Converting a parameter or an option so that it can be sent to a server.
+
+Small values are sent whole, and others as plans.
+"""
 
 import os
 from collections.abc import Mapping
@@ -19,7 +22,7 @@ from ...runtime.engine import Engine
 from ..protocol.codec import CalendarTime
 
 _LIST_BYTES = 1 << 28
-"""A vector may be meant as labels, or as the members of IN, which a plan cannot stand for."""
+"""Vectors up to this size are sent whole, since they may be labels or the members of IN, which cannot be plans."""
 
 
 def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:

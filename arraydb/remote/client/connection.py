@@ -1,4 +1,4 @@
-"""The client's end of a connection: a `Database` and an `Engine` whose work the server does."""
+"""The client's end of a connection: a `Database` and an `Engine` that forward their work to the server."""
 
 import ctypes
 import os
@@ -35,7 +35,7 @@ from .dialling import dial, failure
 _REQUESTS_AT_ONCE = 3
 """The server computes, so the client's threads are only there to keep it busy."""
 _named: ContextVar[Callable[[], tuple[set[str], set[str]]] | None] = ContextVar("named", default=None)
-"""Gives the files that the running script reads, and those that it writes."""
+"""A function that returns the files that the running script reads, and those that it writes."""
 
 
 class _ClientEngine(Engine):
@@ -55,7 +55,7 @@ class _ClientEngine(Engine):
 
 
 class _ClientDatabase:
-    """Any method of `Database` that is not written here is a call of the same name."""
+    """Forwards each method of `Database` to the server, as a call of the same name, unless it is defined here."""
 
     def __init__(self, client: "Client") -> None:
         self._client, self.engine, self.close = client, client.engine, client.close
@@ -66,7 +66,7 @@ class _ClientDatabase:
         return partial(self._client.call, name)
 
     def assign(self, name: str, key: Any, source: Step) -> None:
-        """An index may be any library's array, and only NumPy's cross the wire."""
+        """Convert the index first, since it may be any library's array and only NumPy's can be sent."""
         items = key if isinstance(key, tuple) else (key,)
         self._client.call("assign", name, tuple(map(_index, items)), source)
 
@@ -106,7 +106,7 @@ class Client(Peer):
         # The thread holds the client only weakly, so that a connection which nobody uses closes.
         hearing = threading.Thread(target=_hear, args=(weakref.ref(self), self.wire, url), daemon=True)
         self._hang_up = weakref.finalize(self, _hang_up, self.wire, reader, hearing, connection, os.getpid())
-        hearing.start()  # Last, since it hangs up at once if the server refuses.
+        hearing.start()  # Started last, since the thread closes the connection at once if the server refuses it.
 
     @classmethod
     def open(cls, url: str, read_only: bool, token: str | None = None, tls_ca: Any = None, **settings: Any) -> "Client":
@@ -138,7 +138,10 @@ class Client(Peer):
         return self._write_file(*arguments) if name == "write_file" else super().perform(name, arguments)
 
     def _read_file(self, path: str, options: Mapping[str, Any], dims: Sequence[str]) -> Any:
-        """Rows that belong in a known schema go as rows, and the server places them."""
+        """Open a local file for the server.
+
+        Rows with a known schema are sent as rows, and the server builds the array.
+        """
         _check_named(path, writing=False)
         with self.engine.run() as run:
             contents = formats.read(path, options, run, dims)

@@ -1,4 +1,4 @@
-"""Reaching a server."""
+"""Opening a Flight connection to a server: checking the URL, the token and the certificate, and wording failures."""
 
 import ipaddress
 import os
@@ -19,7 +19,7 @@ _dialled_from: set[int] = set()
 
 
 def dial(url: str, token: str | None, tls_ca: str | os.PathLike[str] | None) -> tuple[flight.FlightClient, Any, Any]:
-    """A connection, and the reader and the writer of an exchange on it."""
+    """Return a connection, and the reader and the writer of a DoExchange call on it."""
     try:
         parts = urlsplit(url)
         scheme, host, port = parts.scheme, parts.hostname, parts.port or DEFAULT_PORT

@@ -1,4 +1,4 @@
-"""The files that a script names. A client opens no others, whatever its server asks for."""
+"""Finding the files that a script names. A client opens no other files, whatever its server asks for."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ from ...runtime.engine import Engine
 
 
 def named_files(text: str, parameters: Parameters, engine: Engine) -> tuple[set[str], set[str]]:
-    """Those that it reads, and those that it writes."""
+    """Return the paths that the script reads, and the paths that it writes."""
     binder, read, written = Binder(None, engine, parameters), set[str](), set[str]()  # type: ignore[arg-type]
     for statement in map(as_statement, parse(text)):
         if isinstance(statement, syntax.Explain):
@@ -30,6 +30,7 @@ def named_files(text: str, parameters: Parameters, engine: Engine) -> tuple[set[
 
 
 def _in_place_of_arrays(node: Any) -> Iterator[Any]:
+    """Yield the nodes that stand where an array is expected. Text in such a place is a path."""
     match node:
         case syntax.CopyFrom(_, path):
             yield path
@@ -59,7 +60,7 @@ def _paths(node: Any, binder: Binder) -> Iterator[str]:
 
 
 def _is_constant(node: Any) -> bool:
-    """Whether its value needs nothing from the database, and opens no file."""
+    """Whether the node can be evaluated without the database and without opening a file."""
     if isinstance(node, syntax.Reference | syntax.Select | syntax.Values | syntax.Subscript | syntax.Join):
         return False
     is_operator = isinstance(node, syntax.Call) and (node.name in OPERATORS or node.name in AFL)

@@ -1,4 +1,4 @@
-"""Calls in both directions over one wire.
+"""Remote calls in both directions over one connection, with cancellation and keep-alive pings.
 
 The client calls the server. While it waits, the server may call back, for a chunk of an array that is being stored or
 for a file, and so on to any depth. A call that is made within another runs in the context of the one that waits, and
@@ -42,7 +42,7 @@ _ERRORS = {
     if isinstance(kind, type) and issubclass(kind, Error)
 }
 answering: ContextVar[tuple["Channel", int] | None] = ContextVar("answering", default=None)
-"""The call that this code works for."""
+"""The channel and the number of the incoming call that the running code is answering."""
 
 
 @dataclass
@@ -51,7 +51,7 @@ class _Call:
     events: SimpleQueue[tuple[str, Any]] = field(default_factory=SimpleQueue)
     began: float = field(default_factory=monotonic)
     answer: tuple[str, Any] | None = None
-    """Kept apart too, since Ctrl-C can strike just as it is taken from the queue."""
+    """The answer is stored here as well as in the queue, since Ctrl-C can arrive just as it is taken from the queue."""
 
     def tell(self, kind: str, value: Any) -> None:
         self.answer = self.answer or ((kind, value) if kind in _ANSWERS else None)
@@ -65,17 +65,20 @@ class _Call:
 
 
 class Channel(ABC):
-    """One end. Its owner passes each message that arrives to `receive`, on a thread that does nothing else."""
+    """One end of a connection.
+
+    Its owner passes each incoming message to `receive`, on a thread that does nothing else.
+    """
 
     engine: Engine
     peer: str
-    """What errors call the other end."""
+    """How error messages name the other end."""
     is_client: bool
 
     def __init__(self, wire: Wire) -> None:
         self.wire, self._process = wire, os.getpid()
         self.released: deque[int | ref[Any]] = deque()
-        """Handles of the other end's that are no longer needed. They go along with the next message."""
+        """Handles on the other end's values that are no longer needed. They are sent with the next message."""
         self._held: dict[int | ref[Any], int] = {}
         self._calls: dict[int, _Call] = {}
         self._numbers, self._heard, self._worked = count(1), monotonic(), 0.0
@@ -88,7 +91,7 @@ class Channel(ABC):
 
     @abstractmethod
     def describe(self, value: Any) -> Sequence[Any] | None:
-        """The parts of a value that stays on this end, from which the other end's `resolve` makes its stand-in."""
+        """Describe a value that stays on this end, so that the other end's `resolve` can make a proxy for it."""
 
     @abstractmethod
     def resolve(self, *parts: Any) -> Any: ...
@@ -98,17 +101,20 @@ class Channel(ABC):
 
     @abstractmethod
     def public(self, error: BaseException) -> Error:
-        """What the other end is told of a failure."""
+        """Return the error that the other end may see for a failure."""
 
     def start(self, number: int, answer: Callable[[], None]) -> None:
-        """Answer a call that is not within one of ours."""
+        """Schedule the answer to a call that is not nested in one of our own calls. Only a server accepts these."""
         self.refuse(number, QueryError("a server may call only while it is answering"))
 
     def cancel(self, number: int) -> None:  # noqa: B027
-        """Calls within ours stop when ours do, so only a server has any to cancel."""
+        """Cancel an incoming call. Only a server needs to, since a nested call stops with the call around it."""
 
     def call(self, name: str, *arguments: Any, parts: Callable[[Any], object] | None = None) -> Any:
-        """`parts` receives what the other end emits before it returns, valid only while it runs."""
+        """Call the other end and wait for its answer.
+
+        `parts` receives each partial result, which is valid only during that callback.
+        """
         if os.getpid() != self._process:
             raise ConnectionLostError(FORKED)
         within = answering.get()
@@ -120,7 +126,7 @@ class Channel(ABC):
                 kind, value = self._wait(call, parts)
             except (KeyboardInterrupt, CancelledError) as stopped:
                 self.wire.recover()
-                # It is waited for, so that the caller knows whether it changed anything.
+                # Wait for the cancelled call, so that the caller knows whether it changed anything.
                 if isinstance(stopped, KeyboardInterrupt):
                     self.engine.interrupt(by_keyboard=True)
                 kind, value = self._cancel(number, call)
@@ -133,11 +139,14 @@ class Channel(ABC):
         return value
 
     def release_with(self, holder: object, handle: int) -> None:
-        """Once `holder` is collected. No Python code runs then, since Ctrl-C would be lost in it."""
+        """Release `handle` when `holder` is garbage collected.
+
+        The callback is not Python code, which would swallow Ctrl-C.
+        """
         self._held[ref(holder, self.released.append)] = handle
 
     def emit(self, value: Any, kind: str = "part") -> None:
-        """Send something ahead of the answer to the call that this code works for."""
+        """Send a partial result, a notice or progress for the call that the running code is answering."""
         if (within := answering.get()) and within[0] is self:
             self.send(kind, within[1], value)
 
@@ -152,7 +161,7 @@ class Channel(ABC):
         try:
             self.wire.send([kind, number, within, released, tree], buffers)
         except ConnectionLostError:
-            self._gone.wait(1)  # The thread that hears the other end learns the cause.
+            self._gone.wait(1)  # The receiving thread learns the cause.
             raise _error(*_described(self._ended or self.lost())) from None
 
     def receive(self, head: list[Any], buffers: list[memoryview]) -> None:
@@ -178,7 +187,10 @@ class Channel(ABC):
             call.tell(kind, value)
 
     def refuse(self, number: int, error: Error) -> None:
-        """The thread that hears never writes, or both ends could wait for each other to read."""
+        """Fail a call from another thread.
+
+        If the receiving thread wrote, both ends could wait for each other to read.
+        """
         self._nested.submit(self._fail, number, error)
 
     def lost(self) -> Error:
@@ -235,7 +247,10 @@ class Channel(ABC):
                     self.send("ping")
 
     def _cancel(self, number: int, call: _Call) -> tuple[str, Any]:
-        """It asks again and again, since work that begins just after an interrupt would miss it."""
+        """Cancel a call and wait for its answer.
+
+        The request is repeated, since work that begins just after an interrupt misses it.
+        """
         deadline = monotonic() + _CANCEL_SECONDS * self.is_client
         while call.answer is None and monotonic() < deadline:
             self.send("cancel", number)

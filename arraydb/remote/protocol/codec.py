@@ -1,4 +1,6 @@
-"""Values as JSON and raw buffers. Only the types named here cross the wire, and nothing is unpickled.
+"""Encoding values as JSON and raw buffers for the network.
+
+Only the types named here can be sent, and nothing is unpickled.
 
 `None`, booleans, numbers and text are themselves. Anything else is a list of a tag and its parts.
 """
@@ -23,7 +25,7 @@ from ...options import shown
 
 @dataclass(frozen=True)
 class CalendarTime:
-    """Stands for a time of cftime's."""
+    """Stands in for a cftime datetime on the way to a server."""
 
     calendar: str
     text: str
@@ -65,7 +67,10 @@ _MAKERS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _RECOR
 
 
 def encode(value: Any, buffers: list[Values], other: Callable[[Any], Sequence[Any] | None]) -> Any:
-    """Arrays' bytes are added to `buffers`. `other` gives the parts of a value of any further type."""
+    """Return `value` as JSON data, and append its arrays' bytes to `buffers`.
+
+    `other` returns the parts of a value of any other type.
+    """
 
     def tagged(tag: str, parts: Any) -> list[Any]:
         return [tag, *[part if type(part) in _PLAIN else tree(part) for part in parts]]
@@ -109,7 +114,10 @@ def encode(value: Any, buffers: list[Values], other: Callable[[Any], Sequence[An
 
 
 def decode(tree: Any, buffers: Sequence[Any], other: Callable[..., Any], *, views: bool = False) -> Any:
-    """With `views`, arrays are not copied out of their buffers, and so are read-only and may be misaligned."""
+    """Reverse `encode`.
+
+    With `views`, arrays are not copied out of their buffers, so they are read-only and may be misaligned.
+    """
 
     def value(node: Any) -> Any:
         if type(node) is not list:

@@ -1,4 +1,4 @@
-"""What the client and the server have in common: each lends its plans, and borrows the other's."""
+"""The base class of both ends of a connection: each offers its own plans, and uses proxies for the other's."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Messages on the two streams of one Flight DoExchange.
+"""Framing: how messages travel on the two streams of one Flight DoExchange call.
 
 A message is one frame of `app_metadata`, which holds the length of a JSON header as four bytes, the header, and the
 small buffers. Each large buffer, such as a chunk, follows in a frame of its own. Arrow copies a frame as it is written,
@@ -41,12 +41,14 @@ class Wire:
                 raise ConnectionLostError("the connection was lost") from error
 
     def recover(self) -> None:
-        """After Ctrl-C, which in Python 3.14 can strike between taking a lock and entering its block."""
-        with suppress(RuntimeError):  # It is not this thread's.
+        """Release the write lock after Ctrl-C, which in Python 3.14 can arrive between taking a lock and entering its
+        block.
+        """
+        with suppress(RuntimeError):  # This thread does not hold the lock.
             self._writing.release()
 
     def __iter__(self) -> Iterator[tuple[list[Any], list[memoryview]]]:
-        """Until the other side ends its stream."""
+        """Yield each message's header and buffers, until the other side ends its stream."""
         return iter(self._receive, None)  # A generator would hold the last message while it waits for the next.
 
     def _receive(self) -> tuple[list[Any], list[memoryview]] | None:
@@ -66,7 +68,10 @@ class Wire:
         return frame
 
     def stop_writing(self) -> Any:
-        """Returns the writer the first time. On a server, it must not be touched once its call has returned."""
+        """Refuse further sends, and return the writer the first time.
+
+        A server must not touch the writer once its call has returned.
+        """
         with self._writing:
             writer, self._writer = self._writer, None
             return writer

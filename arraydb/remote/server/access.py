@@ -1,4 +1,4 @@
-"""Who may reach the server: where it listens, and the token that every call must carry."""
+"""Access control: the address on which the server listens, TLS, and the token that every call must carry."""
 
 import hmac
 import ipaddress
@@ -32,7 +32,7 @@ class Address:
 
     @classmethod
     def checked(cls, host: str, port: int, certificate: Path | None = None, key: Path | None = None) -> "Address":
-        """An address that is free, and on which the token does not cross a network in the clear."""
+        """Return the address if it is free, and the token would not cross a network unencrypted."""
         tls, host = _read_tls(certificate, key), host.strip("[]")
         with io_errors(f"listen on {host}, port {port}"):
             try:
@@ -62,7 +62,7 @@ def _read_tls(certificate: Path | None, key: Path | None) -> flight.CertKeyPair 
 
 
 def server_token(database: Path) -> str:
-    """From the environment, or else from the database's folder, where the first server to need one leaves it."""
+    """Return the token from the environment, or else from the database's folder, where it is created on first use."""
     given, file = os.environ.get(TOKEN_VARIABLE), database / "token"
     token = given or _kept_token(file)
     if not re.fullmatch(r"[!-~]+", token):
@@ -73,7 +73,7 @@ def server_token(database: Path) -> str:
 def _kept_token(file: Path) -> str:
     with io_errors(f"keep the token in {file}"):
         if not file.exists():
-            # Linking shows it whole or not at all, and lets the first of two servers win.
+            # A hard link makes the file appear complete, and if two servers start at once, the first one wins.
             with tempfile.NamedTemporaryFile("w", dir=file.parent) as new, suppress(FileExistsError):
                 print(secrets.token_urlsafe(32), file=new, flush=True)
                 os.fsync(new.fileno())
@@ -86,7 +86,7 @@ def _kept_token(file: Path) -> str:
 
 
 class TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[misc]
-    """Flight consults it before every call, of whatever method."""
+    """Middleware that refuses every call without the right token."""
 
     def __init__(self, token: str) -> None:
         super().__init__()

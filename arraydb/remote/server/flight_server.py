@@ -1,4 +1,7 @@
-"""The Flight service. Our own client's connection is one DoExchange, and every other call is Flight SQL."""
+"""The Arrow Flight server.
+
+Our Python client uses one DoExchange call for its whole connection, and every other call is Flight SQL.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +30,10 @@ class _Gate(TokenCheck):
 
 
 class Server(flight.FlightServerBase):  # type: ignore[misc]
-    """It listens from the moment that it is made. No call reaches pyarrow's own methods, which send a traceback."""
+    """Listens as soon as it is created.
+
+    It overrides pyarrow's default methods, which would send clients a traceback.
+    """
 
     def __init__(self, shared: SharedDatabase, address: Address, token: str, *, read_only: bool) -> None:
         self._shared, self._sql = shared, FlightSql(shared.connect, shared.open_results, read_only)
@@ -44,7 +50,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
         self.url = address.url(address.host, self.port)
 
     def stop(self, seconds: float) -> bool:
-        """Cancel all work, and say whether every call ended in time. One whose client has stalled never does."""
+        """Cancel all work, and return whether every call ended in time. A call whose client has stalled never ends."""
         steps = self.shutdown, self._close_connections, self._sql.close
         threads = [threading.Thread(target=step, daemon=True) for step in steps]
         for thread in threads:
@@ -103,7 +109,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
         with self._lock:
             sessions = list(self._sessions)
         for session in sessions:
-            threading.Thread(target=session.dismiss, daemon=True).start()  # A client may be too stalled to hear it.
+            threading.Thread(target=session.dismiss, daemon=True).start()  # A stalled client would block the send.
 
     def _streamed(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with self._public_errors():
@@ -111,7 +117,9 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
 
     @contextmanager
     def _public_errors(self) -> Iterator[None]:
-        """Flight sends the traceback of any exception but its own."""
+        """Turn any failure into a Flight error, since Flight sends the traceback of every other exception to the
+        client.
+        """
         try:
             yield
         except GeneratorExit:

@@ -12,7 +12,7 @@ _C = ctypes.CDLL(None)
 
 
 def use_one_heap() -> None:
-    """Before pyarrow is imported."""
+    """Make all threads and Arrow share one heap. Call this before pyarrow is imported."""
     if hasattr(_C, "malloc_trim"):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         _C.mallopt(_M_ARENA_MAX, 1)

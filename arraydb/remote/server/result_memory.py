@@ -1,4 +1,4 @@
-"""The memory in which a server's half-read results keep the rows that they have computed but not yet sent."""
+"""The memory budget for a server's half-read results, which keep rows that they have computed but not yet sent."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The server's end of a connection of the Python client."""
+"""The server's end of a connection from the Python client: it receives calls and runs them on the database."""
 
 import logging
 import threading
@@ -34,7 +34,7 @@ _PROGRESS_SECONDS = 0.1
 
 
 class _ToClient(logging.Handler):
-    """Notices go to the client whose statement caused them."""
+    """Sends each notice to the client whose statement caused it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name == "arraydb" and (within := answering.get()) and not within[0].is_client:
@@ -46,7 +46,7 @@ logging.getLogger("arraydb").addHandler(_ToClient())
 
 
 class _ClientFiles:
-    """A path means the client's file, unless it starts with `server:`."""
+    """File access in which a path means a file of the client, unless it starts with `server:`."""
 
     def __init__(self, session: "ClientSession", folder: ServerFolder) -> None:
         self._session, self._folder = session, folder
@@ -68,7 +68,7 @@ class _ClientFiles:
 
 
 class ClientSession(Peer):
-    """One thread hears the client, and another answers its calls in turn."""
+    """One client's connection. One thread receives its calls, and another runs them in order."""
 
     peer, is_client = "the client", False
 
@@ -157,7 +157,10 @@ class ClientSession(Peer):
             self.emit((stage, done, total, note), "progress")
 
     def _work(self) -> None:
-        """A call that was cancelled while it waited is interrupted once it runs, since the client goes on asking."""
+        """Run the calls in order.
+
+        One that was cancelled in the queue is interrupted once it starts, since the client repeats its request.
+        """
         while (call := self._waiting.get()) and self._open:
             self._running, self._reported = call[0], monotonic()
             Context().run(call[1])

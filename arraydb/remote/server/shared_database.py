@@ -1,4 +1,4 @@
-"""A database that many connections use at once, inside one memory limit."""
+"""The server's database, which many connections use at once within one memory limit."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _LOGGED_CHARACTERS = 1000
 
 
 class SharingEngine(Engine):
-    """A connection may lower the server's limits for itself, and never raise them."""
+    """The engine of one connection to the server. It may lower the server's limits for itself, but never raise them."""
 
     def __init__(self, shared: "SharedDatabase") -> None:
         self._shared, self._most = shared.pool, shared.settings
@@ -73,6 +73,8 @@ class SharingEngine(Engine):
 
 
 class LoggedDatabase(Database):
+    """One connection's view of the database, which writes each statement to the server's log."""
+
     engine: SharingEngine
 
     def __init__(self, shared: "SharedDatabase", peer: str) -> None:
@@ -88,6 +90,8 @@ class LoggedDatabase(Database):
 
 
 class SharedDatabase:
+    """The store, buffer pool, shared folder and cluster that all connections have in common."""
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -123,7 +127,7 @@ class SharedDatabase:
             database.engine.make_way(RowReader)
 
     def public(self, error: BaseException) -> Error:
-        """The same failure, without anything that a client should not see."""
+        """Return the error without anything that a client should not see, such as the server's paths."""
         if not isinstance(error, Error):
             log.error("A request failed unexpectedly.", exc_info=error)
             return Error(f"the server failed unexpectedly, with a {type(error).__name__}; its log has the details")

@@ -1,4 +1,4 @@
-"""The files that a server's clients may name: those in one folder, or none."""
+"""Confining the paths that clients name to the one folder that the server shares, if it shares any."""
 
 import glob
 import os
@@ -25,10 +25,10 @@ _LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FOR
 
 
 class ServerFolder:
-    """Paths are relative to `folder`, and lead neither out of it nor to anything `hidden`.
+    """File access in which paths are relative to `folder`, and cannot lead out of it or to anything in `hidden`.
 
-    A file is checked when a statement names it, and read later. So that no client can swap it in between for one that
-    refers to other files, what is read as HDF5 is only ever written by HDF5's own library.
+    A file is checked when a statement names it, and read later. A client must not be able to swap it in between for one
+    that links to other files, so any file that is read as HDF5 can only be written by the HDF5 library.
     """
 
     def __init__(self, folder: Path | None, hidden: Sequence[Path], read_only: bool) -> None:
@@ -58,17 +58,18 @@ class ServerFolder:
             raise AccessError(f"cannot write '{path}': the server is read-only")
         with failures("write", path):
             if _linking_format(path, options) == "mat":
-                if str(options.get("version") or "7.3") != "7.3":  # Chosen values would make it pass for 7.3.
+                # With crafted values, a version 5 file could pass for HDF5.
+                if str(options.get("version") or "7.3") != "7.3":
                     raise QueryError("a server writes .mat files only in version '7.3'")
                 options = {**options, "version": "7.3"}
         return bind_export(step, str(folder / path), options, engine)
 
     def relative(self, message: str) -> str:
-        """With its paths as a client knows them."""
+        """Return the message with its paths made relative to the folder, as a client knows them."""
         return message if self.folder is None else message.replace(f"{self.folder}{os.sep}", "")
 
     def _locate(self, path: str) -> tuple[Path, str]:
-        """The folder, and the path within it."""
+        """Check a client's path, and return the folder and the path within it."""
         path = path.removeprefix("server:")
         if self.folder is None:
             raise AccessError(f"cannot use '{path}': this server shares no files; it would need --files FOLDER")
@@ -82,7 +83,10 @@ class ServerFolder:
         return self.folder in real.parents and not any(_holds(h, real) or _holds(real, h) for h in self._hidden)
 
     def _matches(self, pattern: str, path: str) -> list[str]:
-        """One message for both causes, since telling them apart would say what exists outside."""
+        """Return the files of a glob.
+
+        Missing and forbidden files get the same error, so that it does not reveal what exists outside.
+        """
         try:
             files = matches(pattern)
         except InputOutputError:
@@ -94,7 +98,10 @@ class ServerFolder:
 
 
 def _holds(outer: Path, inner: Path) -> bool:
-    """By identity too, since a file has several names where letter case is ignored, or through a hard link."""
+    """Whether `inner` is `outer` or lies inside it.
+
+    Files are also compared by identity, since letter case or a hard link can give one several names.
+    """
     return inner.is_relative_to(outer) or (
         os.path.exists(outer) and any(os.path.exists(each) and outer.samefile(each) for each in (inner, *inner.parents))
     )

@@ -85,7 +85,10 @@ def serve(
 
 @contextmanager
 def _stop_signals() -> Iterator[Callable[[float], signal.Signals | None]]:
-    """Lends a function that waits a while for SIGTERM or SIGINT. The socket wakes it whichever thread is struck."""
+    """Yield a function that waits some seconds for SIGTERM or SIGINT.
+
+    A socket wakes it, whichever thread gets the signal.
+    """
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
@@ -100,7 +103,7 @@ def _stop_signals() -> Iterator[Callable[[float], signal.Signals | None]]:
 
 
 class _LogFormat(logging.Formatter):
-    """Clients choose much of what is logged. They cannot start a line, steer the terminal or leave the token there."""
+    """Escapes control characters and hides the token, since clients choose much of what is logged."""
 
     def __init__(self, token: str) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")

@@ -1,4 +1,7 @@
-"""A sheet in a frame that fits the terminal. Data becomes `Text`, so that none of it is read as markup."""
+"""Drawing a preview as a framed table that fits the terminal.
+
+Data is wrapped in rich's `Text`, so none of it is read as markup.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +23,7 @@ _GRID_DIGITS, _MARGINS = 5, 3
 
 
 def framed(preview: Preview, width: int) -> tuple[Table, int]:
-    """Also how many columns it had to leave out."""
+    """Return the table, and how many columns did not fit."""
     if preview.across:
         preview = replace(preview, header=without_midnight(preview.header))
     rows = [[GAP] * len(preview.header) if row is None else row for row in preview.rows]

@@ -1,4 +1,4 @@
-"""What a terminal shows of a result: a grid for an array, a summary for a model, and a frame for a table."""
+"""Drawing a result in a terminal: a grid for an array, a summary for a model, and a framed table for rows."""
 
 from collections.abc import Collection, Iterator
 
@@ -20,7 +20,7 @@ _UNCUT_ROWS = 60
 
 
 def show(result: Result, most: int | None, told: Collection[str]) -> None:
-    """Without `most`, as many rows as the window holds. A model's notices that were `told` are not repeated."""
+    """Draw at most `most` rows, by default as many as fit the window. A model's notices in `told` are not repeated."""
     console = Console()
     uncut = most or _UNCUT_ROWS
     most = most or min(_MOST_ROWS, max(_FEWEST_ROWS, console.height - _OTHER_LINES))

@@ -1,4 +1,4 @@
-"""Results as text. CSV and JSON stream every row; a table shows the first ones."""
+"""The output formats of `--format` and `.mode`. CSV and JSON stream every row, and a table shows the first ones."""
 
 import json
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def write_table(result: Result, out: TextIO) -> None:
 
 
 def write_json(result: Result, out: TextIO) -> None:
-    """An array of objects. JSON has no infinity, so that is written as text."""
+    """Print the rows as an array of objects. JSON has no infinity, so that is written as text."""
     out.write("[")
     encode = json.JSONEncoder(default=cell_text).encode
     for at, row in enumerate(result):

@@ -1,4 +1,4 @@
-"""What may come next at the cursor, judged from the lexemes before it and the arrays that its statement names."""
+"""Tab completion, based on the words before the cursor and on the arrays that the statement names."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING
@@ -60,7 +60,7 @@ def _command(line: str, names: DatabaseNames) -> Iterator[Completion]:
 
 
 def _matching(typed: str, offers: Described) -> Iterator[Completion]:
-    """A name that needs quotes is found without them."""
+    """Yield the offers that begin with the typed text. A name that needs quotes also matches without them."""
     begun = typed.casefold().removeprefix('"')
     for text, meaning in offers.items():
         if text.casefold().removeprefix('"').startswith(begun) and (text + meaning).isprintable():
@@ -88,7 +88,7 @@ def _keywords(words: Iterable[str], typed: str) -> Described:
 
 
 def _following(opening: str) -> list[str]:
-    """The keywords that the parser gets past, unless it would take any word there for a name."""
+    """Return the keywords that the parser accepts after `opening`, or none if it would accept any name there."""
 
     def passes(word: str) -> bool:
         try:
@@ -101,7 +101,7 @@ def _following(opening: str) -> list[str]:
 
 
 class _CursorContext:
-    """Where the word that is being typed begins."""
+    """The part of a statement before the word that is being typed, and the completions that fit there."""
 
     def __init__(self, before: list[Lexeme], statement: list[Lexeme], names: DatabaseNames) -> None:
         skipped = next((at for at, each in enumerate(before) if each.key not in ("explain", "analyze")), len(before))
@@ -109,7 +109,7 @@ class _CursorContext:
         self._keys = [each.key for each in self._before]
         self._last = self._keys[-1] if self._keys else ""
         self._open: list[list[int]] = []
-        """For each bracket that is still open, where it and each of its commas are."""
+        """For each bracket that is still open, the positions of the bracket and of its commas."""
         for at, key in enumerate(self._keys):
             if key in ("(", "["):
                 self._open.append([at])
@@ -146,14 +146,14 @@ class _CursorContext:
         return self._columns() | (general if typed else {}) | (types if last == "as" and self._open else {})
 
     def _qualified(self, qualifier: Lexeme) -> Described:
-        """A name that is not stored is taken for an alias."""
+        """Return what may follow `qualifier` and a dot. A qualifier that is not a stored name is taken for an alias."""
         if not (found := self._stored([qualifier])):
             return self._columns()
         members = self._names.members(found[0])
         return _as_names({name: role for name, role in members.items() if role == "part"} or members)
 
     def _options(self) -> Described | None:
-        """An option's name or value, if one belongs here."""
+        """Return the options' names or values if one belongs here, and otherwise `None`."""
         keys = self._keys
         if keys[0] == "set":
             return self._option(CLAUSE_OPTIONS["set"], keys[1:], " = ")
@@ -197,7 +197,9 @@ class _CursorContext:
 
     @cached_property
     def _members(self) -> Described:
-        """Of what the statement names or, before its FROM is typed, of the arrays of a small database."""
+        """The dimensions and columns of the arrays that the statement names or, before its FROM is typed, of all arrays
+        if they are few.
+        """
         arrays = [name for name, kind in self._names.stored.items() if kind.startswith("array")]
         unnamed = arrays if len(arrays) <= _FEW_ARRAYS and self._keys[0] in ("select", "with") else []
         named = self._stored(self._statement) or unnamed

@@ -1,4 +1,7 @@
-"""The names in a database, for completion. Each is fetched once between two statements, since a server may be far."""
+"""The names in a database, for completion.
+
+They are cached until the next statement, since a server may be slow to reach.
+"""
 
 from functools import cached_property
 
@@ -11,7 +14,7 @@ from ...labels.reshaping import named_labels
 from ...planner.physical.fitting.model_plans import part_schemas
 
 Described = dict[str, str]
-"""Names, each with a word on what it is."""
+"""Maps each name to a short description of what it is."""
 
 
 class DatabaseNames:

@@ -66,7 +66,7 @@ def _enter(event: KeyPressEvent) -> None:
 
 
 def _history() -> History:
-    """Statements may hold data, so the file is its owner's alone."""
+    """Open the history file. Only its owner may read it, since statements may hold data."""
     path = Path(os.environ.get("ARRAYDB_HISTORY") or os.path.expanduser("~/.arraydb_history"))
     try:
         path.touch(0o600)

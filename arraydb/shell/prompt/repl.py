@@ -1,4 +1,4 @@
-"""The loop at the prompt. Neither an error nor Ctrl-C ends it."""
+"""The read-eval-print loop of the shell. Neither an error nor Ctrl-C ends it."""
 
 import traceback
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ _SLOW_IMPORTS = "...execution.statements", "...language.parser", ".completion", 
 class Repl(Completer):
     def __init__(self, interpreter: Interpreter) -> None:
         self.interrupted = False
-        """Whether a statement ever was."""
+        """Whether any statement was interrupted."""
         self._interpreter = interpreter
         self._names: DatabaseNames | None = None
         self._editor = editor(self)
@@ -36,7 +36,7 @@ class Repl(Completer):
 
     def run(self) -> None:
         while True:
-            with suppress(KeyboardInterrupt):  # At the prompt it drops the text.
+            with suppress(KeyboardInterrupt):  # At the prompt, Ctrl-C discards the typed text.
                 try:
                     text = self._editor.prompt()
                 except EOFError:
@@ -70,6 +70,6 @@ class Repl(Completer):
             self._imports.start()
 
     def _finish_imports(self) -> None:
-        """Two threads that import modules which import each other could see them half made."""
+        """Wait for the background imports. Importing on two threads at once can expose half-initialised modules."""
         self._begin_imports()
         self._imports.join()

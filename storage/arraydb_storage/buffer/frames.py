@@ -1,4 +1,4 @@
-"""The memory of a buffer pool: the frames that hold pages, and spare ones. See pool.py for who may take it."""
+"""The frames of a buffer pool: the memory that holds cached pages, and spare memory that is kept for reuse."""
 
 import mmap
 import threading
@@ -71,7 +71,7 @@ class Cache:
         self.loaded = threading.Condition(self.lock)
 
     def take_spare(self, nbytes: int) -> Values | None:
-        """One of about this size."""
+        """Remove and return a spare of about this size, if there is one."""
         for index, memory in enumerate(self.spare):
             if nbytes <= memory.size <= nbytes * 1.125:
                 return self.spare.pop(index)
@@ -87,6 +87,6 @@ class Cache:
         self.used -= self.spare.pop(0).size
 
     def forget(self, page: Page) -> None:
-        """Make its frame a spare, without writing it back."""
+        """Drop a page without writing it back, and keep its frame as a spare."""
         self.unpinned.pop(page, None)
         self.set_aside(self.frames.pop(page).memory)

@@ -38,12 +38,15 @@ class Counters:
 
 
 def chunk_cells(capacity: int) -> int:
-    """The most cells to lend at once: a sixteenth of the pool in float64. Larger chunks are lent in parts."""
+    """Return the most cells to read at once: a sixteenth of the pool, as float64. Larger chunks are read in parts."""
     return max(1, capacity // 128)
 
 
 class BufferPool:
-    """`capacity` bytes of frames and working memory, safe to share between threads. Errors name its `setting`."""
+    """`capacity` bytes of frames and working memory, safe to share between threads.
+
+    Errors tell the user to raise `setting`.
+    """
 
     def __init__(self, capacity: int, setting: str = "memory_limit") -> None:
         self.capacity, self.setting = capacity, setting
@@ -64,14 +67,17 @@ class BufferPool:
         return self._tenants.largest_share
 
     def share(self, capacity: int, make_way: Callable[[], None] = lambda: None) -> "BufferPool":
-        """The same pages, for one of several tenants. It waits for memory that the others have; see `sharing`."""
+        """Return a pool for one of several tenants, which shares this pool's pages.
+
+        It waits for memory that other tenants hold.
+        """
         share = BufferPool(min(capacity, self.largest_share), self.setting)
         share._cache, share._tenant = self._cache, Tenant(self._tenants, make_way)
         return share
 
     @contextmanager
     def long_task(self) -> Iterator[None]:
-        """However little it takes meanwhile, a share leaves alone the memory that is kept for small work."""
+        """Mark a tenant's work as long, so that it never uses the memory that is kept for small statements."""
         if self._tenant:
             self._tenant.long_tasks += 1
         try:
@@ -93,14 +99,16 @@ class Reservation:
         self.pool, self._cache = pool, pool._cache
         self.counters = Counters(peak_bytes=pool.used)
         self.passing = False
-        """Whether the pages that it loads leave the pool after one use, so that a warm frame serves the next."""
+        """Whether loaded pages are evicted after one use, so that the next page reuses a frame that is still in the
+        CPU's cache.
+        """
         self._policy = policy
         self._ahead: ReadAhead | None = None
-        """While an order is declared."""
+        """The read-ahead state, while an order of reads is declared."""
 
     @contextmanager
     def pin(self, page: Page, *, write: bool = False) -> Iterator[Values]:
-        """Lend a page's bytes. They are valid only inside the block, since frames are reused."""
+        """Yield a page's bytes. They are valid only inside the block, since frames are reused."""
         with self._turn(page.nbytes, "a chunk"):
             frame = self._claim(page)
             try:
@@ -140,7 +148,7 @@ class Reservation:
 
     @contextmanager
     def hold_up_to(self, nbytes: int, purpose: str) -> Iterator[int]:
-        """As `hold`, but it does not wait for other tenants. It yields how many of the bytes they left room for."""
+        """Like `hold`, but without waiting for other tenants. Yield how many of the bytes were available."""
         tenant = self.pool._tenant
         with tenant.taking_up_to(nbytes) if tenant else nullcontext(nbytes) as granted, self._held(granted, purpose):
             yield granted
@@ -161,7 +169,7 @@ class Reservation:
 
     @contextmanager
     def allocate(self, shape: Shape, dtype: DTypeLike, purpose: str) -> Iterator[Values]:
-        """Lend an uninitialised array. Its frame is reused afterwards, which saves the page faults of fresh memory."""
+        """Yield an uninitialised array. Its frame is reused afterwards, which saves the page faults of fresh memory."""
         pool, cache = self.pool, self._cache
         nbytes = prod(shape) * np.dtype(dtype).itemsize
         with self._turn(nbytes, purpose):
@@ -179,7 +187,7 @@ class Reservation:
     def declare(self, order: Iterable[Page], *, cyclic: bool = False) -> Iterator[None]:
         """Promise the order of the coming pins, for forward replacement and read-ahead.
 
-        An enclosing declaration knows more of the future, so it stays in force.
+        An enclosing declaration covers more of the future, so it stays in force and this one is ignored.
         """
         if self._ahead:
             yield

@@ -1,4 +1,4 @@
-"""How far the disk is started ahead of a declared order. Pages wait in the system's cache, so none is evicted."""
+"""Choosing which pages of a declared order to prefetch. They wait in the system's cache, so the pool evicts nothing."""
 
 from .frames import Page
 
@@ -16,7 +16,7 @@ class ReadAhead:
             self._uses += 1
 
     def due(self) -> list[Page]:
-        """The pages that have come within reach since the last call."""
+        """Return the pages that have entered the read-ahead window since the last call."""
         order, found, ahead = self._order, [], 0
         end = self._uses + min(len(order), _READ_AHEAD_PAGES)
         for position in range(self._uses, end if self._cyclic else min(end, len(order))):

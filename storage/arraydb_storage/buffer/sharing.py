@@ -1,4 +1,4 @@
-"""How several tenants share one pool's memory, so that work which does not fit waits rather than fails.
+"""Sharing one pool among tenants, such as a server's connections. Work that does not fit waits instead of failing.
 
 Nobody knows beforehand how much a statement will take, only that it stays within its own limit. So this is the
 banker's rule for one resource: the tenant that has the most may always grow to three quarters of the pool, while all
@@ -19,7 +19,7 @@ class Tenants:
         self.largest_share = capacity - self._rest
         self._taken: dict[Tenant, int] = {}
         self._queue: list[Tenant] = []
-        """Those that wait for more than a small amount, oldest first."""
+        """The tenants that are waiting for more than a small amount, oldest first."""
         self._changed = threading.Condition(threading.Lock())
 
     def take(self, tenant: "Tenant", nbytes: int) -> None:
@@ -72,7 +72,10 @@ class Tenants:
 
 
 class Tenant:
-    """`make_way` is called, on another thread, while others wait: a chance to give back what lies idle."""
+    """One user of a shared pool.
+
+    While others wait, `make_way` is called on another thread, so that it can release idle memory.
+    """
 
     def __init__(self, tenants: Tenants, make_way: Callable[[], None]) -> None:
         self._tenants, self.make_way = tenants, make_way

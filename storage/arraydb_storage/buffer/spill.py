@@ -1,4 +1,4 @@
-"""Writable pages, which reach a nameless temporary file only when the pool evicts them."""
+"""Temporary pages, which are written to a temporary file only when the pool evicts them."""
 
 import tempfile
 import threading

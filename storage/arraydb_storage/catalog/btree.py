@@ -1,4 +1,4 @@
-"""One committed state of the catalog, read with positional reads and verified as far as it is visited.
+"""Reading one committed state of the catalog's B-tree directly from the LMDB file, verifying each page that is visited.
 
 LMDB has no checksums, so it does no searching for us, and writes only where this has been first. An answer rests on:
 
@@ -44,7 +44,7 @@ def stamp(transaction: int) -> bytes:
 
 
 class _Subtree(NamedTuple):
-    """A page, how many levels it has at and below it, and the half-open bounds of its keys."""
+    """A page, the number of levels from it down to the leaves, and the half-open range of its keys."""
 
     page: int
     depth: int
@@ -57,10 +57,13 @@ class _Subtree(NamedTuple):
 
 
 class BTree:
-    """Any fault is a `DamageError`. So is being overtaken by two commits, unless the caller keeps writers out."""
+    """The records of one transaction.
+
+    Any fault raises `DamageError`. So do two later commits, unless the caller keeps writers out.
+    """
 
     def __init__(self, descriptor: int, meta: Meta, digest: bytes | None) -> None:
-        """`digest` is what this attribute was just after the commit, if that is known."""
+        """`digest` is the value that `self.digest` had just after the commit, if that is known."""
         self.transaction = meta.transaction
         self._descriptor, self._meta = descriptor, meta
         self._root = _Subtree(meta.main.page, meta.main.depth, b"", _BEYOND)
@@ -70,14 +73,14 @@ class BTree:
         self._free = np.zeros(min(meta.last_page + 1, self._size // meta.page_size), bool)
         self._free_count = 0
         self.digest = self._read_free_list()
-        """Of what has no seal and no order to give damage away: the meta page and the list of free pages."""
+        """A checksum of the meta page and the list of free pages, whose damage nothing else would reveal."""
         if digest not in (None, self.digest):
             raise DamageError("its meta page or its list of free pages fails its checksum")
         if self.get(STAMP) != (stamp(self.transaction) if self.transaction else None):
             raise DamageError(f"it has lost transaction {self.transaction}")
 
     def is_newest(self) -> bool:
-        """The next commit will overwrite the other meta page."""
+        """Whether no later commit exists. A later one would have overwritten the other meta page."""
         other = transaction_in(self._descriptor, 1 - self.transaction % 2, self._meta.page_size)
         return other == max(0, self.transaction - 1)
 
@@ -92,7 +95,7 @@ class BTree:
         return value if found == key else None
 
     def has(self, key: bytes) -> bool:
-        """Without reading a value that may be long."""
+        """Whether the key exists. This avoids reading its value, which may be long."""
         return (bool(self._root.depth) and key in self._leaf(key)[1].keys) or self.get(key) is not None
 
     def scan(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -129,7 +132,7 @@ class BTree:
             level = [child for at, child in enumerate(children) if at in near or child.low in least]
 
     def verify(self) -> None:
-        """Every page in use, and every record."""
+        """Verify every page in use, and every record."""
         meta = self._meta
         for _ in self.scan(b""):
             pass
@@ -167,7 +170,10 @@ class BTree:
         return key, value
 
     def _overflow(self, value: Overflow, *, exact: bool) -> bytes:
-        """With its header. Only a list of free pages can shrink within its pages."""
+        """Read an overflow value with its page header.
+
+        Only a list of free pages may be shorter than its pages allow.
+        """
         data = self._read(value.page, HEADER.size + value.size)
         number, kind, pages = HEADER.unpack_from(data)
         spare = pages - ceil_div(len(data), self._meta.page_size)

@@ -1,7 +1,10 @@
-"""The LMDB environment that holds the catalog, shared safely by threads, processes and forks. See records.py.
+"""The LMDB environment that holds the catalog, shared safely by threads, processes and forks.
 
-LMDB only writes. Reading is left to tree.py, which survives a damaged file. LMDB's lock file is not used, since it is
-mapped and trusted: writers take turns by `flock`, and a reader that they overtake reads again with them kept out.
+`records.py` describes its contents.
+
+LMDB is used only for writing. Reading is done by `btree.py`, which survives a damaged file. LMDB's lock file is not
+used, since LMDB maps and trusts it. Instead, writers take turns with `flock`, and a reader that is overtaken by writers
+retries under that lock.
 """
 
 import fcntl
@@ -43,15 +46,18 @@ class Catalog:
 
     _shared: ClassVar["WeakValueDictionary[tuple[int, int], Catalog]"] = WeakValueDictionary()
     _closed: ClassVar[dict[tuple[int, int], threading.Event]] = {}
-    """One for each open environment. A catalog leaves `_shared` a moment before its environment closes."""
+    """An event for each open environment, set when it has closed. A catalog leaves `_shared` just before that."""
     _watchers: ClassVar[dict[tuple[int, int], "ref[Catalog]"]] = {}
-    """Each closes an environment. `weakref.finalize` stops working while `atexit` handlers may still connect."""
+    """Weak references whose callbacks close the environments.
+
+    `weakref.finalize` stops working during `atexit` handlers.
+    """
     _opening: ClassVar[threading.Lock] = threading.Lock()
     _paused: ClassVar[list["Catalog"]] = []
 
     @classmethod
     def open(cls, path: Path) -> "Catalog":
-        """The environment closes when the last store and snapshot let go of it."""
+        """Return the shared catalog of a file. Its environment closes when the last store and snapshot are gone."""
         with cls._opening:
             status = path.stat()
             key = status.st_dev, status.st_ino
@@ -116,7 +122,7 @@ class Catalog:
                     raise self._translate(error) from error
 
     def verify(self) -> None:
-        """Read all of it afresh."""
+        """Read and verify the whole catalog, ignoring what is cached."""
         with self._turn:
             self._tree = None
         self.run(Transaction.verify)
@@ -148,7 +154,11 @@ class Catalog:
         return result
 
     def _newest(self, *, noted: bool = False) -> BTree:
-        """Unless writers are kept out, a commit must be `noted`, since its meta page shows before it is durable."""
+        """Load the newest tree.
+
+        Without the write lock, pass `noted` to require the sidecar file's confirmation, since a meta page is visible
+        before it is durable.
+        """
         self._tree = None
         meta, note = newest_meta(self._descriptor), self._note()
         if meta.transaction < (committed := max(note.transaction, self._seen)):
@@ -161,7 +171,7 @@ class Catalog:
         return tree
 
     def _note(self) -> CatalogNote:
-        """A damaged one says nothing against the catalog, and the next commit mends it."""
+        """Read the catalog's sidecar file. A damaged one is ignored, and the next commit rewrites it."""
         with suppress(CorruptionError):
             return CatalogNote.read(self._path.parent)
         return CatalogNote()
@@ -178,7 +188,10 @@ class Catalog:
     def _close_environment(
         cls, opened: list[lmdb.Environment], close_file: Callable[[], None], key: tuple[int, int], _: object = None
     ) -> None:
-        """It uses no global name, since it may run after an exiting Python has cleared the modules."""
+        """Close an environment.
+
+        This uses no global name, since it may run after an exiting Python has cleared the modules.
+        """
         try:
             while opened:
                 opened.pop().close()

@@ -1,4 +1,4 @@
-"""Making and recognising a database folder.
+"""Creating a database folder, and checking its format and its catalog when it is opened.
 
 Its marker is the line "arraydb <format> <checksum>". The checksum tells a damaged number from a newer format.
 """
@@ -66,7 +66,9 @@ def check_catalog(path: Path) -> None:
 
 
 def check_current(catalog: Catalog, folder: Path) -> None:
-    """An array's note is never ahead of the catalog, unless that was replaced by an earlier copy of itself."""
+    """Raise if the array's sidecar file names a version that the catalog lacks, which means that the catalog was
+    replaced by an older copy.
+    """
     note = _note_in(folder)
     if note and not catalog.run(lambda records: records.is_recorded(folder.name, note.latest)) and _note_in(folder):
         raise CorruptionError(
@@ -75,14 +77,14 @@ def check_current(catalog: Catalog, folder: Path) -> None:
 
 
 def _note_in(folder: Path) -> HeadNote | None:
-    """`None` if it is damaged, or the array has been dropped."""
+    """Read an array's sidecar file. Return `None` if it is damaged, or the array has been dropped."""
     with suppress(CorruptionError), io_errors(f"read {folder}"):
         return note if (note := HeadNote.read(folder)) and note.name else None
     return None
 
 
 def _initialise(path: Path, marker: Path) -> None:
-    """The marker comes once all else is durable, and before any data."""
+    """Create an empty database. The marker is written last, once everything else is durable, and before any data."""
     if path.is_file():
         raise DataError(f"{path} is a file; a database is a folder")
     path.mkdir(parents=True, exist_ok=True)

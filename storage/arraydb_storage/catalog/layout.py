@@ -2,9 +2,9 @@
 
 FORMAT                              see folder.py
 catalog.mdb                         see records.py
-catalog.seal                        see witness.py
+catalog.seal                        see sidecar_files.py
 arrays/<identity>/*.seg             see segment.py
-arrays/<identity>/head              see witness.py
+arrays/<identity>/head              see sidecar_files.py
 arrays/<identity>/oldest            see rebuild.py
 arrays/<identity>/<number>.lease    empty; each reader of that version holds a shared lock on it
 arrays/<identity>/writer.lock       empty; locked by the array's one writer

@@ -27,7 +27,7 @@ _PAGE_SIZES = {1 << bits for bits in range(9, 17)}
 
 
 class DamageError(Exception):
-    """The catalog turns it into a `CorruptionError` that names the file."""
+    """The file is malformed. `Catalog` turns this into a `CorruptionError` that names the file."""
 
 
 class Root(NamedTuple):
@@ -75,7 +75,7 @@ def read_meta(descriptor: int, slot: int, page_size: int) -> Meta:
 
 
 def transaction_in(descriptor: int, slot: int, page_size: int) -> int | None:
-    """The last field of a meta page alone, unverified."""
+    """Read only the transaction number of a meta page, without verifying the page."""
     raw = os.pread(descriptor, 8, slot * page_size + _META.size - 8)
     return int.from_bytes(raw, sys.byteorder) if len(raw) == 8 else None
 
@@ -91,7 +91,10 @@ def newest_meta(descriptor: int) -> Meta:
 
 @lru_cache(64)  # A commit leaves most pages near the root as they were.
 def parse_node(page: bytes, number: int, kind: int, *, sorted_as_bytes: bool) -> BTreeNode:
-    """LMDB keeps the nodes packed against the end of their page. So no count, offset or size can change unseen."""
+    """Parse a branch or a leaf.
+
+    LMDB packs the nodes against the end of their page, so a changed count, offset or size is detected.
+    """
     lower, end = _GAP.unpack_from(page)
     malformed = DamageError(f"page {number} is malformed")
     if HEADER.unpack_from(page)[:2] != (number, kind) or lower % 2 or not HEADER.size < lower <= end:

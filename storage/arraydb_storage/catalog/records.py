@@ -4,7 +4,7 @@
     V identity, number                              -> the `Version`, as JSON
     C identity, base, part, chunk key, ~number      -> the `Chunk`, as JSON
     D identity                                      -> nothing: dropped, its files not yet deleted
-    T                                               -> the number of the last transaction; see tree.py
+    T                                               -> the number of the last transaction; see btree.py
 
 A commit adds entries only for the chunks that it changed. Numbers in keys are big-endian, and inverted in the index,
 so one seek finds the newest entry at or before a version.
@@ -30,7 +30,7 @@ _LAST = (1 << 64) - 1
 
 
 class Head(NamedTuple):
-    """What a name stands for."""
+    """The record of a name: which array it means, and that array's range of versions."""
 
     identity: str
     latest: int
@@ -69,7 +69,9 @@ class Transaction:
         self._tree = tree
         self.changes: dict[bytes, bytes | None] = {}
         self.notes: dict[str, tuple[HeadNote, bool]] = {}
-        """For each identity that changed: its note, and whether that must be synced, since no segment says as much."""
+        """For each array that changed: its new sidecar file, and whether that must be synced because no segment records
+        the change.
+        """
 
     def verify(self) -> None:
         self._tree.verify()
@@ -89,13 +91,16 @@ class Transaction:
         return {name: head for name in self.names() if (head := self.head(name))}
 
     def set_head(self, name: str, head: Head | None, *, recorded: bool = False) -> None:
-        """`recorded` says that a commit record has the same news."""
+        """Set or delete a name. `recorded` says that a segment's commit record holds the same change."""
         self.changes[_name_key(name)] = head and _HEAD.pack(head.identity.encode(), head.latest, head.oldest)
         if head:
             self.notes[head.identity] = HeadNote(head.latest, head.oldest, name), not recorded
 
     def discard(self, name: str, identity: str, keep: int | None) -> int | None:
-        """Put all but `keep` versions out of reach. Returns the oldest, unless the name has left the array."""
+        """Discard all but `keep` versions, and return the oldest that is left.
+
+        Return `None` if the name now means another array.
+        """
         head = self.head(name)
         if head is None or head.identity != identity:
             return None
@@ -109,7 +114,7 @@ class Transaction:
         return Version.decode(data, name)
 
     def versions(self, name: str, identity: str) -> list[Version]:
-        """With those that are discarded but still recorded."""
+        """Return all recorded versions, including discarded ones that a reader still uses."""
         return [Version.decode(data, name) for _, data in self._scan(f"V{identity}".encode())]
 
     def chunks(self, version: Version, part: int, keys: Iterable[Key]) -> dict[Key, Chunk | None]:
@@ -124,14 +129,17 @@ class Transaction:
         return found
 
     def all_chunks(self, version: Version, part: int, order: int) -> dict[Key, Chunk]:
-        """In row-major order. The entries of other versions are leapt over, so their number does not matter."""
+        """Return a part's chunks in row-major order.
+
+        Other versions' entries are skipped by seeking, so their number does not matter.
+        """
         self._check_recorded(version)
         layout = struct.Struct(f">2x{order}Q")
         chunks = ((key, Chunk.decode(data)) for key, data in self._entries(version, chunk_key(part, ())))
         return {layout.unpack(key): chunk for key, chunk in chunks if chunk.population}
 
     def whole(self, version: Version) -> Commit:
-        """With the entries of all its chunks, whichever version wrote them."""
+        """Return the version with the entries of all its chunks, whichever version wrote them."""
         self._check_recorded(version)
         return Commit(version, {key: data for key, data in self._entries(version) if Chunk.decode(data).population})
 
@@ -183,7 +191,7 @@ class Transaction:
         return [key[1:].decode() for key, _ in self._scan(b"D")]
 
     def is_recorded(self, identity: str, number: int = 0) -> bool:
-        """Whether that version is, or a later one."""
+        """Whether the catalog has that version of the array, or a later one."""
         return next(self._scan(f"V{identity}".encode(), _version_key(identity, number)), None) is not None
 
     def forget(self, identity: str) -> None:
@@ -191,7 +199,9 @@ class Transaction:
             self.changes.update({key: None for key, _ in self._scan(f"{table}{identity}".encode())})
 
     def _check_recorded(self, version: Version) -> None:
-        """A reader without a lease must not take entries that were deleted for chunks that are absent."""
+        """Raise if the version was deleted, so that a reader without a lease does not take its deleted entries for
+        empty chunks.
+        """
         if not self._tree.has(_version_key(version.identity, version.number)):
             raise CorruptionError(f"the catalog has lost version {version.number} of '{version.name}'")
 

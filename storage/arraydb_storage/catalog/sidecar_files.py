@@ -1,4 +1,5 @@
-"""What is noted outside the catalog after each of its commits, against the day that it is damaged.
+"""The small files ("notes") that are written beside the catalog after each commit, to detect its damage and to rebuild
+it.
 
     catalog.seal            the transaction's number, and its `BTree.digest`
     arrays/<identity>/head  the latest version, the oldest, and the name, which is empty once the array is dropped

@@ -1,4 +1,4 @@
-"""Backups: the segments that some versions need, and a new catalog of them. No other file of the source is copied."""
+"""Backing up a database, by copying the segments that its versions need and building a new catalog for them."""
 
 import os
 import shutil
@@ -45,7 +45,10 @@ def backup(database: str | os.PathLike[str], target: str | os.PathLike[str], *, 
 
 @contextmanager
 def _drafting(target: Path) -> Iterator[Path]:
-    """A path that becomes `target` if the block succeeds. It lies in a locked folder, so a free one was abandoned."""
+    """Yield a path that is renamed to `target` if the block succeeds.
+
+    Its folder is locked, so an unlocked one was abandoned.
+    """
     stem = f".{target.name[:50]}"
     for abandoned in target.parent.glob(f"{escape(stem)}.{'[0-9a-f]' * 8}.partial"):
         with suppress(OSError), FileLock(abandoned, wait=False):
@@ -75,7 +78,7 @@ def _refuse_damage(report: Report, salvage: bool) -> None:
 
 
 def _copy_array(array: SurveyedArray, draft: Path, report: Report, salvage: bool) -> list[Commit]:
-    """Returns the versions whose segments it copied."""
+    """Copy one array, or what is sound of it. Return the versions that were copied."""
     try:
         history = array.history()
     except CorruptionError as error:
@@ -105,7 +108,10 @@ def _copy_array(array: SurveyedArray, draft: Path, report: Report, salvage: bool
 
 
 def _copy_segments(source: Path, draft: Path, history: list[Commit], damaged: set[str]) -> None:
-    """A `damaged` one is compacted to the streams that are needed, and gets a new record."""
+    """Copy the segments that `history` needs.
+
+    A `damaged` one is reduced to the needed streams, and gets a new commit record.
+    """
     folder, commits = draft / ARRAYS / source.name, {each.version.segment: each for each in history}
     folder.mkdir()
     for segment, streams in streams_by_segment(history).items():

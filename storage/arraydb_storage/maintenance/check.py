@@ -1,4 +1,4 @@
-"""Verifying every byte that a database needs."""
+"""Checking a database for damage, by verifying the checksum of every byte that it needs."""
 
 import os
 from collections import defaultdict
@@ -43,7 +43,10 @@ def check(database: str | os.PathLike[str]) -> Report:
 
 
 def streams_by_segment(history: Iterable[Commit]) -> dict[str, set[Stream]]:
-    """All that some versions need, down to the segments that hold only their records."""
+    """Return the streams that some versions need, by segment.
+
+    A segment that holds only a commit record has an empty set.
+    """
     needed: dict[str, set[Stream]] = defaultdict(set)
     for version, entries in history:
         needed.setdefault(version.segment, set())
@@ -59,7 +62,7 @@ class Damage:
 
     def __init__(self, folder: Path, history: list[Commit]) -> None:
         self.problems: dict[str, str] = {}
-        """The first of each segment that has any."""
+        """The first problem found in each damaged segment."""
         self._history, self._lost = history, set[tuple[str, Stream]]()
         for segment, streams in streams_by_segment(history).items():
             path, sound = segment_path(folder, segment), set()

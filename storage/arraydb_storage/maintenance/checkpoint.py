@@ -1,4 +1,7 @@
-"""Saved progress of long work: a folder of `.npz` files, each replaced whole. Losing one only costs time."""
+"""Checkpoints: the saved progress of long work, as a folder of `.npz` files that are replaced whole.
+
+Losing one only costs time.
+"""
 
 import json
 import os
@@ -19,12 +22,18 @@ Saved = tuple[Any, list[Values]]
 
 
 def _outline(arrays: Sequence[Values]) -> Values:
-    """Zip has no checksum of its list of members, and checks a member only if all of it is read."""
+    """Return the arrays' types and shapes as bytes.
+
+    They are saved too, since zip has no checksum for its list of members.
+    """
     return np.frombuffer(str([(each.dtype.str, each.shape) for each in map(np.asarray, arrays)]).encode(), np.uint8)
 
 
 class Checkpoint:
-    """Nothing touches the disk until `interval` seconds have passed. Of two that share a folder, only one uses it."""
+    """Saved progress.
+
+    Nothing is written until `interval` seconds have passed. If two share a folder, only one of them uses it.
+    """
 
     def __init__(self, folder: Path, interval: float) -> None:
         self._folder, self._interval, self._last = folder, interval, monotonic()
@@ -47,7 +56,7 @@ class Checkpoint:
         self._last = monotonic()
 
     def load(self, name: str) -> Saved | None:
-        """`None` if it was never saved, or fails the checksums of its zip archive."""
+        """Return what was saved under `name`, or `None` if nothing was or the file is damaged."""
         if self._lock is None:
             return None
         try:

@@ -1,4 +1,4 @@
-"""Working out an array's versions from its folder alone, for when the catalog is damaged or lost.
+"""Recovering an array's versions from its folder alone, for when the catalog is damaged or lost.
 
 Each segment has the record of its commit, and the `head` note has the last rename, drop or discard. VACUUM deletes the
 records of discarded versions with their segments, so it first writes `oldest`: a sealed commit record of the oldest
@@ -47,7 +47,7 @@ class SurvivingRecords:
 
     @property
     def name(self) -> str:
-        """Empty if the array was dropped, or never got as far as a segment."""
+        """The array's name. It is empty if the array was dropped, or never wrote a segment."""
         if self.note:
             return self.note.name
         if self._commits:
@@ -55,7 +55,7 @@ class SurvivingRecords:
         return self._folder.name if self._segments else ""
 
     def history(self, name: str) -> list[Commit]:
-        """As `Transaction.history` gives it."""
+        """Return the array's commits, in the same form as `Transaction.history`."""
         latest, oldest, _ = self.note or (1, 1, "")
         oldest = max(oldest, self._whole.version.number if self._whole else 1)
         latest, commits = max(latest, oldest, *self._commits), dict(self._commits)

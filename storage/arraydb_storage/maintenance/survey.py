@@ -1,4 +1,4 @@
-"""The arrays of a database at one moment, as its catalog lists them or, if that is damaged, as their folders do."""
+"""Listing a database's arrays for a check or a backup: from the catalog or, if that is damaged, from their folders."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ class SurveyedArray:
     name: str
     folder: Path
     history: Callable[[], list[Commit]]
-    """Read on demand, so that one index at a time is in memory."""
+    """Reads the array's commits on demand, so that only one array's index is in memory at a time."""
 
 
 @contextmanager
@@ -53,7 +53,10 @@ def noting(problems: list[str]) -> Iterator[None]:
 
 @contextmanager
 def survey(database: str | os.PathLike[str], report: Report) -> Iterator[list[SurveyedArray]]:
-    """Inside the block, others may write, drop and discard, but nothing is deleted."""
+    """Yield the arrays as of one moment.
+
+    During the block others may write, drop and discard, but no file is deleted.
+    """
     path = Path(database).absolute()
     if not is_database(path):
         raise NotFoundError(f"there is no database at {database}")

@@ -1,4 +1,4 @@
-"""Returning disk space.
+"""VACUUM and other clean-ups, which free the disk space of dropped arrays, discarded versions and abandoned files.
 
 Every step makes something unreachable in the catalog first, and deletes it afterwards, so a crash leaves only garbage
 for the next time. A reader takes its lease and then checks that its version is reachable; so a lease that is found
@@ -47,7 +47,7 @@ def reclaim_staging(staging: Path) -> int:
 
 
 def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
-    """The folders of arrays whose first writer was killed. A live one holds a shared lock on `arrays`."""
+    """Delete the folders of arrays whose first writer was killed. A live writer holds a shared lock on `arrays`."""
     with FileLock(arrays):
         folders = array_folders(arrays.parent)
         unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)])
@@ -89,7 +89,7 @@ def vacuum_array(catalog: Catalog, database: Path, name: str, identity: str, kee
 
 @contextmanager
 def _deleting(database: Path) -> Iterator[bool]:
-    """Whether data may be deleted inside the block, which it may not while a backup or a check reads it."""
+    """Yield whether data may be deleted during the block. It may not while a backup or a check is reading."""
     lock = FileLock.if_free(database, shared=True)
     with lock or nullcontext():
         yield lock is not None

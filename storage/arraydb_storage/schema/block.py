@@ -1,4 +1,4 @@
-"""Some cells of an array, or some rows of a table, in the one form that storage and every operator exchange."""
+"""`Block` and `Vector`: a batch of cells or rows, in the form that storage and all operators exchange."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ class Vector(NamedTuple):
 
     values: Values
     null: Values | None = None
-    """Always `None` for floats, whose NULL is NaN. Under it, `values` holds anything of its type: "" for text."""
+    """The mask of NULLs; `None` for floats, whose NULL is NaN. Masked values are arbitrary, or "" for text."""
 
     def nulls(self) -> Values | None:
         """True where NULL, in any type; `None` if it is known that nothing is."""
         return np.isnan(self.values) if self.values.dtype.kind == "f" else self.null
 
     def pick(self, shape: Shape, index: Any) -> "Vector":
-        """Index as if both had all of `shape`."""
+        """Index the values and the mask as if they were broadcast to `shape`."""
         values, null = self
         return Vector(_pick(values, shape, index), None if null is None else _pick(null, shape, index))
 
@@ -34,11 +34,14 @@ def _pick(values: Values, shape: Shape, index: Any) -> Values:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A dense block covers a `box`. A listed one has a shape of (n,), and gives each cell's position if it has any."""
+    """Some cells or rows.
+
+    A dense block covers a `box`. A listed block has the shape (n,), and lists its cells' positions if they have any.
+    """
 
     shape: Shape
     vectors: Mapping[int, Vector]
-    """By the number of the attribute or column. Only those that were asked for need be there."""
+    """The values, by the number of the attribute or column. Only the requested ones need be present."""
     box: Box | None = None
     listed: tuple[Values, ...] = ()
     """For each dimension, int64 positions."""
@@ -51,14 +54,16 @@ class Block:
 
     @property
     def count(self) -> int:
-        """The cells that are not empty."""
+        """The number of cells that are not empty."""
         cells = prod(self.shape)
         if self.present is None or not cells:
             return cells
         return int(np.count_nonzero(self.present)) * (cells // self.present.size)
 
     def positions(self, mode: int) -> Values:
-        """Shaped to broadcast, so that a dense block never builds a grid of coordinates."""
+        """Return the cells' positions along a mode, shaped to broadcast so that a dense block needs no grid of
+        coordinates.
+        """
         if self.box is None:
             return self.listed[mode]
         span = self.box[mode]

@@ -1,4 +1,4 @@
-"""What an array is: its dimensions, attributes and chunk shape."""
+"""The schema of an array: its dimensions, attributes and chunk shape."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ def type_name(dtype: DTypeLike) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Span:
-    """Ties a dimension to one axis of labels that have several. See `placement.py`."""
+    """Ties a dimension to one axis of multi-dimensional labels. See `label_placement.py`."""
 
     labels: Labels
     axis: int
@@ -83,7 +83,7 @@ class Dimension:
 
     @property
     def meaning(self) -> Labels:
-        """What the dimension's name means: its own labels or, without any, its coordinates."""
+        """The values that the dimension's name stands for in SQL: its own labels or, without any, its coordinates."""
         return self.own_labels or Labels("", "int64", np.arange(self.start, self.start + self.length))
 
     def take(self, positions: range | Values) -> "Dimension":
@@ -110,7 +110,7 @@ class Attribute:
     metadata: Mapping[str, Any] | None = field(default=None, hash=False)
     """JSON values that describe it, such as its `units`. `None` leaves that to the metadata of the whole array."""
     labels: tuple[Labels, ...] = ()
-    """Those of no dimension, which hold for every cell."""
+    """Scalar labels, which belong to no dimension and hold for every cell."""
     not_null: bool = False
     """Whether storing NULL in a cell is refused. Cells may still be empty."""
 
@@ -131,7 +131,7 @@ class Attribute:
         return (self.metadata or {}).get("units")
 
     def blank(self, shape: Shape) -> Values:
-        """What empty cells hold in a stored chunk."""
+        """Return an array of the value that empty cells hold in a stored chunk."""
         filler = self.default if self.default is not None else np.nan if self.dtype.kind == "f" else 0
         return np.full(shape, filler, self.dtype)
 
@@ -152,7 +152,7 @@ class Schema:
     attributes: tuple[Attribute, ...]
     chunks: Shape
     automatic: bool = False
-    """Whether nobody asked for these chunks, so that the first data to arrive may choose others."""
+    """Whether the chunk shape was chosen automatically, so that the first data to arrive may change it."""
 
     def __post_init__(self) -> None:
         if len(self.dimensions) > MAX_ORDER:
@@ -214,7 +214,7 @@ class Schema:
         return Grid.regular(self.shape, self.chunks)
 
     def to_json(self) -> dict[str, Any]:
-        """Without the labels."""
+        """Return the schema as JSON data, without its labels."""
         dimensions = list(map(_without_labels, self.dimensions))
         attributes = list(map(_without_labels, self.attributes))
         return {"dimensions": dimensions, "attributes": attributes, "chunks": self.chunks, "automatic": self.automatic}

@@ -1,4 +1,4 @@
-"""Where an array keeps labels of any number of dimensions.
+"""How labels with any number of dimensions are attached to an array's schema.
 
 Labels are attached to the things that they describe, so that they follow those through every operator:
 

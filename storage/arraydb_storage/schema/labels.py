@@ -18,12 +18,11 @@ from .values import Values
 class Labels:
     """One value for each position. Labels are equal if their names, values and units are.
 
-    Those in `Dimension.labels` have one axis. Labels with any other number of axes are attached to an array as
-    `placement.py` describes.
+    Those in `Dimension.labels` have one axis. `label_placement.py` describes how the others are attached to an array.
     """
 
     name: str
-    """Empty for the labels that the dimension's own name means."""
+    """Empty for a dimension's own labels, which the dimension's name stands for."""
     type: Type
     values: Values
     null: Values | None = None
@@ -46,7 +45,7 @@ class Labels:
 
     @property
     def units(self) -> Any:
-        """`None` for times, whose metadata only says how a file counted them."""
+        """The labels' units. `None` for times, whose metadata only says how a file counted them."""
         return self.metadata.get("units") if self.type in NUMBERS else None
 
     @property
@@ -94,7 +93,7 @@ class Labels:
         return np.flatnonzero(np.isin(self.values, wanted))
 
     def frozen(self) -> "Labels":
-        """These labels, in memory that their maker cannot change."""
+        """Return these labels in read-only memory, which the code that made them cannot change."""
         if self._room:
             return self
         values = np.array(self.values, DTYPES[self.type], order="C")

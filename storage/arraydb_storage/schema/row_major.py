@@ -28,7 +28,7 @@ class RowMajor:
         return first, last
 
     def offsets(self, block: Block) -> Values:
-        """Of the cells that are not empty."""
+        """Return the offsets of a block's cells that are not empty."""
         total = np.zeros(block.shape, np.int64)
         for axis, (own, stride) in enumerate(zip(self.box, self._strides, strict=True)):
             total += (block.positions(axis).astype(np.int64, copy=False) - own.start) * stride
@@ -53,7 +53,10 @@ class RowMajor:
 
 
 def inside(positions: Sequence[Values], box: Box, known: Box) -> Values | None:
-    """Which of some cells, all `known` to lie in one box, lie in another. `None` if they all must."""
+    """Return a mask of the cells that lie in `box`, given that all lie in `known`.
+
+    Return `None` if all of them must.
+    """
     found = None
     for along, span, outer in zip(positions, box, known, strict=True):
         if span != outer:

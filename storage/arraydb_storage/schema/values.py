@@ -1,4 +1,4 @@
-"""Conversions and summaries of the values in a chunk."""
+"""Conversions and summaries of the values in a chunk: exact casts, a check of text, and the sum of squares."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def cast_exactly(values: Values, dtype: np.dtype[Any]) -> Values:
 
 
 def check_unicode(text: str) -> None:
-    """Python's text may hold half of a surrogate pair, which neither UTF-8 nor Arrow can."""
+    """Refuse half of a surrogate pair, which Python's text may hold but UTF-8 and Arrow cannot."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -38,7 +38,7 @@ def check_unicode(text: str) -> None:
 
 
 def sum_of_squares(values: Values) -> float:
-    """In float64 whatever the type; NaN or infinite if any value is."""
+    """Return the sum of squares, computed in float64. It is NaN or infinite if any value is."""
     flat = values.ravel("K")
     step = 1 << 13  # A converted piece stays in the cache, and BLAS keeps to the calling thread.
     with np.errstate(all="ignore"):

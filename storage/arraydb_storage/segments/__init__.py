@@ -1,0 +1,1 @@
+"""The format on disk: segment files, and the streams, labels and commit records in them."""

@@ -1,4 +1,4 @@
-"""A commit record: what one version told the catalog, kept outside it too.
+"""Commit records: a copy, in the segment, of what one version added to the catalog.
 
 record = the `Version`, then the key and the `Chunk` of each index entry; each after its length, of 8 bytes
 """
@@ -30,7 +30,10 @@ class Commit(NamedTuple):
 
 
 def squashed(commits: Sequence[Commit]) -> Commit:
-    """The last of some consecutive versions, with the entries of all its chunks. The first must have all of its own."""
+    """Merge consecutive commits into the last one, with the entries of all its chunks.
+
+    The first commit must list all of its chunks.
+    """
     version = commits[-1].version
     entries = {
         key: entry for each in commits if each.version.base == version.base for key, entry in each.entries.items()

@@ -20,12 +20,18 @@ def _codec() -> Any:
 
 
 def worthwhile_share(dtype: np.dtype[Any]) -> float:
-    """The share of its size to which data must shrink. Floats feed the kernels, which feel any slower read."""
+    """Return the fraction of its size to which data must shrink to be stored compressed.
+
+    It is lower for floats, since slower reads would slow the kernels.
+    """
     return 0.35 if dtype.kind == "f" else 0.7
 
 
 def looks_compressible(data: Values, width: int, share: float) -> bool:
-    """Judged by how many bytes differ from those of the value before, in a sample, so the codec need not be loaded."""
+    """Guess whether data will compress, from how many bytes in a sample differ from the previous value's.
+
+    This avoids loading the codec.
+    """
     if data.size < _SMALLEST_BYTES:
         return False
     stride = data.size // width // _SAMPLES * width
@@ -35,7 +41,10 @@ def looks_compressible(data: Values, width: int, share: float) -> bool:
 
 
 def compress(pieces: Values, width: int) -> list[bytes]:
-    """Each row of bytes by itself. Narrowing words is far quicker than picking bytes, and small ones skip planes."""
+    """Compress each row of bytes separately.
+
+    Bytes are regrouped by narrowing words, which is fast, and all-zero planes are skipped.
+    """
     words = pieces.view(f"<u{width}")
     planes, used = np.zeros((len(words), width, words.shape[1]), np.uint8), int(np.bitwise_or.reduce(words, None))
     for significance in range(width):
@@ -45,7 +54,7 @@ def compress(pieces: Values, width: int) -> list[bytes]:
 
 
 def decompress(packed: Sequence[memoryview], width: int, into: Values) -> None:
-    """Pieces of equal size that follow each other in `into`."""
+    """Decompress pieces of equal size, one after another, into `into`."""
     unpack, size = _codec().decompress, into.size // len(packed)
     data = b"".join([unpack(each, size) for each in packed])
     planes = np.frombuffer(data, np.uint8).reshape(len(packed), width, -1)

@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
     segment: str
     population: int = 0
     shape: Shape = ()
-    """As it was written. An unbounded dimension may have grown since."""
+    """The chunk's shape when it was written. An unbounded dimension may have grown since."""
     cells: Stream | None = None
     """The offsets of a sparse chunk's cells, or a presence byte for each cell of a partly filled dense one."""
     fences: tuple[int, ...] = ()

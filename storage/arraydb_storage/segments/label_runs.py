@@ -1,4 +1,6 @@
-"""Labels in segments. A set is a list of runs, and a version shares the runs that it did not change.
+"""Storing labels in segments.
+
+A set of labels is a list of runs, and a new version shares the runs that it did not change.
 
 Appended labels make a new run, which swallows those before it that are less than twice as long. So a set that grows one
 label at a time has few runs, and each label is rewritten only a logarithmic number of times. Labels with several axes
@@ -56,7 +58,7 @@ def new_lineage() -> str:
 
 
 def _key(stored: StoredLabels) -> str:
-    """What a set of labels is recognised by from one version to the next."""
+    """Return the key by which a set of labels is recognised from one version to the next."""
     place = [list(stored.details.get(name, ())) for name in ("modes", "attributes")]
     return repr((*stored[:4], place, stored.details.get("repeat", 0)))
 
@@ -97,7 +99,7 @@ def _mask(labels: Labels) -> Values:
 def _revised(
     stored: Sequence[LabelRun], old: Values, new: Values, segment: SegmentWriter, compressing: bool
 ) -> tuple[tuple[LabelRun, ...], bool]:
-    """The runs of `new`, given those of `old`, and whether `old` is the beginning of `new`."""
+    """Return the runs of `new`, reusing the unchanged runs of `old`, and whether `old` is a prefix of `new`."""
 
     def write(values: Values) -> LabelRun:
         data = _to_numbers(values)
@@ -123,7 +125,10 @@ def _revised(
 
 
 def _same(old: Values, new: Values) -> bool:
-    """The bytes of an array of text are its pointers, which are usually equal where the texts are."""
+    """Compare two arrays.
+
+    Comparing bytes first is a shortcut for text too, since equal texts usually have equal pointers.
+    """
     return old.tobytes() == new.tobytes() or (old.dtype == object and old.tolist() == new.tolist())
 
 

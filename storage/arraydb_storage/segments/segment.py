@@ -42,7 +42,7 @@ def segment_path(folder: Path | str, segment: str) -> str:
 
 
 def joined(ranges: Iterable[Range]) -> list[Range]:
-    """The same bytes in the same order, with neighbours that touch made one."""
+    """Merge consecutive ranges that touch, keeping their order."""
     found: list[Range] = []
     for address, length in ranges:
         if found and sum(found[-1]) == address:
@@ -54,7 +54,7 @@ def joined(ranges: Iterable[Range]) -> list[Range]:
 
 @lru_cache(64)
 def _known_map(header: bytes) -> list[list[int]]:
-    """A header holds the checksum of its map, so it can stand for it."""
+    """Return the cache entry for a header's map. The header holds the map's checksum, so it identifies the map."""
     return []
 
 
@@ -94,7 +94,10 @@ class SegmentReader:
         advise_reading(self._descriptor, self._offset(address, 0), length)
 
     def record(self) -> bytes:
-        """It verifies this file's map too, which may so far have come from another with the same header."""
+        """Return the commit record.
+
+        This also verifies the map, which may have been cached from another file with the same header.
+        """
         if self._map is not None:
             self._load_map()
         end = os.fstat(self._descriptor).st_size - _TRAILER.size
@@ -104,7 +107,7 @@ class SegmentReader:
         return self._verified(end - length, length, checksum, "commit record")
 
     def stream_bytes(self) -> int:
-        """The room that streams take, dead or alive."""
+        """Return the bytes that streams take in the file, whether or not they are still used."""
         if self._map is not None:
             return sum(self._map[1])
         return os.fstat(self._descriptor).st_size - _HEADER.size - len(self.record()) - _TRAILER.size
@@ -165,7 +168,7 @@ class SegmentWriter:
     @classmethod
     @contextmanager
     def replacing(cls, path: Path, record: bytes, staging: Path) -> Iterator["SegmentWriter"]:
-        """A compacted segment, which has what the block `copy`s, and then takes the place of `path`."""
+        """Yield a new segment into which the block copies the live data. It then replaces the file at `path`."""
         new = cls(staging)
         try:
             yield new
@@ -177,7 +180,7 @@ class SegmentWriter:
             new.close(keep=False)
 
     def copy(self, old: SegmentReader, live: Iterable[Range]) -> None:
-        """All the ranges that are to survive. They keep their addresses."""
+        """Copy all the ranges that are to survive compaction. They keep their addresses."""
         buffer = np.empty(_COPIED_BYTES, np.uint8)
         for address, length in joined(sorted(live)):
             self._map.append((address, length, self._end))

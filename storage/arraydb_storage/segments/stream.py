@@ -30,7 +30,7 @@ class Stream(NamedTuple):
     """In bytes, uncompressed."""
     checksum: int
     address: int
-    """Of the first piece."""
+    """The address of the first piece."""
     stored: int
     """The bytes that the pieces take."""
     table: int
@@ -53,7 +53,7 @@ class Stream(NamedTuple):
         return found
 
     def ranges(self, file: SegmentReader) -> list[Range]:
-        """All that it occupies."""
+        """Return all the byte ranges that the stream occupies in its segment."""
         pieces = [(address, stored) for address, stored, _ in self.pieces(file, 0, self.length)]
         return joined([*pieces, (self.table, self.table_bytes)] if self.table else pieces)
 
@@ -105,7 +105,10 @@ class StreamPage(NamedTuple):
             return total
 
     def prefetch(self) -> None:
-        """A guess that the pieces are neighbours of equal size, since reading the table would mean waiting."""
+        """Ask the kernel to read ahead.
+
+        The range is guessed from equal, adjacent pieces, since reading the table would block.
+        """
         stream = self.stream
         start, nbytes = (each * stream.stored // stream.length for each in (self.start, self.nbytes))
         with suppress(Error), SegmentReader.open(self.path) as file:  # The read itself reports any failure.

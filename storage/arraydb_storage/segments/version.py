@@ -1,4 +1,4 @@
-"""What the catalog records of one version."""
+"""`Version`, the catalog's record of one version of an array or a model."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class StoredLabels(NamedTuple):
     name: str
     type: str
     lineage: str
-    """Of two sets with one lineage, the shorter is the beginning of the longer."""
+    """An identifier. If two sets of labels share it, the shorter is a prefix of the longer."""
     runs: tuple[LabelRun, ...]
     null_runs: tuple[LabelRun, ...]
     """A byte for each label that says whether it is NULL. Empty if none is."""
@@ -46,7 +46,7 @@ class Version:
     """The last version that replaced everything. Index entries from before it do not apply."""
     committed: float
     segment: str
-    """The one that holds its commit record."""
+    """The segment that holds the version's commit record."""
     parts: Mapping[str, Schema]
     present: Mapping[str, int]
     """For each part, how many cells are not empty."""
@@ -69,7 +69,10 @@ class Version:
 
     @classmethod
     def decode(cls, data: bytes, name: str | None = None) -> "Version":
-        """Under the name that the array has now, if given. Its schemas lack their labels, which lie in segments."""
+        """Decode a record, under the array's current `name` if that is given.
+
+        The schemas lack their labels, which are in segments.
+        """
         fields = json.loads(data)
         parts = {part: Schema.from_json(schema) for part, schema in fields["parts"].items()}
         labels = tuple(map(_stored_labels, fields["labels"]))

@@ -1,4 +1,4 @@
-"""Sealed bytes end in an XXH3-64 of a key and themselves, so that neither can change unseen."""
+"""Small files and values with a checksum, called a seal: an XXH3-64 of a key and the bytes, appended to the bytes."""
 
 import os
 from pathlib import Path
@@ -14,12 +14,16 @@ def seal(key: bytes, value: bytes) -> bytes:
 
 
 def unseal(key: bytes, sealed: bytes) -> bytes | None:
+    """Return the value without its checksum, or `None` if the checksum is wrong."""
     value = sealed[:-8]
     return value if xxh3_64_digest(key + value) == sealed[-8:] else None
 
 
 def read_sealed(path: Path) -> bytes | None:
-    """`None` if the file is missing, empty or all zeros, as it may be after a power loss. Its name is its key."""
+    """Read and verify a file, whose name is its key.
+
+    Return `None` if it is missing, empty or all zeros, as it may be after a power loss.
+    """
     try:
         sealed = path.read_bytes()
     except FileNotFoundError:
@@ -30,7 +34,10 @@ def read_sealed(path: Path) -> bytes | None:
 
 
 def overwrite_sealed(path: Path, value: bytes, *, durable: bool) -> None:
-    """For a file of a fixed size within one sector, which a disk writes whole and without new space."""
+    """Overwrite a file in place.
+
+    It must have a fixed size within one sector, which a disk writes whole and without new space.
+    """
     with opened(path, os.O_WRONLY | os.O_CREAT) as file:
         write_at(file, seal(path.name.encode(), value), 0)
         if durable:
@@ -43,7 +50,7 @@ def replace_sealed(path: Path, value: bytes) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Atomic and durable. The caller keeps other writers of the file out."""
+    """Replace a file atomically and durably. The caller keeps other writers of the file out."""
     draft = draft_of(path)
     try:
         with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:

@@ -1,4 +1,4 @@
-"""Positional reads and writes, durability and advisory locks."""
+"""Low-level file operations: reads and writes at an offset, syncing, hints to the kernel, and advisory locks."""
 
 import fcntl
 import os
@@ -67,7 +67,7 @@ def sync_folder(path: Path) -> None:
 
 
 def check_process(owner: int) -> None:
-    """Locks do not pass to a forked child, so neither does whatever relies on them."""
+    """Raise in a forked child. Locks do not pass to a child, so it cannot use its parent's connection."""
     if os.getpid() != owner:
         raise ConflictError("a connection cannot be used after a fork; connect again in the child process")
 
@@ -83,8 +83,12 @@ def _unlock(
     unlock: int = fcntl.LOCK_UN,
     close: Callable[[int], None] = os.close,
 ) -> None:
-    """What it needs is bound as defaults, since it may run after an exiting Python has cleared the modules."""
-    if lock in held:  # It stays there until it is unlocked, so that collecting it ends a release that Ctrl-C cut off.
+    """Release a lock.
+
+    Everything it needs is bound as a default, since it may run after an exiting Python has cleared the modules.
+    """
+    # The entry stays until the file is unlocked, so garbage collection can finish a release that Ctrl-C cut off.
+    if lock in held:
         flock(held[lock], unlock)  # A child that is just being forked still shares it.
         close(held.pop(lock))
 
@@ -123,7 +127,7 @@ class FileLock:
 
     @classmethod
     def if_free(cls, path: Path, *, shared: bool = False) -> "FileLock | None":
-        """The lock, unless the file is in use or gone."""
+        """Take the lock without waiting. Return `None` if the file is locked or gone."""
         try:
             return cls(path, shared=shared, wait=False)
         except (BlockingIOError, FileNotFoundError):

@@ -1,4 +1,4 @@
-"""A bounded cache that threads can share."""
+"""A thread-safe cache that evicts the least recently used values."""
 
 import threading
 from collections import OrderedDict

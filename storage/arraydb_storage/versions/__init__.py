@@ -1,0 +1,1 @@
+"""Reading and writing the cells of one version of an array."""

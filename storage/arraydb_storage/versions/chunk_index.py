@@ -1,4 +1,7 @@
-"""Finding the chunks of one part of one version. A version never changes, so what was looked up is kept."""
+"""Looking up the chunks of one part of one version in the catalog.
+
+A version never changes, so the results are cached.
+"""
 
 from collections.abc import Sequence
 from itertools import product
@@ -21,17 +24,17 @@ class ChunkIndex:
         self.schema = version.parts[part]
         self.full = version.present[part] == self.schema.cells
         self.derived: dict[object, Any] = {}
-        """What readers have worked out from the index, for later statements to use too."""
+        """A cache of values that readers derive from the index, such as grids, shared with later statements."""
         self._catalog, self._number, self._count = catalog, list(version.parts).index(part), version.chunks[part]
         self._some: dict[Key, Chunk | None] = {}
         self._all: dict[Key, Chunk] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """All the entries and no catalog, so that another process can read the chunks."""
+        """Pickle all the entries instead of the catalog, so that another process can read the chunks."""
         return {**vars(self), "_all": self.all(), "_catalog": None, "_some": {}, "derived": {}}
 
     def get(self, key: Key) -> Chunk | None:
-        """`None` if all its cells are empty."""
+        """Return a chunk's entry, or `None` if all its cells are empty."""
         if self._all is not None:
             return self._all.get(key)
         return next((chunk for _, chunk in self._among([key])), None)

@@ -1,4 +1,4 @@
-"""One attribute of a part, as a dense tensor."""
+"""`Column`, which reads one stored attribute as a dense tensor."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ _MOST_KNOWN_TILES = 1 << 17
 
 
 class _Tile(NamedTuple):
-    """A box of the grid that is stored just as it reads."""
+    """A box of the grid whose stored bytes can be used directly as a dense array."""
 
     page: StreamPage
     start: int
@@ -31,7 +31,10 @@ class _Tile(NamedTuple):
 
 
 class Column:
-    """Empty cells and NULL integers read as `Attribute.blank`. Without a `number`, it is true where a cell exists."""
+    """One attribute.
+
+    Empty cells and NULL integers read as `Attribute.blank`. Without a `number`, it is a mask of the cells that exist.
+    """
 
     def __init__(self, part: Part, number: int | None) -> None:
         self.part, self.schema, self.full = part, part.schema, part.full
@@ -42,11 +45,14 @@ class Column:
         self._known: dict[tuple[int, Key], _Tile | None] = part.index.derived.setdefault(("tiles", number), {})
 
     def grid(self, pool: BufferPool) -> Grid:
-        """The chunks, in parts if they are large for the pool. Those of dense chunks are lent without a copy."""
+        """Return the grid of chunks, split if they are large for the pool.
+
+        Boxes of dense chunks can be read without a copy.
+        """
         return self.part.refined(pool.chunk_cells)
 
     def sum_of_squares(self) -> float | None:
-        """From the index alone; `None` if some cells are empty."""
+        """Return the sum of squares from the index, without reading values. Return `None` if some cells are empty."""
         if not self._wanted:
             return self.part.population
         if not self.full:

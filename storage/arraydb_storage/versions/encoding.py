@@ -1,4 +1,4 @@
-"""Choosing a chunk's encoding, and writing its streams."""
+"""Choosing between the dense and the sparse encoding for a chunk, and writing its streams."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -91,7 +91,7 @@ def _flat(values: Values, block: Block) -> Values:
 
 
 class _MaskWriter:
-    """A byte for each cell, but no stream at all if every one has the `usual` value."""
+    """Writes a mask with a byte for each cell, or no stream at all if every cell has the `usual` value."""
 
     def __init__(self, usual: bool, segment: SegmentWriter, compressing: bool) -> None:
         self.unusual = 0

@@ -1,4 +1,4 @@
-"""Finding, among the few chunks that a mostly empty array has, those that a box meets."""
+"""A vectorised search for the chunks that a box meets, among the few chunks that a mostly empty array has."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ class KeyTable:
         self._columns = np.array(self._keys, np.int64).reshape(len(self._keys), len(shape)).T.copy()
 
     def meeting(self, box: Box) -> list[Key]:
-        """In the order in which they were given. The box is not empty."""
+        """Return the keys of the chunks that a non-empty box meets, in their original order."""
         inside = np.ones(len(self._keys), bool)
         for numbers, span, side in zip(self._columns, box, self._chunks, strict=True):
             inside &= (numbers >= span[0] // side) & (numbers <= span[-1] // side)

@@ -1,4 +1,4 @@
-"""Combining the cells that a write gives with those that a chunk had, in row-major order and in bounded memory."""
+"""Merging newly written cells with a chunk's existing cells, in row-major order and in bounded memory."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -90,7 +90,7 @@ def _has_gaps(batch: Batch) -> bool:
 
 
 def interleave(new: Iterator[Batch], stored: Iterator[Batch], layout: RowMajor, *, erase: bool) -> Iterator[Batch]:
-    """The cells of `stored` and `new`, listed. The time follows their number, not the chunk's volume."""
+    """Merge `stored` and `new` as listed cells. The time depends on their number, not on the chunk's volume."""
     held = next(stored, None)
     for batch in new:
         rest: Batch | None = batch if erase else batch.to_listed(layout)
@@ -146,7 +146,7 @@ def _among(cells: Batch, given: Batch, layout: RowMajor) -> Values:
 
 
 def _union(one: Batch | None, other: Batch | None) -> Batch | None:
-    """Of listed batches that share no cell."""
+    """Merge two listed batches that share no cell."""
     if one is None or other is None:
         return one or other
     assert one.offsets is not None and other.offsets is not None

@@ -1,4 +1,4 @@
-"""Reading the cells of one array in a snapshot, each chunk in its own encoding."""
+"""`Part`, which reads the cells of one stored array, whether its chunks are dense or sparse."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -43,9 +43,9 @@ class _Slab(NamedTuple):
     extent: Box
     """What the values span: a tile of a dense chunk, or all of a sparse one."""
     box: Box
-    """The part of that which is wanted."""
+    """The requested part of `extent`."""
     places: list[PageSlice]
-    """Of the chunk's `cells` if it has them, then of each wanted attribute's values and, if it has any, NULLs."""
+    """Where to read the chunk's `cells` stream if it has one, and then each requested attribute's values and NULLs."""
 
 
 @lru_cache(64)
@@ -67,7 +67,9 @@ class Part:
         """Whether work should follow the chunks that exist, and not the grid."""
 
     def grid(self, pool: BufferPool) -> Grid:
-        """The chunks, in parts if they are large for the pool, unless that would make a mass of empty boxes."""
+        """Return the grid of chunks, split if they are large for the pool, unless that would make very many empty
+        boxes.
+        """
         if self.sparse and self.schema.cells > _MOST_EMPTY_BOXES * pool.chunk_cells:
             if "coarse" not in self.index.derived:
                 self.index.derived["coarse"] = Grid.coarse(self.schema.shape, self.schema.chunks)
@@ -116,7 +118,7 @@ class Part:
         return (min(each.low for each in columns), max(each.high for each in columns)) if columns else None
 
     def _slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[_Slab]:
-        """The steps of a read. Their extents do not depend on `box`, so that reads share pages."""
+        """Yield the steps of a read. Their extents do not depend on `box`, so that different reads share pages."""
         attributes = self.schema.attributes
         cell_bytes = sum([attributes[number].dtype.itemsize + self.nullable[number] for number in wanted])
         for chunk, layout, part in self._meeting(box):

@@ -19,13 +19,13 @@ def lease_path(folder: Path, number: int) -> Path:
 
 
 class LoadedVersion:
-    """What a store keeps of a version between snapshots. It holds no lease."""
+    """The cached indexes of a version, which its snapshots share. It holds no lease."""
 
     def __init__(self, catalog: Catalog, folder: Path, version: Version) -> None:
         self.version, self.folder = version, folder
         self.indexes = {part: ChunkIndex(catalog, str(folder), version, part) for part in version.parts}
         self.plain: Column | None = None
-        """The only attribute of an array, if its own type can hold all that it reads as."""
+        """The array's only attribute, for fast reads, if its own type can represent its empty cells and NULLs."""
         if version.kind == "array" and "" in version.parts:
             part = Part(self.indexes[""], None)
             first, *others = part.schema.attributes

@@ -1,4 +1,4 @@
-"""The cells of a chunk on their way to a segment: checked, converted, and in pieces of bounded size."""
+"""Checking and converting the blocks that are written to a chunk, and cutting them into batches of bounded size."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     first: int
     last: int
     offsets: Values | None = None
-    """Of every cell of a listed block, which then needs no positions."""
+    """The offset of every cell of a listed block, which then needs no positions."""
 
     @classmethod
     def listed(cls, offsets: Values, vectors: dict[int, Vector]) -> "Batch":

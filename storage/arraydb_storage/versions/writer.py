@@ -68,7 +68,7 @@ class Writer:
             self._nulls = {part: list(counts) for part, counts in base.version.nulls.items()}
 
     def clear(self, schema: Schema | Mapping[str, Schema]) -> None:
-        """Keep no cell of the last version. This one may then have any schema."""
+        """Start from an empty array instead of the last version. The new version may then have any schema."""
         self._check_unwritten("cleared")
         parts = {"": schema} if isinstance(schema, Schema) else dict(schema)
         for field in (field for each in parts.values() for field in each.attributes):

@@ -1,4 +1,4 @@
-"""What the rows of values in a file look like, going by the first of them."""
+"""Describing a file's rows of values from the first few of them: their width, and what each column looks like."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,7 +33,10 @@ class Body(NamedTuple):
 
 
 def first_rows(records: Sequence[Record], width: int) -> list[Record]:
-    """The first few rows from one that holds a value to another, short of a blank line that may set a log apart."""
+    """Return the first few rows, from the first to the last that holds a value.
+
+    Stop at a blank line that may begin a log.
+    """
     rows: list[Record] = []
     without_values: list[Record] = []
     for record in records:

@@ -1,4 +1,4 @@
-"""Finding the separator, the header and the first row of values from the first lines of a file."""
+"""`find_layout`, which finds the delimiter, the header and the first row of values from the first lines of a file."""
 
 import re
 from itertools import islice

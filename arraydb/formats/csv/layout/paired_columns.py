@@ -1,4 +1,4 @@
-"""Matrices with a pair of columns for each scan: the row labels again, and then that scan's values."""
+"""Recognising a matrix that has two columns for each scan: the row labels again, and then that scan's values."""
 
 import re
 from collections.abc import Sequence

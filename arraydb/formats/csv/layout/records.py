@@ -30,7 +30,10 @@ class Record(NamedTuple):
 
 
 class SkippedLines(NamedTuple):
-    """What a notice says of some lines that were passed over. A glob of thousands cannot keep the lines themselves."""
+    """The line numbers and an excerpt of some skipped lines, for a notice.
+
+    Keeping the lines would be too much for a large glob.
+    """
 
     first: int
     last: int

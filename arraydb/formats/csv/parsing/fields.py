@@ -1,4 +1,4 @@
-"""Splitting a stretch of lines into Arrow's text, by the fastest way that reads it correctly."""
+"""Splitting a stretch of lines into fields, by the fastest method that reads it correctly."""
 
 import re
 from typing import NamedTuple
@@ -17,12 +17,15 @@ from ..layout.records import lines_of, records
 from ..spellings.numbers import any_contains
 
 _SPACES = b' \t\v\f\x1c\x1d\x1e\x1f"'
-"""In ASCII without these no field has a stray space. Quotes can hold a line end."""
+"""ASCII text without these characters has no spaces to trim. The quote is among them since it can enclose a line end.
+"""
 _MOST_ARROW_COLUMNS = 1000
 """Arrow's CSV parser takes about 10 kB for each column, however few the rows."""
 
 
 class TextFields(NamedTuple):
+    """The fields of some rows, in one array of strings."""
+
     texts: pa.Array
     """One column after another."""
     rows: int

@@ -1,4 +1,7 @@
-"""Parsing or spelling a stream of pieces on several threads."""
+"""Running a function over a stream of tasks on several threads, a few tasks at a time.
+
+CSV reading and writing both use it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -13,7 +16,9 @@ _THREAD_BYTES = 1 << 24
 def in_parallel_batches(
     function: Callable[[Task], Out], tasks: Iterable[Task], task_bytes: int, run: Run
 ) -> Iterator[Out]:
-    """The results in order. Between two batches no thread runs and no memory is held, so the caller may stop anywhere.
+    """Yield the results in order.
+
+    Between two batches no thread runs and no memory is held, so the caller may stop anywhere.
 
     The first batch is one task, which is all that a LIMIT may want.
     """

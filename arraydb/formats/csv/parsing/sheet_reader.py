@@ -1,4 +1,4 @@
-"""A file's fields as Arrow's text, a stretch of lines at a time."""
+"""`Sheet`, which reads the body of one CSV file as Arrow strings, in stretches of whole lines."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -24,17 +24,19 @@ from .parallel_batches import in_parallel_batches
 _LONGEST_LOG = 1 << 21
 """In characters. More lines that do not look like rows are read as rows all the same, and refused if they are not."""
 _GROWTH = 16
-"""The bytes that a character takes at most, as text, fields and values together."""
+"""The most memory that one character needs, as text, fields and values together."""
 
 
 class _Stretch(NamedTuple):
     data: bytes
     """Whole records, in UTF-8."""
     above: int
-    """The lines before it."""
+    """The number of lines before the stretch."""
 
 
 class Sheet:
+    """One CSV file and its detected layout."""
+
     def __init__(self, source: Source, options: ReadOptions, *, matrix: bool) -> None:
         self.source, self._encoding, self._footer = source, options.encoding, options.footer
         with source.text(options.encoding) as file:
@@ -49,7 +51,9 @@ class Sheet:
         """The lines that were passed over below the values. They are known once the file has been read."""
 
     def stretches(self, function: Callable[[TextFields], Out], run: Run) -> Iterator[Out]:
-        """What `function` makes of the columns of each stretch, without blank rows and stray spaces.
+        """Yield `function` of the fields of each stretch of lines.
+
+        Blank rows and spaces outside quotes are dropped first.
 
         Arrow's own streaming reader is not used, since it reads ahead on other threads, outside the memory limit.
         """
@@ -69,7 +73,10 @@ class Sheet:
                 yield from result
 
     def _cut(self, file: TextIO, size: int, run: Run) -> Iterator[_Stretch]:
-        """Cut the lines of values into stretches. Lines that may be a log wait until a row or the end follows them."""
+        """Cut the lines of values into stretches.
+
+        Lines that may be a log are held back until a row or the end of the file follows.
+        """
         layout, above, waiting = self.layout, self.layout.skipped, ""
         last_line = self._count_lines() - self._footer if self._footer else None
         deque(islice(file, above), 0)
@@ -127,7 +134,7 @@ class Sheet:
         return fields.pick(np.array([0, *range(1, self.layout.width, 2)]), np.arange(fields.rows))
 
     def line_of(self, value: str, columns: slice | None) -> int:
-        """Where a value first stands in some columns or, without any, in the header. Only an error needs to know."""
+        """Return the first line that has a value in some columns, or the header's line if `columns` is `None`."""
         if columns is not None:
             with self.source.text(self._encoding) as file:
                 lines = islice(file, self.layout.skipped, None)

@@ -1,4 +1,7 @@
-"""A value that a message may have to point at. Its line is looked for only then."""
+"""A value and the file that it is in, for errors and notices.
+
+Its line number is searched for only when a message needs it.
+"""
 
 import logging
 import re
@@ -38,7 +41,10 @@ class LocatedValue:
 
 
 def notice_totals(last_labels: Mapping[Sheet, str]) -> None:
-    """Each label begins a file's last row. The row is kept, since "Total" may be a label like any other."""
+    """Warn if a file's last row begins with a word such as "Total".
+
+    The row is kept, since that may be an ordinary label.
+    """
     if found := [
         LocatedValue(label, sheet, slice(0, 1)) for sheet, label in last_labels.items() if _TOTAL.fullmatch(label)
     ]:

@@ -1,4 +1,7 @@
-"""What a field looks like: a value, a unit or a remark. This finds a file's layout; `columns.py` settles its types."""
+"""Classifying a single field as a value, a unit or a remark.
+
+This is used to find a file's layout, not its columns' types.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Dates and times in the spellings that people use."""
+"""Parsing and writing dates and times in the spellings that people use."""
 
 import re
 from datetime import datetime
@@ -39,7 +39,7 @@ KINDS = {
     "either first": SPELLINGS["day first"],
     "short year": rf"(\d\d?/\d\d?/|\d\d[-.]\d\d[-.]|\d\d?[- ]({_NAME})[- ])\d\d{_CLOCK}",
 }
-"""What a value shows of its spelling. The first that matches counts."""
+"""The kinds of date, by what a value reveals about its spelling. The first pattern that matches counts."""
 
 
 def parse(texts: pa.Array, spellings: list[str], type: Type) -> tuple[Values, Values]:
@@ -112,7 +112,7 @@ def first_of_each_offset(texts: pa.Array) -> dict[str, str]:
 
 
 def respelled(text: str, dateformat: str) -> str | None:
-    """With the year first, or `None` if the text is not in that format."""
+    """Convert a time in `dateformat` to ISO format. Return `None` if the text does not fit that format."""
     try:
         time = datetime.strptime(text, dateformat)
     except ValueError:
@@ -121,7 +121,7 @@ def respelled(text: str, dateformat: str) -> str | None:
 
 
 def from_times(vector: Vector, type: Type) -> pa.Array:
-    """With the year first."""
+    """Convert times to text, with the year first."""
     values = vector.values if vector.null is None else np.where(vector.null, np.zeros(1, DTYPES[type]), vector.values)
     times, numbers = np.unique(values, return_inverse=True)
     return pa.array(calendars.to_text(times, type), pa.string()).take(pa.array(numbers, mask=vector.null))

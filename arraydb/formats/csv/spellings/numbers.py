@@ -1,4 +1,4 @@
-"""The ways of spelling a number, and how to tell which of them a long column uses without matching every value."""
+"""The ways of spelling a number, and a fast way to find which of them a long column uses."""
 
 import re
 
@@ -24,9 +24,12 @@ KINDS = {
     ". grouped": rf"{_LEAD}([,{GAPS}]\d{{3}})+(\.\d*)?",
     ", grouped": rf"{_LEAD}([.{GAPS}]\d{{3}})+(,\d*)?",
 }
-"""A kind that starts with a mark shows that to be the decimal mark; an unsure one could be thousands instead.
+"""The kinds of number.
 
-Of its digits, a value's kind depends only on whether the first is 0. `examples` relies on that.
+A kind named after a mark proves it to be the decimal mark, unless it is "unsure": then the mark could separate
+thousands.
+
+A value's kind does not depend on its digits, except on whether the first is 0. `examples` relies on that.
 """
 _SHAPED = "|".join(pattern for kind, pattern in KINDS.items() if kind != "long")  # A long one's type is in its digits.
 _GROUPED_INTEGER = rf"{_LEAD}([.,{GAPS}]\d{{3}}){{5,}}"
@@ -63,7 +66,9 @@ def first_rounded(integers: pa.Array) -> str | None:
 
 
 def examples(texts: pa.Array) -> pa.Array | None:
-    """The first value of each shape, in order, or `None` unless all are numbers or stand for NULL. None may be null.
+    """Return the first value of each shape (see `_shapes`), or `None` unless all are numbers or spell NULL.
+
+    `texts` must have no nulls.
 
     The first integer that a float64 would round is added, since its shape does not show that.
     """
@@ -83,7 +88,7 @@ def examples(texts: pa.Array) -> pa.Array | None:
 
 
 def _shapes(texts: pa.Array) -> pa.Array:
-    """Every digit as 9, but for a leading 0."""
+    """Return the shape of each text: the text with every digit replaced by 9, except a leading 0."""
     _, ends, data = texts.buffers()
     offsets = np.frombuffer(ends, np.int32, len(texts) + 1, 4 * texts.offset)
     characters = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]

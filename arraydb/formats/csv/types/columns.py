@@ -1,4 +1,4 @@
-"""Settling a column's type from every value in it, and converting it."""
+"""Inferring a column's type from every value in it, and converting its text to that type."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -32,16 +32,18 @@ _FEW = 256
 
 
 class ColumnDigest(NamedTuple):
-    """What a column has to see of a stretch."""
+    """The values of a stretch that matter for inferring the column's type."""
 
     values: pa.Array
-    """They show all that the others would."""
+    """Representative values, which have every kind of spelling that the stretch has."""
     unshown: int = 0
-    """How many numbers they stand for, besides themselves."""
+    """How many further numbers the representatives stand for."""
 
 
 class ColumnParser:
-    """It sees every value, is settled, and can then convert them."""
+    """Parses one column in three steps: `see` examines all its values, `settle` chooses the type, and `convert` parses
+    them.
+    """
 
     def __init__(self, options: ReadOptions, *, as_text: bool = False) -> None:
         self._options, self.seen = options, dict[str, LocatedValue]()
@@ -54,18 +56,20 @@ class ColumnParser:
         self._faults: dict[str, LocatedValue] = {}
         self._lowest = self._highest = 0
         self._typed_lead = 0
-        """By about how many numbers and dates outnumber other text, as far as the stretch with the first of that."""
+        """Roughly how many more numbers and dates than other texts were seen, up to the first stretch that held other
+        text.
+        """
         self._times = TimeEvidence(options)
         self._nanoseconds = self._fractions = self._began_formatted = self._blank = False
         self._padded = False
         """Whether some value has spaces around it, inside quotes. Only text keeps them."""
         self.type: Type = "float64"
         self._convert: Callable[[pa.Array], Vector] | None = None
-        """For every type but numbers, whose conversion depends on the file's decimal mark."""
+        """The converter, or `None` for numbers, whose conversion depends on each file's decimal mark."""
         self._marks, self._spellings = dict[Sheet, str](), list[str]()
 
     def digest(self, texts: pa.Array) -> ColumnDigest:
-        """It changes nothing, so several threads may call it."""
+        """Reduce a stretch to its representative values. This changes no state, so several threads may call it."""
         if self._needs_no_more:
             return ColumnDigest(texts[:0])
         if self._formatted is False and self.is_numeric and len(texts) > _FEW:
@@ -135,7 +139,10 @@ class ColumnParser:
 
     @property
     def is_text(self) -> bool:
-        """Digits with a zero in front, or too many for an integer, are a code, which a number would change."""
+        """Whether the column is text.
+
+        Numbers with a leading zero or too many digits are codes, which a numeric type would change.
+        """
         if self.is_numeric:
             return "code" in self.seen or (self._integer_type() is None and self.seen.keys() <= {"integer", "long"})
         is_typed = (
@@ -163,7 +170,7 @@ class ColumnParser:
             self._settle_dates()
 
     def settle_as_values(self, proofs: Mapping[Sheet, DecimalProof]) -> None:
-        """For the body of a matrix, where there is no text."""
+        """Choose the type of a matrix's values, which must be numbers or booleans."""
         if self.seen.keys() == {"bool"}:
             self.settle(proofs)
         elif wrong := [each for kind, each in self.seen.items() if kind not in numerals.KINDS]:
@@ -275,7 +282,7 @@ def kinds_among(texts: pa.Array) -> set[str]:
 
 
 def survey(sheet: Sheet, columns: Sequence[tuple[ColumnParser, slice]], run: Run) -> str:
-    """Show each column all of a file's values in its slice of the fields. Return the last row's first field."""
+    """Pass all of a file's values to the parser of their columns. Return the first field of the last row."""
 
     def digest(fields: TextFields) -> tuple[list[ColumnDigest], str]:
         return [column.digest(fields.columns(where)) for column, where in columns], fields.column(0)[-1].as_py()

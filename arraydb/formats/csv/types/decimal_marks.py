@@ -1,4 +1,7 @@
-"""Settling the decimal mark of a column. Each file of a glob has its own, since they may come from several machines."""
+"""Inferring a column's decimal mark.
+
+Each file of a glob has its own, since the files may come from different machines.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -9,7 +12,7 @@ from ..parsing.value_location import LocatedValue
 
 OTHER_MARK = {".": ",", ",": "."}
 Seen = Mapping[str, LocatedValue]
-"""The first value of each kind in `numerals.KINDS` that one column of one file holds."""
+"""The first value of each kind of number that one column of one file holds."""
 
 
 class DecimalProof(NamedTuple):

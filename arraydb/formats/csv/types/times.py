@@ -1,4 +1,4 @@
-"""Settling the type of a column of dates or times: its calendar, its precision and its zone."""
+"""Inferring the type of a column of dates or times: its calendar, its precision and its zone."""
 
 import pyarrow as pa
 
@@ -64,7 +64,7 @@ class TimeEvidence:
                 raise located.error(f"has an offset, which times of the {calendar} calendar cannot keep; remove it")
 
     def _zone(self) -> str | None:
-        """A column has one zone, and offsets that differ do not say which."""
+        """Return the column's zone. If its offsets differ they do not identify one, so it is UTC."""
         if self._options.timezone or len(self._offsets) == 1:
             return self._options.timezone or next(iter(self._offsets)) or None
         if self._offsets.keys() - {"", "UTC"}:

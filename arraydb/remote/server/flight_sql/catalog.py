@@ -1,4 +1,4 @@
-"""What the database holds and what the server can do, in the tables that Flight SQL prescribes.
+"""Flight SQL's metadata commands, which list the arrays and models and the server's capabilities.
 
 Names are never qualified in our SQL, so there is one catalog with one schema, both without a name.
 """

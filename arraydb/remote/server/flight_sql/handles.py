@@ -1,4 +1,7 @@
-"""What the server keeps for a client between calls. No call says that a client has gone, so it all expires."""
+"""Prepared statements and tickets that the server keeps between a driver's calls.
+
+They expire, since no call says that a driver has gone.
+"""
 
 import secrets
 import threading
@@ -11,7 +14,7 @@ T = TypeVar("T")
 
 
 class Handles(Generic[T]):
-    """Values under random handles. One too many pushes out the one that was used longest ago.
+    """Stores values under random handles. When it is full, the least recently used value is dropped.
 
     >>> handles = Handles("thing", most=1, idle_seconds=60)
     >>> first, second = handles.add("a"), handles.add("b")

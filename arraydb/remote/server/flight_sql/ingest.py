@@ -1,4 +1,4 @@
-"""Bulk ingest: a table becomes an array, or more cells of one."""
+"""Bulk ingest: storing a table that a driver uploads as a new array, or appending it to an existing one."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ _PREFIX = "arraydb."
 
 
 def check_target(command: CommandStatementIngest, connection: Connection) -> Array | None:
-    """The array that has the name, if the command allows for that."""
+    """Return the existing array of that name, or `None`. Raise if the command's options do not allow for that case."""
     name, wishes = command.table, command.table_definition_options
     if command.temporary or command.catalog or command.schema:
         raise QueryError("there are no catalogs, schemas or temporary tables; ingest under a plain name")
@@ -59,7 +59,10 @@ def ingest(command: CommandStatementIngest, upload: Upload, connection: Connecti
 
 
 def _numbered(upload: Upload, engine: Engine) -> Plan:
-    """Text and times can only be dimensions, and numbering the rows keeps equal ones apart."""
+    """Make an array of rows without `dims`.
+
+    Text and times become dimensions, and a row number keeps equal rows apart.
+    """
     rows = _rows(upload, first=0)
     types = dict(zip(rows.columns, rows.outline.types, strict=True))
     dims = [rows.columns[len(upload.schema)], *(name for name, type in types.items() if type not in NUMBERS)]
@@ -83,7 +86,10 @@ def _append(target: Array, upload: Upload) -> None:
 
 
 def _options(command: CommandStatementIngest, schema: pa.Schema) -> dict[str, Any]:
-    """ADBC sends no options with the command, so they may also come in the metadata of the table's schema."""
+    """Return the ingest options.
+
+    ADBC sends none with the command, so they may also be in the metadata of the table's schema.
+    """
     metadata = {key.decode(errors="replace"): value for key, value in (schema.metadata or {}).items()}
     given = {key.removeprefix(_PREFIX): value for key, value in metadata.items() if key.startswith(_PREFIX)}
     options = {}
@@ -104,7 +110,10 @@ def _unused(name: str, columns: list[str]) -> str:
 
 
 def _rows(upload: Upload, first: int | None = None) -> TablePlan:
-    """Given `first`, a column numbers them from there. If they hold no number, a column of ones is their attribute."""
+    """Return the upload as a table.
+
+    With `first`, add a column of row numbers from there, and a column of ones if no other column is numeric.
+    """
     added = [] if first is None else ["row"]
     added += ["count"] if added and not any(our_type(each.type) in NUMBERS for each in upload.schema) else []
     schema = pa.schema([*upload.schema, *((_unused(name, upload.schema.names), pa.int64()) for name in added)])

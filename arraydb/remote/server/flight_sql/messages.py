@@ -138,7 +138,7 @@ def decode(kind: Any, data: bytes) -> Any:
 
 
 def pack(message: Message) -> bytes:
-    """With the name of its type, as commands, tickets and Flight SQL's own actions travel."""
+    """Encode a message with the name of its type, as Flight SQL requires for commands, tickets and its own actions."""
     return bytes(Packed(type_url=_TYPE_URL + type(message).__name__, value=encode(message)).SerializeToString())
 
 

@@ -1,4 +1,4 @@
-"""Flight SQL's calls.
+"""The handlers of Flight SQL's calls: queries, updates, prepared statements, ingest and cancellation.
 
 A query is bound by GetFlightInfo, which fixes the versions that it reads, and computed as DoGet sends its rows.
 A write is done by the call that brings it.
@@ -79,7 +79,7 @@ class FlightSql:
                     yield batch
 
         def sent() -> Iterator[pa.RecordBatch]:
-            # A stalled call keeps its last batch even if its result is closed, so the room lasts as long as the call.
+            # A stalled call keeps its last batch even after its result is closed, so reserve memory for the whole call.
             with self._open_results.room(_STREAM_BYTES) as room:
                 yield from resized(batches(room // 2), room // 4)
 
@@ -127,7 +127,7 @@ class FlightSql:
         if self._read_only:
             raise AccessError(f"cannot ingest into '{command.table}': the server is read-only")
         check_target(command, session.connection)  # Now, to spare the client an upload that would be refused.
-        with self._lock:  # Two at once would give their rows the same numbers.
+        with self._lock:  # Two ingests into one array at once would give their rows the same numbers.
             alone = self._ingesting.setdefault(command.table.casefold(), threading.Lock())
         with _received(session, context, reader) as upload, alone, session.working(context.is_cancelled) as connection:
             log.info("%s ingests %d rows into %r", context.peer(), upload.rows, command.table[:200])

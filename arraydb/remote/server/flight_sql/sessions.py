@@ -1,4 +1,4 @@
-"""A standard driver's connection, which is known only by the address that its calls come from."""
+"""The sessions of Flight SQL drivers. A session is identified only by the network address that its calls come from."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ SESSION_SECONDS, TICKET_SECONDS = 3600.0, 300.0
 
 
 class DriverSession:
-    """Its calls take turns at the connection, so that cancelling one of them interrupts no other."""
+    """One driver's connection. Its calls run one at a time, so that cancelling one does not interrupt another."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -33,7 +33,10 @@ class DriverSession:
 
     @contextmanager
     def working(self, is_cancelled: Callable[[], bool]) -> Iterator[Connection]:
-        """`is_cancelled` is asked only inside the block, since a call's context does not outlive the call."""
+        """Hold the connection for one call.
+
+        `is_cancelled` is polled only inside the block, since a call's context ends with the call.
+        """
         with self._turn:
             if self.ended or is_cancelled():
                 raise CancelledError("the statement was cancelled")
@@ -51,7 +54,7 @@ class DriverSession:
 
 
 class DriverSessions:
-    """One thread watches them all, for calls that were cancelled and for what has expired."""
+    """All sessions, by address. One thread polls them for cancelled calls and for expired handles."""
 
     def __init__(self, connect: Callable[[str], Connection]) -> None:
         self._connect = connect
@@ -63,7 +66,7 @@ class DriverSessions:
 
     @contextmanager
     def of(self, peer: str) -> Iterator[DriverSession]:
-        """It is not closed during the block."""
+        """Yield the session of an address, creating it if need be. It stays open during the block."""
         with self._lock:
             if self._closing:
                 raise CancelledError("the server is shutting down")

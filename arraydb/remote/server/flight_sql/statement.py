@@ -1,4 +1,7 @@
-"""A driver's SQL and its parameters. Preparing only parses, since binding a statement may already be its work."""
+"""A driver's SQL statement and its parameters.
+
+Preparing only parses the text, since binding may already do a statement's work.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -21,7 +24,7 @@ _MOST_PARAMETERS = 1 << 16
 
 
 class Statement:
-    """One or more, as `Connection.sql` takes them: the rows are those of the last."""
+    """The text of one or more statements, as `Connection.sql` takes it. The result is that of the last."""
 
     def __init__(self, text: str) -> None:
         parsed = [as_statement(each) for each in parse(text)]
@@ -44,7 +47,10 @@ class Statement:
         return pa.schema([(name, pa.null()) for name in names])
 
     def query(self, connection: Connection) -> ResultStream:
-        """The rows for each row of parameters, one after another. A write is done when this returns."""
+        """Run the statement for each row of parameters, and chain the results.
+
+        A write is complete when this returns.
+        """
         results = self._results(connection, None if self.bound is None else self.bound.to_batches())
         if self.is_update:
             for _ in results:
@@ -58,7 +64,7 @@ class Statement:
         )
 
     def update(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> int:
-        """Run it for each row of parameters, and count the rows that it wrote."""
+        """Run the statement for each row of parameters, and return how many rows it wrote."""
         times = sum(1 for _ in self._results(connection, parameters))
         return UNKNOWN_COUNT if UNKNOWN_COUNT in self._counts else times * sum(self._counts)
 

@@ -1,4 +1,4 @@
-"""Rows on their way to a driver, in batches of the size that gRPC carries best."""
+"""Sending a result to a driver, in batches of the size that gRPC carries best."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ _REFUSED_BYTES = (16 << 20) - (1 << 16)
 
 @dataclass
 class ResultStream:
-    """The batches are computed as they are taken, once."""
+    """A result that can be read once. Its batches are computed as they are taken."""
 
     schema: pa.Schema
     batches: Iterator[pa.RecordBatch]

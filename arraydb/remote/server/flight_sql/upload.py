@@ -1,4 +1,4 @@
-"""What a driver sends, set aside on disk until it has all arrived. A slow sender then holds up no one else."""
+"""Receiving a driver's upload into a temporary file before it is used, so that a slow sender holds up no one else."""
 
 import tempfile
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Upload:
     file: IO[bytes]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """From the first on. One reading ends before the next begins."""
+        """Yield the batches from the start. Only one iteration may be in progress at a time."""
         with io_errors("read the upload back"):
             self.file.seek(0)
             yield from pa.ipc.open_stream(self.file)
@@ -34,7 +34,7 @@ class Upload:
 def received(
     reader: flight.MetadataRecordBatchReader, context: flight.ServerCallContext, folder: Path
 ) -> Iterator[Upload]:
-    """Only an upload that its sender finished is lent."""
+    """Receive a whole upload and yield it. Raise if the sender broke it off."""
     with io_errors("set the upload aside"), tempfile.TemporaryFile(dir=folder) as file:
         try:
             rows = nbytes = 0
