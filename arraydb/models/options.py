@@ -83,7 +83,7 @@ class FitOptions:
         nonnegative, fixed = named_modes(source, self.nonnegative), named_modes(source, self.fixed)
         if fixed and not self.gives_factors:
             raise QueryError("fixed keeps modes as they are in init, so it needs a model or a list of matrices there")
-        return Constraints(tuple(mode for mode in nonnegative if mode not in fixed), fixed)
+        return Constraints.of(tuple(mode for mode in nonnegative if mode not in fixed), fixed)
 
     def recorded(self) -> dict[str, Any]:
         """Those that are set, as plain JSON data."""

@@ -116,9 +116,7 @@ class Cp(Decompose):
         if not set(grown) - set(self.constraints.fixed):
             return start
         kept = tuple(mode for mode in range(len(factors)) if mode not in grown or mode in self.constraints.fixed)
-        solving = replace(
-            situation, constraints=replace(self.constraints, fixed=kept), stopping=Stopping(0, 1), asked_starts=1
-        )
+        solving = replace(situation, constraints=self.constraints.fixing(kept), stopping=Stopping(0, 1), asked_starts=1)
         return Fitted(general(solving, fixed(start), plain=True)(array, sum_of_squares, run.aside()).model)
 
     def explain(self) -> list[str]:

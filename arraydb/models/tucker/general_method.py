@@ -20,7 +20,7 @@ from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
 from arraydb_operators.tucker.hals import Hals
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
 from arraydb_operators.tucker.model import TuckerModel, model_bytes
-from arraydb_operators.tucker.starts import Given, Starts
+from arraydb_operators.tucker.starts import GivenStart, TuckerStarts
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
@@ -93,7 +93,7 @@ class General:
 
     def given_start(self, read: Read) -> Fit[TuckerModel]:
         if self.situation.constraints:
-            return Given(read, lambda factors: partial(self._spanned, factors), self._hals(_RACE))
+            return GivenStart(read, lambda factors: partial(self._spanned, factors), self._hals(_RACE))
         return lambda array, sum_of_squares, run: self._spanned(read(run), array, sum_of_squares, run)
 
     def _spanned(self, given: list[Values], array: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
@@ -133,14 +133,14 @@ class General:
         situation = self.situation
         return Hals(situation.tucker_tree(self.ranks), situation.constraints, self.nonnegative_core, stopping)
 
-    def _starts(self, given: Fit[TuckerModel] | None) -> Starts:
+    def _starts(self, given: Fit[TuckerModel] | None) -> TuckerStarts:
         situation = self.situation
         widths, extra = widths_for(situation, self.ranks)
         compress = self._quick(widths, _COMPRESSING)
         if situation.marks:
             compress = self._on_observed(partial(self._growth.start, widths), ROUGHLY)
         extra += 2 * model_bytes(self.ranks, situation.layout.shape)
-        return Starts(
+        return TuckerStarts(
             self.ranks, situation.asked_starts or 1, situation.seed, compress, self._hals(_RACE), extra, given
         )
 

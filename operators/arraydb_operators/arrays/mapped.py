@@ -13,7 +13,7 @@ from ..runtime.run import Run
 from .chunked import ChunkedArray, Modes
 
 
-class Mapped(ChunkedArray):
+class MappedArray(ChunkedArray):
     """`function` takes the values of each source in a box, and returns new ones. The first decides the chunks."""
 
     def __init__(self, function: Callable[..., Values], dtype: np.dtype[Any], *sources: ChunkedArray) -> None:

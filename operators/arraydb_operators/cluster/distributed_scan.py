@@ -19,7 +19,7 @@ from ..relational.cells.cell_array import CellArray, Over, Visit, Wanted
 from ..relational.cells.dense import Canvas, dense, index_in
 from ..runtime.run import Run
 from ..tensors.sparse.batches import Packed
-from .executor import Task, release
+from .executor import Cluster, Task, release
 from .layout import most_shard_bytes
 from .worker import OnCluster, SuppliedPages, unpacked
 
@@ -44,8 +44,8 @@ class Errands:
     """Tasks that each read some boxes of one array. A worker that cannot read the database is sent their pages."""
 
     def __init__(self, array: CellArray, run: Run) -> None:
-        assert run.cluster
-        self._array, self._run, self.cluster, self._load = array, run, run.cluster, Counter[str]()
+        self.cluster: Cluster = run.cluster
+        self._array, self._run, self._load = array, run, Counter[str]()
         self.operator, self._folders = self.cluster.operator(array)
         self.direct = self.cluster.roster.all_can_read(self._folders)
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self.direct)
@@ -142,9 +142,8 @@ class Farmed(OnCluster, Over):
 
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
         if run.cluster is None or not self._farms(box, run):
-            return self._source.read(
-                box, wanted, replace(run, folds_on_workers=self._folds and bool(run.cluster)), visit
-            )
+            scan = scan_on_workers if self._folds and run.cluster else None
+            return self._source.read(box, wanted, replace(run, scan_on_workers=scan), visit)
         for key, in_region, in_box in self._regions.overlaps(box):
             with self._region(key, tuple(wanted), prod(shape_of(within(box, in_box))), run) as (region, vectors):
                 shape, part = shape_of(self._regions.box(key)), within(box, in_box)

@@ -87,7 +87,7 @@ class Cluster:
 
     def operator(self, operator: Any) -> tuple[Task | None, frozenset[str]]:
         """As a task that others can share, with the folders that it reads. No task if it can only run here."""
-        from .packing import pack
+        from .packing import pack  # It needs the cluster extra.
 
         if (packed := pack(operator)) is None:
             return None, frozenset()
@@ -226,7 +226,7 @@ class Cluster:
     def _node(self, task: Task, inputs: list[str], run: Run) -> Any:
         from dask import task_spec
 
-        from .packing import pack_call
+        from .packing import pack_call  # It needs the cluster extra.
 
         if task.load is None:
             task.workers = task.inputs[0].workers if task.inputs else self.roster.readers(task.folders)

@@ -1,15 +1,12 @@
 """How many shards an array is cut into, and how large they may be."""
 
 from math import isqrt
-from typing import TYPE_CHECKING
 
 from arraydb_storage.grid import Shape, ceil_div
 
 from ..arrays.chunked import Modes
 from ..runtime.run import Run
-
-if TYPE_CHECKING:
-    from .executor import Cluster
+from .executor import Cluster
 
 FAN_IN = 8
 """How many terms one task adds up."""
@@ -18,7 +15,7 @@ _BYTES_PER_TASK_TIME = 20_000_000
 """A worker sweeps so many bytes while the scheduler handles one shard's tasks."""
 
 
-def most_shard_bytes(cluster: "Cluster", run: Run, *, sent: bool) -> int:
+def most_shard_bytes(cluster: Cluster, run: Run, *, sent: bool) -> int:
     """A shard that is `sent` must first fit here."""
     most = min(_SENT_BYTES, run.spare_bytes / 2) if sent else _MOST_BYTES
     return max(1, int(min(most, cluster.thread_memory / 10)))

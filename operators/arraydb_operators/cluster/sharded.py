@@ -23,7 +23,7 @@ from ..runtime.run import Run
 from ..runtime.threads import Out
 from .executor import Task
 from .layout import FAN_IN
-from .shards import Shards, Stage
+from .shards import Shards, ShardStage
 from .worker import OnCluster
 
 _GATHERED_BYTES = 1 << 26
@@ -133,7 +133,7 @@ class Sharded(OnCluster, ChunkedArray):
                 consume(box, result)
 
     def _tasks(self, name: str, boxes: Iterable[Box]) -> Iterator[Task]:
-        work = ((box, [Stage(kept, step(box)) for kept, step in self.steps]) for box in boxes)
+        work = ((box, [ShardStage(kept, step(box)) for kept, step in self.steps]) for box in boxes)
         return self.shards.tasks(name, work)
 
 

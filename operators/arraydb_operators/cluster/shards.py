@@ -16,7 +16,7 @@ from ..arrays.materialise import to_numpy
 from ..arrays.memory import MemoryArray
 from ..arrays.slicing import Sliced
 from ..runtime.run import Run
-from .executor import Task
+from .executor import Cluster, Task
 from .layout import most_shard_bytes, shard_counts
 from .worker import size_of, unpacked
 
@@ -24,7 +24,7 @@ RESIDENT_SHARE = 0.35
 """Of a worker's memory. With the trees' nodes, that stays below the 60% at which Dask starts to spill."""
 
 
-class Stage(NamedTuple):
+class ShardStage(NamedTuple):
     """One step on a shard. A result with a `name` may be kept there, for the next task that has the same step."""
 
     name: bytes | None
@@ -48,7 +48,7 @@ def _read(box: Box, run: Run, operator: bytes) -> _Shard:
     return _shard_of(unpacked(operator), box, run)
 
 
-def _through(stages: Sequence[Stage], live: frozenset[bytes], run: Run, shard: _Shard) -> Any:
+def _through(stages: Sequence[ShardStage], live: frozenset[bytes], run: Run, shard: _Shard) -> Any:
     shard.kept = kept = {name: value for name, value in shard.kept.items() if name in live}
     done = max((at for at, stage in enumerate(stages, 1) if stage.name in kept), default=0)
     value = kept[stages[done - 1].name or b""] if done else MemoryArray(shard.values)
@@ -59,7 +59,7 @@ def _through(stages: Sequence[Stage], live: frozenset[bytes], run: Run, shard: _
     return value
 
 
-def _read_through(box: Box, stages: Sequence[Stage], run: Run, operator: bytes) -> Any:
+def _read_through(box: Box, stages: Sequence[ShardStage], run: Run, operator: bytes) -> Any:
     return _through(stages, frozenset(), run, _read(box, run, operator))
 
 
@@ -71,8 +71,8 @@ class Shards:
     """
 
     def __init__(self, source: ChunkedArray, run: Run, *, stays: bool) -> None:
-        assert run.cluster
-        self.source, self.cluster, self._stays = source, run.cluster, stays
+        self.cluster: Cluster = run.cluster
+        self.source, self._stays = source, stays
         self._run = replace(run.aside(), cluster=None)
         self._operator, self._folders = self.cluster.operator(source)
         self._direct = self._operator is not None and self.cluster.roster.all_can_read(self._folders)
@@ -105,7 +105,7 @@ class Shards:
             if room >= 0 or not self._direct:
                 self._resident[box] = self._fetch(box, self._load, stays=True)
 
-    def tasks(self, name: str, work: Iterator[tuple[Box, Sequence[Stage]]]) -> Iterator[Task]:
+    def tasks(self, name: str, work: Iterator[tuple[Box, Sequence[ShardStage]]]) -> Iterator[Task]:
         """For each box, a task that takes it through some stages."""
         if self._resident:
             self.cluster.balance(list(self._resident.values()))

@@ -12,7 +12,7 @@ from arraydb_storage.grid import shape_of, slices
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray, Modes, other_modes
-from ..arrays.mapped import Mapped
+from ..arrays.mapped import MappedArray
 from ..arrays.materialise import SpilledArray, to_numpy
 from ..arrays.memory import MemoryArray
 from ..arrays.slicing import Sliced
@@ -106,9 +106,9 @@ class ShardedTensor(DenseTensor):
 
     def mapped(self, function: Callable[..., Values], dtype: np.dtype[Any], *others: ChunkedArray) -> DenseTensor:
         def on_shard(box: Box, shard: ChunkedArray, run: Run) -> ChunkedArray:
-            return Mapped(function, dtype, shard, *(Sliced(each, box) for each in others))
+            return MappedArray(function, dtype, shard, *(Sliced(each, box) for each in others))
 
-        local = Mapped(function, dtype, self.array.local, *others)
+        local = MappedArray(function, dtype, self.array.local, *others)
         return ShardedTensor(self.array.then(lambda box: partial(on_shard, box), local))
 
     @contextmanager

@@ -1,6 +1,6 @@
 """CP-ALS on a dimension tree (Kaya and Robert, 2018). Unless it extrapolates, the iterates are the textbook's."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +15,7 @@ from ..arrays.chunked import other_modes
 from ..fitting.constraints import FREE, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..fitting.momentum import Momentum
-from ..kernels.least_squares import solve, solve_nonnegative
+from ..fitting.starts import SharedSweeps
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
@@ -67,7 +67,7 @@ def als(
     starts: Sequence[CpModel],
     dtype: np.dtype[Any],
     updates: Updates,
-) -> Generator[tuple[list[CpModel], list[Estimate], Sequence[bool]], None, None]:
+) -> SharedSweeps[CpModel]:
     """After each sweep, yield the models, their errors, and whether extrapolating made each worse.
 
     The starts have one rank and unit components. Passes over the array run in `dtype`, and the small solves in float64.
@@ -76,39 +76,37 @@ def als(
     weights, constraints = np.array([each.weights for each in starts]), updates.constraints
     equations = array.normal_equations(tree, factors, dtype, run)
     momentum = Momentum(factors) if updates.extrapolates else None
-    last = next(mode for mode in reversed(tree.mode_order) if mode not in constraints.fixed)
+    last = next(mode for mode in reversed(tree.mode_order) if constraints[mode].is_fitted)
     is_first, share = True, array.observed_share
     norm = sqrt(sum_of_squares / share) or 1.0
 
+    def guess() -> Values:
+        """The current mode's factor with its weights, laid out like the right side of its equations."""
+        weighted = factors[mode] * weights[:, :, None]
+        weighted = weighted.mT[..., None] if by_rows else weighted
+        return _no_larger_than(sum_of_squares, system, constraint.project(weighted)) if is_first else weighted
+
     with closing(equations.each_mode()) as modes:
         for mode, system, right in modes:
-            if mode in constraints.fixed:
+            if not (constraint := constraints[mode]).is_fitted:
                 continue
             by_rows = system.ndim == 4
             penalised = system
             if updates.shrinkage:
                 ridge = share * _ridge(updates.shrinkage, weights / norm)
                 penalised = system + (ridge[:, None] if by_rows else ridge)
-            if mode in constraints.nonnegative:
-                guess = factors[mode] * weights[:, :, None]
-                guess = guess.mT[..., None] if by_rows else guess
-                guess = _no_larger_than(sum_of_squares, system, np.maximum(guess, 0)) if is_first else guess
-                solution = solve_nonnegative(penalised, right, guess, updates.rounds)
-            else:
-                solution = solve(penalised, right)
+            solution = constraint.solve(penalised, right, guess, updates.rounds)
             factor, is_first = solution[..., 0].mT if by_rows else solution, False
             weights = np.sqrt(np.vecdot(factor, factor))
             unit = factor / np.where(weights, weights, 1)[:, :, None]
-            if mode in constraints.nonnegative:  # A component that has died keeps its direction, so that it can return.
-                unit = np.where(weights[:, :, None] > 0, unit, np.abs(factors[mode]))
-            factors[mode] = unit
+            factors[mode] = unit = constraint.revived(unit, weights, factors[mode])
             if mode == last:
                 estimates = estimates_of(system, right, solution, sum_of_squares, dtype)
                 models = [CpModel(each, [factor[at] for factor in factors]) for at, each in enumerate(weights)]
                 penalties = 2 * updates.shrinkage / norm * weights.sum(1) if updates.shrinkage else 0.0
                 overshot = momentum.judge(estimates, penalties) if momentum else [False] * len(models)
             if momentum:
-                factors[mode] = momentum.leap(mode, unit, mode in constraints.nonnegative)
+                factors[mode] = momentum.leap(mode, unit, constraint)
             equations.replace(mode, factors[mode])
             if mode == last:
                 yield models, estimates, overshot

@@ -10,6 +10,7 @@ from arraydb_storage.schema.values import Values
 from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
 from ..fitting.convergence import UNKNOWN, Estimate, Fit, Fitted, Verdict, fixed
+from ..fitting.starts import best_of
 from ..runtime.run import Run
 from ..tensors.dense.tensor import in_memory
 from ..tensors.tensor import Tensor
@@ -18,7 +19,7 @@ from ..tucker.model import TuckerModel
 from .algebraic_start import algebraic_start
 from .model import CpModel
 from .plain_starts import random_start
-from .starts import Starts, best_of
+from .starts import Starts
 
 Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
 

@@ -107,9 +107,7 @@ class CpModel(ChunkedArray, FittedModel):
         model = self.normalised()
         order = np.arange(self.rank) if constraints.fixed else np.argsort(-np.abs(model.weights), kind="stable")
         weights, factors = model.weights[order], [factor[order] for factor in model.factors]
-        free = [
-            factor for mode, factor in enumerate(factors) if mode not in (*constraints.nonnegative, *constraints.fixed)
-        ]
+        free = [factor for mode, factor in enumerate(factors) if mode not in constraints.modes]
         for factor in free[:1]:
             factor[weights < 0] *= -1
         for factor in free[1:]:

@@ -21,7 +21,7 @@ from arraydb_storage.schema.types import (
 )
 from arraydb_storage.schema.values import Values
 
-from ..relational.cells.dense import filler
+from ..kernels.fillers import filler
 from . import calendars, durations, zones
 from .nodes import Constant, Expression, Mask, Strict, may_be_null, null_of
 

@@ -13,7 +13,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
-from ..relational.cells.dense import filler
+from ..kernels.fillers import filler
 
 Mask = Values | None
 """`None` stands for the usual case: nothing is NULL, or every cell counts."""

@@ -1,0 +1,1 @@
+"""What all model families share: starts, convergence, checkpoints, losses, constraints and the final scoring."""

@@ -1,18 +1,152 @@
-"""What a fit may not do."""
+"""Constraints on the factor of one mode. A new constraint is a subclass of `Constraint`.
 
-from dataclasses import dataclass
+A factor has one row for each component. Leading axes, where there are any, are separate problems.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
+from ..kernels.least_squares import solve, solve_nonnegative
+from ..tensors.dense.singular import orthonormal
+
+
+class Constraint:
+    """This base class allows every factor."""
+
+    name = "unconstrained"
+    is_fitted = True
+    is_nonnegative = False
+
+    def solve(self, system: Values, right: Values, guess: Callable[[], Values], rounds: int) -> Values:
+        """The best allowed solution of the normal equations. An iterative solver starts from `guess()`."""
+        return solve(system, right)
+
+    def improve(self, system: Values, right: Values, before: Values, rounds: int) -> Values:
+        """Like `solve`, but whatever the equations leave undetermined stays as it was `before`."""
+        return before + solve(system, right - system @ before)
+
+    def revived(self, unit: Values, weights: Values, before: Values) -> Values:
+        """A unit factor, in which each component whose weight fell to zero is given a way to return."""
+        return unit
+
+    def project(self, factor: Values) -> Values:
+        """The nearest allowed factor."""
+        return factor
+
+    def start_from(self, factor: Values, *, is_random: bool = False) -> Values:
+        """An allowed start near a factor whose components have arbitrary signs."""
+        return factor
+
+    def start_in_span(self, basis: Values) -> Values:
+        """An allowed start whose span is near that of an orthonormal basis."""
+        return basis
+
+    def random_start(self, rank: int, basis: Values, random: "np.random.Generator") -> Values:
+        """An allowed random start, within the span of `basis` if possible."""
+        return orthonormal(random.standard_normal((rank, len(basis))) @ basis)
+
+
+class NonNegative(Constraint):
+    name = "nonnegative"
+    is_nonnegative = True
+
+    def solve(self, system: Values, right: Values, guess: Callable[[], Values], rounds: int) -> Values:
+        return solve_nonnegative(system, right, guess(), rounds)
+
+    def improve(self, system: Values, right: Values, before: Values, rounds: int) -> Values:
+        """A vector that falls to zero keeps a trace of its direction, so that it can return."""
+        factor = solve_nonnegative(system, right, before, rounds)
+        return np.where(factor.any(axis=1, keepdims=True), factor, 1e-8 * np.abs(before))
+
+    def revived(self, unit: Values, weights: Values, before: Values) -> Values:
+        return np.where(weights[..., None] > 0, unit, np.abs(before))
+
+    def project(self, factor: Values) -> Values:
+        return np.asarray(np.maximum(factor, 0))
+
+    def start_from(self, factor: Values, *, is_random: bool = False) -> Values:
+        mostly_positive = factor * np.where(np.vecdot(factor, np.abs(factor)) < 0, -1, 1)[:, None]
+        return np.asarray(np.abs(mostly_positive) if is_random else np.maximum(mostly_positive, 0))
+
+    def start_in_span(self, basis: Values) -> Values:
+        """By successive projection (Araujo and others, 2001).
+
+        Each vector is 1 at a position where the others are 0. Those are the extreme positions, so little is clipped.
+        """
+        norms = np.linalg.norm(basis, axis=0)
+        rest, anchors = basis / (norms + 0.3 * norms.max()), []  # The direction of a faint position is mostly noise.
+        for _ in basis:
+            anchors.append(np.linalg.norm(rest, axis=0).argmax())
+            unit = rest[:, anchors[-1]] / np.linalg.norm(rest[:, anchors[-1]])
+            rest = rest - np.outer(unit, unit @ rest)
+        return np.maximum(np.linalg.solve(basis[:, anchors], basis), 0)
+
+    def random_start(self, rank: int, basis: Values, random: "np.random.Generator") -> Values:
+        return np.asarray(random.random((rank, basis.shape[1])) ** 2)
+
+
+class Fixed(Constraint):
+    """The factor stays as it is in the start, which must itself meet the constraint `within`."""
+
+    name = "fixed"
+    is_fitted = False
+
+    def __init__(self, within: Constraint) -> None:
+        self._within, self.is_nonnegative = within, within.is_nonnegative
+
+    def project(self, factor: Values) -> Values:
+        return self._within.project(factor)
+
+    def start_from(self, factor: Values, *, is_random: bool = False) -> Values:
+        return self._within.start_from(factor, is_random=is_random)
+
+
+UNCONSTRAINED, NON_NEGATIVE = Constraint(), NonNegative()
 
 
 @dataclass(frozen=True)
 class Constraints:
-    nonnegative: Modes = ()
-    fixed: Modes = ()
-    """These factors stay as in the start."""
+    """`constraints[mode]` is the constraint of a mode. The whole is false if no mode has one."""
+
+    by_mode: Mapping[int, Constraint] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def of(cls, nonnegative: Modes = (), fixed: Modes = ()) -> "Constraints":
+        return cls(dict.fromkeys(nonnegative, NON_NEGATIVE)).fixing(fixed)
+
+    def fixing(self, modes: Modes) -> "Constraints":
+        return Constraints({**self.by_mode, **{mode: Fixed(self[mode]) for mode in modes}})
+
+    def __getitem__(self, mode: int) -> Constraint:
+        return self.by_mode.get(mode, UNCONSTRAINED)
 
     def __bool__(self) -> bool:
-        return bool(self.nonnegative or self.fixed)
+        return bool(self.by_mode)
+
+    @property
+    def modes(self) -> Modes:
+        """The modes that have a constraint. Their factors may not be negated or rotated."""
+        return tuple(self.by_mode)
+
+    @property
+    def nonnegative(self) -> Modes:
+        return tuple([mode for mode, each in self.by_mode.items() if each.is_nonnegative])
+
+    @property
+    def fixed(self) -> Modes:
+        return tuple([mode for mode, each in self.by_mode.items() if not each.is_fitted])
+
+    def by_name(self) -> dict[str, list[int]]:
+        """The modes under each kind of constraint, for EXPLAIN."""
+        modes: dict[str, list[int]] = {}
+        for mode, each in self.by_mode.items():
+            modes.setdefault(each.name, []).append(mode)
+        return modes
 
 
 FREE = Constraints()

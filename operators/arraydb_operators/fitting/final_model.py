@@ -11,6 +11,7 @@ from ..runtime.run import Run
 from ..tensors.tensor import Tensor
 from .constraints import FREE, Constraints
 from .convergence import Fit, Fitted, Verdict
+from .losses import SQUARED_ERROR, Loss
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,18 @@ class Decomposition:
 
 
 def decompose(
-    array: Tensor, sum_of_squares: float, method: Fit[Any], run: Run, constraints: Constraints = FREE
+    array: Tensor,
+    sum_of_squares: float,
+    method: Fit[Any],
+    run: Run,
+    constraints: Constraints = FREE,
+    loss: Loss = SQUARED_ERROR,
 ) -> Decomposition:
     fitted = method(array, sum_of_squares, run)
     known = {mode: slices for mode, slices in array.known_slices().items() if mode not in constraints.fixed}
     model = (fitted.model.zeroed_outside(known) if known else fitted.model).canonical(constraints)
-    norm, size, estimate = sqrt(sum_of_squares), array.relative_size(model), fitted.estimate
-    is_trusted = estimate._replace(noise=estimate.noise * array.rounding_growth).trusted
-    error = norm * sqrt(estimate.squared_error) if is_trusted else array.distance(model, run)
+    norm, size = sqrt(sum_of_squares), array.relative_size(model)
+    error, of_loss = loss.score(array, sum_of_squares, model, fitted.estimate, run)
     # Rounding to float32 moves the model by about `blur`, which must not show in the error.
     blur = float(np.finfo(np.float32).eps) * model.magnitude
     if array.dtype == np.float32 and (not norm or (blur < 5e-4 * error and 1e-30 < model.magnitude < 1e37)):
@@ -48,4 +53,4 @@ def decompose(
         "relative_size": size,
         "doubtful": fitted.verdict == Verdict.DOUBTFUL,
     }
-    return Decomposition(model.nulled_outside(known), summary | model.summary(), fitted.rivals)
+    return Decomposition(model.nulled_outside(known), summary | of_loss | model.summary(), fitted.rivals)

@@ -36,8 +36,8 @@ class FittedModel(Approximation):
         """The same model, with the scale, sign and order of its parts in the form that users are given."""
         return self
 
-    def agrees_with(self, other: Self) -> bool:
-        """Whether two starts found the same solution."""
+    def agrees_with(self, other: Self, least: float = 0.9) -> bool:
+        """Whether two starts found the same solution, in that the cosines between their parts exceed `least`."""
         return False
 
     @property

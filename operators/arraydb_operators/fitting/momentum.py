@@ -9,6 +9,7 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
+from .constraints import Constraint
 from .convergence import Estimate
 
 _FIRST, _GROWTH, _CEILING_GROWTH, _SHRINKING = 0.5, 1.1, 1.03, 1.5
@@ -22,11 +23,11 @@ class Momentum:
         self._step, self._ceiling, self._errors = np.full(count, _FIRST), np.ones(count), np.full(count, np.inf)
         self._resting = np.ones(count, bool)
 
-    def leap(self, mode: int, solved: Values, nonnegative: bool) -> Values:
+    def leap(self, mode: int, solved: Values, constraint: Constraint) -> Values:
         """The factor that the other modes are to see."""
         ahead = solved + np.where(self._resting, 0, self._step)[:, None, None] * (solved - self._solved[mode])
         self._solved[mode] = solved
-        return np.maximum(ahead, 0) if nonnegative else np.asarray(ahead)
+        return constraint.project(ahead)
 
     def judge(self, estimates: Sequence[Estimate], penalties: Values | float = 0.0) -> list[bool]:
         """After a sweep: which models the leaps made worse."""

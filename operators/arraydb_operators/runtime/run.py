@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +22,6 @@ from arraydb_storage.schema.values import Values
 from .device import CPU, Device
 from .heap import keep_scratch
 from .threads import Abandoned, OrderedMap, Out, Task
-
-if TYPE_CHECKING:
-    from ..cluster.executor import Cluster
 
 Progress = Callable[[str, int, int, str], None]
 """Receives a stage, the steps done, the most there can be, and a note such as the current fit."""
@@ -54,10 +51,11 @@ class Run:
     device: Device = CPU
     """Where lent values and intermediates lie. The reservation is of this device's memory."""
     parent: "Run | None" = None
-    cluster: "Cluster | None" = None
+    cluster: Any = None
+    """The `Cluster` that work may be sent to. Only cluster/ and the planner look inside it."""
     distribute: str = "auto"
-    folds_on_workers: bool = False
-    """Whether the planner has sent the aggregates that are being read to the cluster."""
+    scan_on_workers: Callable[..., bool] | None = None
+    """It is set while aggregates are read whose input the planner has sent to the cluster."""
     most_round_rows: int = 1 << 62
     """How many of an array's rows may be computed ahead of their reader."""
     traffic: Counter[str] = field(default_factory=Counter)

@@ -16,10 +16,9 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import other_modes
-from ..fitting.constraints import Constraints
+from ..fitting.constraints import NON_NEGATIVE, UNCONSTRAINED, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
 from ..fitting.momentum import Momentum
-from ..kernels.least_squares import solve, solve_nonnegative
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
@@ -74,7 +73,7 @@ class Hals:
                 yield from islice(every, 0, None, stride)
 
         fitted = converge(start, TuckerModel, [Stage("HALS", sweeps, FLOAT64)], self.stopping, run)
-        model = fitted.model.principal((*self.constraints.nonnegative, *self.constraints.fixed))
+        model = fitted.model.principal(self.constraints.modes)
         return replace(fitted, model=model, mode_order=self.tree.mode_order)
 
     def with_core(self, factors: list[Values], compression: TuckerModel, run: Run) -> TuckerModel:
@@ -98,9 +97,10 @@ class Hals:
                 ahead = self._leap(momentum, swept)
 
     def _leap(self, momentum: Momentum, model: TuckerModel) -> TuckerModel:
-        bounded = [self.nonnegative_core, *(mode in self.constraints.nonnegative for mode in range(model.core.ndim))]
+        of_core = NON_NEGATIVE if self.nonnegative_core else UNCONSTRAINED
+        constraints = [of_core, *(self.constraints[mode] for mode in range(model.core.ndim))]
         core, *factors = (
-            momentum.leap(at, each.reshape(1, 1, -1), bounded[at]).reshape(each.shape)
+            momentum.leap(at, each.reshape(1, 1, -1), constraints[at]).reshape(each.shape)
             for at, each in enumerate(model.arrays)
         )
         return TuckerModel(core, factors)
@@ -109,8 +109,9 @@ class Hals:
         core, factors, grams = start.core, list(start.factors), grams_of(start.factors)
         with closing(each_leaf(blend, self.tree, factors, run)) as found:
             for leaf in found:
-                if (mode := leaf.mode) not in self.constraints.fixed:
-                    factors[mode] = self._factor(mode, system_of(core, grams, mode), leaf.against(core), factors[mode])
+                if (constraint := self.constraints[mode := leaf.mode]).is_fitted:
+                    system = system_of(core, grams, mode)
+                    factors[mode] = constraint.improve(system, leaf.against(core), factors[mode], _ROUNDS)
                     grams[mode] = factors[mode] @ factors[mode].T
                 if mode == self.tree.mode_order[-1]:
                     right = leaf.projected(factors[mode])
@@ -119,13 +120,6 @@ class Hals:
         terms = sum_of_squares + float(np.vdot(np.abs(core), times(np.abs(core), list(map(np.abs, grams)))))
         model = TuckerModel(core, factors).normalised(other_modes(core.ndim, self.constraints.fixed))
         return model, Estimate.of(residual, terms, sum_of_squares, FLOAT64)
-
-    def _factor(self, mode: int, system: Values, right: Values, before: Values) -> Values:
-        """A vector that has died keeps a trace of its direction, so that it can return."""
-        if mode in self.constraints.nonnegative:
-            factor = solve_nonnegative(system, right, before, _ROUNDS)
-            return np.where(factor.any(axis=1, keepdims=True), factor, 1e-8 * np.abs(before))
-        return before + solve(system, right - system @ before)
 
     def _core(self, core: Values, grams: list[Values], right: Values, steps: int) -> Values:
         """Where it may not be negative, by projected gradient steps with Nesterov's momentum."""

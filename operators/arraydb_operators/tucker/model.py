@@ -22,9 +22,6 @@ from ..tensors.dense.ttm import lazy_chain
 from ..tensors.ttm_order import chain_order
 from .cores import times, unfold
 
-_SAME = 0.9
-"""The least cosine of the principal angles between two subspaces that agree."""
-
 
 @dataclass(frozen=True)
 class TuckerModel(FittedModel):
@@ -75,10 +72,10 @@ class TuckerModel(FittedModel):
             image = reduce(add, terms).swapaxes(mode, -1)
         return reduce(lambda node, _: node.sum(0), self.factors, image * core)
 
-    def agrees_with(self, other: "TuckerModel") -> bool:
+    def agrees_with(self, other: "TuckerModel", least: float = 0.9) -> bool:
         """Whether the factors span nearly the same subspaces."""
         pairs = zip(map(orthonormal, self.factors), map(orthonormal, other.factors), strict=True)
-        return all(np.linalg.svdvals(ours @ theirs.T)[-1] > _SAME for ours, theirs in pairs)
+        return all(np.linalg.svdvals(ours @ theirs.T)[-1] > least for ours, theirs in pairs)
 
     def nulled_outside(self, known: KnownSlices) -> "TuckerModel":
         return TuckerModel(self.core, with_null_slices(self.factors, known))
@@ -110,11 +107,10 @@ class TuckerModel(FittedModel):
 
         In each mode without a constraint, a vector's largest entry is positive.
         """
-        constrained = (*constraints.nonnegative, *constraints.fixed)
-        model = self.normalised(constrained)
+        model = self.normalised(constraints.modes)
         core, factors = model.core, model.factors
         for mode, factor in enumerate(factors):
-            if mode not in constrained:
+            if mode not in constraints.modes:
                 signs = np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)])
                 core.swapaxes(mode, -1)[...] *= signs
                 factors[mode] = factor * signs[:, None]

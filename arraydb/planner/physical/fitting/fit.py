@@ -215,7 +215,7 @@ class Decompose(ModelPlan):
         way = [self.intake.ways.explain()] if self.intake.ways else []
         names = {
             kind: ", ".join(self.dimensions[mode].name for mode in modes)
-            for kind, modes in vars(self.constraints).items()
+            for kind, modes in self.constraints.by_name().items()
         }
         way += [f"{kind}: {listed}" for kind, listed in names.items() if listed]
         return [f"{self.kind.upper()} of {shape_text(self.source.shape)}, rank {ranks}, by {method}", *way]

@@ -20,7 +20,7 @@ State = Sequence[Values]
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 
 
-class Total(NamedTuple):
+class RunningTotal(NamedTuple):
     function: np.ufunc
     dtype: np.dtype[Any]
     identity: Any = 0
@@ -31,7 +31,7 @@ class Total(NamedTuple):
         return groups.fold(self.function, values, self.dtype, self.identity)
 
 
-_COUNT, _SUM = Total(np.add, _INT64), Total(np.add, _FLOAT64)
+_COUNT, _SUM = RunningTotal(np.add, _INT64), RunningTotal(np.add, _FLOAT64)
 
 
 def count(groups: Groups, counted: Mask) -> Values:
@@ -40,7 +40,7 @@ def count(groups: Groups, counted: Mask) -> Values:
 
 class Fold(ABC):
     type: Type
-    totals: Sequence[Total]
+    totals: Sequence[RunningTotal]
 
     @abstractmethod
     def start(self, groups: Groups, vector: Vector, present: Mask) -> State: ...
@@ -103,7 +103,7 @@ class WholeSum(Fold):
 
     def __init__(self, source: Type) -> None:
         self.type, self._narrow = "uint64" if source == "uint64" else "int64", DTYPES[source].itemsize < 8
-        self.totals = _COUNT, Total(np.add, DTYPES[self.type]), _SUM
+        self.totals = _COUNT, RunningTotal(np.add, DTYPES[self.type]), _SUM
 
     def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
         counted = both(present, known(vector.null))
@@ -148,12 +148,14 @@ class Extreme(Fold):
         self.type, dtype = type, DTYPES[type]
         self._held = _INT64 if dtype.kind in "Mm" else np.dtype(np.uint8) if dtype.kind == "b" else dtype
         if dtype.kind == "f":  # These two pass over NaN, so that nothing needs counting.
-            self.totals = [Total(np.fmax if largest else np.fmin, dtype, np.nan)]
+            self.totals = [RunningTotal(np.fmax if largest else np.fmin, dtype, np.nan)]
         else:
             limits = np.iinfo(self._held)
             self.totals = [
                 _COUNT,
-                Total(np.maximum, self._held, limits.min) if largest else Total(np.minimum, self._held, limits.max),
+                RunningTotal(np.maximum, self._held, limits.min)
+                if largest
+                else RunningTotal(np.minimum, self._held, limits.max),
             ]
 
     def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
@@ -168,7 +170,7 @@ class Extreme(Fold):
 
 
 @dataclass
-class Spread(Fold):
+class Variance(Fold):
     """Squares are summed about each part's own mean, and parts merged as by Chan, Golub and LeVeque."""
 
     sample: bool

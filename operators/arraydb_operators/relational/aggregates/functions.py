@@ -13,7 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ...expressions.casts import cast, typed
 from ...expressions.nodes import Constant, Expression, may_be_null, with_nulls
-from .folds import Count, DurationMean, DurationSum, Extreme, Fold, RealSum, Spread, WholeSum
+from .folds import Count, DurationMean, DurationSum, Extreme, Fold, RealSum, Variance, WholeSum
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,10 @@ AGGREGATES: dict[str, Callable[..., Fold | Quantile]] = {
     **_ANY_TYPE,
     "sum": lambda type: RealSum(False) if DTYPES[type].kind == "f" else WholeSum(type),
     **dict.fromkeys(("avg", "mean"), lambda type: RealSum(True)),
-    **dict.fromkeys(("var_samp", "variance", "var"), lambda type: Spread(True, False)),
-    **dict.fromkeys(("stddev_samp", "stddev", "stdev"), lambda type: Spread(True, True)),
-    "var_pop": lambda type: Spread(False, False),
-    "stddev_pop": lambda type: Spread(False, True),
+    **dict.fromkeys(("var_samp", "variance", "var"), lambda type: Variance(True, False)),
+    **dict.fromkeys(("stddev_samp", "stddev", "stdev"), lambda type: Variance(True, True)),
+    "var_pop": lambda type: Variance(False, False),
+    "stddev_pop": lambda type: Variance(False, True),
     "quantile_cont": _quantile,
     "count_if": WholeSum,
     "bool_and": lambda type: Extreme("bool", False),

@@ -12,13 +12,9 @@ from arraydb_storage.grid import Shape, shape_of, slices, within
 from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
+from ...kernels.fillers import filler
 from ...runtime.run import Run
 from .cell_array import CellArray, Wanted
-
-
-def filler(shape: Shape, type: Type) -> Values:
-    """Values for cells that are empty or NULL."""
-    return np.full(shape, "", object) if type == "text" else np.zeros(shape, DTYPES[type])
 
 
 def flattened(vector: Vector, shape: Shape) -> Vector:

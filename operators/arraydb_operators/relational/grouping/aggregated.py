@@ -1,6 +1,6 @@
 """GROUP BY dimensions, or functions of one dimension each. Each box of the result is folded from what falls into it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
@@ -126,7 +126,7 @@ class Aggregated(CellArray):
                 return dense_quantile(part, number, groupings, method, run)
             return selected_quantile(part, number, method, run)
 
-        if folds and not _folded_on_workers(part, list(folds), start, add, run):
+        if folds and not (run.scan_on_workers and run.scan_on_workers(part, list(folds), start, add, run)):
             part.scan(run, list(folds), start, add, stage="Aggregating")
         vectors = {
             number: quantile(number, method).pick(shape, ...)
@@ -160,13 +160,3 @@ def _groups(block: Block, groupings: Sequence[Grouping], kept: Sequence[int]) ->
     ranges = [slice(each.start, each.stop, each.step) for each in places if isinstance(each, range)]
     index = tuple(ranges) if len(ranges) == len(places) else np.ix_(*places)
     return AxisGroups(block.shape, local), index, list(map(len, places))
-
-
-def _folded_on_workers(
-    part: CellArray, wanted: Wanted, start: Callable[[Block], Any], add: Callable[[Any], object], run: Run
-) -> bool:
-    if not run.folds_on_workers:
-        return False
-    from ...cluster.distributed_scan import scan_on_workers
-
-    return scan_on_workers(part, wanted, start, add, run)

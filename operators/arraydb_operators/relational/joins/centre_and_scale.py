@@ -66,7 +66,7 @@ class Adjustment:
         self, array: CellArray, modes: Sequence[int], places: Sequence[Any], type: Type, function: Callable[..., Any]
     ) -> CellArray:
         """A function of each cell of `array` and the value that goes with it."""
-        # Most programs never preprocess, and these are dear to import.
+        # These are imported late to save start-up time, since most programs never preprocess.
         from ...expressions.nodes import Strict
         from ..cells.computed import Computed
         from ..cells.rows import attributes_of

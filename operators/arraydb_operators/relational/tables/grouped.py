@@ -12,12 +12,12 @@ from arraydb_storage.schema.values import Values
 
 from ...expressions.logic import is_null, negate
 from ...expressions.nodes import Expression, columns_like
+from ...kernels.fillers import filler
 from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold
 from ..aggregates.functions import Aggregate, Quantile
 from ..aggregates.groups import RowGroups
 from ..cells.cell_array import Wanted
-from ..cells.dense import filler
 from .coded import Coded, TooManyTexts
 from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers

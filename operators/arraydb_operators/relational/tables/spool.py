@@ -29,6 +29,7 @@ class Spool:
     """Each batch has every column, and lies there in Arrow's own form."""
 
     def __init__(self, types: Sequence[Type], run: Run) -> None:
+        # Arrow is imported late to save start-up time.
         import pyarrow
 
         from . import arrow

@@ -9,9 +9,9 @@ from arraydb_storage import Block, Vector
 from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
+from ...kernels.fillers import filler
 from ...runtime.run import Run
 from ..cells.cell_array import Wanted
-from ..cells.dense import filler
 
 
 class Table(ABC):

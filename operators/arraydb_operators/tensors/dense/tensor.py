@@ -11,7 +11,7 @@ from arraydb_storage.grid import Key
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, float_type
-from ...arrays.mapped import Mapped
+from ...arrays.mapped import MappedArray
 from ...arrays.materialise import materialise, to_numpy
 from ...arrays.memory import MemoryArray
 from ...arrays.slicing import Sliced
@@ -76,7 +76,7 @@ class DenseTensor(Tensor):
 
     def mapped(self, function: Callable[..., Values], dtype: np.dtype[Any], *others: ChunkedArray) -> "DenseTensor":
         """A function of this tensor's values and those of `others`, computed whenever it is read."""
-        return DenseTensor(Mapped(function, dtype, self.array, *others))
+        return DenseTensor(MappedArray(function, dtype, self.array, *others))
 
     @contextmanager
     def materialised(self, run: Run, room: int | None = None) -> Iterator["DenseTensor"]:

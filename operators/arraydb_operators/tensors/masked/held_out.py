@@ -18,7 +18,7 @@ from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import Tensor
 from .survey import with_holes
-from .tensor import DenseWithHoles, ListedCells, MaskedTensor
+from .tensor import DenseWithHoles, MaskedTensor, ObservedList
 
 _SHARE, _MOST = 0.1, 50_000
 
@@ -81,14 +81,14 @@ def held_out(tensor: Tensor, seed: int, run: Run) -> Iterator[HeldOut | None]:
     with ExitStack() as held:
         if share * tensor.observed < 1:
             yield None
-        elif isinstance(source, ListedCells):
+        elif isinstance(source, ObservedList):
             yield _from_listed_cells(source, share, random, held, run)
         else:
             yield _from_dense(source.array, share, random, held, run) if isinstance(source, DenseTensor) else None
 
 
 def _from_listed_cells(
-    tensor: ListedCells, share: float, random: "np.random.Generator", held: ExitStack, run: Run
+    tensor: ObservedList, share: float, random: "np.random.Generator", held: ExitStack, run: Run
 ) -> HeldOut:
     rest, parts = held.enter_context(zeros(tensor.shape, tensor.dtype, run)), []
     for numbers, found in tensor.values.array.batches(run):

@@ -13,7 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes, replaced
 from ...arrays.detached import lasting, lasting_zeros
-from ...arrays.mapped import Mapped
+from ...arrays.mapped import MappedArray
 from ...arrays.memory import MemoryArray
 from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
 from ...runtime.run import Run
@@ -46,7 +46,7 @@ class Pattern:
             if self.form == BITS
             else _ListedMarks(array.shape, lasting(self.data, run).values, self.form == OBSERVED)
         )
-        return Mapped(lambda values, known: np.where(known, values, np.nan), array.dtype, array, observed)
+        return MappedArray(lambda values, known: np.where(known, values, np.nan), array.dtype, array, observed)
 
     def seen(self, shape: Shape, modes: Modes, positions: Sequence[Values]) -> Values:
         """For some distinct positions of two modes, whether any cell there is observed. The pattern must be lasting."""

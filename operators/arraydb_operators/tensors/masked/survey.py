@@ -21,7 +21,7 @@ from ..sparse.batches import Batch
 from ..sparse.nonzeros import Nonzeros, zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import Tensor
-from .tensor import DenseWithHoles, ListedCells, MaskedTensor, Observations, SparseWithHoles
+from .tensor import DenseWithHoles, MaskedTensor, Observations, ObservedList, SparseWithHoles
 
 _LISTED_SHARE = 1 / 50
 """Below this share of the cells, a pass over a list of them is quicker than one over the whole array."""
@@ -79,7 +79,7 @@ def _of_sparse(array: Nonzeros, empty_is_missing: bool, held: ExitStack, run: Ru
     if not empty_is_missing:
         count_type = np.int64 if array.cells < 1 << 63 else np.float64
         survey.seen = [count_type(array.cells // len(holes)) - holes for holes in survey.seen]
-    kind = ListedCells if empty_is_missing else SparseWithHoles
+    kind = ObservedList if empty_is_missing else SparseWithHoles
     return kind(SparseTensor(values), SparseTensor(marks), not empty_is_missing, survey.observations())
 
 

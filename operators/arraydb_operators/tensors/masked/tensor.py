@@ -159,7 +159,7 @@ class DenseWithHoles(MaskedTensor):
         return self.source.mapped(lambda own, modelled: zero_filled(own - modelled), _FLOAT64, model.reconstruction())
 
 
-class ListedCells(MaskedTensor):
+class ObservedList(MaskedTensor):
     """The observed cells are listed, and all others are holes."""
 
     values: SparseTensor

@@ -29,6 +29,7 @@ def sorted_by(batch: Batch, shape: Shape, modes: Modes) -> Batch:
 
 def merged(batches: Iterable[Sequence[Values]], run: Run) -> Iterator[list[Values]]:
     """The rows of all the batches, in the order of their first column. Any column may be cells' numbers."""
+    # These are imported late to save start-up time, since only large sparse tensors need them.
     from ...relational.tables.keys import SortKey
     from ...relational.tables.sort import Sorter
 

@@ -82,7 +82,7 @@ class Fibres(NamedTuple):
 
 
 def _matrix(values: Values, columns: Values, starts: Values, width: int) -> Any:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array  # It is imported late to save start-up time.
 
     return csr_array((values, columns, starts), (len(starts) - 1, width))
 
