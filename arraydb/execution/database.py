@@ -16,7 +16,7 @@ from arraydb_storage.errors import io_errors
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 from arraydb_storage.schema.values import Values
 
-from ..labels.given import GivenLabels
+from ..labels.user_labels import GivenLabels
 from ..options import read_options
 from ..planner.binder.names import Parameters, stored_name, stored_step
 from ..planner.logical.plans import Plan, Relation

@@ -12,7 +12,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import Labels, LimitError, NotFoundError, QueryError, Schema, Store
 
 from .. import formats
-from ..labels.given import GivenLabels
+from ..labels.user_labels import GivenLabels
 from ..language import syntax
 from ..language.afl import as_statement
 from ..options import NoOptions, is_whole, read_options, shown

@@ -1,1 +1,1 @@
-"""How labels meet each other, and how they follow a slice or a concatenation. Files and plans both use this."""
+"""Labels, the values that positions along a dimension stand for: matching, slicing and concatenating them."""

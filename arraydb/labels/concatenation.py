@@ -1,4 +1,4 @@
-"""The further labels of arrays that are joined end to end: the files of a glob, an append, or AFL's `concat`."""
+"""Concatenating the labels of arrays that are put end to end, as in a glob, an append or AFL's `concat`."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,11 @@ def with_joined_labels(
     *,
     extending: bool = False,
 ) -> tuple[tuple[Dimension, ...], tuple[Attribute, ...]]:
-    """The dimensions and attributes of the whole, which have their own labels, with the further labels of its parts.
+    """Add the further labels of the parts to the whole's dimensions and attributes, which have only their own labels.
 
-    The parts come in order, under names for messages, and their other dimensions are in the order of the whole's.
-    Labels that are the same in every part stay as they are. The others come to lie along `mode` too, with NULL for a
-    part that lacks them. If the first part is an array that the others are `extending`, they share what they lack.
+    `parts` is in order, keyed by the names that messages use, and each part has its dimensions in the whole's order.
+    Labels that are equal in every part stay as they are. Other labels gain the dimension `mode`, with NULL for a part
+    that lacks them. With `extending`, the later parts are appended to the first and inherit the labels that they lack.
     """
     by_name: dict[str, dict[str, PlacedLabels]] = {}
     for where, part in parts.items():
@@ -54,7 +54,7 @@ def with_joined_labels(
 
 
 def _check_grid_mappings(found: Mapping[str, PlacedLabels]) -> None:
-    """The same coordinates mean other places in another projection. A tile's own corner may differ."""
+    """Refuse parts in different map projections, where equal coordinates are different places."""
     (first, expected), *others = ((where, each.labels.metadata) for where, each in found.items())
     for where, given in others if "grid_mapping_name" in expected else ():
         for key in sorted((expected.keys() & given.keys()) - {"GeoTransform", "crs_wkt", "spatial_ref", "long_name"}):
@@ -65,7 +65,7 @@ def _check_grid_mappings(found: Mapping[str, PlacedLabels]) -> None:
 
 
 def _joined(found: Mapping[str, PlacedLabels], lengths: Mapping[str, int], mode: int, shared: bool) -> PlacedLabels:
-    """A coordinate of no dimension says nothing of a part that lacks it, unless it is known to be `shared`."""
+    """Join one set of labels along `mode`. A part that lacks a scalar coordinate gets it only if it is `shared`."""
     first, *others = found.values()
     applies = shared or bool(first.modes) or not first.labels.is_coordinate
     if applies and mode not in first.modes and all(_are_equal(first, each) for each in others):
@@ -101,7 +101,7 @@ def _are_equal(ours: PlacedLabels, theirs: PlacedLabels) -> bool:
 
 
 def concatenated(pieces: Sequence[Labels], axis: int = 0) -> Labels:
-    """Labels end to end, in a type that holds them all, with the name and metadata of the first."""
+    """Put labels end to end, in a type that holds them all, with the name and metadata of the first."""
     types = list(dict.fromkeys(each.type for each in pieces))
     if all(each in NUMBERS for each in types):
         type = np.result_type(*types).name

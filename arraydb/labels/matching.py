@@ -1,4 +1,4 @@
-"""Finding labels among others, by what they mean."""
+"""Looking up labels among other labels by value, allowing for different types and for rounding."""
 
 import logging
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _SEARCH_RATIO = 64
 
 
 def value_text(values: Values, type: Type) -> str:
-    """The first of some values, as a message quotes it."""
+    """Return the first of the values as text, quoted for an error message."""
     text = str(to_text(values[:1], type)[0])
     return text if type in NUMBERS else repr(text)
 
@@ -41,7 +41,7 @@ def type_for_both(ours: Type, theirs: Type, name: str) -> Type:
 
 
 def is_comparable(ours: Labels, theirs: Labels) -> bool:
-    """Numbers meet numbers, text meets text, durations meet durations, and times meet those of their calendar."""
+    """Return whether two sets of labels can be compared: both numbers, text, durations, or times of one calendar."""
     try:
         type_for_both(ours.type, theirs.type, ours.name)
     except QueryError:
@@ -61,7 +61,7 @@ def counts_from(values: Values, start: int) -> bool:
 
 
 def distinct(values: Values) -> Values:
-    """In order."""
+    """Return the distinct values in ascending order."""
     if values.dtype == object:
         return np.array(sorted(set(values.tolist())), object)
     ordered = np.sort(values)  # Several times as fast as np.unique, which hashes.

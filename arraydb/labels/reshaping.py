@@ -1,4 +1,4 @@
-"""What becomes of labels when an array changes its shape."""
+"""Carrying labels along when an array is sliced, regridded, joined or given a new dimension."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from arraydb_storage.schema.values import Values
 
 
 def at_positions(schema: Schema, fixed: Mapping[int, int]) -> dict[int, Dimension]:
-    """By mode, the dimensions that are left when some modes are fixed at one position each.
+    """Return the dimensions that remain, keyed by mode, when some modes are fixed at one position each.
 
     Labels that span fixed modes and others are cut down to the others: a row of a map keeps its latitudes.
     """
@@ -39,14 +39,14 @@ def at_positions(schema: Schema, fixed: Mapping[int, int]) -> dict[int, Dimensio
 
 
 def without_axis(labels: Labels, axis: int) -> Labels:
-    """Labels that have length 1 along an axis, without that axis."""
+    """Remove an axis of length 1 from the labels."""
     extra_axes = (*labels.extra_axes[:axis], *labels.extra_axes[axis + 1 :])
     null = None if labels.null is None else labels.null.squeeze(axis)
     return replace(labels, values=labels.values.squeeze(axis), null=null, extra_axes=extra_axes)
 
 
 def repeated_along(placed: PlacedLabels, mode: int, length: int) -> PlacedLabels:
-    """The same labels at each position of one more dimension, which becomes their first axis."""
+    """Repeat the labels along one more dimension, which becomes their first axis."""
     labels = placed.labels
     shape = (length, *labels.values.shape)
     null = None if labels.null is None else np.broadcast_to(labels.null, shape)
@@ -75,7 +75,7 @@ def with_dimension(schema: Schema, mode: int, name: str) -> tuple[tuple[Dimensio
 
 
 def coarsened(dimension: Dimension, side: int) -> Dimension:
-    """One position for each block of `side` positions.
+    """Return the dimension with one position for each block of `side` positions.
 
     A block's float labels are its centre, and any others are its first. Its bounds run from the start of its first cell
     to the end of its last. Labels of several dimensions are left out, and so are measures such as the cells' areas.
@@ -108,7 +108,7 @@ def _centres(values: Values, starts: Values, ends: Values) -> Values:
 
 
 def with_labels_of(ours: Dimension, theirs: Dimension) -> Dimension:
-    """Our dimension, with any labels that it lacks from another whose positions mean the same."""
+    """Add to `ours` the labels that only `theirs` has. The two dimensions' positions must correspond."""
     names = {each.name.casefold() for each in (*ours.labels, *(span.labels for span in ours.spans))}
     labels = (each for each in theirs.labels if each.name.casefold() not in names)
     spans = (each for each in theirs.spans if each.labels.name.casefold() not in names)
@@ -116,7 +116,7 @@ def with_labels_of(ours: Dimension, theirs: Dimension) -> Dimension:
 
 
 def without_labels(schema: Schema, names: Sequence[str]) -> Schema:
-    """Without some labels, and without their bounds. A dimension's name stands for its own labels."""
+    """Remove the named labels and their bounds from a schema. A dimension's name stands for its own labels."""
     placed = named_labels(schema.dimensions, schema.attributes)
     called = [each.labels.name or schema.dims[each.modes[0]] for each in placed]
     known, unwanted = {name.casefold() for name in (*called, *schema.dims)}, set(map(str.casefold, names))

@@ -1,4 +1,4 @@
-"""Float labels that differ only by rounding are the same label. Others that are merely close are not."""
+"""Deciding when two float labels are the same but for rounding, and when they are only close."""
 
 import numpy as np
 
@@ -54,7 +54,10 @@ def is_blurred_by_float32(values: Values, labels: Values) -> Values:
 
 
 def _size_if_regular(values: Values) -> float:
-    """An evenly spaced axis is computed from its ends, so a label near 0 has the rounding error of the largest."""
+    """Return the largest magnitude on an evenly spaced axis, or 0 for any other axis.
+
+    Such an axis is computed from its ends, so a label near 0 has the rounding error of the largest.
+    """
     steps = np.diff(np.sort(values))
     return float(np.abs(values).max()) if len(steps) > 1 and np.allclose(steps, steps[0], 1e-2, 0) else 0.0
 

@@ -1,6 +1,6 @@
 import pytest
 
-from arraydb.formats.cf import closing
+from arraydb.formats.cf import safe_close as closing
 
 
 @pytest.mark.parametrize("export", ["x TO '{}.h5'", "x TO '{}.nc'", "x TO '{}.mat' (version '7.3')", "m TO '{}.nc'"])

@@ -11,9 +11,9 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.schema.types import NUMBERS
 from arraydb_storage.schema.values import Values
 
-from ...labels.given import GivenLabels
 from ...labels.matching import as_type, distinct, is_comparable, matched, value_text
 from ...labels.reshaping import named_labels, without_labels
+from ...labels.user_labels import GivenLabels
 from ...modes import matching
 from ...planner.binder.operands import find_mode
 from ...planner.logical.scans import Scan

@@ -1,1 +1,1 @@
-"""NetCDF, HDF5 and Zarr: named variables with attributes, read and written by the CF conventions as xarray is."""
+"""Reading and writing NetCDF, HDF5 and Zarr files by the Climate and Forecast (CF) conventions, as xarray does."""

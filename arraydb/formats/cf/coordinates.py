@@ -1,4 +1,4 @@
-"""A file's coordinates, bounds and grid mappings as labels."""
+"""Reading a file's coordinate variables, bounds and grid mappings as labels."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -14,8 +14,8 @@ from arraydb_storage.schema.types import DTYPES, DURATIONS, NUMBERS, TIMES, zone
 from arraydb_storage.schema.values import Values
 
 from ..labelling import to_labels
-from .numbers import NumberDecoder
-from .reading import Reading
+from .masking_and_packing import NumberDecoder
+from .read_state import Reading
 from .times import is_duration, is_julian_then, is_time, time_scale, with_way_out
 from .variable import OWN_TYPE, Variable, to_metadata
 
@@ -24,13 +24,13 @@ BYTES = {"dtype": "S1"}
 
 
 def label_dims(variable: Variable, array_dims: tuple[str, ...]) -> tuple[str, ...]:
-    """Its dimensions, without the one along which classic NetCDF spells out text."""
+    """Return a variable's dimensions, without the last one if classic NetCDF uses it for the characters of text."""
     spelled = variable.dtype == "S1" and variable.dims and variable.dims[-1] not in array_dims
     return variable.dims[:-1] if spelled else variable.dims
 
 
 def read_labels(name: str, variable: Variable, order: int, reading: Reading, parent: Mapping[str, Any]) -> Labels:
-    """Labels with `order` axes. Bounds are in the units of their `parent` coordinate."""
+    """Read a variable as labels with `order` axes. Bounds take the units of their `parent` coordinate."""
     values, metadata = variable.whole(), to_metadata(variable.attrs)
     if not variable.numeric:
         labels = to_labels(name, _texts(values, order, variable.attrs.get("_Encoding", "utf-8")))
@@ -64,7 +64,7 @@ def read_labels(name: str, variable: Variable, order: int, reading: Reading, par
 
 
 def _texts(values: Values, order: int, encoding: Any) -> Values:
-    """Bytes as text. Other values are left as they are."""
+    """Decode bytes to text, and leave other values as they are."""
     if values.ndim > order:
         width = values.shape[-1]
         values = np.ascontiguousarray(values).view(f"S{width}")[..., 0] if width else np.zeros(values.shape[:-1], "S1")
@@ -78,7 +78,7 @@ def _texts(values: Values, order: int, encoding: Any) -> Values:
 
 
 def _as_marked(labels: Labels, variable: Variable) -> Labels:
-    """Dates, nanoseconds and time zones look like any other times, unless the variable has a mark."""
+    """Restore the date type, nanosecond type or time zone that our export recorded in the variable's attributes."""
     marked = variable.attrs.get(OWN_TYPE)
     if not isinstance(marked, str) or marked == labels.type:
         return labels

@@ -1,4 +1,4 @@
-"""Choosing among a file's variables, and making an array of them with all their coordinates and attributes."""
+"""Choosing the variables to import from a file, and making one array of them with their coordinates and attributes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,10 +18,10 @@ from ..globs.common_types import widened
 from ..names import choose, distinct, last_part, listing
 from ..schema_json import KEY, Description, automatic_schema, described, named_schema
 from .coordinates import label_dims, read_labels
-from .numbers import NumberDecoder
-from .reading import Reading
+from .data_variables import decoded_cells
+from .masking_and_packing import NumberDecoder
+from .read_state import Reading
 from .references import References, enclosing_groups
-from .values import decoded_cells
 from .variable import COORDINATES, OWN_TYPE, Variable, to_metadata
 
 
@@ -79,7 +79,10 @@ class Dataset:
         return Gridded(automatic_schema(schema.dimensions, complete), array, metadata)
 
     def _dimensions(self, name: str, own: Description | None) -> list[Dimension]:
-        """Without labels. Dimensions whose paths end alike are called after their groups, as `emission/nm` is."""
+        """Return the dimensions, without labels. Two with one name are called after their groups: `emission/nm`.
+
+        Two of the same name are told apart by their groups, as in `emission/nm`.
+        """
         variable = self.variables[name]
         short = [last_part(dim) or f"d{mode}" for mode, dim in enumerate(variable.dims)]
         recorded = {each.name: each for each in own.schema.dimensions} if own else {}
@@ -94,7 +97,7 @@ class Dataset:
         return dimensions
 
     def _with_axis(self, dimension: Dimension, name: str, mode: int, reading: Reading) -> Dimension:
-        """With the values of its coordinate variable as its labels."""
+        """Return the dimension, labelled with the values of its coordinate variable."""
         path = self.references.axis_of(self.variables[name].dims[mode], dimension.length, name)
         if path is None:
             return dimension
@@ -109,7 +112,7 @@ class Dataset:
         return replace(dimension, labels=(labels,))
 
     def _labels(self, names: Sequence[str], reading: Reading) -> list[PlacedLabels]:
-        """Every variable that comes along with the arrays. A notice names those that cannot."""
+        """Read every variable that belongs to the arrays as labels. A notice names the variables that cannot be read."""
         references, first = self.references, self.variables[names[0]]
         is_whole_file = set(references.arrays) <= set(names)
         axes = [references.axis_of(*each, names[0]) for each in zip(first.dims, first.shape, strict=True)]
@@ -151,7 +154,7 @@ class Dataset:
         return PlacedLabels(labels if is_plain else reading.shared(labels), modes)
 
     def _file_metadata(self, name: str) -> dict[str, Any]:
-        """The attributes of the file, and of the groups that hold a variable, of which the nearest counts."""
+        """Merge the attributes of the file and of the groups around a variable. Inner groups take precedence."""
         groups = [(self.group_attrs or {}).get(group, {}) for group in enclosing_groups(name)]
         return {key: value for attrs in (self.attrs, *groups[::-1]) for key, value in to_metadata(attrs).items()}
 

@@ -1,4 +1,4 @@
-"""An array as variables with attributes, which a format's library then creates and fills."""
+"""Describing an array as CF variables with attributes, for the NetCDF, HDF5 and Zarr writers to create and fill."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ from ..labelling import to_labels
 from ..options import WriteOptions
 from ..schema_json import KEY, Description, automatic_schema, plain
 from .coordinates import BYTES
-from .numbers import valid_limits
+from .masking_and_packing import valid_limits
 from .times import encode_times, is_duration, is_time
 from .variable import COORDINATES, ENCODING, OWN_TYPE, VALIDITY
 
@@ -69,7 +69,10 @@ def prepare(
     *,
     holds_json: bool = False,
 ) -> Export:
-    """`default_fill` gives the value of a type that the format's readers take for NULL, unless told of another."""
+    """Describe the variables to write.
+
+    `default_fill` gives, for a type, the value that readers take for NULL by default.
+    """
     gridded = renamed(gridded, options.variable)
     schema, metadata = separated(gridded.schema, plain(gridded.metadata))
     check_dense(gridded, path)
@@ -115,7 +118,7 @@ def _listing(names: Sequence[str]) -> dict[str, str]:
 
 
 def _mark(labels: Labels) -> dict[str, str]:
-    """Our mark, for labels that would come back as something else without it."""
+    """Return the attribute that records the labels' type or name, where a reader would otherwise get it wrong."""
     if labels.values.dtype.kind in "Mm":
         read = to_labels(
             "", labels.values.astype(np.result_type(labels.values.dtype, f"{labels.values.dtype.kind}8[us]"))
@@ -127,7 +130,7 @@ def _mark(labels: Labels) -> dict[str, str]:
 
 
 def _dims(placed: PlacedLabels, schema: Schema, lengths: dict[str, int]) -> tuple[str, ...]:
-    """Extra axes are added to `lengths`, under another name if theirs is taken."""
+    """Return the names of the labels' dimensions. Extra axes are added to `lengths`, under unused names."""
     dims, modes = [], iter(placed.modes)
     for name, length in zip(placed.labels.axes, placed.labels.values.shape, strict=True):
         while name and (name in schema.dims or lengths.setdefault(name, length) != length):
@@ -137,7 +140,7 @@ def _dims(placed: PlacedLabels, schema: Schema, lengths: dict[str, int]) -> tupl
 
 
 def _as_numbers(sets: Sequence[Labels]) -> list[Labels]:
-    """Times and durations as numbers, with their units and any mark among their metadata."""
+    """Encode times and durations as numbers, and add their units and type to their metadata."""
     done = list(sets)
     by_name = {each.name: number for number, each in enumerate(sets) if each.name}
     bounds = [[by_name[name] for name in names_of_bounds([each]) if name in by_name] for each in sets]
@@ -165,7 +168,7 @@ def _without(labels: Labels, keys: Sequence[str]) -> Labels:
 def _coordinate(
     name: str, dims: tuple[str, ...], labels: Labels, attrs: dict[str, Any], default_fill: DefaultFill | None
 ) -> Coordinate:
-    """Times come as numbers, but under their own type."""
+    """Return the variable for some labels. Times arrive already encoded as numbers, along with their original type."""
     values, null = labels.vector
     if labels.type == "text":
         return _text_coordinate(name, dims, labels.vector, attrs)
@@ -212,7 +215,7 @@ def _field(gridded: Gridded, number: int, attrs: dict[str, Any], default_fill: D
 
 
 def _extremes(gridded: Gridded, number: int, run: Run) -> Values:
-    """Some values of an attribute, among which are its least and its greatest."""
+    """Return a few of an attribute's values, including its least and its greatest."""
     default = gridded.schema.attributes[number].default
     found = [] if default is None or gridded.array.full else [default]
 
@@ -227,7 +230,7 @@ def _extremes(gridded: Gridded, number: int, run: Run) -> Values:
 
 
 def _with_true_validity(attrs: dict[str, Any], dtype: np.dtype[Any], read: Callable[[], Values]) -> dict[str, Any]:
-    """Without a valid range that some values lie outside, since readers would take those values for NULL."""
+    """Remove a valid range that some values lie outside, since readers would take those values for NULL."""
     low, high = valid_limits(attrs, dtype)
     if low is None and high is None:
         return attrs
@@ -239,7 +242,7 @@ def _with_true_validity(attrs: dict[str, Any], dtype: np.dtype[Any], read: Calla
 
 
 def _attrs(metadata: Mapping[str, Any], holds_json: bool) -> dict[str, Any]:
-    """The metadata that a format takes as attributes, and that no reader takes as an encoding."""
+    """Return the metadata to write as attributes, without entries that a reader would take for an encoding."""
     return {
         key: value if holds_json or _is_simple(value) else json.dumps(value)
         for key, value in metadata.items()
@@ -253,14 +256,14 @@ def _inexact(metadata: Mapping[str, Any] | None, holds_json: bool) -> dict[str, 
 
 
 def _is_attribute_name(key: str, holds_json: bool) -> bool:
-    """NetCDF's rule is the strictest."""
+    """Return whether NetCDF, the strictest of the three formats, allows this name for an attribute."""
     return key not in ENCODING | RESERVED and (
         holds_json or bool(re.fullmatch(r"\w([^/\x00-\x1f\x7f]{0,200}[^/\s\x00-\x1f\x7f])?", key))
     )
 
 
 def _is_simple(value: Any) -> bool:
-    """A list of one value would come back as that value."""
+    """Return whether an attribute holds this value exactly. A list of one value would be read back as that value."""
     items = value if isinstance(value, list) and len(value) > 1 else [value]
     if all(isinstance(each, str) for each in items):
         return not any("\0" in each for each in items)

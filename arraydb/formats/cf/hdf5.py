@@ -1,4 +1,4 @@
-"""HDF5. Dimension scales are labels."""
+"""Reading and writing HDF5 files with h5py. Dimension scales become labels, and links are followed."""
 
 import os
 import posixpath
@@ -20,12 +20,12 @@ from ..files.atomic_write import replacing
 from ..files.source import Source
 from ..names import last_part
 from ..options import WriteOptions
-from .closing import created
 from .dataset import Dataset
-from .exclusive import Opener, assign, exclusive, opener
 from .export import RESERVED, prepare
-from .reading import Reading, reading_all
+from .library_lock import Opener, assign, exclusive, opener
+from .read_state import Reading, reading_all
 from .references import resolve
+from .safe_close import created
 from .variable import Variable
 
 _MOST_LINKS, _MOST_REPEATED = 16, 10_000
@@ -45,7 +45,7 @@ read_all = reading_all(_read)
 
 
 def _dataset(source: Source, visiting: tuple[str, ...]) -> Dataset:
-    """With what its links lead to. `visiting` are the files whose links led here."""
+    """List a file's variables, including those behind links. `visiting` are the files whose links led to this one."""
     h5py, opened = optional("h5py", "formats"), file_opener(source)
     variables, groups, unreadable, external = {}, {}, [], {}
     with opened() as file:
@@ -69,7 +69,7 @@ def _dataset(source: Source, visiting: tuple[str, ...]) -> Dataset:
 
 
 def _entries(file: Any) -> Iterator[tuple[str, Any]]:
-    """Every path with its object, or with its link if that leads to another file. Soft links come after all else."""
+    """List every path with its object, or with its link if that leads to another file. Soft links come last."""
     h5py, seen, repeated = optional("h5py", "formats"), {file.id}, 0
     waiting = deque([(name, file, (file.id,)) for name in file])
     soft: deque[tuple[str, Any, tuple[Any, ...]]] = deque()
@@ -142,7 +142,11 @@ def _linked_file(holder: str, name: str) -> str | None:
 
 
 def _with_dimensions_resolved(variables: dict[str, Variable]) -> dict[str, Variable]:
-    """A dimension with only a label is that of the nearest scale of that name. Further scales lie along the first."""
+    """Give each dimension a path.
+
+    A dimension that has only an HDF5 label takes the path of the nearest scale with that name. A dimension's second and
+    later scales become coordinates along its first.
+    """
     along = {scale: (dim,) for each in variables.values() for scale, dim in each.scales.items()}
     firsts = {dim.lstrip("/") for each in variables.values() if len(each.dims) > 1 for dim in each.dims}
 

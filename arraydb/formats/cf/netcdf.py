@@ -1,4 +1,4 @@
-"""NetCDF, classic and version 4."""
+"""Reading classic and version 4 NetCDF files, and writing version 4, with netCDF4-python."""
 
 import os
 from collections.abc import Iterator
@@ -18,11 +18,11 @@ from ..extras import optional
 from ..files.atomic_write import replacing
 from ..files.source import Source
 from ..options import WriteOptions
-from .closing import created
 from .dataset import Dataset
-from .exclusive import Opener, assign, exclusive, opener
 from .export import Coordinate, Field, prepare
-from .reading import Reading, reading_all
+from .library_lock import Opener, assign, exclusive, opener
+from .read_state import Reading, reading_all
+from .safe_close import created
 from .variable import Variable
 
 
@@ -69,7 +69,7 @@ def _variable(variable: Any, opened: Opener) -> Variable:
 
 
 def default_fill(dtype: np.dtype[Any]) -> Any:
-    """What readers take for NULL if a variable has no `_FillValue`. Bytes have too few values to spare one."""
+    """Return the value that readers take for NULL in a variable without `_FillValue`. Byte types have none."""
     fills = optional("netCDF4", "formats").default_fillvals
     return dtype.type(fills[dtype.str[1:]]).item() if dtype.itemsize > 1 else None
 
@@ -91,7 +91,7 @@ def _fetch(opened: Opener, name: str, key: tuple[slice, ...]) -> Any:
 
 
 def _fetch_text(path: str, name: str, key: tuple[slice, ...]) -> Any:
-    """Through a Python file, so that HDF5 shares nothing with other handles.
+    """Read text through a Python file object, so that HDF5 shares no state with other handles to the file.
 
     Reading text points HDF5's shared state at the reading handle. If that is then closed while the caller has the
     file open too, say in xarray, the next open crashes the process (HDFGroup/hdf5#5359).
@@ -101,7 +101,7 @@ def _fetch_text(path: str, name: str, key: tuple[slice, ...]) -> Any:
 
 
 def _least_size(file: Any) -> int:
-    """Of a classic file, in which each name and value is padded to 4 bytes."""
+    """Return a lower bound on the size of a complete classic file, which pads each name and value to 4 bytes."""
 
     def padded(value: Any) -> int:
         return 4 * ceil_div(len(value) if isinstance(value, str | bytes) else np.asarray(value).nbytes, 4)

@@ -1,4 +1,4 @@
-"""How a file's variables refer to each other, and which of them come along with an array."""
+"""Following the attributes by which variables name each other, to find the coordinates that belong to an array."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,7 +13,7 @@ _ANCILLARY = "ancillary_variables"
 
 
 def enclosing_groups(path: str) -> Iterator[str]:
-    """From the group that holds a variable up to the root, which is ""."""
+    """List the groups around a variable, from the innermost to the root, which is ""."""
     while path:
         yield (path := dirname(path))
 
@@ -63,7 +63,7 @@ class References:
         return [path for path in data if self._variables[path].shape] or data
 
     def is_axis(self, path: str) -> bool:
-        """Classic NetCDF holds text as characters, in a last dimension of their own."""
+        """Return whether this is a coordinate variable. Classic NetCDF text has an extra dimension of characters."""
         variable = self._variables[path]
         dims = variable.dims[:-1] if variable.dtype == "S1" and len(variable.dims) == 2 else variable.dims
         return len(dims) == 1 and last_part(dims[0]) == last_part(path)
@@ -98,9 +98,10 @@ class References:
         return list(found)
 
     def shared_with(self, chosen: Sequence[str], is_whole_file: bool) -> list[str]:
-        """What belongs to some arrays though they do not name it: coordinates on their dimensions, and loose ends.
+        """Return the variables that belong to some arrays although the arrays do not name them.
 
-        Variables on other dimensions are taken only if no other array in the file could be their owner.
+        These are the coordinates on the arrays' dimensions, and variables that nothing names. One on other dimensions
+        is taken only if no other array in the file could own it.
         """
         dims, groups = set(self._variables[chosen[0]].dims), set(enclosing_groups(chosen[0]))
         data = () if is_whole_file else set(self.arrays)

@@ -1,4 +1,4 @@
-"""Times and durations as CF holds them: numbers of a unit, since an epoch, in a calendar.
+"""Decoding and encoding CF times and durations, which are counts of a unit such as "days since 2000-01-01".
 
 xarray reads the units. Applying them is one multiplication and one addition, which are done here, because xarray
 makes an object for each time of a model calendar, and leaves 1/24 of a day a few nanoseconds short of the hour.
@@ -40,13 +40,16 @@ def is_time(attrs: Mapping[str, Any]) -> bool:
 
 
 def is_duration(attrs: Mapping[str, Any]) -> bool:
-    """As in xarray, units of time alone do not make numbers durations. Its attribute `dtype` does."""
+    """Return whether a variable holds durations.
+
+    As in xarray, that takes the attribute `dtype` as well as units of time.
+    """
     return str(attrs.get("dtype")).startswith("timedelta64") and isinstance(attrs.get("units"), str)
 
 
 @dataclass(frozen=True)
 class TimeScale:
-    """The number n stands for `origin + n * step`, in the counts of a type."""
+    """A stored number n stands for the time `origin + n * step`, counted in the ticks of `type`."""
 
     type: Type
     origin: int
@@ -71,7 +74,9 @@ class TimeScale:
         return Vector(np.asarray(counts, np.int64).view(DTYPES[self.type]), null)
 
     def decode_exactly(self, vector: Vector) -> tuple[Vector, Type]:
-        """In nanoseconds, where floats say more than microseconds hold and that type has the range."""
+        """Decode times, in nanoseconds if the floats are finer than microseconds and the times lie in that type's
+        range.
+        """
         times, null = self.decode(vector)
         if vector.values.dtype.kind != "f" or self.type not in ("timestamp", "interval"):
             return Vector(times, null), self.type
@@ -86,7 +91,7 @@ class TimeScale:
         return Vector(np.asarray(finer).view(DTYPES[f"{self.type}_ns"]), null), f"{self.type}_ns"
 
     def encode(self, times: Values) -> Values | None:
-        """Whole numbers if they can be, and otherwise floats. `None` unless they decode to the very same times."""
+        """Encode times as whole numbers, or else as floats. Returns `None` if they would not decode to the same times."""
         numbers = self._numbers(times)
         return numbers if (self.decode_exactly(Vector(numbers))[0].values == times).all() else None
 
@@ -98,7 +103,7 @@ class TimeScale:
 
 
 def time_scale(attrs: Mapping[str, Any]) -> TimeScale:
-    """For attributes that say either `is_time` or `is_duration`."""
+    """Return the scale of a variable whose attributes satisfy `is_time` or `is_duration`."""
     units, calendar = attrs["units"], str(attrs.get("calendar", "standard")).strip().lower()
     if is_time(attrs):
         return _read_units(units, calendar)
@@ -121,7 +126,7 @@ def _read_units(units: str, calendar: str) -> TimeScale:
 
 
 def _spelled_out(units: str) -> str:
-    """cftime ignores an hour without minutes, and a time after two spaces. It refuses a date without a day."""
+    """Complete the date in some units. cftime refuses a date without a day, and misreads an hour without minutes."""
     unit, epoch = next(_SINCE.finditer(units)).groups()
     epoch = re.sub(r"^(-?\d{1,4}-\d\d?)$", r"\1-01", re.sub(r"^(\d{4})$", r"\1-01", " ".join(epoch.split())))
     epoch = re.sub(r"^(-?\d+-\d\d?-\d\d?[ T]\d\d?)(?![\d:])", r"\1:00", epoch)
@@ -129,7 +134,7 @@ def _spelled_out(units: str) -> str:
 
 
 def is_julian_then(times: Vector, attrs: Mapping[str, Any]) -> bool:
-    """Whether some times lie where the standard calendar is the Julian one, which a plain timestamp is not."""
+    """Return whether some times are before 1582, where the standard calendar is Julian and `timestamp` is not."""
     if not is_time(attrs) or str(attrs.get("calendar", "standard")).strip().lower() not in ("standard", "gregorian"):
         return False
     early = times.values.astype("M8[us]") < GREGORIAN_START
@@ -137,10 +142,10 @@ def is_julian_then(times: Vector, attrs: Mapping[str, Any]) -> bool:
 
 
 def encode_times(sets: Sequence[Labels]) -> tuple[list[Vector], dict[str, str]]:
-    """Times or durations and their bounds, all in one unit, and the attributes that state it.
+    """Encode times or durations and their bounds in one unit, and return the attributes that state the unit.
 
-    That is the unit that they were read in, if it can hold them. Otherwise it is the longest that is exact, since few
-    programs know microseconds.
+    The unit is the one that they were read in, if it holds them exactly. Otherwise it is the longest exact unit, since
+    few programs know microseconds.
     """
     first = sets[0]
     times = [each.values if each.null is None else _with_blanks(each) for each in sets]

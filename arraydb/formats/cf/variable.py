@@ -58,6 +58,6 @@ class Variable:
 
 
 def to_metadata(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """xarray marks booleans with the attribute `dtype`, which their type then makes redundant."""
+    """Convert attributes to metadata, without the `dtype` by which xarray marks booleans."""
     kept = (key for key in attrs if key not in ENCODING and not (key == "dtype" and str(attrs[key]) == "bool"))
     return {str(key): plain(attrs[key]) for key in kept}

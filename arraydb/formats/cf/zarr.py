@@ -1,4 +1,4 @@
-"""Zarr 2 and 3 in a folder: one array, or a group as xarray lays it out."""
+"""Reading and writing Zarr 2 and 3 folders, which hold one array, or a group of arrays in xarray's layout."""
 
 import base64
 import os
@@ -25,7 +25,7 @@ from ..options import WriteOptions
 from ..schema_json import KEY
 from .dataset import Dataset
 from .export import prepare
-from .reading import Reading, reading_all
+from .read_state import Reading, reading_all
 from .references import resolve
 from .variable import Variable
 
@@ -52,7 +52,7 @@ read_all = reading_all(_read)
 
 
 def _in_scope(name: str, variable: Variable, known: Mapping[str, Variable]) -> Variable:
-    """Zarr only names a dimension. It is that of the nearest coordinate variable of that name, if there is one."""
+    """Give a dimension the path of the nearest coordinate variable of its name, since Zarr stores only the name."""
     return replace(variable, dims=tuple(dim and (resolve(dim, name, known) or dim) for dim in variable.dims))
 
 
@@ -109,7 +109,7 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
 
 @contextmanager
 def _settled(store: Any) -> Iterator[Any]:
-    """No write outlasts the block. Zarr goes on with the others when one fails, and they would remake the folder."""
+    """Wait for all writes at the end of the block. After a failure, Zarr's other writes would recreate the folder."""
     writing, over = set[object](), False
 
     async def tracked(write: Any, *arguments: Any, **options: Any) -> None:

@@ -20,9 +20,9 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ..cf import hdf5
-from ..cf.closing import created
-from ..cf.exclusive import Opener, assign, exclusive
-from ..cf.values import foreign_tensor
+from ..cf.data_variables import foreign_tensor
+from ..cf.library_lock import Opener, assign, exclusive
+from ..cf.safe_close import created
 from ..cf.variable import Variable
 from ..contents import Gridded
 from ..dense_export import copy_chunks, file_chunks

@@ -18,8 +18,8 @@ from arraydb_storage import DataError, Dimension, Vector
 from arraydb_storage.schema.definition import type_name
 
 from ..cf import hdf5, netcdf, zarr
-from ..cf.exclusive import exclusive
-from ..cf.reading import Reading
+from ..cf.library_lock import exclusive
+from ..cf.read_state import Reading
 from ..cf.variable import to_metadata
 from ..contents import Gridded, LongForm
 from ..decoded import Decoded, Decoder

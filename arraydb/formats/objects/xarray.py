@@ -12,7 +12,7 @@ from arraydb_storage.schema.types import NUMBERS, timestamp_type
 from ...labels.reshaping import named_labels
 from ...metadata import separated
 from ..cf.dataset import Dataset
-from ..cf.reading import Reading
+from ..cf.read_state import Reading
 from ..cf.variable import COORDINATES, OWN_TYPE, Variable
 from ..contents import Gridded
 from ..extras import optional

@@ -9,8 +9,8 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ...api.result import labels_of
-from ...formats.cf.closing import created
-from ...formats.cf.exclusive import exclusive
+from ...formats.cf.library_lock import exclusive
+from ...formats.cf.safe_close import created
 from ...formats.extras import optional
 from ...planner.physical.fitting.model_plans import ModelValue
 from .outgoing import to_dataset

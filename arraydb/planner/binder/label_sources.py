@@ -8,7 +8,7 @@ from arraydb_operators.relational.tables.table import collect
 from arraydb_storage import Labels
 
 from ...formats.objects.convert import is_instance
-from ...labels.given import GivenLabels
+from ...labels.user_labels import GivenLabels
 from ...runtime.engine import Engine
 from ..logical.coordinates import meaning
 from ..logical.plans import Plan, Relation, TablePlan

@@ -18,7 +18,7 @@ from arraydb_storage import Attribute, Block, DataError, Dimension, Grid, Labels
 from arraydb_storage.schema.values import Values
 
 from ...execution.outcome import Outcome
-from ...labels.given import GivenLabels
+from ...labels.user_labels import GivenLabels
 from ...language.syntax import Unnamed
 from ...options import shown
 

@@ -11,7 +11,7 @@ from arraydb_storage import AccessError, DataError, InputOutputError, QueryError
 
 from ...execution.exports import bind_export
 from ...formats import FORMATS
-from ...formats.cf.exclusive import exclusive
+from ...formats.cf.library_lock import exclusive
 from ...formats.extras import optional
 from ...formats.files.paths import checked, matches, split_suffix
 from ...formats.files.source import failures

@@ -1,11 +1,11 @@
-"""Closing a file that HDF5 has written, which can crash the process if a write fails meanwhile."""
+"""Creating and safely closing an HDF5 or NetCDF file. HDF5 can crash the process if the disk fills as it closes one."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from .exclusive import exclusive
+from .library_lock import exclusive
 
 _HEAD_BYTES = 1024
 """The superblock lies within these, after MATLAB's header if there is one."""
@@ -15,10 +15,10 @@ _MARKED_BYTES = 48
 
 @contextmanager
 def created(path: str, create: Callable[[], Any]) -> Iterator[Any]:
-    """A file for writing, on which every call must be `exclusive`.
+    """Open a new file for writing. The caller must make every call on it inside `exclusive`.
 
-    All is flushed first, and the file is closed into one that cannot be full. Closing changes only the mark "open for
-    writing" in the superblock, which is then copied.
+    At the end the file is flushed, and then closed with its writes sent to memory, which cannot be full. Closing only
+    clears the "open for writing" flag in the superblock, so that block is then copied to the real file.
     """
     with exclusive():
         file = create()
@@ -39,9 +39,10 @@ def created(path: str, create: Callable[[], Any]) -> Iterator[Any]:
 
 
 def _close_aside(file: Any, path: str) -> bytes:
-    """Close with the library's descriptors pointing at memory, where the system offers that.
+    """Close a file with the library's descriptors redirected to memory, if the system can do that.
 
-    Returns the head of what it wrote there, or nothing if that no longer describes the flushed file, which is whole.
+    Returns the first bytes that the library wrote there. Returns nothing if they do not describe the flushed file,
+    which is complete without them.
     """
     with ExitStack() as stack:
         sink, status = None, os.stat(path)

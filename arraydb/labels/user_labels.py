@@ -1,4 +1,4 @@
-"""What a user gives to SET LABELS."""
+"""The labels that a user passes to SET LABELS or `set_labels`, with the keys that say where they belong."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from arraydb_storage import Labels
 @dataclass(frozen=True)
 class GivenLabels:
     columns: tuple[Labels, ...]
-    """One, unless it is a table."""
+    """One column, or several if a table was given."""
     keys: Labels | None = None
     """The label of the dimension that each value is for. Without keys, the values go by position."""
     may_be_positional: bool = False

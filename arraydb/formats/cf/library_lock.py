@@ -1,4 +1,4 @@
-"""The C libraries behind netCDF4 and h5py are not thread-safe, and the two may share one."""
+"""A lock around all calls to netCDF4 and h5py, whose C libraries are not thread-safe and may be one shared library."""
 
 import sys
 import threading
@@ -18,13 +18,13 @@ _kept: dict[Opener, Any] = {}
 
 @contextmanager
 def exclusive() -> Iterator[None]:
-    """Not re-entrant. An xarray operand that is read meanwhile takes xarray's own lock, so that is held too."""
+    """Hold our lock and xarray's, since a query may read an xarray operand at the same time. This is not re-entrant."""
     with _LOCK, getattr(sys.modules.get("xarray.backends.locks"), "NETCDFC_LOCK", nullcontext()):
         yield
 
 
 def opener(source: Source, open_file: Callable[[str], Any]) -> Opener:
-    """Opening costs as much as the file has variables, so the last file stays open until its statement ends."""
+    """Return a function that opens files. The last file stays open until the statement ends, since opening is slow."""
 
     @contextmanager
     def opened() -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""A file's data variables as cells, which are decoded as they are read."""
+"""Reading a file's data variables chunk by chunk, and decoding the values as they are read."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,8 +16,8 @@ from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
 
 from ..decoded import Decoded, Decoder
-from .numbers import NumberDecoder
-from .reading import Reading
+from .masking_and_packing import NumberDecoder
+from .read_state import Reading
 from .times import is_julian_then, is_time, time_scale, with_way_out
 from .variable import OWN_TYPE, Variable
 
@@ -35,7 +35,7 @@ def decoded_cells(decoders: Sequence[NumberDecoder], reading: Reading) -> CellAr
 
 
 def _decoder(numbers: NumberDecoder, reading: Reading) -> Decoder | None:
-    """`None` if the stored values are those that they stand for."""
+    """Return a function that decodes stored values, or `None` if they need no decoding."""
     attrs = numbers.variable.attrs
     if reading.options.decode_times and is_time(attrs) and attrs.get(OWN_TYPE) not in NUMBERS:
         with with_way_out():
@@ -55,7 +55,10 @@ def _decoder(numbers: NumberDecoder, reading: Reading) -> Decoder | None:
 
 
 def _may_hold_default_fill(numbers: NumberDecoder, reading: Reading) -> bool:
-    """Integers that may be NULL reach NumPy as floats, so a small variable is looked through first."""
+    """Return whether to expect the default fill.
+
+    A small variable is searched, since nullable integers reach NumPy as floats.
+    """
     variable = numbers.variable
     if numbers.default_fill is None:
         return False
@@ -82,7 +85,7 @@ def _decoded(variable: Variable, decoding: Decoder | None) -> Variable:
 
 
 def foreign_tensor(variable: Variable, run: Run | None) -> ForeignArray:
-    """With a `run`, chunks that its memory could not hold are refused."""
+    """Wrap a variable as an array to read from. With a `run`, refuse chunks too large for its memory limit."""
     tensor = ForeignArray(variable)
     nbytes = tensor.chunk_cells * tensor.dtype.itemsize
     if run and nbytes > run.reservation.pool.capacity // 2:

@@ -1,4 +1,4 @@
-"""From the numbers that a file stores to those that they stand for: masks, `_Unsigned` and packing.
+"""Decoding the numbers in a file: masking missing and invalid values, `_Unsigned`, and scale and offset.
 
 The masks are those of netCDF4-python, against which they are tested. It cannot be called here, since it masks only
 what it reads itself, and not Zarr or plain HDF5. xarray's masking would turn integers into floats.
@@ -44,7 +44,7 @@ class NumberDecoder:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        """Of the decoded values. Packed ones get the type that xarray chooses."""
+        """The type of the decoded values. Packed values get the type that xarray chooses."""
         if self.packing:
             xarray = optional("xarray", "formats")
             dtype = xarray.decode_cf(xarray.Dataset({"v": ("x", np.zeros(0, self.held), self.packing)}))["v"].dtype
@@ -54,7 +54,7 @@ class NumberDecoder:
 
     @cached_property
     def fills(self) -> list[Any]:
-        """Python's numbers, which unlike NumPy's are compared in the precision of the values."""
+        """The stored values that mean NULL, as Python numbers, which NumPy compares in the precision of the array."""
         given = [each for name in FILLS for each in _numbers(self._given(name)).tolist()]
         if self.stored == np.int64 and str(self._given("dtype")).startswith("timedelta64"):
             given.append(np.iinfo(np.int64).min)  # xarray writes NaT so.
@@ -95,7 +95,7 @@ class NumberDecoder:
         return Vector(values if null is None or not null.any() else np.where(null, np.nan, values))
 
     def validity(self) -> dict[str, Any]:
-        """The attributes that give the valid range, where decoding changes what they must say."""
+        """The attributes that give the valid range of the decoded values, if they differ from the stored attributes."""
         if self.limits == (None, None) or not (self.packing or self.held != self.stored):
             return {}
         ends = [x if x is None else self._unpacked(np.array([x], self.held))[0].item() for x in self.limits]
@@ -114,7 +114,10 @@ class NumberDecoder:
         return None if self.variable.is_decoded else self.variable.attrs.get(name)
 
     def _as_held(self, number: Any) -> Any:
-        """Beside `_Unsigned`, an attribute may be written with either sign."""
+        """Convert an attribute's number to the values' sign.
+
+        With `_Unsigned`, files write it either signed or unsigned.
+        """
         if self.held == self.stored or not float(number).is_integer():
             return number
         limits = np.iinfo(self.stored)
@@ -138,7 +141,7 @@ class NumberDecoder:
 
 
 def valid_limits(attrs: Mapping[str, Any], *dtypes: np.dtype[Any]) -> tuple[Any, Any]:
-    """What `valid_range`, or else `valid_min` and `valid_max`, say. A limit that none of the types holds is ignored."""
+    """Read `valid_range`, or else `valid_min` and `valid_max`. A limit that none of the types can hold is ignored."""
 
     def exact(name: str) -> list[Any]:
         numbers = _numbers(attrs.get(name))
@@ -155,7 +158,7 @@ def _outside(values: Values, low: Any, high: Any) -> list[Values]:
 
 
 def _numbers(attribute: Any) -> Values:
-    """An attribute's numbers, also if it spells them as text. Empty for anything else."""
+    """Return an attribute's numbers, parsing them if they are text. Any other attribute gives none."""
     values = np.ravel(() if attribute is None else attribute)
     try:
         return values if values.dtype.kind in "biuf" else values.astype(np.float64)

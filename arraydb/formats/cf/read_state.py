@@ -1,4 +1,4 @@
-"""What the files of one glob share while they are read: their options, room for labels, and notices."""
+"""State shared by the files of one glob while they are read: options, the memory taken by labels, and notices."""
 
 import logging
 import threading
@@ -25,14 +25,16 @@ class Reading:
         self._lock, self._reported = threading.Lock(), 0
 
     def shared(self, labels: Labels) -> Labels:
-        """Files on one grid keep one copy of its latitudes between them."""
+        """Return an equal set of labels that was read earlier, if there is one, so that files on one grid share one
+        copy.
+        """
         key = labels.name, labels.digest, labels.values.shape, repr(labels.metadata), labels.extra_axes
         if key not in self._labels and self.label_bytes is not None:
             self.label_bytes -= labels.values.nbytes
         return self._labels.setdefault(key, labels)
 
     def has_room(self, name: str, nbytes: int) -> bool:
-        """Labels of a name that was read before are likely to be the same again, and then take no more."""
+        """Return whether more labels fit in memory. A name seen before is assumed to be shared, and to need no more."""
         if self.label_bytes is None:
             return True
         return nbytes <= self.label_bytes or (self.label_bytes >= 0 and any(key[0] == name for key in self._labels))
@@ -43,7 +45,7 @@ class Reading:
             logging.getLogger("arraydb").warning("%s", text)
 
     def count_default_fills(self, box: Hashable, count: int) -> None:
-        """Record what one box of a variable holds. A box that is read twice counts once."""
+        """Record how many default fill values one box of a variable holds. A box that is read twice counts once."""
         with self._lock:
             self._fills[box] = count
         if not any(turn.defer(self._report_default_fills) for turn in turns.get()):
@@ -61,7 +63,7 @@ class Reading:
 
 
 def reading_all(read: Callable[[Source, Reading], Gridded]) -> Callable[[Sequence[Source], ReadOptions, Run], Any]:
-    """A format's `read_all`, from its reader of one file."""
+    """Turn a function that reads one file into a format's `read_all`, which reads a list of files."""
 
     def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded]:
         reading = Reading(options, run, len(sources))
