@@ -49,7 +49,7 @@ def searched(
         return finish(closely, _overfactored(situation, widened(situation, sides), best.estimate.fit, number))
 
     most = partial(most_restarts, situation, sides)
-    return Search(first, restart, most, agree, is_hard, trusted_sweeps, situation.asked_starts)
+    return Search(first, restart, most, agree, trusted_sweeps, situation.asked_starts, is_hard)
 
 
 def most_restarts(situation: Situation, sides: Shape | None = None) -> int:

@@ -84,7 +84,7 @@ class General:
 
         # HALS needs many sweeps even on an easy problem.
         trusted_sweeps = inf if self._is_bounded and not situation.is_scarce else TRUSTED_SWEEPS
-        return Search(first, restart, affordable, same_subspaces, False, trusted_sweeps, situation.asked_starts)
+        return Search(first, restart, affordable, same_subspaces, trusted_sweeps, situation.asked_starts)
 
     def by_error(self, error: float) -> Fit[TuckerModel]:
         return partial(self._growth.by_error, error)

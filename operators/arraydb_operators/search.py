@@ -18,6 +18,7 @@ from .run import Run
 EXACT = 1e-6
 """No other fit can be noticeably better than one whose relative error is below this."""
 TRUSTED_SWEEPS = 30
+"""An informed start that needs more sweeps than this has shown the problem to be hard."""
 _EQUALLY_GOOD = 1e-3
 """Two errors that differ by less than this share count as the same."""
 
@@ -30,12 +31,12 @@ class Search(Generic[M]):
     most_restarts: Callable[[], int]
     agree: Callable[[M, M], bool]
     """Whether two models have the same components."""
-    is_hard: bool = False
-    """Whether ordinary starts are known to fail, and even to agree on a poor fit. Only restarts then count."""
-    trusted_sweeps: float = TRUSTED_SWEEPS
+    trusted_sweeps: float
     """A lone start is trusted if it converges to a sound model within this many sweeps."""
     asked_starts: int | None = None
     """If the number of starts is given, each restart takes the place of the worst of them."""
+    is_hard: bool = False
+    """Whether ordinary starts are known to fail, and even to agree on a poor fit. Only restarts then count."""
 
     def __call__(self, array: ChunkedArray, sum_of_squares: float, run: Run) -> Fitted[M]:
         best = self.first(array, sum_of_squares, run)

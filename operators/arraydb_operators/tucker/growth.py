@@ -13,6 +13,7 @@ from arraydb_storage.values import Values, sum_of_squares
 from ..chunked import ChunkedArray, Modes
 from ..convergence import Fit, Fitted, Stopping, fixed
 from ..holes.holed import Holed
+from ..holes.invention import observed_share
 from ..run import Run
 from ..tensor.singular import orthonormal
 from ..tensor.tree import Node
@@ -24,8 +25,8 @@ from .model import TuckerModel, model_bytes
 ROUGHLY, _BRIEFLY = Stopping(1e-15, 60, relative=5e-3), Stopping(1e-15, 10, relative=0.03)
 _AMPLE = 30
 """With fewer observed cells than this for each unknown, a start at full rank may fit the pattern of the holes."""
-_ROUNDS, _CLEAR = 6, 0.2
-"""A round of growth adds the directions that have at least this share of the strongest new one's singular value."""
+_ROUNDS = 8
+"""The most rounds of growth at the full ranks."""
 _MARGIN = 1 - 1e-6
 """Rounding the model must not take its error past the bound."""
 
@@ -49,7 +50,7 @@ class Growth:
             for done, share in enumerate(shares, 1):
                 most, was_full = tuple(ceil(share * rank) for rank in ranks), found == ranks
                 wide = self._widened(fitted.model, most, array, run.aside()).principal()
-                found = most if done == len(shares) else _clear_ranks(wide.core, found, most)
+                found = most if done == len(shares) else _clear_ranks(wide.core, found, most, array)
                 fitted = Fitted(wide.truncated(found), lead_in=fitted.as_start().lead_in)
                 if found == ranks and (was_full or (ample and done > 1)):
                     break
@@ -122,10 +123,14 @@ def _moved(
     return TuckerModel(core + max(1, longest * slope / max(slope, curvature, 1e-300)) * move, bases)
 
 
-def _clear_ranks(core: Values, found: Shape, most: Shape) -> Shape:
-    """How many vectors of each mode to keep, of which some were `found` before. The core is in principal axes."""
+def _clear_ranks(core: Values, found: Shape, most: Shape, array: Holed) -> Shape:
+    """How many vectors of each mode to keep, of which some were `found` before. The core is in principal axes.
+
+    A new direction must stand out from the noise that the holes add, which grows with their share.
+    """
     new = [np.linalg.norm(unfold(core, mode), axis=1)[found[mode] : most[mode]] for mode in range(core.ndim)]
-    least = _CLEAR * max(values.max(initial=0) for values in new)
+    clear = min(0.5, max(0.2, sqrt(1 - observed_share(array))))
+    least = clear * max(values.max(initial=0) for values in new)
     return tuple(max(1, rank + int((values >= least).sum())) for rank, values in zip(found, new, strict=True))
 
 
