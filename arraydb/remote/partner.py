@@ -12,7 +12,7 @@ from .channel import Channel
 from .lending import Lender
 from .wire import Wire
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class Partner(Channel):
