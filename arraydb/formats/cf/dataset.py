@@ -112,7 +112,7 @@ class Dataset:
         return replace(dimension, labels=(labels,))
 
     def _labels(self, names: Sequence[str], reading: Reading) -> list[PlacedLabels]:
-        """Read every variable that belongs to the arrays as labels. A notice names the variables that cannot be read."""
+        """Read the variables that belong to the arrays as labels. A notice names those that cannot be read."""
         references, first = self.references, self.variables[names[0]]
         is_whole_file = set(references.arrays) <= set(names)
         axes = [references.axis_of(*each, names[0]) for each in zip(first.dims, first.shape, strict=True)]

@@ -40,7 +40,7 @@ def is_time(attrs: Mapping[str, Any]) -> bool:
 
 
 def is_duration(attrs: Mapping[str, Any]) -> bool:
-    """Return whether a variable holds durations.
+    """Return whether a variable holds durations. As in xarray, it needs the attribute `dtype` as well as time units.
 
     As in xarray, that takes the attribute `dtype` as well as units of time.
     """
