@@ -57,7 +57,7 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
 
     `dims` are the names that the dimensions will be stored under, which `along` may use too.
     """
-    from .globs import joined
+    from .globs import joined  # Deferred for start-up time.
     from .globs.partitions import with_partitions
 
     chosen = read_options(ReadOptions, options)

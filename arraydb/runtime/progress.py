@@ -45,7 +45,7 @@ class _Bar:
     def _open(self) -> bool:
         with self._opening:
             if self._display is None and not self._closed:
-                from rich import progress
+                from rich import progress  # Deferred for start-up time.
                 from rich.console import Console
 
                 names = "description", "fields[steps]", "fields[note]"

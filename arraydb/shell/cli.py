@@ -101,7 +101,7 @@ def _run(interpreter: Interpreter, scripts: list[str]) -> None:
 
 def _converse(interpreter: Interpreter, database: str | None) -> bool:
     """Run the interactive prompt, and return whether any statement was interrupted."""
-    from .prompt.repl import Repl
+    from .prompt.repl import Repl  # Deferred for start-up time.
 
     place = printable(database) if database else "a temporary database"
     click.echo(f"Connected to {place}. End a statement with ; or type .help", err=True)

@@ -52,7 +52,7 @@ class Interpreter:
 
     def report(self, error: Error) -> None:
         """Print an error that `run` raised, and point at its place in the text."""
-        from .error_excerpt import excerpt
+        from .error_excerpt import excerpt  # Deferred for start-up time.
 
         _say(f"Error: {error}", "red")
         for line in excerpt(error, *self._place, get_terminal_size().columns) if self._place else ():
@@ -85,7 +85,7 @@ class Interpreter:
         with io_errors("write the output"):
             try:
                 if self._mode == "table" and sys.stdout.isatty():
-                    from .output.screen import show
+                    from .output.screen import show  # Deferred for start-up time.
 
                     show(result, self._most_rows, self._notices.told)
                 elif result.columns:
@@ -108,7 +108,7 @@ class Interpreter:
         command.run(self, argument)
 
     def _help(self, topic: str) -> None:
-        from . import help_pages as manual
+        from . import help_pages as manual  # Deferred for start-up time.
 
         width = min(100, get_terminal_size().columns)
         commands = {f"{name} {each.argument}": each.meaning for name, each in COMMANDS.items()}

@@ -72,7 +72,7 @@ def io_errors(action: str) -> Iterator[None]:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return the end of a message about an unknown name: the closest known name, or else a short list of them."""
-    from difflib import get_close_matches
+    from difflib import get_close_matches  # Deferred for start-up time.
 
     folded = {candidate.casefold(): candidate for candidate in known}
     if near := get_close_matches(name.casefold(), folded, n=1):

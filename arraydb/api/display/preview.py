@@ -19,6 +19,7 @@ from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Dimension, Labels, Schema
 from arraydb_storage.grid import Shape, whole
+from arraydb_storage.schema.row_major import RowMajor
 
 from ...planner.logical.plans import Plan
 from ...planner.physical.plans import physical
@@ -212,16 +213,7 @@ def _boxes(shape: Shape, stretch: range) -> Iterator[Box]:
     >>> list(_boxes((9, 10), range(5, 30)))
     [(range(0, 1), range(5, 10)), (range(1, 3), range(0, 10))]
     """
-    start = stretch.start
+    layout, start = RowMajor(whole(shape)), stretch.start
     while start < stretch.stop:
-        if not shape:
-            yield ()
-            return
-        inner = prod(shape[1:])
-        row, offset = divmod(start, inner)
-        if count := 0 if offset else (stretch.stop - start) // inner:
-            yield (range(row, row + count), *whole(shape[1:]))
-        else:
-            within = range(offset, min(inner, stretch.stop - row * inner))
-            yield from ((range(row, row + 1), *box) for box in _boxes(shape[1:], within))
-        start = (row + max(1, count)) * inner
+        yield (box := layout.run(start, stretch.stop - start))
+        start += prod(map(len, box))

@@ -15,7 +15,7 @@ from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.relational.tables.table import batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
-from arraydb_storage.grid import Shape
+from arraydb_storage.grid import Shape, refined_sides
 from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
@@ -107,7 +107,7 @@ class _Dataset(MatValue):
             return values.reshape((*values.shape, *(1,) * len(key))[: len(key)]).astype(dtype, copy=False)
 
         # Without chunks, saying that each column is one makes the boxes follow the file.
-        sides = stored.chunks[::-1] if stored.chunks else _leading(shape, self._run.chunk_cells // 4)
+        sides = stored.chunks[::-1] if stored.chunks else refined_sides(shape[::-1], self._run.chunk_cells // 4)[::-1]
         chunks = (*sides, *(1,) * len(shape))[: len(shape)]
         return foreign_tensor(replace(stored, shape=shape, dtype=dtype, fetch=fetch, chunks=chunks), self._run)
 
@@ -174,14 +174,6 @@ class _Element(MatValue):
 def _turned(items: Sequence[Any], order: int, padding: Any) -> tuple[Any, ...]:
     """Pad or cut one item for each of our modes to the file's `order` modes, and reverse them."""
     return (*items, *(padding,) * order)[:order][::-1]
-
-
-def _leading(shape: Shape, cells: int) -> Shape:
-    """Return the shape of the longest column-major run of at most `cells` cells."""
-    sides: list[int] = []
-    for length in shape:
-        sides.append(max(1, min(length, cells // prod(sides))))
-    return tuple(sides)
 
 
 def write(path: str, gridded: Gridded, dense: Sequence[ChunkedArray] | None, note: str | None, run: Run) -> None:

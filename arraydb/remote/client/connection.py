@@ -79,7 +79,7 @@ class _ClientDatabase:
 
         @cache
         def named() -> tuple[set[str], set[str]]:
-            from .named_files import named_files
+            from .named_files import named_files  # Deferred for start-up time.
 
             return named_files(text, parameters, self.engine)
 

@@ -56,7 +56,7 @@ def serve(
     Clients need the token: ARRAYDB_TOKEN if that is set, and otherwise the one that is kept in DATABASE/token.
     """
     use_one_heap()
-    # Flight is slow to import, and the shell shares this command's program.
+    # Deferred for start-up time, and because pyarrow must be imported after `use_one_heap`.
     from ...remote.server.access import Address, server_token
     from ...remote.server.flight_server import Server
     from ...remote.server.shared_database import SharedDatabase

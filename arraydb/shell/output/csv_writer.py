@@ -45,7 +45,7 @@ def _field(value: Any, *, null: str, for_terminal: bool) -> str:
 def _bulk_lines(columns: Sequence[Vector], types: Sequence[Type], field: Callable[[Any], str]) -> str:
     import pyarrow  # Deferred for start-up time.
 
-    from ...formats.csv.writing import joined_lines, spelled
+    from ...formats.csv.writing import joined_lines, spelled  # Deferred for start-up time.
 
     fields = []
     for column, type in zip(columns, types, strict=True):

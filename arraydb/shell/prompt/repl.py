@@ -45,7 +45,7 @@ class Repl(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         self._finish_imports()
-        from .completion import completions
+        from .completion import completions  # Deferred for start-up time.
         from .database_names import DatabaseNames
 
         self._names = self._names or DatabaseNames(self._interpreter.db)

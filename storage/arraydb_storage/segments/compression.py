@@ -14,7 +14,7 @@ _SAMPLES, _SAMPLED_VALUES = 8, 128
 
 @cache
 def _codec() -> Any:
-    import pyarrow
+    import pyarrow  # Deferred for start-up time.
 
     return pyarrow.Codec("lz4_raw")
 
