@@ -156,7 +156,7 @@ def test_history_is_private_and_lasts(start, tmp_path):
 
 
 def test_the_prompt_waits_for_no_slow_import():
-    code = "import sys, arraydb.shell.cli, arraydb.shell.repl; print(*sys.modules)"
+    code = "import sys, arraydb.shell.cli, arraydb.shell.prompt.repl; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sqlglot", "pyarrow", "scipy", "rich", "pygments"} & set(imported)
 
