@@ -200,6 +200,6 @@ def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
 
 def test_nothing_heavy_is_imported_before_it_is_used():
     heavy = {"pyarrow", "scipy", "xarray", "pandas", "zarr", "h5py", "netCDF4"}
-    script = "import sys, arraydb.formats.spreadsheet, arraydb.formats.objects.convert as o; o.from_object([1])"
-    script += "; print(*sys.modules)"
+    script = "import sys, arraydb.formats.spreadsheet_escaping, arraydb.formats.objects.convert as o"
+    script += "; o.from_object([1]); print(*sys.modules)"
     assert not heavy & set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
