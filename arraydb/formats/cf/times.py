@@ -91,7 +91,7 @@ class TimeScale:
         return Vector(np.asarray(finer).view(DTYPES[f"{self.type}_ns"]), null), f"{self.type}_ns"
 
     def encode(self, times: Values) -> Values | None:
-        """Encode times as whole numbers, or else as floats. Returns `None` if they would not decode to the same times."""
+        """Encode times as whole numbers, or else as floats. Returns `None` if neither decodes to the same times."""
         numbers = self._numbers(times)
         return numbers if (self.decode_exactly(Vector(numbers))[0].values == times).all() else None
 
