@@ -1,4 +1,4 @@
-"""Carrying out statements. Each is bound first, so EXPLAIN shows the very plan that would run."""
+"""Running statements: each is bound to a logical plan, whose physical plan is then run or explained."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -25,11 +25,13 @@ from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
 from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.to_array import find_column
-from ..planner.logical.plans import Plan, Step
+from ..planner.logical.plans import Plan
 from ..planner.logical.scans import Scan, table_of
+from ..planner.logical.writes import Write
 from ..planner.physical.explain import draw_plan, draw_stage, draw_stats
 from ..planner.physical.fitting.model_plans import ModelPlan
-from ..planner.physical.plans import SelfRunning, physical
+from ..planner.physical.plans import PhysicalPlan, physical
+from ..planner.physical.writes import WritePlan
 from ..runtime.engine import Engine
 from . import listings
 from .outcome import EXPLANATION, Outcome
@@ -43,31 +45,13 @@ from .writes.labels import set_labels
 from .writes.update import update
 
 
-class Write(SelfRunning):
-    """The root of a plan that changes the database or a file."""
-
-    def __init__(
-        self, name: str, inputs: Callable[[], list[Step]] | list[Step], perform: Callable[[Run], None]
-    ) -> None:
-        self.name, self._inputs, self._perform = name, inputs, perform
-
-    def exhaust(self, run: Run) -> None:
-        self._perform(run)
-
-    @property
-    def inputs(self) -> list[Step]:  # type: ignore[override]
-        return self._inputs() if callable(self._inputs) else self._inputs
-
-    def explain(self) -> list[str]:
-        return [self.name]
-
-
 class Executor:
     """Carries out one statement."""
 
     def __init__(self, store: Store, engine: Engine, parameters: Parameters) -> None:
         self._store, self._engine = store, engine
         self._binder, self._began = Binder(store, engine, parameters), perf_counter()
+        self._explains = False
 
     def execute(self, statement: syntax.Statement) -> Outcome:
         try:
@@ -77,13 +61,15 @@ class Executor:
             raise LimitError("the machine ran out of memory while the statement was planned") from error
 
     def _execute(self, statement: syntax.Statement) -> Outcome:
+        if isinstance(statement, syntax.Query):
+            return Outcome(self._binder.step(statement.source))
         if isinstance(statement, syntax.Planned):
-            if not isinstance(step := self._plan(statement), Write):
-                return Outcome(step)
+            plan = self._plan(statement)
             makes_model = isinstance(statement, syntax.Create) and statement.kind == "model"
             made = self._binder.name(statement.name) if makes_model else None  # type: ignore[union-attr]
-            return Outcome(table_of("the result", {}), self._perform(step), made)
+            return Outcome(table_of("the result", {}), self._perform(plan), made)
         if isinstance(statement, syntax.Explain):
+            self._explains = True
             return self._analyze(statement.statement) if statement.analyze else self._explain(statement.statement)
         return self._table("the result", self._administer(statement) or {})
 
@@ -101,31 +87,31 @@ class Executor:
             lines = [
                 line
                 for number, stage in enumerate(stages, 1)
-                for line in draw_stage(number, stage.purpose, stage.plan, run)
+                for line in draw_stage(number, stage.purpose, physical(stage.plan), run)
             ]
         return self._table(EXPLANATION, {"plan": lines + rest})
 
     def _analyze(self, statement: syntax.Planned) -> Outcome:
-        step = self._plan(statement)
+        plan = self._plan(statement)
         with self._engine.run() as run:
-            lines = draw_plan(step, run)
-        stats = self._perform(step)
+            lines = draw_plan(plan, run)
+        stats = self._perform(plan)
         return self._table(EXPLANATION, {"plan": [*lines, "Measured", *draw_stats(stats)]}, stats)
 
     def _table(self, name: str, columns: Mapping[str, Any], stats: Mapping[str, Any] | None = None) -> Outcome:
         return Outcome(table_of(name, columns), stats or Run(self._engine.pool.reserve()).measured())
 
-    def _perform(self, step: Step) -> Mapping[str, Any]:
+    def _perform(self, plan: PhysicalPlan[Any]) -> Mapping[str, Any]:
         with self._engine.run() as run:
             run.began = self._began  # Planning may have read a whole file.
-            physical(step).exhaust(run)
+            plan.exhaust(run)
             return run.measured()
 
-    def _plan(self, statement: syntax.Planned) -> Step:
+    def _plan(self, statement: syntax.Planned) -> PhysicalPlan[Any]:
         binder = self._binder
         match statement:
             case syntax.Query(source):
-                return binder.step(source)
+                return physical(binder.step(source))
             case syntax.Create():
                 return self._create(statement)
             case syntax.CopyFrom():
@@ -133,7 +119,7 @@ class Executor:
             case syntax.CopyTo(source, path, given):
                 step, destination = binder.step(source), path_of(binder.value(path))
                 export = self._bind_export(step, destination, self._file_options(given))
-                return Write(f"Write {destination!r}", [step], export)
+                return WritePlan(Write("Write", repr(destination), [step]), export)
             case syntax.Insert(name, source, columns):
                 names = [each.text for each in columns]
                 return self._change(
@@ -147,19 +133,16 @@ class Executor:
             case syntax.Update(name, assignments):
                 return self._change("Update" if assignments else "Delete from", name, partial(self._update, statement))
 
-    def _change(self, action: str, given: syntax.Name, plan: Callable[[Scan], Change]) -> Write:
-        """It is bound only once it has the array to itself, so that it reads the version that it follows."""
+    def _change(self, action: str, given: syntax.Name, plan: Callable[[Scan], Change]) -> WritePlan:
+        """Bind after taking the write lock, so that the change sees the latest version. EXPLAIN binds without it."""
         name = self._binder.name(given)
 
         def bind(target: Scan) -> Change:
             self._binder.steps[name, None] = target
             return plan(target)
 
-        return Write(
-            f"{action} {name}",
-            lambda: list(bind(array_of(self._store.snapshot(name))).inputs),
-            partial(commit, self._store, name, bind),
-        )
+        inputs = bind(array_of(self._store.snapshot(name))).inputs if self._explains else ()
+        return WritePlan(Write(action, name, inputs), partial(commit, self._store, name, bind))
 
     def _update(self, statement: syntax.Update, target: Scan) -> Change:
         formulas = Formulas(self._binder, Scope.of(target, target.name), "UPDATE or DELETE")
@@ -173,11 +156,11 @@ class Executor:
             values[number] = formulas.bind(each.expression)
         return update(target, values, formulas.condition(statement.where) if statement.where else None)
 
-    def _create(self, statement: syntax.Create) -> Write:
+    def _create(self, statement: syntax.Create) -> WritePlan:
         store, kind, replace = self._store, statement.kind, statement.replace
         name = self._binder.name(statement.name)
         if statement.if_not_exists and store.check_free(name, kind, replace=True):
-            return Write(f"Keep the {kind} {name}, which exists", [], lambda run: None)
+            return WritePlan(Write("Keep", f"the {kind} {name}, which exists"), lambda run: None)
         store.check_free(name, kind, replace=replace)
         given = self._binder.options(statement.options)
         if isinstance(statement.source, syntax.SchemaLiteral):
@@ -192,17 +175,15 @@ class Executor:
         read_options(NoOptions, given)
         if not isinstance(source := self._binder.step(statement.source), ModelPlan):
             raise QueryError(f"CREATE MODEL needs CP, TUCKER or a model, but {source.name} is an array")
-        return Write(
-            f"Store the model {name}",
-            [source],
-            partial(store_model, store, name, source, replace, self._engine.settings),
-        )
+        perform = partial(store_model, store, name, source, replace, self._engine.settings)
+        return WritePlan(Write("Store", f"the model {name}", [source]), perform)
 
-    def _array_write(self, name: str, source: Plan | Schema, replace: bool) -> Write:
-        schema, inputs = (source, []) if isinstance(source, Schema) else (source.schema, list[Step]([source]))
-        return Write(f"Store {name} {schema}", inputs, partial(store_array, self._store, name, source, replace))
+    def _array_write(self, name: str, source: Plan | Schema, replace: bool) -> WritePlan:
+        schema, inputs = (source, []) if isinstance(source, Schema) else (source.schema, [source])
+        perform = partial(store_array, self._store, name, source, replace)
+        return WritePlan(Write("Store", f"{name} {schema}", inputs), perform)
 
-    def _import(self, statement: syntax.CopyFrom) -> Write:
+    def _import(self, statement: syntax.CopyFrom) -> WritePlan:
         binder, own = self._binder, {each.name for each in fields(ImportOptions)}
         name, given, path = (
             binder.name(statement.name),

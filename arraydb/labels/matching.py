@@ -88,9 +88,24 @@ def finder(labels: Values, name: str) -> Callable[[Values], Values]:
     return find
 
 
+def has_repeats(values: Values) -> bool:
+    if values.dtype == object:
+        return len(set(values.tolist())) < len(values)
+    return not (values[1:] > values[:-1]).all() and len(distinct(values)) < len(values)
+
+
+def searched(labels: Labels, values: Values) -> Values:
+    """Return the labels that `positions_among` searches for some values. Only these must not repeat."""
+    return labels.values[labels.candidates(values)] if _are_few(values, labels) else labels.values
+
+
+def _are_few(values: Values, labels: Labels) -> bool:
+    return len(values) * _SEARCH_RATIO < len(labels.values)
+
+
 def positions_among(labels: Labels, values: Values, name: str) -> Values:
     """The position of each value, which has the labels' type, or -1. A few values cost little among many labels."""
-    if len(values) * _SEARCH_RATIO >= len(labels.values):
+    if not _are_few(values, labels):
         return finder(labels.values, name)(values)
     candidates = labels.candidates(values)
     return np.asarray(np.append(candidates, -1)[finder(labels.values[candidates], name)(values)])

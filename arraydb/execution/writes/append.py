@@ -24,7 +24,7 @@ from ...metadata import combined, report_other_metadata
 from ...modes import matching
 from ...planner.binder.operands import find_mode
 from ...planner.binder.sql.scope import Scope
-from ...planner.binder.table_metadata import check_column_units
+from ...planner.binder.table_metadata import column_entries
 from ...planner.binder.to_array import by_name, columns_for
 from ...planner.logical.coordinates import cannot_grow, cell_text
 from ...planner.logical.plans import Plan, Relation
@@ -43,10 +43,10 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
 
     `along` names that dimension, or further labels of it, which then give the order.
     """
+    check_same_units(target, source)
     if isinstance(source, Plan):
         mode, key = _mode_and_key(target, along)
         return in_label_order(target, _array_cells(target, source, mode, engine), source.name, key)
-    check_column_units(target, source)
     cells = _widening_cells(target, target.schema, source, columns_for(source, target.schema, combine), engine, combine)
     change = in_label_order(target, cells, source.name, "")
 
@@ -57,21 +57,27 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
     return replace(change, write=write)
 
 
-def check_same_units(target: Scan, source: Plan) -> None:
-    """Of the attributes and the labels. They are paired by name, unless each side has only one attribute."""
+def check_same_units(target: Scan, source: Relation) -> None:
+    """Refuse labels or attributes that state other units than the target's."""
     for dimension in target.schema.dimensions:
-        for other in source.schema.dimensions:
-            if dimension.own_labels and other.own_labels and matching(other.name, [dimension.name]):
-                sides = {
-                    f"'{other.name}' of {target.name}": dimension.own_labels,
-                    f"of {source.name}": other.own_labels,
-                }
-                check_units(sides, "convert its labels in a SELECT, and append that")
-    for ours in target.schema.attributes:
-        if theirs := _partner(ours, source):
+        if (ours := dimension.own_labels) and (theirs := _counterpart(dimension.name, ours, source)):
+            sides = {f"'{dimension.name}' of {target.name}": ours, f"of {source.name}": theirs}
+            check_units(sides, "convert its labels in a SELECT, and append that")
+    for attribute in target.schema.attributes:
+        if theirs := _counterpart(attribute.name, attribute, source):
+            where = source.name if isinstance(source, Plan) else f"'{attribute.name}' of {source.name}"
             check_units(
-                {f"the array {target.name}": ours, source.name: theirs}, "convert it in a SELECT, and append that"
+                {f"the array {target.name}": attribute, where: theirs}, "convert it in a SELECT, and append that"
             )
+
+
+def _counterpart(name: str, ours: Attribute | Labels, source: Relation) -> Attribute | Labels | None:
+    """Return what the source has for an attribute of the target, or for the labels of the dimension `name`."""
+    if not isinstance(source, Plan):
+        return replace(ours, metadata=column_entries(source, name))
+    if isinstance(ours, Attribute):
+        return _partner(ours, source)
+    return next((each.own_labels for each in source.schema.dimensions if matching(each.name, [name])), None)
 
 
 def _partner(attribute: Attribute, source: Plan) -> Attribute | None:
@@ -95,7 +101,6 @@ def _mode_and_key(target: Scan, along: str | int | None) -> tuple[int | None, st
 
 def _array_cells(target: Scan, source: Plan, mode: int | None, engine: Engine) -> NewCells:
     schema = target.schema
-    check_same_units(target, source)
     source, mode = _lined_up(target, source, mode)
     ours, theirs = schema.dimensions[mode], _continuation(target, source, mode)
     dimensions = [

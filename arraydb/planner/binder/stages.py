@@ -22,7 +22,7 @@ from ..physical.plans import opened
 
 
 @dataclass(frozen=True)
-class Stage:
+class QueryStage:
     purpose: str
     """What the stage finds, such as "the value of a subquery"."""
     plan: Relation
@@ -32,13 +32,13 @@ class StageNeededError(Exception):
     """Under plain EXPLAIN: nothing more can be planned until the recorded stages have run."""
 
 
-_recorded: ContextVar[list[Stage] | None] = ContextVar("recorded stages", default=None)
+_recorded: ContextVar[list[QueryStage] | None] = ContextVar("recorded stages", default=None)
 
 
 @contextmanager
-def recording_stages() -> Iterator[list[Stage]]:
+def recording_stages() -> Iterator[list[QueryStage]]:
     """Within this block, stages are added to the list that it gives, and are not run."""
-    stages: list[Stage] = []
+    stages: list[QueryStage] = []
     token = _recorded.set(stages)
     try:
         yield stages
@@ -66,7 +66,7 @@ def stage_rows(purpose: str, plan: TablePlan, engine: Engine) -> Block | None:
 def _record(purpose: str, plan: Relation) -> bool:
     if (stages := _recorded.get()) is None or _is_constant(plan):
         return False
-    stages.append(Stage(purpose, plan))
+    stages.append(QueryStage(purpose, plan))
     return True
 
 

@@ -6,9 +6,8 @@ A table's metadata holds the file's own entries and, under a column's name, a di
 from collections.abc import Mapping
 from dataclasses import replace
 
-from arraydb_storage import Attribute, Dimension, Labels, Schema
+from arraydb_storage import Attribute, Dimension, Schema
 
-from ...labels.units import check_units
 from ...metadata import Metadata, separated
 from ...modes import matching
 from ..logical.plans import Plan, TablePlan
@@ -18,13 +17,13 @@ def with_table_metadata(schema: Schema, table: TablePlan) -> tuple[Schema, Metad
     """The schema, whose labels and attributes have the entries of their columns, and the entries that are left."""
 
     def labelled(dimension: Dimension) -> Dimension:
-        if not (entries := _column_entries(table, dimension.name)):
+        if not (entries := column_entries(table, dimension.name)):
             return dimension
         labels = (each if each.name else replace(each, metadata=entries) for each in dimension.labels)
         return replace(dimension, labels=tuple(labels))
 
     def described(attribute: Attribute) -> Attribute:
-        entries = _column_entries(table, attribute.name)
+        entries = column_entries(table, attribute.name)
         return replace(attribute, metadata={**(attribute.metadata or {}), **entries}) if entries else attribute
 
     dimensions, attributes = tuple(map(labelled, schema.dimensions)), tuple(map(described, schema.attributes))
@@ -43,17 +42,7 @@ def as_table_metadata(source: Plan) -> Metadata:
     }
 
 
-def check_column_units(target: Plan, table: TablePlan) -> None:
-    """Refuse rows whose columns state other units than the array that they are added to."""
-    ours: dict[str, Attribute | Labels] = {each.name: each for each in target.schema.attributes}
-    ours |= {each.name: each.own_labels for each in target.schema.dimensions if each.own_labels}
-    for name, each in ours.items():
-        theirs = replace(each, metadata=_column_entries(table, name))
-        sides = {f"the array {target.name}": each, f"'{name}' of {table.name}": theirs}
-        check_units(sides, "convert it in a SELECT, and append that")
-
-
-def _column_entries(table: TablePlan, name: str) -> Metadata:
+def column_entries(table: TablePlan, name: str) -> Metadata:
     found = matching(name, table.columns) if table.metadata else []
     entries = table.metadata.get(found[0]) if found else None
     return entries if isinstance(entries, Mapping) else {}

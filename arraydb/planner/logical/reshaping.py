@@ -70,7 +70,7 @@ class Reshape(UnaryOperation):
 
 
 @node
-class Place(UnaryOperation):
+class Embed(UnaryOperation):
     """The source inside a larger array, whose other cells are empty."""
 
     offsets: Sequence[int]

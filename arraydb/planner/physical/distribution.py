@@ -1,5 +1,6 @@
 """Whether work goes to the cluster. The plan is the same either way; only the executor differs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
@@ -91,25 +92,27 @@ def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast 
 
 
 def _is_brief(work: Work, run: Run) -> bool:
-    """Whether it is done here before its rounds could be, so that the scheduler need not be asked."""
+    """Whether the work is done here before the cluster's rounds could be, so that no forecast is needed."""
     return work.seconds / run.threads < ROUND_SECONDS * work.rounds
 
 
-def pays(work: Work, folders: frozenset[str] | None, run: Run) -> bool:
-    """`folders` hold the stored arrays that it reads; `None` if it reads what only this process can."""
+def _is_sent(work: Work, run: Run, get_forecast: Callable[[], Forecast | None]) -> bool:
     if run.cluster is None or run.distribute == "always":
         return run.cluster is not None
-    if _is_brief(work, run):
-        return False
-    found = _forecast(work, folders, run)
-    return found is not None and found.is_quicker
+    return not _is_brief(work, run) and (found := get_forecast()) is not None and found.is_quicker
+
+
+def pays(work: Work, folders: frozenset[str] | None, run: Run) -> bool:
+    """Whether work goes to the cluster. `folders` are those of the plan that it reads; see `Step.folders`."""
+    return _is_sent(work, run, lambda: _forecast(work, folders, run))
 
 
 def draw_where(work: Work, folders: frozenset[str] | None, run: Run) -> list[str]:
+    """Return EXPLAIN's lines on where work runs. One forecast gives both the choice and the numbers."""
     if (found := _forecast(work, folders, run)) is None or run.cluster is None:
         return ["runs here: the cluster has no workers"]
     times = f"predicted {found.seconds:.3g} s on the cluster, {found.local_seconds:.3g} s here"
-    if not (run.distribute == "always" or (found.is_quicker and not _is_brief(work, run))):
+    if not _is_sent(work, run, lambda: found):
         return [f"runs here: {times}"]
     arrival = f"{format_size(found.sent_bytes)} of chunks, once" if found.sent_bytes else "no chunks"
     rest = f"{format_size(found.sweep_bytes)} per sweep" if work.rounds > 1 else None

@@ -9,9 +9,9 @@ from arraydb_storage.system.sizes import format_size
 
 from ...models.planning_context import Route
 from ...schemas import shape_text
-from ..logical.plans import Plan, Step
+from ..logical.plans import Plan
 from .distribution import draw_where
-from .plans import physical
+from .plans import PhysicalPlan, physical
 
 
 def _branches(blocks: Sequence[list[str]]) -> list[str]:
@@ -30,10 +30,10 @@ def draw_tree(node: Node, dims: Sequence[str]) -> list[str]:
     return [label, *_branches([draw_tree(child, dims) for child in node.children])]
 
 
-def draw_plan(step: Step, run: Run, *, placed: bool = False) -> list[str]:
-    """A step is `placed` if it runs wherever the query above it does."""
-    heading, *details = physical(step).explain()
-    if run.cluster and not placed and (work := physical(step).work(run)):
+def draw_plan(plan: PhysicalPlan[Any], run: Run, *, placed: bool = False) -> list[str]:
+    """Draw a plan and its inputs. A plan is `placed` if it runs wherever the query above it does."""
+    step, (heading, *details) = plan.node, plan.explain()
+    if run.cluster and not placed and (work := plan.work(run)):
         details += draw_where(work, step.folders, run)
         placed = isinstance(step, Plan)
     if isinstance(step, Plan):
@@ -42,12 +42,12 @@ def draw_plan(step: Step, run: Run, *, placed: bool = False) -> list[str]:
     return [
         heading,
         *(margin + line for line in details),
-        *_branches([draw_plan(each, run, placed=placed and each.is_query) for each in step.inputs]),
+        *_branches([draw_plan(physical(each), run, placed=placed and each.is_query) for each in step.inputs]),
     ]
 
 
-def draw_stage(number: int, purpose: str, step: Step, run: Run) -> list[str]:
-    return [f"Stage {number}, which runs first to find {purpose}", *_branches([draw_plan(step, run)])]
+def draw_stage(number: int, purpose: str, plan: PhysicalPlan[Any], run: Run) -> list[str]:
+    return [f"Stage {number}, which runs first to find {purpose}", *_branches([draw_plan(plan, run)])]
 
 
 def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:

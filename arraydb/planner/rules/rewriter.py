@@ -10,9 +10,11 @@ it makes through `rewritten`, its second argument.
 from ..logical.plans import Plan
 from .act_on_factors import act_on_factors
 from .merge_products import merge_products
+from .push_filter_below_join import push_filter_below_join
+from .push_projection_below_join import push_projection_below_join
 from .slice_below_product import slice_below_product
 
-RULES = [merge_products, slice_below_product, act_on_factors]
+RULES = [merge_products, slice_below_product, act_on_factors, push_filter_below_join, push_projection_below_join]
 
 
 def rewritten(plan: Plan) -> Plan:

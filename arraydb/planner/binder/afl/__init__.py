@@ -7,7 +7,7 @@ from arraydb_storage import QueryError
 from ....language.afl import STATEMENTS
 from ....options import NoOptions
 from . import aggregating, algebra, combining, making, redimension, reshaping, selecting
-from .arguments import Arguments, Operator, written
+from .arguments import AflOperator, Arguments, written
 
 
 def _misplaced(arguments: Arguments) -> NoReturn:
@@ -16,7 +16,7 @@ def _misplaced(arguments: Arguments) -> NoReturn:
     )
 
 
-AFL: dict[str, Operator] = {
+AFL: dict[str, AflOperator] = {
     "aggregate": aggregating.aggregate,
     "apply": selecting.apply,
     "between": selecting.between,

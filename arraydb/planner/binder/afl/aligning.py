@@ -18,7 +18,7 @@ from ....schemas import Names, plan_schema
 from ...logical.cells import FromRows
 from ...logical.coordinates import grown, positions_of
 from ...logical.plans import Plan
-from ...logical.reshaping import Place, Reorder
+from ...logical.reshaping import Embed, Reorder
 from ..slicing import take
 from ..sql.scope import Scope
 from .arguments import reschemed
@@ -50,7 +50,7 @@ def moved(source: Plan, places: Sequence[Places], dimensions: Sequence[Dimension
     if len(offsets := [each for each in places if isinstance(each, int)]) == len(places):
         if shape == source.shape:
             return reschemed(source, dimensions=tuple(dimensions))
-        return Place(source, offsets, shape, dimensions=dimensions)
+        return Embed(source, offsets, shape, dimensions=dimensions)
     if is_sparse(source) or source.outline.population * 256 < prod(shape):
         positions = [
             Along("int64", mode, each) if isinstance(each, int) else Along("int64", mode, 0, Labels("", "int64", each))

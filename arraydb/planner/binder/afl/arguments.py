@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from arraydb_operators.expressions.functions import FUNCTIONS
 from arraydb_operators.expressions.nodes import Along, Column, Expression
@@ -15,12 +15,10 @@ from ....options import is_whole, shown
 from ...logical.coordinates import meaning
 from ...logical.plans import Plan, Step
 from ...logical.scans import Renamed
-from ..sql.formulas import Formulas, Total, Window
+from ..protocol import StatementBinder
+from ..sql.formulas import AggregateCall, Formulas, WindowCall
 from ..sql.projection import project
 from ..sql.scope import Scope, qualified
-
-if TYPE_CHECKING:
-    from ..expressions import Binder
 
 
 class Origin(NamedTuple):
@@ -41,7 +39,7 @@ class Qualified(Renamed):
 
 @dataclass
 class Arguments:
-    binder: "Binder"
+    binder: StatementBinder
     call: syntax.Call
     usage: str
     origins: list[Origin] = field(default_factory=list)
@@ -138,7 +136,11 @@ class Arguments:
                     f"the aggregate '{call.name}' is not supported; list('aggregates') gives those that are"
                 )
             total = Formulas(self.binder, scope, None).bind(call) if is_aggregate(call) else None
-            if not isinstance(call, syntax.Call) or not isinstance(total, Total) or isinstance(total, Window):
+            if (
+                not isinstance(call, syntax.Call)
+                or not isinstance(total, AggregateCall)
+                or isinstance(total, WindowCall)
+            ):
                 raise self.wrong("it needs an aggregate here, such as avg(v) or count(*)")
             subject = call.arguments[0] if call.arguments else None
             own = isinstance(subject, syntax.Reference) and scope.need(*qualified(subject))
@@ -153,7 +155,7 @@ class Arguments:
 
 
 @dataclass(frozen=True)
-class Operator:
+class AflOperator:
     usage: str
     meaning: str
     example: str
@@ -161,7 +163,7 @@ class Operator:
     """The declaration of those that `bind` reads, if it reads any."""
     bind: Callable[[Arguments], Step]
 
-    def __call__(self, binder: "Binder", call: syntax.Call) -> Step:
+    def __call__(self, binder: StatementBinder, call: syntax.Call) -> Step:
         arguments = Arguments(binder, call, self.usage)
         if call.options and self.options is None:
             raise arguments.wrong(f"there is no option '{next(iter(call.options))}'")
@@ -173,9 +175,9 @@ class Operator:
 
 def written(
     usage: str, meaning: str, example: str, options: type | None = None
-) -> Callable[[Callable[[Arguments], Step]], Operator]:
+) -> Callable[[Callable[[Arguments], Step]], AflOperator]:
     """Makes a function an operator, whose errors and help show how it is written."""
-    return lambda bind: Operator(usage, meaning, example, options, bind)
+    return lambda bind: AflOperator(usage, meaning, example, options, bind)
 
 
 def is_aggregate(node: syntax.Expression) -> bool:

@@ -17,7 +17,7 @@ from ...logical.plans import Plan
 from ...logical.reshaping import Concatenate, Merge
 from ...logical.rows import ListPositions
 from ..sql import joins
-from ..sql.scope import Field, Scope
+from ..sql.scope import Scope, ScopeField
 from .aligning import columns_in, extended, is_sparse, moved, named_apart, shared, united
 from .arguments import Arguments, Origin, reschemed, with_attributes, written
 from .redimension import first_rows
@@ -77,7 +77,7 @@ def _joined(arguments: Arguments, left: Scope, right: Scope, pairs: list[tuple[i
 
 def _attributes(plan: Plan, before: Scope) -> Scope:
     scope = Scope.of(plan)
-    fields = tuple(Field("", None, each) for each in scope.attributes)
+    fields = tuple(ScopeField("", None, each) for each in scope.attributes)
     return replace(scope, fields=fields, filled=before.filled)
 
 

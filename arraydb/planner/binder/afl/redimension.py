@@ -20,7 +20,7 @@ from ...logical.plans import Plan, TablePlan
 from ...logical.reshaping import transposed
 from ...logical.rows import RunningTotals, Sort
 from ..sql.grouping import grouped_rows
-from ..sql.scope import Field, Scope
+from ..sql.scope import Scope, ScopeField
 from ..to_array import columns_of, into_schema
 from .aggregating import by_dimensions
 from .aligning import moved, named_apart
@@ -79,17 +79,17 @@ def _totals(given: Mapping[str, Aggregate], schema: Schema) -> dict[str, Aggrega
     return {name: given[matching(name, given)[0]] for name in names}
 
 
-def _fields(scope: Scope, schema: Schema) -> list[Field | None]:
+def _fields(scope: Scope, schema: Schema) -> list[ScopeField | None]:
     """What has the name of each dimension."""
     return [scope.find(syntax.Name(name)) for name in schema.dims]
 
 
-def _own(scope: Scope, field: Field | None) -> Dimension | None:
+def _own(scope: Scope, field: ScopeField | None) -> Dimension | None:
     """The source's dimension, if the field is one."""
     return scope.array.schema.dimensions[field.index.mode] if field and isinstance(field.index, Along) else None
 
 
-def _kept_modes(scope: Scope, schema: Schema, fields: Sequence[Field | None]) -> list[int] | None:
+def _kept_modes(scope: Scope, schema: Schema, fields: Sequence[ScopeField | None]) -> list[int] | None:
     """The source's mode for each dimension, if every position has its place there, so that no rows are needed."""
     modes = []
     for field, theirs in zip(fields, schema.dimensions, strict=True):
@@ -120,7 +120,7 @@ def _labelled(dimension: Dimension, *others: Dimension | None) -> Dimension:
     return dimension
 
 
-def _key(scope: Scope, field: Field, dimension: Dimension) -> tuple[Expression, Dimension]:
+def _key(scope: Scope, field: ScopeField, dimension: Dimension) -> tuple[Expression, Dimension]:
     """What places a cell along a dimension, which keeps its labels only if they are to be matched."""
     own = _own(scope, field)
     if dimension.own_labels and (own is None or own.own_labels):

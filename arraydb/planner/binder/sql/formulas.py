@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,17 +23,15 @@ from ...logical.plans import Plan, TablePlan
 from ...logical.rows import AggregateRows, Limit
 from ..operands import as_step
 from ..parameters import plain_number
+from ..protocol import StatementBinder
 from ..stages import Pending, stage_rows, stop_if_shape_is_pending
 from .scope import Scope, as_table
-
-if TYPE_CHECKING:
-    from ..expressions import Binder
 
 MAX_STEPS = 100_000
 
 
 @dataclass(frozen=True)
-class Total(Expression):
+class AggregateCall(Expression):
     """An aggregate, until grouping puts a column in its place."""
 
     aggregate: Aggregate
@@ -43,7 +41,7 @@ class Total(Expression):
 
 
 @dataclass(frozen=True)
-class Window(Total):
+class WindowCall(AggregateCall):
     """An aggregate with OVER. Its operands are its argument, and then what it is partitioned by."""
 
 
@@ -69,7 +67,7 @@ def constant(value: Any) -> Constant:
 class Formulas:
     """Binds the formulas of one clause."""
 
-    binder: "Binder"
+    binder: StatementBinder
     scope: Scope
     clause: str | None
     """What to call a clause that allows no aggregates."""
@@ -153,12 +151,12 @@ class Formulas:
         if node.filter is not None and operands:
             operands[0] = case(inner.condition(node.filter), operands[0], null_of("null"))
         total, keys = aggregate(node.name, operands, node.distinct), [inner.bind(each) for each in node.partition or ()]
-        nested = Total if node.partition is None else Window
+        nested = AggregateCall if node.partition is None else WindowCall
         if any(isinstance(part, nested) for each in (total.argument, *keys) for part in each.walk()):
             raise QueryError(f"an aggregate cannot stand in another, such as {node.name}")
         if node.partition is None:
-            return Total(total.type, total, may_be_null=node.name != "count")
-        return Window(total.type, total, operands=(total.argument, *keys), may_be_null=node.name != "count")
+            return AggregateCall(total.type, total, may_be_null=node.name != "count")
+        return WindowCall(total.type, total, operands=(total.argument, *keys), may_be_null=node.name != "count")
 
     def _among(self, operand: syntax.Expression, members: syntax.Expression) -> Expression:
         if isinstance(members, syntax.List):

@@ -3,25 +3,22 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from arraydb_operators.expressions.logic import compare
 from arraydb_operators.expressions.nodes import Expression
 from arraydb_storage import Error
 
 from ....language import syntax
+from ..protocol import StatementBinder
 from .formulas import Formulas
 from .joins import join
-from .scope import Field, Scope
-
-if TYPE_CHECKING:
-    from ..expressions import Binder
+from .scope import Scope, ScopeField
 
 Keys = Sequence[tuple[int, int]]
 """For each name in USING, the number of its field on the left and on the right."""
 
 
-def bind_source(binder: "Binder", node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
+def bind_source(binder: StatementBinder, node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
     """Equalities in `where` may serve as an inner join's conditions."""
     if isinstance(node, syntax.Aliased):
         return Scope.of(binder.relation(node.expression), node.name.text, node.columns)
@@ -34,14 +31,14 @@ def bind_source(binder: "Binder", node: syntax.Expression, where: syntax.Express
     return Scope.of(binder.relation(node), table)
 
 
-def _bind_join(binder: "Binder", node: syntax.Join, where: syntax.Expression | None) -> Scope:
+def _bind_join(binder: StatementBinder, node: syntax.Join, where: syntax.Expression | None) -> Scope:
     """A RIGHT JOIN is a LEFT JOIN with its sides swapped."""
     left, right, swapped = bind_source(binder, node.left, where), bind_source(binder, node.right), node.kind == "right"
     shared = [syntax.Name(each.name) for each in left.fields if each.shown]
     using = [name for name in shared if (found := right.find(name)) and found.shown] if node.natural else node.using
     keys = [(left.fields.index(left.need(name)), right.fields.index(right.need(name))) for name in using]
 
-    def sides(scope: Scope) -> tuple[list[Field], list[Field]]:
+    def sides(scope: Scope) -> tuple[list[ScopeField], list[ScopeField]]:
         fields, count = list(scope.fields), len((right if swapped else left).fields)
         return (fields[count:], fields[:count]) if swapped else (fields[:count], fields[count:])
 
@@ -66,7 +63,7 @@ def _equalities(formulas: Formulas, where: syntax.Expression | None) -> list[Exp
     return found
 
 
-def _merged(ours: list[Field], theirs: list[Field], keys: Keys, swapped: bool) -> tuple[Field, ...]:
+def _merged(ours: list[ScopeField], theirs: list[ScopeField], keys: Keys, swapped: bool) -> tuple[ScopeField, ...]:
     """The two columns of a name in USING show as one, in the left's place. Its values are the side's that is whole."""
     places = [[each] for each in ours]
     for first, second in keys:

@@ -26,7 +26,7 @@ from ...logical.cells import AggregateCells, FromRows, Kept
 from ...logical.coordinates import meaning, position_in
 from ...logical.plans import Plan, TablePlan
 from ...logical.rows import AggregateRows
-from .formulas import Total, Window
+from .formulas import AggregateCall, WindowCall
 from .projection import default_of
 from .scope import Change, Scope
 from .units import aggregated_attribute, units_of
@@ -191,7 +191,12 @@ def group(
 ) -> tuple[Scope, Change, bool]:
     """The groups, how the formulas in `used` change to be evaluated on them, and whether they are an array's cells."""
     keys = list(dict.fromkeys(keys))
-    found = (part for each in used for part in each.walk() if isinstance(part, Total) and not isinstance(part, Window))
+    found = (
+        part
+        for each in used
+        for part in each.walk()
+        if isinstance(part, AggregateCall) and not isinstance(part, WindowCall)
+    )
     totals = list(dict.fromkeys(part.aggregate for part in found))
     axes = axes_of(scope.source, keys, settings) if isinstance(scope.source, Plan) else None
     replacements: dict[Expression, Expression] = {}
@@ -211,7 +216,7 @@ def group(
     def change(each: Expression) -> Expression | None:
         if each in replacements:
             return replacements[each]
-        if isinstance(each, Total) and not isinstance(each, Window):
+        if isinstance(each, AggregateCall) and not isinstance(each, WindowCall):
             return columns[totals.index(each.aggregate)]
         if isinstance(each, Along) and axes and each.mode in axes and axes[each.mode].grouping is True:
             return replace(each, mode=list(axes).index(each.mode))

@@ -1,7 +1,6 @@
 """Joins on dimensions. Each side is repeated along the dimensions that only the other has."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
@@ -12,7 +11,7 @@ from arraydb_operators.expressions.logic import conjuncts, connect, is_null, neg
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Random, Spanning, Strict
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_operators.relational.tables.table import MemoryTable
-from arraydb_storage import Attribute, DataError, Dimension, LimitError, QueryError
+from arraydb_storage import Attribute, Dimension, QueryError
 from arraydb_storage.schema.values import Values
 
 from ....labels.reshaping import with_labels_of
@@ -26,7 +25,7 @@ from ...logical.rows import Limit
 from ...logical.scans import GivenTable
 from ..stages import stage_rows
 from ..to_array import MISSING, CellOptions, to_array
-from .partners import MAX_SCANNED, Pair, has_partner, link, partnered, report_unmatched
+from .partners import MAX_SCANNED, Pair, can_look_up, has_partner, link, partnered, report_unmatched
 from .scope import Change, Scope, following
 
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
@@ -146,21 +145,31 @@ def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine:
     return scope.filtered(connect(False, *rest).substitute(moved), shown=())[0] if rest else scope
 
 
+def _reads_left(left: Plan, right: Plan, pairs: Sequence[Pair], settings: Settings) -> bool:
+    """Choose the side of an inner join that is read, while the other is looked up.
+
+    It is the side that gives fewer cells, unless only that side can be looked up.
+    """
+    swapped = [(theirs, ours) for ours, theirs in pairs]
+
+    def cells_read(read: Plan, other: Plan, pairs: Sequence[Pair]) -> int:
+        linked = {theirs.only_mode for _, theirs in pairs}
+        return read.outline.population * prod(length for mode, length in enumerate(other.shape) if mode not in linked)
+
+    def can_read(read: Plan, other: Plan, pairs: Sequence[Pair]) -> bool:
+        return all(can_look_up(read, other, pair, settings) for pair in pairs)
+
+    if cells_read(left, right, pairs) <= 4 * cells_read(right, left, swapped):
+        return can_read(left, right, pairs) or not can_read(right, left, swapped)
+    return not can_read(right, left, swapped)
+
+
 def _inner(left: Scope, right: Scope, pairs: list[Pair], settings: Settings) -> tuple[Scope, Change]:
-    """The side that gives fewer cells is read. So is one whose values repeat, since those cannot be looked up."""
-    sides, modes, columns = (left, right), _order(left), len(left.attributes)
-
-    def cost(side: int) -> int:
-        own, other, linked = sides[side].array, sides[1 - side].array, {pair[1 - side].only_mode for pair in pairs}
-        return own.outline.population * prod(length for mode, length in enumerate(other.shape) if mode not in linked)
-
-    if cost(0) <= 4 * cost(1):
-        with suppress(DataError, LimitError):
-            return _looked_up(left, right, pairs, settings, outer=False)
-    try:
-        scope, change = _looked_up(right, left, [(theirs, ours) for ours, theirs in pairs], settings, outer=False)
-    except (DataError, LimitError):
+    """Plan an inner join. Also return how a formula of both sides together changes."""
+    if _reads_left(left.array, right.array, pairs, settings):
         return _looked_up(left, right, pairs, settings, outer=False)
+    modes, columns = _order(left), len(left.attributes)
+    scope, change = _looked_up(right, left, [(theirs, ours) for ours, theirs in pairs], settings, outer=False)
     # The dimensions go back into the order in which the query names the sides.
     partners = {ours.only_mode: theirs.only_mode for ours, theirs in pairs}
     extra = iter(range(_order(right), _order(scope)))

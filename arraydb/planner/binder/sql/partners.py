@@ -5,7 +5,7 @@ A short dimension gets a list of its partners. A long one gets a formula, which 
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from arraydb_operators.relational.joins.lookup import Link, Mapped
 from arraydb_storage import DataError, Dimension, Labels, LimitError, Vector
 from arraydb_storage.schema.values import Values
 
-from ....labels.matching import distinct, finder, matched, report_near_misses
+from ....labels.matching import distinct, finder, has_repeats, matched, report_near_misses, searched
 from ....runtime.settings import Settings
 from ...logical.plans import Plan
 
@@ -28,6 +28,20 @@ _Find = Callable[[Values], Values]
 _FITTING_INT64 = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
 MAX_SCANNED = 1 << 26
 """The planner does not evaluate a key at each position of a dimension that is longer than this."""
+
+
+def can_look_up(left: Plan, right: Plan, pair: Pair, settings: Settings) -> bool:
+    """Whether `link` can find the partners: the right key must not repeat, and a long one must be in order."""
+    (ours, theirs), own, other = pair, _dimension(left, pair[0]), _dimension(right, pair[1])
+    if (line := _linear(theirs)) and ours.type in _FITTING_INT64:
+        return _bounds(*line, other.length) is not None
+    type = common_type(f"matching '{other.name}'", pair)
+    if not _can_list(other, settings):
+        return _direction(cast(theirs, type), other) in ("rises", "falls")
+    offered = Labels("", type, _known_values(cast(theirs, type), other)[1])
+    if not has_repeats(offered.values):
+        return True
+    return _can_list(own, settings) and not has_repeats(searched(offered, cast(ours, type).along(own.length).values))
 
 
 def link(left: Plan, right: Plan, pair: Pair, settings: Settings) -> Link:
@@ -132,10 +146,16 @@ def _known_values(key: Expression, dimension: Dimension) -> tuple[Values, Values
     return usable, offered.values[usable]
 
 
-def _solver(first: int, step: int, length: int) -> _Find:
+def _bounds(first: int, step: int, length: int) -> tuple[int, int] | None:
+    """The least and the greatest value of an evenly spaced key, or `None` if they do not fit int64."""
     low, high = sorted((first, first + step * max(0, length - 1)))
-    if low < -(1 << 63) or high >= 1 << 63:
+    return (low, high) if low >= -(1 << 63) and high < 1 << 63 else None
+
+
+def _solver(first: int, step: int, length: int) -> _Find:
+    if (bounds := _bounds(first, step, length)) is None:
         raise DataError("a key of this join overflows int64; cast an operand to double")
+    low, high = bounds
 
     def solve(values: Values) -> Values:
         # The distance from the first value may pass int64, but fits uint64.
@@ -152,29 +172,32 @@ def _finder(key: Expression, dimension: Dimension, settings: Settings) -> _Find:
         usable, offered = _known_values(key, dimension)
         places, find = np.append(usable, -1), finder(offered, dimension.name)
         return lambda values: places[find(values)]
-    return partial(_bisect, key, dimension.length, _ascends(key, dimension, settings))
+    if (direction := _direction(key, dimension)) == "repeats":
+        raise DataError(f"the labels of '{dimension.name}' repeat, so that they cannot be matched")
+    if direction is None:
+        raise LimitError(
+            f"this join would list the {dimension.length:,} positions of '{dimension.name}', and memory_limit has room "
+            f"for {settings.listed_positions:,}; raise it, or join on a formula that always rises or always falls"
+        )
+    return partial(_bisect, key, dimension.length, direction == "rises")
 
 
-def _ascends(key: Expression, dimension: Dimension, settings: Settings) -> bool:
-    """Whether the key of a long dimension always rises, or always falls. Any other key cannot be searched."""
-    refusal = LimitError(
-        f"this join would list the {dimension.length:,} positions of '{dimension.name}', and memory_limit has room for "
-        f"{settings.listed_positions:,}; raise it, or join on a formula that always rises or always falls"
-    )
+def _direction(key: Expression, dimension: Dimension) -> Literal["rises", "falls", "repeats"] | None:
+    """How the key of a long dimension runs. Only one that always rises or always falls can be searched."""
     if dimension.length > MAX_SCANNED:
-        raise refusal
+        return None
     directions = set()
     for positions in in_batches(range(dimension.length - 1)):
         vector = values_at(key, np.append(positions, positions[-1] + 1))
         before, after = vector.values[:-1], vector.values[1:]
         if (null := vector.nulls()) is not None and null.any():
-            raise refusal
+            return None
         if (before == after).any():
-            raise DataError(f"the labels of '{dimension.name}' repeat, so that they cannot be matched")
+            return "repeats"
         directions |= {bool((rises := before < after).any()), bool(rises.all())}
         if len(directions) > 1:
-            raise refusal
-    return directions.pop()
+            return None
+    return "rises" if directions.pop() else "falls"
 
 
 def _bisect(key: Expression, length: int, ascends: bool, values: Values) -> Values:

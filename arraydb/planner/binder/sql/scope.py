@@ -26,7 +26,7 @@ Change = Callable[[Expression], Expression | None]
 
 
 @dataclass(frozen=True)
-class Field:
+class ScopeField:
     name: str
     table: str | None
     expression: Expression
@@ -39,7 +39,7 @@ class Field:
     yields: bool = False
     """Whether an alias of its name comes first. That is so of labels that have several dimensions, or none."""
 
-    def changed(self, change: Change) -> "Field":
+    def changed(self, change: Change) -> "ScopeField":
         return replace(
             self, expression=self.expression.substitute(change), index=self.index and self.index.substitute(change)
         )
@@ -57,7 +57,7 @@ def qualified(reference: Reference) -> tuple[Name, Name | None]:
 @dataclass(frozen=True)
 class Scope:
     source: Relation
-    fields: tuple[Field, ...]
+    fields: tuple[ScopeField, ...]
     filled: frozenset[int] = frozenset()
     """The attributes that have a value at every position, even where the cell as a whole is empty."""
     gaps: frozenset[frozenset[int]] = frozenset({frozenset()})
@@ -72,17 +72,23 @@ class Scope:
     def of(cls, source: Relation, table: str | None = None, columns: Sequence[Name] = ()) -> "Scope":
         """`columns` renames the first of those that are shown."""
         if isinstance(source, TablePlan):
-            fields = [Field(name, table, each) for name, each in zip(source.columns, columns_of(source), strict=True)]
+            fields = [
+                ScopeField(name, table, each) for name, each in zip(source.columns, columns_of(source), strict=True)
+            ]
         else:
             schema, found = source.schema, {}
             for mode, each in enumerate(schema.dimensions):
-                found[each.name] = Field(each.name, table, meaning(each, mode), False, Along("int64", mode, each.start))
-                found |= {x.name: Field(x.name, table, Along(x.type, mode, 0, x), False) for x in each.labels if x.name}
+                found[each.name] = ScopeField(
+                    each.name, table, meaning(each, mode), False, Along("int64", mode, each.start)
+                )
+                found |= {
+                    x.name: ScopeField(x.name, table, Along(x.type, mode, 0, x), False) for x in each.labels if x.name
+                }
             for attribute, column in zip(schema.attributes, attributes_of(source.outline), strict=True):
-                found[attribute.name] = Field(attribute.name, table, column, False)
+                found[attribute.name] = ScopeField(attribute.name, table, column, False)
             taken = set(map(str.casefold, found))
             others = [
-                Field(name, table, x, False, yields=True)
+                ScopeField(name, table, x, False, yields=True)
                 for name, x in _other_labels(schema)
                 if name.casefold() not in taken
             ]
@@ -107,13 +113,13 @@ class Scope:
         return replace(random, shape=self.source.shape if isinstance(self.source, Plan) else (1 << 62,))
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Field]]:
-        alike: dict[str, list[Field]] = {}
+    def _by_name(self) -> dict[str, list[ScopeField]]:
+        alike: dict[str, list[ScopeField]] = {}
         for each in self.fields:
             alike.setdefault(each.name.casefold(), []).append(each)
         return alike
 
-    def find(self, name: Name, table: Name | None = None) -> Field | None:
+    def find(self, name: Name, table: Name | None = None) -> ScopeField | None:
         alike = self._by_name.get(name.text.casefold(), [])
         found = [each for each in alike if means(name, each.name) and (table is None or means(table, each.table))]
         found = [each for each in found if each.shown] or found
@@ -123,7 +129,7 @@ class Scope:
             raise QueryError(f"'{name.text}' is ambiguous; write {choices}")
         return found[0] if found else None
 
-    def need(self, name: Name, table: Name | None = None) -> Field:
+    def need(self, name: Name, table: Name | None = None) -> ScopeField:
         if found := self.find(name, table):
             return found
         if table is not None and not any(means(table, each.table) for each in self.fields):
@@ -133,7 +139,7 @@ class Scope:
         names = [each.name for each in self.fields if table is None or means(table, each.table)]
         raise QueryError(f"there is no dimension, attribute or column '{name.text}'{suggest(name.text, names)}")
 
-    def starred(self, table: Name | None) -> list[Field]:
+    def starred(self, table: Name | None) -> list[ScopeField]:
         if table is None:
             return [each for each in self.fields if each.shown]
         found = [each for each in self.fields if means(table, each.table) and (each.shown or each.merged)]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from arraydb_operators.expressions.casts import typed, unified_exactly
 from arraydb_operators.expressions.nodes import Constant, Expression
@@ -20,21 +19,19 @@ from ....schemas import Names
 from ...logical.plans import Plan, Relation, TablePlan
 from ...logical.rows import Limit, ProjectRows, Sort, TopCells
 from ...logical.scans import GivenTable
+from ..protocol import StatementBinder
 from ..to_array import columns_of
-from .formulas import Formulas, Total, Window
+from .formulas import AggregateCall, Formulas, WindowCall
 from .from_clause import bind_source
 from .grouping import group, grouped_rows
 from .projection import project
 from .scope import Change, Scope, means, qualified
 from .windows import with_windows
 
-if TYPE_CHECKING:
-    from ..expressions import Binder
-
 ONE_ROW = Scope.of(GivenTable("one row", [], MemoryTable([], Block((1,), {}))))
 
 
-def bind_values(binder: "Binder", values: syntax.Values) -> TablePlan:
+def bind_values(binder: StatementBinder, values: syntax.Values) -> TablePlan:
     formulas, width = Formulas(binder, ONE_ROW, "VALUES"), len(values.rows[0])
     if any(len(row) != width for row in values.rows):
         raise QueryError("the rows of VALUES differ in length")
@@ -53,7 +50,7 @@ def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vec
     return joined(rows, [bound[0].type], [0]).vectors[0], bound[0].type
 
 
-def bind_select(binder: "Binder", select: syntax.Select) -> Relation:
+def bind_select(binder: StatementBinder, select: syntax.Select) -> Relation:
     scope = ONE_ROW if select.source is None else bind_source(binder, select.source, select.where)
     names, outputs, aliases = _items(binder, scope, select.items)
     formulas = Formulas(binder, scope, None, aliases)
@@ -131,7 +128,7 @@ def _table(
 
 
 def _items(
-    binder: "Binder", scope: Scope, items: Sequence[syntax.Aliased | syntax.Star]
+    binder: StatementBinder, scope: Scope, items: Sequence[syntax.Aliased | syntax.Star]
 ) -> tuple[list[str], list[Expression], dict[str, Expression]]:
     """The outputs' names and formulas, and the aliases."""
     names, outputs, aliases = [], [], dict[str, Expression]()
@@ -163,18 +160,18 @@ def _having(formulas: Formulas, node: syntax.Expression, keys: Sequence[Expressi
 
 
 def _aggregates(expression: Expression) -> bool:
-    return any(isinstance(each, Total) and not isinstance(each, Window) for each in expression.walk())
+    return any(isinstance(each, AggregateCall) and not isinstance(each, WindowCall) for each in expression.walk())
 
 
 def _plain(expression: Expression, clause: str) -> Expression:
-    if any(isinstance(each, Total) for each in expression.walk()):
+    if any(isinstance(each, AggregateCall) for each in expression.walk()):
         raise QueryError(f"an aggregate or OVER cannot stand in {clause}; filter the result of a subquery")
     return expression
 
 
 def _also_in_totals(change: Change) -> Change:
     def deeper(each: Expression) -> Expression | None:
-        if isinstance(each, Total) and not isinstance(each, Window):
+        if isinstance(each, AggregateCall) and not isinstance(each, WindowCall):
             return replace(each, aggregate=replace(each.aggregate, argument=each.aggregate.argument.substitute(change)))
         return change(each)
 
@@ -194,7 +191,7 @@ def _keys(formulas: Formulas, nodes: Sequence[syntax.Expression], outputs: Seque
         return [
             each
             for each in outputs
-            if not isinstance(each, Constant) and not any(isinstance(part, Total) for part in each.walk())
+            if not isinstance(each, Constant) and not any(isinstance(part, AggregateCall) for part in each.walk())
         ]
     return [_plain(_by_position(node, outputs, "GROUP BY") or formulas.bind(node), "GROUP BY") for node in nodes]
 
@@ -211,7 +208,7 @@ def _sort_keys(
     return [(named or _by_position(node, outputs, "ORDER BY") or formulas.bind(node), key)]
 
 
-def _count(binder: "Binder", node: syntax.Expression | None, clause: str) -> int | None:
+def _count(binder: StatementBinder, node: syntax.Expression | None, clause: str) -> int | None:
     value = binder.scalar(node) if node else None
     if value is not None and not (is_whole(value) and value >= 0):
         raise QueryError(f"{clause} needs a whole number of at least 0, not {shown(value)}")

@@ -16,15 +16,15 @@ from ...logical.cells import AggregateCells, JoinPartitions, Kept
 from ...logical.plans import Plan
 from ...logical.rows import Limit
 from ..stages import Pending, stage_rows
-from .formulas import Window
+from .formulas import WindowCall
 from .grouping import aggregated, axes_of, grouped_rows
 from .scope import Change, Scope
 
 
 def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tuple[Scope, Change]:
     """A scope that has every window in `used`, and how the formulas change."""
-    partitions: dict[tuple[Expression, ...], list[Window]] = {}
-    for window in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, Window)):
+    partitions: dict[tuple[Expression, ...], list[WindowCall]] = {}
+    for window in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, WindowCall)):
         partitions.setdefault(tuple(dict.fromkeys(window.operands[1:])), []).append(window)
     first, found = scope, dict[Expression, Expression]()
     for keys, windows in partitions.items():
