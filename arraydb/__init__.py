@@ -43,6 +43,7 @@ from .api.functions import (
     ttv,
     tucker,
 )
+from .api.functions import family_function as __getattr__  # noqa: F401
 from .api.model import Model, as_model
 from .api.result import Result
 from .connecting import connect

@@ -11,13 +11,13 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..execution.database import Database
+from ..labels.numpy_values import labels_of
 from ..metadata import combined
 from ..planner.binder.operands import as_array
 from ..planner.binder.sources import resolved
 from ..planner.logical.checkpoint_key import checkpoint_key
 from ..planner.logical.plans import Plan, TablePlan
 from .array_result import ArrayResult
-from .result import labels_of
 
 _ALL = slice(None)
 

@@ -16,13 +16,14 @@ from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.types import NUMBERS
 from arraydb_storage.schema.values import Values
 
+from ..labels.numpy_values import as_numpy, labels_of
 from ..planner.binder.indexing import arranged, is_basic, touched
 from ..planner.logical.plans import Plan, TablePlan
 from ..planner.logical.scans import Given, Renamed
 from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from ..schemas import shape_text
-from .result import Result, TableResult, as_numpy, labels_of, structured
+from .result import Result, TableResult, structured
 
 _PASSING_CELLS = 1 << 24
 
@@ -126,7 +127,9 @@ class ArrayResult(Result):
         return found
 
     def _detach(self, plan: Plan) -> None:
-        from ..planner.binder.tensor_operators.preprocessing import settled
+        # Deferred for start-up time.
+        from ..planner.logical.fitting.preprocessing import Settled
+        from ..planner.physical.fitting.preprocessing import lasting_steps
 
         if self._is_tensor and plan.outline.full and not plan.outline.nullable[0]:
             self._computed = self.to_numpy()
@@ -139,7 +142,8 @@ class ArrayResult(Result):
             rows = TableResult(self.engine, ListPositions(plan, columns))
             like, self._stats = plan.outline, rows.stats
             self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
-        detached = settled(self._plan, plan, self.engine)
+        with self.engine.run() as run:
+            detached = Settled(self._plan, steps) if (steps := lasting_steps(plan, run)) else self._plan
         self._plan = Renamed(detached, detached.schema, plan.visible, new_metadata=plan.metadata)
 
     def _rows(self) -> TablePlan:

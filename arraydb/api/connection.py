@@ -14,9 +14,9 @@ from ..options import shown
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import as_array, as_step
 from ..planner.binder.sources import resolved
+from ..planner.logical.fitting.models import ModelPlan, RanksPlan
 from ..planner.logical.plans import Plan, TablePlan
 from ..planner.logical.scans import table_of
-from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
 from .array import Array
 from .array_result import ArrayResult
 from .cursor import Cursor

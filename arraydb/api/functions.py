@@ -4,7 +4,8 @@ The array may be stored, a query's result, a `.npy` path or in memory. Work runs
 argument's connection, or under the defaults if it has none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.engine import Engine
@@ -28,6 +29,17 @@ def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple
     from ..planner.binder.operator_table import apply  # Deferred for start-up time.
 
     return engine, apply(name, arguments, options, engine)
+
+
+def family_function(name: str) -> Callable[..., Model]:
+    """The package's `__getattr__`: the function for a family in the table that has none written out here."""
+    # Python also asks here for special names and for submodules, which must not load the families at start-up.
+    if name.isidentifier() and not name.startswith("_") and not find_spec(f"arraydb.{name}"):
+        from ..models.families import FAMILIES
+
+        if any(family.name == name for family in FAMILIES):
+            return lambda array, **options: Model(*_bind(name, [array], options))
+    raise AttributeError(f"module 'arraydb' has no attribute '{name}'")
 
 
 def cp(array: Any, rank: int | None = None, **options: Any) -> Model:

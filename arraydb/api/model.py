@@ -5,42 +5,42 @@ from functools import partial
 from math import isnan, prod
 from typing import Any
 
-from arraydb_operators.cp.model import CpModel
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ..labels.numpy_values import labels_of
+from ..models.loadings import loadings, units
 from ..options import read_options
-from ..planner.physical.fitting.loadings import loadings, units
-from ..planner.physical.fitting.model_plans import GivenModel, ModelPlan
-from ..planner.physical.fitting.model_plans import as_model as as_plan
+from ..planner.logical.fitting.models import GivenModel, ModelPlan
+from ..planner.physical.fitting.models import open_model
 from ..runtime.engine import Engine
 from ..runtime.settings import Settings
 from ..schemas import shape_text
-from .result import labels_of
 
 
 class Model:
-    """A CP or Tucker model. Its arrays are read-only, so that its fit stays true."""
+    """A model of any family. Its arrays are read-only, so that its fit stays true."""
+
+    # The methods import pictures and conversions only when they are called, for start-up time.
 
     def __init__(self, engine: Engine, plan: ModelPlan) -> None:
-        with engine.run() as run, plan.open(run) as value:
+        with engine.run() as run, open_model(plan, run) as value:
             self._value = value.lasting(run)
             self._units = units(self._value, run) if value.steps else None
         self.engine, record = engine, value.record
-        first, *factors = self._value.parts()
-        for part in (first, *factors):
+        self.parts: Mapping[str, Values] = dict(self._value.parts)
+        """The arrays that it consists of, under the names that they have in SQL."""
+        for part in self.parts.values():
             part.flags.writeable = False
-        is_cp = isinstance(value.numbers, CpModel)
 
-        self.kind: str = value.kind
+        self.kind: str = value.family.name
         self.dims = tuple(each.name for each in value.dimensions)
-        self.shape: Shape = value.numbers.shape
+        self.shape: Shape = tuple(each.length for each in value.dimensions)
         self.ranks: Shape = value.ranks
-        self.weights: Values | None = first if is_cp else None
-        self.core: Values | None = None if is_cp else first
-        self.factors: list[Values] = factors
-        """One I x R matrix per mode."""
-        self.compression_ratio = prod(self.shape) / sum(part.size for part in (first, *factors))
+        self.weights, self.core = self.parts.get("weights"), self.parts.get("core")
+        self.factors: list[Values] = list(self._value.factors.values())
+        """An I x R matrix for each mode that has one."""
+        self.compression_ratio = prod(self.shape) / sum(part.size for part in self.parts.values())
         self.fit: float = record["fit"]
         """1 - |X - M| / |X|, against the data itself."""
         self.rms_error: float = record["rms_error"]
@@ -64,7 +64,7 @@ class Model:
 
     @property
     def labels(self) -> dict[str, Values]:
-        """Those of the factors' rows. A dimension's own labels are under its name, and further ones under theirs."""
+        """A dimension's own labels are under its name, and its further labels are under theirs."""
         return labels_of(self._value.dimensions)
 
     def summary(self) -> dict[str, Any]:
@@ -93,19 +93,19 @@ class Model:
 
     def to_tensorly(self) -> Any:
         """A CPTensor or a TuckerTensor."""
-        from ..models.exchange.outgoing import to_tensorly
+        from ..models.exchange.libraries import to_tensorly
 
         return to_tensorly(self._value)
 
     def to_pyttb(self) -> Any:
         """A ktensor or a ttensor."""
-        from ..models.exchange.outgoing import to_pyttb
+        from ..models.exchange.libraries import to_pyttb
 
         return to_pyttb(self._value)
 
     def to_xarray(self) -> Any:
-        """A Dataset of the weights or the core, and of each factor, with the labels as coordinates."""
-        from ..models.exchange.outgoing import to_dataset
+        """A Dataset of the model's parts, with the labels as coordinates."""
+        from ..models.exchange.libraries import to_dataset
 
         return to_dataset(self._value)
 
@@ -118,11 +118,13 @@ class Model:
         return GivenModel(self._value)
 
     def __repr__(self) -> str:
-        rank = self.ranks[0] if self.kind == "cp" else list(self.ranks)
+        rank = self._value.family.shown_rank(self.ranks)
         state = "no fit" if isnan(self.fit) else f"fit {self.fit:.6f}{'' if self.converged else ', not converged'}"
         return f"<arraydb.Model {self.kind} of {shape_text(self.shape)}, rank {rank}, {state}>"
 
 
 def as_model(model: Any) -> Model:
     """TensorLy's CPTensor or TuckerTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
-    return model if isinstance(model, Model) else Model(Engine(Settings.of({})), as_plan(model))
+    from ..planner.binder.tensor_operators import models  # Deferred for start-up time.
+
+    return model if isinstance(model, Model) else Model(Engine(Settings.of({})), models.as_model(model))

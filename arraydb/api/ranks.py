@@ -5,8 +5,10 @@ from typing import Any
 from arraydb_operators.relational.tables.table import MemoryTable, collect
 from arraydb_storage import QueryError
 
+from ..planner.logical.fitting.models import RanksPlan
 from ..planner.logical.scans import GivenTable
-from ..planner.physical.fitting.model_plans import RanksPlan
+from ..planner.physical.fitting.models import models_by_rank
+from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from .model import Model
 from .result import TableResult
@@ -14,10 +16,10 @@ from .result import TableResult
 
 class Ranks(TableResult):
     def __init__(self, engine: Engine, plan: RanksPlan) -> None:
-        with engine.run() as run, plan.open(run) as table:
+        with engine.run() as run, physical(plan).open(run) as table:
             rows = MemoryTable(table.types, collect(table, run))
             super().__init__(engine, GivenTable(plan.name, plan.columns, rows), run.measured())
-        self._models = plan.models()
+        self._models = models_by_rank(plan)
 
     def model(self, rank: int, start: int = 0) -> Model:
         """Starts count from 0, best first. Only the best was taken all the way."""
@@ -29,17 +31,17 @@ class Ranks(TableResult):
 
     def plot(self) -> Any:
         """A matplotlib figure of each measure against rank, with the degenerate ranks marked."""
-        from ..models.plots.figures import pyplot_figure
+        from ..models.plots.figures import pyplot_figure  # Deferred for start-up time.
 
         return pyplot_figure(self.draw)
 
     def draw(self, figure: Any) -> None:
-        """The same, on an empty figure."""
-        from ..models.plots.ranks import draw_ranks
+        """Draw the same picture on an empty figure."""
+        from ..models.plots.ranks import draw_ranks  # Deferred for start-up time.
 
         draw_ranks(self._plan.name, self.to_numpy(), figure)
 
     def _repr_html_(self) -> str:
-        from .display.notebook import ranks_html
+        from .display.notebook import ranks_html  # Deferred for start-up time.
 
         return ranks_html(self.columns, self, self.draw)

@@ -1,26 +1,25 @@
 """What a statement returns: an array or a table, which is computed when it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_operators.expressions.calendars import to_text
-from arraydb_operators.expressions.python_values import beside_nan, beside_null, to_python
+from arraydb_operators.expressions.python_values import to_python
 from arraydb_operators.relational.tables.table import MemoryTable, batch_bytes, joined, split_rows
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Attribute, Block, Dimension, QueryError, Vector
+from arraydb_storage import Block, QueryError, Vector
 from arraydb_storage.cancel import check_cancelled
-from arraydb_storage.schema.types import CALENDARS, NUMBERS, Type
+from arraydb_storage.schema.types import CALENDARS, Type
 from arraydb_storage.schema.values import Values
 
 from ..execution.open_plans import RowReader
 from ..execution.outcome import EXPLANATION
 from ..formats.extras import optional
-from ..labels.reshaping import named_labels
+from ..labels.numpy_values import as_numpy, readable
 from ..planner.logical.plans import Plan, TablePlan
 from ..planner.logical.scans import GivenTable
 from ..planner.physical.plans import physical
@@ -118,7 +117,7 @@ class Result(ABC):
         schema = pyarrow.schema(zip(self.columns, map(arrow_type, shown), strict=True))
         batches = (
             pyarrow.record_batch(
-                [to_arrow(_readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
+                [to_arrow(readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
             )
             for batch in self._batches(rows, short=True)
         )
@@ -163,35 +162,6 @@ class Result(ABC):
     def _collected(self, rows: TablePlan) -> Block:
         with self.engine.turn():
             return joined(list(self._batches(rows)), rows.outline.types, range(len(rows.columns)))
-
-
-def _readable(vector: Vector, type: Type) -> Vector:
-    """Other programs would take a time of a model calendar for a real one, so it becomes text."""
-    if type not in CALENDARS:
-        return vector
-    return Vector(to_text(vector.values, type), vector.null)
-
-
-def as_numpy(vector: Vector, type: Type) -> Values:
-    """NULL becomes NaN, NaT or `None`."""
-    values, null = _readable(vector, type)
-    if null is None or not null.any():
-        return values
-    if type in NUMBERS:
-        values = beside_nan(np.where(null, np.zeros((), values.dtype), values))
-    return np.where(null, np.array({"f": np.nan, "O": None}.get(values.dtype.kind, "NaT"), values.dtype), values)
-
-
-def labels_of(dimensions: Sequence[Dimension], attributes: Sequence[Attribute] = ()) -> dict[str, Values]:
-    """Labels of several dimensions have their axes in the order of `dimensions`, and then any extra ones."""
-    found = {}
-    for each in named_labels(dimensions, attributes):
-        axes = [axis for _, axis in sorted(zip(each.modes, each.array_axes, strict=True))]
-        labels = each.labels
-        values = beside_null(labels.vector) if labels.type in NUMBERS else as_numpy(labels.vector, labels.type)
-        values = np.moveaxis(values, axes, range(len(axes)))
-        found[each.labels.name or dimensions[each.modes[0]].name] = values.copy()
-    return found
 
 
 def structured(columns: Mapping[str, Values]) -> Values:

@@ -19,9 +19,9 @@ from arraydb_storage.schema.values import Values
 from ..labels.user_labels import GivenLabels
 from ..options import read_options
 from ..planner.binder.names import Parameters, stored_name, stored_step
+from ..planner.logical.fitting.models import ModelPlan, StoredModel
 from ..planner.logical.plans import Plan, Relation
 from ..planner.logical.scans import Scan
-from ..planner.physical.fitting.model_plans import ModelPlan, StoredModel
 from ..runtime.engine import Engine
 from ..runtime.settings import Settings
 from .outcome import Outcome

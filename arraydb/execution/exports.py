@@ -20,10 +20,11 @@ from ..models.plots.figures import PICTURE_FORMATS, save
 from ..options import NoOptions, read_options
 from ..planner.binder.sql.scope import as_table
 from ..planner.binder.table_metadata import as_table_metadata
+from ..planner.logical.fitting.models import ModelPlan, RanksPlan
 from ..planner.logical.plans import Relation, TablePlan
 from ..planner.logical.rows import ListCells
 from ..planner.logical.scans import table_of
-from ..planner.physical.fitting.model_plans import ModelPlan, RanksPlan
+from ..planner.physical.fitting.models import open_model
 from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from .writes.create import ArrayOptions
@@ -67,7 +68,7 @@ def _bind_picture(
     read_options(NoOptions, options)
 
     def export(run: Run) -> None:
-        with source.open(run):
+        with physical(source).open(run):
             picture = Ranks(engine, source).draw
         _write(path, lambda file: save(picture, file, format))
 
@@ -80,12 +81,12 @@ def _write(path: str, write: Callable[[str], None]) -> None:
 
 
 def _export_model(source: ModelPlan, path: str, write: Callable[..., None], run: Run) -> None:
-    with source.open(run) as value:
+    with open_model(source, run) as value:
         _write(path, partial(write, value.lasting(run)))
 
 
 def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], run: Run) -> None:
-    with source.open(run) as value:
+    with open_model(source, run) as value:
         _export(table_of(source.name, long_form(value.lasting(run))), path, options, run)
 
 

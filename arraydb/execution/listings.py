@@ -16,9 +16,10 @@ from arraydb_storage.system.sizes import format_size
 from ..api.model import Model
 from ..labels.reshaping import named_labels
 from ..metadata import combined
+from ..models.stored_form import outline_of_parts
 from ..planner.binder.afl import AFL
+from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Relation, TablePlan
-from ..planner.physical.fitting.model_plans import ModelInParts, ModelPlan
 from ..runtime.engine import Engine
 from ..schemas import shape_text
 
@@ -80,18 +81,12 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
     return _columns("name version kind ranks source fit converged", [_model_row(each) for each in latest])
 
 
-class _Listed(ModelInParts):
-    """What the catalog alone says of a model, which may be too damaged to open."""
-
-    def explain(self) -> list[str]:
-        return [self.name]
-
-
 def _model_row(version: Version) -> tuple[Any, ...]:
-    model = _Listed(version.name, version.parts, version.metadata)
+    """From the catalog alone, since the model may be too damaged to open."""
+    model, record = outline_of_parts(version.name, version.parts, version.metadata), version.metadata
     assert model.ranks
-    ranks = plain(model.ranks[:1] if model.kind == "cp" else model.ranks)
-    return version.name, version.number, model.kind, ranks, *map(model.record.get, ("source", "fit", "converged"))
+    ranks = plain(model.ranks[:1] if model.family.shares_components else model.ranks)
+    return version.name, version.number, model.family.name, ranks, *map(record.get, ("source", "fit", "converged"))
 
 
 def _labels_row(placed: PlacedLabels, schema: Schema) -> tuple[str, ...]:

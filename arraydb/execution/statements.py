@@ -25,11 +25,11 @@ from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
 from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.to_array import find_column
+from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Plan
 from ..planner.logical.scans import Scan, table_of
 from ..planner.logical.writes import Write
 from ..planner.physical.explain import draw_plan, draw_stage, draw_stats
-from ..planner.physical.fitting.model_plans import ModelPlan
 from ..planner.physical.plans import PhysicalPlan, physical
 from ..planner.physical.writes import WritePlan
 from ..runtime.engine import Engine

@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_operators.expressions.casts import cast, common_type, each_distinct, to_text
 from arraydb_operators.expressions.nodes import Column
-from arraydb_storage import Block, DataError, Labels, QueryError, Schema, Vector
+from arraydb_storage import Block, DataError, Dimension, Labels, QueryError, Schema, Vector
 from arraydb_storage.schema.types import NUMBERS, Type
 from arraydb_storage.schema.values import Values
 
@@ -153,3 +153,26 @@ def differences(ours: Labels, theirs: Labels) -> Values:
         differs &= np.append(others, np.nan)[paired_by_rounding(ordered, others)][places] != second
     masks = [np.zeros(len(first), bool) if each.null is None else each.null.reshape(-1) for each in (ours, theirs)]
     return np.asarray(differs | (masks[0] != masks[1]))
+
+
+def rows_by_label(ours: Dimension, theirs: Dimension) -> Values | None:
+    """For each of our positions, theirs or -1. Without labels of a kind, `None` unless the lengths are equal."""
+    if (pair := counterparts(ours, theirs)) is None or pair[0] == pair[1]:
+        return np.arange(ours.length) if ours.length == theirs.length else None
+    return matched(*pair, ours.name) if is_comparable(*pair) else np.full(ours.length, -1)
+
+
+def counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] | None:
+    """The dimensions' own labels, or else further ones of the same name.
+
+    Plain coordinates meet labels that are the same numbers in any order.
+    """
+    if ours.own_labels and theirs.own_labels:
+        return ours.own_labels, theirs.own_labels
+    if (own := ours.own_labels or theirs.own_labels) and "int" in own.type:
+        one, other = ours.meaning, theirs.meaning
+        if np.array_equal(np.sort(one.values), np.sort(other.values)):
+            return one, other
+    named = {(each.name or theirs.name).casefold(): each for each in theirs.labels}
+    pairs = ((each, named.get((each.name or ours.name).casefold())) for each in ours.labels)
+    return next(((mine, found) for mine, found in pairs if found), None)

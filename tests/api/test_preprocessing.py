@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import arraydb
 import textbook
 from arraydb import QueryError
-from arraydb.planner.binder.tensor_operators import statistics
+from arraydb.planner.physical.fitting import statistics
 
 DIMS = ["sample", "variable", "time"]
 BOTH = "SCALE(CENTER(x, mode => 'sample'), mode => 'variable')"

@@ -16,12 +16,12 @@ import numpy as np
 
 from ...execution.listings import describe, plain
 from ...metadata import combined
+from ...models.family import ModelValue
 from ...models.plots.axis import shortened
 from ...models.plots.components import PlotOptions, draw_model
 from ...models.plots.figures import Picture, save
 from ...planner.binder.slicing import sliced
 from ...planner.logical.plans import Plan
-from ...planner.physical.fitting.model_plans import ModelValue
 from ...runtime.engine import Engine
 from ...schemas import shape_text
 from .preview import GAP, array_preview

@@ -19,10 +19,11 @@ from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, CellOptions, stored_names, to_array
 from ...planner.logical.cells import FromRows
 from ...planner.logical.checkpoint_key import checkpoint_key
+from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Plan, Relation
 from ...planner.logical.reshaping import transposed
 from ...planner.logical.scans import Renamed
-from ...planner.physical.fitting.model_plans import ModelPlan
+from ...planner.physical.fitting.models import open_model
 from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 from ...runtime.settings import Settings
@@ -102,9 +103,9 @@ def store_model(store: Store, name: str, source: ModelPlan, replace: bool, setti
     work = checkpoint_key(source)
     with (
         store.checkpoint(work, settings.checkpoint_seconds) if work else nullcontext() as run.checkpoint,
-        source.open(run) as model,
+        open_model(source, run) as model,
     ):
-        parts = model.all_parts()
+        parts = model.stored_parts()
         schemas = {part: schema for part, (schema, _) in parts.items()}
         with store.create(name, schemas, kind="model", metadata=model.record, replace=replace) as writer:
             for part, (_, cells) in parts.items():

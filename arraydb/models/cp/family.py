@@ -1,46 +1,48 @@
-"""The plan for CP."""
+"""The CP family: a weighted sum of rank-one components."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import sqrt
 from typing import Any
 
 import numpy as np
 
-from arraydb_operators.cp.als import Als
+from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.plain_starts import Drawn
+from arraydb_operators.cp.pruning import least_loss
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
+from arraydb_operators.fitting.final_model import Decomposition
+from arraydb_operators.fitting.invention import OUTSIZED
+from arraydb_operators.fitting.search import EXACT
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.two_phase.schedules import SCHEDULES
-from arraydb_storage import LimitError, QueryError
+from arraydb_storage import Dimension, LimitError, QueryError
 from arraydb_storage.grid import Shape
+from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
 
+from ...formats.objects.convert import is_instance
 from ...options import number, one_of, one_or_list, option, positive, whole_number
-from ...planner.binder.operands import as_array
-from ...planner.logical.plans import Plan
-from ...planner.physical.dimension_trees.operation_counts import CpOperations
-from ...planner.physical.dimension_trees.search import flat_tree
-from ...planner.physical.dimension_trees.time_costs import CpTime, Layout
-from ...planner.physical.explain import draw_routes
-from ...planner.physical.fitting.fit import Decompose
-from ...runtime.settings import Settings
+from ...schemas import COMPONENT
+from ..exchange.libraries import tensorly_arrays
+from ..factor_family import FactorFamily
+from ..family import Dimensions, ModelOutline, Problem, ReadFactors
 from ..initial_factors import with_mean_rows
-from ..options import FitOptions
+from ..method import Method
+from ..options import FactorOptions
 from ..planning_context import Situation
-from ..projection import with_inherited_constraints
-from .automatic_method import automatic, routes
-from .general_method import general, on_whole, start_count
-from .sweeps import finish
+from .method import CpPlanner, on_whole
+from .routes import fit_block
 from .two_phase import TwoPhasePlan
 
 DEFAULT_POLISH = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpMethodOptions(FitOptions):
+class CpMethodOptions(FactorOptions):
     method: str = option(one_of("auto", "als", "2pcp"), "the algorithm", "auto")
     blocks: int | Shape | None = option(one_or_list(positive), "2PCP: the partitions of each mode", None)
     schedule: str | None = option(one_of(*SCHEDULES), "2PCP: the order of phase 2's updates", None)
@@ -51,92 +53,136 @@ class CpMethodOptions(FitOptions):
     )
     polish: int | None = option(whole_number(0), "2PCP: the most exact sweeps at the end", None)
 
+    @property
+    def is_plain(self) -> bool:
+        return self.method == "als"
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return self.method != "2pcp"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CpOptions(CpMethodOptions):
     rank: int = option(positive, "the number of components")
 
 
-class Cp(Decompose):
-    kind = "cp"
-    options: CpOptions
+class CpFamily(FactorFamily[CpOptions]):
+    name, title, options, numbers = "cp", "CP", CpOptions, CpModel
+    meaning = "Fit a sum of rank-one components."
+    example = "CREATE MODEL c AS CP(x, rank => 2, starts => 3);"
+    leading_name, what_is_held, shares_components = "weights", "the factors", True
 
-    def __init__(self, source: Plan, options: CpOptions, settings: Settings) -> None:
-        options = with_inherited_constraints(source, options)
-        self.rank, self.ranks = options.rank, (options.rank,) * len(source.shape)
-        model_bytes = 8 * self.rank * (sum(source.shape) + (len(source.shape) + 3) * self.rank // 3)
-        super().__init__(source, options, settings, model_bytes, "the factors")
-        self._polish = DEFAULT_POLISH if options.polish is None else options.polish
-        self._two_phase = None
-        if options.tree == "balanced":
-            needed = 8 * self.rank * path_cells(self.situation.cp_tree(), source.shape)
-            if needed > self.situation.node_room + self.limit // 4:
-                raise LimitError(
-                    f"the balanced tree needs {format_size(needed)}; raise memory_limit, or drop the option"
-                )
-        if len(self.constraints.fixed) == len(source.shape):
+    def leading_axes(self, dimensions: Dimensions, ranks: Shape) -> list[Dimension]:
+        return [Dimension(COMPONENT, ranks[0])]
+
+    def with_defaults(self, options: Mapping[str, Any], init: ModelOutline) -> Mapping[str, Any]:
+        return {**options, "rank": max(init.ranks)} if options.get("rank") is None and init.ranks else options
+
+    def asked_ranks(self, source: str, dimensions: Dimensions, options: CpOptions, init: ModelOutline | None) -> Shape:
+        return (options.rank,) * len(dimensions)
+
+    def problem(
+        self, source: str, dimensions: Dimensions, options: CpOptions, init: ModelOutline | None
+    ) -> Problem[CpOptions]:
+        problem = super().problem(source, dimensions, options, init)
+        if len(problem.constraints.fixed) == len(dimensions):
             raise QueryError("fixed leaves no mode to fit")
-        if options.method == "2pcp":
-            self._two_phase = TwoPhasePlan(self.situation, options.blocks, options.schedule, options.buffer)
         for name in ("blocks", "schedule", "buffer", "polish"):
-            if not self._two_phase and getattr(options, name) is not None:
+            if options.method != "2pcp" and getattr(options, name) is not None:
                 raise QueryError(f"{name} is an option of 2PCP; add method => '2pcp'")
+        return problem
 
-    def method(self, situation: Situation) -> Fit[CpModel]:
-        init = self.options.init
-        start = (
-            partial(self._given_start, situation)
-            if self.given
-            else Drawn(situation.rank, situation.seed, singular=init == "svd")
-        )
-        if situation.is_general:
-            given = None if init is None else start if self.given else on_whole(start)
-            return general(situation, given, self.options.is_plain)
-        if self._two_phase:
-            two_phase = self._two_phase.method(automatic, None if init is None else start)
-            stopping = replace(situation.stopping, max_iter=self._polish)
-            return Als(situation.cp_tree(), two_phase, stopping) if self._polish else two_phase
-        if self.options.method == "als":
-            return Als(situation.cp_tree(), start, situation.stopping)
-        return automatic(situation) if init is None else finish(situation, start)
+    def check_memory(self, problem: Problem[CpOptions], situation: Situation) -> None:
+        options = problem.options
+        if options.tree == "balanced":
+            needed = situation.trees.cp_time(situation.layout, options.rank).path_bytes(situation.cp_tree())
+            if needed > situation.node_room + situation.limit // 4:
+                size = format_size(needed)
+                raise LimitError(f"the balanced tree needs {size}; raise memory_limit, or drop the option")
+        if options.method == "2pcp":
+            TwoPhasePlan(situation, options.blocks, options.schedule, options.buffer)
 
-    def sparse_sweep_time(self, layout: Layout) -> float:
-        time = CpTime(layout, self.rank)
-        return time.of(flat_tree(time))
+    def model_bytes(self, problem: Problem[CpOptions]) -> int:
+        rank = problem.options.rank
+        return 8 * rank * (sum(problem.shape) + (len(problem.shape) + 3) * rank // 3)
 
-    def _given_start(self, situation: Situation, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        """Rows that are new are solved for before they can disturb the rest."""
-        factors = self.read_given(run)
-        grown = [mode for mode, factor in enumerate(factors) if np.isnan(factor).any()]
-        whole = [
-            np.nan_to_num(each) if mode in self.constraints.fixed else with_mean_rows(each)
-            for mode, each in enumerate(factors)
-        ]
-        start = Fitted(CpModel(np.ones(self.rank), whole))
-        if not set(grown) - set(self.constraints.fixed):
-            return start
-        kept = tuple(mode for mode in range(len(factors)) if mode not in grown or mode in self.constraints.fixed)
-        solving = replace(situation, constraints=self.constraints.fixing(kept), stopping=Stopping(0, 1), asked_starts=1)
-        return Fitted(general(solving, fixed(start), plain=True)(array, sum_of_squares, run.aside()).model)
+    def method(self, problem: Problem[CpOptions], situation: Situation, given: ReadFactors | None) -> Method:
+        options = problem.options
+        start: Fit[CpModel] | None = None
+        if given:
+            start = partial(_given_start, given, situation)
+        elif options.init or (options.is_plain and not situation.is_general):
+            drawn = Drawn(situation.rank, situation.seed, singular=options.init == "svd")
+            start = on_whole(drawn) if situation.is_general else drawn
+        if options.method == "2pcp" and not situation.is_general:
+            return _two_phase(options, situation, start)
+        return CpPlanner(situation, options.is_plain).method(start)
 
-    def explain(self) -> list[str]:
-        situation, shape, rank = self.situation, self.source.shape, self.rank
-        if situation.is_general:
-            plain = self.options.is_plain
-            count = start_count(situation, searches=not plain and self.options.init is None)
-            lines = [*self.heading("ALS" if plain else "extrapolated ALS"), f"starts: {count}"]
-        elif self._two_phase:
-            lines = [*self.heading("2PCP"), *self._two_phase.explain(), f"polish: at most {self._polish} sweeps"]
-            if not self._polish:
-                return lines
-        elif self.options.method == "als":
-            lines = self.heading("ALS")
-        else:
-            considered = routes(situation) if self.options.init is None else []
-            lines = [*self.heading("ALS, then Gauss-Newton if that crawls"), *draw_routes(considered)]
-        tree, costs = situation.cp_tree(), (CpOperations(shape, rank), CpTime(situation.layout, rank))
-        return [*lines, *self.explain_tree(tree, *costs, 8 * rank * path_cells(tree, shape))]
+    def notices(self, result: Decomposition, options: CpOptions) -> Iterator[str]:
+        if (congruence := result.summary["min_congruence"]) < DEGENERATE:
+            advice = "nonnegative prevents that, and CP_RANKS shows which ranks are sound"
+            if options.runs_to_the_end and _has_surplus_component(result):
+                advice = "one component explains no more than noise would, so lower the rank"
+            yield f"two components cancel each other (congruence {congruence:.3f}), so they mean little; {advice}"
+
+    def row_map(self, new: CpModel, old: CpModel, mode: int) -> Values:
+        return np.diag(np.divide(new.weights, old.weights, where=old.weights != 0, out=np.zeros(new.rank)))
+
+    def to_matlab(self, parts: Mapping[str, Values]) -> Mapping[str, Any]:
+        """The fields of Tensor Toolbox's ktensor."""
+        weights, *factors = parts.values()
+        return {"lambda": weights, "u": np.fromiter(factors, object)}
+
+    def to_tensorly(self, tensorly: Any, parts: Sequence[Any]) -> Any:
+        return tensorly.cp_tensor.CPTensor((parts[0], list(parts[1:])))
+
+    def to_pyttb(self, pyttb: Any, parts: Sequence[Values]) -> Any:
+        return pyttb.ktensor(list(parts[1:]), parts[0])
+
+    def from_library(self, value: Any) -> tuple[str, CpModel] | None:
+        if is_instance(value, "tensorly.cp_tensor", "CPTensor"):
+            return self.copied("TensorLy", tensorly_arrays(value.weights, *value.factors))
+        if is_instance(value, "pyttb", "ktensor"):
+            return self.copied("pyttb", [value.weights, *value.factor_matrices])
+        return None
 
 
-def bind_cp(settings: Settings, options: CpOptions, array: Any) -> Cp:
-    return Cp(as_array(array), options, settings)
+def _two_phase(options: CpOptions, situation: Situation, start: Fit[CpModel] | None) -> Method:
+    plan = TwoPhasePlan(situation, options.blocks, options.schedule, options.buffer)
+    sweeps = DEFAULT_POLISH if options.polish is None else options.polish
+    method = Method("2PCP", plan.method(fit_block, start), [plan, f"polish: at most {sweeps} sweeps"])
+    if not sweeps:
+        return method
+    polish = CpPlanner(replace(situation, stopping=replace(situation.stopping, max_iter=sweeps)), is_plain=True)
+    return replace(method, fit=polish.finish(method.fit), tree=polish.tree())
+
+
+def _given_start(
+    read: ReadFactors, situation: Situation, array: Tensor, sum_of_squares: float, run: Run
+) -> Fitted[CpModel]:
+    """Rows that the given factors lack are solved for first, so that they cannot disturb the rest."""
+    factors, constraints = read(run), situation.constraints
+    grown = {mode for mode, factor in enumerate(factors) if np.isnan(factor).any()} - set(constraints.fixed)
+    whole = [np.nan_to_num(each) if n in constraints.fixed else with_mean_rows(each) for n, each in enumerate(factors)]
+    start = Fitted(CpModel(np.ones(situation.rank), whole))
+    if not grown:
+        return start
+    kept = constraints.fixing(tuple(mode for mode in range(len(factors)) if mode not in grown))
+    solving = replace(situation, constraints=kept, stopping=Stopping(0, 1), asked_starts=1)
+    one_sweep = CpPlanner(solving, is_plain=True).method(fixed(start))
+    return Fitted(one_sweep.fit(array, sum_of_squares, run.aside()).model)
+
+
+def _has_surplus_component(result: Decomposition) -> bool:
+    """A component that is fitted to noise explains about one cell's variance for each of its numbers.
+
+    The residual of a poor fit is no measure of the noise.
+    """
+    summary = result.summary
+    if summary["doubtful"] or summary["relative_size"] > OUTSIZED:
+        return False
+    weights, *factors = (np.nan_to_num(each.astype(float)) for each in result.model.arrays)
+    model = CpModel(weights, factors).normalised()
+    noise = summary["rms_error"] * sqrt(sum(model.shape) * model.cells / summary["observed"])
+    return bool(least_loss(model) < 2 * noise + EXACT * model.norm)

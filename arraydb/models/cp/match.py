@@ -1,30 +1,24 @@
 """MATCH and SPLIT_HALF: which components of two CP models go together, and how alike they are."""
 
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import other_modes
 from arraydb_operators.cp.matching import cosines
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import QueryError
+from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
-from ...modes import mode_name
+from ...labels.matching import rows_by_label
+from ...modes import mode_name, mode_number
 from ...options import list_of, option
-from ...planner.binder.operands import as_array, find_mode
-from ...planner.binder.slicing import sliced
-from ...planner.binder.tensor_operators.aligned import rows_by_label
-from ...planner.binder.tensor_operators.preprocessing import Standardise
-from ...planner.logical.plans import Plan
-from ...planner.physical.fitting.loadings import units
-from ...planner.physical.fitting.model_plans import ModelPlan, as_model
-from ...planner.physical.fitting.reconstruct import Reconstruct, ReconstructOptions
-from ...planner.physical.fitting.reports import Report
-from ...runtime.settings import Settings
+from ..family import ModelOutline, ModelValue
 from ..initial_factors import paired_modes
-from .family import Cp, CpOptions
+from ..loadings import units
+from .family import CpOptions
 
 
 @dataclass(frozen=True)
@@ -37,30 +31,31 @@ class SplitHalfOptions(CpOptions):
     mode: str | int = option(mode_name, "the mode whose slices are dealt into two halves")
 
 
-class _Shared(NamedTuple):
+class ComparedMode(NamedTuple):
     """A mode of the first model and one of the second, and the rows of each that go together."""
 
+    name: str
     modes: tuple[int, int]
     rows: tuple[Values, Values]
 
 
-def _shared(first: ModelPlan, second: ModelPlan, asked: tuple[str | int, ...] | None) -> list[_Shared]:
+def compared_modes(first: ModelOutline, second: ModelOutline, asked: Sequence[str | int] | None) -> list[ComparedMode]:
+    for each in (first, second):
+        if not each.family.shares_components:
+            title = each.family.title
+            raise QueryError(f"{each.name} is a {title} model, whose components can be rotated; compare CP models")
     if len(first.dimensions) == len(second.dimensions):
         partners = dict(enumerate(paired_modes(first.dimensions, second)))
     else:
         named = {each.name.casefold(): mode for mode, each in enumerate(second.dimensions)}
         partners = {n: named[key] for n, each in enumerate(first.dimensions) if (key := each.name.casefold()) in named}
     found = []
-    for mode in (
-        partners
-        if asked is None
-        else dict.fromkeys(find_mode(Reconstruct(first, ReconstructOptions()), each) for each in asked)
-    ):
+    for mode in partners if asked is None else dict.fromkeys(mode_number(first.name, first.dims, n) for n in asked):
         ours = first.dimensions[mode]
         rows = rows_by_label(ours, second.dimensions[partners[mode]]) if mode in partners else None
         # Over one row alone, any two components are alike.
         if rows is not None and (rows >= 0).sum() >= min(2, ours.length):
-            found.append(_Shared((mode, partners[mode]), (np.flatnonzero(rows >= 0), rows[rows >= 0])))
+            found.append(ComparedMode(ours.name, (mode, partners[mode]), (np.flatnonzero(rows >= 0), rows[rows >= 0])))
         elif asked is not None:
             raise QueryError(
                 f"'{ours.name}' cannot be compared: {second.name} has no such mode with the same labels or, without "
@@ -71,62 +66,30 @@ def _shared(first: ModelPlan, second: ModelPlan, asked: tuple[str | int, ...] | 
     return found
 
 
-def _match(first: ModelPlan, second: ModelPlan, asked: tuple[str | int, ...] | None, name: str) -> Report:
-    for each in (first, second):
-        if each.kind != "cp":
-            raise QueryError(f"{each.name} is a Tucker model, whose components can be rotated; compare CP models")
-    shared = _shared(first, second, asked)
-    dims = [first.dimensions[each.modes[0]].name for each in shared]
-    types = dict.fromkeys(["component_1", "component_2"], "int64")
-    types |= dict.fromkeys(["congruence", *(f"congruence_{dim}" for dim in dims)], "float64")
+def match_columns(compared: Sequence[ComparedMode]) -> dict[str, Type]:
+    congruences = ["congruence", *(f"congruence_{each.name}" for each in compared)]
+    return {"component_1": "int64", "component_2": "int64", **dict.fromkeys(congruences, "float64")}
 
-    def read(model: ModelPlan, side: int, run: Run) -> tuple[list[tuple[Values, Values]], bool]:
-        """Its factors with their units, and whether those are known, as they are not for another library's model."""
-        with model.open(run.aside()) as value:
-            factors, by = value.numbers.factors, units(value, run)
-            parts = [(factors[modes[side]][:, rows[side]], by[modes[side]][rows[side]]) for modes, rows in shared]
-            return parts, value.record["observed"] > 0
 
-    def compute(run: Run) -> dict[str, Values]:
-        from scipy.optimize import linear_sum_assignment
+def best_pairs(first: ModelValue, second: ModelValue, compared: Sequence[ComparedMode], run: Run) -> dict[str, Values]:
+    """The pairing of components with the highest total congruence."""
+    from scipy.optimize import linear_sum_assignment  # Deferred for start-up time.
 
-        (one, one_known), (two, two_known) = read(first, 0, run), read(second, 1, run)
-        alike = [
-            _where_known(ours, theirs * (other / unit if one_known and two_known else 1.0))
-            for (ours, unit), (theirs, other) in zip(one, two, strict=True)
-        ]
-        overall = np.prod(alike, axis=0)
-        if len(shared) < max(len(first.dimensions), len(second.dimensions)):  # A mode left out can take any sign.
-            overall = np.abs(overall)
-        best = linear_sum_assignment(overall, maximize=True)
-        return dict(zip(types, [*best, overall[best], *(np.abs(each[best]) for each in alike)], strict=True))
-
-    return Report(name, f"Match components over {', '.join(dims)}", [first, second], types, compute)
+    our_units, their_units, alike = units(first, run), units(second, run), []
+    # Another library's model records no observed cells, and nothing is known of how its data was scaled.
+    units_are_known = first.record["observed"] > 0 and second.record["observed"] > 0
+    for _, (ours, theirs), (our_rows, their_rows) in compared:
+        ratio = their_units[theirs][their_rows] / our_units[ours][our_rows] if units_are_known else 1.0
+        alike.append(_where_known(first.factors[ours].T[:, our_rows], second.factors[theirs].T[:, their_rows] * ratio))
+    overall = np.prod(alike, axis=0)
+    if len(compared) < max(len(first.dimensions), len(second.dimensions)):  # A mode left out can take any sign.
+        overall = np.abs(overall)
+    best = linear_sum_assignment(overall, maximize=True)
+    columns = [*best, overall[best], *(np.abs(each[best]) for each in alike)]
+    return dict(zip(match_columns(compared), columns, strict=True))
 
 
 def _where_known(first: Values, second: Values) -> Values:
     """The cosines over the positions where neither factor is NULL."""
     known = ~(np.isnan(first).any(0) | np.isnan(second).any(0))
     return cosines(first[:, known], second[:, known])
-
-
-def _half(source: Plan, key: tuple[slice, ...]) -> Plan:
-    """Each half is preprocessed alone, so that it knows nothing of the other."""
-    return source.on(_half(source.source, key)) if isinstance(source, Standardise) else sliced(source, key)
-
-
-def bind_match(settings: Settings, options: MatchOptions, first: Any, second: Any) -> Report:
-    one, other = as_model(first), as_model(second)
-    return _match(one, other, options.modes, f"MATCH({one.name}, {other.name})")
-
-
-def bind_split_half(settings: Settings, options: SplitHalfOptions, array: Any) -> Report:
-    source = as_array(array)
-    mode = find_mode(source, options.mode)
-    if source.shape[mode] < 2 or len(source.shape) < 2:
-        raise QueryError(f"{source.name} needs two slices of '{source.schema.dims[mode]}', and another mode to compare")
-    if options.gives_factors:
-        raise QueryError("init can only be 'random' or 'svd' here, since halves that start alike prove nothing")
-    shared = CpOptions(**{each.name: getattr(options, each.name) for each in fields(CpOptions)})
-    first, second = (Cp(_half(source, (*[slice(None)] * mode, slice(at, None, 2))), shared, settings) for at in (0, 1))
-    return _match(first, second, other_modes(len(source.shape), [mode]), f"SPLIT_HALF({source.name})")

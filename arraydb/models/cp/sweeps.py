@@ -14,7 +14,7 @@ from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_operators.tensors.normal_equations import pair_count
 from arraydb_storage.grid import Shape
 
-from ...planner.physical.dimension_trees.time_costs import CpTime, Layout
+from ..layout import Layout
 from ..planning_context import Situation
 
 _ROUND_NANOSECONDS = 10_000
@@ -90,7 +90,9 @@ def shared_tree(situation: Situation, count: int = 1, *, reuse: bool = True) -> 
 def sweep_time(situation: Situation, count: int = 1) -> float:
     tree, sides = shared_tree(situation, count), sum(situation.layout.shape)
     solving = count * sides * (1000 + 10 * situation.rank**2) if situation.marks else 0
-    return solving + sum(CpTime(layout, width).per_sweep(tree) for layout, width in _widths(situation, count))
+    return solving + sum(
+        situation.trees.cp_time(layout, width).per_sweep(tree) for layout, width in _widths(situation, count)
+    )
 
 
 def updates_for(situation: Situation, *, extrapolates: bool) -> Updates:

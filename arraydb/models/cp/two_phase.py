@@ -17,8 +17,8 @@ from arraydb_storage import LimitError, QueryError
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.system.sizes import format_size
 
-from ...planner.physical.dimension_trees.time_costs import Layout
 from ...schemas import shape_text
+from ..layout import Layout
 from ..planning_context import Situation
 
 MAX_BLOCKS = 1 << 18

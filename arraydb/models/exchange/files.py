@@ -1,4 +1,4 @@
-"""A model as a file of arrays."""
+"""Writing a model to a .npz, .mat or netCDF file."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -8,17 +8,16 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ...api.result import labels_of
 from ...formats.cf.library_lock import exclusive
 from ...formats.cf.safe_close import created
 from ...formats.extras import optional
-from ...planner.physical.fitting.model_plans import ModelValue
-from .outgoing import to_dataset
-from .preprocessing import preprocessing
+from ...labels.numpy_values import labels_of
+from ..family import ModelValue
+from .libraries import step_values, to_dataset
 
 
 def _write_npz(model: ModelValue, path: str) -> None:
-    arrays: dict[str, Any] = dict(zip(model.schemas(), model.parts(), strict=True)) | _steps(model)
+    arrays: dict[str, Any] = model.parts | _steps(model)
     for name, values in labels_of(model.dimensions).items():
         arrays[f"labels_{name}"] = values.astype(str) if values.dtype == object else values  # Objects need pickle.
     with open(path, "wb") as file:
@@ -26,14 +25,12 @@ def _write_npz(model: ModelValue, path: str) -> None:
 
 
 def _write_mat(model: ModelValue, path: str) -> None:
-    """`M` has the fields of Tensor Toolbox's ktensor or ttensor, which hold doubles."""
-    import scipy.io
+    """The struct `M` holds the model, in doubles as Tensor Toolbox expects."""
+    import scipy.io  # Deferred for start-up time.
 
-    first, *factors = (part.astype(np.float64) for part in model.parts())
-    core = {"data": first, "size": np.array([first.shape], np.float64)}
     labels = labels_of(model.dimensions)
     variables = {
-        "M": {**({"lambda": first} if model.kind == "cp" else {"core": core}), "u": _cell(factors)},
+        "M": model.family.to_matlab({name: part.astype(np.float64) for name, part in model.parts.items()}),
         **_steps(model),
         "dims": _cell(each.name for each in model.dimensions),
         "label_names": _cell(labels),
@@ -48,7 +45,7 @@ def _steps(model: ModelValue) -> dict[str, Values]:
     order = range(len(model.dimensions))
     return {
         name: np.expand_dims(values.transpose(np.argsort(modes)), [mode for mode in order if mode not in modes])
-        for name, (modes, values) in preprocessing(model).items()
+        for name, (modes, values) in step_values(model).items()
     }
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from arraydb_operators.expressions.casts import to_text
+from arraydb_storage import Dimension
 from arraydb_storage.schema.values import Values
 
-from ...planner.physical.fitting.loadings import loadings
-from ...planner.physical.fitting.model_plans import ModelValue
-from ...schemas import COMPONENT
-from .preprocessing import preprocessing
+from ..family import ModelValue
+from ..loadings import loadings
+from .libraries import step_values
 
 Columns = dict[str, Values]
 
@@ -26,21 +26,26 @@ def long_form(model: ModelValue) -> Columns:
 
 
 def _parts(model: ModelValue) -> Iterator[Columns]:
-    (first, *factors), rows, start = model.schemas(), loadings(model), 0
-    for name, dimension, rank in zip(factors, model.dimensions, model.ranks, strict=True):
-        count = dimension.length * rank
+    """First the factors, with the columns of LOADINGS, then the other parts, and then the preprocessing."""
+    factors, start = model.family.factor_names(model.dimensions), 0
+    rows = loadings(model) if factors else {}
+    for mode, name in factors.items():
+        count, rank, labels = model.parts[name].size, model.parts[name].shape[1], model.dimensions[mode].labels
         own = {column: values[start : start + count] for column, values in rows.items()}
-        further = {f"label_{x.name}": to_text(x.values, x.type).repeat(rank) for x in dimension.labels if x.name}
+        further = {f"label_{each.name}": to_text(each.values, each.type).repeat(rank) for each in labels if each.name}
         yield {"part": np.full(count, name), **own, **further}
         start += count
-    places = [COMPONENT] if model.kind == "cp" else [f"{COMPONENT}_{each.name}" for each in model.dimensions]
-    yield _cells(first, model.parts()[0], [(place, 0) for place in places])
-    for name, (modes, values) in preprocessing(model).items():
-        dimensions = [model.dimensions[mode] for mode in modes]
-        yield _cells(name, values, [(f"coordinate_{each.name}", each.start) for each in dimensions])
+    for name, values in model.parts.items():
+        if name not in factors.values():
+            yield _cells(model, name, values, model.axes[name])
+    for name, (modes, values) in step_values(model).items():
+        yield _cells(model, name, values, [model.dimensions[mode] for mode in modes])
 
 
-def _cells(part: str, values: Values, axes: Sequence[tuple[str, int]]) -> Columns:
-    """Each axis has the name of its column and its first coordinate."""
-    places = {name: at.ravel() + start for (name, start), at in zip(axes, np.indices(values.shape), strict=True)}
-    return {"part": np.full(values.size, part), **places, "v": values.ravel()}
+def _cells(model: ModelValue, part: str, values: Values, axes: Sequence[Dimension]) -> Columns:
+    """A row for each cell. The column of one of the source's dimensions is named `coordinate_` and its name."""
+    columns = {"part": np.full(values.size, part)}
+    for axis, positions in zip(axes, np.indices(values.shape), strict=True):
+        is_source = any(axis is each for each in model.dimensions)
+        columns[f"coordinate_{axis.name}" if is_source else axis.name] = positions.ravel() + axis.start
+    return {**columns, "v": values.ravel()}

@@ -1,4 +1,4 @@
-"""A model: its components along each mode, and how its fit converged."""
+"""The picture of a model: its components along each mode, its family's own panels, and how its fit converged."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from arraydb_storage.schema.values import Values
 from ...formats.extras import optional
 from ...modes import matching
 from ...options import list_of, option, text
-from ...planner.physical.fitting.model_plans import ModelValue
+from ..family import ModelValue
 from .axis import is_categorical, lay_out, shortened
 from .colouring import find_labels, scatter
 from .figures import panels
@@ -32,36 +32,40 @@ class PlotOptions:
 
 
 def draw_model(model: ModelValue, options: PlotOptions, figure: Any) -> None:
-    drawings, record = list(_drawings(model, options)), model.record
+    drawings, record = [*_drawings(model, options), *model.family.panels(model)], model.record
     if record["history"]:
         drawings.append(partial(_convergence, record["lead_in"], record["history"], record["converged"]))
+    if not drawings:
+        raise QueryError(f"a {model.family.title} model has no picture")
     fit = "" if isnan(record["fit"]) else f", fit {record['fit']:.4f}"
-    title = f"{model.kind.upper()} of {shortened(record['source'], 20 * min(3, len(drawings)))}{fit}"
+    title = f"{model.family.name.upper()} of {shortened(record['source'], 20 * min(3, len(drawings)))}{fit}"
     for panel, draw in zip(panels(figure, len(drawings), title), drawings, strict=True):
         draw(panel)
-    _legend(figure, model)
+    if model.factors:
+        _legend(figure, model)
 
 
 def _drawings(model: ModelValue, options: PlotOptions) -> Iterator[Callable[[Any], None]]:
-    """One for each panel."""
-    factors, dimensions = model.parts()[1:], model.dimensions
+    """The panels that show the factors."""
+    dimensions = model.dimensions
     mapped = () if options.map is None else _mapped_modes(model, options.map)
     coloured, labels = (None, None) if options.color is None else find_labels(dimensions, options.color)
     if coloured in mapped:
         raise QueryError(f"'{options.color}' labels a dimension of the map; colour by the labels of another")
     for component in range(min(model.ranks[0], _DISTINCT) if mapped else 0):
         yield partial(_map, model, mapped, component)
-    for mode, (dimension, factor) in enumerate(zip(dimensions, factors, strict=True)):
+    for mode, factor in model.factors.items():
         if labels and mode == coloured:
             for component in range(min(factor.shape[1], _DISTINCT)):
-                yield partial(_points, dimension, factor, component, labels)
+                yield partial(_points, dimensions[mode], factor, component, labels)
         elif mode not in mapped:
-            yield partial(_lines, dimension, factor)
+            yield partial(_lines, dimensions[mode], factor)
 
 
 def _mapped_modes(model: ModelValue, given: tuple[str, ...]) -> tuple[int, ...]:
-    if model.kind != "cp":
-        raise QueryError("map needs a CP model, in which a component spans the modes; plot a Tucker model without it")
+    if not model.family.shares_components:
+        title = model.family.title
+        raise QueryError(f"map needs a CP model, in which a component spans the modes; plot a {title} model without it")
     dims, modes = [each.name for each in model.dimensions], []
     for name in given:
         if not (found := matching(name, dims)):
@@ -117,7 +121,7 @@ def _points(dimension: Dimension, factor: Values, component: int, labels: Labels
 
 
 def _map(model: ModelValue, modes: tuple[int, ...], component: int, panel: Any) -> None:
-    (up, column), (across, row) = ((model.dimensions[n], model.numbers.factors[n][component]) for n in modes)
+    (up, column), (across, row) = ((model.dimensions[n], model.factors[n][:, component]) for n in modes)
     (rows, y), (columns, x) = lay_out(panel, up, "y"), lay_out(panel, across)
     rows, y, columns, x = (each[:: 1 + 4 * len(each) // _MOST_POINTS] for each in (rows, y, columns, x))
     image = np.outer(column[rows], row[columns])
@@ -148,14 +152,14 @@ def _convergence(lead_in: list[float], history: list[float], converged: bool, pa
 def _legend(figure: Any, model: ModelValue) -> None:
     rank, line = max(model.ranks), optional("matplotlib.lines", "plot").Line2D
     texts = [str(component) for component in range(min(rank, _DISTINCT))]
-    if model.kind == "cp":
-        texts = [f"{name} ({weight:.4g})" for name, weight in zip(texts, model.parts()[0], strict=False)]
+    if has_weights := "weights" in model.parts:
+        texts = [f"{name} ({weight:.4g})" for name, weight in zip(texts, model.parts["weights"], strict=False)]
     if rank > _DISTINCT:
         texts.append(f"{_DISTINCT} to {rank - 1}" if rank > _DISTINCT + 1 else str(_DISTINCT))
     figure.legend(
         [line([], [], linewidth=3, **_style(component)) for component in range(len(texts))],
         texts,
-        title="component (weight)" if model.kind == "cp" else "component of each mode",
+        title="component (weight)" if has_weights else "component of each mode",
         loc="outside lower center",
         ncols=min(len(texts), int(figure.get_figwidth() / 1.5)),
         frameon=False,

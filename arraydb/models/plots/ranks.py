@@ -1,4 +1,4 @@
-"""CP_RANKS: what speaks for each rank, and against it."""
+"""The picture of CP_RANKS: each measure of a fit against the rank."""
 
 from typing import Any
 

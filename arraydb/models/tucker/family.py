@@ -1,139 +1,160 @@
-"""The plan for Tucker."""
+"""The Tucker family: a core that is multiplied by a factor along each mode."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from arraydb_operators.fitting.convergence import Fit
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.dimension_tree import Node
-from arraydb_operators.tucker.hooi import Hooi
+from arraydb_operators.tucker.cores import grams_of, times, unfold
 from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.model import TuckerModel, model_bytes
-from arraydb_storage import QueryError
+from arraydb_storage import Dimension, QueryError
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ...formats.objects.convert import is_instance
 from ...options import number, one_of, one_or_list, option, positive
-from ...planner.binder.operands import as_array
-from ...planner.logical.plans import Plan
-from ...planner.physical.dimension_trees.operation_counts import TuckerOperations
-from ...planner.physical.dimension_trees.search import flat_tree, mask_of
-from ...planner.physical.dimension_trees.time_costs import Layout, TuckerTime
-from ...planner.physical.explain import draw_routes
-from ...planner.physical.fitting.fit import Decompose
-from ...planner.physical.fitting.model_plans import ModelPlan
-from ...runtime.settings import Settings
-from ..options import FitOptions
-from ..planning_context import Route, Situation
-from ..projection import inherited_ranks, with_inherited_constraints
-from .general_method import General
-from .starts import routes
+from ...schemas import COMPONENT
+from ..exchange.libraries import tensorly_arrays
+from ..factor_family import FactorFamily
+from ..family import Dimensions, ModelOutline, Problem, ReadFactors
+from ..initial_factors import paired_modes
+from ..layout import Layout
+from ..method import Method
+from ..options import FactorOptions
+from ..planning_context import Situation, TreeSearch
+from .method import TuckerPlanner
 
 _LIKELY_RANK = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuckerOptions(FitOptions):
+class TuckerOptions(FactorOptions):
     rank: int | Shape | None = option(one_or_list(positive), "the core's shape, or one length for all its modes", None)
     error: float | None = option(
         number(lambda error: 0 < error < 1, "between 0 and 1"), "instead of rank: the largest relative error", None
     )
     method: str = option(one_of("auto", "hooi", "hosvd"), "the algorithm", "auto")
 
+    @property
+    def is_plain(self) -> bool:
+        return self.method == "hooi"
 
-class Tucker(Decompose):
-    kind = "tucker"
+    @property
+    def iterates(self) -> bool:
+        return self.method == "hooi" or (self.method == "auto" and self.error is None)
 
-    def __init__(self, source: Plan, options: TuckerOptions, settings: Settings) -> None:
-        options = with_inherited_constraints(source, options)
-        self.ranks = _ranks(source, options)
-        size = model_bytes(self.ranks or (1,) * len(source.shape), source.shape)
-        super().__init__(source, options, settings, size, "the core and the factors")
-        if self.ranks:  # New samples may be fewer than their model's rank.
-            self.ranks = tuple(map(min, self.ranks, source.shape))
-        self.hosvd = Hosvd(
-            self.ranks or (None,) * len(source.shape), options.error or 0.0, tuple(range(len(source.shape)))
-        )
-        self.iterates = options.method == "hooi" or (options.method == "auto" and self.ranks is not None)
-        self._has_start = options.init not in (None, "svd")
-        for name, asked in ("init", self._has_start), ("nonnegative", options.nonnegative), ("starts", options.starts):
-            if asked and (not self.iterates or self.ranks is None):
+
+class TuckerFamily(FactorFamily[TuckerOptions]):
+    name, title, options, numbers = "tucker", "Tucker", TuckerOptions, TuckerModel
+    meaning = "Fit a core with a factor for each mode, given its rank or the error to reach."
+    example = "CREATE MODEL t AS TUCKER(x, rank => [2, 2, 2]);"
+    leading_name, what_is_held = "core", "the core and the factors"
+
+    def leading_axes(self, dimensions: Dimensions, ranks: Shape) -> list[Dimension]:
+        return [Dimension(f"{COMPONENT}_{each.name}", rank) for each, rank in zip(dimensions, ranks, strict=True)]
+
+    def asked_ranks(
+        self, source: str, dimensions: Dimensions, options: TuckerOptions, init: ModelOutline | None
+    ) -> Shape | None:
+        given = options.rank
+        if init and given is None and options.error is None:
+            if init.ranks is None:
+                raise QueryError("a model whose ranks are chosen by error must be stored before it is given as init")
+            given = tuple(init.ranks[mode] for mode in paired_modes(dimensions, init, "init"))
+        if (given is None) == (options.error is None):
+            raise QueryError("give either rank, the shape of the core, or error, the largest relative error")
+        if given is None:
+            return None
+        ranks = (given,) * len(dimensions) if isinstance(given, int) else given
+        if len(ranks) != len(dimensions):
+            raise QueryError(f"rank has {len(ranks)} entries, but {source} has {len(dimensions)} modes")
+        for mode, (each, rank) in enumerate(zip(dimensions, ranks, strict=True)):
+            if rank > each.length and not (options.fixed and init):
+                raise QueryError(f"mode {mode} ('{each.name}') allows a rank of at most {each.length}, not {rank}")
+        return ranks
+
+    def problem(
+        self, source: str, dimensions: Dimensions, options: TuckerOptions, init: ModelOutline | None
+    ) -> Problem[TuckerOptions]:
+        problem = super().problem(source, dimensions, options, init)
+        if problem.ranks is None and options.gives_factors:
+            raise QueryError("init needs rank, not error")
+        for name in ("init", "nonnegative", "starts"):
+            asked = getattr(problem.options, name)
+            if asked and asked != "svd" and not (options.iterates and problem.ranks):
                 raise QueryError(f"{name} needs rank, and a method that iterates")
-        self._nonnegative_core = len(self.nonnegative) == len(source.shape)
+        # The new samples of a projection may be fewer than their model's rank.
+        return replace(problem, ranks=problem.ranks and tuple(map(min, problem.ranks, problem.shape)))
 
-    def method(self, situation: Situation) -> Fit[TuckerModel]:
-        init, general = self.options.init, self._general(situation)
-        read = self._given_factors if self._has_start else None
-        if self.ranks is None and situation.marks:
-            return general.by_error(self.hosvd.error)
-        if general.situation.is_general:
-            return general.method(read, self.iterates)
-        if not self.iterates:
-            return self.hosvd
-        if read:
-            start = general.given_start(read)
-        else:
-            start = self._routes()[0].start if init is None and self.ranks else self.hosvd
-        return Hooi(situation.tucker_tree, start, situation.stopping)
+    def model_bytes(self, problem: Problem[TuckerOptions]) -> int:
+        return model_bytes(problem.asked_ranks or (1,) * len(problem.shape), problem.shape)
 
-    def _routes(self) -> list[Route]:
-        return routes(self.situation, self.ranks or (), self.options.method == "auto")
+    def sparse_sweep_time(self, problem: Problem[TuckerOptions], layout: Layout, trees: TreeSearch) -> float:
+        ranks = problem.asked_ranks or tuple(min(side, _LIKELY_RANK) for side in layout.shape)
+        return trees.tucker_time(layout, ranks, 0).per_sweep(trees.tucker_tree(layout, ranks, "flat", 0))
 
-    def _general(self, situation: Situation) -> General:
-        return General(situation, self.ranks or (), self._nonnegative_core)
+    def result_width(self, problem: Problem[TuckerOptions]) -> int:
+        order, rank = len(problem.shape), problem.largest_rank
+        return int(rank * (order - 1 + rank ** (order - 2)) // order)
 
-    def sparse_sweep_time(self, layout: Layout) -> float:
-        time = TuckerTime(layout, self.ranks or tuple(min(side, _LIKELY_RANK) for side in layout.shape))
-        return time.of(flat_tree(time))
+    def method(self, problem: Problem[TuckerOptions], situation: Situation, given: ReadFactors | None) -> Method:
+        options, ranks, order = problem.options, problem.ranks or (), len(problem.shape)
+        nonnegative_core = len(problem.nonnegative) == order
+        planner = TuckerPlanner(situation, ranks, nonnegative_core, options.method == "auto", options.iterates)
+        if options.error and situation.marks:
+            name = f"{planner.name}, at ranks that grow until the error is met"
+            return Method(name, partial(planner.growth.by_error, options.error))
+        if given or options.init == "random":
+            return planner.method(planner.given_start(partial(_starting_factors, problem, given)))
+        if situation.is_general or (ranks and options.iterates and options.init is None):
+            return planner.method()
+        hosvd = Hosvd(ranks or (None,) * order, options.error or 0.0, tuple(range(order)))
+        if options.iterates:
+            return planner.method(hosvd)
+        return Method("HOSVD", hosvd, ["passes over the array: at least 2"])
 
-    def _given_factors(self, run: Run) -> list[Values]:
-        ranks, random = self.ranks or (), np.random.default_rng(self.options.seed)
-        if self.given:
-            return [factor[:rank] for factor, rank in zip(self.read_given(run), ranks, strict=True)]
-        return list(map(random.standard_normal, zip(ranks, self.source.shape, strict=True)))
+    def row_map(self, new: TuckerModel, old: TuckerModel, mode: int) -> Values:
+        """The core was fitted anew, so each of its slices is expressed in the old core's by least squares."""
+        grams, scale = grams_of([np.nan_to_num(factor) for factor in new.factors]), old.magnitude or 1
+        new_core, old_core = new.core / scale, old.core / scale
+        weighted = unfold(times(old_core, grams, mode), mode)
+        system, right = weighted @ unfold(old_core, mode).T, weighted @ unfold(new_core, mode).T
+        return np.asarray(np.linalg.pinv(system, 1e-13, hermitian=True) @ right)
 
-    def explain(self) -> list[str]:
-        general = self._general(self.situation)
-        holes = [f"if cells are NULL: {general.with_holes}"]
-        if not self.iterates or self.ranks is None:
-            return [
-                *self.heading("HOSVD, then HOOI" if self.iterates else "HOSVD"),
-                "passes over the array: at least 2",
-                *holes,
-            ]
-        tree, time = self.situation.tucker_tree(self.ranks), self.situation.tucker_time(self.ranks)
+    def dataset_axes(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
+        """Each factor's components are the core's axis for that mode."""
+        core = self.leading_axes(dimensions, ranks)
+        return {"core": core, **{name: [dimensions[n], core[n]] for n, name in self.factor_names(dimensions).items()}}
 
-        def path_bytes(node: Node) -> int:
-            return max(
-                (time.node_bytes(mask_of(child.modes)) + path_bytes(child) for child in node.children), default=0
-            )
+    def to_matlab(self, parts: Mapping[str, Values]) -> Mapping[str, Any]:
+        """The fields of Tensor Toolbox's ttensor."""
+        core, *factors = parts.values()
+        return {"core": {"data": core, "size": np.array([core.shape], np.float64)}, "u": np.fromiter(factors, object)}
 
-        operations = TuckerOperations(self.source.shape, self.ranks)
-        if general.situation.is_general:
-            lines = [*self.heading(general.name), *general.explain(self._has_start)]
-        else:
-            lines = [*self.heading(general.name), *draw_routes(self._routes() if self.options.init is None else [])]
-        return [*lines, *holes, *self.explain_tree(tree, operations, time, path_bytes(tree))]
+    def to_tensorly(self, tensorly: Any, parts: Sequence[Any]) -> Any:
+        if len(parts) < 3:
+            raise QueryError("TensorLy has no Tucker model of one mode; use the model's core and factors")
+        return tensorly.tucker_tensor.TuckerTensor((parts[0], list(parts[1:])))
 
+    def to_pyttb(self, pyttb: Any, parts: Sequence[Values]) -> Any:
+        return pyttb.ttensor(pyttb.tensor(parts[0]), list(parts[1:]))
 
-def _ranks(source: Plan, options: TuckerOptions) -> Shape | None:
-    given = inherited_ranks(source, options.init) if options.rank is None and options.error is None else options.rank
-    if (given is None) == (options.error is None):
-        raise QueryError("give either rank, the shape of the core, or error, the largest relative error")
-    if given is None:
+    def from_library(self, value: Any) -> tuple[str, TuckerModel] | None:
+        if is_instance(value, "tensorly.tucker_tensor", "TuckerTensor"):
+            return self.copied("TensorLy", tensorly_arrays(value.core, *value.factors))
+        if is_instance(value, "pyttb", "ttensor"):
+            factors = [each.toarray() if hasattr(each, "toarray") else each for each in value.factor_matrices]
+            return self.copied("pyttb", [value.core.double(), *factors])
         return None
-    ranks = (given,) * len(source.shape) if isinstance(given, int) else given
-    if len(ranks) != len(source.shape):
-        raise QueryError(f"rank has {len(ranks)} entries, but {source.name} has {len(source.shape)} modes")
-    for mode, (dimension, rank) in enumerate(zip(source.schema.dimensions, ranks, strict=True)):
-        if rank > dimension.length > 0 and not (options.fixed and isinstance(options.init, ModelPlan)):
-            raise QueryError(
-                f"mode {mode} ('{dimension.name}') allows a rank of at most {dimension.length}, not {rank}"
-            )
-    return ranks
 
 
-def bind_tucker(settings: Settings, options: TuckerOptions, array: Any) -> Tucker:
-    return Tucker(as_array(array), options, settings)
+def _starting_factors(problem: Problem[TuckerOptions], given: ReadFactors | None, run: Run) -> list[Values]:
+    """The given factors, cut to the ranks of the result, or else random ones."""
+    ranks, random = problem.ranks or (), np.random.default_rng(problem.options.seed)
+    if given:
+        return [factor[:rank] for factor, rank in zip(given(run), ranks, strict=True)]
+    return list(map(random.standard_normal, zip(ranks, problem.shape, strict=True)))

@@ -12,10 +12,10 @@ from arraydb_storage.grid import automatic_chunks
 from ...language import syntax
 from ...options import is_whole, shown
 from ...runtime.engine import Engine
+from ..logical.fitting.loadings import Loadings
+from ..logical.fitting.models import ModelPlan, StoredModel
 from ..logical.plans import Plan, Relation, Step, TablePlan
 from ..logical.scans import Scan
-from ..physical.fitting.loadings import LoadingsOptions, bind_loadings
-from ..physical.fitting.model_plans import ModelPlan, StoredModel
 from .afl import AFL
 from .error_context import blame
 from .names import Parameters, stored_name, stored_step
@@ -82,7 +82,7 @@ class Binder:
     def relation(self, expression: syntax.Expression) -> Relation:
         """A model stands for its loadings."""
         step = self.step(expression)
-        return bind_loadings(self.engine.settings, LoadingsOptions(), step) if isinstance(step, ModelPlan) else step
+        return Loadings(step) if isinstance(step, ModelPlan) else step
 
     def array(self, expression: syntax.Expression) -> Plan:
         return as_array(self.step(expression))

@@ -6,8 +6,8 @@ from typing import Any
 from arraydb_storage import QueryError, Snapshot, Store
 
 from ...modes import matching
+from ..logical.fitting.models import StoredModel
 from ..logical.scans import Scan
-from ..physical.fitting.model_plans import StoredModel
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 

@@ -12,6 +12,7 @@ from arraydb_storage.schema.values import cast_exactly
 
 from ...modes import mode_number
 from ...options import is_whole, shown
+from ..logical.fitting.models import GivenModel
 from ..logical.plans import Plan, Step, TablePlan
 from ..logical.scans import Given
 
@@ -23,9 +24,11 @@ def as_step(value: Any) -> Any:
     if hasattr(type(value), "__arraydb_plan__"):
         return value.__arraydb_plan__()
     if hasattr(value, "factors") or hasattr(value, "factor_matrices"):
-        from ...models.exchange.incoming import foreign_model
+        # Deferred for start-up time.
+        from ...models.exchange.libraries import from_library
+        from ...models.families import FAMILIES
 
-        return foreign_model(value) or value
+        return GivenModel(model) if (model := from_library(value, FAMILIES)) else value
     return value
 
 

@@ -1,25 +1,21 @@
 """The table of operators. SQL and the Python functions both bind through it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from arraydb_storage import QueryError
 
-from ...models.cp import match
-from ...models.cp.family import CpOptions, bind_cp
-from ...models.cp.ranks import RanksOptions, bind_cp_ranks
-from ...models.projection import with_inherited_rank
-from ...models.tucker.family import TuckerOptions, bind_tucker
+from ...models.cp.match import MatchOptions, SplitHalfOptions
+from ...models.cp.ranks import RanksOptions
+from ...models.families import FAMILIES
 from ...options import NoOptions, read_options
 from ...runtime.engine import Engine
 from ..logical.plans import Step
-from ..physical.fitting import residuals
-from ..physical.fitting.loadings import LoadingsOptions, bind_loadings
-from ..physical.fitting.reconstruct import ReconstructOptions, bind_reconstruct
 from .error_context import blame
 from .sources import resolved
-from .tensor_operators import preprocessing, products
+from .tensor_operators import models, preprocessing, products
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,25 @@ class Operator:
     """Adds the options that follow from others, before they are checked."""
 
 
-OPERATORS = {
+class _OperatorTable(Mapping[str, Operator]):
+    """An operator for each entry of `FAMILIES`, and then all the others."""
+
+    def __getitem__(self, name: str) -> Operator:
+        for family in FAMILIES:
+            if family.name == name:
+                bind, complete = partial(models.bind_fit, family), partial(models.with_given_start, family)
+                return Operator(("array",), family.options, bind, family.meaning, family.example, complete)
+        return _OTHERS[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*(family.name for family in FAMILIES), *_OTHERS])
+
+    def __len__(self) -> int:
+        return len(FAMILIES) + len(_OTHERS)
+
+
+OPERATORS = _OperatorTable()
+_OTHERS = {
     "ttm": Operator(
         ("array", "matrix"),
         products.TtmOptions,
@@ -63,32 +77,18 @@ OPERATORS = {
         "The column-wise Kronecker product of a list of matrices.",
         "KHATRI_RAO([m.factor_i, m.factor_j]);",
     ),
-    "cp": Operator(
-        ("array",),
-        CpOptions,
-        bind_cp,
-        "Fit a sum of rank-one components.",
-        "CREATE MODEL c AS CP(x, rank => 2, starts => 3);",
-        with_inherited_rank,
-    ),
     "cp_ranks": Operator(
         ("array",),
         RanksOptions,
-        bind_cp_ranks,
+        models.bind_cp_ranks,
         "Fit CP at several ranks, and measure each to help choose one.",
         "CP_RANKS(x, ranks => [1, 2]);",
-    ),
-    "tucker": Operator(
-        ("array",),
-        TuckerOptions,
-        bind_tucker,
-        "Fit a core with a factor for each mode, given its rank or the error to reach.",
-        "CREATE MODEL t AS TUCKER(x, rank => [2, 2, 2]);",
+        models.with_any_start,
     ),
     "reconstruct": Operator(
         ("model",),
-        ReconstructOptions,
-        bind_reconstruct,
+        models.ReconstructOptions,
+        models.bind_reconstruct,
         "The array that a model stands for, computed only where it is read.",
         "RECONSTRUCT(m)[:, :, 5];",
     ),
@@ -108,38 +108,39 @@ OPERATORS = {
     ),
     "loadings": Operator(
         ("model",),
-        LoadingsOptions,
-        bind_loadings,
+        models.LoadingsOptions,
+        models.bind_loadings,
         "A model's factors as one table.",
         "FROM LOADINGS(m) WHERE dimension = 'j';",
     ),
     "residuals": Operator(
         ("model", "array"),
         NoOptions,
-        residuals.bind_residuals,
+        models.bind_residuals,
         "An array less its model.",
         "SELECT max(abs(v)) FROM RESIDUALS(m, x);",
     ),
     "outliers": Operator(
         ("model", "array"),
-        residuals.OutliersOptions,
-        residuals.bind_outliers,
+        models.OutliersOptions,
+        models.bind_outliers,
         "The leverage and the squared residual of each slice of a mode.",
         "OUTLIERS(m, x, mode => 'i');",
     ),
     "match": Operator(
         ("model", "model"),
-        match.MatchOptions,
-        match.bind_match,
+        MatchOptions,
+        models.bind_match,
         "Pair the components of two CP models by congruence.",
         "MATCH(m, CP(x, rank => 2, seed => 1));",
     ),
     "split_half": Operator(
         ("array",),
-        match.SplitHalfOptions,
-        match.bind_split_half,
+        SplitHalfOptions,
+        models.bind_split_half,
         "Fit CP to the even and to the odd slices of a mode, and match the two.",
         "SPLIT_HALF(x, rank => 2, mode => 'time');",
+        models.with_any_start,
     ),
 }
 

@@ -7,7 +7,6 @@ from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.system.sizes import format_size
 
-from ...models.planning_context import Route
 from ...schemas import shape_text
 from ..logical.plans import Plan
 from .distribution import draw_where
@@ -59,11 +58,3 @@ def draw_stats(stats: Mapping[str, Any], indent: str = "  ") -> list[str]:
             text = format_size(value) if "bytes" in name else f"{value:.6g}" if isinstance(value, float) else value
             lines.append(f"{indent}{name}: {text}")
     return lines
-
-
-def draw_routes(routes: Sequence[Route]) -> list[str]:
-    """The start that was chosen, then the alternatives, each with its predicted nanoseconds."""
-    return [
-        f"{'rather than' if at else 'start'}: {name}, predicted {nanoseconds / 1e9:.3g} s in all"
-        for at, (nanoseconds, name, _) in enumerate(routes)
-    ]

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from ..logical.fitting.reconstruct import Reconstruct
 from ..logical.plans import Plan
 from ..logical.products import Multiply
 from ..logical.scans import Slice
-from ..physical.fitting.reconstruct import Reconstruct
 
 
 def act_on_factors(plan: Plan, rewritten: Callable[[Plan], Plan]) -> Plan | None:

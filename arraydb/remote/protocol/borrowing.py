@@ -22,11 +22,15 @@ from arraydb_storage.grid import CHUNK_CELLS, shape_of
 from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
-from ...planner.binder.tensor_operators.preprocessing import Opened, WithSteps
+from ...models.family import ModelOutline, ModelValue, Recipe
+from ...models.stored_form import family_named, outline_of_parts
+from ...planner.logical.fitting.models import ModelPlan, RanksPlan
+from ...planner.logical.fitting.preprocessing import WithSteps
 from ...planner.logical.plans import Plan, Step
 from ...planner.logical.scans import Given, GivenTable
-from ...planner.physical.fitting.model_plans import ModelInParts, ModelPlan, ModelValue, RanksPlan, Recipe
-from ...planner.physical.plans import SelfRunning, SelfRunningTable, physical
+from ...planner.physical.fitting.models import assembled
+from ...planner.physical.fitting.preprocessing import CellsAndSteps
+from ...planner.physical.plans import SelfRunning, SelfRunningArray, SelfRunningTable, physical
 from .channel import Channel
 
 _readers = count(-1, -1)
@@ -137,7 +141,7 @@ class _Cells(Over):
         return 16 * min(self.population, _piece_cells(run, len(wanted))) * max(1, len(wanted))
 
 
-class BorrowedArray(Borrowed, WithSteps):
+class BorrowedArray(Borrowed, SelfRunningArray, WithSteps):
     def __init__(
         self, schema: Schema, metadata: Mapping[str, Any], cells: Sequence[Any], names: Sequence[Any], recipe: Recipe
     ) -> None:
@@ -157,7 +161,7 @@ class BorrowedArray(Borrowed, WithSteps):
             yield _Cells(self.outline, reading)
 
     @contextmanager
-    def opened(self, run: Run) -> Iterator[Opened]:
+    def opened(self, run: Run) -> Iterator[CellsAndSteps]:
         steps = []
         for (kind, modes), plan in zip(self.recipe, self.handle.channel.call("steps", self), strict=True):
             with physical(plan).values(run, "the preprocessing") as values:
@@ -211,28 +215,17 @@ class BorrowedRanks(BorrowedTable, RanksPlan):
         return models
 
 
-class _Parts(ModelInParts):
-    def __init__(self, name: str, parts: Mapping[str, Plan], record: Mapping[str, Any]) -> None:
-        super().__init__(name, {key: part.schema for key, part in parts.items()}, record)
-        self._parts = parts
-
-    def part(self, name: str) -> Plan:
-        return self._parts[name]
-
-    def explain(self) -> list[str]:
-        return [f"Model {self.name}"]
-
-
 class BorrowedModel(Borrowed, ModelPlan):
-    def __init__(self, *form: Any) -> None:
-        self.kind, self.dimensions, self.ranks, dtype, self.recipe, *rest = form
-        self.has_holes, self.listed, self.stored, self.nonnegative = rest
-        self.dtype = np.dtype(dtype)
+    def __init__(self, stored: bool, name: str, family: str, *form: Any) -> None:
+        dimensions, ranks, dtype, *rest = form
+        self.stored = stored
+        self.outline = ModelOutline(name, family_named(family), dimensions, ranks, np.dtype(dtype), *rest)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:
         parts, record, stats = self.handle.channel.call("model", self)
-        with _Parts(self.name, parts, record).open(run.aside()) as value:
+        outline = outline_of_parts(self.name, {name: part.schema for name, part in parts.items()}, record)
+        with assembled(outline, parts, parts.__getitem__, record, run.aside()) as value:
             self._measured(stats, run)
             yield value
 

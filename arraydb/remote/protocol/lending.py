@@ -19,10 +19,12 @@ from arraydb_storage.grid import shape_of
 from ...execution.open_plans import Reader, RowReader
 from ...planner.binder.operands import COPIED_BYTES
 from ...planner.binder.slicing import sliced
-from ...planner.binder.tensor_operators.preprocessing import lasting_steps, recipe_of
+from ...planner.logical.fitting.models import ModelPlan, RanksPlan
+from ...planner.logical.fitting.preprocessing import recipe_of
 from ...planner.logical.plans import Plan, Step, TablePlan
 from ...planner.logical.scans import Given, Scan
-from ...planner.physical.fitting.model_plans import ModelPlan, RanksPlan
+from ...planner.physical.fitting.models import models_by_rank, open_model
+from ...planner.physical.fitting.preprocessing import lasting_steps
 from ...planner.physical.plans import physical
 from .channel import Channel
 
@@ -50,8 +52,9 @@ class Lender:
         if isinstance(step, TablePlan):
             return "ranks" if isinstance(step, RanksPlan) else "table", *known, step.columns, step.outline.types
         if isinstance(step, ModelPlan):
-            form = step.kind, step.dimensions, step.ranks, str(step.dtype), step.recipe
-            return "model", *known, *form, step.has_holes, step.listed, step.stored, step.nonnegative
+            model = step.outline
+            form = model.dimensions, model.ranks, str(model.dtype), model.recipe, model.nonnegative, model.units
+            return "model", *known, step.stored, step.name, model.family.name, *form, model.has_holes, model.listed
         assert isinstance(step, Plan)
         outline, signature = step.outline, step.signature if isinstance(step, Scan) else None
         cells = outline.types, outline.nullable, outline.population, outline.full, outline.sparse
@@ -110,12 +113,12 @@ class Lender:
             return [Given(step.tensor, step.kind) for step in lasting_steps(plan, run)]
 
     def model(self, plan: ModelPlan) -> Any:
-        with self._channel.engine.run() as run, plan.open(run) as value:
-            parts = value.lasting(run).all_parts()
+        with self._channel.engine.run() as run, open_model(plan, run) as value:
+            parts = value.lasting(run).stored_parts()
             return {name: _part(name, *part) for name, part in parts.items()}, value.record, run.measured()
 
     def models(self, plan: RanksPlan) -> dict[int, list[ModelPlan]]:
-        return plan.models()
+        return models_by_rank(plan)
 
     def _reader(self, number: int, kind: Callable[..., Reader[Any]], *arguments: Any) -> Any:
         if number >= 0:

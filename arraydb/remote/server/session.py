@@ -17,8 +17,8 @@ from ...execution.outcome import Outcome
 from ...formats.contents import LongForm
 from ...planner.binder.operator_table import apply
 from ...planner.binder.sources import planned
+from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Relation
-from ...planner.physical.fitting.model_plans import ModelPlan
 from ...runtime.engine import Engine
 from ..protocol.channel import answering
 from ..protocol.peer import PROTOCOL, Peer

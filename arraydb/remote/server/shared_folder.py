@@ -16,8 +16,8 @@ from ...formats.extras import optional
 from ...formats.files.paths import checked, matches, split_suffix
 from ...formats.files.source import failures
 from ...planner.binder.sources import read_local_file
+from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Relation
-from ...planner.physical.fitting.model_plans import ModelPlan
 from ...runtime.engine import Engine
 
 _LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FORMATS[name].suffixes}

@@ -10,9 +10,9 @@ from arraydb_storage.cancel import stop_signal
 
 from ...execution.outcome import Outcome
 from ...planner.binder.sql.scope import as_table
+from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Plan, Step
 from ...planner.logical.scans import GivenTable
-from ...planner.physical.fitting.model_plans import ModelPlan
 from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 

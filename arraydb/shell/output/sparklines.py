@@ -1,4 +1,4 @@
-"""A model as a summary, with a line of bars for each component along each mode."""
+"""The shell's summary of a model, with a line of bars for each component along each mode."""
 
 from collections.abc import Iterator
 from math import isnan
@@ -39,8 +39,9 @@ def sparkline(values: Values, width: int) -> str:
 
 
 def model_summary(model: Model, width: int, most: int) -> Iterator[RenderableType]:
-    """Of the first `most` components."""
-    rank = model.ranks[0] if model.kind == "cp" else shape_text(model.ranks)
+    """Only the first `most` components are drawn."""
+    value = model.__arraydb_plan__().value
+    rank = shape_text(model.ranks[:1] if value.family.shares_components else model.ranks)
     details = printable(f" of {model.source}: {shape_text(model.shape)}, rank {rank}")
     yield Text.assemble((f"{model.kind.upper()} model", "bold"), details)
     if not isnan(model.fit):
@@ -50,21 +51,23 @@ def model_summary(model: Model, width: int, most: int) -> Iterator[RenderableTyp
     agreed = f"; {model.agreed} of {model.starts} starts agreed" * (model.starts > 1)
     yield Text(f"compression {model.compression_ratio:,.1f} to 1{agreed}")
 
-    order, room = len(model.dims), max(width - _MARGIN, _NARROWEST + 2)
+    order, room = len(value.factors), max(width - _MARGIN, _NARROWEST + 2)
     bands = -(-order // (room // (_NARROWEST + 2)))
-    for modes in np.array_split(np.arange(order), bands) if order else ():
+    for modes in np.array_split(list(value.factors), bands) if order else ():
         yield Text()
-        yield _factors(model, modes.tolist(), min(_WIDEST, room // -(-order // bands) - 2), most)
+        yield _factors(
+            model, {mode: value.factors[mode] for mode in modes}, min(_WIDEST, room // -(-order // bands) - 2), most
+        )
     if max(model.ranks, default=0) > most:
         yield Text(f"the first {most} components", "dim")
 
 
-def _factors(model: Model, modes: list[int], width: int, most: int) -> Table:
+def _factors(model: Model, factors: dict[int, Values], width: int, most: int) -> Table:
     table, labels, weights = Table(box=None, pad_edge=False), model.labels, model.weights
     table.add_column("#", justify="right")
     if weights is not None:
         table.add_column("weight", justify="right")
-    for mode in modes:
+    for mode in factors:
         name, length = model.dims[mode], model.shape[mode]
         heading = Text.assemble((shortened(printable(name), width - len(f" ({length})")), "bold"), f" ({length})")
         if name in labels:
@@ -73,9 +76,9 @@ def _factors(model: Model, modes: list[int], width: int, most: int) -> Table:
             between = " " if cell_len(first + last) + 3 <= width else "\n"
             heading.append(f"\n{first} …{between}{last}", "dim")
         table.add_column(heading, header_style="", no_wrap=True, max_width=width)
-    for component in range(min(most, max(model.ranks[mode] for mode in modes))):
-        factors = (model.factors[mode][:, component : component + 1].ravel() for mode in modes)
-        lines = (Text(sparkline(each, width), _COLOURS[component % len(_COLOURS)]) for each in factors)
+    for component in range(min(most, max(each.shape[1] for each in factors.values()))):
+        columns = (each[:, component : component + 1].ravel() for each in factors.values())
+        lines = (Text(sparkline(each, width), _COLOURS[component % len(_COLOURS)]) for each in columns)
         table.add_row(str(component), *([] if weights is None else [f"{weights[component]:.4g}"]), *lines)
     return table
 

@@ -5,13 +5,12 @@ They are cached until the next statement, since a server may be slow to reach.
 
 from functools import cached_property
 
-from arraydb_storage import CorruptionError, Dimension
+from arraydb_storage import CorruptionError
 
 from ...api.array import Array
 from ...api.connection import Connection
 from ...api.model import Model
 from ...labels.reshaping import named_labels
-from ...planner.physical.fitting.model_plans import part_schemas
 
 Described = dict[str, str]
 """Maps each name to a short description of what it is."""
@@ -49,6 +48,6 @@ def _of_array(array: Array) -> Described:
 
 
 def _of_model(model: Model) -> Described:
-    parts = part_schemas(model.kind, list(map(Dimension, model.dims, model.shape)), model.ranks, model.factors[0].dtype)
+    parts = model.__arraydb_plan__().outline.schemas()
     columns = {name: "column" for each in parts.values() for name in (*each.dims, each.attributes[0].name)}
     return columns | dict.fromkeys(model.dims, "dimension") | dict.fromkeys(parts, "part")

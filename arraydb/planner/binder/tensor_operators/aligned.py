@@ -7,14 +7,14 @@ import numpy as np
 from arraydb_storage import DataError, Dimension, Labels
 from arraydb_storage.schema.values import Values
 
-from ....labels.matching import is_comparable, matched, value_text
+from ....labels.matching import counterparts, is_comparable, matched, value_text
 from ...logical.plans import Plan
 from ...logical.products import ReorderedOperand
 
 
 def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
     """`operand` with its `axis` in the order of `dimension`, if the two have labels of a kind."""
-    if (pair := _counterparts(dimension, operand.schema.dimensions[axis])) is None:
+    if (pair := counterparts(dimension, operand.schema.dimensions[axis])) is None:
         return operand
     ours, theirs = (replace(each, name="") for each in pair)
     if ours == theirs:
@@ -34,26 +34,3 @@ def aligned(operand: Plan, axis: int, dimension: Dimension) -> Plan:
     refuse(ours, order < 0, "is missing from")
     refuse(theirs, np.bincount(order, minlength=len(theirs.values)) == 0, "is found only in")
     return operand if (np.diff(order) > 0).all() else ReorderedOperand(operand, axis, order)
-
-
-def rows_by_label(ours: Dimension, theirs: Dimension) -> Values | None:
-    """For each of our positions, theirs or -1. Without labels of a kind, `None` unless the lengths are equal."""
-    if (pair := _counterparts(ours, theirs)) is None or pair[0] == pair[1]:
-        return np.arange(ours.length) if ours.length == theirs.length else None
-    return matched(*pair, ours.name) if is_comparable(*pair) else np.full(ours.length, -1)
-
-
-def _counterparts(ours: Dimension, theirs: Dimension) -> tuple[Labels, Labels] | None:
-    """The dimensions' own labels, or else further ones of the same name.
-
-    Plain coordinates meet labels that are the same numbers in any order.
-    """
-    if ours.own_labels and theirs.own_labels:
-        return ours.own_labels, theirs.own_labels
-    if (own := ours.own_labels or theirs.own_labels) and "int" in own.type:
-        one, other = ours.meaning, theirs.meaning
-        if np.array_equal(np.sort(one.values), np.sort(other.values)):
-            return one, other
-    named = {(each.name or theirs.name).casefold(): each for each in theirs.labels}
-    pairs = ((each, named.get((each.name or ours.name).casefold())) for each in ours.labels)
-    return next(((mine, found) for mine, found in pairs if found), None)

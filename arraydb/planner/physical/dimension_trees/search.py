@@ -41,6 +41,13 @@ class Costs(ABC):
         """The modes to multiply along an edge, in order."""
         return modes_of(parent & ~child)
 
+    def from_root(self, kept: Modes) -> float:
+        """The cost of computing the node that keeps these modes from the array itself."""
+        return self.edge(self.root, mask_of(kept))
+
+    def steps_from_root(self, kept: Modes) -> Modes:
+        return self.steps(self.root, mask_of(kept))
+
     def of(self, node: Node) -> float:
         """The cost of one walk."""
         parent = mask_of(node.modes)

@@ -5,17 +5,18 @@ threads or on what is resident, so the same statement under the same limit alway
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from math import inf, prod
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes, other_modes
-from arraydb_operators.arrays.memory import strided_grid
 from arraydb_operators.kernels.products import WRITE_NANOSECONDS, best_run, product_nanoseconds
 from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.dimension_tree import Node
-from arraydb_storage.grid import CHUNK_CELLS, Shape
+from arraydb_storage.grid import Shape
 
+from ....models.layout import READ_NANOSECONDS, Layout
+from ....models.planning_context import TreeSearch
 from ..sparsity import sparse_pass_nanoseconds
 from .operation_counts import CpOperations, TuckerOperations
 from .search import (
@@ -24,65 +25,21 @@ from .search import (
     balanced_tree,
     best_divisions,
     flat_tree,
+    mask_of,
     modes_of,
     multi_sweep_tree,
     optimal_tree,
     runs,
 )
 
-TREES = ("optimal", "balanced", "flat")
-READ_NANOSECONDS = 0.15
-"""Per byte that misses the pool: between the system's cache and a fast disk."""
 _CALL_NANOSECONDS = 15_000
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How an array lies for the passes over it."""
-
-    shape: Shape
-    itemsize: int
-    chunks: Shape | None = None
-    """`None` for one block of memory."""
-    fortran: bool = False
-    missed: float = 0.0
-    """The share of each pass that comes from the disk."""
-    nonzeros: int | None = None
-    """For a sparse tensor, the most that it has."""
-
-    @property
-    def cells(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        if self.nonzeros is not None:
-            return self.nonzeros * len(self.shape) * 8 * len(self.shape)  # It is kept sorted for each mode.
-        return self.cells * self.itemsize
-
-    def under(self, memory: int) -> "Layout":
-        """With `memory` bytes for the pool, of which forward replacement keeps most filled from pass to pass."""
-        cached = memory * 3 // 4
-        paged = self.chunks or self.nonzeros
-        return replace(self, missed=1 - cached / self.nbytes if paged and self.nbytes > cached else 0.0)
-
-    def chunk(self, summed: Modes) -> Shape:
-        if self.chunks is not None:
-            return self.chunks
-        if self.cells <= SMALL_CELLS:
-            return self.shape
-        strides = tuple(mode if self.fortran else len(self.shape) - mode for mode in range(len(self.shape)))
-        return strided_grid(self.shape, strides, summed, CHUNK_CELLS).largest
-
-    @property
-    def read_nanoseconds(self) -> float:
-        return self.nbytes * self.missed * READ_NANOSECONDS
-
-    def sparse_pass(self, width: int, side: int) -> float:
-        """The nanoseconds to make a leaf of `side` x `width` from the non-zeros."""
-        order = len(self.shape)
-        passing = sparse_pass_nanoseconds(self.nonzeros or 0, order - 1, width) + self.read_nanoseconds / order
-        return passing + 4 * WRITE_NANOSECONDS * side * width
+def _sparse_pass(layout: Layout, width: int, side: int) -> float:
+    """The nanoseconds to make a leaf of `side` x `width` from the non-zeros."""
+    order = len(layout.shape)
+    passing = sparse_pass_nanoseconds(layout.nonzeros or 0, order - 1, width) + layout.read_nanoseconds / order
+    return passing + 4 * WRITE_NANOSECONDS * side * width
 
 
 class CpTime(CpOperations):
@@ -94,7 +51,7 @@ class CpTime(CpOperations):
 
     def edge(self, parent: int, child: int) -> float:
         if self._layout.nonzeros is not None:
-            return self._layout.sparse_pass(self.rank, self.cells(child))
+            return _sparse_pass(self._layout, self.rank, self.cells(child))
         written = self.rank * self.cells(child)
         if written > self._largest and child & (child - 1):
             return inf
@@ -110,6 +67,10 @@ class CpTime(CpOperations):
 
     def per_sweep(self, root: Node) -> float:
         return super().per_sweep(root) - root.fused * self._layout.read_nanoseconds
+
+    def path_bytes(self, root: Node) -> int:
+        """The most that the nodes of this tree hold at once."""
+        return 8 * self.rank * path_cells(root, self._layout.shape)
 
 
 class TuckerTime(TuckerOperations):
@@ -128,11 +89,15 @@ class TuckerTime(TuckerOperations):
     def node_bytes(self, mask: int) -> int:
         return 8 * self._sides(mask) * self._ranks(self.root & ~mask)
 
+    def path_bytes(self, root: Node) -> int:
+        """The most that the nodes of this tree hold at once."""
+        return max((self.node_bytes(mask_of(each.modes)) + self.path_bytes(each) for each in root.children), default=0)
+
     def _cheapest(self, parent: int, child: int) -> tuple[float, Modes]:
         """Theorem 1's order, but a pass over the array may start with a mode that lies better in memory."""
         chain = super().steps(parent, child)
         if self._layout.nonzeros is not None:
-            return self._layout.sparse_pass(self._ranks(parent & ~child), self._sides(child)), chain
+            return _sparse_pass(self._layout, self._ranks(parent & ~child), self._sides(child)), chain
         firsts = chain[1:4] if parent == self.root else ()
         chains = [chain, *((first, *(mode for mode in chain if mode != first)) for first in firsts)]
         return min(((self._time(parent, child, chain), chain) for chain in chains), key=lambda option: option[0])
@@ -192,7 +157,7 @@ def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int, reuse: bool 
         tree = _choose(costs, kind, layout.cells, reuse)
         if kind == "optimal" and reuse:
             tree = min([tree, *_fused_trees(costs, layout, room)], key=costs.per_sweep)
-        if kind != "optimal" or largest <= 0 or 8 * rank * path_cells(tree, layout.shape) <= room:
+        if kind != "optimal" or largest <= 0 or costs.path_bytes(tree) <= room:
             return tree
         largest //= 2
 
@@ -201,3 +166,7 @@ def choose_cp_tree(layout: Layout, rank: int, kind: str, room: int, reuse: bool 
 def choose_tucker_tree(layout: Layout, ranks: Shape, kind: str, room: int) -> Node:
     kind = kind if layout.nonzeros is None else "flat"
     return _choose(TuckerTime(layout, ranks, room * 2 // 3), kind, layout.cells, True)
+
+
+TREE_SEARCH = TreeSearch(choose_cp_tree, choose_tucker_tree, CpTime, TuckerTime, CpOperations, TuckerOperations)
+"""What the planner hands to the model families, which lie below it."""

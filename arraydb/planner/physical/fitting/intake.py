@@ -1,4 +1,4 @@
-"""How a decomposition reads its source: the sparse or the dense way, where it lies or from a copy."""
+"""How a fit reads its source: as a sparse or a dense tensor, and in place or from a copy."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,14 +21,15 @@ from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
-from ...binder.tensor_operators.preprocessing import recipe_of, with_steps
+from ....models.layout import Layout
+from ...logical.fitting.preprocessing import recipe_of
 from ...logical.plans import Plan, is_mostly_empty
-from ..dimension_trees.time_costs import Layout
 from ..plans import physical
 from ..sparsity import check_fillable, open_sparse, ways
+from .preprocessing import with_steps
 
 USUAL_SWEEPS = 20
-"""What a fit is taken to need, in choosing where and which way it runs."""
+"""The sweeps that a fit is assumed to need, when choosing between sparse and dense, or local and cluster."""
 _SMALL_CHUNK_CELLS = 1 << 14
 Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
 """What a model keeps of its source: the holes and the preprocessing."""
@@ -50,7 +51,7 @@ class Intake:
     """The model takes `held` bytes of the `limit`."""
 
     def __init__(self, source: Plan, rank: int, limit: int, held: int, sweep_time: Callable[[Layout], float]) -> None:
-        self._source, self._limit, self._held, self._dtype = source, limit, held, float_type(source.dtype)
+        self._source, self._limit, self.held, self._dtype = source, limit, held, float_type(source.dtype)
         sparse, order = self._sparse_layout(source.outline.population), len(source.shape)
         self.ways = None
         if order > 1 and is_mostly_empty(source):  # A vector's model is as large as the vector.
@@ -64,7 +65,7 @@ class Intake:
         """The bytes left for intermediates."""
 
     def _sparse_layout(self, nonzeros: int) -> Layout:
-        return Layout(self._source.shape, 8, nonzeros=nonzeros).under(self._limit - self._held)
+        return Layout(self._source.shape, 8, nonzeros=nonzeros).under(self._limit - self.held)
 
     def _dense_layout(self, room: int) -> tuple[str | None, Layout]:
         """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
@@ -78,7 +79,7 @@ class Intake:
         if not awkward and not physical(source).paged:
             return None, Layout(shape, source.dtype.itemsize, fortran=physical(source).fortran)
         layout = Layout(shape, source.dtype.itemsize, automatic_chunks(shape, most // 2) if awkward else chunks)
-        return "pages" if awkward else None, layout.under(self._limit - self._held)
+        return "pages" if awkward else None, layout.under(self._limit - self.held)
 
     def layout_of(self, part: Tensor) -> Layout:
         """Of the values or the marks of a source that has turned out to have holes."""
@@ -92,7 +93,7 @@ class Intake:
         """Only now is it known whether the source has holes."""
         with run.reservation.pool.long_task(), ExitStack() as held:
             array, steps = self._open(held, run.aside())
-            held.enter_context(run.reservation.hold(self._held, "the model"))
+            held.enter_context(run.reservation.hold(self.held, "the model"))
             known = array.array.known_sum_of_squares()
             if goes_to_cluster(run):
                 from arraydb_operators.cluster.tensor import sharded

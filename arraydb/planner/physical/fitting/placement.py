@@ -10,9 +10,9 @@ from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.system.sizes import format_size
 
+from ....models.layout import Layout
 from ....runtime.settings import Settings
 from ....schemas import shape_text
-from ..dimension_trees.time_costs import Layout
 
 
 def place(layout: Layout, settings: Settings) -> Placement | None:

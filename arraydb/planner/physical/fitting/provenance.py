@@ -1,4 +1,4 @@
-"""What a model says that it was fitted to."""
+"""The description of its source that a model records."""
 
 from ...logical.plans import CellOperation, Step, TablePlan
 from ...logical.scans import Renamed

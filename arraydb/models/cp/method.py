@@ -1,10 +1,12 @@
-"""CP with holes, under constraints or from a number of starts: a race of starts, then ALS from the best."""
+"""The pieces of a CP fit. With holes, constraints or several starts, the starts race and ALS goes on from the best."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from arraydb_operators.cp.als import Als, Updates
 from arraydb_operators.cp.model import CpModel
+from arraydb_operators.cp.plain_starts import Drawn
 from arraydb_operators.cp.reimputed_start import Reimputed
 from arraydb_operators.cp.starts import Starts
 from arraydb_operators.fitting.constraints import FREE
@@ -14,9 +16,11 @@ from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import LimitError
 from arraydb_storage.system.sizes import format_size
 
-from ..planning_context import DEFAULT_STARTS, Situation
-from .automatic_method import compressed_start, on_core, routes
+from ..method import MethodPlanner
+from ..planning_context import DEFAULT_STARTS, Situation, TreeChoice
+from ..routes import Route
 from .restarts import searched
+from .routes import compressed_start, on_core, routes
 from .sweeps import finish, shared_tree, start_bytes, sweep_time, updates_for
 
 _SPARE_NANOSECONDS = 3e6
@@ -36,21 +40,52 @@ def on_whole(start: Fit[CpModel]) -> Fit[CpModel]:
     return fit
 
 
-def general(situation: Situation, given: Fit[CpModel] | None, plain: bool) -> Fit[CpModel]:
-    """If it is to be `plain`, the starts are random and nothing is extrapolated."""
-    updates = updates_for(situation, extrapolates=not plain)
-    if given is not None or plain:
-        start: Fit[CpModel] = _race(situation, start_count(situation, searches=False), updates, given)
-    else:
-        start = (None if situation.marks else _compressed(situation)) or _informed_race(situation, updates)
-    if plain:
-        return Als(shared_tree(situation), start, situation.stopping, updates=updates)
-    return finish(situation, start) if given else searched(situation, finish(situation, start))
+@dataclass(frozen=True)
+class CpPlanner(MethodPlanner):
+    is_plain: bool = False
+    """Whether the starts are random and nothing is extrapolated, as in the textbook."""
+
+    @property
+    def name(self) -> str:
+        if self.is_plain:
+            return "ALS"
+        return "extrapolated ALS" if self.situation.is_general else "ALS, then Gauss-Newton if that crawls"
+
+    def routes(self) -> Sequence[Route]:
+        return routes(self.situation)
+
+    def general_start(self, given: Fit[CpModel] | None) -> tuple[Fit[CpModel], Sequence[str]]:
+        situation, updates = self.situation, updates_for(self.situation, extrapolates=not self.is_plain)
+        if given is not None or self.is_plain:
+            count = situation.asked_starts or 1
+            start: Fit[CpModel] = _race(situation, count, updates, given)
+        else:
+            count = _start_count(situation)
+            start = (None if situation.marks else _compressed(situation)) or _informed_race(situation, count, updates)
+        return start, [f"starts: {count}"]
+
+    def finish(self, start: Fit[CpModel]) -> Fit[CpModel]:
+        situation = self.situation
+        if not self.is_plain:
+            return finish(situation, start)
+        updates = updates_for(situation, extrapolates=False) if situation.is_general else Updates()
+        return Als(self.tree().root, start, situation.stopping, updates=updates)
+
+    def with_restarts(self, fit: Fit[CpModel], start: Fit[CpModel]) -> Fit[CpModel]:
+        return searched(self.situation, fit, is_random=isinstance(start, Drawn))
+
+    def tree(self) -> TreeChoice:
+        situation, layout, rank = self.situation, self.situation.layout, self.situation.rank
+        is_shared = situation.is_general if self.is_plain else situation.marks or situation.constraints
+        root = shared_tree(situation) if is_shared else situation.cp_tree()
+        return TreeChoice(
+            root, situation.trees.cp_operations(layout.shape, rank), situation.trees.cp_time(layout, rank)
+        )
 
 
-def _informed_race(situation: Situation, updates: Updates) -> Starts:
-    """On the array itself. The first start is the one that the array would get if it had no holes."""
-    whole, count = replace(situation, marks=None, asked_starts=None, searches=False), start_count(situation)
+def _informed_race(situation: Situation, count: int, updates: Updates) -> Starts:
+    """A race on the array itself. The first start is the one that the array would get if it had no holes."""
+    whole = replace(situation, marks=None, asked_starts=None, searches=False)
     informed = (_compressed(whole) if situation.constraints else None) or routes(_free(situation))[0].start
     first = on_whole(informed)
     if count == 1 and situation.marks and not situation.is_sparse:
@@ -59,10 +94,9 @@ def _informed_race(situation: Situation, updates: Updates) -> Starts:
     return _race(situation, count, updates, first)
 
 
-def start_count(situation: Situation, *, searches: bool = True) -> int:
-    """A fit that is plain or has an `init` makes no search for a start, and tries no more than it is asked to."""
-    if situation.asked_starts or not searches:
-        return situation.asked_starts or 1
+def _start_count(situation: Situation) -> int:
+    if situation.asked_starts:
+        return situation.asked_starts
     racing = on_core(situation) if not situation.marks and compressed_start(_free(situation)) else situation
     fewest = 2 if situation.marks and situation.is_sparse else 1
     return next(
@@ -81,7 +115,7 @@ def _compressed(situation: Situation) -> Fit[CpModel] | None:
     if (start := compressed_start(_free(situation))) is None:
         return None
     core = on_core(situation)
-    race = _race(core, start_count(situation), updates_for(core, extrapolates=True), None, situation.layout.shape)
+    race = _race(core, _start_count(situation), updates_for(core, extrapolates=True), None, situation.layout.shape)
     search = partial(searched, core, sides=situation.layout.shape if core.constraints else None)
     return replace(start, race=race, search=search)
 

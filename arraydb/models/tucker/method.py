@@ -1,6 +1,6 @@
-"""Tucker with holes, under constraints or from a number of starts."""
+"""The pieces of a Tucker fit: its starts, the sweeps that suit its holes and constraints, and its restarts."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
@@ -25,30 +25,51 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..cp.restarts import most_restarts, wide_fit, widened
+from ..family import ReadFactors
 from ..initial_factors import with_mean_rows
-from ..planning_context import Situation
-from .starts import routes, widths_for
+from ..method import MethodPlanner
+from ..planning_context import TreeChoice
+from ..routes import Route
+from .routes import routes, widths_for
 
-Read = Callable[[Run], list[Values]]
-"""The factors that `init` gives."""
 _RACE = Stopping(2e-6, 80, tightens=True)
 _COMPRESSING, _ONE_SWEEP = Stopping(1e-4, 4), Stopping(0, 1)
 
 
 @dataclass(frozen=True)
-class General:
-    situation: Situation
+class TuckerPlanner(MethodPlanner):
     ranks: Shape
+    """Empty if the start chooses them."""
     nonnegative_core: bool
+    may_randomise: bool
+    iterates: bool
 
-    def method(self, read: Read | None, iterates: bool) -> Fit[TuckerModel]:
-        situation, start = self.situation, self.given_start(read) if read else None
-        if self._races(read is not None):
-            start = self._starts(start)
-        fit = self._finished(start or partial(self._growth.start, self.ranks), iterates)
-        return self._searched(fit) if situation.marks and situation.searches else fit
+    @property
+    def name(self) -> str:
+        if self.situation.marks:
+            return "HALS on the imputed array" if self._is_bounded else "L-BFGS on the observed cells"
+        if self.situation.constraints:
+            return "extrapolated HALS" if self._is_bounded else "extrapolated ALS"
+        return "HOOI" if self.ranks else "HOSVD, then HOOI"
 
-    def _finished(self, start: Fit[TuckerModel], iterates: bool = True) -> Fit[TuckerModel]:
+    def routes(self) -> Sequence[Route]:
+        return routes(self.situation, self.ranks, self.may_randomise)
+
+    def general_start(self, given: Fit[TuckerModel] | None) -> tuple[Fit[TuckerModel], Sequence[str]]:
+        lines, count = ["nonnegative core"] * self.nonnegative_core, self.situation.asked_starts or 1
+        if count == 1 and (given or (self.situation.marks and not self._is_bounded)):
+            return given or partial(self.growth.start, self.ranks), lines
+        widths = list(widths_for(self.situation, self.ranks)[0])
+        return self._starts(given), [*lines, f"starts: {count}, on a compression to {widths}"]
+
+    def tree(self) -> TreeChoice | None:
+        situation, ranks = self.situation, self.ranks
+        if not ranks:
+            return None
+        operations = situation.trees.tucker_operations(situation.layout.shape, ranks)
+        return TreeChoice(situation.tucker_tree(ranks), operations, situation.tucker_time(ranks))
+
+    def finish(self, start: Fit[TuckerModel]) -> Fit[TuckerModel]:
         situation = self.situation
         if self._is_bounded or (situation.constraints and not situation.marks):
             return partial(self._hals(situation.stopping).after, start)
@@ -56,7 +77,7 @@ class General:
             return Descent(situation.tucker_tree, start, situation.stopping, situation.constraints.fixed)
         if situation.marks:
             return self._on_observed(
-                start, replace(situation.stopping, tightens_near_one=True) if iterates else ROUGHLY
+                start, replace(situation.stopping, tightens_near_one=True) if self.iterates else ROUGHLY
             )
         return Hooi(situation.tucker_tree, start, situation.stopping)
 
@@ -68,28 +89,27 @@ class General:
     def _descent(self, start: Fit[TuckerModel], stopping: Stopping, shrinkage: float = 0.0) -> Descent:
         return Descent(self.situation.tucker_tree, start, stopping, shrinkage=shrinkage)
 
-    def _searched(self, first: Fit[TuckerModel]) -> Fit[TuckerModel]:
+    def with_restarts(self, fit: Fit[TuckerModel], start: Fit[TuckerModel]) -> Fit[TuckerModel]:
         """With holes, a fit that is in doubt is restarted from a wide CP model."""
         situation = self.situation
+        if not situation.marks:
+            return fit
 
         def restart(best: Fitted[TuckerModel], number: int) -> Fit[TuckerModel]:
             wide = widened(situation)
             start = FromCp(wide_fit(wide, best.estimate.fit, number), self.ranks, situation.room - wide.room)
             if self._is_bounded:
-                return self._finished(replace(self._starts(None), compress=start, count=1))
-            return self._finished(start)
+                return self.finish(replace(self._starts(None), compress=start, count=1))
+            return self.finish(start)
 
         def affordable() -> int:
             return 0 if widened(situation) is situation else most_restarts(situation)
 
         # HALS needs many sweeps even on an easy problem.
         trusted_sweeps = inf if self._is_bounded and not situation.is_scarce else TRUSTED_SWEEPS
-        return Search(first, restart, affordable, TuckerModel.agrees_with, trusted_sweeps, situation.asked_starts)
+        return Search(fit, restart, affordable, TuckerModel.agrees_with, trusted_sweeps, situation.asked_starts)
 
-    def by_error(self, error: float) -> Fit[TuckerModel]:
-        return partial(self._growth.by_error, error)
-
-    def given_start(self, read: Read) -> Fit[TuckerModel]:
+    def given_start(self, read: ReadFactors) -> Fit[TuckerModel]:
         if self.situation.constraints:
             return GivenStart(read, lambda factors: partial(self._spanned, factors), self._hals(_RACE))
         return lambda array, sum_of_squares, run: self._spanned(read(run), array, sum_of_squares, run)
@@ -115,13 +135,8 @@ class General:
     def _is_bounded(self) -> bool:
         return bool(self.situation.constraints.nonnegative or self.nonnegative_core)
 
-    def _races(self, is_given: bool) -> bool:
-        return (self.situation.asked_starts or 1) > 1 or (
-            not is_given and (self._is_bounded or not self.situation.marks)
-        )
-
     @property
-    def _growth(self) -> Growth:
+    def growth(self) -> Growth:
         return Growth(self.situation.tucker_tree, self._quick)
 
     def _quick(self, ranks: Shape, stopping: Stopping = _ONE_SWEEP) -> Fit[TuckerModel]:
@@ -136,26 +151,8 @@ class General:
         widths, extra = widths_for(situation, self.ranks)
         compress = self._quick(widths, _COMPRESSING)
         if situation.marks:
-            compress = self._on_observed(partial(self._growth.start, widths), ROUGHLY)
+            compress = self._on_observed(partial(self.growth.start, widths), ROUGHLY)
         extra += 2 * model_bytes(self.ranks, situation.layout.shape)
         return TuckerStarts(
             self.ranks, situation.asked_starts or 1, situation.seed, compress, self._hals(_RACE), extra, given
         )
-
-    @property
-    def name(self) -> str:
-        """Of the method for an array without holes."""
-        return "extrapolated HALS" if self._is_bounded else "extrapolated ALS" if self.situation.constraints else "HOOI"
-
-    @property
-    def with_holes(self) -> str:
-        if self._is_bounded:
-            return "HALS on the imputed array"
-        return "L-BFGS on the observed cells" + ("" if self.ranks else ", at ranks that grow until the error is met")
-
-    def explain(self, is_given: bool) -> list[str]:
-        lines = ["nonnegative core"] if self.nonnegative_core else []
-        if self._races(is_given):
-            widths = list(widths_for(self.situation, self.ranks)[0])
-            lines.append(f"starts: {self.situation.asked_starts or 1}, on a compression to {widths}")
-        return lines

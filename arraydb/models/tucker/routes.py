@@ -1,23 +1,25 @@
-"""The ways to start HOOI on a whole array."""
+"""The ways to start HOOI on an array without holes, and the predicted time of each."""
 
 from arraydb_operators.tucker.model import model_bytes
 from arraydb_operators.tucker.widened_start import WIDE_SWEEPS, Widened
 from arraydb_storage.grid import Shape
 
-from ..planning_context import Route, Situation, oversampled
+from ..planning_context import Situation
+from ..routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 
 
 def routes(situation: Situation, ranks: Shape, may_randomise: bool = True) -> list[Route]:
     """The starts, quickest first, with the sweeps that each is taken to need."""
     tree = situation.tucker_tree(ranks)
     sweep = situation.tucker_time(ranks).per_sweep(tree)
-    found = [Route(situation.hosvd_time(ranks) + 2 * sweep, "HOSVD", situation.quick_hosvd(ranks))]
-    randomised = may_randomise and not situation.is_small
-    if randomised and situation.is_sparse:
+    hosvd, time = exact_hosvd(situation, ranks)
+    found = [Route(time + 2 * sweep, "HOSVD", hosvd)]
+    if may_randomise and situation.is_sparse and not situation.is_small:
         found.append(_widened(situation, ranks, 2.5 * sweep))
-    elif randomised and (sketch := situation.sketch(ranks, oversampled(max(ranks)), tree.mode_order)):
-        found.append(Route(situation.sketch_time(sketch) + 2.5 * sweep, "randomised HOSVD", sketch.start))
-    return sorted(found, key=lambda route: route.nanoseconds)
+    elif may_randomise and (randomised := randomised_hosvd(situation, ranks, oversampled(max(ranks)), tree.mode_order)):
+        sketch, time = randomised
+        found.append(Route(time + 2.5 * sweep, "randomised HOSVD", sketch.start))
+    return quickest_first(*found)
 
 
 def widths_for(situation: Situation, ranks: Shape) -> tuple[Shape, int]:

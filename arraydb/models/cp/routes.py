@@ -1,4 +1,4 @@
-"""`method => 'auto'` for CP: the start that is predicted to finish soonest, then ALS and Gauss-Newton to the end."""
+"""The ways to start an unconstrained CP fit of an array without holes, and the predicted time of each."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,16 +17,16 @@ from arraydb_operators.tucker.model import TuckerModel
 from arraydb_storage import Error
 from arraydb_storage.grid import Shape
 
-from ...planner.physical.dimension_trees.search import mask_of
-from ...planner.physical.dimension_trees.time_costs import Layout
 from ...schemas import shape_text
-from ..planning_context import Route, Situation, oversampled
+from ..layout import Layout
+from ..planning_context import Situation
+from ..routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 from .restarts import searched, sparse_start, sparse_width
 from .sweeps import finish, gauss_newton_time
 from .two_phase import TwoPhasePlan
 
 _SWEEPS_FROM_RANDOM, _SWEEPS_FROM_ALGEBRAIC, _SWEEPS_FROM_NEAR = 50, 10, 3
-"""What a fit is taken to need."""
+"""The sweeps that a fit is assumed to need after each kind of start."""
 _CORE_COPIES = 6
 _FREE_CELLS = 1 << 15
 """A sweep of a core up to this size is mostly overhead, so nothing is gained by truncating it."""
@@ -34,9 +34,9 @@ _TINY_CELLS = 4096
 """Up to here the answer is expected at once, so each start has fewer sweeps."""
 
 
-def automatic(situation: Situation) -> Fit[CpModel]:
-    start = routes(situation)[0].start
-    return searched(situation, finish(situation, start), is_random=isinstance(start, Drawn))
+def fit_block(situation: Situation) -> Fit[CpModel]:
+    """How 2PCP fits one block."""
+    return finish(situation, routes(situation)[0].start)
 
 
 @lru_cache(64)
@@ -47,7 +47,7 @@ def routes(situation: Situation) -> list[Route]:
     direct = Route(
         _SWEEPS_FROM_RANDOM * situation.cp_sweep_time(), "a random start", Drawn(situation.rank, situation.seed)
     )
-    found = sorted([*_compressed(situation), *_two_phase(situation), direct], key=lambda route: route.nanoseconds)
+    found = quickest_first(*_compressed(situation), *_two_phase(situation), direct)
     if situation.rank == 1:
         dominant = Dominant(situation.cp_tree(reuse=False), situation.seed, found[0].start)
         found.insert(0, Route(_SWEEPS_FROM_NEAR * situation.cp_sweep_time(), "the dominant component", dominant))
@@ -55,7 +55,7 @@ def routes(situation: Situation) -> list[Route]:
 
 
 def compressed_start(situation: Situation) -> Compressed | None:
-    """The start that fits a core, if the quickest does."""
+    """The quickest start, if it is one that fits CP to a Tucker core."""
     best = next((route.start for route in routes(situation) if not isinstance(route.start, Dominant)), None)
     return best if isinstance(best, Compressed) and best.fit_core else None
 
@@ -97,7 +97,7 @@ def _compressed(situation: Situation) -> Iterator[Route]:
 
 
 def on_core(situation: Situation) -> Situation:
-    """Of a fit to the array's compression."""
+    """The context of a fit to the core of the array's compression."""
     layout = Layout(_core_shape(situation), 8)
     return replace(situation, layout=layout, tree="optimal", room=situation.room // 2, device_room=None)
 
@@ -116,21 +116,22 @@ def _core_shape(situation: Situation) -> Shape:
 
 def _compression(situation: Situation, ranks: Shape) -> tuple[float, Fit[TuckerModel], Refine | None, float]:
     """The quicker of the exact and the randomised HOSVD: its time, itself, its refinement and its noise gain."""
-    shape, exact = situation.layout.shape, situation.hosvd_time(ranks)
+    shape, (hosvd, exact) = situation.layout.shape, exact_hosvd(situation, ranks)
     longest_first = tuple(sorted(range(len(shape)), key=lambda mode: -shape[mode]))
-    if not situation.is_small and (sketch := situation.sketch(ranks, oversampled(situation.rank), longest_first)):
+    if found := randomised_hosvd(situation, ranks, oversampled(situation.rank), longest_first):
+        sketch, randomised = found
         summed, time = other_modes(len(shape), sketch.kept), situation.tucker_time(ranks)
         gain = prod(shape[mode] for mode in summed) / sketch.width
-        randomised = situation.sketch_time(sketch) + time.edge(time.root, mask_of(summed))
+        randomised += time.from_root(summed)
         if gain > 1000:  # So few sums of so many cells will need refining.
             randomised += time.per_sweep(situation.tucker_tree(ranks))
         if randomised < exact:
             return randomised, sketch, partial(Hooi, situation.tucker_tree, stopping=Stopping(0, 1)), gain
-    return exact, situation.quick_hosvd(ranks), None, 0.0
+    return exact, hosvd, None, 0.0
 
 
 def _two_phase(situation: Situation) -> Iterator[Route]:
-    """Worth a thought only where sweeps wait for the disk, and each block is large enough to show every component."""
+    """2PCP pays only where sweeps wait for the disk, and each block is large enough to show every component."""
     if not situation.layout.missed:
         return
     try:
@@ -142,4 +143,4 @@ def _two_phase(situation: Situation) -> Iterator[Route]:
     if not block.layout.missed and all(side >= min(length, 2 * situation.rank) for side, length in sides):
         phase_one = situation.layout.read_nanoseconds + plan.blocks.grid.count * routes(block)[0].nanoseconds
         total = phase_one + 2 * _SWEEPS_FROM_NEAR * situation.cp_sweep_time()
-        yield Route(total, f"2PCP on {shape_text(plan.blocks.partitions)} blocks", plan.method(automatic, None))
+        yield Route(total, f"2PCP on {shape_text(plan.blocks.partitions)} blocks", plan.method(fit_block, None))

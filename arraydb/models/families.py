@@ -1,0 +1,12 @@
+"""The table of model families. Each entry becomes an operator in SQL and a function in Python."""
+
+from typing import Any
+
+from .cp.family import CpFamily
+from .family import Family
+from .tucker.family import TuckerFamily
+
+FAMILIES: list[Family[Any, Any]] = [
+    CpFamily(),
+    TuckerFamily(),
+]

@@ -1,0 +1,278 @@
+"""The protocol that a model family implements, and the descriptions of a model that go with it.
+
+To add a family, subclass `Family` and add one line to the table in `families.py`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from arraydb_operators.arrays.chunked import Modes
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.fitting.constraints import FREE, Constraints
+from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.joins.centre_and_scale import Adjustment
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.masked.pattern import Pattern
+from arraydb_storage import Dimension, QueryError, Schema
+from arraydb_storage.grid import Shape
+from arraydb_storage.schema.values import Values
+
+from ..schemas import derived_schema
+
+if TYPE_CHECKING:  # For start-up time: every statement needs this module, but few need the algorithms.
+    from arraydb_operators.fitting.final_model import Decomposition
+    from arraydb_operators.fitting.model import FittedModel
+
+    from .layout import Layout
+    from .method import Method
+    from .options import FitOptions
+    from .planning_context import Situation, TreeSearch
+
+Numbers = TypeVar("Numbers", bound="FittedModel")
+"""The class in which a family's algorithms hold a fitted model."""
+Options = TypeVar("Options", bound="FitOptions")
+Dimensions = tuple[Dimension, ...]
+Recipe = tuple[tuple[str, Modes], ...]
+"""For each step of preprocessing, its kind and the modes along which its values differ."""
+ReadFactors = Callable[[Run], list[Values]]
+"""Reads the starting factors that `init` gives. Each is R x I, with NaN at the positions that it lacks."""
+
+
+@dataclass(frozen=True)
+class ModelOutline:
+    """What is known of a model without fitting it or reading its numbers."""
+
+    name: str
+    family: Family[Any, Any]
+    dimensions: Dimensions
+    """The dimensions of the array that it was fitted to."""
+    ranks: Shape | None
+    """`None` if the fit will choose them."""
+    dtype: np.dtype[Any]
+    recipe: Recipe = ()
+    nonnegative: Modes = ()
+    units: Any = None
+    """The units of the source's values, before any preprocessing."""
+    has_holes: bool = False
+    """Whether the source is known to have holes. A fit finds that out only as it runs."""
+    listed: int | None = None
+    """How many cells were observed, if the model is known to keep a list of them."""
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.dimensions)
+
+    def schemas(self) -> dict[str, Schema]:
+        if self.ranks is None:
+            raise QueryError("a model whose ranks are chosen by error must be stored before its parts are read")
+        parts = self.family.parts(self.dimensions, self.ranks)
+        return {name: derived_schema(axes, self.dtype) for name, axes in parts.items()}
+
+
+@dataclass(frozen=True)
+class ModelValue:
+    """A fitted model: its numbers, the dimensions of its source, and its record, which is plain JSON data."""
+
+    family: Family[Any, Any]
+    numbers: Any
+    dimensions: Dimensions
+    record: Mapping[str, Any]
+    holes: Pattern | None = None
+    steps: tuple[Adjustment, ...] = ()
+    """The preprocessing of its source, in order."""
+
+    @property
+    def ranks(self) -> Shape:
+        return self.family.ranks(self.numbers)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return next(iter(self.parts.values())).dtype
+
+    @cached_property
+    def axes(self) -> dict[str, Sequence[Dimension]]:
+        return self.family.parts(self.dimensions, self.ranks)
+
+    @cached_property
+    def parts(self) -> dict[str, Values]:
+        return dict(zip(self.axes, self.family.to_parts(self.numbers), strict=True))
+
+    @property
+    def factors(self) -> dict[int, Values]:
+        """The I x R matrix of each mode that has one."""
+        return {mode: self.parts[name] for mode, name in self.family.factor_names(self.dimensions).items()}
+
+    @property
+    def named_steps(self) -> dict[str, Adjustment]:
+        return {f"{step.kind}_{number}": step for number, step in enumerate(self.steps, 1)}
+
+    def stored_parts(self) -> dict[str, tuple[Schema, CellArray]]:
+        """The family's parts, followed by the preprocessing and the holes of the source."""
+        parts: dict[str, tuple[Schema, CellArray]] = {
+            name: (derived_schema(self.axes[name], self.dtype), Cells(MemoryArray(values)))
+            for name, values in self.parts.items()
+        }
+        for name, step in self.named_steps.items():
+            parts[name] = derived_schema([self.dimensions[mode] for mode in step.modes], float), step.values
+        if self.holes:
+            parts[self.holes.form] = Schema.of(self.holes.data.shape, self.holes.data.dtype), Cells(self.holes.data)
+        return parts
+
+    def lasting(self, run: Run) -> ModelValue:
+        """A copy that needs neither the run nor the database."""
+        holes, steps = self.holes and self.holes.lasting(run), tuple(step.lasting(run) for step in self.steps)
+        return replace(self, numbers=self.numbers.astype(self.dtype), holes=holes, steps=steps)
+
+
+@dataclass(frozen=True)
+class Problem(Generic[Options]):
+    """A request for a fit, which the family has checked against the array's dimensions."""
+
+    dimensions: Dimensions
+    options: Options
+    ranks: Shape | None
+    """The ranks of the result, or `None` if the fit will choose them."""
+    asked_ranks: Shape | None = None
+    """The ranks as they were asked for, which starting factors must have. A short mode may lower the result's."""
+    constraints: Constraints = FREE
+    nonnegative: Modes = ()
+    """Unlike the constraints, this includes modes that are also fixed."""
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(each.length for each in self.dimensions)
+
+    @property
+    def largest_rank(self) -> int:
+        return max(self.asked_ranks or self.ranks or [1])
+
+
+class Family(ABC, Generic[Numbers, Options]):
+    """A kind of model. Only the abstract methods are required, and the model's reconstruction comes from `Numbers`."""
+
+    name: str
+    """In lower case: the operator, the Python function, and what a stored model records."""
+    title: str
+    """The name as a sentence has it."""
+    meaning: str
+    example: str
+    options: type[Options]
+    numbers: type[Numbers]
+    shares_components = False
+    """Whether there is one rank, and component r of one mode belongs with component r of every other."""
+    is_multilinear = False
+    """Whether slices and products of the reconstruction can be taken of the factors; see `FactorFamily`."""
+    what_is_held = "the model"
+    """What an error about the memory limit calls the numbers."""
+
+    # Checks.
+
+    def with_defaults(self, options: Mapping[str, Any], init: ModelOutline) -> Mapping[str, Any]:
+        """The options as the user gave them, with those that follow from the model given as `init`."""
+        return options
+
+    @abstractmethod
+    def problem(
+        self, source: str, dimensions: Dimensions, options: Options, init: ModelOutline | None
+    ) -> Problem[Options]:
+        """Check the options against the dimensions of the array named `source`."""
+
+    def check_memory(self, problem: Problem[Options], situation: Situation) -> None:
+        """Refuse, before any work is done, options that the memory limit does not allow."""
+
+    # Parts.
+
+    @abstractmethod
+    def parts(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
+        """The name and the axes of each array that a model consists of."""
+
+    @abstractmethod
+    def dimensions_and_ranks(self, parts: Mapping[str, Schema]) -> tuple[Dimensions, Shape]:
+        """The inverse of `parts`, for a model that is read back."""
+
+    def to_parts(self, numbers: Numbers) -> list[Values]:
+        """The model's arrays, in the order of `parts`."""
+        return numbers.arrays
+
+    def from_parts(self, parts: Sequence[Values]) -> Numbers:
+        return self.numbers.from_arrays(parts)
+
+    @abstractmethod
+    def ranks(self, numbers: Numbers) -> Shape: ...
+
+    def factor_names(self, dimensions: Dimensions) -> dict[int, str]:
+        """The parts that are I x R factors, by mode. LOADINGS, the picture and the shell show these."""
+        return {}
+
+    def rearranged(self, numbers: Numbers, modes: Modes, rows: Sequence[Values]) -> Numbers:
+        """The model whose mode n is this model's `modes[n]`, at the positions `rows[n]`."""
+        raise QueryError(f"a {self.title} model needs an array with its own dimensions and labels, in the same order")
+
+    # The choice of method.
+
+    @abstractmethod
+    def method(self, problem: Problem[Options], situation: Situation, given: ReadFactors | None) -> Method:
+        """Choose how to fit. The result is both what runs and what EXPLAIN shows."""
+
+    def model_bytes(self, problem: Problem[Options]) -> int:
+        """The size of the model, or of as much of it as is known before the fit."""
+        parts = self.parts(problem.dimensions, problem.ranks or (1,) * len(problem.dimensions))
+        return 8 * sum(prod(axis.length for axis in axes) for axes in parts.values())
+
+    def sparse_sweep_time(self, problem: Problem[Options], layout: Layout, trees: TreeSearch) -> float:
+        """The nanoseconds of a sweep over the non-zeros, by which the planner chooses between sparse and dense."""
+        rank = problem.largest_rank
+        return trees.cp_time(layout, rank).per_sweep(trees.cp_tree(layout, rank, "flat", 0, False))
+
+    def result_width(self, problem: Problem[Options]) -> int:
+        """How many numbers a pass yields for each position of a mode, which a cluster would have to send."""
+        return problem.largest_rank
+
+    # Notices and the picture.
+
+    def notices(self, result: Decomposition, options: Options) -> Iterable[str]:
+        """Warnings about a fit, besides those that all families share."""
+        return ()
+
+    def unknowns(self, numbers: Numbers) -> int:
+        """The model's degrees of freedom."""
+        return sum(part.size for part in self.to_parts(numbers))
+
+    def panels(self, model: ModelValue) -> Iterable[Callable[[Any], None]]:
+        """The panels of the picture besides those of the factors. Each draws on matplotlib axes."""
+        return ()
+
+    def shown_rank(self, ranks: Shape) -> int | list[int]:
+        return ranks[0] if self.shares_components else list(ranks)
+
+    # Conversions.
+
+    def dataset_axes(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
+        """The parts' axes for an xarray Dataset, in which axes of the same name must be the same axis."""
+        return self.parts(dimensions, ranks)
+
+    def to_matlab(self, parts: Mapping[str, Values]) -> Mapping[str, Any]:
+        """The fields of the struct that holds the model in a .mat file."""
+        return parts
+
+    def to_tensorly(self, tensorly: Any, parts: Sequence[Any]) -> Any:
+        raise QueryError(f"TensorLy has no class for a {self.title} model; use the model's parts")
+
+    def to_pyttb(self, pyttb: Any, parts: Sequence[Values]) -> Any:
+        raise QueryError(f"pyttb has no class for a {self.title} model; use the model's parts")
+
+    def from_library(self, value: Any) -> tuple[str, Numbers] | None:
+        """If `value` is another library's model of this family: what to call it, and a copy of its numbers."""
+        return None
+
+    def __repr__(self) -> str:
+        return self.name

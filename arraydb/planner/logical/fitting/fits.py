@@ -1,0 +1,54 @@
+"""The node that fits a model of any family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from arraydb_operators.arrays.chunked import Modes, float_type
+from arraydb_storage.schema.values import Values
+
+from ....models.family import Family, ModelOutline, Problem
+from ....runtime.settings import Settings
+from ..plans import Plan, node
+from .models import ModelPlan
+from .preprocessing import raw_units, recipe_of
+
+
+@dataclass(frozen=True, eq=False)
+class StartingFactors:
+    """The factors that `init` gives."""
+
+    inputs: Sequence[Plan] | Sequence[ModelPlan]
+    """One matrix for each mode, or one model."""
+    modes: Modes = ()
+    """For a model: its mode for each of the array's modes."""
+    rows: Sequence[Values] = ()
+    """For a model: in each mode, its row for each position of the array, or -1."""
+
+
+@node
+class FitModel(ModelPlan):
+    family: Family[Any, Any]
+    problem: Problem[Any]
+    source: Plan
+    start: StartingFactors | None
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        source, problem, name = self.source, self.problem, f"{self.family.name.upper()}({self.source.name})"
+        known = float_type(source.dtype), recipe_of(source), problem.nonnegative, raw_units(source)
+        outline = ModelOutline(name, self.family, problem.dimensions, problem.ranks, *known)
+        self.derive(name=name, inputs=[source, *(self.start.inputs if self.start else ())], outline=outline)
+
+    @property
+    def folders(self) -> frozenset[str] | None:
+        return self.source.folders
+
+    @property
+    def quick(self) -> bool:
+        return False
+
+    def defining_values(self) -> Sequence[Any]:
+        # The memory limit and the device are included, since they affect the choice of method.
+        options, settings = self.problem.options, self.settings
+        return [self.family.name, options, self.source, self.start, settings.memory_limit, settings.device]

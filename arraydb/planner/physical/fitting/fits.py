@@ -1,0 +1,205 @@
+"""The plan that fits a model of any family: it sizes up the source, asks the family for a method, and runs that."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from arraydb_operators.arrays.detached import room_for
+from arraydb_operators.fitting.final_model import Decomposition, decompose
+from arraydb_operators.runtime.run import Run, working_bytes
+from arraydb_operators.tensors.masked.tensor import MaskedTensor
+from arraydb_operators.tensors.tensor import Tensor
+from arraydb_storage import DataError, LimitError
+from arraydb_storage.schema.values import Values
+from arraydb_storage.system.sizes import format_size
+
+from ....models.factor_family import factor_family
+from ....models.family import Dimensions, ModelValue
+from ....models.initial_factors import safely_scaled
+from ....models.layout import Layout
+from ....models.method import Method
+from ....models.notices import notices
+from ....models.planning_context import Situation
+from ....models.projection import training_record
+from ....schemas import shape_text
+from ...logical.fitting.fits import FitModel, StartingFactors
+from ...logical.fitting.models import ModelPlan
+from ..dimension_trees.time_costs import TREE_SEARCH
+from ..distribution import Work, pass_seconds
+from ..plans import physical, runs
+from .explain_fit import draw_method, draw_sweeps
+from .intake import USUAL_SWEEPS, Intake, Prepared, Remembered
+from .models import PhysicalModel, open_model
+from .placement import place
+from .provenance import source_text
+
+
+@runs(FitModel)
+class FitModelPlan(PhysicalModel[FitModel]):
+    def __init__(self, node: FitModel) -> None:
+        super().__init__(node)
+        family, problem, source, settings = node.family, node.problem, node.source, node.settings
+        self.problem, options, limit = problem, problem.options, settings.memory_limit
+        self._value: ModelValue | None = None
+        self._given: tuple[list[Values], ModelValue | None] | None = None
+
+        # An update holds the model as it was, as it is multiplied, as it will be, and what it is solved from.
+        size = family.model_bytes(problem)
+        if 4 * size > limit * 3 // 4:
+            raise LimitError(
+                f"the memory limit of {format_size(limit)} is too small for {family.what_is_held} ({format_size(size)} "
+                f"and working copies); raise memory_limit to {format_size(size * 5.4)} or lower the rank"
+            )
+        sweep_time = partial(family.sparse_sweep_time, problem, trees=TREE_SEARCH)
+        self._intake = Intake(source, problem.largest_rank, limit, 3 * size, sweep_time)
+        layout = self._intake.layout
+        self._placement = place(layout, settings) if options.may_use_gpu else None
+        self.situation = Situation(
+            TREE_SEARCH,
+            Layout(layout.shape, layout.itemsize, self._placement.blocks) if self._placement else layout,
+            node.outline.dtype.itemsize,
+            problem.largest_rank,
+            limit,
+            self._intake.room,
+            options.tree,
+            options.stopping,
+            options.seed,
+            settings.buffer_policy,
+            device_room=working_bytes(self._placement.working_bytes) if self._placement else None,
+            constraints=problem.constraints,
+            asked_starts=options.starts,
+            searches=options.searches,
+            avoids_invention=options.runs_to_the_end and not problem.constraints.fixed,
+        )
+        family.check_memory(problem, self.situation)
+
+    def method(self, situation: Situation) -> Method:
+        """The one place where a method is chosen, for a run and for EXPLAIN alike."""
+        return self.node.family.method(self.problem, situation, self._scaled_factors if self.node.start else None)
+
+    def prepared(self, run: Run) -> AbstractContextManager[Prepared]:
+        """The first stage: a pass that finds the source's norm and its holes."""
+        return self._intake.prepared(run, self.goes_to_cluster)
+
+    def with_holes(self, situation: Situation, array: MaskedTensor, run: Run) -> Situation:
+        """The context once the first stage has found holes. Such a fit stays on the CPU."""
+        values, marks = map(self._intake.layout_of, (array.values, array.marks))
+        room, share = max(0, run.spare_bytes), array.observed_share
+        return replace(situation, layout=values, marks=marks, observed_share=share, room=room, device_room=None)
+
+    def fit(self, source: Prepared, situation: Situation, run: Run) -> Decomposition:
+        """The second stage."""
+        array, constraints = source.array, self.problem.constraints
+        kept = {mode: self._read_given(run)[0][mode] for mode in constraints.fixed}
+        self._check_null_rows(kept, array)
+        situation = self.with_holes(situation, array, run) if isinstance(array, MaskedTensor) else situation
+        fit = self.method(situation).fit
+        if self._placement and not situation.marks:
+            fit = partial(self._placement.fit, fit)
+        result = decompose(array, source.sum_of_squares, fit, run, constraints)
+        if not kept:
+            return result
+        return replace(result, model=factor_family(self.node.outline).with_given_factors(result.model, kept))
+
+    def _read_given(self, run: Run) -> tuple[list[Values], ModelValue | None]:
+        """A projection keeps what it has read, since it needs the factors before, during and after the fit."""
+        assert self.node.start
+        given = self._given or _read_factors(self.node.start, self.problem.dimensions, run.host.aside())
+        self._given = given if self.problem.constraints.fixed else None
+        return given
+
+    def _scaled_factors(self, run: Run) -> list[Values]:
+        random, fixed = np.random.default_rng(self.problem.options.seed), self.problem.constraints.fixed
+        factors, _ = self._read_given(run)
+        return [safely_scaled(each, None if mode in fixed else random) for mode, each in enumerate(factors)]
+
+    def _check_null_rows(self, kept: dict[int, Values], array: Tensor) -> None:
+        """The NULL rows of fixed factors stay NULL, so they can account for no values."""
+        for mode, factor in kept.items():
+            rows, dimension = np.flatnonzero(np.isnan(factor).any(0)), self.problem.dimensions[mode]
+            if len(filled := rows[array.observed_in_slices(mode)[rows] > 0]):
+                raise DataError(
+                    f"'{dimension.name}' is fixed, but init knows nothing of its slice at {dimension.start + filled[0]}"
+                    f", where {self.node.source.name} has values; make them NULL, or do not fix that mode"
+                )
+
+    def value_of(self, result: Decomposition, run: Run, remembered: Remembered) -> ModelValue:
+        family, problem = self.node.family, self.problem
+        record = {"family": family.name, "source": source_text(self.node.source), "options": problem.options.recorded()}
+        record |= result.summary
+        if self.node.start and self._given and (trained := self._given[1]):
+            fixed, modes = problem.constraints.fixed, self.node.start.modes
+            record |= training_record(factor_family(self.node.outline), result.model, fixed, trained, modes)
+        record |= {"units": self.node.outline.units} if self.node.outline.units else {}
+        record |= {"notices": list(notices(family, problem, result)), "stats": run.measured()}
+        return ModelValue(family, result.model, problem.dimensions, record, *remembered)
+
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ModelValue]:
+        if self._value is None:
+            with self.prepared(run) as source:
+                result = self.fit(source, self.situation, run)
+                self._value, self._given = self.value_of(result, run, source.remembered(run)), None
+            for notice in self._value.record["notices"]:
+                logging.getLogger("arraydb").warning("%s: %s.", self.node.name, notice)
+        run.stats |= {name: self._value.record[name] for name in ("iterations", "converged", "fit")}
+        with room_for(self._value.holes.data.nbytes if self._value.holes else 0, run):
+            yield self._value
+
+    def work(self, run: Run) -> Work | None:
+        """How many sweeps a fit will take is not known, so this assumes a usual number."""
+        problem, order, cells = self.problem, len(self.node.source.shape), self.node.source.schema.cells
+        if self._intake.is_sparse or self._placement or order < 2:
+            return None
+        iterates = problem.options.is_plain or problem.constraints
+        sweeps = min(problem.options.max_iter, USUAL_SWEEPS * 3 if iterates else 3)
+        seconds, width = 2 * sweeps * pass_seconds(cells, problem.largest_rank), self.node.family.result_width(problem)
+        return Work(self.node.source.shape, cells * self.node.source.dtype.itemsize, seconds, order * sweeps, width)
+
+    def explain(self) -> list[str]:
+        """The method for an array without holes, and the stage that may lead to another."""
+        situation, ranks, dims = self.situation, self.problem.ranks, self.node.outline.dims
+        method, rank = self.method(situation), self.node.family.shown_rank(ranks) if ranks else "chosen by error"
+        constraints = [
+            (kind, [dims[mode] for mode in modes]) for kind, modes in situation.constraints.by_name().items()
+        ]
+        return [
+            f"{self.node.family.name.upper()} of {shape_text(self.node.source.shape)}, rank {rank}, by {method.name}",
+            *([self._intake.ways.explain()] if self._intake.ways else []),
+            *(f"{kind}: {', '.join(names)}" for kind, names in constraints if names),
+            "first stage: a pass that finds the norm and any NULL cells",
+            f"if cells are NULL: {self._method_with_holes()}",
+            *draw_method(method),
+            *(draw_sweeps(method.tree, situation, self._intake, self._placement, dims) if method.tree else []),
+        ]
+
+    def _method_with_holes(self) -> str:
+        layout = self._intake.layout
+        try:
+            method = self.method(replace(self.situation, layout=layout, marks=layout, device_room=None))
+        except LimitError as error:
+            return f"refused, since {error}"
+        return f"{method.name}, planned after that stage"
+
+
+def _read_factors(start: StartingFactors, dimensions: Dimensions, run: Run) -> tuple[list[Values], ModelValue | None]:
+    """Copies of the factors, as R x I with NaN at the positions that they lack, and their model if they have one."""
+    factors, model = [], None
+    for each in start.inputs:
+        if isinstance(each, ModelPlan):
+            with open_model(each, run) as value:
+                model = replace(value, numbers=value.numbers.astype(float), holes=None, steps=())
+            factors = [np.ascontiguousarray(model.factors[mode].T) for mode in start.modes]
+        else:
+            with physical(each).values(run, "a starting factor") as values:
+                factors.append(np.array(values.T, np.float64, order="C"))
+    for dimension, factor in zip(dimensions, factors, strict=True):
+        if np.isinf(factor).any() or (model is None and np.isnan(factor).any()):
+            raise DataError(f"the starting factor for '{dimension.name}' holds a NULL or infinite value")
+    if model:
+        factors = [np.where(rows < 0, np.nan, each[:, rows]) for each, rows in zip(factors, start.rows, strict=True)]
+    return factors, model

@@ -1,0 +1,91 @@
+"""Opening a model that exists already, or one of its parts."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, TypeVar, cast
+
+from arraydb_operators.arrays.chunked import ChunkedArray
+from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.relational.joins.centre_and_scale import Adjustment
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.masked.pattern import Pattern
+
+from ....models.family import ModelOutline, ModelValue
+from ....models.stored_form import migrated, sorted_parts
+from ...logical.fitting.models import GivenModel, ModelPart, ModelPlan, RanksPlan, StoredModel
+from ...logical.plans import Plan
+from ..plans import PhysicalArray, PhysicalPlan, PhysicalTable, physical, runs
+
+ModelNode = TypeVar("ModelNode", bound=ModelPlan)
+RanksNode = TypeVar("RanksNode", bound=RanksPlan)
+
+
+class PhysicalModel(PhysicalPlan[ModelNode]):
+    @abstractmethod
+    def open(self, run: Run) -> AbstractContextManager[ModelValue]: ...
+
+    def exhaust(self, run: Run) -> None:
+        with self.open(run):
+            pass
+
+
+class PhysicalRanks(PhysicalTable[RanksNode]):
+    @abstractmethod
+    def models(self) -> dict[int, list[ModelPlan]]:
+        """Once it has run: for each rank the best model, and then the other starts as far as they were taken."""
+
+
+def open_model(model: ModelPlan, run: Run) -> AbstractContextManager[ModelValue]:
+    return cast(PhysicalModel[Any], physical(model)).open(run)
+
+
+def models_by_rank(ranks: RanksPlan) -> dict[int, list[ModelPlan]]:
+    return cast(PhysicalRanks[Any], physical(ranks)).models()
+
+
+@contextmanager
+def assembled(
+    outline: ModelOutline, names: Mapping[str, Any], part: Callable[[str], Plan], record: Mapping[str, Any], run: Run
+) -> Iterator[ModelValue]:
+    """A model from the arrays of `ModelValue.stored_parts`. `part` gives the plan for each of their `names`."""
+    own, step_names, form = sorted_parts(names)
+    with ExitStack() as held:
+        parts = [held.enter_context(physical(part(name)).values(run, f"the model's {name}")) for name in own]
+        holes = Pattern(form, held.enter_context(physical(part(form)).open(run))) if form else None
+        steps = tuple(
+            Adjustment(kind, modes, held.enter_context(physical(part(name)).cells(run)))
+            for name, (kind, modes) in zip(step_names, outline.recipe, strict=True)
+        )
+        numbers = outline.family.from_parts(parts)
+        yield ModelValue(outline.family, numbers, outline.dimensions, migrated(record, names), holes, steps)
+
+
+@runs(StoredModel)
+class StoredModelPlan(PhysicalModel[StoredModel]):
+    def open(self, run: Run) -> AbstractContextManager[ModelValue]:
+        version = self.node.snapshot.version
+        return assembled(self.node.outline, version.parts, self.node.part, version.metadata, run)
+
+    def explain(self) -> list[str]:
+        return [f"Model {self.node.name}@{self.node.snapshot.version.number}"]
+
+
+@runs(GivenModel)
+class GivenModelPlan(PhysicalModel[GivenModel]):
+    def open(self, run: Run) -> AbstractContextManager[ModelValue]:
+        return nullcontext(self.node.value)
+
+    def explain(self) -> list[str]:
+        return ["Model in memory"]
+
+
+@runs(ModelPart)
+class ModelPartPlan(PhysicalArray[ModelPart]):
+    @contextmanager
+    def open(self, run: Run) -> Iterator[ChunkedArray]:
+        with open_model(self.node.model, run) as value:
+            yield MemoryArray(value.parts[self.node.part].astype(self.node.dtype, copy=False))
+
+    def explain(self) -> list[str]:
+        return [f"Part {self.node.part}"]
