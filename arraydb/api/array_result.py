@@ -1,4 +1,4 @@
-"""A result that is an array, and so can be indexed and read whole."""
+"""`ArrayResult`, a result that is an array and so can be indexed or converted to NumPy and xarray."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -29,7 +29,7 @@ _PASSING_CELLS = 1 << 24
 
 
 class ArrayResult(Result):
-    """One that reads the caller's memory is computed at once."""
+    """An array that is computed when it is read. If it depends on the caller's memory, it is computed at once."""
 
     def __init__(
         self, engine: Engine, plan: Plan, rows: TablePlan | None = None, stats: Mapping[str, Any] | None = None
@@ -51,7 +51,7 @@ class ArrayResult(Result):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of what `to_numpy` returns."""
+        """The type that `to_numpy` returns."""
         return self._plan.dtype if self._is_tensor else self[(slice(0),) * self.ndim].dtype
 
     @property
@@ -60,7 +60,7 @@ class ArrayResult(Result):
 
     @property
     def labels(self) -> dict[str, Values]:
-        """A dimension's own labels are under its name, and further ones under theirs."""
+        """The labels by name. A dimension's own labels are under the dimension's name."""
         return labels_of(self._plan.schema.dimensions, self._plan.schema.attributes)
 
     def to_numpy(self) -> Values:
@@ -71,14 +71,14 @@ class ArrayResult(Result):
 
     def to_xarray(self) -> Any:
         """A DataArray with the labels as coordinates, or a Dataset for several attributes."""
-        from ..formats.objects.xarray import to_xarray
+        from ..formats.objects.xarray import to_xarray  # Deferred for start-up time.
 
         return to_xarray(self._plan.schema, self._attributes(), self._plan.metadata)
 
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. Only the selected positions are computed."""
         if is_basic(key):
-            from ..planner.binder.slicing import sliced  # It brings the products along.
+            from ..planner.binder.slicing import sliced  # Deferred for start-up time.
 
             return ArrayResult(self.engine, sliced(self._plan, key)).to_numpy()[()]
         choices, index = touched(self._plan.schema, key)
@@ -92,7 +92,7 @@ class ArrayResult(Result):
         return f"<arraydb result {self._plan.name}: {shape_text(self.shape)}, {types}>"
 
     def _repr_html_(self) -> str:
-        from .display.notebook import array_html
+        from .display.notebook import array_html  # Deferred for start-up time.
 
         return array_html(self._plan.name, self._plan, self.engine)
 
@@ -136,7 +136,7 @@ class ArrayResult(Result):
             self._plan = Given(MemoryArray(self._computed), plan.name, plan.schema)
         else:
             from ..planner.logical.cells import FromRows
-            from ..planner.logical.rows import ListPositions
+            from ..planner.logical.rows import ListPositions  # Deferred for start-up time.
 
             columns = (*plan.schema.dims, *(each.name for each in plan.schema.attributes))
             rows = TableResult(self.engine, ListPositions(plan, columns))
@@ -147,6 +147,6 @@ class ArrayResult(Result):
         self._plan = Renamed(detached, detached.schema, plan.visible, new_metadata=plan.metadata)
 
     def _rows(self) -> TablePlan:
-        from ..planner.binder.sql.scope import as_table
+        from ..planner.binder.sql.scope import as_table  # Deferred for start-up time.
 
         return self._known_rows or as_table(self._plan)

@@ -124,7 +124,7 @@ class Connection:
         if isinstance(step, Plan):
             return ArrayResult(engine, step, outcome.rows, outcome.stats)
         if isinstance(step, RanksPlan):
-            from .ranks import Ranks
+            from .ranks import Ranks  # Deferred for start-up time.
 
             return Ranks(engine, step)
         if isinstance(step, TablePlan):

@@ -35,7 +35,7 @@ def family_function(name: str) -> Callable[..., Model]:
     """The package's `__getattr__`: the function for a family in the table that has none written out here."""
     # Python also asks here for special names and for submodules, which must not load the families at start-up.
     if name.isidentifier() and not name.startswith("_") and not find_spec(f"arraydb.{name}"):
-        from ..models.families import FAMILIES
+        from ..models.families import FAMILIES  # Deferred for start-up time.
 
         if any(family.name == name for family in FAMILIES):
             return lambda array, **options: Model(*_bind(name, [array], options))
@@ -57,7 +57,7 @@ def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> 
     >>> round(cp_ranks([[1, 2], [2, 4]], ranks=[1]).model(1).fit, 9)
     1.0
     """
-    from .ranks import Ranks
+    from .ranks import Ranks  # Deferred for start-up time.
 
     return Ranks(*_bind("cp_ranks", [array], {"ranks": ranks, **options}))
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Result(ABC):
-    """Rows. In an array each row is a cell that is not empty. A result keeps to the versions that its query saw."""
+    """The rows of a result, at the versions that its query saw. For an array, each row is a cell that is not empty."""
 
     _model: Callable[[], Any] | None = None
 
@@ -51,7 +51,7 @@ class Result(ABC):
 
     @property
     def types(self) -> tuple[Type, ...]:
-        """Of the columns."""
+        """The type of each column."""
         return self._rows().outline.types
 
     @property
@@ -65,7 +65,7 @@ class Result(ABC):
 
     @property
     def stats(self) -> Mapping[str, Any]:
-        """`seconds`, `bytes_read`, `peak_bytes` and more, of the last time that it was computed, which may be now."""
+        """Measurements of the last computation, such as `seconds` and `bytes_read`. It is computed now if need be."""
         if self._stats is None:
             with self.engine.run() as run:
                 physical(self.__arraydb_plan__()).exhaust(run)
@@ -81,7 +81,7 @@ class Result(ABC):
             yield from zip(*map(to_python, columns, types), strict=True)
 
     def column_batches(self) -> Iterator[list[Vector]]:
-        """Some rows at a time, as a vector for each column."""
+        """Yield the rows in batches, with a vector for each column."""
         numbers = range(len(self.columns))
         with closing(self._batches(self._rows())) as batches:
             for batch in batches:
@@ -107,7 +107,7 @@ class Result(ABC):
             return self.to_arrow_reader().read_all()
 
     def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
-        import pyarrow
+        import pyarrow  # Deferred for start-up time.
 
         from arraydb_operators.relational.tables.arrow import arrow_type, to_arrow
 
@@ -124,9 +124,9 @@ class Result(ABC):
         return pyarrow.RecordBatchReader.from_batches(schema, batches)
 
     def to_pandas(self) -> Any:
-        """NULL makes a column of integers float64 or, where that could round one, pandas' Int64 or UInt64."""
+        """Return a DataFrame. Integers with NULLs become float64 or, if that could round one, Int64 or UInt64."""
         optional("pandas", "formats")
-        from ..formats.objects.tables import to_frame
+        from ..formats.objects.tables import to_frame  # Deferred for start-up time.
 
         return to_frame(self.to_arrow())
 
@@ -143,7 +143,7 @@ class Result(ABC):
         self._stats = self._stats if self._fixed_stats else run.measured()
 
     def _batches(self, rows: TablePlan, *, short: bool = False) -> Generator[Block, None, None]:
-        """Other statements can run between two batches.
+        """Yield the rows in batches. Other statements can run between two batches.
 
         Rows may share one long text, such as a label. `short` batches stay small even if each row gets its own copy.
         """

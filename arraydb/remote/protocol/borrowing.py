@@ -1,4 +1,4 @@
-"""Stand-ins for the other end's plans. To everything else they are ordinary plans, whose pieces come over the wire."""
+"""Proxies for the other end's plans. They act as ordinary plans, but fetch their values over the network."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -37,7 +37,7 @@ _readers = count(-1, -1)
 
 
 class Handle:
-    """The other end keeps its value for as long as this lives."""
+    """A reference to a value on the other end, which keeps the value for as long as the handle lives."""
 
     def __init__(self, channel: Channel, number: int) -> None:
         self.channel, self.number = channel, number
@@ -69,7 +69,7 @@ class Borrowed(SelfRunning):
 
 
 class _Reading:
-    """The plan, opened on the other end."""
+    """A plan that is open for reading on the other end."""
 
     def __init__(self, plan: Borrowed) -> None:
         self._plan, self.number = plan, next(_readers)
@@ -78,7 +78,7 @@ class _Reading:
         return self._plan.handle.channel.call(name, self.number, self._plan, *arguments, parts=parts)
 
     def fetch(self, run: Run, name: str, *arguments: Any) -> list[Any]:
-        """Its parts are gathered first, since whoever receives them may well make calls of its own."""
+        """Call the other end, and return its partial results as a list, since their consumer may make calls of its own."""
         parts: list[Any] = []
         self._plan._measured(self.call(name, *arguments, parts=parts.append), run)
         return parts
@@ -236,7 +236,7 @@ _STAND_INS: dict[str, type[Borrowed]] = {
 
 
 def borrow(channel: Channel, kind: str, *parts: Any) -> Step:
-    """From what `Lender.describe` gave."""
+    """Build the proxy for a plan from what `Lender.describe` returned."""
     if kind == "values":
         name, schema, metadata, values = parts
         return Given(MemoryArray(values), name, schema, metadata=metadata)

@@ -1,4 +1,4 @@
-"""One end's plans, computed a piece at a time for the other end. See `borrowing` for that side."""
+"""Serving this end's plans to the other end, a piece at a time. `borrowing.py` has the proxies that ask for them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -30,7 +30,7 @@ from .channel import Channel
 
 
 class Lender:
-    """The other end numbers its readers itself, below zero, so that opening one takes no call."""
+    """Answers the proxies' calls. The other end numbers its readers itself, below zero, so opening one needs no call."""
 
     CALLS = frozenset(["boxes", "cells", "exhaust", "grid", "lend", "model", "models", "next_rows", "slice", "steps"])
 
@@ -43,7 +43,7 @@ class Lender:
         return handle
 
     def describe(self, step: Step) -> Sequence[Any]:
-        """Small values go whole. Of any other plan, all that is known without computing it."""
+        """Return what the other end needs for a proxy: a small value itself, or what is known of a plan in advance."""
         if type(step) is Given and isinstance(step.array, MemoryArray) and step.array.nbytes <= COPIED_BYTES:
             return "values", step.name, step.schema, step.metadata, step.array.values
         if isinstance(step, TablePlan) and step.in_memory:
@@ -62,7 +62,10 @@ class Lender:
         return "array", *known, step.schema, step.metadata, cells, names, recipe_of(step)
 
     def grid(self, reader: int, plan: Plan, summed: Modes | None, cells: int) -> Grid:
-        """Of the tensor or, without `summed`, of the cells. A tensor's boxes are about to be read in order."""
+        """Return the grid of the tensor or, without `summed`, of the cells.
+
+        A tensor's boxes will then be read in order.
+        """
         if summed is None:
             with self._cells(reader, plan) as (listed, run):
                 return listed.grid(run) if listed.sparse else listed.grid(run).refine(cells)
@@ -108,7 +111,7 @@ class Lender:
         return sliced(plan, key)
 
     def steps(self, plan: Plan) -> Any:
-        """The preprocessing that led to it."""
+        """Return the preprocessing steps that produced the plan's array."""
         with self._channel.engine.run() as run:
             return [Given(step.tensor, step.kind) for step in lasting_steps(plan, run)]
 

@@ -1,4 +1,4 @@
-"""A few cells that are quick to compute go along with their statement's answer, which saves a round trip."""
+"""Sending a small result's rows along with its statement's answer, which saves a round trip."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class _Deadline:
 
 
 def with_rows(outcome: Outcome, engine: Engine) -> Outcome:
-    """If it takes longer or fails, that is left for when the result is read."""
+    """Add the rows of a small array to its outcome. If that is slow or fails, they are left to be read later."""
     if not isinstance(plan := outcome.step, Plan) or plan.schema.cells > _CELLS or not _is_stored_data(plan):
         return outcome
     with suppress(Error), engine.run() as run:
@@ -43,5 +43,5 @@ def with_rows(outcome: Outcome, engine: Engine) -> Outcome:
 
 
 def _is_stored_data(step: Step) -> bool:
-    """Whether it needs no file, no client and no fit, none of which stops at once."""
+    """Whether the plan needs no file, client or model fit. Those could not be stopped at the deadline."""
     return not (step.origin or step.lent or isinstance(step, ModelPlan)) and all(map(_is_stored_data, step.inputs))
