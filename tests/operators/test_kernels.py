@@ -3,6 +3,7 @@ import pytest
 
 from arraydb_operators.cp.step_equations import StepEquations
 from arraydb_operators.kernels import products as kernels
+from arraydb_operators.runtime import scratch
 from arraydb_operators.tensors.dense.singular import orthonormal
 from textbook import g, outer_sum
 
@@ -47,3 +48,22 @@ def test_the_gauss_newton_step_solves_the_damped_system_of_the_full_jacobian(way
     )
     step = np.concatenate([(part @ span).ravel() for part, span in zip(getattr(equations, way)(), spans, strict=True)])
     assert np.linalg.norm(system @ step - slope) <= accuracy * np.linalg.norm(slope)
+
+
+def test_scratch_memory_is_reused_only_when_no_view_of_it_is_left():
+    first = scratch.full((300, 100), 1.0, float)
+    address, view = first.ctypes.data, first.T[5:].view(np.int64)[::2].view(float)
+    del first
+    others = [scratch.full((300, 100), 2.0, float) for _ in range(3)]
+    assert (view == 1).all() and address not in [each.ctypes.data for each in others]
+    del view
+    assert address in [each.ctypes.data for each in [scratch.empty((100, 300), float) for _ in range(300)]]
+
+
+def test_scratch_results_are_numpys():
+    x = np.random.default_rng(0).standard_normal((200, 200)).astype(np.float32)
+    for function, operands in [(np.add, (x, x[0].astype(float))), (np.less, (x, np.asarray(0))), (np.exp, (x.T,))]:
+        found, expected = scratch.apply(function, *operands), function(*operands)
+        np.testing.assert_array_equal(found, expected, strict=True)
+        assert found.strides == expected.strides
+    np.testing.assert_array_equal(scratch.matmul(x, np.stack([x, -x])), x @ np.stack([x, -x]), strict=True)

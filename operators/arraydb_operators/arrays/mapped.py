@@ -9,6 +9,7 @@ import numpy as np
 from arraydb_storage import Box, Grid, Page
 from arraydb_storage.schema.values import Values
 
+from ..runtime import scratch
 from ..runtime.run import Run
 from .chunked import ChunkedArray, Modes
 
@@ -42,4 +43,4 @@ class MappedArray(ChunkedArray):
 def zero_filled(values: Values) -> Values:
     """NaN as 0. Clearing its bits is several times as fast as choosing, which branches."""
     bits = values.view(f"i{values.itemsize}")
-    return np.asarray(np.multiply(bits, values == values, dtype=bits.dtype)).view(values.dtype)
+    return np.asarray(scratch.apply(np.multiply, bits, scratch.apply(np.equal, values, values))).view(values.dtype)

@@ -15,7 +15,6 @@ from arraydb_storage.buffer.policies import POLICIES
 from arraydb_storage.cancel import stop_signal
 from arraydb_storage.schema.values import Values
 
-from ..runtime.heap import keep_scratch_on_worker
 from ..runtime.run import Run
 from ..runtime.threads import serial_blas
 
@@ -93,7 +92,6 @@ def perform(call: bytes, memory_limit: int, *inputs: Made) -> Made:
     """Every task. Its call takes a run, and the values of its inputs."""
     from distributed import get_worker
 
-    keep_scratch_on_worker()
     worker, run = get_worker(), Run(BufferPool(memory_limit).reserve())
     run.reservation.passing = True
     tokens = _run.set(run), stop_signal.set(_Unwanted(worker))

@@ -17,6 +17,7 @@ from ..arrays.chunked import ChunkedArray
 from ..fitting.constraints import FREE, Constraints
 from ..fitting.model import FittedModel, KnownSlices, with_null_slices
 from ..kernels.products import khatri_rao
+from ..runtime import scratch
 from ..runtime.run import Run
 from ..tensors.approximation import Lift
 from .matching import DEGENERATE, congruences
@@ -121,7 +122,7 @@ class CpModel(ChunkedArray, FittedModel):
         shape = shape_of(box)
         rows = [factor[:, part] for factor, part in zip(self.factors, slices(box), strict=True)]
         split = min(range(self.order), key=lambda at: prod(shape[:at]) + prod(shape[at:]))
-        out = np.zeros((prod(shape[:split]), prod(shape[split:])), self.dtype)
+        out = scratch.full((prod(shape[:split]), prod(shape[split:])), 0, self.dtype)
         batch = max(1, run.chunk_cells // 2 // max(1, sum(out.shape)))
         for start in range(0, self.rank if out.size else 0, batch):
             some = [row[start : start + batch] for row in rows]

@@ -14,6 +14,7 @@ from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
 from ..kernels.fillers import filler
+from ..runtime import scratch
 
 Mask = Values | None
 """`None` stands for the usual case: nothing is NULL, or every cell counts."""
@@ -213,7 +214,7 @@ class Strict(Expression):
     def evaluate(self, block: Block, active: Mask) -> Vector:
         vectors = [operand.evaluate(block, active) for operand in self.operands]
         values = [vector.values for vector in vectors]
-        result = np.asarray(self.function(*values), DTYPES[self.type])
+        result = np.asarray(scratch.apply(self.function, *values), DTYPES[self.type])
         # Arithmetic carries NaN along by itself.
         null = either(vector.null if self.is_float and not self.undefined else vector.nulls() for vector in vectors)
         undefined = self.undefined(result, *values) if self.undefined else None
@@ -228,7 +229,7 @@ class Strict(Expression):
         if self.name not in ("=", "<", "<=", ">", ">="):
             return super().holds(block, active)
         vectors = [operand.evaluate(block, active) for operand in self.operands]  # NaN makes these false anyway.
-        compared = np.asarray(self.function(*(vector.values for vector in vectors)), bool)
+        compared = np.asarray(scratch.apply(self.function, *(vector.values for vector in vectors)), bool)
         return np.asarray(both(compared, known(either(vector.null for vector in vectors))))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ..runtime.scratch import astype, matmul
 from ..runtime.threads import blas_kernel
 from .tiles import TILE_WORK, UNPACKED_KERNELS, multiply_in_tiles
 
@@ -31,12 +32,12 @@ def multiply(matrix: Values, block: Values, *, rows_first: bool = False) -> Valu
     ):
         return multiply_in_tiles(matrix, block)
     if after == 1:
-        return ((matrix @ block[:, :, 0].T).T if rows_first else block[:, :, 0] @ matrix.T)[:, :, None]
+        return (matmul(matrix, block[:, :, 0].T).T if rows_first else matmul(block[:, :, 0], matrix.T))[:, :, None]
     if before == 1:
-        return (matrix @ block.reshape(depth, after))[None]
+        return matmul(matrix, block.reshape(depth, after))[None]
     if before > 64 and after < 64 and rows > 1 and rows * depth * after < _SMALL_CALL_WORK:
-        return (matrix @ block.swapaxes(0, 1).reshape(depth, -1)).reshape(rows, before, after).swapaxes(0, 1)
-    return matrix @ block
+        return matmul(matrix, block.swapaxes(0, 1).reshape(depth, -1)).reshape(rows, before, after).swapaxes(0, 1)
+    return matmul(matrix, block)
 
 
 def multiply_mode(matrix: Values, block: Values, mode: int) -> Values:
@@ -44,7 +45,7 @@ def multiply_mode(matrix: Values, block: Values, mode: int) -> Values:
     if block.strides[0] < block.strides[-1] and block.T.strides[-1] == block.itemsize:
         return multiply_mode(matrix, block.T, block.ndim - 1 - mode).T
     shape = block.shape
-    view = block.astype(matrix.dtype, copy=False).reshape(prod(shape[:mode]), shape[mode], -1)
+    view = astype(block, matrix.dtype).reshape(prod(shape[:mode]), shape[mode], -1)
     return multiply(matrix, view).reshape(*shape[:mode], len(matrix), *shape[mode + 1 :])
 
 
@@ -67,7 +68,7 @@ def contract_chunk(block: Values, summed: Modes, factors: Sequence[Values]) -> V
     shape, rank = block.shape, len(factors[0])
     first, last = best_run(shape, summed, rank)[1:]
     start, stop = summed[first], summed[last - 1] + 1
-    view = block.astype(factors[0].dtype, copy=False).reshape(prod(shape[:start]), prod(shape[start:stop]), -1)
+    view = astype(block, factors[0].dtype).reshape(prod(shape[:start]), prod(shape[start:stop]), -1)
     node = multiply(khatri_rao(factors[first:last]), view, rows_first=True).swapaxes(0, 1)
     node = node.reshape(rank, *shape[:start], *shape[stop:])
     if last - first == len(summed):

@@ -9,6 +9,8 @@ import numpy as np
 from arraydb_storage.grid import ceil_div
 from arraydb_storage.schema.values import Values
 
+from ..runtime import scratch
+
 UNPACKED_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
 TILE_WORK = 1_000_000
 """The most multiply-adds that those kernels do unpacked."""
@@ -21,18 +23,18 @@ def multiply_in_tiles(matrix: Values, block: Values) -> Values:
     if after == 1:
         return _multiply_last(np.ascontiguousarray(matrix.T), block[:, :, 0])[:, :, None]
     if rows * depth * after <= TILE_WORK:
-        return matrix @ block
+        return scratch.matmul(matrix, block)
     side = ceil_div(depth, ceil_div(depth, _TILE_DEPTH))
     width = TILE_WORK // (rows * side) // 8 * 8
     if width < 96:
-        return matrix @ block
+        return scratch.matmul(matrix, block)
     tiled = after // width * width
-    total = np.empty((before, rows, after), matrix.dtype)
+    total = scratch.empty((before, rows, after), matrix.dtype)
     out = total
     for start in range(0, depth, side):
         left, right = matrix[:, start : start + side], block[:, start : start + side]
         if start == side:
-            out = np.empty_like(total)
+            out = scratch.empty(total.shape, total.dtype)
         if tiled:
             np.matmul(left, _column_tiles(right[:, :, :tiled], width), out=_column_tiles(out[:, :, :tiled], width))
         np.matmul(left, right[:, :, tiled:], out=out[:, :, tiled:])
@@ -49,8 +51,8 @@ def _multiply_last(columns: Values, block: Values) -> Values:
     (count, depth), rank = block.shape, columns.shape[1]
     height = min(256, TILE_WORK // columns.size)
     if height < 16 or count <= height:
-        return block @ columns
-    out = np.empty((count, rank), columns.dtype)
+        return scratch.matmul(block, columns)
+    out = scratch.empty((count, rank), columns.dtype)
     tiled = count // height * height
     np.matmul(block[:tiled].reshape(-1, height, depth), columns, out=out[:tiled].reshape(-1, height, rank))
     np.matmul(block[tiled:], columns, out=out[tiled:])

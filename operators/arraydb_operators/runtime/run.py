@@ -20,7 +20,6 @@ from arraydb_storage.maintenance.checkpoint import Saved
 from arraydb_storage.schema.values import Values
 
 from .device import CPU, Device
-from .heap import keep_scratch
 from .threads import Abandoned, OrderedMap, Out, Task
 
 Progress = Callable[[str, int, int, str], None]
@@ -159,7 +158,6 @@ class Run:
 
         workers = 1
         if task_bytes >= _SMALL_TASK_BYTES and not isinstance(enclosing, OrderedMap):
-            keep_scratch(pool.capacity)
             # A task also pins pages, which take no more than its scratch.
             workers = max(1, min(self.threads, len(tasks), (pool.capacity - pool.held) // (2 * task_bytes)))
         ordered = OrderedMap(function, tasks, consume_and_report) if workers > 1 else None

@@ -13,6 +13,7 @@ from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
 from ...expressions.nodes import Mask, both, known, with_nulls
+from ...runtime import scratch
 from .groups import AxisGroups, Groups
 
 State = Sequence[Values]
@@ -49,7 +50,7 @@ class Fold(ABC):
     def finish(self, state: State) -> Vector: ...
 
     def blank(self, shape: Shape) -> State:
-        return [np.full(shape, total.identity, total.dtype) for total in self.totals]
+        return [scratch.full(shape, total.identity, total.dtype) for total in self.totals]
 
     def merge(self, groups: Groups, state: State) -> State:
         """Join partial results that belong together."""
@@ -77,7 +78,8 @@ class Count(Fold):
 def _count_and_sum(groups: Groups, vector: Vector, present: Mask) -> tuple[Mask, Values, Values]:
     """A sum without NaN proves that no value is NULL, which saves looking."""
     counted = both(present, known(vector.null))
-    total = _SUM.of(groups, vector.values if counted is None else vector.values * counted)  # Quicker than choosing.
+    # Multiplying by the mask is quicker than np.where.
+    total = _SUM.of(groups, vector.values if counted is None else scratch.apply(np.multiply, vector.values, counted))
     if np.isnan(total).any():
         counted = both(counted, known(vector.nulls()))
         total = _SUM.of(groups, vector.values, counted)
@@ -93,7 +95,9 @@ class RealSum(Fold):
         return _count_and_sum(groups, vector, present)[1:]
 
     def finish(self, state: State) -> Vector:
-        return with_nulls(np.asarray(state[1] / state[0] if self.average else state[1]), state[0] == 0)
+        return with_nulls(
+            np.asarray(scratch.apply(np.divide, state[1], state[0]) if self.average else state[1]), state[0] == 0
+        )
 
 
 class WholeSum(Fold):
@@ -180,7 +184,7 @@ class Variance(Fold):
     def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
         counted, number, total = _count_and_sum(groups, vector, present)
         mean = np.asarray(total / np.maximum(number, 1))
-        squares = np.asarray(vector.values - groups.spread(mean))
+        squares = np.asarray(scratch.apply(np.subtract, vector.values, groups.spread(mean)))
         return number, mean, _SUM.of(groups, np.square(squares, out=squares), counted)
 
     def merge(self, groups: Groups, state: State) -> State:

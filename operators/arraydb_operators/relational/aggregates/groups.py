@@ -10,6 +10,8 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ...runtime import scratch
+
 
 class Groups(ABC):
     shape: Shape
@@ -87,7 +89,7 @@ def _reduce(function: np.ufunc, values: Values, axes: tuple[int, ...], dtype: np
         return np.full([1] * values.ndim, np.count_nonzero(values), dtype)
     if values.dtype == dtype == np.float64 and function is np.add:  # On short rows, this is twice as quick.
         kept = [axis for axis in range(values.ndim) if axis not in axes]
-        return np.expand_dims(np.einsum(values, range(values.ndim), kept), axes) if axes else values.copy()
+        return np.expand_dims(np.einsum(values, range(values.ndim), kept), axes) if axes else scratch.copy(values)
     return np.asarray(function.reduce(values, axes, dtype, keepdims=True))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from arraydb_storage import Block
 from arraydb_storage.schema.values import Values
 
+from ...runtime import scratch
 from .folds import Fold, State
 from .groups import AxisGroups
 
@@ -25,7 +26,7 @@ def part(state: State, index: Any) -> State:
 
 
 def _copy(state: State, index: Any = ...) -> State:
-    return [values[index].copy() for values in state]
+    return [scratch.copy(values[index]) for values in state]
 
 
 def _assign(state: State, index: Any, source: State) -> None:
@@ -72,7 +73,8 @@ def windows(fold: Fold, line: State, lead: int, width: int, count: int) -> State
     length, across = len(line[0]), line[0].shape[1:]
     if lead >= count - 1:
         _assign(prefixes := fold.blank((length + 1, *across)), np.s_[1:], _prefixes(fold, line))
-        return part(prefixes, np.clip(np.arange(count) + width - lead, 0, length))
+        ends = np.clip(np.arange(count) + width - lead, 0, length)
+        return [scratch.take(values, ends) for values in prefixes]
     _assign(padded := fold.blank((count + width - 1, *across)), np.s_[lead : lead + length], line)
     return _slide(fold, padded, width)
 

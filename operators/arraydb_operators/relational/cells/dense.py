@@ -13,6 +13,7 @@ from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
 from ...kernels.fillers import filler
+from ...runtime import scratch
 from ...runtime.run import Run
 from .cell_array import CellArray, Wanted
 
@@ -20,7 +21,7 @@ from .cell_array import CellArray, Wanted
 def flattened(vector: Vector, shape: Shape) -> Vector:
     """A copy with one value for each cell of `shape`, row-major."""
     values, null = vector.pick(shape, ...)
-    return Vector(values.flatten(), None if null is None else null.flatten())
+    return Vector(scratch.copy(values).ravel(), None if null is None else null.flatten())
 
 
 class Canvas:
@@ -30,7 +31,7 @@ class Canvas:
         """If it will be `full`, no mask is kept."""
         self.shape = shape
         self._values = {
-            number: np.empty(shape, DTYPES[types[number]]) if full else filler(shape, types[number])
+            number: scratch.empty(shape, DTYPES[types[number]]) if full else filler(shape, types[number])
             for number in wanted
         }
         self._nulls: dict[int, Values] = {}

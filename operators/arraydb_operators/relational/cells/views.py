@@ -13,6 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes
 from ...expressions.python_values import beside_nan
+from ...runtime import scratch
 from ...runtime.run import Run
 from .cell_array import CellArray, Visit, Wanted
 from .dense import index_in
@@ -62,7 +63,7 @@ class AttributeArray(ChunkedArray):
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         shape, blank = shape_of(box), np.nan if self._default is None else self._default
-        out = np.empty(shape, self.dtype) if self._array.full else np.full(shape, blank, self.dtype)
+        out = scratch.empty(shape, self.dtype) if self._array.full else scratch.full(shape, blank, self.dtype)
 
         def place(block: Block) -> None:
             values, null = block.vectors[self._attribute]

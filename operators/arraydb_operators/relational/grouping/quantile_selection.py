@@ -16,6 +16,7 @@ from arraydb_storage.grid import ceil_div
 from arraydb_storage.schema.types import DTYPES
 from arraydb_storage.schema.values import Values
 
+from ...runtime import scratch
 from ...runtime.run import Run
 from ..aggregates.functions import Quantile
 from ..cells.cell_array import CellArray
@@ -121,8 +122,9 @@ def _split(values: Values, ends: Ends | None) -> tuple[list[int], Values]:
     if ends is None:
         return [0, 0, len(values), 0], values
     low, high = ends
-    below = values < low
-    inside = values.compress(below ^ (values <= high))
+    below = np.less(values, low, out=scratch.empty(values.shape, bool))
+    up_to = np.less_equal(values, high, out=scratch.empty(values.shape, bool))
+    inside = values.compress(np.logical_xor(below, up_to, out=up_to))
     between, at_low = inside[(inside > low) & (inside < high)], int(np.count_nonzero(inside == low))
     return [int(np.count_nonzero(below)), at_low, len(between), len(inside) - len(between) - at_low], between
 

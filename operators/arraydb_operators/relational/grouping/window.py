@@ -17,6 +17,7 @@ from arraydb_storage.grid import Shape, ceil_div, shape_of, within
 
 from ...arrays.chunked import check_chunk_count, replaced
 from ...arrays.materialise import SpilledArray
+from ...runtime import scratch
 from ...runtime.run import Run
 from ..aggregates.folds import Fold, State
 from ..aggregates.functions import Aggregate
@@ -86,7 +87,7 @@ class _Passes:
             start, stop, gap = span.start + first, span.stop - 1 + first + width, (tile + 1) * side + first
             ends = [(start, gap), (gap + skipped * side, stop)] if skipped else [(start, stop)]
             parts = [self._line(states, replaced(box, mode, _clipped(*pair, length)), mode) for pair in ends]
-            line = list(map(np.concatenate, zip(*parts, strict=True))) if skipped else parts[0]
+            line = list(map(scratch.concatenate, zip(*parts, strict=True))) if skipped else parts[0]
             lead = sum(len(range(low, min(high, 0))) for low, high in ends)
             out = windows(fold, line, lead, width - skipped * side, len(span))
             if middles:

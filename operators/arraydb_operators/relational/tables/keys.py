@@ -8,6 +8,7 @@ import numpy as np
 from arraydb_storage import Block, Vector
 from arraydb_storage.schema.values import Values
 
+from ...runtime import scratch
 from ..cells.dense import flattened
 
 
@@ -33,7 +34,7 @@ def _whole_if_exact(values: Values) -> Values:
     if not all(float(each).is_integer() for each in values[:8]):
         return values
     with np.errstate(invalid="ignore"):
-        whole = values.astype(np.int32)
+        whole = scratch.copy(values, np.int32)
     return whole if (whole == values).all() else values
 
 
@@ -48,7 +49,7 @@ def _code(vector: Vector, key: SortKey, most: int) -> tuple[Values, int]:
     if values.dtype.kind == "f":
         values = _whole_if_exact(values)
     if values.dtype.kind in "iu" and (bound := int(values.max()) - int(low := values.min()) + 1) < most:
-        code = np.subtract(values, low, dtype=np.int64, casting="unsafe")
+        code = np.subtract(values, low, dtype=np.int64, casting="unsafe", out=scratch.empty(values.shape, np.int64))
     else:
         code, bound = _ranks(values)
     code = bound - 1 - code if key.descending else code
@@ -103,8 +104,9 @@ def _cut(vector: Vector, key: SortKey, count: int) -> tuple[Values, Values]:
     """Which rows sort before the last of the first `count`, and which are tied with it."""
     values, null = vector.values, vector.nulls()
     if values.dtype.kind == "f" and null is not None and not (key.nulls_first and null.any()):
-        values = -values if key.descending else values  # NaN sorts last either way.
-        if np.isnan(last := np.partition(values, count - 1)[count - 1]):
+        values = scratch.apply(np.negative, values) if key.descending else values  # NaN sorts last either way.
+        (ordered := scratch.copy(values)).partition(count - 1)
+        if np.isnan(last := ordered[count - 1]):
             return ~null, null
     else:
         values = _code(vector, key, 1 << 62)[0]

@@ -18,6 +18,7 @@ from arraydb_storage.schema.values import Values, sum_of_squares
 from ...arrays.chunked import Modes
 from ...arrays.mapped import zero_filled
 from ...kernels.cell_numbers import unravel
+from ...runtime import scratch
 from ...runtime.run import Run
 from ..approximation import Approximation, values_at
 from ..dense.tensor import DenseTensor
@@ -156,7 +157,11 @@ class DenseWithHoles(MaskedTensor):
         return self.source.mapped(impute, _FLOAT64, model.reconstruction()).materialised(run, run.spare_bytes // 2)
 
     def _lazy_residual(self, model: Approximation) -> DenseTensor:
-        return self.source.mapped(lambda own, modelled: zero_filled(own - modelled), _FLOAT64, model.reconstruction())
+        return self.source.mapped(
+            lambda own, modelled: zero_filled(scratch.apply(np.subtract, own, modelled)),
+            _FLOAT64,
+            model.reconstruction(),
+        )
 
 
 class ObservedList(MaskedTensor):
