@@ -21,6 +21,7 @@ from .array import Array
 from .array_result import ArrayResult
 from .cursor import Cursor
 from .model import Model
+from .ranks import Ranks
 from .result import Result, TableResult
 
 
@@ -124,8 +125,6 @@ class Connection:
         if isinstance(step, Plan):
             return ArrayResult(engine, step, outcome.rows, outcome.stats)
         if isinstance(step, RanksPlan):
-            from .ranks import Ranks  # Deferred for start-up time.
-
             return Ranks(engine, step)
         if isinstance(step, TablePlan):
             made = outcome.made_model

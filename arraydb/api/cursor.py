@@ -10,7 +10,6 @@ from .dbapi_errors import InterfaceError, ProgrammingError, standard_errors
 from .result import Result
 
 Row = tuple[Any, ...]
-RunSql = Callable[[str, Parameters | None], Result]
 
 
 class ColumnDescription(NamedTuple):
@@ -29,17 +28,17 @@ class Cursor:
     rowcount = -1
     """Always unknown: writes do not count rows, and a query's rows have not been computed yet."""
 
-    def __init__(self, sql: RunSql, engine: Engine) -> None:
-        self._connection: tuple[RunSql, Engine] | None = sql, engine
+    def __init__(self, sql: Callable[[str, Parameters | None], Result], engine: Engine) -> None:
+        self._sql, self._engine, self._closed = sql, engine, False
         self._rows: Iterator[Row] | None = None
         self.description: tuple[ColumnDescription, ...] | None = None
         self.arraysize = 1
 
     def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
         """Run a statement. The parameters are a sequence for `?`, and a mapping for `$name`."""
-        sql, _ = self._cleared()
+        self._clear()
         with standard_errors():
-            result = sql(operation, parameters)
+            result = self._sql(operation, parameters)
             if result.columns:
                 self.description = tuple(map(ColumnDescription, result.columns, result.types))
                 self._rows = iter(result)
@@ -47,12 +46,12 @@ class Cursor:
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
         """Run a statement once for each set of parameters. Each run commits, so the runs before a failure stay."""
-        sql, engine = self._cleared()
-        check_interrupted = engine.interrupt_check()
+        self._clear()
+        check_interrupted = self._engine.interrupt_check()
         with standard_errors():
             for parameters in seq_of_parameters:
                 check_interrupted()
-                sql(operation, parameters)
+                self._sql(operation, parameters)
         return self
 
     def fetchone(self) -> Row | None:
@@ -71,7 +70,7 @@ class Cursor:
         """Do nothing. PEP 249 requires this method."""
 
     def close(self) -> None:
-        self._connection = self._rows = self.description = None
+        self._closed, self._rows, self.description = True, None, None
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.fetchone, None)
@@ -82,17 +81,16 @@ class Cursor:
     def __exit__(self, *failure: object) -> None:
         self.close()
 
-    def _open(self) -> tuple[RunSql, Engine]:
-        if self._connection is None:
+    def _check_open(self) -> None:
+        if self._closed:
             raise InterfaceError("the cursor is closed")
-        return self._connection
 
-    def _cleared(self) -> tuple[RunSql, Engine]:
+    def _clear(self) -> None:
         self._rows = self.description = None
-        return self._open()
+        self._check_open()
 
     def _fetch(self, most: int | None) -> list[Row]:
-        self._open()
+        self._check_open()
         rows, self._rows = self._rows, None  # After a failure, the rest must not seem to be empty.
         if rows is None:
             raise ProgrammingError("there are no rows to fetch; execute a query first")

@@ -6,17 +6,15 @@ argument's connection, or under the defaults if it has none.
 
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..runtime.engine import Engine
 from ..runtime.settings import Settings
 from .array import Array
 from .array_result import ArrayResult
 from .model import Model
+from .ranks import Ranks
 from .result import TableResult
-
-if TYPE_CHECKING:
-    from .ranks import Ranks
 
 
 def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Engine, Any]:
@@ -51,14 +49,12 @@ def cp(array: Any, rank: int | None = None, **options: Any) -> Model:
     return Model(*_bind("cp", [array], {"rank": rank, **options}))
 
 
-def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> "Ranks":
+def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> Ranks:
     """Fit CP at each rank, and tell how sound each is.
 
     >>> round(cp_ranks([[1, 2], [2, 4]], ranks=[1]).model(1).fit, 9)
     1.0
     """
-    from .ranks import Ranks  # Deferred for start-up time.
-
     return Ranks(*_bind("cp_ranks", [array], {"ranks": ranks, **options}))
 
 

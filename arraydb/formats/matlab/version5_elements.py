@@ -178,11 +178,9 @@ class _Matrix:
         width, packed = max(1, self._integer()), self._element()[1]
         names = [str(packed[at : at + width], "latin-1").partition("\0")[0] for at in range(0, len(packed), width)]
         structs = [{name: self._child() for name in names} for _ in range(prod(self.shape) if names else 1)]
-        return (
-            structs[0]
-            if self.head.has_fields
-            else [DecodedValue(ValueHead(self.kind, (1, 1)), each) for each in structs]
-        )
+        if self.head.has_fields:
+            return structs[0]
+        return [DecodedValue(ValueHead(self.kind, (1, 1)), each) for each in structs]
 
     def _child(self) -> EncodedValue:
         data = self._element()[1]

@@ -78,7 +78,7 @@ class _Reading:
         return self._plan.handle.channel.call(name, self.number, self._plan, *arguments, parts=parts)
 
     def fetch(self, run: Run, name: str, *arguments: Any) -> list[Any]:
-        """Call the other end, and return its partial results as a list, since their consumer may make calls of its own."""
+        """Call the other end, and gather its partial results first, since their consumer may make calls too."""
         parts: list[Any] = []
         self._plan._measured(self.call(name, *arguments, parts=parts.append), run)
         return parts

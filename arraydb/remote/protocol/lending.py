@@ -30,7 +30,7 @@ from .channel import Channel
 
 
 class Lender:
-    """Answers the proxies' calls. The other end numbers its readers itself, below zero, so opening one needs no call."""
+    """Answers the proxies' calls. The other end numbers its own readers, below zero, so opening one needs no call."""
 
     CALLS = frozenset(["boxes", "cells", "exhaust", "grid", "lend", "model", "models", "next_rows", "slice", "steps"])
 

@@ -16,6 +16,7 @@ from arraydb_storage import InputOutputError
 from ..protocol.wire import Wire
 from .access import Address, TokenCheck
 from .flight_sql.service import ACTIONS, FlightSql
+from .flight_sql.upload import Context, Incoming
 from .session import ClientSession
 from .shared_database import SharedDatabase
 
@@ -61,9 +62,9 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
 
     def do_exchange(
         self,
-        context: flight.ServerCallContext,
+        context: Context,
         descriptor: flight.FlightDescriptor,
-        reader: flight.MetadataRecordBatchReader,
+        reader: Incoming,
         writer: flight.MetadataRecordBatchWriter,
     ) -> None:
         with self._public_errors():
@@ -72,35 +73,33 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
                 self._sessions.add(session)
             session.serve()
 
-    def get_flight_info(
-        self, context: flight.ServerCallContext, descriptor: flight.FlightDescriptor
-    ) -> flight.FlightInfo:
+    def get_flight_info(self, context: Context, descriptor: flight.FlightDescriptor) -> flight.FlightInfo:
         with self._public_errors():
             return self._sql.start(context, descriptor)
 
-    def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.GeneratorStream:
+    def do_get(self, context: Context, ticket: flight.Ticket) -> flight.GeneratorStream:
         with self._public_errors():
             schema, batches = self._sql.fetch(context, ticket)
             return flight.GeneratorStream(schema, self._streamed(batches))
 
     def do_put(
         self,
-        context: flight.ServerCallContext,
+        context: Context,
         descriptor: flight.FlightDescriptor,
-        reader: flight.MetadataRecordBatchReader,
+        reader: Incoming,
         writer: flight.FlightMetadataWriter,
     ) -> None:
         with self._public_errors():
             writer.write(pa.py_buffer(self._sql.put(context, descriptor, reader)))
 
-    def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes]:
+    def do_action(self, context: Context, action: flight.Action) -> list[bytes]:
         with self._public_errors():
             return self._sql.act(context, action)
 
-    def list_actions(self, context: flight.ServerCallContext) -> list[tuple[str, str]]:
+    def list_actions(self, context: Context) -> list[tuple[str, str]]:
         return list(ACTIONS.items())
 
-    def list_flights(self, context: flight.ServerCallContext, criteria: bytes) -> list[flight.FlightInfo]:
+    def list_flights(self, context: Context, criteria: bytes) -> list[flight.FlightInfo]:
         """There is no stream to fetch until a command makes one."""
         return []
 

@@ -96,9 +96,8 @@ def _split_in_python(data: bytes, above: int, layout: CsvLayout) -> TextFields:
 
 def _from_rows(texts: pa.Array, width: int) -> TextFields:
     """`texts` holds one row after another."""
-    return TextFields(
-        texts.take(np.arange(len(texts), dtype=np.int32).reshape(-1, width).T.ravel()), len(texts) // width
-    )
+    by_column = np.arange(len(texts), dtype=np.int32).reshape(-1, width).T.ravel()
+    return TextFields(texts.take(by_column), len(texts) // width)
 
 
 def _without_spare_columns(fields: TextFields, layout: CsvLayout) -> TextFields | None:

@@ -7,7 +7,6 @@ A write is done by the call that brings it.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -24,7 +23,7 @@ from .messages import decode, encode, pack, unpack
 from .sessions import DriverSession, DriverSessions
 from .statement import Statement
 from .stream import ResultStream, resized
-from .upload import Upload, received
+from .upload import Context, Incoming, Upload, received
 
 ACTIONS = {
     "CreatePreparedStatement": "Check a statement's syntax, and keep it to be run with parameters.",
@@ -35,8 +34,6 @@ ACTIONS = {
 _QUERIES = messages.CommandStatementQuery, messages.CommandPreparedStatementQuery
 _UPDATES = messages.CommandStatementUpdate, messages.CommandPreparedStatementUpdate, messages.CommandStatementIngest
 _BOUND_BYTES, _STREAM_BYTES = 1 << 22, 1 << 25
-
-Context: TypeAlias = flight.ServerCallContext
 
 
 class FlightSql:
@@ -85,9 +82,7 @@ class FlightSql:
 
         return stream.schema, sent()
 
-    def put(
-        self, context: Context, descriptor: flight.FlightDescriptor, reader: flight.MetadataRecordBatchReader
-    ) -> bytes:
+    def put(self, context: Context, descriptor: flight.FlightDescriptor, reader: Incoming) -> bytes:
         command = unpack(descriptor.command, *_UPDATES, messages.CommandPreparedStatementQuery)
         with self._sessions.of(context.peer()) as session:
             if isinstance(command, messages.CommandStatementIngest):
@@ -118,11 +113,7 @@ class FlightSql:
         raise QueryError(f"the server does not support the action '{action.type}'; it has {', '.join(ACTIONS)}")
 
     def _ingest(
-        self,
-        command: messages.CommandStatementIngest,
-        session: DriverSession,
-        context: Context,
-        reader: flight.MetadataRecordBatchReader,
+        self, command: messages.CommandStatementIngest, session: DriverSession, context: Context, reader: Incoming
     ) -> int:
         if self._read_only:
             raise AccessError(f"cannot ingest into '{command.table}': the server is read-only")
@@ -151,18 +142,14 @@ def _prepare(text: str, session: DriverSession) -> messages.ActionCreatePrepared
     )
 
 
-def _bind(
-    statement: Statement, session: DriverSession, context: Context, reader: flight.MetadataRecordBatchReader
-) -> None:
+def _bind(statement: Statement, session: DriverSession, context: Context, reader: Incoming) -> None:
     with _received(session, context, reader) as upload:
         if upload.nbytes > _BOUND_BYTES:
             raise LimitError("the parameters of a query pass the limit of 4 MiB; ingest them as an array instead")
         statement.bound = pa.Table.from_batches(upload.batches(), upload.schema) if upload.schema.names else None
 
 
-def _update(
-    statement: Statement, session: DriverSession, context: Context, reader: flight.MetadataRecordBatchReader
-) -> int:
+def _update(statement: Statement, session: DriverSession, context: Context, reader: Incoming) -> int:
     if not statement.parameter_schema.names:  # Some drivers then send not even a schema.
         with session.working(context.is_cancelled) as connection:
             return statement.update(connection, None)
@@ -170,9 +157,7 @@ def _update(
         return statement.update(connection, upload.batches() if upload.schema.names else None)
 
 
-def _received(
-    session: DriverSession, context: Context, reader: flight.MetadataRecordBatchReader
-) -> AbstractContextManager[Upload]:
+def _received(session: DriverSession, context: Context, reader: Incoming) -> AbstractContextManager[Upload]:
     return received(reader, context, session.connection.database.store.staging)
 
 

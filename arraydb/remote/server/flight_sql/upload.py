@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import pyarrow as pa
 from pyarrow import flight
@@ -14,6 +14,9 @@ from arraydb_storage import CancelledError, DataError
 from arraydb_storage.errors import io_errors
 
 from ..shared_database import log
+
+Context: TypeAlias = flight.ServerCallContext
+Incoming: TypeAlias = flight.MetadataRecordBatchReader
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,7 @@ class Upload:
 
 
 @contextmanager
-def received(
-    reader: flight.MetadataRecordBatchReader, context: flight.ServerCallContext, folder: Path
-) -> Iterator[Upload]:
+def received(reader: Incoming, context: Context, folder: Path) -> Iterator[Upload]:
     """Receive a whole upload and yield it. Raise if the sender broke it off."""
     with io_errors("set the upload aside"), tempfile.TemporaryFile(dir=folder) as file:
         try:
