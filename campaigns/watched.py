@@ -37,8 +37,8 @@ class Confined:
     def read(self, path, options, engine, dims=()):
         return read_local_file(self._inside(path), options, engine, dims)
 
-    def export(self, step, path, options, engine):
-        return bind_export(step, self._inside(path), options, engine)
+    def export(self, step, path, options):
+        return bind_export(step, self._inside(path), options)
 
     def _inside(self, path):
         inside = Path(os.path.normpath(self.folder / checked(path)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from math import isnan, prod
+from math import isnan
 from typing import Any
 
 from arraydb_storage.grid import Shape
@@ -10,6 +10,7 @@ from arraydb_storage.schema.values import Values
 
 from ..labels.numpy_values import labels_of
 from ..models.loadings import loadings, units
+from ..models.summary import summary
 from ..options import read_options
 from ..planner.logical.fitting.models import GivenModel, ModelPlan
 from ..planner.physical.fitting.models import open_model
@@ -33,14 +34,15 @@ class Model:
         for part in self.parts.values():
             part.flags.writeable = False
 
+        properties = summary(self._value)
         self.kind: str = value.family.name
-        self.dims = tuple(each.name for each in value.dimensions)
-        self.shape: Shape = tuple(each.length for each in value.dimensions)
+        self.dims: tuple[str, ...] = properties["dims"]
+        self.shape: Shape = properties["shape"]
         self.ranks: Shape = value.ranks
         self.weights, self.core = self.parts.get("weights"), self.parts.get("core")
         self.factors: list[Values] = list(self._value.factors.values())
         """An I x R matrix for each mode that has one."""
-        self.compression_ratio = prod(self.shape) / sum(part.size for part in self.parts.values())
+        self.compression_ratio: float = properties["compression_ratio"]
         self.fit: float = record["fit"]
         """1 - |X - M| / |X|, against the data itself."""
         self.rms_error: float = record["rms_error"]
@@ -52,7 +54,7 @@ class Model:
         self.notices: list[str] = list(record["notices"])
         self.iterations: int = record["iterations"]
         """The sweeps of the final run against the data, which `max_iter` limits."""
-        self.start_sweeps = len(record["lead_in"])
+        self.start_sweeps: int = properties["start_sweeps"]
         """The sweeps that led to the start of that run, on the data or on a compression of it."""
         self.converged: bool = record["converged"]
         self.mode_order: tuple[int, ...] = tuple(record["mode_order"])
@@ -68,9 +70,7 @@ class Model:
         return labels_of(self._value.dimensions)
 
     def summary(self) -> dict[str, Any]:
-        names = "kind source dims shape ranks fit rms_error compression_ratio start_sweeps iterations converged"
-        names += " starts agreed notices mode_order options"
-        return {name: getattr(self, name) for name in names.split()}
+        return summary(self._value)
 
     def loadings(self, original: bool = False) -> dict[str, Values]:
         """The factors in long form, as columns. If any dimension has labels, `label` holds them as text.

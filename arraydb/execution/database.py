@@ -1,4 +1,4 @@
-"""The operations of a connection, in terms of plans and plain values. A client asks a server for the same ones."""
+"""The operations of a connection on an embedded database. A client asks a server for the same operations."""
 
 import os
 import shutil
@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 
 
 class Database:
-    """The writers' modules and SQL cost more to import than NumPy does, so each is imported when it is needed."""
+    """An embedded database.
+
+    The modules for SQL and for writing are imported when first needed, to keep start-up quick.
+    """
 
     def __init__(self, store: Store, engine: Engine, remove: Callable[[], object] = lambda: None) -> None:
         self._store: Store | None = store
@@ -83,7 +86,7 @@ class Database:
         return self.store.names(like)
 
     def find(self, name: str) -> tuple[str, str]:
-        """The stored spelling of a name, and whether it is of an "array" or a "model"."""
+        """Return the stored spelling of a name, and whether it names an "array" or a "model"."""
         version = self.store.snapshot(stored_name(self.store, name)).version
         return version.name, version.kind
 
@@ -99,7 +102,7 @@ class Database:
         return step
 
     def read(self, name: str, items: tuple[int | slice, ...]) -> Values | None:
-        """A small box, with all its dimensions; `None` if it takes a plan to read."""
+        """Read a small box, keeping all its dimensions. Return `None` if reading it takes a plan."""
         return self.engine.read(self.store, name, lambda schema: _small_box(schema.shape, items))
 
     def create(self, name: str, source: Relation, options: Mapping[str, Any], replace: bool) -> str:
@@ -147,7 +150,7 @@ class Database:
 
 
 def joined_cluster(given: Any) -> "Cluster":
-    from arraydb_operators.cluster.executor import Cluster
+    from arraydb_operators.cluster.executor import Cluster  # It needs the cluster extra.
 
     return Cluster(given)
 
@@ -158,7 +161,10 @@ def _close_own(own: ExitStack, process: int) -> None:
 
 
 def _small_box(shape: Shape, items: tuple[Any, ...]) -> Box | None:
-    """What is read quickest without a plan or threads. All else, errors too, is left to the general way."""
+    """Return the box that an index selects, if it is small enough to read without a plan.
+
+    Otherwise return `None`, also for a bad index, which the planner then reports.
+    """
     box, cells = list(map(range, shape)), 1
     try:
         for mode, item in enumerate(items):

@@ -1,22 +1,26 @@
-"""COPY ... TO: what is written depends on the source and on the file's format."""
+"""COPY ... TO: choosing the writer for an array, a table or a model, by the format of the file."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from arraydb_operators.relational.tables.table import collect
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import QueryError
 
 from .. import formats
-from ..api.ranks import Ranks
 from ..formats.contents import Gridded, LongForm
 from ..formats.files.atomic_write import replacing
 from ..formats.files.paths import check_replaceable, checked, split_suffix
 from ..formats.files.source import failures
+from ..labels.numpy_values import as_numpy
 from ..models.exchange.files import WRITERS
 from ..models.exchange.long_form import long_form
 from ..models.plots.components import PlotOptions, draw_model
 from ..models.plots.figures import PICTURE_FORMATS, save
+from ..models.plots.ranks import draw_ranks
 from ..options import NoOptions, read_options
 from ..planner.binder.sql.scope import as_table
 from ..planner.binder.table_metadata import as_table_metadata
@@ -26,13 +30,12 @@ from ..planner.logical.rows import ListCells
 from ..planner.logical.scans import table_of
 from ..planner.physical.fitting.models import open_model
 from ..planner.physical.plans import physical
-from ..runtime.engine import Engine
 from .writes.create import ArrayOptions
 
 Export = Callable[[Run], None]
 
 
-def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine) -> Export:
+def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Export:
     """A format that cannot hold a model is refused here, before the model is fitted."""
     with failures("write", path):
         check_replaceable(checked(path))
@@ -40,7 +43,7 @@ def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, A
     name = (given if isinstance(given, str) and given else split_suffix(checked(path))[1][1:]).lower()
     others = {key: value for key, value in options.items() if key != "format"}
     if name in PICTURE_FORMATS:
-        return _bind_picture(source, path, name, others, engine)
+        return _bind_picture(source, path, name, others)
     if not isinstance(source, ModelPlan):
         return partial(_export, source, path, options)
     name = next((key for key, each in formats.FORMATS.items() if f".{name}" in each.suffixes), name)
@@ -55,9 +58,7 @@ def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, A
     return partial(_export_long_form, source, path, options)
 
 
-def _bind_picture(
-    source: Relation | ModelPlan, path: str, format: str, options: Mapping[str, Any], engine: Engine
-) -> Export:
+def _bind_picture(source: Relation | ModelPlan, path: str, format: str, options: Mapping[str, Any]) -> Export:
     if isinstance(source, ModelPlan):
         chosen = read_options(PlotOptions, options)
         return partial(
@@ -68,8 +69,10 @@ def _bind_picture(
     read_options(NoOptions, options)
 
     def export(run: Run) -> None:
-        with physical(source).open(run):
-            picture = Ranks(engine, source).draw
+        with physical(source).open(run) as table:
+            vectors = collect(table, run).vectors
+        columns = [as_numpy(vectors[number], type) for number, type in enumerate(table.types)]
+        picture = partial(draw_ranks, source.name, np.rec.fromarrays(columns, names=list(source.columns)))
         _write(path, lambda file: save(picture, file, format))
 
     return export

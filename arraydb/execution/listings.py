@@ -1,4 +1,4 @@
-"""SHOW and DESCRIBE, as columns."""
+"""The tables that SHOW and DESCRIBE give."""
 
 import json
 from collections.abc import Iterable
@@ -13,13 +13,14 @@ from arraydb_storage.schema.label_placement import PlacedLabels
 from arraydb_storage.schema.types import DTYPES
 from arraydb_storage.system.sizes import format_size
 
-from ..api.model import Model
 from ..labels.reshaping import named_labels
 from ..metadata import combined
 from ..models.stored_form import outline_of_parts
+from ..models.summary import summary
 from ..planner.binder.afl import AFL
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Relation, TablePlan
+from ..planner.physical.fitting.models import open_model
 from ..runtime.engine import Engine
 from ..schemas import shape_text
 
@@ -29,8 +30,9 @@ _NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "functions": FUNCT
 
 def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
     if isinstance(source, ModelPlan):
-        summary = Model(engine, source).summary()
-        return {"property": list(summary), "value": [plain(v) if v == v else None for v in summary.values()]}
+        with engine.run() as run, open_model(source, run) as model:
+            properties = summary(model)
+        return {"property": list(properties), "value": [plain(v) if v == v else None for v in properties.values()]}
     rows: list[tuple[str, ...]] = []
     if isinstance(source, TablePlan):
         rows = [

@@ -26,7 +26,10 @@ _readers: "WeakValueDictionary[int, Reader[Any]]" = WeakValueDictionary()
 
 @atexit.register
 def _close_readers() -> None:
-    """Later, Python may have cleared the modules that closing needs. One that is still read simply opens again."""
+    """Close the readers at exit, before Python clears the modules that closing needs.
+
+    A reader that is still used opens again.
+    """
     for reference in _readers.valuerefs():
         if reader := reference():
             reader.abandon()
@@ -36,7 +39,10 @@ os.register_at_fork(after_in_child=_readers.clear)
 
 
 class Reader(Generic[T]):
-    """It opens at its first use. If it lies idle while other connections wait, it closes, and later opens again."""
+    """A plan that is opened at its first use.
+
+    If it is idle while other connections wait, it closes, and opens again later.
+    """
 
     def __init__(self, engine: Engine, open: Callable[[Run], AbstractContextManager[T]]) -> None:
         self._engine, self._open = engine, open
@@ -67,11 +73,11 @@ class Reader(Generic[T]):
                 self._in_use.release()
 
     def hold(self, resource: AbstractContextManager[object]) -> None:
-        """While it is in use: keep something for as long as it stays open."""
+        """Keep a resource until the reader closes. Call this only inside `use`."""
         self._held.enter_context(resource)
 
     def abandon(self) -> None:
-        """Close it without waiting. If it is in use, it closes when it is collected."""
+        """Close the reader without waiting. If it is in use, it closes when it is garbage-collected."""
         self._used = -IDLE_SECONDS
         self.make_way()
 
@@ -86,7 +92,10 @@ class Reader(Generic[T]):
 
 
 class RowReader(Reader[Iterator[Block]]):
-    """A plan gives the same rows each time, so on opening again it skips those that were read."""
+    """Reads a table in batches.
+
+    A plan gives the same rows each time, so after reopening it skips the rows already read.
+    """
 
     def __init__(self, engine: Engine, plan: TablePlan, wanted: Wanted) -> None:
         read = self._read = [0]  # Not an attribute that `open` could reach only through a cycle.

@@ -1,4 +1,4 @@
-"""What a statement leaves for its connection to make a result of."""
+"""The outcome of a statement, from which the connection makes the result that the user sees."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Outcome:
     step: Step
     """An array, a table or a model, not yet computed."""
     stats: Mapping[str, Any] | None = None
-    """Of a statement whose work is done."""
+    """The measurements of a statement whose work is already done."""
     made_model: str | None = None
     rows: TablePlan | None = None
     """A small array's rows, if a server has sent them ahead."""

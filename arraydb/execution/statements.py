@@ -16,7 +16,6 @@ from ..labels.user_labels import GivenLabels
 from ..language import syntax
 from ..language.afl import as_statement
 from ..options import NoOptions, is_whole, read_options, shown
-from ..planner.binder.expressions import Binder
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import find_mode
 from ..planner.binder.sources import path_of, read_file
@@ -24,6 +23,7 @@ from ..planner.binder.sql.formulas import Formulas
 from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
 from ..planner.binder.stages import StageNeededError, recording_stages
+from ..planner.binder.statement_binder import Binder
 from ..planner.binder.to_array import find_column
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Plan
@@ -209,7 +209,7 @@ class Executor:
         from .exports import bind_export  # Deferred for start-up time.
 
         bind = self._engine.files.export if self._engine.files else bind_export
-        return bind(step, path, options, self._engine)
+        return bind(step, path, options)
 
     def _file_options(self, options: syntax.Options) -> dict[str, Any]:
         """A bare word is text, as in `format csv`."""
@@ -260,8 +260,8 @@ class Executor:
         return set_labels(target, mode, name, self._labels(statement, target, mode))
 
     def _labels(self, statement: syntax.SetLabels, target: Scan, mode: int) -> GivenLabels | None:
-        """From a table, a list, a query, or a formula of the dimension."""
-        from ..planner.binder.label_sources import labels_from_relation, labels_from_value
+        """Bind the new labels, which come from a table, a list, a query, or a formula of the dimension."""
+        from ..planner.binder.label_sources import labels_from_relation, labels_from_value  # For start-up time.
 
         if (node := statement.values) is None:
             return None

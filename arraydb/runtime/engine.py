@@ -37,7 +37,7 @@ class FileAccess(Protocol):
     def read(self, path: str, options: Mapping[str, Any], engine: "Engine", dims: Sequence[str] = ()) -> Any:
         """Return the plan that reads the file."""
 
-    def export(self, step: Any, path: str, options: Mapping[str, Any], engine: "Engine") -> Callable[[Run], None]:
+    def export(self, step: Any, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         """Return a function that writes the plan `step` to the file."""
 
 

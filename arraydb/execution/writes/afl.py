@@ -17,7 +17,10 @@ from .insert import insert
 
 
 def store_into(target: Scan, source: Relation, engine: Engine) -> Change:
-    """As COPY with `replace`, but a type that holds the new values stays, and an empty array keeps all its schema."""
+    """Plan AFL's `store`, which is like COPY with `replace`.
+
+    However, a type that holds the new values stays, and an empty array keeps its whole schema.
+    """
     options, filled = ImportOptions(replace=True), target.outline.population > 0
     if not isinstance(source, Plan):
         return import_into(target, source, options, None, engine)
@@ -53,7 +56,7 @@ def insert_into(target: Scan, source: Relation, engine: Engine) -> Change:
 
 
 def _comparable(ours: Dimension, theirs: Dimension, empty: bool) -> Dimension:
-    """The source's dimension, changed so that it goes by coordinate unless both have labels."""
+    """Return the source's dimension, changed so that it is matched by coordinate unless both sides have labels."""
     if ours.own_labels and not theirs.own_labels:
         if not 0 <= (start := theirs.start - ours.start) <= ours.length - theirs.length:
             raise DataError(f"insert: {theirs} has no labels, and passes the end of those of {ours}")

@@ -41,8 +41,8 @@ def rename_column(target: Scan, column: str, to: str) -> Change:
 
 
 def set_metadata(target: Scan, entries: Mapping[str, Any]) -> Change:
-    """`None` removes an entry."""
-    from ...formats.schema_json import plain
+    """Plan new metadata entries. A value of `None` removes its entry."""
+    from ...formats.schema_json import plain  # Deferred for start-up time.
 
     schema, metadata = updated(target.schema, target.metadata, plain(entries))
     return Change(schema, metadata=metadata)

@@ -1,4 +1,4 @@
-"""Appending: new cells only, which keep sorted labels sorted."""
+"""Appending to an array. Only new cells may be added, and labels that are sorted stay sorted."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -39,7 +39,9 @@ from .sorted_labels import in_label_order
 
 
 def append(target: Scan, source: Relation, along: str | int | None, combine: str | None, engine: Engine) -> Change:
-    """Rows go where their labels say. An array extends one dimension, and must match the target in the others.
+    """Plan an append.
+
+    Rows go where their labels say. An array extends one dimension, and must match the target in the others.
 
     `along` names that dimension, or further labels of it, which then give the order.
     """
@@ -134,7 +136,7 @@ def _array_cells(target: Scan, source: Plan, mode: int | None, engine: Engine) -
 
 
 def _lined_up(target: Scan, source: Plan, mode: int | None) -> tuple[Plan, int]:
-    """The source with the target's dimensions in their order, and the mode to append along."""
+    """Return the source with the target's dimensions in their order, and the mode to append along."""
     schema = target.schema
     growing = [m for m, each in enumerate(schema.dimensions) if each.unbounded] if mode is None else [mode]
     if len(source.shape) == len(schema.shape) - 1:
@@ -153,7 +155,7 @@ def _lined_up(target: Scan, source: Plan, mode: int | None) -> tuple[Plan, int]:
 
 
 def _with_mode(source: Plan, mode: int, name: str) -> Plan:
-    """One slice, with a dimension of length 1 at `mode`."""
+    """Give a single slice a new dimension of length 1 at `mode`."""
     order = len(source.shape)
     taken = [*source.columns, *source.schema.dims, *(x.name for each in source.schema.dimensions for x in each.labels)]
     dimensions, attributes = with_dimension(source.schema, order, name + "_" * bool(matching(name, taken)))
@@ -169,7 +171,10 @@ def _agree(ours: Dimension, theirs: Dimension) -> bool:
 
 
 def _continuation(target: Scan, source: Plan, mode: int) -> Dimension:
-    """The source's dimension, labelled as the target's is. Labels that only count from 0 fit a side without any."""
+    """Return the source's dimension, labelled like the target's.
+
+    Labels that only count from 0 fit a side without labels.
+    """
     ours, theirs = target.schema.dimensions[mode], source.schema.dimensions[mode]
     own, new, end = ours.own_labels, theirs.own_labels, ours.start + ours.length
     if own and new:
@@ -192,7 +197,7 @@ def _continuation(target: Scan, source: Plan, mode: int) -> Dimension:
 
 
 def _own_labels_only(new: Dimension, old: Dimension) -> Dimension:
-    """With the labels by which its cells find their place in `old`, and no others."""
+    """Return `new` with only the labels by which its cells find their place in `old`."""
     own = (new.own_labels or old.own_labels) if old.own_labels else None
     return replace(new, labels=(own,) if own else (), spans=())
 
@@ -242,7 +247,7 @@ def _relabelled(dimension: Dimension, type: Type | None) -> Dimension:
 
 
 def _narrowed(grown: Dimension, old: Dimension) -> Dimension:
-    """With the type of labels that it had, if that holds the new ones too."""
+    """Give a grown dimension's labels their old type again, if that type holds the new labels too."""
     if (own := grown.own_labels) and old.own_labels and own.type != old.own_labels.type:
         with suppress(DataError):
             narrow = _relabelled(grown, old.own_labels.type)

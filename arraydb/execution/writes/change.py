@@ -19,7 +19,7 @@ class Change:
     write: Callable[[Writer, Run], None] = lambda writer, run: None
     metadata: Mapping[str, Any] | None = None
     clears: bool = False
-    """Whether the version keeps no cell of the last."""
+    """Whether the new version keeps no cell of the previous one."""
 
 
 def array_of(snapshot: Snapshot) -> Scan:
@@ -29,7 +29,7 @@ def array_of(snapshot: Snapshot) -> Scan:
 
 
 def commit(store: Store, name: str, plan: Callable[[Scan], Change], run: Run) -> None:
-    """Other writers of the array wait from before `plan` is called, so no update is lost."""
+    """Take the array's write lock, then plan the change and write it, so that no other writer's update is lost."""
     with store.update(name) as writer:
         assert writer.base is not None
         change = plan(target := array_of(writer.base))

@@ -1,4 +1,4 @@
-"""New arrays and models."""
+"""Storing a new array or a new model."""
 
 import re
 from collections.abc import Sequence
@@ -47,12 +47,15 @@ class ArrayOptions(CellOptions):
 
 
 def same_names(names: Sequence[str], others: Sequence[str]) -> bool:
-    """In any order."""
+    """Whether two lists have the same names, in any order and letter case."""
     return sorted(map(str.casefold, names)) == sorted(map(str.casefold, others))
 
 
 def crossed(names: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether pairing them by position would give one of them another's name. `d0` and its like are no names."""
+    """Whether pairing two lists of names by position would give one item another's name.
+
+    Default names like `d0` do not count.
+    """
     return any(
         matching(name, others) and not matching(name, [other]) and not re.fullmatch(r"d\d+", name)
         for name, other in zip(names, others, strict=False)
@@ -60,14 +63,17 @@ def crossed(names: Sequence[str], others: Sequence[str]) -> bool:
 
 
 def in_order_of(source: Plan, dims: tuple[str, ...]) -> Plan:
-    """Transposed, if `dims` are its own dimensions in another order."""
+    """Transpose the source, if `dims` are its own dimensions in another order."""
     own = source.schema.dims
     modes = tuple(own.index(found[0]) for name in dims if (found := matching(name, own)))
     return transposed(source, modes) if sorted(modes) == list(range(len(own))) and len(dims) == len(own) else source
 
 
 def arranged(source: Relation, options: ArrayOptions, engine: Engine) -> Plan:
-    """What is to be stored. `dims` picks columns as the dimensions if they all exist, and otherwise renames those."""
+    """Plan the array to be stored.
+
+    The option `dims` picks columns as the dimensions if they all exist, and otherwise renames the dimensions.
+    """
     if isinstance(source, Plan):
         dims, own = options.dims or source.schema.dims, source.schema.dims
         regroups = all(matching(name, source.columns) for name in dims) and not same_names(dims, own)
@@ -91,7 +97,7 @@ def write_plan(source: Plan, writer: Writer, run: Run, region: Box | None = None
 
 
 def store_array(store: Store, name: str, source: Plan | Schema, replace: bool, run: Run) -> None:
-    """A schema alone makes an empty array."""
+    """Store a new array. If the source is only a schema, the array is empty."""
     schema, metadata = (source, {}) if isinstance(source, Schema) else (source.schema, source.metadata)
     with store.create(name, marked_separate(schema, metadata), metadata=metadata, replace=replace) as writer:
         if isinstance(source, Plan):

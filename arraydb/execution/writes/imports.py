@@ -26,7 +26,10 @@ class ImportOptions(ArrayOptions):
 
 
 def import_into(target: Scan, source: Relation, options: ImportOptions, along: str | None, engine: Engine) -> Change:
-    """An array that was declared but is still empty keeps its schema, and so does a replaced one that the file fits."""
+    """Plan a COPY into an existing array.
+
+    An array that is still empty keeps its declared schema, and so does a replaced one if the file fits it.
+    """
     filled, schema = target.outline.population > 0, target.schema
     listed = isinstance(source, FromRows)
     if options.dims and not options.replace and same_names(options.dims, schema.dims):
@@ -85,13 +88,19 @@ def _cells(source: TablePlan, schema: Schema, combine: str | None, engine: Engin
 
 
 def _says_where(source: Plan, schema: Schema) -> bool:
-    """Whether its rows alone can place its cells. They do not hold further labels."""
+    """Whether the source's rows are enough to place its cells.
+
+    They are not if it has further labels, which rows lack.
+    """
     further = any(x.labels.name for x in named_labels(schema.dimensions, schema.attributes))
     return same_names(source.schema.dims, schema.dims) and not further
 
 
 def _rows_for(source: Plan, schema: Schema) -> TablePlan:
-    """A file that does not name its dimensions counts from the start of each."""
+    """Return the source's rows.
+
+    If a file does not name its dimensions, its coordinates count from the schema's starts.
+    """
     dimensions = tuple(
         replace(theirs, name=ours.name, start=ours.start if theirs.name == f"d{mode}" else theirs.start)
         for mode, (ours, theirs) in enumerate(zip(schema.dimensions, source.schema.dimensions, strict=True))

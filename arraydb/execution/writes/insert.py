@@ -32,7 +32,10 @@ from .rechunk import rechunking
 
 
 def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engine) -> Change:
-    """The source's columns are the target's `columns`, by default all. An array may leave its dimensions unsaid."""
+    """Plan an INSERT into the target's `columns`, by default all of them.
+
+    A source that is an array need not list its dimensions.
+    """
     scope, schema = Scope.of(source), target.schema
     given = [each.expression for each in scope.fields if each.shown]
     if isinstance(source, Plan) and not columns and not set(source.columns) & set(source.schema.dims):
@@ -56,10 +59,10 @@ class NewCells:
     """Cells to be written into an array."""
 
     schema: Schema
-    """The array's, once it has grown to take them."""
+    """The array's schema, once it has grown to take the cells."""
     plan: Plan
     region: Box | None = None
-    """Where they lie, unless `plan` has the shape of the whole array."""
+    """Where the cells lie in the array, unless `plan` has the shape of the whole array."""
 
     def change(self, target: Scan) -> Change:
         clears = self.region is None and not target.outline.population
@@ -111,7 +114,7 @@ def new_cells(
 
 
 def _region(schema: Schema, array: Plan) -> tuple[Schema, Box] | None:
-    """The schema once it has grown, and where the array lies in it, unless its positions are scattered there."""
+    """Return the grown schema and the box that the source fills in it, unless the source's positions are scattered."""
     dimensions, region = [], []
     for ours, theirs in zip(schema.dimensions, array.schema.dimensions, strict=True):
         if theirs.length and not (ours.labels or theirs.own_labels):  # Plain coordinates need only their two ends.

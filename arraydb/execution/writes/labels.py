@@ -21,7 +21,10 @@ from .change import Change
 
 
 def set_labels(target: Scan, dimension: str | int, name: str, given: GivenLabels | None) -> Change:
-    """An empty `name` means the dimension's own labels or, for a table, all its columns. `None` drops the labels."""
+    """Plan new labels, or drop them if `None` is given.
+
+    An empty `name` means the dimension's own labels or, for a table, all its columns.
+    """
     mode, schema = find_mode(target, dimension), target.schema
     old = schema.dimensions[mode]
     name = "" if matching(name, [old.name]) else name
@@ -47,13 +50,16 @@ def set_labels(target: Scan, dimension: str | int, name: str, given: GivenLabels
 
 
 def _names_along(schema: Schema, mode: int) -> list[str]:
-    """Of a dimension's labels, with "" for its own. Labels of no dimension count as every dimension's."""
+    """Return the names of a dimension's labels, with "" for its own.
+
+    Labels of no dimension count as every dimension's.
+    """
     placed = named_labels(schema.dimensions, schema.attributes)
     return [each.labels.name for each in placed if mode in each.modes or not each.modes]
 
 
 def _chosen(given: GivenLabels, dimension: Dimension, name: str) -> tuple[list[Labels], Labels | None]:
-    """The new labels under their names, and the keys of their rows, unless they go by position."""
+    """Return the new labels by name, and the keys of their rows unless they are matched by position."""
     columns, keys = list(given.columns), given.keys
     if keys and given.may_be_positional and not _are_keys(keys, dimension):
         keys = None
@@ -73,7 +79,10 @@ def _chosen(given: GivenLabels, dimension: Dimension, name: str) -> tuple[list[L
 
 
 def _are_keys(index: Labels, dimension: Dimension) -> bool:
-    """An index of whole numbers may only number the rows. It does if it names none of the dimension's text or times."""
+    """Whether an index holds keys.
+
+    Whole numbers that name none of the dimension's texts or times only number the rows.
+    """
     if (own := dimension.own_labels) is None:
         return False
     if index.values.dtype.kind not in "iu" or own.type in NUMBERS:
@@ -82,14 +91,14 @@ def _are_keys(index: Labels, dimension: Dimension) -> bool:
 
 
 def _like(keys: Labels, ours: Labels) -> Labels:
-    """Keys meet labels as text where one side is text. A file's name may be a number, as in 17.csv."""
+    """Keys and labels are compared as text if either is text, since a file's name may be a number, as in 17.csv."""
     if ours.type == "text" and keys.type in (*NUMBERS, "date"):
         return as_type(keys, "text")
     return as_type(keys, "float64" if ours.type in NUMBERS else ours.type) if keys.type == "text" else keys
 
 
 def _rows_by_key(dimension: Dimension, keys: Labels) -> Values:
-    """The row for each position of the dimension, or -1. Other rows are passed over."""
+    """Return the row for each position of the dimension, or -1. Rows for other positions are ignored."""
     ours, name = dimension.meaning, dimension.name
     null = keys.vector.nulls()
     usable = np.arange(len(keys.values)) if null is None else np.flatnonzero(~null)

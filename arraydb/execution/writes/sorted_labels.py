@@ -1,4 +1,4 @@
-"""Data that is appended late takes its place among sorted times or numbers."""
+"""Keeping a dimension of times or numbers sorted when data for earlier labels is appended."""
 
 import logging
 from dataclasses import replace
@@ -69,7 +69,10 @@ def _are_identifiers(target: Scan, cells: NewCells, mode: int) -> bool:
 
 
 def _order(old: Dimension, grown: Dimension, key: str) -> Values | None:
-    """The positions of a dimension that has grown, in sorted order. `None` if they are in it, or never were."""
+    """Return the positions of a grown dimension in sorted order.
+
+    Return `None` if they are sorted already, or were not sorted before.
+    """
     named = {each.name: each for each in grown.labels}
     labels = named.get(key) or named.get("")
     if labels is None or labels.type in ("text", "bool") or not 0 < old.length < grown.length:

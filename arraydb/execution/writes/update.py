@@ -35,7 +35,7 @@ from .rechunk import rechunking
 
 
 def update(target: Scan, values: Mapping[int, Expression], where: Expression | None) -> Change:
-    """Without `values` the cells become empty. Only chunks in which a cell changes are written."""
+    """Plan an UPDATE or, without `values`, a DELETE. Only the chunks in which a cell changes are written."""
     outputs, attributes = attributes_of(target.outline), target.schema.attributes
     for number, value in values.items():
         outputs[number] = exactly(value, attributes[number].type, f", as '{attributes[number].name}' needs")
@@ -88,7 +88,7 @@ def _assign_box(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) 
 
 
 def _assign_cells(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) -> None:
-    """Of two values for one cell the last counts, as in NumPy."""
+    """Assign to single cells. If a cell is given two values, the last one counts, as in NumPy."""
     schema = writer.parts[""]
     positions = positions_of(schema, key)
     _check_fit(source.shape, positions[0].shape)

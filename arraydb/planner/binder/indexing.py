@@ -19,7 +19,7 @@ def is_basic(key: Any) -> bool:
 
 
 def touched(schema: Schema, key: Any) -> tuple[list[range | Values], tuple[Any, ...]]:
-    """The positions of each dimension, and the index that does to just those what `key` does to them all."""
+    """Return the positions of each dimension that `key` touches, and the index that has its effect on only those."""
     items: list[Any] = []
     for item in key if isinstance(key, tuple) else [key]:
         array = np.asarray(item) if isinstance(item, list) or np.ndim(item) else None

@@ -19,7 +19,7 @@ from .stages import open_stage
 
 
 def labels_from_value(value: Any, engine: Engine) -> GivenLabels:
-    """A mapping goes by its keys, and a pandas Series or an xarray DataArray by its index."""
+    """Read labels from a Python value. A mapping is matched by its keys, and a Series or a DataArray by its index."""
     if isinstance(value, Mapping):
         return GivenLabels((_listed(list(value.values())),), _listed(list(value)))
     if is_instance(value, "xarray", "DataArray") and value.ndim == 1:
@@ -34,7 +34,11 @@ def labels_from_value(value: Any, engine: Engine) -> GivenLabels:
 
 
 def labels_from_relation(source: Relation, engine: Engine, *, is_table: bool = False) -> GivenLabels:
-    """Several columns are a table with keys. One goes by position, or by label if it is a labelled vector's."""
+    """Read labels from a query.
+
+    Several columns are a table with keys. A single column is matched by position, or by label if it belongs to a
+    labelled vector.
+    """
     scope = Scope.of(source)
     fields = [each for each in scope.fields if each.shown]
     outputs = [each.expression for each in fields]

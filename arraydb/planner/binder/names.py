@@ -1,4 +1,4 @@
-"""What a name stands for."""
+"""Finding the stored array or model that a name refers to."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ Parameters = Mapping[str, Any] | Sequence[Any]
 
 
 def stored_name(store: Store, name: str, quoted: bool = False) -> str:
-    """The spelling under which a name is stored, or the name as typed if nothing has it."""
+    """Return the spelling under which a name is stored, or the name as typed if nothing is stored under it."""
     found = [] if quoted else matching(name, store.names(name))
     if len(found) > 1:
         raise QueryError(f"'{name}' may mean {' or '.join(map(repr, found))}; write the one in double quotes")

@@ -20,7 +20,10 @@ COPIED_BYTES = 1 << 22
 
 
 def as_step(value: Any) -> Any:
-    """The plan behind an `Array`, a `Result` or a model, also another library's; any other value as it is."""
+    """Return the plan behind an `Array`, a `Result` or a model, also another library's.
+
+    Any other value is returned as it is.
+    """
     if hasattr(type(value), "__arraydb_plan__"):
         return value.__arraydb_plan__()
     if hasattr(value, "factors") or hasattr(value, "factor_matrices"):
@@ -33,7 +36,7 @@ def as_step(value: Any) -> Any:
 
 
 def as_array(value: Any, name: str = "the array") -> Plan:
-    """A plan, or whatever NumPy can make an array of."""
+    """Return the plan of an array, which may be given as anything that NumPy can make an array of."""
     value = as_step(value)
     if isinstance(value, Plan):
         return value

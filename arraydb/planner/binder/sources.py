@@ -1,4 +1,4 @@
-"""Files and other libraries' objects, as plans."""
+"""Making plans that read files and other libraries' objects."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from .operands import COPIED_BYTES, as_step
 
 
 def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
-    """The plan of a path, of a handle of ours or of another library's array or table, also inside a list."""
+    """Turn a path, one of our objects, or another library's array or table into a plan, also inside a list."""
     value = as_step(value)
     if isinstance(value, list | tuple) and not (value and isinstance(value[0], int | float | list)):
         return [resolved(each, engine, name) for each in value]
@@ -28,7 +28,7 @@ def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
         return value
     if isinstance(value, np.ndarray) and not (value.dtype.names or np.ma.is_masked(value)):
         return value
-    from ...formats.objects.convert import from_object
+    from ...formats.objects.convert import from_object  # These are deferred for start-up time.
     from ...formats.objects.pyttb import unwrapped
 
     value = unwrapped(value)
@@ -64,7 +64,7 @@ def read_local_file(path: str, options: Mapping[str, Any], engine: Engine, dims:
 def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:
     plan: Plan
     if isinstance(contents, LongForm):
-        from .to_array import columns_for, into_schema
+        from .to_array import columns_for, into_schema  # Deferred for start-up time.
 
         table = GivenTable(name, contents.names, contents.table)
         if contents.schema is None:

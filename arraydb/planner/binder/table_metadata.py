@@ -14,7 +14,10 @@ from ..logical.plans import Plan, TablePlan
 
 
 def with_table_metadata(schema: Schema, table: TablePlan) -> tuple[Schema, Metadata]:
-    """The schema, whose labels and attributes have the entries of their columns, and the entries that are left."""
+    """Move the metadata of a table's columns to the schema's labels and attributes.
+
+    Also return the entries that are left.
+    """
 
     def labelled(dimension: Dimension) -> Dimension:
         if not (entries := column_entries(table, dimension.name)):
@@ -33,7 +36,7 @@ def with_table_metadata(schema: Schema, table: TablePlan) -> tuple[Schema, Metad
 
 
 def as_table_metadata(source: Plan) -> Metadata:
-    """An array's metadata, for its rows."""
+    """Return an array's metadata in the form that a table of its rows has."""
     labels = {each.name: each.own_labels.metadata for each in source.schema.dimensions if each.own_labels}
     columns = labels | {each.name: each.metadata or {} for each in source.schema.attributes}
     return {

@@ -75,7 +75,7 @@ def stored_names(names: Sequence[str], dims: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Survey:
-    """A table that has been read once: the values of its dimensions first, and then its attributes."""
+    """A table that a stage has read once. Its columns are the dimensions' values, and then the attributes."""
 
     table: TablePlan
     count: int
@@ -83,7 +83,7 @@ class Survey:
     """The distinct values of each dimension, in order."""
     nullable: list[bool]
     texts: dict[int, Values]
-    """For a dimension of text, whose column has only their numbers."""
+    """The texts of each dimension of text. The table's column holds only their numbers in this list."""
 
     @classmethod
     def of(
@@ -95,7 +95,10 @@ class Survey:
         engine: Engine,
         plain: Container[int] = (),
     ) -> "Survey":
-        """Of the `plain` dimensions, which have no labels, only the least and greatest value are sure to be kept."""
+        """Read the table.
+
+        For the `plain` dimensions, which have no labels, only the least and greatest values need be kept.
+        """
         outputs, order = [*dims.values(), *attributes], len(dims)
         with open_stage("the coordinates of a table's rows", table, engine) as (source, run):
             rows = (
@@ -123,7 +126,7 @@ class Survey:
         return cls(plan, shelf.rows, values, nullable, texts)
 
     def position(self, mode: int, dimension: Dimension, meant: Values) -> Expression:
-        """Where each row lies in a dimension. `meant` has the dimension's label for each of our distinct values."""
+        """Return the formula for each row's position in a dimension. `meant` has its label for each distinct value."""
         column = columns_of(self.table)[mode]
         if not dimension.own_labels:
             return position_in(dimension, column)
@@ -133,7 +136,10 @@ class Survey:
         return strict("position", "int64", lambda values: places[find(values)], column)
 
     def placed(self, schema: Schema, meant: Sequence[Values] = ()) -> FromRows:
-        """The dimensions of `schema` have all the values, or else those that they are `meant` to be."""
+        """Plan the rows as cells.
+
+        The dimensions of `schema` must have all the values, or the labels that they are `meant` to be.
+        """
         columns, order = columns_of(self.table), len(schema.shape)
         positions = map(self.position, range(order), schema.dimensions, meant or self.values)
         rows = ProjectRows(self.table, self.table.columns, [*positions, *columns[order:]])
@@ -147,7 +153,7 @@ class Survey:
 
 
 def to_array(table: TablePlan, options: CellOptions, engine: Engine) -> FromRows:
-    """Distinct values become sorted labels, unless they are 0, 1, 2, ... themselves."""
+    """Plan a table as an array. A dimension's distinct values become its sorted labels, unless they are 0, 1, 2, ..."""
     if not options.dims:
         raise QueryError(
             f"{table.name} is a table; name its dimension columns with dims, from {', '.join(table.columns)}"
@@ -180,7 +186,7 @@ def to_array(table: TablePlan, options: CellOptions, engine: Engine) -> FromRows
 def _described(
     survey: Survey, schema: Schema, table: TablePlan, engine: Engine, meant: Sequence[Values] = ()
 ) -> FromRows:
-    """The cells of a new array, with the metadata of the table that they come from, and chunks that suit them."""
+    """Plan the cells of a new array, with the metadata of the table that they come from, and chunks that suit them."""
     schema, metadata = with_table_metadata(schema, table)
     plan = survey.placed(schema, meant)
     schema = plan.schema
@@ -199,7 +205,9 @@ def into_schema(
     *,
     empty: bool = False,
 ) -> FromRows:
-    """`columns` gives each dimension and attribute of `schema`, whose dimensions grow where they must and may.
+    """Plan a table as an array of a given schema.
+
+    `columns` has a formula for each dimension and attribute. Unbounded dimensions grow as needed.
 
     If the array is `empty`, a dimension that is given text or times takes them as labels, and the chunks may change.
     """
@@ -226,7 +234,10 @@ def into_schema(
 
 
 def _meant(dimension: Dimension, values: Values, column: Expression) -> Values:
-    """The distinct values of a column, with the dimension's label in place of each that is one but for rounding."""
+    """Return a column's distinct values.
+
+    One that differs from a label of the dimension only by rounding becomes that label.
+    """
     if values.dtype.kind != "f":
         return values
     given = values.astype(np.float32) if column.type == "float32" else values
@@ -236,7 +247,9 @@ def _meant(dimension: Dimension, values: Values, column: Expression) -> Values:
 def by_name(
     columns: Sequence[str], values: Sequence[Expression], schema: Schema, owner: str, declared: bool = False
 ) -> list[Expression]:
-    """The value for each dimension and attribute of `schema`. A lone attribute takes a lone column of any name.
+    """Pick the value for each dimension and attribute of `schema` by name.
+
+    A lone attribute takes a lone column of any name.
 
     Only a schema that the user has just `declared` picks among the columns.
     """

@@ -12,9 +12,9 @@ from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.system.sizes import format_size
 
 ROUND_SECONDS = 0.015
-"""From submitting a batch of tasks to having their results."""
+"""The time from submitting a batch of tasks to having their results."""
 TASK_SECONDS = 0.0015
-"""Of the client's and the scheduler's time, which do not grow with the cluster."""
+"""The client's and the scheduler's time for each task, which a larger cluster does not shorten."""
 NETWORK_BYTES_PER_SECOND, READ_BYTES_PER_SECOND = 1e9, 2e9
 _CELL_SECONDS, _TASK_BYTES = 4e-9, 500
 
@@ -26,7 +26,7 @@ class Work:
     shape: Shape
     nbytes: int
     seconds: float
-    """On one thread."""
+    """The time that the work takes on one thread."""
     rounds: int = 1
     width: int = 0
     """How many numbers go to a shard and back for each position of each of its modes, in a sweep."""
@@ -40,7 +40,7 @@ class Forecast:
     sent_bytes: int
     sweep_bytes: int
     sweep_seconds: float
-    """Of scheduling and moving, without the arithmetic."""
+    """The time for scheduling and moving data in a sweep, without the arithmetic."""
     seconds: float
     local_seconds: float
 
@@ -50,7 +50,7 @@ class Forecast:
 
 
 def pass_seconds(cells: int, rows: int) -> float:
-    """One product on one thread. The planner's other costs are for two."""
+    """Predict one product on one thread, from the kernels' cost model, which is for two threads."""
     return 2e-9 * product_nanoseconds(cells, rows, cells)
 
 
@@ -62,7 +62,10 @@ def query_work(array: CellArray, stored_bytes: int) -> Work:
 
 
 def forecast(work: Work, threads: int, most_bytes: int, local_threads: int, *, direct: bool) -> Forecast:
-    """For a cluster of so many threads, whose workers read the array `direct`ly or are sent it."""
+    """Predict the work on a cluster of so many threads.
+
+    If `direct`, its workers read the array and need not be sent it.
+    """
     counts = shard_counts(work.shape, work.nbytes, threads, most_bytes)
     shards, sent, order = prod(counts), 0 if direct else work.nbytes, max(1, len(work.shape))
     # A sweep has a round for each mode. A shard gets its rows of the other factors, and returns its own mode's.

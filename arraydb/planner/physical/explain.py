@@ -1,4 +1,4 @@
-"""Plans, dimension trees and measurements as text."""
+"""EXPLAIN's text: drawing plans, stages, dimension trees and measurements."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -18,7 +18,7 @@ _FILL_NANOSECONDS, _SORT_NANOSECONDS, _PASS_NANOSECONDS = 2, 60, 200_000
 
 
 class Ways(NamedTuple):
-    """The predicted nanoseconds of each."""
+    """The predicted nanoseconds of the dense and of the sparse way."""
 
     dense: float
     sparse: float
@@ -35,12 +35,13 @@ class Ways(NamedTuple):
 
 
 def sparse_pass_nanoseconds(nonzeros: int, summed: int, width: int) -> float:
-    """To sum `summed` modes, where each non-zero comes to `width` numbers."""
+    """Predict a pass that sums `summed` modes, in which each non-zero gives `width` numbers."""
     return _PASS_NANOSECONDS + nonzeros * (10 * summed + 0.8 * width)
 
 
 def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1, *, holes: bool = False) -> Ways | None:
-    """`None` if there is no sparse way. The dense one makes `passes` at `rank`, and the `sparse` one first sorts.
+    """Predict the dense way, which makes `passes` at `rank`, and the sparse way, which sorts and then takes `sparse`
+    nanoseconds. Return `None` if there is no sparse way.
 
     An operator that passes over `holes` has one for empty cells that are NULL, too.
     """
@@ -52,7 +53,7 @@ def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1, *,
 
 
 def check_fillable(source: Plan) -> None:
-    """Before a dense pass over a sparse array, which could take for ever."""
+    """Refuse a dense pass over a sparse array with so many cells that it would never end."""
     default, cells = source.attribute.default, source.schema.cells
     if is_mostly_empty(source) and default != 0 and cells > MAX_FILLED_CELLS:
         remedy = "give it DEFAULT 0 if they are zeros" if default is None else "subtract that, to leave DEFAULT 0"
@@ -63,8 +64,8 @@ def check_fillable(source: Plan) -> None:
 
 
 def open_sparse(source: Plan, run: Run, cells: CellArray | None = None) -> AbstractContextManager[SparseTensor]:
-    """From its `cells`, if those are open already."""
-    from arraydb_operators.tensors.sparse.cells import nonzeros
+    """Open the source's non-zeros. Pass its `cells` if those are open already."""
+    from arraydb_operators.tensors.sparse.cells import nonzeros  # Deferred for start-up time.
 
     opened = nullcontext(cells) if cells else physical(source).cells(run)
     return nonzeros(opened, source.shape, source.dtype, run, zeros_too=source.attribute.default is None)

@@ -6,6 +6,7 @@ blocks into smaller ones, each with a lookup of its own. Nothing is gained on th
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import prod
 
 from arraydb_operators.expressions.logic import conjuncts, connect
 from arraydb_operators.expressions.nodes import Column, Expression
@@ -33,8 +34,10 @@ def _pays(condition: Expression, left: Plan) -> bool:
     comparison, outline = as_comparison(condition), left.outline
     if not (comparison and isinstance(column := comparison.subject, Column) and column.number < len(outline.types)):
         return False
-    if outline.sparse or not outline.population:
-        return outline.sparse
+    if outline.sparse:
+        return True
+    if outline.cells <= prod(left.schema.chunks):
+        return False
     # The least and the greatest value of a stored chunk are in the index. Chunks along the diagonal are the sample.
     skipped = 0
     for sample in range(_SAMPLES):

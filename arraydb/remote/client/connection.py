@@ -153,7 +153,7 @@ class Client(Peer):
         from ...execution.exports import bind_export  # Deferred for start-up time.
 
         _check_named(path, writing=True)
-        export = bind_export(step, path, options, self.engine)
+        export = bind_export(step, path, options)
         with self.engine.run() as run:
             export(run)
             return run.stats

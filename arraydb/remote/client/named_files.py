@@ -10,9 +10,9 @@ from ...language import syntax
 from ...language.afl import as_statement
 from ...language.parser import parse
 from ...planner.binder.afl import AFL
-from ...planner.binder.expressions import Binder
 from ...planner.binder.names import Parameters
 from ...planner.binder.operator_table import OPERATORS
+from ...planner.binder.statement_binder import Binder
 from ...runtime.engine import Engine
 
 

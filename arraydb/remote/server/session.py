@@ -59,11 +59,9 @@ class _ClientFiles:
             return cast(Relation, plan)
         return planned(LongForm(plan.columns, plan.over(), schema, metadata), repr(path), engine)
 
-    def export(
-        self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine
-    ) -> Callable[[Run], None]:
+    def export(self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         if path.startswith(SERVER_FILE):
-            return self._folder.export(step, path, options, engine)
+            return self._folder.export(step, path, options)
         return lambda run: run.stats.update(self._session.call("write_file", step, path, options))
 
 

@@ -50,9 +50,7 @@ class ServerFolder:
         relation = read_local_file(located, options, engine, dims)
         return relation.changed(name=repr(path))  # Plans and models show it.
 
-    def export(
-        self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any], engine: Engine
-    ) -> Callable[[Run], None]:
+    def export(self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         folder, path = self._locate(path)
         if self._read_only:
             raise AccessError(f"cannot write '{path}': the server is read-only")
@@ -62,7 +60,7 @@ class ServerFolder:
                 if str(options.get("version") or "7.3") != "7.3":
                     raise QueryError("a server writes .mat files only in version '7.3'")
                 options = {**options, "version": "7.3"}
-        return bind_export(step, str(folder / path), options, engine)
+        return bind_export(step, str(folder / path), options)
 
     def relative(self, message: str) -> str:
         """Return the message with its paths made relative to the folder, as a client knows them."""

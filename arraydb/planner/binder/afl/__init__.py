@@ -6,7 +6,7 @@ from arraydb_storage import QueryError
 
 from ....language.afl import STATEMENTS
 from ....options import NoOptions
-from . import aggregating, algebra, combining, making, redimension, reshaping, selecting
+from . import aggregating, algebra, combining, creating, redimension, reshaping, selecting
 from .arguments import AflOperator, Arguments, written
 
 
@@ -20,7 +20,7 @@ AFL: dict[str, AflOperator] = {
     "aggregate": aggregating.aggregate,
     "apply": selecting.apply,
     "between": selecting.between,
-    "build": making.build,
+    "build": creating.build,
     "concat": combining.concat,
     "cross_join": combining.cross_join,
     "cumulate": aggregating.cumulate,
@@ -30,7 +30,7 @@ AFL: dict[str, AflOperator] = {
     "join": combining.join,
     "merge": combining.merge,
     "project": selecting.project,
-    "read": making.read,
+    "read": creating.read,
     "redimension": redimension.redimension,
     "regrid": aggregating.regrid,
     "repart": reshaping.repart,
@@ -39,7 +39,7 @@ AFL: dict[str, AflOperator] = {
     "slice": selecting.slice_,
     "sort": reshaping.sort,
     "subarray": selecting.subarray,
-    "to_array": making.table_to_array,
+    "to_array": creating.table_to_array,
     "transpose": reshaping.transpose,
     "window": aggregating.window,
     **{name: written(*usage, NoOptions)(_misplaced) for name, usage in STATEMENTS.items()},

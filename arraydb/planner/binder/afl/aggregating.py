@@ -134,7 +134,7 @@ def cumulate(arguments: Arguments) -> Plan:
 def _numbers_and_aggregates(
     arguments: Arguments, scope: Scope, each: int, noun: str, least: int
 ) -> tuple[list[int], dict[str, Aggregate]]:
-    """There are `each` numbers for every dimension."""
+    """Read `each` numbers for every dimension, and then the aggregates."""
     nodes, order = arguments.nodes[1:], len(scope.array.shape)
     count = next((at for at, node in enumerate(nodes) if is_aggregate(node)), min(len(nodes), each * order))
     if count != each * order:
@@ -156,13 +156,16 @@ def _check_streaming(totals: Mapping[str, Aggregate]) -> None:
 
 
 def _fields(source: Plan, totals: Mapping[str, Aggregate]) -> tuple[tuple[Dimension, ...], list[Attribute]]:
-    """They have no default, since an empty cell's window has no one value."""
+    """Return a window's dimensions and attributes.
+
+    The attributes have no default, since empty cells' windows differ.
+    """
     sources = source.schema.attributes
     attributes = [aggregated_attribute(Attribute(name, each.type), each, sources) for name, each in totals.items()]
     return named_apart(source.schema.dimensions, attributes), attributes
 
 
 def _arguments(scope: Scope, totals: Sequence[Aggregate]) -> tuple[Plan, list[Aggregate]]:
-    """An array of the aggregates' arguments, and the aggregates as they apply to it."""
+    """Return an array of the aggregates' arguments, and the aggregates rewritten to read that array."""
     plan = with_attributes(scope, [f"argument{n}" for n in range(len(totals))], [each.argument for each in totals])
     return plan, [replace(each, argument=x) for each, x in zip(totals, Scope.of(plan).attributes, strict=True)]

@@ -76,7 +76,10 @@ def gemm(arguments: Arguments) -> Plan:
 
 
 def _product(left: Plan, right: Plan, room: int) -> Plan:
-    """A matrix of no more than `room` bytes is kept in memory, and the other passes by it once."""
+    """Plan a matrix product.
+
+    If one matrix has at most `room` bytes, it is kept in memory and the other is read once.
+    """
     dimensions, plan = [left.schema.dimensions[0], right.schema.dimensions[1]], None
     if 0 < 8 * right.schema.cells <= min(room, 8 * left.schema.cells):
         plan = Multiply(left, {1: Operand(_in_float64(right), transposed=True)}, left.name)
@@ -103,7 +106,7 @@ def _named(product: Plan, dimensions: Sequence[Dimension]) -> Plan:
 
 
 def _from_text(arguments: Arguments, node: syntax.Expression) -> dict[str, Any]:
-    """SciDB's older form of the options."""
+    """Read options in SciDB's older form, such as 'TRANSA=1;ALPHA=0.5'."""
     text = arguments.constant(node, "the text of options")
     with suppress(ValueError):
         if isinstance(text, str):

@@ -24,7 +24,7 @@ from ..sql.scope import Scope
 from .arguments import reschemed
 
 Places = int | Values
-"""The new position of each old one, or what to add to it."""
+"""The new position for each old position, or one offset to add to them all."""
 
 
 def is_sparse(plan: Plan) -> bool:
@@ -32,7 +32,7 @@ def is_sparse(plan: Plan) -> bool:
 
 
 def relisted(source: Plan, positions: Sequence[Expression], dimensions: Sequence[Dimension]) -> Plan:
-    """Each cell at the position that some formulas give it."""
+    """Move each cell to the position that the formulas give it, by way of rows."""
     like, scope = source.outline, Scope.of(source)
     schema = plan_schema(dimensions, source.schema.attributes, like.population)
     rows = scope.rows(columns_in(schema), [*positions, *scope.attributes], ordered=False)
@@ -45,7 +45,7 @@ def columns_in(schema: Schema) -> list[str]:
 
 
 def moved(source: Plan, places: Sequence[Places], dimensions: Sequence[Dimension]) -> Plan:
-    """The cells in other dimensions, which have a place for each."""
+    """Move the cells into other dimensions, which have a place for each of them."""
     shape, places = tuple(each.length for each in dimensions), list(map(_offset_if_possible, places))
     if len(offsets := [each for each in places if isinstance(each, int)]) == len(places):
         if shape == source.shape:
@@ -78,7 +78,9 @@ def _inverse(places: Places, length: int) -> Places:
 def shared(
     left: Plan, right: Plan, pairs: Sequence[tuple[int, int]], *, whole: bool = False
 ) -> tuple[Plan, Plan, list[Dimension]]:
-    """What both have of each pair of modes, in the left's order, and the left's dimensions with the labels of both.
+    """Cut two arrays down to the positions that both have in each pair of modes, in the left array's order.
+
+    Also return the left array's dimensions, with the labels of both.
 
     If they must share the `whole` of each, coordinates are counted from each one's start.
     """
@@ -117,7 +119,7 @@ def _overlap(ours: Dimension, theirs: Dimension) -> range:
 
 
 def extended(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Values]:
-    """Two labelled dimensions as one, with the new labels last, and where the second's positions lie in it."""
+    """Return the union of two labelled dimensions, with new labels last, and the places of the second's positions."""
     offered, labels = {each.name: each for each in theirs.labels}, []
     for each in ours.labels:
         if other := offered.get(each.name):
@@ -132,7 +134,7 @@ def extended(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Values]:
 
 
 def united(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Places, Places]:
-    """A dimension that has all of both, and where each lies in it."""
+    """Return the union of two dimensions, and where the positions of each lie in it."""
     if ours.own_labels and ours.own_labels == theirs.own_labels:
         return with_labels_of(ours, theirs), 0, 0
     if ours.own_labels and theirs.own_labels:
@@ -150,7 +152,7 @@ def united(ours: Dimension, theirs: Dimension) -> tuple[Dimension, Places, Place
 
 
 def named_apart(dimensions: Sequence[Dimension], attributes: Sequence[Attribute]) -> tuple[Dimension, ...]:
-    """The dimensions, with an underscore after any name that the attributes or an earlier one have."""
+    """Return the dimensions, with an underscore after any name that an attribute or an earlier dimension has."""
     names = Names()
     for attribute in attributes:
         names.free(attribute.name)

@@ -15,7 +15,7 @@ from ....options import is_whole, shown
 from ...logical.coordinates import meaning
 from ...logical.plans import Plan, Step
 from ...logical.scans import Renamed
-from ..protocol import StatementBinder
+from ..binder_protocol import BinderProtocol
 from ..sql.formulas import AggregateCall, Formulas, WindowCall
 from ..sql.projection import project
 from ..sql.scope import Scope, qualified
@@ -39,12 +39,12 @@ class Qualified(Renamed):
 
 @dataclass
 class Arguments:
-    binder: StatementBinder
+    binder: BinderProtocol
     call: syntax.Call
     usage: str
     origins: list[Origin] = field(default_factory=list)
     filled: frozenset[int] = frozenset()
-    """As in a `Scope`, of the result."""
+    """The result's attributes that have a value at every position; see `Scope.filled`."""
     reads_array: bool = False
 
     @property
@@ -60,7 +60,10 @@ class Arguments:
             raise self.wrong(f"it takes {count} argument(s), not {len(self.nodes)}")
 
     def scope(self, at: int = 0, *, tables: bool = False) -> Scope:
-        """An array, in which every dimension and attribute shows, under its own name or the one after AS."""
+        """Bind an array argument.
+
+        All its dimensions and attributes are visible, under its own name or the one after AS.
+        """
         self.expect(at + 1, None)
         node, alias = self.nodes[at], None
         if isinstance(node, syntax.Aliased):
@@ -84,7 +87,7 @@ class Arguments:
         return self.scope(at).array
 
     def schema(self, at: int) -> Schema:
-        """Written out, or that of an array."""
+        """Bind a schema argument, which is written out or is that of an array."""
         node = self.nodes[at]
         if isinstance(node, syntax.Literal | syntax.Aliased | syntax.Order | syntax.Star):
             raise self.wrong("it needs a schema, or an array that has the schema")
@@ -127,7 +130,7 @@ class Arguments:
         return found.expression
 
     def aggregates(self, scope: Scope, nodes: Sequence[syntax.Expression]) -> dict[str, Aggregate]:
-        """By the names of their results: as given with AS, and otherwise like `v_avg` and `count`."""
+        """Bind aggregates, keyed by their results' names: the one after AS, or else one like `v_avg` or `count`."""
         names, totals = [], []
         for node in nodes:
             call = node.expression if isinstance(node, syntax.Aliased) else node
@@ -160,10 +163,10 @@ class AflOperator:
     meaning: str
     example: str
     options: type | None
-    """The declaration of those that `bind` reads, if it reads any."""
+    """The class that declares the options which `bind` reads, if it reads any."""
     bind: Callable[[Arguments], Step]
 
-    def __call__(self, binder: StatementBinder, call: syntax.Call) -> Step:
+    def __call__(self, binder: BinderProtocol, call: syntax.Call) -> Step:
         arguments = Arguments(binder, call, self.usage)
         if call.options and self.options is None:
             raise arguments.wrong(f"there is no option '{next(iter(call.options))}'")
@@ -176,7 +179,7 @@ class AflOperator:
 def written(
     usage: str, meaning: str, example: str, options: type | None = None
 ) -> Callable[[Callable[[Arguments], Step]], AflOperator]:
-    """Makes a function an operator, whose errors and help show how it is written."""
+    """Make a function an AFL operator, whose errors and help show its usage."""
     return lambda bind: AflOperator(usage, meaning, example, options, bind)
 
 
@@ -192,7 +195,7 @@ def distinct_names(names: Sequence[str]) -> None:
 
 
 def with_attributes(scope: Scope, names: Sequence[str], outputs: Sequence[Expression]) -> Plan:
-    """The array's dimensions, with some formulas as its attributes."""
+    """Plan an array with the same dimensions, and with the formulas as its attributes."""
     dimensions = scope.array.schema.dimensions
     meanings = [meaning(each, mode) for mode, each in enumerate(dimensions)]
     return project(scope, [*scope.array.schema.dims, *names], [*meanings, *outputs])

@@ -1,4 +1,4 @@
-"""Operators on two arrays."""
+"""The AFL operators that combine arrays: `join`, `cross_join`, `merge` and `concat`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,7 +45,7 @@ def cross_join(arguments: Arguments) -> Plan:
 
 
 def _joined(arguments: Arguments, left: Scope, right: Scope, pairs: list[tuple[int, int]]) -> Plan:
-    """A name that the left array has taken gains an underscore."""
+    """Join two arrays on pairs of modes. A name that the left array already has gains an underscore."""
     first, second, dimensions = shared(left.array, right.array, pairs)
     order, partners = len(dimensions), {theirs: ours for ours, theirs in pairs}
     equal = [compare("=", Along("int64", ours), Along("int64", order + theirs)) for ours, theirs in pairs]
@@ -90,7 +90,7 @@ def merge(arguments: Arguments) -> Plan:
 
 
 def _merged_in_halves(plans: list[Plan]) -> Plan:
-    """A chain would be as deep as they are many."""
+    """Merge in a balanced tree, since a chain of merges would be as deep as there are arrays."""
     half = (len(plans) + 1) // 2
     return _merged(_merged_in_halves(plans[:half]), _merged_in_halves(plans[half:])) if plans[1:] else plans[0]
 
@@ -108,7 +108,7 @@ def _merged(first: Plan, second: Plan) -> Plan:
 
 
 def overlaid(sides: Sequence[Plan]) -> Plan:
-    """Each cell from the first of two arrays that has it. They have the same dimensions and attributes."""
+    """Take each cell from the first of two arrays that has it. They have the same dimensions and attributes."""
     dimensions, attributes = sides[0].schema.dimensions, sides[0].schema.attributes
     plan = Merge(sides[0], sides[1])
     if not all(map(is_sparse, sides)):
@@ -160,7 +160,7 @@ def _same_order(first: Plan, second: Plan, hint: str = "") -> int:
 
 
 def _common_attributes(with_gaps: Sequence[Plan], first: Plan, second: Plan) -> tuple[Attribute, ...]:
-    """The first's, with a default only where all that may leave a cell empty agree on it."""
+    """Return the first array's attributes. One keeps a default only if all the arrays `with_gaps` agree on it."""
     ours, theirs = ([each.type for each in side.schema.attributes] for side in (first, second))
     if ours != theirs:
         raise QueryError(

@@ -66,7 +66,7 @@ def redimension(arguments: Arguments) -> Plan:
 
 
 def _totals(given: Mapping[str, Aggregate], schema: Schema) -> dict[str, Aggregate]:
-    """In the order of the schema's attributes."""
+    """Return the aggregates in the order of the schema's attributes."""
     names = [each.name for each in schema.attributes]
     if unused := [name for name in given if not matching(name, names)]:
         raise QueryError(
@@ -80,17 +80,17 @@ def _totals(given: Mapping[str, Aggregate], schema: Schema) -> dict[str, Aggrega
 
 
 def _fields(scope: Scope, schema: Schema) -> list[ScopeField | None]:
-    """What has the name of each dimension."""
+    """For each dimension of the schema, find the source's dimension or attribute of the same name."""
     return [scope.find(syntax.Name(name)) for name in schema.dims]
 
 
 def _own(scope: Scope, field: ScopeField | None) -> Dimension | None:
-    """The source's dimension, if the field is one."""
+    """Return the source's dimension, if the field is a dimension."""
     return scope.array.schema.dimensions[field.index.mode] if field and isinstance(field.index, Along) else None
 
 
 def _kept_modes(scope: Scope, schema: Schema, fields: Sequence[ScopeField | None]) -> list[int] | None:
-    """The source's mode for each dimension, if every position has its place there, so that no rows are needed."""
+    """Return the source's mode for each dimension, if every position fits there, so that no rows are needed."""
     modes = []
     for field, theirs in zip(fields, schema.dimensions, strict=True):
         if (ours := _own(scope, field)) is None or (
@@ -111,7 +111,7 @@ def _covering(declared: Dimension, own: Dimension) -> Dimension:
 
 
 def _labelled(dimension: Dimension, *others: Dimension | None) -> Dimension:
-    """With the labels of the first of the others that has some for all its coordinates."""
+    """Give a dimension the labels of the first of the others that has labels for all its coordinates."""
     for other in others:
         labelled = other is not None and (other.labels or other.spans)
         if other and labelled and 0 <= (start := dimension.start - other.start) <= other.length - dimension.length:
@@ -121,7 +121,7 @@ def _labelled(dimension: Dimension, *others: Dimension | None) -> Dimension:
 
 
 def _key(scope: Scope, field: ScopeField, dimension: Dimension) -> tuple[Expression, Dimension]:
-    """What places a cell along a dimension, which keeps its labels only if they are to be matched."""
+    """Return the formula that places a cell along a dimension, and the dimension, without labels that go unused."""
     own = _own(scope, field)
     if dimension.own_labels and (own is None or own.own_labels):
         return field.expression, dimension
@@ -138,7 +138,7 @@ def _without_nulls(scope: Scope, keys: Sequence[Expression]) -> Scope:
 def _from_rows(
     scope: Scope, schema: Schema, contents: Mapping[str, Aggregate] | list[Expression], strict: bool, engine: Engine
 ) -> Plan:
-    """`contents` gives the attributes."""
+    """Redimension by way of rows. `contents` has an aggregate or a formula for each attribute."""
     fields, dimensions, keys = _fields(scope, schema), list(schema.dimensions), []
     for mode, field in enumerate(fields):
         if field:
@@ -167,7 +167,7 @@ def _from_rows(
 
 
 def _numbered(rows: TablePlan, count: int) -> TablePlan:
-    """With a last column that numbers, from 1, the rows that agree in the first `count` columns."""
+    """Add a last column that numbers, from 1, the rows that agree in the first `count` columns."""
     keys, names = range(count), [*rows.columns, "number"]
     rows = Scope.of(rows).rows(names, [*columns_of(rows), Constant("bool", True)])
     total = Aggregate("count", Constant("bool", True), Count())
@@ -178,7 +178,7 @@ def _numbered(rows: TablePlan, count: int) -> TablePlan:
 
 
 def first_rows(rows: TablePlan, count: int) -> TablePlan:
-    """Of the rows that agree in the first `count` columns, the first."""
+    """Keep only the first of the rows that agree in the first `count` columns."""
     scope = Scope.of(_numbered(rows, count))
     *columns, number = scope.attributes
     return scope.filtered(compare("=", number, Constant("int64", 1)))[0].rows(rows.columns, columns)

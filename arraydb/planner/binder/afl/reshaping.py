@@ -1,4 +1,4 @@
-"""Operators that keep every cell, and put it somewhere else."""
+"""The AFL operators that keep every cell and move it: `transpose`, `repart`, `reshape` and `sort`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -99,7 +99,10 @@ def reshaped(source: Plan, dimensions: Sequence[Dimension]) -> Plan:
 
 
 def conformed(source: Plan, schema: Schema, dimensions: Sequence[Dimension]) -> Plan:
-    """With the chunks of `schema`, and its attributes by position. A default that it does not give is the source's."""
+    """Give the source the chunks of `schema`, and its attributes by position.
+
+    An attribute without a default in `schema` keeps the source's.
+    """
     scope, own = Scope.of(source), source.schema.attributes
     if len(own) != len(schema.attributes):
         raise QueryError(f"{source.name} has {len(own)} attribute(s), but the schema has {len(schema.attributes)}")

@@ -1,4 +1,4 @@
-"""Operators that choose cells or attributes, or compute new attributes."""
+"""The AFL operators that choose cells or attributes, or compute new attributes, such as `filter` and `apply`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -122,7 +122,7 @@ def project(arguments: Arguments) -> Plan:
 
 
 def _only(source: Plan, box: Sequence[range]) -> Plan:
-    """The cells outside a box become empty, and are never read."""
+    """Empty the cells outside a box, without reading them."""
     if (part := take(source, box)) is source:
         return source
     return moved(part, [span.start for span in box], source.schema.dimensions)
@@ -141,7 +141,7 @@ def _box(arguments: Arguments, source: Plan) -> list[range]:
 
 
 def _edge(arguments: Arguments, node: syntax.Expression, dimension: Dimension, high: bool) -> int | None:
-    """Where a slice of positions starts or, if `high`, stops."""
+    """Return the position at which a slice starts or, if `high`, stops."""
     bound = _bound(arguments, node, dimension)
     if not isinstance(bound, Expression):
         return None if bound is None else max(0, bound + high)
@@ -152,7 +152,7 @@ def _edge(arguments: Arguments, node: syntax.Expression, dimension: Dimension, h
 
 
 def _bound(arguments: Arguments, node: syntax.Expression, dimension: Dimension) -> int | Expression | None:
-    """A position, a label, or `None` for NULL."""
+    """Bind a bound of a box: a position, a label, or `None` for NULL."""
     value = arguments.constant(node, f"a coordinate of '{dimension.name}'")
     if value is None or (isinstance(value, int) and is_whole(value)):
         return None if value is None else value - dimension.start

@@ -1,4 +1,4 @@
-"""From the syntax of a formula to a typed expression."""
+"""Binding a formula: from its syntax tree to a typed expression."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,9 +21,9 @@ from ....language import syntax
 from ....options import shown
 from ...logical.plans import Plan, TablePlan
 from ...logical.rows import AggregateRows, Limit
+from ..binder_protocol import BinderProtocol
 from ..operands import as_step
 from ..parameters import plain_number
-from ..protocol import StatementBinder
 from ..stages import Pending, stage_rows, stop_if_shape_is_pending
 from .scope import Scope, as_table
 
@@ -67,12 +67,15 @@ def constant(value: Any) -> Constant:
 class Formulas:
     """Binds the formulas of one clause."""
 
-    binder: StatementBinder
+    binder: BinderProtocol
     scope: Scope
     clause: str | None
-    """What to call a clause that allows no aggregates."""
+    """What errors call the clause, if it allows no aggregates."""
     aliases: Mapping[str, Expression] = field(default_factory=dict)
-    """By their folded names. They count where no column has the name, before a dimension that is not shown."""
+    """The aliases, by their names in lower case.
+
+    An alias counts if no column has its name, or only a dimension that is not shown.
+    """
 
     def bind(self, node: syntax.Expression) -> Expression:
         match node:

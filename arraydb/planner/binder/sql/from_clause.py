@@ -1,4 +1,4 @@
-"""What follows FROM: one source, or a tree of joins."""
+"""Binding the FROM clause, which is one source or a tree of joins."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from arraydb_operators.expressions.nodes import Expression
 from arraydb_storage import Error
 
 from ....language import syntax
-from ..protocol import StatementBinder
+from ..binder_protocol import BinderProtocol
 from .formulas import Formulas
 from .joins import join
 from .scope import Scope, ScopeField
@@ -18,7 +18,7 @@ Keys = Sequence[tuple[int, int]]
 """For each name in USING, the number of its field on the left and on the right."""
 
 
-def bind_source(binder: StatementBinder, node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
+def bind_source(binder: BinderProtocol, node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
     """Equalities in `where` may serve as an inner join's conditions."""
     if isinstance(node, syntax.Aliased):
         return Scope.of(binder.relation(node.expression), node.name.text, node.columns)
@@ -31,7 +31,7 @@ def bind_source(binder: StatementBinder, node: syntax.Expression, where: syntax.
     return Scope.of(binder.relation(node), table)
 
 
-def _bind_join(binder: StatementBinder, node: syntax.Join, where: syntax.Expression | None) -> Scope:
+def _bind_join(binder: BinderProtocol, node: syntax.Join, where: syntax.Expression | None) -> Scope:
     """A RIGHT JOIN is a LEFT JOIN with its sides swapped."""
     left, right, swapped = bind_source(binder, node.left, where), bind_source(binder, node.right), node.kind == "right"
     shared = [syntax.Name(each.name) for each in left.fields if each.shown]
@@ -53,7 +53,7 @@ def _bind_join(binder: StatementBinder, node: syntax.Join, where: syntax.Express
 
 
 def _equalities(formulas: Formulas, where: syntax.Expression | None) -> list[Expression]:
-    """Those between two names that this join has."""
+    """Bind the equalities in WHERE that are between two columns of this join."""
     found = []
     for each in where.arguments if isinstance(where, syntax.Call) and where.name == "and" else [where]:
         match each:
@@ -64,7 +64,10 @@ def _equalities(formulas: Formulas, where: syntax.Expression | None) -> list[Exp
 
 
 def _merged(ours: list[ScopeField], theirs: list[ScopeField], keys: Keys, swapped: bool) -> tuple[ScopeField, ...]:
-    """The two columns of a name in USING show as one, in the left's place. Its values are the side's that is whole."""
+    """Show the two columns of a name in USING as one, in the left one's place.
+
+    It has the values of the side that keeps all its rows.
+    """
     places = [[each] for each in ours]
     for first, second in keys:
         theirs[second] = replace(theirs[second], shown=False, merged=True)

@@ -42,11 +42,11 @@ class Axis:
     """A dimension that is too long to list has a formula for each position's group."""
     dimension: Dimension
     keys: dict[Expression, Labels | None]
-    """A lone key is what the dimension means, and needs no values here."""
+    """Each key's values along the dimension. A lone key needs none here, since they are the dimension's own labels."""
 
 
 def axes_of(source: Plan, keys: Sequence[Expression], settings: Settings) -> dict[int, Axis] | None:
-    """By mode. `None` unless each key is a function of one dimension, and is never NULL."""
+    """Return how each mode is grouped, or `None` unless every key is a function of one dimension and is never NULL."""
     axes = {}
     if any(key.only_mode is None for key in keys):
         return None
@@ -105,7 +105,7 @@ def _long_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | None:
 
 
 def _extended(run: range, values: Values) -> range | None:
-    """A run of whole numbers together with some distinct sorted ones, if that leaves no gap."""
+    """Extend a run of whole numbers by some distinct sorted ones. Return `None` if that would leave a gap."""
     low, stop = int(values[0]), int(values[-1]) + 1
     if stop - low > len(values) or (run and (low > run.stop or stop < run.start)):
         return None
@@ -122,7 +122,7 @@ def _dimension(name: str, keys: list[Labels]) -> Dimension:
 def aggregated(
     scope: Scope, axes: dict[int, Axis], totals: Sequence[Aggregate], names: Sequence[str], settings: Settings
 ) -> Plan:
-    """An array over the dimensions of `axes`. `names` are its attributes'."""
+    """Plan the aggregates as an array over the dimensions of `axes`, with attributes called `names`."""
     source = scope.array
     given = [axes[mode].grouping if mode in axes else False for mode in range(len(source.shape))]
     taken = Names()
@@ -167,7 +167,7 @@ def _folds_directly(
 
 
 def _default(total: Aggregate, scope: Scope) -> float | None:
-    """A group without cells counts none, and its sum is 0 if that is what empty cells mean."""
+    """Return an aggregate's value for a group without cells: 0 for a count, and for a sum if empty cells mean 0."""
     return (
         0
         if isinstance(total.method, Count) or (total.name == "sum" and default_of(total.argument, scope) == 0)
@@ -189,7 +189,11 @@ def grouped_rows(
 def group(
     scope: Scope, keys: Sequence[Expression], used: Sequence[Expression], settings: Settings
 ) -> tuple[Scope, Change, bool]:
-    """The groups, how the formulas in `used` change to be evaluated on them, and whether they are an array's cells."""
+    """Plan GROUP BY.
+
+    Return the groups, how the formulas in `used` change to be evaluated on them, and whether the groups are the cells
+    of an array.
+    """
     keys = list(dict.fromkeys(keys))
     found = (
         part

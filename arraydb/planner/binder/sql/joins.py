@@ -25,7 +25,7 @@ from ...logical.rows import Limit
 from ...logical.scans import GivenTable
 from ..stages import stage_rows
 from ..to_array import MISSING, CellOptions, to_array
-from .partners import MAX_SCANNED, Pair, can_look_up, has_partner, link, partnered, report_unmatched
+from .join_partners import MAX_SCANNED, Pair, can_look_up, has_partner, link, partnered, report_unmatched
 from .scope import Change, Scope, following
 
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
@@ -46,7 +46,7 @@ def _order(scope: Scope) -> int:
 
 
 def _split(left: Scope, right: Scope, conditions: Conditions) -> tuple[list[Pair], Sequence[Expression]]:
-    """The equalities that can match the sides' positions, and the rest of the join's own conditions."""
+    """Split the conditions into the equalities that can pair the sides' positions, and the join's other conditions."""
     modes, columns = _order(left), len(left.attributes)
     together = replace(left, fields=left.fields + right.changed(right.source, _moved(modes, columns)).fields)
 
@@ -121,7 +121,10 @@ def _with_nullable_scalars(scope: Scope) -> Scope:
 
 
 def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine: Engine) -> Scope:
-    """The left side's fields, then the right's. Only an inner join shrinks a dimension to what both sides have."""
+    """Plan a join, with the left side's fields and then the right's.
+
+    Only an inner join shrinks a dimension to the positions that both sides have.
+    """
     pairs, rest = _split(left, right, conditions)
     if isinstance(left.source, TablePlan) or isinstance(right.source, TablePlan):
         left = _as_array(left, [pair[0] for pair in pairs], engine, whole=outer)
@@ -195,7 +198,7 @@ def _inner(left: Scope, right: Scope, pairs: list[Pair], settings: Settings) -> 
 def _looked_up(
     left: Scope, right: Scope, pairs: list[Pair], settings: Settings, *, outer: bool
 ) -> tuple[Scope, Change]:
-    """Also returns how a formula of both sides together changes."""
+    """Plan a join that reads `left` and looks up `right`. Also return how a formula of both sides together changes."""
     other = right.array
     modes, columns = _order(left), len(left.attributes)
     narrow: Change = lambda each: None  # noqa: E731
@@ -306,7 +309,7 @@ def _places(places: Values | int, length: int) -> Values:
 
 
 def _with_labels(dimension: Dimension, partner: Dimension, link: Link) -> Dimension:
-    """The partner's further labels come along, unless the dimension is too long to list."""
+    """Give a dimension its partner's further labels, unless the dimension is too long to list."""
     if isinstance(places := link.places, Expression):
         return dimension
     further = replace(partner, labels=tuple(each for each in partner.labels if each.name))

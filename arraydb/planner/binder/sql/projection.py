@@ -1,4 +1,4 @@
-"""The SELECT list of a query that stays an array."""
+"""Binding the SELECT list of a query whose result is an array."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def default_of(expression: Expression, scope: Scope) -> float | None:
     source = scope.array
 
     def value(each: Expression, unknown: frozenset[int]) -> Constant | None:
-        """`None` where it differs from cell to cell."""
+        """Return the formula's value in an empty cell, or `None` if that differs from cell to cell."""
         if isinstance(each, Column):
             default = source.schema.attributes[each.number].default
             if each.number in unknown and not source.outline.full:

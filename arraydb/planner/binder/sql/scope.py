@@ -31,11 +31,11 @@ class ScopeField:
     table: str | None
     expression: Expression
     shown: bool = True
-    """Whether `*` gives it. A name that is shown is preferred to one that is not."""
+    """Whether `*` selects the field. A name that is shown is preferred to one that is not."""
     index: Expression | None = None
-    """For a dimension: its coordinate."""
+    """If the field is a dimension, the formula for its coordinate."""
     merged: bool = False
-    """Whether it is not shown only because USING shows another for it."""
+    """Whether the field is hidden only because USING shows the other side's field in its place."""
     yields: bool = False
     """Whether an alias of its name comes first. That is so of labels that have several dimensions, or none."""
 
@@ -50,7 +50,7 @@ def means(name: Name, known: str | None) -> bool:
 
 
 def qualified(reference: Reference) -> tuple[Name, Name | None]:
-    """The column's name and, in `a.v`, the table's."""
+    """Split a reference into the column's name and, for `a.v`, the table's."""
     return (reference.part, reference.name) if reference.part else (reference.name, None)
 
 
@@ -70,7 +70,7 @@ class Scope:
 
     @classmethod
     def of(cls, source: Relation, table: str | None = None, columns: Sequence[Name] = ()) -> "Scope":
-        """`columns` renames the first of those that are shown."""
+        """Make the scope of an array or a table. `columns` gives new names to the first of its columns."""
         if isinstance(source, TablePlan):
             fields = [
                 ScopeField(name, table, each) for name, each in zip(source.columns, columns_of(source), strict=True)
@@ -109,7 +109,7 @@ class Scope:
         return attributes_of(self.source.outline) if isinstance(self.source, Plan) else columns_of(self.source)
 
     def drawing(self, random: Random) -> Random:
-        """The same `random()`, with a value for each of these rows."""
+        """Return the same `random()`, with a value for each row of this scope."""
         return replace(random, shape=self.source.shape if isinstance(self.source, Plan) else (1 << 62,))
 
     @cached_property
@@ -150,7 +150,7 @@ class Scope:
         return replace(self, source=source, fields=fields, unshrunk=tuple(x.substitute(change) for x in self.unshrunk))
 
     def taken(self, choices: Sequence[range | Values]) -> tuple["Scope", Change]:
-        """Some positions of each dimension, and how that changes a formula."""
+        """Keep some positions of each dimension. Also return how a formula changes with that."""
         source = self.array
         result = take(source, choices)
 
@@ -166,7 +166,7 @@ class Scope:
         return self.changed(result, change), change
 
     def shrunk(self, modes: Container[int]) -> tuple["Scope", Change]:
-        """Without the positions of `modes` that the `unshrunk` conditions rule out."""
+        """Drop the positions of `modes` that the `unshrunk` conditions rule out."""
         if not self.unshrunk:
             return self, lambda each: None
         choices: list[range | Values] = list(map(range, self.array.shape))
@@ -176,7 +176,9 @@ class Scope:
         return replace(self, unshrunk=()).taken(choices)
 
     def filtered(self, predicate: Expression, shown: Container[int] | None = None) -> tuple["Scope", Change]:
-        """WHERE, and how it changes a formula. A condition on one dimension alone shrinks that dimension.
+        """Apply WHERE, and return how a formula changes with it.
+
+        A condition on one dimension alone shrinks that dimension.
 
         If only some modes are `shown` in the result, a long one among the others may keep its length.
         """
@@ -196,20 +198,23 @@ class Scope:
     def rows(
         self, names: Sequence[str], outputs: Sequence[Expression], *, ordered: bool = True, limit: int | None = None
     ) -> TablePlan:
-        """A table of some formulas. Those of an array come in row-major order, if they are to be `ordered`."""
+        """Plan a table of some formulas. An array's rows come in row-major order if they are to be `ordered`."""
         if isinstance(self.source, TablePlan):
             return ProjectRows(self.source, names, outputs)
         return ListCells(self.source, names, outputs, ordered, limit)
 
 
 def following(along: Along, mode: int, places: Values) -> Along:
-    """What `along` is at `places`, as a function of `mode`."""
+    """Return a formula of `mode` that gives, at each position, the value of `along` at the position in `places`."""
     labels = along.labels.take(places) if along.labels else Labels("", along.type, places + along.start)
     return Along(along.type, mode, 0, labels)
 
 
 def _other_labels(schema: Schema) -> Iterator[tuple[str, Expression]]:
-    """Labels of several dimensions or of none. Those with extra axes, such as bounds, have no one value in a cell."""
+    """Yield the labels of several dimensions or of none.
+
+    Those with extra axes, such as bounds, are left out, since they have no single value in a cell.
+    """
     for labels, spans in complete_spans(schema.dimensions).items():
         if not any(labels.extra_axes):
             positions = tuple(
@@ -223,7 +228,7 @@ def _other_labels(schema: Schema) -> Iterator[tuple[str, Expression]]:
 
 
 def as_table(source: Relation, *, ordered: bool = True) -> TablePlan:
-    """The rows that an array shows."""
+    """Plan the rows that an array shows. A table is returned as it is."""
     if isinstance(source, TablePlan):
         return source
     scope = Scope.of(source)

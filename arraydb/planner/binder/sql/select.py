@@ -1,4 +1,4 @@
-"""A SELECT, clause by clause."""
+"""Binding a SELECT, one clause after another."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ from ....schemas import Names
 from ...logical.plans import Plan, Relation, TablePlan
 from ...logical.rows import Limit, ProjectRows, Sort, TopCells
 from ...logical.scans import GivenTable
-from ..protocol import StatementBinder
+from ..binder_protocol import BinderProtocol
 from ..to_array import columns_of
 from .formulas import AggregateCall, Formulas, WindowCall
 from .from_clause import bind_source
@@ -31,7 +31,7 @@ from .windows import with_windows
 ONE_ROW = Scope.of(GivenTable("one row", [], MemoryTable([], Block((1,), {}))))
 
 
-def bind_values(binder: StatementBinder, values: syntax.Values) -> TablePlan:
+def bind_values(binder: BinderProtocol, values: syntax.Values) -> TablePlan:
     formulas, width = Formulas(binder, ONE_ROW, "VALUES"), len(values.rows[0])
     if any(len(row) != width for row in values.rows):
         raise QueryError("the rows of VALUES differ in length")
@@ -50,7 +50,7 @@ def _column(formulas: Formulas, nodes: Sequence[syntax.Expression]) -> tuple[Vec
     return joined(rows, [bound[0].type], [0]).vectors[0], bound[0].type
 
 
-def bind_select(binder: StatementBinder, select: syntax.Select) -> Relation:
+def bind_select(binder: BinderProtocol, select: syntax.Select) -> Relation:
     scope = ONE_ROW if select.source is None else bind_source(binder, select.source, select.where)
     names, outputs, aliases = _items(binder, scope, select.items)
     formulas = Formulas(binder, scope, None, aliases)
@@ -102,7 +102,7 @@ def _table(
     limit: int | None,
     offset: int,
 ) -> TablePlan:
-    """`used` has the outputs, and then the formula of each key of `order`."""
+    """Plan a SELECT whose result is a table. `used` has the outputs, and then the formula of each key of `order`."""
     outputs, sorting = used[: len(names)], used[len(names) :]
     hidden = [each for each in dict.fromkeys(sorting) if each not in outputs]
     end = None if limit is None else limit + offset
@@ -128,9 +128,9 @@ def _table(
 
 
 def _items(
-    binder: StatementBinder, scope: Scope, items: Sequence[syntax.Aliased | syntax.Star]
+    binder: BinderProtocol, scope: Scope, items: Sequence[syntax.Aliased | syntax.Star]
 ) -> tuple[list[str], list[Expression], dict[str, Expression]]:
-    """The outputs' names and formulas, and the aliases."""
+    """Bind the SELECT list. Return the outputs' names, their formulas, and the aliases."""
     names, outputs, aliases = [], [], dict[str, Expression]()
     for item in items:
         if isinstance(item, syntax.Star):
@@ -208,7 +208,7 @@ def _sort_keys(
     return [(named or _by_position(node, outputs, "ORDER BY") or formulas.bind(node), key)]
 
 
-def _count(binder: StatementBinder, node: syntax.Expression | None, clause: str) -> int | None:
+def _count(binder: BinderProtocol, node: syntax.Expression | None, clause: str) -> int | None:
     value = binder.scalar(node) if node else None
     if value is not None and not (is_whole(value) and value >= 0):
         raise QueryError(f"{clause} needs a whole number of at least 0, not {shown(value)}")

@@ -22,7 +22,7 @@ from .scope import Change, Scope
 
 
 def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tuple[Scope, Change]:
-    """A scope that has every window in `used`, and how the formulas change."""
+    """Return a scope that has the totals of every window in `used`, and how the formulas change to read them."""
     partitions: dict[tuple[Expression, ...], list[WindowCall]] = {}
     for window in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, WindowCall)):
         partitions.setdefault(tuple(dict.fromkeys(window.operands[1:])), []).append(window)

@@ -73,7 +73,10 @@ def _same_components(matrices: list[Plan]) -> list[Plan]:
 
 
 def factor_plans(source: Plan, given: Any, ranks: Sequence[int] | None, skip: int | None = None) -> dict[int, Plan]:
-    """One I x R matrix per mode, checked. Without `ranks`, they need only agree with each other."""
+    """Check that there is one I x R matrix for each mode.
+
+    Without `ranks`, their ranks need only agree with each other.
+    """
     dimensions = source.schema.dimensions
     if not isinstance(given, list | tuple) or len(given) != len(dimensions):
         raise QueryError(f"{source.name} has {len(dimensions)} modes, so it needs a list of {len(dimensions)} matrices")

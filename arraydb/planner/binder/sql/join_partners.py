@@ -45,7 +45,7 @@ def can_look_up(left: Plan, right: Plan, pair: Pair, settings: Settings) -> bool
 
 
 def link(left: Plan, right: Plan, pair: Pair, settings: Settings) -> Link:
-    """Each left position's partner on the right."""
+    """Find the partner on the right for each position on the left."""
     (ours, theirs), own, other = pair, _dimension(left, pair[0]), _dimension(right, pair[1])
     assert ours.only_mode is not None
     match _linear(ours), _linear(theirs):
@@ -63,7 +63,10 @@ def link(left: Plan, right: Plan, pair: Pair, settings: Settings) -> Link:
 
 
 def partnered(left: Plan, right: Plan, pair: Pair, settings: Settings) -> tuple[range | Values, bool]:
-    """The left positions that have a partner, and true. If they are too many: a range around them, and false."""
+    """Return the left positions that have a partner, and True.
+
+    If they are too many to list, return a range around them, and False.
+    """
     (ours, theirs), own, other = pair, _dimension(left, pair[0]), _dimension(right, pair[1])
     if own.length > other.length and _linear(ours) and _can_list(other, settings):
         places = link(right, left, (theirs, ours), settings).places
@@ -89,7 +92,7 @@ def _dimension(side: Plan, key: Expression) -> Dimension:
 
 
 def _can_list(dimension: Dimension, settings: Settings) -> bool:
-    """A dimension with labels is listed already."""
+    """Whether a value for each position fits in memory. A dimension with labels has one already."""
     return bool(dimension.labels) or dimension.length <= settings.listed_positions
 
 
@@ -119,7 +122,10 @@ def _partners(find: _Find, key: Vector) -> Values:
 
 
 def _listed_partners(pair: Pair, own: Dimension, other: Dimension) -> Values:
-    """Labels meet by meaning. The values of formulas must be equal, as in SQL."""
+    """List each position's partner.
+
+    Labels match if they mean the same, but the values of formulas must be equal, as in SQL.
+    """
     ours, theirs = pair
     usable, offered = _known_values(theirs, other)
     asked = Labels.of("", ours.type, ours.along(own.length), _metadata(ours))

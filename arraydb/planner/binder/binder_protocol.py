@@ -7,7 +7,7 @@ from ...runtime.engine import Engine
 from ..logical.plans import Plan, Relation
 
 
-class StatementBinder(Protocol):
+class BinderProtocol(Protocol):
     engine: Engine
 
     def value(self, expression: syntax.Expression) -> Any: ...

@@ -1,4 +1,4 @@
-"""Operators that make an array from a formula, a file or a table."""
+"""The operators that make an array from a formula, a file or a table: `build`, `read` and `to_array`."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The binder gives an expression its value: a plan, a number, a text or a list of them."""
+"""The binder of one statement, which gives each expression its value: a plan, a number, a text or a list of them."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -69,7 +69,7 @@ class Binder:
         return self.scalar(expression)
 
     def scalar(self, expression: syntax.Expression) -> Any:
-        """The value of a formula that uses no column."""
+        """Evaluate a formula that uses no column."""
         bound = Formulas(self, ONE_ROW, "a constant").bind(expression)
         return to_python(bound.evaluate(Block.dense((range(1),), {}), None).pick((1,), ...), bound.type)[0]
 
@@ -80,7 +80,7 @@ class Binder:
         return value if isinstance(value, ModelPlan | TablePlan) else as_array(value, name)
 
     def relation(self, expression: syntax.Expression) -> Relation:
-        """A model stands for its loadings."""
+        """Bind an array or a table. A model stands for the table of its loadings."""
         step = self.step(expression)
         return Loadings(step) if isinstance(step, ModelPlan) else step
 
