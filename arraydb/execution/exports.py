@@ -72,7 +72,8 @@ def _bind_picture(source: Relation | ModelPlan, path: str, format: str, options:
         with physical(source).open(run) as table:
             vectors = collect(table, run).vectors
         columns = [as_numpy(vectors[number], type) for number, type in enumerate(table.types)]
-        picture = partial(draw_ranks, source.name, np.rec.fromarrays(columns, names=list(source.columns)))
+        fields = [(name, column.dtype) for name, column in zip(source.columns, columns, strict=True)]
+        picture = partial(draw_ranks, source.name, np.rec.fromarrays(columns, fields))
         _write(path, lambda file: save(picture, file, format))
 
     return export

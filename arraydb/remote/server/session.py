@@ -18,7 +18,8 @@ from ...formats.contents import LongForm
 from ...planner.binder.operator_table import apply
 from ...planner.binder.sources import planned
 from ...planner.logical.fitting.models import ModelPlan
-from ...planner.logical.plans import Relation
+from ...planner.logical.plans import Relation, TablePlan
+from ...planner.physical.plans import physical
 from ...runtime.engine import Engine
 from ..protocol.channel import answering
 from ..protocol.peer import PROTOCOL, Peer
@@ -57,7 +58,8 @@ class _ClientFiles:
         plan, schema, metadata = self._session.call("read_file", path, options, dims)
         if schema is None:
             return cast(Relation, plan)
-        return planned(LongForm(plan.columns, plan.over(), schema, metadata), repr(path), engine)
+        with engine.run() as run, physical(cast(TablePlan, plan)).open(run) as table:
+            return planned(LongForm(plan.columns, table, schema, metadata), repr(path), engine)
 
     def export(self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         if path.startswith(SERVER_FILE):
