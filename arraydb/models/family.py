@@ -35,7 +35,7 @@ if TYPE_CHECKING:  # For start-up time: every statement needs this module, but f
     from .layout import Layout
     from .method import Method
     from .options import FitOptions
-    from .planning_context import Situation, TreeSearch
+    from .planning_context import PlanningContext, TreeSearch
 
 Numbers = TypeVar("Numbers", bound="FittedModel")
 """The class in which a family's algorithms hold a fitted model."""
@@ -96,7 +96,8 @@ class ModelValue:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return next(iter(self.parts.values())).dtype
+        first: Values = self.numbers.arrays[0]
+        return first.dtype
 
     @cached_property
     def axes(self) -> dict[str, Sequence[Dimension]]:
@@ -162,7 +163,7 @@ class Family(ABC, Generic[Numbers, Options]):
     name: str
     """In lower case: the operator, the Python function, and what a stored model records."""
     title: str
-    """The name as a sentence has it."""
+    """The name as it is written in a sentence."""
     meaning: str
     example: str
     options: type[Options]
@@ -186,7 +187,7 @@ class Family(ABC, Generic[Numbers, Options]):
     ) -> Problem[Options]:
         """Check the options against the dimensions of the array named `source`."""
 
-    def check_memory(self, problem: Problem[Options], situation: Situation) -> None:
+    def check_memory(self, problem: Problem[Options], context: PlanningContext) -> None:
         """Refuse, before any work is done, options that the memory limit does not allow."""
 
     # Parts.
@@ -220,7 +221,7 @@ class Family(ABC, Generic[Numbers, Options]):
     # The choice of method.
 
     @abstractmethod
-    def method(self, problem: Problem[Options], situation: Situation, given: ReadFactors | None) -> Method:
+    def method(self, problem: Problem[Options], context: PlanningContext, given: ReadFactors | None) -> Method:
         """Choose how to fit. The result is both what runs and what EXPLAIN shows."""
 
     def model_bytes(self, problem: Problem[Options]) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from arraydb_operators.fitting.convergence import Fit
 
-from .planning_context import Situation, TreeChoice
+from .planning_context import PlanningContext, TreeChoice
 from .routes import Route
 
 
@@ -33,13 +33,13 @@ class Method:
 class MethodPlanner(ABC):
     """Puts a fit together from a start, the sweeps that finish it, and restarts. A family supplies those pieces."""
 
-    situation: Situation
+    context: PlanningContext
 
     def method(self, given: Fit[Any] | None = None) -> Method:
         """`given` is the start that the user asked for."""
         routes: Sequence[Route] = ()
         details: Sequence[str] = ()
-        if self.situation.is_general:
+        if self.context.is_general:
             start, details = self.general_start(given)
         elif given is None:
             routes = self.routes()
@@ -47,7 +47,7 @@ class MethodPlanner(ABC):
         else:
             start = given
         fit = self.finish(start)
-        if given is None and self.situation.searches:
+        if given is None and self.context.searches:
             fit = self.with_restarts(fit, start)
         return Method(self.name, fit, details, routes, self.tree())
 

@@ -23,8 +23,9 @@ def notices(family: Family[Any, Any], problem: Problem[Any], result: Decompositi
             "exist; raise starts, or compare the fits from other seeds"
         )
     yield from family.notices(result, options)
-    may_be_underdetermined = summary["observed"] < prod(problem.shape) and not problem.constraints.fixed
-    if may_be_underdetermined and summary["observed"] < (unknowns := family.unknowns(result.model)):
+    if summary["observed"] == prod(problem.shape):
+        return
+    if not problem.constraints.fixed and summary["observed"] < (unknowns := family.unknowns(result.model)):
         yield (
             f"the model has {unknowns:,} unknowns but only {summary['observed']:,} cells are observed, so its values "
             "in the holes mean little; lower the rank"

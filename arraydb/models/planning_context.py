@@ -50,7 +50,7 @@ class TreeChoice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Situation:
+class PlanningContext:
     trees: TreeSearch
     layout: Layout
     computing_itemsize: int
@@ -75,7 +75,7 @@ class Situation:
     searches: bool = False
     """Whether a fit that is in doubt is restarted."""
     avoids_invention: bool = False
-    """Whether a fit with holes may give up a trace of its fit to invent less in them. A projection may not."""
+    """Whether a fit may give up a trace of accuracy to keep its values in the holes small. A projection may not."""
 
     @property
     def node_room(self) -> int:

@@ -14,7 +14,7 @@ from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.sketch import Sketch
 from arraydb_storage.grid import Shape
 
-from .planning_context import Situation
+from .planning_context import PlanningContext
 
 
 class Route(NamedTuple):
@@ -34,9 +34,9 @@ def oversampled(rank: int) -> int:
     return rank + max(2, rank // 4)
 
 
-def exact_hosvd(situation: Situation, ranks: Shape) -> tuple[Hosvd, float]:
+def exact_hosvd(context: PlanningContext, ranks: Shape) -> tuple[Hosvd, float]:
     """The HOSVD and its time. Short modes go first: their Gram matrices are cheap, and each shrinks the array."""
-    layout = situation.layout
+    layout = context.layout
     cells, time, nonzeros = layout.cells, 2 * layout.read_nanoseconds, layout.nonzeros
     # Each mode takes an unfolding, its Gram matrix, an eigendecomposition and a TTM.
     for side, rank in sorted(zip(layout.shape, ranks, strict=True)):
@@ -51,18 +51,20 @@ def exact_hosvd(situation: Situation, ranks: Shape) -> tuple[Hosvd, float]:
     return Hosvd(ranks, 0.0, tuple(sorted(range(len(ranks)), key=layout.shape.__getitem__))), time
 
 
-def randomised_hosvd(situation: Situation, ranks: Shape, width: int, candidates: Modes) -> tuple[Sketch, float] | None:
+def randomised_hosvd(
+    context: PlanningContext, ranks: Shape, width: int, candidates: Modes
+) -> tuple[Sketch, float] | None:
     """The sketch and the time of its first pass, or `None` if no sketch is worth making.
 
     It sums the fewest of the modes in `candidates`, in that order, that leave a small result.
     """
-    layout = situation.layout
-    for count in range(1, 0 if situation.is_small else len(layout.shape)):
+    layout = context.layout
+    for count in range(1, 0 if context.is_small else len(layout.shape)):
         kept = other_modes(len(layout.shape), candidates[:count])
         sides = [layout.shape[mode] for mode in kept]
         cells = width * prod(sides)
-        if cells <= layout.cells // 8 and 8 * cells <= situation.node_room * 2 // 3:
-            steps = situation.tucker_time(ranks).steps_from_root(candidates[:count])
-            time = situation.trees.cp_time(layout, width).from_root(kept) + cells * (2 + 0.025 * min(sides))
-            return Sketch(ranks, steps, width, situation.seed), time
+        if cells <= layout.cells // 8 and 8 * cells <= context.node_room * 2 // 3:
+            steps = context.tucker_time(ranks).steps_from_root(candidates[:count])
+            time = context.trees.cp_time(layout, width).from_root(kept) + cells * (2 + 0.025 * min(sides))
+            return Sketch(ranks, steps, width, context.seed), time
     return None

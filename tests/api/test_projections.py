@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import arraydb
 import textbook
+from arraydb.planner.physical.plans import PhysicalArray
 
 FITS = [arraydb.cp, arraydb.tucker]
 SPECTRAL = ["em", "ex"]
@@ -75,3 +76,13 @@ def test_leverage_is_taken_against_the_training_samples(db, fit, count):
     if count > 1:
         again = fit(x[8:, :, 3:], init=db["p"], fixed=SPECTRAL)
         assert_allclose(arraydb.outliers(again, x[8:, :, 3:], "sample").to_numpy()["leverage"], trained[8:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("operator", ["CP", "TUCKER"])
+def test_a_projection_reads_each_starting_factor_once(db, monkeypatch, operator):
+    db["x"] = np.random.default_rng(0).random((6, 5, 4))
+    db.sql(f"CREATE MODEL m AS {operator}(x, rank => 2)")
+    read, values = [], PhysicalArray.values
+    monkeypatch.setattr(PhysicalArray, "values", lambda plan, *rest: read.append(plan.node.name) or values(plan, *rest))
+    db.sql(f"{operator}(x, init => m, fixed => [1, 2])").to_model()
+    assert [name for name in read if "factor" in name] == ["m.factor_d0", "m.factor_d1", "m.factor_d2"]

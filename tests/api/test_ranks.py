@@ -3,6 +3,7 @@ import pytest
 
 import arraydb
 import textbook
+from arraydb.planner.physical.fitting import ranks as rank_plans
 from textbook import planted, real_array
 
 
@@ -59,3 +60,18 @@ def test_the_notices_of_each_rank_are_shown(caplog):
     sound, degenerate = result.to_pandas().notices
     assert sound == "" and degenerate == result.model(3).notices[0] and "cancel each other" in degenerate
     assert f"at rank 3: {degenerate}" in caplog.text and "at rank 2" not in caplog.text
+
+
+def test_other_starts_are_scored_only_when_asked_for_and_on_the_version_that_was_fitted(db, monkeypatch):
+    scored, decompose = [], rank_plans.decompose
+    monkeypatch.setattr(rank_plans, "decompose", lambda *given: scored.append(1) or decompose(*given))
+    db["x"] = x = np.random.default_rng(0).random((6, 5, 4))
+    found = arraydb.cp_ranks(db["x"], ranks=[1, 2], starts=3)
+    found.model(2)
+    assert not scored
+    db["x"] = x + 1
+    rivals = [found.model(2, start) for start in (1, 2)]
+    assert len(scored) == 2 and rivals[0].fit >= rivals[1].fit
+    for each in rivals:
+        error = np.linalg.norm(x - arraydb.reconstruct(each).to_numpy())
+        assert each.fit == pytest.approx(1 - error / np.linalg.norm(x))

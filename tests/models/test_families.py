@@ -63,7 +63,10 @@ def test_a_new_family_is_served(toy, tmp_path):
         f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); from toy_family import MeansFamily\n"
         "from arraydb.models.families import FAMILIES; FAMILIES.append(MeansFamily())"
     )
-    with serving(tmp_path / "test.adb", prelude=prelude) as server, arraydb.connect(server.url, token=server.token) as db:
+    with (
+        serving(tmp_path / "test.adb", prelude=prelude) as server,
+        arraydb.connect(server.url, token=server.token) as db,
+    ):
         db["x"] = X
         db.sql("CREATE MODEL m AS MEANS(x)")
         assert_works_in_sql(db)

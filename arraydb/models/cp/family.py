@@ -33,8 +33,8 @@ from ..family import Dimensions, ModelOutline, Problem, ReadFactors
 from ..initial_factors import with_mean_rows
 from ..method import Method
 from ..options import FactorOptions
-from ..planning_context import Situation
-from .method import CpPlanner, on_whole
+from ..planning_context import PlanningContext
+from .method import CpPlanner, on_filled
 from .routes import fit_block
 from .two_phase import TwoPhasePlan
 
@@ -93,31 +93,31 @@ class CpFamily(FactorFamily[CpOptions]):
                 raise QueryError(f"{name} is an option of 2PCP; add method => '2pcp'")
         return problem
 
-    def check_memory(self, problem: Problem[CpOptions], situation: Situation) -> None:
+    def check_memory(self, problem: Problem[CpOptions], context: PlanningContext) -> None:
         options = problem.options
         if options.tree == "balanced":
-            needed = situation.trees.cp_time(situation.layout, options.rank).path_bytes(situation.cp_tree())
-            if needed > situation.node_room + situation.limit // 4:
+            needed = context.trees.cp_time(context.layout, options.rank).path_bytes(context.cp_tree())
+            if needed > context.node_room + context.limit // 4:
                 size = format_size(needed)
                 raise LimitError(f"the balanced tree needs {size}; raise memory_limit, or drop the option")
         if options.method == "2pcp":
-            TwoPhasePlan(situation, options.blocks, options.schedule, options.buffer)
+            TwoPhasePlan(context, options.blocks, options.schedule, options.buffer)
 
     def model_bytes(self, problem: Problem[CpOptions]) -> int:
         rank = problem.options.rank
         return 8 * rank * (sum(problem.shape) + (len(problem.shape) + 3) * rank // 3)
 
-    def method(self, problem: Problem[CpOptions], situation: Situation, given: ReadFactors | None) -> Method:
+    def method(self, problem: Problem[CpOptions], context: PlanningContext, given: ReadFactors | None) -> Method:
         options = problem.options
         start: Fit[CpModel] | None = None
         if given:
-            start = partial(_given_start, given, situation)
-        elif options.init or (options.is_plain and not situation.is_general):
-            drawn = Drawn(situation.rank, situation.seed, singular=options.init == "svd")
-            start = on_whole(drawn) if situation.is_general else drawn
-        if options.method == "2pcp" and not situation.is_general:
-            return _two_phase(options, situation, start)
-        return CpPlanner(situation, options.is_plain).method(start)
+            start = partial(_given_start, given, context)
+        elif options.init or (options.is_plain and not context.is_general):
+            drawn = Drawn(context.rank, context.seed, singular=options.init == "svd")
+            start = on_filled(drawn) if context.is_general else drawn
+        if options.method == "2pcp" and not context.is_general:
+            return _two_phase(options, context, start)
+        return CpPlanner(context, options.is_plain).method(start)
 
     def notices(self, result: Decomposition, options: CpOptions) -> Iterator[str]:
         if (congruence := result.summary["min_congruence"]) < DEGENERATE:
@@ -148,28 +148,28 @@ class CpFamily(FactorFamily[CpOptions]):
         return None
 
 
-def _two_phase(options: CpOptions, situation: Situation, start: Fit[CpModel] | None) -> Method:
-    plan = TwoPhasePlan(situation, options.blocks, options.schedule, options.buffer)
+def _two_phase(options: CpOptions, context: PlanningContext, start: Fit[CpModel] | None) -> Method:
+    plan = TwoPhasePlan(context, options.blocks, options.schedule, options.buffer)
     sweeps = DEFAULT_POLISH if options.polish is None else options.polish
     method = Method("2PCP", plan.method(fit_block, start), [plan, f"polish: at most {sweeps} sweeps"])
     if not sweeps:
         return method
-    polish = CpPlanner(replace(situation, stopping=replace(situation.stopping, max_iter=sweeps)), is_plain=True)
+    polish = CpPlanner(replace(context, stopping=replace(context.stopping, max_iter=sweeps)), is_plain=True)
     return replace(method, fit=polish.finish(method.fit), tree=polish.tree())
 
 
 def _given_start(
-    read: ReadFactors, situation: Situation, array: Tensor, sum_of_squares: float, run: Run
+    read: ReadFactors, context: PlanningContext, array: Tensor, sum_of_squares: float, run: Run
 ) -> Fitted[CpModel]:
     """Rows that the given factors lack are solved for first, so that they cannot disturb the rest."""
-    factors, constraints = read(run), situation.constraints
+    factors, constraints = read(run), context.constraints
     grown = {mode for mode, factor in enumerate(factors) if np.isnan(factor).any()} - set(constraints.fixed)
     whole = [np.nan_to_num(each) if n in constraints.fixed else with_mean_rows(each) for n, each in enumerate(factors)]
-    start = Fitted(CpModel(np.ones(situation.rank), whole))
+    start = Fitted(CpModel(np.ones(context.rank), whole))
     if not grown:
         return start
     kept = constraints.fixing(tuple(mode for mode in range(len(factors)) if mode not in grown))
-    solving = replace(situation, constraints=kept, stopping=Stopping(0, 1), asked_starts=1)
+    solving = replace(context, constraints=kept, stopping=Stopping(0, 1), asked_starts=1)
     one_sweep = CpPlanner(solving, is_plain=True).method(fixed(start))
     return Fitted(one_sweep.fit(array, sum_of_squares, run.aside()).model)
 

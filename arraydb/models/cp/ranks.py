@@ -19,7 +19,7 @@ from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import QueryError
 
 from ...options import list_of, option, positive
-from ..planning_context import DEFAULT_STARTS, Situation
+from ..planning_context import DEFAULT_STARTS, PlanningContext
 from .family import CpMethodOptions, CpOptions
 from .method import CpPlanner
 
@@ -48,13 +48,13 @@ def options_by_rank(options: RanksOptions) -> list[CpOptions]:
 
 
 def held_out_error(
-    best: Decomposition, hidden: HeldOut, context_for: Callable[[MaskedTensor, Run], Situation], run: Run
+    best: Decomposition, hidden: HeldOut, context_for: Callable[[MaskedTensor, Run], PlanningContext], run: Run
 ) -> float:
     """Fit again without the hidden cells, and measure how well that model predicts them."""
     model, rest = _without_nulls(best), hidden.rest
     is_warm = rest.observed >= _CELLS_PER_NUMBER * model.rank * sum(rest.shape)
-    situation = replace(context_for(rest, run), stopping=_REFIT, asked_starts=1 if is_warm else None, searches=False)
-    refit = CpPlanner(situation).method(fixed(Fitted(model)) if is_warm else None).fit
+    context = replace(context_for(rest, run), stopping=_REFIT, asked_starts=1 if is_warm else None, searches=False)
+    refit = CpPlanner(context).method(fixed(Fitted(model)) if is_warm else None).fit
     return hidden.error(refit(rest, rest.squared_norm(run), run.aside()).model, run)
 
 

@@ -1,4 +1,4 @@
-"""Planning CP's restarts: how many spare components each has, and how many of them the situation can afford."""
+"""Planning CP's restarts: how many spare components each has, and how many restarts time and memory allow."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,106 +12,106 @@ from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping
 from arraydb_operators.fitting.search import TRUSTED_SWEEPS, Search
 from arraydb_storage.grid import Shape
 
-from ..planning_context import Situation
+from ..planning_context import PlanningContext
 from .sweeps import finish, shared_tree, start_bytes, sweep_time, updates_for
 
 _FEWEST_RESTARTS, _MOST_RESTARTS, _RESTARTS_NANOSECONDS = 2, 8, 20e9
 """Between these bounds, there are as many restarts as are predicted to take this time."""
 _CHEAP_SWEEP_NANOSECONDS = 3e7
-"""A dearer sweep may only be doubled by spare components."""
+"""Spare components may at most double the time of a sweep that takes longer than this."""
 _MILD, _STRONG, _AFTER_PRUNING = (1e-4, 0.01, 0.03, 0.01), (0.05,) * 5, (0.01,)
 """The strengths of a penalty. A mild one lets weak components appear. A strong one is needed where few cells are
 observed, so that no component can grow in the holes."""
 
 
 def searched(
-    situation: Situation,
+    context: PlanningContext,
     first: Fit[CpModel],
     *,
     is_random: bool = False,
     sides: Shape | None = None,
 ) -> Fit[CpModel]:
-    """`first`, with restarts if it is in doubt. `sides` are the factors' lengths, if they are not the layout's."""
-    lengths = sorted(side for side in situation.layout.shape if side > 1)
-    is_svd = len(lengths) < 3 and not (situation.marks or situation.constraints)
-    if not situation.searches or is_svd or len(lengths) < 2:
+    """Add restarts to a fit, for when it is in doubt. `sides` are the factors' lengths, if not the layout's."""
+    lengths = sorted(side for side in context.layout.shape if side > 1)
+    is_svd = len(lengths) < 3 and not (context.marks or context.constraints)
+    if not context.searches or is_svd or len(lengths) < 2:
         return first
     # Above the second longest side there is no algebraic start. Sparse data's first start is overfactored already.
-    is_hard = not _has_zeros(situation) and (is_random or situation.rank > lengths[-2])
-    trusted_sweeps = inf if _has_zeros(situation) else TRUSTED_SWEEPS
+    is_hard = not _has_zeros(context) and (is_random or context.rank > lengths[-2])
+    trusted_sweeps = inf if _has_zeros(context) else TRUSTED_SWEEPS
 
     def restart(best: Fitted[CpModel], number: int) -> Fit[CpModel]:
-        if _has_zeros(situation) and not situation.constraints:
-            return finish(situation, sparse_start(situation, [situation.seed, 3, number]))
+        if _has_zeros(context) and not context.constraints:
+            return finish(context, sparse_start(context, [context.seed, 3, number]))
         # The penalty leaves a model from which ALS crawls, and a restart that stops short confirms nothing.
-        closely = replace(situation, stopping=replace(situation.stopping, tightens_near_one=True))
-        return finish(closely, _overfactored(situation, widened(situation, sides), best.estimate.fit, number))
+        closely = replace(context, stopping=replace(context.stopping, tightens_near_one=True))
+        return finish(closely, _overfactored(context, widened(context, sides), best.estimate.fit, number))
 
-    most = partial(most_restarts, situation, sides)
-    return Search(first, restart, most, CpModel.agrees_with, trusted_sweeps, situation.asked_starts, is_hard)
+    most = partial(most_restarts, context, sides)
+    return Search(first, restart, most, CpModel.agrees_with, trusted_sweeps, context.asked_starts, is_hard)
 
 
-def most_restarts(situation: Situation, sides: Shape | None = None) -> int:
-    time = SHRUNK_SWEEPS * (len(_STRONG) + 1) * sweep_time(widened(situation, sides))
+def most_restarts(context: PlanningContext, sides: Shape | None = None) -> int:
+    time = SHRUNK_SWEEPS * (len(_STRONG) + 1) * sweep_time(widened(context, sides))
     affordable = min(_MOST_RESTARTS, int(_RESTARTS_NANOSECONDS / max(1, time)))
-    return max(_FEWEST_RESTARTS, affordable, (situation.asked_starts or 0) // 2)
+    return max(_FEWEST_RESTARTS, affordable, (context.asked_starts or 0) // 2)
 
 
-def _overfactored(situation: Situation, wide: Situation, best_fit: float, number: int) -> Fit[CpModel]:
+def _overfactored(context: PlanningContext, wide: PlanningContext, best_fit: float, number: int) -> Fit[CpModel]:
     def pruned(base: Fitted[CpModel] | None) -> Pruned:
-        return Pruned(wide_fit(wide, best_fit, number, base), situation.rank, situation.room - wide.room)
+        return Pruned(wide_fit(wide, best_fit, number, base), context.rank, context.room - wide.room)
 
     def refit(start: Fit[CpModel]) -> Shrunk:
-        return _shrunk(situation, start, _AFTER_PRUNING, best_fit)
+        return _shrunk(context, start, _AFTER_PRUNING, best_fit)
 
     # On few cells a wide fit is always far better, so its error says nothing of the pruning.
-    return refit(pruned(None)) if situation.is_scarce else PrunedTwice(pruned, refit)
+    return refit(pruned(None)) if context.is_scarce else PrunedTwice(pruned, refit)
 
 
-def wide_fit(wide: Situation, best_fit: float, number: int, base: Fitted[CpModel] | None = None) -> Fit[CpModel]:
+def wide_fit(wide: PlanningContext, best_fit: float, number: int, base: Fitted[CpModel] | None = None) -> Fit[CpModel]:
     """The fit with spare components that the restart of this number begins with."""
     is_strong = wide.is_scarce or (wide.marks and number % 2)
     start = Scattered(wide.rank, [wide.seed, 3, number], wide.constraints.nonnegative, base)
     return _shrunk(wide, start, _STRONG if is_strong else _MILD, best_fit)
 
 
-def _shrunk(situation: Situation, start: Fit[CpModel], strengths: Sequence[float], best_fit: float) -> Shrunk:
+def _shrunk(context: PlanningContext, start: Fit[CpModel], strengths: Sequence[float], best_fit: float) -> Shrunk:
     """The best fit so far shows how large the components are, which the penalty must stay below."""
-    signal, updates = sqrt(max(1e-6, 1 - (1 - best_fit) ** 2)), updates_for(situation, extrapolates=True)
-    return Shrunk(shared_tree(situation), start, updates, [signal * each for each in strengths])
+    signal, updates = sqrt(max(1e-6, 1 - (1 - best_fit) ** 2)), updates_for(context, extrapolates=True)
+    return Shrunk(shared_tree(context), start, updates, [signal * each for each in strengths])
 
 
-def widened(situation: Situation, sides: Shape | None = None) -> Situation:
-    """With ten more components or half as many again, as far as memory and time allow."""
-    rank, longest = situation.rank, max(_CHEAP_SWEEP_NANOSECONDS, 2 * sweep_time(situation))
+def widened(context: PlanningContext, sides: Shape | None = None) -> PlanningContext:
+    """The context with ten more components, or half as many again, as far as memory and time allow."""
+    rank, longest = context.rank, max(_CHEAP_SWEEP_NANOSECONDS, 2 * sweep_time(context))
     spare = max(10, rank // 2)
     while spare:
-        wide = replace(situation, rank=rank + spare)
-        extra = start_bytes(wide, sides or situation.layout.shape)
-        if extra <= situation.room // 2 and (spare == 1 or sweep_time(wide) <= longest):
-            return replace(wide, room=situation.room - extra)
+        wide = replace(context, rank=rank + spare)
+        extra = start_bytes(wide, sides or context.layout.shape)
+        if extra <= context.room // 2 and (spare == 1 or sweep_time(wide) <= longest):
+            return replace(wide, room=context.room - extra)
         spare = spare * 2 // 3
-    return situation
+    return context
 
 
-def sparse_width(situation: Situation) -> int:
-    """Twice the rank and a few more, as far as there is room."""
-    rank, order = situation.rank, len(situation.layout.shape)
-    each = _sparse_component_bytes(situation) + 8 * 8 * (2 * rank + 6) * order
-    return rank + min(rank + 6, situation.room * 3 // 4 // each)
+def sparse_width(context: PlanningContext) -> int:
+    """The components of a sparse start: twice the rank and a few more, as far as memory allows."""
+    rank, order = context.rank, len(context.layout.shape)
+    each = _sparse_component_bytes(context) + 8 * 8 * (2 * rank + 6) * order
+    return rank + min(rank + 6, context.room * 3 // 4 // each)
 
 
-def sparse_start(situation: Situation, seed: int | Sequence[int]) -> Fit[CpModel]:
+def sparse_start(context: PlanningContext, seed: int | Sequence[int]) -> Fit[CpModel]:
     """Further plain sweeps would let the spare components merge with those that they are to be told apart from."""
-    tree, width = situation.cp_tree(), sparse_width(situation)
+    tree, width = context.cp_tree(), sparse_width(context)
     wide = Als(tree, Spread(tree, width, seed), Stopping(0, 1))
-    return Pruned(wide, situation.rank, (width - situation.rank) * _sparse_component_bytes(situation))
+    return Pruned(wide, context.rank, (width - context.rank) * _sparse_component_bytes(context))
 
 
-def _sparse_component_bytes(situation: Situation) -> int:
-    return 4 * 8 * sum(situation.layout.shape)
+def _sparse_component_bytes(context: PlanningContext) -> int:
+    return 4 * 8 * sum(context.layout.shape)
 
 
-def _has_zeros(situation: Situation) -> bool:
+def _has_zeros(context: PlanningContext) -> bool:
     """Whether the array is sparse and its empty cells are zeros."""
-    return situation.is_sparse and not situation.marks
+    return context.is_sparse and not context.marks

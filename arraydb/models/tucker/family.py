@@ -25,7 +25,7 @@ from ..initial_factors import paired_modes
 from ..layout import Layout
 from ..method import Method
 from ..options import FactorOptions
-from ..planning_context import Situation, TreeSearch
+from ..planning_context import PlanningContext, TreeSearch
 from .method import TuckerPlanner
 
 _LIKELY_RANK = 10
@@ -101,16 +101,16 @@ class TuckerFamily(FactorFamily[TuckerOptions]):
         order, rank = len(problem.shape), problem.largest_rank
         return int(rank * (order - 1 + rank ** (order - 2)) // order)
 
-    def method(self, problem: Problem[TuckerOptions], situation: Situation, given: ReadFactors | None) -> Method:
+    def method(self, problem: Problem[TuckerOptions], context: PlanningContext, given: ReadFactors | None) -> Method:
         options, ranks, order = problem.options, problem.ranks or (), len(problem.shape)
         nonnegative_core = len(problem.nonnegative) == order
-        planner = TuckerPlanner(situation, ranks, nonnegative_core, options.method == "auto", options.iterates)
-        if options.error and situation.marks:
+        planner = TuckerPlanner(context, ranks, nonnegative_core, options.method == "auto", options.iterates)
+        if options.error and context.marks:
             name = f"{planner.name}, at ranks that grow until the error is met"
             return Method(name, partial(planner.growth.by_error, options.error))
         if given or options.init == "random":
             return planner.method(planner.given_start(partial(_starting_factors, problem, given)))
-        if situation.is_general or (ranks and options.iterates and options.init is None):
+        if context.is_general or (ranks and options.iterates and options.init is None):
             return planner.method()
         hosvd = Hosvd(ranks or (None,) * order, options.error or 0.0, tuple(range(order)))
         if options.iterates:

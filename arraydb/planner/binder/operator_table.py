@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from arraydb_storage import QueryError
@@ -10,6 +10,7 @@ from arraydb_storage import QueryError
 from ...models.cp.match import MatchOptions, SplitHalfOptions
 from ...models.cp.ranks import RanksOptions
 from ...models.families import FAMILIES
+from ...models.family import Family
 from ...options import NoOptions, read_options
 from ...runtime.engine import Engine
 from ..logical.plans import Step
@@ -30,15 +31,17 @@ class Operator:
     """Adds the options that follow from others, before they are checked."""
 
 
+@cache
+def _fit_operator(family: Family[Any, Any]) -> Operator:
+    bind, complete = partial(models.bind_fit, family), partial(models.with_given_start, family)
+    return Operator(("array",), family.options, bind, family.meaning, family.example, complete)
+
+
 class _OperatorTable(Mapping[str, Operator]):
     """An operator for each entry of `FAMILIES`, and then all the others."""
 
     def __getitem__(self, name: str) -> Operator:
-        for family in FAMILIES:
-            if family.name == name:
-                bind, complete = partial(models.bind_fit, family), partial(models.with_given_start, family)
-                return Operator(("array",), family.options, bind, family.meaning, family.example, complete)
-        return _OTHERS[name]
+        return next((_fit_operator(family) for family in FAMILIES if family.name == name), None) or _OTHERS[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter([*(family.name for family in FAMILIES), *_OTHERS])

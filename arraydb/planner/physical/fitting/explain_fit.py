@@ -8,7 +8,7 @@ from arraydb_operators.tensors.gpu import Placement
 from arraydb_storage.system.sizes import format_size
 
 from ....models.method import Method
-from ....models.planning_context import Situation, TreeChoice
+from ....models.planning_context import PlanningContext, TreeChoice
 from ..dimension_trees.search import Costs, flat_tree
 from ..explain import draw_tree
 from .intake import Intake
@@ -25,10 +25,10 @@ def draw_method(method: Method) -> list[str]:
 
 
 def draw_sweeps(
-    choice: TreeChoice, situation: Situation, intake: Intake, placement: Placement | None, dims: Sequence[str]
+    choice: TreeChoice, context: PlanningContext, intake: Intake, placement: Placement | None, dims: Sequence[str]
 ) -> list[str]:
     """The dimension tree, and what a sweep on it costs in time, reads and memory."""
-    (tree, operations, time), layout, copy, limit = choice, intake.layout, intake.copy, situation.limit
+    (tree, operations, time), layout, copy, limit = choice, intake.layout, intake.copy, context.limit
     flat, passes, milliseconds = flat_tree(cast(Costs, time)), tree.reads, time.per_sweep(tree) / 1e6
     if intake.is_sparse:
         spilled = format_size(layout.nbytes * layout.missed) if layout.missed else "none"
@@ -46,7 +46,7 @@ def draw_sweeps(
     return [
         *([f"the source is first copied to {copy}"] if copy else []),
         *(draw_placement(placement, layout.nbytes) if placement else []),
-        f"tree: {situation.tree}" + (f", repeating every {tree.sweeps} sweeps" if tree.sweeps > 1 else ""),
+        f"tree: {context.tree}" + (f", repeating every {tree.sweeps} sweeps" if tree.sweeps > 1 else ""),
         *(f"  {line}" for line in draw_tree(tree, dims)),
         f"operations per sweep: {ours:,.0f} (flat tree: {theirs:,.0f}, {theirs / max(1, ours):.2f}x)",
         f"predicted time per sweep: {milliseconds:.3g} ms (flat tree: {time.per_sweep(flat) / 1e6:.3g} ms)",

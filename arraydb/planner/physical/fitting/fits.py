@@ -23,7 +23,7 @@ from ....models.initial_factors import safely_scaled
 from ....models.layout import Layout
 from ....models.method import Method
 from ....models.notices import notices
-from ....models.planning_context import Situation
+from ....models.planning_context import PlanningContext
 from ....models.projection import training_record
 from ....schemas import shape_text
 from ...logical.fitting.fits import FitModel, StartingFactors
@@ -58,7 +58,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
         self._intake = Intake(source, problem.largest_rank, limit, 3 * size, sweep_time)
         layout = self._intake.layout
         self._placement = place(layout, settings) if options.may_use_gpu else None
-        self.situation = Situation(
+        self.context = PlanningContext(
             TREE_SEARCH,
             Layout(layout.shape, layout.itemsize, self._placement.blocks) if self._placement else layout,
             node.outline.dtype.itemsize,
@@ -75,30 +75,30 @@ class FitModelPlan(PhysicalModel[FitModel]):
             searches=options.searches,
             avoids_invention=options.runs_to_the_end and not problem.constraints.fixed,
         )
-        family.check_memory(problem, self.situation)
+        family.check_memory(problem, self.context)
 
-    def method(self, situation: Situation) -> Method:
+    def method(self, context: PlanningContext) -> Method:
         """The one place where a method is chosen, for a run and for EXPLAIN alike."""
-        return self.node.family.method(self.problem, situation, self._scaled_factors if self.node.start else None)
+        return self.node.family.method(self.problem, context, self._scaled_factors if self.node.start else None)
 
     def prepared(self, run: Run) -> AbstractContextManager[Prepared]:
         """The first stage: a pass that finds the source's norm and its holes."""
         return self._intake.prepared(run, self.goes_to_cluster)
 
-    def with_holes(self, situation: Situation, array: MaskedTensor, run: Run) -> Situation:
+    def with_holes(self, context: PlanningContext, array: MaskedTensor, run: Run) -> PlanningContext:
         """The context once the first stage has found holes. Such a fit stays on the CPU."""
         values, marks = map(self._intake.layout_of, (array.values, array.marks))
         room, share = max(0, run.spare_bytes), array.observed_share
-        return replace(situation, layout=values, marks=marks, observed_share=share, room=room, device_room=None)
+        return replace(context, layout=values, marks=marks, observed_share=share, room=room, device_room=None)
 
-    def fit(self, source: Prepared, situation: Situation, run: Run) -> Decomposition:
-        """The second stage."""
+    def fit(self, source: Prepared, context: PlanningContext, run: Run) -> Decomposition:
+        """The second stage: choose the method for what the first stage found, and run it."""
         array, constraints = source.array, self.problem.constraints
         kept = {mode: self._read_given(run)[0][mode] for mode in constraints.fixed}
         self._check_null_rows(kept, array)
-        situation = self.with_holes(situation, array, run) if isinstance(array, MaskedTensor) else situation
-        fit = self.method(situation).fit
-        if self._placement and not situation.marks:
+        context = self.with_holes(context, array, run) if isinstance(array, MaskedTensor) else context
+        fit = self.method(context).fit
+        if self._placement and not context.marks:
             fit = partial(self._placement.fit, fit)
         result = decompose(array, source.sum_of_squares, fit, run, constraints)
         if not kept:
@@ -142,7 +142,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
     def open(self, run: Run) -> Iterator[ModelValue]:
         if self._value is None:
             with self.prepared(run) as source:
-                result = self.fit(source, self.situation, run)
+                result = self.fit(source, self.context, run)
                 self._value, self._given = self.value_of(result, run, source.remembered(run)), None
             for notice in self._value.record["notices"]:
                 logging.getLogger("arraydb").warning("%s: %s.", self.node.name, notice)
@@ -161,29 +161,27 @@ class FitModelPlan(PhysicalModel[FitModel]):
         return Work(self.node.source.shape, cells * self.node.source.dtype.itemsize, seconds, order * sweeps, width)
 
     def explain(self) -> list[str]:
-        """The method for an array without holes, and the stage that may lead to another."""
-        situation, ranks, dims = self.situation, self.problem.ranks, self.node.outline.dims
-        method, rank = self.method(situation), self.node.family.shown_rank(ranks) if ranks else "chosen by error"
-        constraints = [
-            (kind, [dims[mode] for mode in modes]) for kind, modes in situation.constraints.by_name().items()
-        ]
+        """Unless the source is known to have holes, the method is the one for an array without them."""
+        node, intake, ranks, dims = self.node, self._intake, self.problem.ranks, self.node.outline.dims
+        holed = replace(self.context, layout=intake.layout, marks=intake.layout, device_room=None)
+        method = self.method(holed if intake.has_holes else self.context)
+        rank = node.family.shown_rank(ranks) if ranks else "chosen by error"
+        constraints = {kind: [dims[mode] for mode in modes] for kind, modes in holed.constraints.by_name().items()}
         return [
-            f"{self.node.family.name.upper()} of {shape_text(self.node.source.shape)}, rank {rank}, by {method.name}",
-            *([self._intake.ways.explain()] if self._intake.ways else []),
-            *(f"{kind}: {', '.join(names)}" for kind, names in constraints if names),
+            f"{node.family.name.upper()} of {shape_text(node.source.shape)}, rank {rank}, by {method.name}",
+            *([intake.ways.explain()] if intake.ways else []),
+            *(f"{kind}: {', '.join(names)}" for kind, names in constraints.items() if names),
             "first stage: a pass that finds the norm and any NULL cells",
-            f"if cells are NULL: {self._method_with_holes()}",
+            *([] if intake.has_holes else [f"if cells are NULL: {self._outcome(holed)}"]),
             *draw_method(method),
-            *(draw_sweeps(method.tree, situation, self._intake, self._placement, dims) if method.tree else []),
+            *(draw_sweeps(method.tree, self.context, intake, self._placement, dims) if method.tree else []),
         ]
 
-    def _method_with_holes(self) -> str:
-        layout = self._intake.layout
+    def _outcome(self, holed: PlanningContext) -> str:
         try:
-            method = self.method(replace(self.situation, layout=layout, marks=layout, device_room=None))
+            return f"{self.method(holed).name}, planned after that stage"
         except LimitError as error:
             return f"refused, since {error}"
-        return f"{method.name}, planned after that stage"
 
 
 def _read_factors(start: StartingFactors, dimensions: Dimensions, run: Run) -> tuple[list[Values], ModelValue | None]:

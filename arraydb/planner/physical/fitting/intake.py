@@ -36,7 +36,7 @@ Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
 
 
 class Prepared(NamedTuple):
-    """A source as a method takes it, with the preprocessing that made it."""
+    """A source in the form that a method takes, with the preprocessing that made it."""
 
     array: Tensor
     sum_of_squares: float
@@ -48,7 +48,7 @@ class Prepared(NamedTuple):
 
 
 class Intake:
-    """The model takes `held` bytes of the `limit`."""
+    """The choice of how to read a source, when the model takes `held` bytes of the memory `limit`."""
 
     def __init__(self, source: Plan, rank: int, limit: int, held: int, sweep_time: Callable[[Layout], float]) -> None:
         self._source, self._limit, self.held, self._dtype = source, limit, held, float_type(source.dtype)
@@ -57,6 +57,8 @@ class Intake:
         if order > 1 and is_mostly_empty(source):  # A vector's model is as large as the vector.
             self.ways = ways(source, rank, 2 * USUAL_SWEEPS, USUAL_SWEEPS * sweep_time(sparse), order, holes=True)
         self.is_sparse = bool(self.ways and self.ways.is_sparse)
+        self.has_holes = self.is_sparse and source.attribute.default is None
+        """Whether the source is known to have holes without a pass, because its empty cells are NULL."""
         if not self.is_sparse:
             check_fillable(source)
         room = max(0, working_bytes(limit) - held)
@@ -68,7 +70,7 @@ class Intake:
         return Layout(self._source.shape, 8, nonzeros=nonzeros).under(self._limit - self.held)
 
     def _dense_layout(self, room: int) -> tuple[str | None, Layout]:
-        """Whether to copy the source first, to "memory" or to spillable "pages", and how it then lies."""
+        """Whether to copy the source first, to "memory" or to spillable "pages", and its layout after that."""
         source, shape, cells = self._source, self._source.shape, self._source.schema.cells
         itemsize, most = self._dtype.itemsize, min(CHUNK_CELLS, chunk_cells(self._limit))
         chunks = physical(source).lent_chunks(chunk_cells(self._limit)) if physical(source).paged else None
@@ -82,7 +84,7 @@ class Intake:
         return "pages" if awkward else None, layout.under(self._limit - self.held)
 
     def layout_of(self, part: Tensor) -> Layout:
-        """Of the values or the marks of a source that has turned out to have holes."""
+        """The layout of the values or of the mask of a source that has turned out to have holes."""
         if isinstance(part, SparseTensor):
             return self._sparse_layout(part.array.count)
         in_one_block = part.array.in_memory
@@ -90,7 +92,7 @@ class Intake:
 
     @contextmanager
     def prepared(self, run: Run, goes_to_cluster: Callable[[Run], bool]) -> Iterator[Prepared]:
-        """Only now is it known whether the source has holes."""
+        """Open the source and find its norm. That pass also shows whether it has holes."""
         with run.reservation.pool.long_task(), ExitStack() as held:
             array, steps = self._open(held, run.aside())
             held.enter_context(run.reservation.hold(self.held, "the model"))
@@ -104,7 +106,7 @@ class Intake:
                 array = DenseTensor(MemoryArray(held.enter_context(copy)))
             elif self.copy:
                 array = DenseTensor(held.enter_context(materialise(array.array, run, 0)))
-            unlisted, squares = self.is_sparse and self._source.attribute.default is None, None
+            unlisted, squares = self.has_holes, None
             with suppress(HasHoles):
                 squares = None if unlisted else array.squared_norm(run, known)
             if squares is None:

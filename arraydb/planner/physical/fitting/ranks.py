@@ -56,8 +56,8 @@ class RankSweepPlan(PhysicalRanks[RankSweep]):
         return self._models
 
     def _row(self, rank: int, source: Prepared, hidden: HeldOut | None, run: Run) -> tuple[Any, ...]:
-        fit, situation, own = self._fits[rank], replace(self._largest.situation, rank=rank), run.aside()
-        best = fit.fit(source, situation, own)
+        fit, context, own = self._fits[rank], replace(self._largest.context, rank=rank), run.aside()
+        best = fit.fit(source, context, own)
         value = fit.value_of(best, own, self._remembered)
         rivals, model = _Rivals(fit, self._largest, best.rivals, value), GivenModel(value)
         if not self.node.folders:  # A file or the caller's memory may change before they are asked for.
@@ -65,7 +65,7 @@ class RankSweepPlan(PhysicalRanks[RankSweep]):
         self._models[rank] = [model, *(_Rival(model, rivals, at) for at in range(len(best.rivals)))]
         for notice in value.record["notices"]:
             logging.getLogger("arraydb").warning("%s at rank %d: %s.", self.node.name, rank, notice)
-        error = held_out_error(best, hidden, partial(fit.with_holes, situation), run) if hidden else np.nan
+        error = held_out_error(best, hidden, partial(fit.with_holes, context), run) if hidden else np.nan
         return rank_row(best, value.record["notices"], error, source.array, run)
 
 
