@@ -81,7 +81,7 @@ class Executor:
             except StageNeededError:
                 rest = ["The rest is planned after that, since it depends on the result."]
             except QueryError as error:  # A function may refuse a value that is not known yet.
-                if not stages:
+                if not any(stage.skipped for stage in stages):
                     raise
                 rest = [f"The rest is planned after that. Without the result: {error}"]
             lines = [

@@ -83,3 +83,10 @@ def test_explain_stops_at_a_shape(statement, arrays):
 
 def test_explain_analyze_runs_the_stages(arrays):
     assert explain(arrays, "ANALYZE sort(filter(a, v > 3), v)")[0] == "Sort rows into cells -> 8, float64"
+
+
+def test_explain_runs_a_stage_that_reads_only_a_file(arrays, chunks_read, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("i,v\n0,1.5\n1,2.5\n")
+    lines = explain(arrays, f"to_array('{path}', dims => ['i'])")
+    assert lines[0] == "Stage 1, which runs first to find the coordinates of a table's rows"
+    assert lines[2] == "Sort rows into cells -> 2, float64" and chunks_read() == 0

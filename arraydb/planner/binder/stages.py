@@ -2,6 +2,7 @@
 
 The binder reads data only through this file. Normally a stage runs as soon as the binder meets it. Under plain EXPLAIN
 it is only recorded. The binder then goes on with a `Pending` formula in place of a value, or stops if it needs a shape.
+A stage that reads only rows from outside the database, such as VALUES or a CSV file, runs even then: it reads no chunk.
 """
 
 from collections.abc import Iterator
@@ -17,7 +18,6 @@ from arraydb_storage import Block, Vector
 
 from ...runtime.engine import Engine
 from ..logical.plans import Relation, RowOperation, Step, TablePlan
-from ..logical.scans import GivenTable
 from ..physical.plans import opened
 
 
@@ -26,6 +26,7 @@ class QueryStage:
     purpose: str
     """What the stage finds, such as "the value of a subquery"."""
     plan: Relation
+    skipped: bool
 
 
 class StageNeededError(Exception):
@@ -59,22 +60,26 @@ def stage_rows(purpose: str, plan: TablePlan, engine: Engine) -> Block | None:
     """Return all the rows of a stage, or `None` under plain EXPLAIN."""
     if _record(purpose, plan):
         return None
-    with open_stage(purpose, plan, engine) as (table, run):
+    with engine.run() as run, opened(plan, run) as table:
         return collect(table, run)
 
 
 def _record(purpose: str, plan: Relation) -> bool:
-    if (stages := _recorded.get()) is None or _is_constant(plan):
+    """Under plain EXPLAIN, record a stage. Return whether it must be skipped."""
+    if (stages := _recorded.get()) is None:
         return False
-    stages.append(QueryStage(purpose, plan))
-    return True
+    leaves = _sources_of_rows(plan)
+    skipped = not all(isinstance(each, TablePlan) and not each.inputs for each in leaves)
+    if skipped or not all(isinstance(each, TablePlan) and each.in_memory for each in leaves):
+        stages.append(QueryStage(purpose, plan, skipped))
+    return skipped
 
 
-def _is_constant(plan: Step) -> bool:
-    """Whether a plan reads only a few rows in memory, such as VALUES, so that even EXPLAIN can run it."""
-    if isinstance(plan, GivenTable):
-        return plan.in_memory is not None
-    return isinstance(plan, RowOperation) and all(map(_is_constant, plan.inputs))
+def _sources_of_rows(plan: Step) -> list[Step]:
+    """Return the nodes below all the operations on rows."""
+    if not isinstance(plan, RowOperation):
+        return [plan]
+    return [source for each in plan.inputs for source in _sources_of_rows(each)]
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ def physical(node: Step) -> Any:
         return node
     # The plan gets a copy of the node. A reference cycle would keep snapshots open until the garbage collector ran.
     twin = object.__new__(type(node))
-    twin.derive(**vars(node))
+    vars(twin).update(vars(node))
     return vars(node).setdefault("_physical", _plan_class(node.__class__)(twin))
 
 

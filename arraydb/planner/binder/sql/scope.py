@@ -72,27 +72,10 @@ class Scope:
     def of(cls, source: Relation, table: str | None = None, columns: Sequence[Name] = ()) -> "Scope":
         """Make the scope of an array or a table. `columns` gives new names to the first of its columns."""
         if isinstance(source, TablePlan):
-            fields = [
-                ScopeField(name, table, each) for name, each in zip(source.columns, columns_of(source), strict=True)
-            ]
+            pairs = zip(source.columns, columns_of(source), strict=True)
+            fields = [ScopeField(name, table, each) for name, each in pairs]
         else:
-            schema, found = source.schema, {}
-            for mode, each in enumerate(schema.dimensions):
-                found[each.name] = ScopeField(
-                    each.name, table, meaning(each, mode), False, Along("int64", mode, each.start)
-                )
-                found |= {
-                    x.name: ScopeField(x.name, table, Along(x.type, mode, 0, x), False) for x in each.labels if x.name
-                }
-            for attribute, column in zip(schema.attributes, attributes_of(source.outline), strict=True):
-                found[attribute.name] = ScopeField(attribute.name, table, column, False)
-            taken = set(map(str.casefold, found))
-            others = [
-                ScopeField(name, table, x, False, yields=True)
-                for name, x in _other_labels(schema)
-                if name.casefold() not in taken
-            ]
-            fields = [*(replace(found.pop(name), shown=True) for name in source.columns), *found.values(), *others]
+            fields = _array_fields(source, table)
         if len(columns) > len(source.columns):
             raise QueryError(f"{table} is given {len(columns)} names, but has {len(source.columns)} columns")
         fields[: len(columns)] = (replace(field, name=name.text) for field, name in zip(fields, columns, strict=False))
@@ -152,7 +135,8 @@ class Scope:
     def taken(self, choices: Sequence[range | Values]) -> tuple["Scope", Change]:
         """Keep some positions of each dimension. Also return how a formula changes with that."""
         source = self.array
-        result = take(source, choices)
+        if (result := take(source, choices)) is source:
+            return self, lambda each: None
 
         def change(each: Expression) -> Expression | None:
             if not isinstance(each, Along) or len(choice := choices[each.mode]) == source.shape[each.mode]:
@@ -208,6 +192,29 @@ def following(along: Along, mode: int, places: Values) -> Along:
     """Return a formula of `mode` that gives, at each position, the value of `along` at the position in `places`."""
     labels = along.labels.take(places) if along.labels else Labels("", along.type, places + along.start)
     return Along(along.type, mode, 0, labels)
+
+
+def _array_fields(source: Plan, table: str | None) -> list[ScopeField]:
+    """Return the fields that an array shows, in their order, and then those that it hides."""
+    schema, shown, found = source.schema, dict.fromkeys(source.columns), {}
+
+    def add(name: str, expression: Expression, index: Expression | None = None) -> None:
+        found[name] = ScopeField(name, table, expression, name in shown, index)
+
+    for mode, dimension in enumerate(schema.dimensions):
+        add(dimension.name, meaning(dimension, mode), Along("int64", mode, dimension.start))
+        for labels in dimension.labels:
+            if labels.name:
+                add(labels.name, Along(labels.type, mode, 0, labels))
+    for attribute, column in zip(schema.attributes, attributes_of(source.outline), strict=True):
+        add(attribute.name, column)
+    taken = set(map(str.casefold, found))
+    others = [
+        ScopeField(name, table, expression, False, yields=True)
+        for name, expression in _other_labels(schema)
+        if name.casefold() not in taken
+    ]
+    return [*map(found.pop, shown), *found.values(), *others]
 
 
 def _other_labels(schema: Schema) -> Iterator[tuple[str, Expression]]:
