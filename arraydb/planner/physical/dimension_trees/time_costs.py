@@ -168,5 +168,16 @@ def choose_tucker_tree(layout: Layout, ranks: Shape, kind: str, room: int) -> No
     return _choose(TuckerTime(layout, ranks, room * 2 // 3), kind, layout.cells, True)
 
 
-TREE_SEARCH = TreeSearch(choose_cp_tree, choose_tucker_tree, CpTime, TuckerTime, CpOperations, TuckerOperations)
+@lru_cache(64)
+def _cp_time(layout: Layout, rank: int) -> CpTime:
+    """A cost model remembers the sizes that it has computed, and planning a fit asks for the same one many times."""
+    return CpTime(layout, rank)
+
+
+@lru_cache(64)
+def _tucker_time(layout: Layout, ranks: Shape, room: float) -> TuckerTime:
+    return TuckerTime(layout, ranks, room)
+
+
+TREE_SEARCH = TreeSearch(choose_cp_tree, choose_tucker_tree, _cp_time, _tucker_time, CpOperations, TuckerOperations)
 """What the planner hands to the model families, which lie below it."""
