@@ -67,3 +67,6 @@ def test_scratch_results_are_numpys():
         np.testing.assert_array_equal(found, expected, strict=True)
         assert found.strides == expected.strides
     np.testing.assert_array_equal(scratch.matmul(x, np.stack([x, -x])), x @ np.stack([x, -x]), strict=True)
+    for values in (x, x > 1, (100 * x).astype(np.int8), np.where(x > 1, np.nan, x.astype(float))):
+        operands = x > 0, values, values[0, :1]
+        np.testing.assert_array_equal(scratch.where(*operands), np.where(*operands), strict=True)

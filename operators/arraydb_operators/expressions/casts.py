@@ -22,6 +22,7 @@ from arraydb_storage.schema.types import (
 from arraydb_storage.schema.values import Values
 
 from ..kernels.fillers import filler
+from ..runtime import scratch
 from . import calendars, durations, zones
 from .nodes import Constant, Expression, Mask, Strict, may_be_null, null_of
 
@@ -137,7 +138,7 @@ def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expressio
             if source == "float64" and type == "float32"
             else None
         )
-        return conversion(lambda values: values.astype(dtype), overflows)
+        return conversion(lambda values: scratch.astype(values, dtype), overflows)
     rounded, limits = np.rint if operand.is_float else np.asarray, np.iinfo(dtype)
 
     def outside(_: Values, values: Values) -> Mask:

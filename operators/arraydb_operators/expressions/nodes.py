@@ -285,7 +285,7 @@ class Case(Expression):
 
 
 def choose(condition: Values, first: Vector, second: Vector) -> Vector:
-    values = np.where(condition, first.values, second.values)
+    values = scratch.where(condition, first.values, second.values)
     if first.null is None and second.null is None:
         return Vector(values)
     return Vector(values, np.where(condition, *(False if each.null is None else each.null for each in (first, second))))

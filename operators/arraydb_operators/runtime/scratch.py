@@ -5,7 +5,6 @@ of a pass. The functions here match NumPy's of the same name, but their results 
 A buffer is reused only when its array and all views of that are gone, so a caller may keep a result for any time.
 """
 
-import mmap
 import threading
 import weakref
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ _LEAST_CELLS = _LEAST_BYTES // 8
 
 class _Buffers(threading.local):
     def __init__(self) -> None:
-        self.kept: list[tuple[mmap.mmap, weakref.ref[Values]]] = []
+        self.kept: list[tuple[Values, weakref.ref[Values]]] = []
         """Each buffer and the array that was last placed in it, the most recent last."""
 
 
@@ -42,13 +41,13 @@ def empty(shape: Shape, dtype: DTypeLike) -> Values:
             buffer = kept.pop(at)[0]
             break
     else:
-        buffer = mmap.mmap(-1, nbytes + nbytes // 8, mmap.MAP_PRIVATE)  # The margin lets similar sizes share it.
+        buffer = np.empty(nbytes + nbytes // 8, np.uint8)  # The margin lets similar sizes share it.
         while len(buffer) + sum(len(each) for each, _ in kept) > _KEPT_BYTES:
             del kept[0]
-    # Since the buffer is not itself an array, NumPy makes this array the base of every view of it.
-    array: Values = np.ndarray(shape, dtype, buffer)
+    # An array that is made from a memoryview becomes the base of all its views, so they keep it alive.
+    array = np.frombuffer(buffer.data[:nbytes], np.uint8)
     kept.append((buffer, weakref.ref(array)))
-    return array
+    return array.view(dtype).reshape(shape)
 
 
 def full(shape: Shape, value: Any, dtype: DTypeLike) -> Values:
@@ -87,11 +86,30 @@ def matmul(left: Values, right: Values) -> Values:
 
 
 def apply(function: Any, *operands: Values) -> Any:
-    """Call a function of arrays. If it is a ufunc of large row-major arrays of numbers, the result goes in a buffer."""
-    large = [each for each in operands if each.size >= _LEAST_CELLS]
-    if not (large and isinstance(function, np.ufunc) and all(each.dtype.kind in "biuf" for each in operands)):
+    """Call a function of arrays. If it is a ufunc with a large row-major result, that goes in a buffer."""
+    if not (isinstance(function, np.ufunc) and (shape := _large_result(operands))):
         return function(*operands)
-    if any(0 < each.strides[0] < each.strides[-1] for each in large):  # NumPy's own result keeps their layout.
-        return function(*operands)
-    dtype = function.resolve_dtypes((*(each.dtype for each in operands), None))[-1]
-    return function(*operands, out=empty(np.broadcast_shapes(*(each.shape for each in operands)), dtype))
+    return function(*operands, out=empty(shape, function.resolve_dtypes((*(x.dtype for x in operands), None))[-1]))
+
+
+def where(condition: Values, first: Values, second: Values) -> Values:
+    """`np.where` has no `out`, so a large result is chosen by arithmetic on the values' bits."""
+    if first.dtype != second.dtype or not (shape := _large_result((condition, first, second))):
+        return np.where(condition, first, second)
+    bits = np.dtype(f"u{first.itemsize}")
+    out = np.bitwise_xor(first.view(bits), second.view(bits), out=empty(shape, bits))
+    out *= condition
+    out ^= second.view(bits)
+    return np.asarray(out.view(first.dtype))
+
+
+def _large_result(operands: Sequence[Values]) -> Shape | None:
+    """Its shape, if the operands are native numbers. NumPy's own result is better for transposed ones."""
+    if prod([each.size for each in operands]) < _LEAST_CELLS:
+        return None
+    for each in operands:
+        is_transposed = each.size >= _LEAST_CELLS and 0 < each.strides[0] < each.strides[-1]
+        if is_transposed or each.dtype.kind not in "biuf" or not each.dtype.isnative:
+            return None
+    shape = np.broadcast_shapes(*(each.shape for each in operands))
+    return shape if prod(shape) >= _LEAST_CELLS else None

@@ -28,7 +28,7 @@ class RunningTotal(NamedTuple):
 
     def of(self, groups: Groups, values: Values, counted: Mask = None) -> Values:
         if counted is not None:
-            values = np.where(counted, values, np.asarray(self.identity, values.dtype))
+            values = scratch.where(counted, values, np.asarray(self.identity, values.dtype))
         return groups.fold(self.function, values, self.dtype, self.identity)
 
 
