@@ -1,4 +1,4 @@
-"""NumPy's broadcasting, lazily."""
+"""A lazy array that repeats another along new modes, as NumPy's broadcasting does."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

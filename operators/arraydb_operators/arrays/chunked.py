@@ -1,4 +1,4 @@
-"""The one interface that every operator reads: stored, in-memory and lazily computed arrays alike."""
+"""`ChunkedArray`, the interface for reading a dense array a box at a time, whether stored, in memory or computed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -33,11 +33,11 @@ class Shaped:
 
 
 class ChunkedArray(Shaped, ABC):
-    """An array that lends its values a box at a time. NULL is NaN."""
+    """An array that gives temporary access to its values, one box at a time. NULL is NaN."""
 
     dtype: np.dtype[Any]
     computed = True
-    """Whether lending does real work each time, so that a reader of many passes should copy the array first."""
+    """Whether each read computes the values again, so that a reader that makes many passes should copy it first."""
     in_memory = False
     """Whether a pass reads it straight from memory, here or on the workers, and not through the buffer pool."""
 
@@ -84,9 +84,10 @@ class ChunkedArray(Shaped, ABC):
         stage: str | None = None,
         pure: bool = False,
     ) -> None:
-        """One declared pass: apply `function` to each chunk's values, and `consume` the results in order.
+        """Apply `function` to each chunk's values in parallel, and `consume` the results in order.
 
-        A `pure` function changes nothing, takes any box and has small results, so a cluster may run it.
+        The buffer pool is told the order of the reads. A `pure` function has no side effects, accepts any box and
+        returns small results, so it may run on a cluster.
         """
         grid = grid or self.grid(run)
         check_chunk_count(grid.count)

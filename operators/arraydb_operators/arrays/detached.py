@@ -1,4 +1,4 @@
-"""Arrays that outlive their statement, as those that a model keeps do."""
+"""Copies that stay valid after their statement ends, such as the pattern of holes that a model keeps."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -18,13 +18,13 @@ from .memory import MemoryArray
 
 
 def room_for(nbytes: int, run: Run) -> AbstractContextManager[object]:
-    """Have the pool give way to such arrays, as far as it can."""
+    """Make the buffer pool free memory for such a copy, as far as it can."""
     return run.reservation.hold(max(0, min(nbytes, run.spare_bytes // 2)), "what the model keeps of its source")
 
 
 @contextmanager
 def lasting_zeros(shape: Shape, dtype: DTypeLike, run: Run) -> Iterator[Values]:
-    """To be filled inside the block. One that is large for the memory limit lies in a temporary file."""
+    """An array to fill inside the `with` block. If it is large for the memory limit, it maps a temporary file."""
     nbytes = prod(shape) * np.dtype(dtype).itemsize
     with room_for(nbytes, run):
         if nbytes <= run.reservation.pool.capacity // 4:
@@ -33,7 +33,7 @@ def lasting_zeros(shape: Shape, dtype: DTypeLike, run: Run) -> Iterator[Values]:
         from tempfile import TemporaryFile
 
         with io_errors("spill to a temporary file"), TemporaryFile(dir=run.spill_folder) as file:
-            # A full disk must show here: through the map it would be a SIGBUS.
+            # Writing zeros reports a full disk as an error. A write through the memory map would raise SIGBUS.
             zeros = memoryview(bytes(1 << 18))
             for offset in range(0, nbytes, len(zeros)):
                 write_at(file.fileno(), zeros[: nbytes - offset], offset)

@@ -1,4 +1,4 @@
-"""An array seen through a function of its values."""
+"""A lazy array whose values are a function of the values of other arrays."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from .chunked import ChunkedArray, Modes
 
 
 class MappedArray(ChunkedArray):
-    """`function` takes the values of each source in a box, and returns new ones. The first decides the chunks."""
+    """`function` takes each source's values in a box and returns new values. The first source sets the chunks."""
 
     def __init__(self, function: Callable[..., Values], dtype: np.dtype[Any], *sources: ChunkedArray) -> None:
         self._function, self._sources, self.shape, self.dtype = function, sources, sources[0].shape, dtype
@@ -41,6 +41,6 @@ class MappedArray(ChunkedArray):
 
 
 def zero_filled(values: Values) -> Values:
-    """NaN as 0. Clearing its bits is several times as fast as choosing, which branches."""
+    """Replace NaN by 0. Clearing its bits is several times as fast as `np.where`, which branches."""
     bits = values.view(f"i{values.itemsize}")
     return np.asarray(scratch.apply(np.multiply, bits, scratch.apply(np.equal, values, values))).view(values.dtype)

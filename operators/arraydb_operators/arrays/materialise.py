@@ -101,7 +101,7 @@ def materialise(array: ChunkedArray, run: Run, room: int | None = None) -> Itera
         yield array
     else:
         with SpillFile(run.reservation, run.spill_folder) as spill:
-            # The source's own boxes are the cheapest to compute, but tiny ones would be dear to read again.
+            # The source's own boxes are the cheapest to compute, but tiny ones would be slow to read again.
             grid = array.grid(run).coarsen(min(run.chunk_cells // 8, 1 << 16))
             copy = SpilledArray(array.shape, array.dtype, grid, spill)
             array.scan(run, lambda box, values: copy.write(box, values, run), grid=copy.grid(run), stage="Copying")

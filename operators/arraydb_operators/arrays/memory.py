@@ -34,11 +34,11 @@ class MemoryArray(ChunkedArray):
 
 @lru_cache(256)
 def strided_grid(shape: Shape, strides: Shape, summed: Modes, cells: int) -> Grid:
-    """Cut the slowest modes first, so that runs stay long, and summed modes last, so that few partial sums arise."""
+    """Cut modes with long strides first, for contiguous reads, and summed modes last, for few partial sums."""
     slowest_first = sorted(range(len(shape)), key=lambda mode: -abs(strides[mode]))
     kept = [mode for mode in slowest_first if mode not in summed]
     kept_cells = max(1, prod(shape[mode] for mode in kept))
-    # Summed modes give way only as far as they must to leave each box a few thousand kept cells.
+    # Summed modes are cut only as far as is needed to leave each box a few thousand cells of the kept modes.
     summed_room = max(isqrt(cells) // 2, cells // kept_cells, 1)
     grid = Grid.single(shape).refine(summed_room * kept_cells, [mode for mode in slowest_first if mode in summed])
     return grid.refine(cells, kept).refine(cells, slowest_first)

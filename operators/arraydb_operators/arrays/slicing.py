@@ -1,4 +1,4 @@
-"""NumPy's basic indexing, lazily: a box of the view is a box of its source, so only that is read or computed."""
+"""A lazy slice of an array, as in NumPy's basic indexing. Only the selected part of the source is read."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

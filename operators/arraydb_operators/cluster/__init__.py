@@ -1,1 +1,1 @@
-"""The second executor: the same operators, on the workers of a Dask cluster."""
+"""Running the same operators on the workers of a Dask cluster."""

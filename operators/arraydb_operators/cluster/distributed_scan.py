@@ -1,4 +1,4 @@
-"""A query whose cells are computed on the workers, a large region at a time and ahead of its reader."""
+"""Computing a query's cells on the workers, in large regions that are requested ahead of the reader."""
 
 import threading
 from collections import Counter
@@ -27,7 +27,7 @@ _SAMPLES, _LISTED_RATIO = 4, 8
 
 
 def stored_bytes(array: CellArray, run: Run) -> int:
-    """What reading all of it takes from the database, judging by a few boxes."""
+    """The bytes that reading the whole array takes from the database, estimated from a few boxes."""
     wanted = range(len(array.types))
     if array.sparse or not array.cells:
         return 16 * array.population * len(wanted)
@@ -41,7 +41,7 @@ def stored_bytes(array: CellArray, run: Run) -> int:
 
 
 class Errands:
-    """Tasks that each read some boxes of one array. A worker that cannot read the database is sent their pages."""
+    """Makes tasks that each read some boxes of one array. A worker that cannot read the database is sent the pages."""
 
     def __init__(self, array: CellArray, run: Run) -> None:
         self.cluster: Cluster = run.cluster
@@ -68,7 +68,7 @@ class Errands:
 
 
 def _on_array(work: Callable[[CellArray, Run], Any], run: Run, operator: bytes, pages: Any = None) -> Any:
-    """`None` if the array read a page that it had not declared, and the worker cannot."""
+    """Returns `None` if the array needed a page that was not sent, and that the worker cannot read itself."""
     if pages is None:
         run.reservation.passing = False
         return work(unpacked(operator), run)
@@ -117,7 +117,7 @@ def scan_on_workers(
 
 @dataclass
 class _Region:
-    """Its cells, in a page that the pool may spill, until they have all been read once."""
+    """The cells of a computed region, kept in a page of the buffer pool until each has been read once."""
 
     packed: Packed
     nulls: Sequence[int]
@@ -127,7 +127,7 @@ class _Region:
 
 
 class Farmed(OnCluster, Over):
-    """`pays` takes the stored bytes that the query reads, and says whether the cluster would be quicker."""
+    """It is computed on the workers if `pays`, given the stored bytes that it reads, says that is quicker."""
 
     def __init__(self, source: CellArray, spill: SpillFile, pays: Callable[[int], bool]) -> None:
         super().__init__(source)
@@ -165,7 +165,7 @@ class Farmed(OnCluster, Over):
             self._errands.close()
 
     def _farms(self, box: Box, run: Run) -> bool:
-        """A reader that wants only a few cells would wait for a whole region."""
+        """Whether to read a box from the workers. A reader of only a few cells should not wait for a whole region."""
         self._asked += prod(shape_of(box))
         return (
             self._decide(run)
@@ -174,7 +174,9 @@ class Farmed(OnCluster, Over):
         )
 
     def _decide(self, run: Run) -> bool:
-        """Regions of the result go to the workers or, if it is too small to share out, the input of its aggregates."""
+        """Decide once what goes to the workers: regions of the result or, if that is small, the input of its
+        aggregates.
+        """
         with self._lock:
             if not self._decided and self.cells and self._pays(nbytes := stored_bytes(self._source, run)):
                 errands, row_bytes = Errands(self._source, run), sum(DTYPES[each].itemsize + 1 for each in self.types)
@@ -207,7 +209,7 @@ class Farmed(OnCluster, Over):
                     run.reservation.discard([self._arrived.pop((key, wanted)).packed.page])
 
     def _fetch(self, key: Key, wanted: tuple[int, ...], run: Run) -> _Region:
-        """It works further ahead with each region, so that a LIMIT costs little."""
+        """Wait for a region. The number requested ahead grows with each one, so that a LIMIT wastes little."""
         errands = self._errands
         assert errands
         for each in self._keys[self._order[key] :][: self._ahead]:

@@ -1,7 +1,7 @@
-"""Tasks on a Dask cluster.
+"""Submitting tasks to a Dask cluster, and recovering when a worker is lost.
 
-Dask schedules them, and recomputes what it can. What it cannot is data that this process sent, and a task that is tied
-to a worker's data. So each `Task` remembers how it was made, and is submitted again if its worker is lost.
+Dask schedules the tasks, and recomputes what it can. It cannot recompute data that this process sent, nor a task that
+is tied to one worker's data. So each `Task` records how it was made, and is submitted again if its worker is lost.
 """
 
 from collections import Counter
@@ -30,13 +30,13 @@ _MOST_LOSSES, _SEND_SECONDS = 8, 600.0
 @dataclass(eq=False)
 class Task:
     name: str
-    """For Dask's dashboard."""
+    """A label for Dask's dashboard. Nothing else depends on it."""
     call: Callable[..., Any] | None = None
     """It takes a run on the worker, the packed `operator` if there is one, and the results of `inputs`."""
     inputs: Sequence["Task"] = ()
     operator: "Task | None" = None
     folders: frozenset[str] = frozenset()
-    """What the call reads."""
+    """The folders of the stored arrays that the call reads."""
     give: Callable[[], Any] | None = None
     """Makes the value here, to be sent to the worker, if there is no call or the worker cannot read the folders."""
     load: Counter[str] | None = None
@@ -44,14 +44,14 @@ class Task:
     stays: bool = False
     """Whether its result outlives the tasks that use it."""
     is_shared: bool = False
-    """Whether every worker comes to fetch its result."""
+    """Whether every worker will fetch a copy of its result."""
     workers: Sequence[str] = ()
     future: Any = None
     key: str = ""
     built_on: Sequence[str] = ()
 
     def release(self) -> None:
-        """Dask then cancels it, or frees its result."""
+        """Let Dask cancel the task, or free its result."""
         future, self.future, self.built_on = self.future, None, ()
         if future is not None:
             future.release()
@@ -78,7 +78,7 @@ class Cluster:
 
     @property
     def thread_memory(self) -> float:
-        """The least that any thread has."""
+        """The memory of the worker thread that has the least."""
         return min((each.memory or inf) / each.threads for each in self.roster.some_workers().values())
 
     def task_limit(self, run: Run) -> int:
@@ -86,7 +86,10 @@ class Cluster:
         return max(MIN_MEMORY_LIMIT, int(min(run.reservation.pool.capacity, self.thread_memory / 8)))
 
     def operator(self, operator: Any) -> tuple[Task | None, frozenset[str]]:
-        """As a task that others can share, with the folders that it reads. No task if it can only run here."""
+        """Pickle an operator as a task that others can share, and list the folders that it reads.
+
+        The task is `None` if the operator can only run in this process.
+        """
         from .packing import pack  # It needs the cluster extra.
 
         if (packed := pack(operator)) is None:
@@ -107,7 +110,7 @@ class Cluster:
                     self._place(task)
 
     def start(self, tasks: Iterable[Task], run: Run) -> None:
-        """All that they need goes to the scheduler as one graph, which costs it far less than a task at a time."""
+        """Submit tasks with their inputs as one graph, which costs the scheduler far less than one task at a time."""
         from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
         graph: _Graph = {}
@@ -159,7 +162,9 @@ class Cluster:
         ) from failure
 
     def stream(self, tasks: Iterable[Task], at_once: int, run: Run) -> Generator[Any, None, None]:
-        """Their results in order, a batch at a time while the next is computed. All but what stays is freed."""
+        """Yield the results in order, computing one batch ahead. Results are freed afterwards unless their task
+        `stays`.
+        """
         rest, batches = iter(tasks), list[list[Task]]()
         try:
             while True:
@@ -239,7 +244,7 @@ class Cluster:
 
 
 def release(tasks: Iterable[Task]) -> None:
-    """With their inputs, except for the shards that stay."""
+    """Release tasks and their inputs, except for those that stay on the workers."""
     for task in tasks:
         if not task.stays:
             task.release()

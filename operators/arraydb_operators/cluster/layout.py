@@ -12,11 +12,11 @@ FAN_IN = 8
 """How many terms one task adds up."""
 _SENT_BYTES, _MOST_BYTES = 1 << 29, 1 << 32
 _BYTES_PER_TASK_TIME = 20_000_000
-"""A worker sweeps so many bytes while the scheduler handles one shard's tasks."""
+"""The bytes that a worker can sweep in the time that the scheduler needs for one shard's tasks."""
 
 
 def most_shard_bytes(cluster: Cluster, run: Run, *, sent: bool) -> int:
-    """A shard that is `sent` must first fit here."""
+    """The largest allowed shard. One that is `sent` from this process must also fit in its memory."""
     most = min(_SENT_BYTES, run.spare_bytes / 2) if sent else _MOST_BYTES
     return max(1, int(min(most, cluster.thread_memory / 10)))
 

@@ -1,6 +1,6 @@
-"""Operators as bytes for a worker. Pickle is safe here, since a user's own cluster is trusted.
+"""Pickling operators to send them to a worker. Pickle is safe here, since a user's own cluster is trusted.
 
-A stored array goes as its index, which names each chunk's place and checksum, so no worker opens the catalog.
+A stored array is sent as its index, which gives each chunk's place and checksum, so no worker opens the catalog.
 """
 
 import io
@@ -21,7 +21,7 @@ from ..runtime.run import Run
 from .worker import OnCluster, own_run
 
 _MOST_BYTES = 1 << 26
-"""Larger data in this process's memory goes in shards, and not whole to every worker."""
+"""Data in this process's memory that is larger than this is sent in shards, and not whole to every worker."""
 
 
 def _same(value: Any) -> Any:
@@ -51,7 +51,7 @@ class _Packer(Pickler):  # type: ignore[misc]
 
 
 def pack(operator: Any) -> tuple[bytes, frozenset[str]] | None:
-    """With the folders of the stored arrays that it reads. `None` if it can only run here."""
+    """The pickle, and the folders of the stored arrays that it reads. `None` if it can only run in this process."""
     packer = _Packer(file := io.BytesIO(), _MOST_BYTES)
     try:
         packer.dump(operator)

@@ -1,4 +1,4 @@
-"""The scheduler, and the workers that it has at the moment. Nothing here waits for long."""
+"""The connection to a Dask scheduler, and the list of its current workers. Every wait has a time limit."""
 
 import threading
 from collections.abc import Awaitable, Callable
@@ -22,7 +22,7 @@ class Worker:
 
 
 def _introductions() -> tuple[Callable[..., Any], Callable[[str], bool]]:
-    """Nested, so that they travel as code, and so run where arraydb is missing or differs."""
+    """The functions are nested so that they are pickled by value, and run where arraydb is missing or differs."""
 
     def describe(dask_worker: Any = None) -> tuple[str | None, int | None]:
         import hashlib
@@ -80,7 +80,7 @@ class Roster:
             self.client.close(timeout=CONNECT_SECONDS)
 
     def workers(self, *, fresh: bool = False) -> dict[str, Worker]:
-        """By address. There may be none."""
+        """The current workers by their addresses. There may be none."""
         with self._lock:
             if fresh or monotonic() - self._asked > STALE_SECONDS:
                 threads, known = self.ask(lambda: self.client.nthreads(asynchronous=True)), self._workers
@@ -97,7 +97,7 @@ class Roster:
             return self._workers
 
     def some_workers(self) -> dict[str, Worker]:
-        """Waits a while for the first, since a worker that was lost may be restarting."""
+        """The current workers. If there is none, wait a while, since a lost worker may be restarting."""
         deadline = monotonic() + EMPTY_SECONDS
         while not (workers := self.workers()):
             if monotonic() > deadline:
@@ -109,7 +109,7 @@ class Roster:
         return workers
 
     def readers(self, folders: frozenset[str]) -> list[str]:
-        """The workers that can read them all. An array's folder has a random name, so it cannot be another's."""
+        """The workers that can read all these folders. Folders have random names, so a match is the same array."""
         with self._lock:
             workers = self.some_workers()
             for folder in folders:
@@ -126,7 +126,7 @@ class Roster:
         return self.client
 
     def begin(self, request: Callable[[], Awaitable[Any]]) -> Future[Any]:
-        """Dask's own waits end neither on Ctrl-C from another thread nor when the scheduler hangs."""
+        """Start a request. Dask's own waits ignore cancellation, and never end if the scheduler hangs."""
         future: Future[Any] = Future()
 
         async def answer() -> None:

@@ -1,8 +1,8 @@
-"""An array whose passes run on the workers.
+"""An array that is cut into shards on the workers, with the steps that are still to be applied to each shard.
 
-Every pass that a decomposition makes is linear in the array. So each worker runs the ordinary operator on its own
-shard, down a whole dimension tree, and only the small results at the leaves are added up. Whatever has no such form
-reads the array here, as if there were no cluster.
+Every pass of a decomposition is linear in the array. So each worker runs the ordinary operator on its own shard, down a
+whole dimension tree, and only the small results at the leaves are added up. Other operations read the array in this
+process, as if there were no cluster.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -58,13 +58,13 @@ class Sharded(OnCluster, ChunkedArray):
         return self.local.known_sum_of_squares()
 
     def place(self, box: Box) -> Box:
-        """Where a shard's term lies."""
+        """The box of the result to which a shard's term contributes."""
         return tuple(range(self.overlapping[m]) if m in self.overlapping else span for m, span in enumerate(box))
 
     def then(
         self, step: ShardStep, local: ChunkedArray | None = None, lengths: Mapping[int, int] | None = None
     ) -> "Sharded":
-        """Nothing runs until a sum is asked for. `local` is the same result without the cluster."""
+        """Add a step, which runs when a result is asked for. `local` is the same result without the cluster."""
         steps = [*self.steps, (None, lambda box: step(self.place(box)))]
         return replace(
             self, local=local or self.local, steps=steps, overlapping={**self.overlapping, **(lengths or {})}
@@ -72,7 +72,7 @@ class Sharded(OnCluster, ChunkedArray):
 
     @contextmanager
     def kept(self) -> Iterator["Sharded"]:
-        """The workers keep the last step's results meanwhile."""
+        """The workers keep the last step's results until the `with` block ends."""
         self.shards.live.add(name := urandom(8))
         try:
             yield replace(self, steps=[*self.steps[:-1], (name, self.steps[-1][1])])
@@ -80,7 +80,7 @@ class Sharded(OnCluster, ChunkedArray):
             self.shards.live.remove(name)
 
     def uncut(self, modes: Modes) -> "Sharded | None":
-        """In shards that have all of these modes, if such fit on a worker."""
+        """The same array in shards that are not cut along these modes, or `None` if those do not fit on a worker."""
         if self.overlapping:
             return None
         whole = all(len(self.boxes[0][mode]) == self.shape[mode] for mode in modes)
@@ -88,7 +88,7 @@ class Sharded(OnCluster, ChunkedArray):
         return replace(self, boxes=boxes) if boxes else None
 
     def in_blocks(self, boxes: Sequence[Box]) -> "Sharded | None":
-        """With other boxes as its shards, if they fit on a worker."""
+        """The same array with these boxes as its shards, or `None` if they do not fit on a worker."""
         largest = max((prod(shape_of(box)) for box in boxes), default=0) * self.dtype.itemsize
         return replace(self, boxes=boxes) if largest <= self.shards.most_block_bytes else None
 

@@ -21,7 +21,7 @@ from .layout import most_shard_bytes, shard_counts
 from .worker import size_of, unpacked
 
 RESIDENT_SHARE = 0.35
-"""Of a worker's memory. With the trees' nodes, that stays below the 60% at which Dask starts to spill."""
+"""The share of a worker's memory for shards. With the trees' nodes it stays below 60%, where Dask starts to spill."""
 
 
 class ShardStage(NamedTuple):
@@ -86,10 +86,10 @@ class Shards:
         """The names of the stages whose results are still of use."""
 
     def cut(self, uncut: Modes = ()) -> list[Box] | None:
-        """`None` if such shards would be too large."""
+        """The boxes of shards that are whole along the modes `uncut`, or `None` if they would be too large."""
         source, edges = self.source, []
         counts = shard_counts(source.shape, source.nbytes, self._threads, self.most_bytes, uncut)
-        # What is read again and again should not cut chunks in two. What stays should be even.
+        # Shards that are read in every pass follow the chunks' edges. Shards that stay are of equal size.
         rereads = self._direct and not (self._stays and source.nbytes <= self._room)
         for side, count, chunks in zip(source.shape, counts, source.grid(self._run).edges, strict=True):
             places = chunks if rereads and len(chunks) > 2 * count else range(side + 1)

@@ -1,4 +1,4 @@
-"""What runs on a worker."""
+"""The code that runs on a Dask worker: it sets up a run, performs one task, and counts the bytes moved."""
 
 import pickle
 from collections.abc import Iterator, Mapping
@@ -33,12 +33,12 @@ class Made:
 
     value: Any
     worker: str | None
-    """Where it was made; `None` for what is counted when it is sent."""
+    """The worker that computed it. It is `None` for data from this process, which is counted when it is sent."""
     moved: int = 0
     read: int = 0
 
     def __sizeof__(self) -> int:
-        """Dask spills by this."""
+        """Dask uses this size to decide what to spill."""
         return size_of(self.value)
 
 
@@ -79,7 +79,7 @@ class _Unwanted:
 
 
 def own_run() -> Run:
-    """What a `Run` becomes on its way to a worker."""
+    """The current task's run, which replaces any `Run` in an operator that was sent to the worker."""
     return _run.get()
 
 
@@ -89,7 +89,7 @@ def unpacked(operator: bytes) -> Any:
 
 
 def perform(call: bytes, memory_limit: int, *inputs: Made) -> Made:
-    """Every task. Its call takes a run, and the values of its inputs."""
+    """Run one task. Its call takes a run, and the values of its inputs."""
     from distributed import get_worker
 
     worker, run = get_worker(), Run(BufferPool(memory_limit).reserve())

@@ -1,1 +1,1 @@
-"""The CP decomposition. Factors are held rank first, R x I, which is the layout that the kernels want."""
+"""The algorithms and starts of the CP decomposition. Factors are R x I, which is the layout that the kernels need."""

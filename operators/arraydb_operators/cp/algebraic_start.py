@@ -12,7 +12,7 @@ from .model import CpModel
 
 
 def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run: Run) -> CpModel | None:
-    """`core` has its strongest slices first in every mode. `None` where the method does not apply."""
+    """`core` must have its strongest slices first in every mode. Returns `None` where the method does not apply."""
     if core.ndim < 2 or sorted(core.shape)[-2] < rank:
         return None
     pair = sorted(np.argsort(core.shape, kind="stable")[-2:].tolist())

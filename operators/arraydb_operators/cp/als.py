@@ -24,12 +24,12 @@ from .model import CpModel
 
 @dataclass(frozen=True)
 class Updates:
-    """How each factor is found."""
+    """How ALS updates each factor."""
 
     constraints: Constraints = FREE
     extrapolates: bool = False
     rounds: int = 3
-    """Of HALS in one update. The dearer a sweep, the more are worth making."""
+    """The most rounds of HALS in one update. More are worthwhile when a sweep is expensive."""
     shrinkage: float = 0.0
     """Adds a penalty of this times the sum of the weights to half the squared error, for an array of norm 1."""
 
@@ -55,7 +55,7 @@ class Als:
     ) -> Sweeps[CpModel]:
         model = start.model if start.is_swept else start.model.normalised()
         with closing(als(array, sum_of_squares, self.tree, run, [model], dtype, self.updates)) as sweeps:
-            # A sweep that overshot is not a result. The next makes no leap, so it is one.
+            # A sweep that overshot is not reported. The next one is not extrapolated, so it will be.
             yield from ((model, estimate) for (model,), (estimate,), (overshot,) in sweeps if not overshot)
 
 
@@ -136,7 +136,7 @@ def _stacked(models: Sequence[CpModel]) -> list[Values]:
 
 
 def _no_larger_than(sum_of_squares: float, system: Values, guess: Values) -> Values:
-    """A start's scale says nothing of the data's, and HALS is slow to shrink one that is far too large."""
+    """Shrink a guess that is far larger than the data, as a random start may be. HALS would be slow to shrink it."""
     squares = (guess * (system @ guess)).sum(tuple(range(1, guess.ndim)), keepdims=True)
     most = 4 * sum_of_squares
     return np.asarray(guess * np.sqrt(np.divide(most, squares, where=squares > most, out=np.ones(squares.shape))))

@@ -37,14 +37,14 @@ class Compressed:
     noise_gain: float
     """How much the randomisation raises the noise against the signal, in energy."""
     fit_core: Callable[[Fit[CpModel], bool], Fit[CpModel]] | None
-    """Goes on from a start, roughly or to the end. `None` where the core only yields a start, being hardly smaller."""
+    """Fits the core from a start, roughly or fully. It is `None` if the core is hardly smaller than the tensor."""
     search: Callable[[Fit[CpModel]], Fit[CpModel]] = lambda fit: fit
-    """Restarts a fit to the compression for as long as it is in doubt."""
+    """Adds restarts to a fit of the compression, for as long as that fit is in doubt."""
     starts: int = 1
     agreement: float = 0.0
     """Two rough fits this close are taken to be on their way to the same optimum."""
     race: Starts | None = None
-    """Takes the place of the starts above, where they are asked for by number or are under constraints."""
+    """Replaces the starts above if their number was given, or if there are constraints."""
 
     def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("compress"):
@@ -54,7 +54,7 @@ class Compressed:
         tucker = compressed.model
         with run.phase("core") as stats:
             if self.race and self.race.updates.constraints:
-                # Constraints hold for whole factors. The error is the model's to the compression, and so is left out.
+                # Constraints apply to the full factors. The errors are against the compression, so they are discarded.
                 stand_in, first = (
                     CompressedTensor(tucker),
                     self._draw(tucker, True, np.random.default_rng(self.seed), run.host),
@@ -135,5 +135,5 @@ def _expanded(fitted: Fitted[CpModel], tucker: TuckerModel, compressing: Estimat
 
 
 def _variance(tucker: TuckerModel, sum_of_squares: float) -> float:
-    """Of the noise in one cell, if noise is all that the compression lost."""
+    """The variance of the noise in one cell, assuming that the compression lost only noise."""
     return max(0.0, sum_of_squares - squared_norm(tucker.core)) / max(1, prod(tucker.shape) - tucker.core.size)

@@ -1,7 +1,7 @@
-"""Damped Gauss-Newton for CP, which moves all factors at once and so does not crawl on collinear data.
+"""Damped Gauss-Newton for CP. It updates all factors at once, so it stays fast on collinear data, unlike ALS.
 
-Only the gradient needs the array. The step comes from R x R matrices alone. With holes the gradient is exact, and
-the curvature is taken to be that of the whole array times the observed share.
+Only the gradient needs the tensor. The step comes from R x R matrices alone. With holes the gradient is exact, and the
+curvature is taken to be that of the whole tensor times the observed share.
 """
 
 from contextlib import closing
@@ -32,7 +32,7 @@ class AlsThenGaussNewton(Als):
     """ALS has the cheaper sweeps, so it goes first, for as long as it converges quickly."""
 
     gradient_tree: Node
-    """It reaches each mode once, and keeps nothing between sweeps."""
+    """The tree for the gradient, which reaches each mode once and keeps nothing between sweeps."""
     extra_bytes: int
     patience: float
     """About how many ALS sweeps a run of Gauss-Newton costs."""
@@ -46,7 +46,7 @@ class AlsThenGaussNewton(Als):
                 yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
 
         first = Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience)
-        if array.missing:  # A pattern of holes can mislead the curvature, so ALS has the last word.
+        if array.missing:  # Holes make the curvature approximate, so ALS checks the result.
             return [first, Stage("Gauss-Newton", together, FLOAT64, decides=False), first._replace(patience=inf)]
         return [first, *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes)]
 
@@ -94,7 +94,7 @@ def gauss_newton(
                 continue
             there = evaluate(moved)
             gain = (here.estimate.squared_error - there.estimate.squared_error) / promised
-            # Nielsen's rule: the better the step kept its promise, the less the next is damped.
+            # Nielsen's rule: the closer the gain was to its prediction, the less the next step is damped.
             if gain > 0 and promised > 0 and np.isfinite(there.estimate.noise):
                 state["damping"] = max(_LEAST_DAMPING, damping * max(1 / 5, 1 - (2 * min(gain, 1) - 1) ** 3))
                 here, growth = there, 2

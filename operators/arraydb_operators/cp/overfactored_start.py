@@ -1,7 +1,7 @@
 """Starts that fit more components than are wanted, and keep the most useful.
 
-In a poor local optimum, two components share what one could explain while another part of the array has none. Spare
-components find that part. A wide fit for dense data is `Shrunk`, and one for sparse data begins from `Spread`.
+In a poor local optimum, two components share what one could explain while another part of the tensor has none. Spare
+components find that part. `Shrunk` makes such a fit for dense data, and `Spread` starts one for sparse data.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Plain starting points for CP."""
+"""The textbook starts for CP: random factors, or each mode's leading singular vectors."""
 
 from dataclasses import dataclass
 

@@ -14,7 +14,7 @@ from .model import CpModel
 
 @dataclass(frozen=True)
 class Dominant:
-    """A component that outweighs all that it leaves has no rival. Failing one, the `careful` start compares them."""
+    """Accept a component that is larger than its residual, since no other can beat it. Otherwise use `careful`."""
 
     tree: Node
     seed: int

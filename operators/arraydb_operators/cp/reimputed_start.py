@@ -1,6 +1,6 @@
-"""A second start for an array with holes, where the first leaves ALS crawling.
+"""A second start for a tensor with holes, for when ALS converges slowly from the first.
 
-Filling holes with a constant adds noise as strong as the signal, which drowns the weak directions of collinear
+Filling holes with a constant adds noise as strong as the signal, which hides the weak directions of collinear
 components. Filling them from a rough model adds noise only as strong as its residual.
 """
 
@@ -19,9 +19,9 @@ _TRIAL = Stopping(1e-5, 3)
 @dataclass(frozen=True)
 class Reimputed:
     rough: Als
-    """Begins from the first start."""
+    """A few sweeps from the first start, which give the rough model."""
     start: Fit[CpModel]
-    """For a whole array."""
+    """The start to compute from the tensor once its holes are filled."""
 
     def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("impute"):

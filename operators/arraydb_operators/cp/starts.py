@@ -26,7 +26,7 @@ class Starts:
     seed: int
     updates: Updates
     stopping: Stopping
-    """For this stage alone. The best start is taken further afterwards."""
+    """When to stop sweeping the starts. The best one is fitted further afterwards."""
     together: int
     """How many fit in memory at once."""
     extra_bytes: int = 0
@@ -45,7 +45,8 @@ class Starts:
     def race(self, known: Sequence[CpModel], array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random, constraints = np.random.default_rng([self.seed, 1]), self.updates.constraints
         starts = [*known, *(random_start(array.shape, self.rank, random) for _ in range(self.count - len(known)))]
-        if array.missing and 0 < len(known) < len(starts):  # Scattered cells may show only their level.
+        # Scattered cells may reveal only their mean, so one start is nearly constant.
+        if array.missing and 0 < len(known) < len(starts):
             starts[-1].factors = [1 + factor / 4 for factor in starts[-1].factors]
         for start in starts[1:]:
             for mode in constraints.fixed:

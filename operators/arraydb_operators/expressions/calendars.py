@@ -17,7 +17,7 @@ from .durations import clock_text
 
 DAY = 86_400_000_000
 MAX_YEAR = 290_000
-"""A little beyond it, the microseconds since 1970 overflow."""
+"""A little beyond this year, the microseconds since 1970 overflow."""
 GREGORIAN_START = np.datetime64("1582-10-15", "us")
 """The day that follows 4 October 1582 in the standard calendar."""
 
@@ -45,7 +45,7 @@ class Fields(NamedTuple):
     month: Values
     day: Values
     microsecond: Values
-    """Of the day."""
+    """The microsecond of the day."""
 
 
 def microseconds(times: Values) -> Values:

@@ -1,4 +1,4 @@
-"""Changing types: as CAST asks, and to make operands meet."""
+"""Type conversions: those that CAST asks for, and those that bring an operator's operands to a common type."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ def is_gregorian(type: Type) -> bool:
 
 
 def folded(expression: Expression) -> Expression:
-    """Its value, if its operands are constants. A failure is left to the cells that really meet it."""
+    """The expression as a constant, if its operands are constants. An error is put off until a cell evaluates it."""
     if expression.operands and all(isinstance(each, Constant) for each in expression.operands):
         with suppress(DataError), np.errstate(all="ignore"):
             return Constant.of(expression.evaluate(Block((), {}), None), expression.type)
@@ -149,7 +149,7 @@ def cast(operand: Expression, type: Type, *, lenient: bool = False) -> Expressio
 
 
 def typed(operand: Expression) -> Expression:
-    """A bare NULL that has met nothing else is an int32, as in DuckDB."""
+    """Give a NULL that has no type the type int32, as DuckDB does."""
     return cast(operand, "int32") if operand.type == "null" else operand
 
 
@@ -180,7 +180,7 @@ def exactly(operand: Expression, type: Type, purpose: str = "") -> Expression:
 
 
 def common_type(name: str, operands: Sequence[Expression]) -> Type:
-    """Where operands meet. A constant takes the type of the rest: text that of a time, a number that of a float32."""
+    """The common type of operands. A constant adapts to the others: text to a time, and a number to float32."""
     types = {each.type for each in operands} - {"null"}
     firm = {each.type for each in operands if not isinstance(each, Constant) or _beyond_float32(each)} - {"null"}
     if len(types) > 1 and "text" not in firm:

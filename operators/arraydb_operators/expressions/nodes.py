@@ -1,4 +1,4 @@
-"""The kinds of expression. Vectors broadcast, so a formula of one dimension costs its length, not a block's size."""
+"""The classes of expression nodes. Values broadcast, so a formula of one dimension is computed once per position."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ from ..kernels.fillers import filler
 from ..runtime import scratch
 
 Mask = Values | None
-"""`None` stands for the usual case: nothing is NULL, or every cell counts."""
+"""A mask of cells. `None` stands for the usual case: that no cell is NULL, or that every cell counts."""
 
 
 def either(masks: Iterable[Mask]) -> Mask:
@@ -47,7 +47,7 @@ class Expression(ABC):
     type: Type
     operands: tuple["Expression", ...] = field(default=(), kw_only=True)
     may_be_null: bool = field(default=False, kw_only=True, compare=False)
-    """False only if it never is. Any float may be."""
+    """It is false only if the expression is never NULL. A float may be NULL regardless."""
 
     @abstractmethod
     def evaluate(self, block: Block, active: Mask) -> Vector:

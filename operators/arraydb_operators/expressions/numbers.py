@@ -25,7 +25,7 @@ def as_numbers(name: str, *operands: Expression, real: bool = False) -> list[Exp
 
 def _exact(name: str, function: np.ufunc) -> Builder:
     def wrapped(result: Values, *values: Values) -> Mask:
-        """Bounds come first, since they nearly always settle it."""
+        """Where the result overflowed. The operands' extremes nearly always rule that out, so they come first."""
         bounds = np.ix_(*(np.array([each.min(), each.max()], float) for each in values if each.size))
         if not result.size or np.abs(function(*bounds)).max() < 2.0**62:
             return None

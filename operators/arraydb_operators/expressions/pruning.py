@@ -1,4 +1,4 @@
-"""What a condition says of single dimensions and attributes, so that chunks can be ruled out unread."""
+"""Finding what a condition implies for single dimensions and attributes, so that chunks can be skipped unread."""
 
 from collections.abc import Container, Iterator, Sequence
 from math import ceil, floor, inf, isfinite

@@ -1,4 +1,4 @@
-"""When to stop sweeping, and whether a fit computed from norms can be trusted."""
+"""The loop that every iterative method runs in: it sweeps until convergence, and saves and restores checkpoints."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
 
     @property
     def at_worst(self) -> float:
-        """By which to compare starts. Where components cancel, an error can seem small by rounding alone."""
+        """The error by which starts are compared. It allows for rounding, which can hide error if components cancel."""
         return self.squared_error + 100 * self.noise
 
     @property
@@ -65,7 +65,7 @@ class Stopping:
     tightens: bool = False
     """Whether the tolerance shrinks, up to a hundredfold, for fits below 0.1, where all progress is small."""
     tightens_near_one: bool = False
-    """Whether it also shrinks for errors below 0.1, so that a method that crawls does not seem to have arrived."""
+    """Whether the tolerance also shrinks for errors below 0.1, so that slow progress is not taken for convergence."""
 
     def tolerance(self, fit: float) -> float:
         if not self.tightens:
@@ -87,7 +87,7 @@ class Verdict(Enum):
 
 @dataclass
 class Fitted(Generic[M]):
-    """A model on its way. `history` holds the estimated fit after each sweep."""
+    """A model with the state of its fit. `history` holds the estimated fit after each sweep."""
 
     model: M
     estimate: Estimate = UNKNOWN
@@ -95,14 +95,14 @@ class Fitted(Generic[M]):
     converged: bool = False
     mode_order: Modes = ()
     state: dict[str, float] = field(default_factory=dict)
-    """What else the iteration needs in order to go on from here."""
+    """Whatever else the method needs in order to resume from this model."""
     starts: int = 1
     agreed: int = 1
     """How many of the starts found these components."""
     rivals: "list[Fitted[M]]" = field(default_factory=list)
     """The other starts, as far as they were taken."""
     lead_in: list[float] = field(default_factory=list)
-    """The fits while it was a start, before `history` begins."""
+    """The fit after each sweep that was spent on the start, before `history` begins."""
     verdict: Verdict = Verdict.OPEN
 
     def as_start(self) -> "Fitted[M]":
@@ -110,16 +110,18 @@ class Fitted(Generic[M]):
 
     @property
     def is_swept(self) -> bool:
-        """Whether a sweep left the model. Normalising it again would change its last digits, and so a resumed run."""
+        """Whether a sweep produced the model. It is then not normalised again, which would alter a resumed run's
+        digits.
+        """
         return self.state.get("sweeps", 0) > 0
 
 
 Fit = Callable[[Tensor, float, Run], Fitted[M]]
-"""A method, with every choice made by the planner. It takes an array and its squared norm, and may start another."""
+"""A fitting method, as the planner configured it. It takes a tensor and its squared norm, and may call others."""
 
 
 def fixed(fitted: Fitted[M]) -> Fit[M]:
-    """A start that is already known."""
+    """A method that returns a start that is already known."""
     return lambda array, sum_of_squares, run: fitted
 
 
@@ -133,7 +135,7 @@ class Stage(NamedTuple, Generic[M]):
     sweeps: Callable[[Fitted[M], np.dtype[Any]], Sweeps[M]]
     dtype: np.dtype[Any]
     period: int = 1
-    """After this many sweeps nothing is carried over but the model, so a restart there changes no digit."""
+    """Checkpoints are saved only every so many sweeps, when the model is the only state, so that resuming is exact."""
     patience: float = inf
     """After half this many sweeps, it hands over to the next stage if it seems to need this many more."""
     decides: bool = True

@@ -1,4 +1,4 @@
-"""What every method ends with: a canonical model, in the right precision, and its true fit."""
+"""Running a method and finishing its result: the model in canonical form, its true fit, and the record of the fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

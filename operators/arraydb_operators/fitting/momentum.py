@@ -1,6 +1,6 @@
-"""Extrapolation between the updates of ALS, with restarts.
+"""Extrapolation between the updates of an alternating method, which pauses after a step that raised the error.
 
-It takes no pass of its own, and unlike Gauss-Newton it works with holes and under constraints.
+It needs no pass of its own, and unlike Gauss-Newton it works with holes and under constraints.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _FIRST, _GROWTH, _CEILING_GROWTH, _SHRINKING = 0.5, 1.1, 1.03, 1.5
 
 
 class Momentum:
-    """For S models at once. None leaps in the first two sweeps, which move furthest, nor after one that overshot."""
+    """The state of S models. None is extrapolated in its first two sweeps, nor after a sweep that overshot."""
 
     def __init__(self, factors: Sequence[Values]) -> None:
         self._solved, count = list(factors), len(factors[0])
@@ -24,13 +24,13 @@ class Momentum:
         self._resting = np.ones(count, bool)
 
     def leap(self, mode: int, solved: Values, constraint: Constraint) -> Values:
-        """The factor that the other modes are to see."""
+        """The extrapolated factor, which the updates of the other modes will use."""
         ahead = solved + np.where(self._resting, 0, self._step)[:, None, None] * (solved - self._solved[mode])
         self._solved[mode] = solved
         return constraint.project(ahead)
 
     def judge(self, estimates: Sequence[Estimate], penalties: Values | float = 0.0) -> list[bool]:
-        """After a sweep: which models the leaps made worse."""
+        """Adjust the step lengths after a sweep, and return which models the extrapolation made worse."""
         errors, noise = np.array(estimates).T
         errors = errors + penalties
         overshot = ~self._resting & ~(errors <= self._errors + noise)

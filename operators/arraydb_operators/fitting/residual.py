@@ -1,4 +1,4 @@
-"""An array less a model, at the cells that the array has."""
+"""The RESIDUALS operator: an array minus a model, at the cells that the array has."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -1,6 +1,6 @@
-"""The search for the best fit: a fit that cannot be trusted is restarted until a restart confirms it.
+"""Restarts in search of the best fit. A fit that cannot be trusted is restarted until a restart confirms it.
 
-Every method finds a local optimum. An easy problem shows at once that this is the best one, and costs nothing more.
+Every method finds only a local optimum. On an easy problem that is clearly the best one, and no restart is made.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _EQUALLY_GOOD = 1e-3
 class Search(Generic[M]):
     first: Fit[M]
     restart: Callable[[Fitted[M], int], Fit[M]]
-    """Takes the best fit so far and the number of the restart. It is dearer than `first`, and fails less often."""
+    """Takes the best fit so far and the number of the restart. It costs more than `first`, and fails less often."""
     most_restarts: Callable[[], int]
     agree: Callable[[M, M], bool]
     """Whether two models have the same components."""

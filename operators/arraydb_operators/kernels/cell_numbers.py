@@ -32,7 +32,7 @@ def word_count(shape: Sequence[int]) -> int:
 
 
 def words_of(numbers: Values) -> list[Values]:
-    """The most significant comes first."""
+    """The words of cell numbers, the most significant first."""
     return [numbers[name] for name in numbers.dtype.names] if numbers.dtype.names else [numbers]
 
 
@@ -72,7 +72,7 @@ def _word(positions: Sequence[Values], shape: Sequence[int]) -> Values:
 
 
 def unravel(numbers: Values, shape: Sequence[int]) -> list[Values]:
-    """Several times as fast as `np.unravel_index`, since NumPy divides by a scalar without dividing."""
+    """The positions of numbered cells. It is several times as fast as `np.unravel_index`, as it divides by scalars."""
     words = zip(words_of(numbers), _modes_of_words(tuple(shape)), strict=True)
     return [at for word, modes in words for at in _positions(word, shape[modes])]
 

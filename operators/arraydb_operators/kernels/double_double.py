@@ -10,7 +10,7 @@ from arraydb_storage.schema.values import Values
 
 @dataclass(frozen=True)
 class Doubled:
-    """The unevaluated sum of two arrays. It has as much of NumPy's interface as `distance` needs."""
+    """A number held as the unevaluated sum of two arrays. It has only the part of NumPy's interface that models use."""
 
     high: Values
     low: Values
@@ -43,7 +43,7 @@ class Doubled:
         return Doubled(self.high.swapaxes(first, second), self.low.swapaxes(first, second))
 
     def sum(self, axis: int) -> "Doubled":
-        """Pairwise."""
+        """Sum along an axis by adding in pairs."""
         rest, odd = Doubled(np.moveaxis(self.high, axis, 0), np.moveaxis(self.low, axis, 0)), []
         while (count := len(rest.high)) > 1:
             odd += [rest[-1]] * (count % 2)
@@ -52,7 +52,7 @@ class Doubled:
 
 
 def _halves(values: Values) -> tuple[Values, Values]:
-    """Each has at most 26 bits, so their products are exact."""
+    """Split each value into two parts of at most 26 bits, whose products are therefore exact."""
     scaled = values * (2.0**27 + 1)
     upper = scaled - (scaled - values)
     return upper, values - upper

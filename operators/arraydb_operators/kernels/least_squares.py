@@ -1,4 +1,4 @@
-"""The least-squares problem for one CP factor, given the others. Leading axes are separate problems."""
+"""Solvers for the normal equations of one factor, given the other factors. Leading axes are separate problems."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,7 +9,7 @@ from arraydb_storage.schema.values import Values
 
 
 def others(terms: Sequence[Values], *skipped: int) -> Values:
-    """The element-wise product of every mode's term but some. Dividing those out instead could be 0 / 0."""
+    """The element-wise product of the terms of all modes except `skipped`. Dividing those out could give 0 / 0."""
     kept = [term for mode, term in enumerate(terms) if mode not in skipped]
     return reduce(np.multiply, kept) if kept else np.ones_like(terms[0])
 
@@ -22,7 +22,7 @@ def solve(system: Values, right: Values) -> Values:
     """The least-norm solution of the normal equations, which are singular at a rank above the data's."""
     try:
         inverse = np.linalg.inv(system)
-        # Each product on the diagonal tells how nearly its component is a mix of the others.
+        # Each product of diagonal entries measures how nearly its component is a combination of the others.
         sound = np.vecdot(np.abs(_diagonal(inverse)), _diagonal(system)) < 1e6
         solution: Values = inverse @ right
         if sound.all():
@@ -45,7 +45,7 @@ def _least_norm(system: Values, right: Values) -> Values:
 def solve_nonnegative(system: Values, right: Values, guess: Values, rounds: int) -> Values:
     """Hierarchical ALS (HALS): each component in turn, round after round until little changes."""
     solution, diagonal = np.maximum(guess, 0), _diagonal(system)[..., None]
-    damping = np.maximum(1e-14 - diagonal, 0)  # An entry that barely meets the data stays near its guess.
+    damping = np.maximum(1e-14 - diagonal, 0)  # An entry that the data hardly determines stays near its guess.
     scale = np.divide(1, diagonal + damping, where=diagonal > 0, out=np.zeros(diagonal.shape))
     pull, target = system * scale, (right + damping * solution) * scale
     np.einsum("...rr->...r", pull)[...] = 0

@@ -1,4 +1,4 @@
-"""The arithmetic on one chunk. A chunk is never unfolded: it is viewed as (before, mode, after) and left in place."""
+"""TTM and contraction of one chunk. A chunk is never unfolded; it is viewed in place as (before, mode, after)."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -78,7 +78,7 @@ def contract_chunk(block: Values, summed: Modes, factors: Sequence[Values]) -> V
 
 
 def contract_node(node: Values, summed: Modes, factors: Sequence[Values]) -> Values:
-    """`contract_chunk` for a tensor that already has its rank mode: row r of each factor meets slice r alone."""
+    """Like `contract_chunk`, where the first axis is the rank. Row r of each factor multiplies only slice r."""
     rank, *shape = node.shape
     for first, last, before, depth, after in _node_steps(tuple(shape), summed):
         weights = khatri_rao(factors[first:last])
@@ -97,7 +97,7 @@ def _runs(summed: Modes) -> list[tuple[int, int]]:
 
 @lru_cache(4096)
 def best_run(shape: Shape, summed: Modes, rank: int) -> tuple[float, int, int]:
-    """The run of `summed` to multiply first, after its estimated nanoseconds for the whole contraction."""
+    """The estimated nanoseconds of the best contraction, and the range of `summed` that it multiplies first."""
     cells = prod(shape)
 
     def nanoseconds(first: int, last: int) -> float:
@@ -116,17 +116,17 @@ def contraction_scratch(shape: Shape, summed: Modes, rank: int) -> int:
 
 
 WRITE_NANOSECONDS = 0.7
-"""To write one cell of an intermediate and read it again. These estimates only rank plans against each other."""
+"""The time to write one cell of an intermediate and read it again. The estimates are used only to compare plans."""
 
 
 def product_nanoseconds(cells: int, rows: int, after: int) -> float:
-    """`multiply` reads and then computes, and is slower where few cells follow the mode."""
+    """The estimated time of `multiply`, which is slower where the modes after the multiplied one have few cells."""
     return cells * (0.2 + 0.022 * rows) * (1.15 if after == 1 else 1 + 15 / (after + 5))
 
 
 @lru_cache(4096)
 def _node_steps(shape: Shape, summed: Modes) -> list[tuple[int, int, int, int, int]]:
-    """Greedily take the run that leaves least behind, counting its own Khatri-Rao product."""
+    """Plan a contraction greedily: each step sums the neighbouring modes that leave the least to write."""
     sides, left, steps = list(shape), set(range(len(summed))), []
     while left:
         options = []

@@ -1,0 +1,1 @@
+"""What a running statement works with: threads, devices, scratch memory, progress and cancellation."""

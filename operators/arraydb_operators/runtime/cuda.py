@@ -52,7 +52,7 @@ class Cuda(Device):
 
     @contextmanager
     def borrow(self) -> Iterator[None]:
-        """The memory that is used inside goes back to the system afterwards."""
+        """GPU memory that is allocated inside the `with` block is returned to the system afterwards."""
         try:
             yield
         except self.arrays.cuda.memory.OutOfMemoryError as error:

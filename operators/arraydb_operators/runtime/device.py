@@ -1,4 +1,4 @@
-"""What operators need to know of the memory that their chunks lie in."""
+"""The device on which chunks are multiplied. The default is the CPU; `Cuda` is the other."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from arraydb_storage.schema.values import Values
 
 
 class Device:
-    """This class is the processor with its main memory, between which nothing has to move."""
+    """The CPU with main memory, where nothing has to be moved."""
 
     arrays: Any = np
-    """The namespace that makes arrays here."""
+    """The module that creates arrays on this device: NumPy or CuPy."""
     block_cells = CHUNK_CELLS
-    """The size of a block that keeps it busy."""
+    """The number of cells in a block that is large enough to keep the device busy."""
 
     def put(self, values: Values, dtype: DTypeLike | None = None) -> Values:
         """`values` on this device. They are copied only if they have to be."""

@@ -1,4 +1,4 @@
-"""What an operator works with: a share of the buffer pool, an executor and somewhere to report progress."""
+"""The resources of a running statement: its share of the buffer pool, its threads, and where it reports progress."""
 
 import logging
 from collections import Counter
@@ -27,7 +27,7 @@ Progress = Callable[[str, int, int, str], None]
 
 _SMALL_TASK_BYTES = 1 << 18  # Below this a task is mostly Python, and threads would only contend for the GIL.
 _enclosing: ContextVar[OrderedMap[Any, Any] | bool] = ContextVar("enclosing", default=False)
-"""The parallel map that this code runs in; true in a serial one."""
+"""The parallel map that the current code runs in. It is `True` inside a serial map, and `False` outside any."""
 
 
 def working_bytes(memory_limit: int) -> int:
@@ -44,11 +44,11 @@ class Run:
     spill_folder: Path | None = None
     progress: Progress | None = None
     stats: dict[str, Any] = field(default_factory=dict)
-    """What operators add to the pool's counters."""
+    """Statistics that operators report, besides the buffer pool's counters."""
     began: float = field(default_factory=perf_counter)
     checkpoint: Checkpoint | None = None
     device: Device = CPU
-    """Where lent values and intermediates lie. The reservation is of this device's memory."""
+    """The device that holds chunks and intermediates. The reservation counts this device's memory."""
     parent: "Run | None" = None
     cluster: Any = None
     """The `Cluster` that work may be sent to. Only cluster/ and the planner look inside it."""
@@ -58,7 +58,7 @@ class Run:
     most_round_rows: int = 1 << 62
     """How many of an array's rows may be computed ahead of their reader."""
     traffic: Counter[str] = field(default_factory=Counter)
-    """What has gone to the cluster and come back."""
+    """The bytes and tasks that were sent to the cluster and received from it."""
 
     @property
     def host(self) -> "Run":
@@ -66,7 +66,7 @@ class Run:
         return self.parent or self
 
     def aside(self) -> "Run":
-        """The same resources for a fit inside a fit, which keeps no checkpoint and no stats."""
+        """The same resources for a fit inside another fit, which saves no checkpoint and reports no statistics."""
         return replace(self, stats={}, checkpoint=None)
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any], purpose: str) -> AbstractContextManager[Values]:
@@ -80,7 +80,7 @@ class Run:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[dict[str, Any]]:
-        """Put the time and the pool's traffic of a stretch of work in the stats. The caller may add to them."""
+        """Record the time and the buffer pool traffic of a block of work in `stats`. The caller may add entries."""
         counters, began = self.host.reservation.counters, perf_counter()
         before, own = (counters.evictions, counters.bytes_read, counters.bytes_spilled), dict[str, Any]()
         yield own
@@ -100,7 +100,7 @@ class Run:
         logging.getLogger("arraydb").warning("Resuming from a checkpoint, %s.", where)
 
     def measured(self) -> dict[str, Any]:
-        """What has happened so far."""
+        """The statistics of the statement so far."""
         return {"seconds": perf_counter() - self.began, **vars(self.reservation.counters), **self.traffic, **self.stats}
 
     @property

@@ -158,7 +158,7 @@ class OrderedMap(Generic[Task, Out]):
         self._function, self._tasks, self._consume = function, tasks, consume
         self._lock, self._outer = threading.RLock(), stop_signal.get()
         self._permits: SimpleQueue[None] = SimpleQueue()
-        """One for each task that may begin before more results are consumed."""
+        """Holds one item for each task that may begin before more results are consumed."""
         self._finished: dict[int, Out] = {}
         self._taken = self._consumed = 0
 
@@ -179,7 +179,7 @@ class OrderedMap(Generic[Task, Out]):
             raise self.failure
 
     def is_set(self) -> bool:
-        """To its helpers the map is the stop signal, so none waits for something that a failed task owed it."""
+        """The map is its helpers' stop signal, so that none of them waits for the result of a task that has failed."""
         return self.failure is not None or (self._outer is not None and self._outer.is_set())
 
     def _help(self) -> None:
@@ -203,7 +203,7 @@ class OrderedMap(Generic[Task, Out]):
         return None
 
     def _deliver(self, index: int, result: Out) -> None:
-        """Whoever holds the next result in order consumes it, and any that were waiting behind it."""
+        """The thread that has the next result in task order consumes it, and then any later results that are ready."""
         with self._lock:
             if index != self._consumed:
                 self._finished[index] = result

@@ -1,4 +1,4 @@
-"""Dimension trees (Kaya and Robert, 2018), and the walk that ALS and HOOI share."""
+"""Dimension trees (Kaya and Robert, 2018), which share partial products among the updates of a sweep."""
 
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
@@ -20,12 +20,12 @@ class Node:
     """
 
     modes: Modes
-    """Ascending."""
+    """The modes that are not yet multiplied, in ascending order."""
     steps: Modes = ()
     """The modes that turn the parent into this node, in the order to multiply them."""
     children: tuple["Node", ...] = ()
     fused: bool = False
-    """For a CP root whose children are one leaf and the rest: both come from one read, a slab of the leaf at a time."""
+    """For a CP root with two children, a leaf and the rest: whether both are computed from one read, slab by slab."""
 
     @cached_property
     def leaves(self) -> Modes:

@@ -1,6 +1,6 @@
-"""An array as a GPU sees it, and running a method there.
+"""A dense tensor on a GPU, and running a method there.
 
-As many blocks as fit stay on the GPU, and the rest pass through two buffers in turn, one filling while the other is
+As many blocks as fit stay on the GPU. The rest pass through two buffers in turn, one filling while the other is
 multiplied. Every pass reads every block, so no other choice of resident blocks would move fewer bytes.
 """
 
@@ -98,8 +98,8 @@ class Streamed(ChunkedArray):
     def _upload(self, box: Box, target: Values, host: Run) -> None:
         part = Sliced(self._source, box)
         grid = part.grid(host).coarsen(host.block_cells // 2)  # Each piece costs several calls of CUDA.
-        pinned = 2 * prod(grid.largest) * self.dtype.itemsize  # It comes in powers of two.
-        # The hold is for the first thread, which a map inside a map leaves out.
+        pinned = 2 * prod(grid.largest) * self.dtype.itemsize  # Pinned memory is allocated in powers of two.
+        # A nested map does not count the memory of its first thread, so that is reserved here.
         with host.reservation.hold(part.footprint(prod(grid.largest), host) + pinned, "an upload"):
             part.scan(
                 host,

@@ -1,1 +1,1 @@
-"""The Tucker decomposition. A basis is a transposed factor, R x I, with orthonormal rows."""
+"""The algorithms and starts of the Tucker decomposition. A basis is a factor, R x I, whose rows are orthonormal."""

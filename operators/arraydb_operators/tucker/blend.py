@@ -1,4 +1,4 @@
-"""A weighted sum of arrays and Tucker models that is never formed: an imputed array, a residual or a compression."""
+"""Products with a weighted sum of tensors and Tucker models, such as a residual, without forming the sum."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -24,7 +24,7 @@ from .model import TuckerModel
 
 
 class Blend(NamedTuple):
-    """Each term has a weight."""
+    """A sum of tensors and models, each with a weight."""
 
     tensors: Sequence[tuple[float, Tensor]] = ()
     models: Sequence[tuple[float, TuckerModel]] = ()
@@ -45,16 +45,16 @@ class Leaf:
     mode: int
     arrays: list[tuple[float, Tensor]]
     models: list[tuple[Values, Values]]
-    """A weighted core that is multiplied likewise, and its factor in this mode."""
+    """For each model: its weighted core, multiplied in the other modes, and its factor in this mode."""
     run: Run
 
     def against(self, core: Values) -> Values:
-        """Summed against a core over the other modes: the right side of this factor's normal equations."""
+        """Contract the other modes against a core. This is the right side of the normal equations for the factor."""
         parts = [unfold(core, self.mode) @ unfold(own, self.mode).T @ factor for own, factor in self.models]
         return np.asarray(sum([*parts, *(weight * self._against(array, core) for weight, array in self.arrays)]))
 
     def projected(self, factor: Values) -> Values:
-        """With this mode multiplied too: the right side of the core's."""
+        """Multiply this mode too. This is the right side of the normal equations for the core."""
         mode = self.mode
         parts = [np.moveaxis(np.tensordot(factor @ own.T, core, (1, mode)), 0, mode) for core, own in self.models]
         for weight, array in self.arrays:
@@ -78,7 +78,7 @@ class Leaf:
 
 
 def each_leaf(blend: Blend, tree: Node, factors: list[Values], run: Run) -> Generator[Leaf, None, None]:
-    """One sweep. The caller may replace a leaf's factor before it asks for the next leaf."""
+    """Yield the leaves of one sweep. The caller may replace a leaf's factor before it asks for the next leaf."""
     tensors, models = blend
     with ExitStack() as held:
         walks = [
@@ -92,7 +92,7 @@ def each_leaf(blend: Blend, tree: Node, factors: list[Values], run: Run) -> Gene
 
 
 def projected(blend: Blend, factors: list[Values], run: Run) -> Values:
-    """With every mode multiplied, in one pass."""
+    """The sum with every mode multiplied by its factor, in one pass."""
     order = chain_order([factor.shape[1] for factor in factors], dict(enumerate(map(len, factors))))
     path = Node(tuple(sorted(order)), children=(Node(order[-1:], order[:-1]),))
     with closing(each_leaf(blend, path, factors, run)) as found:
@@ -105,7 +105,7 @@ def _multiplied(model: TuckerModel, factors: Sequence[Values], skipped: int) -> 
 
 @contextmanager
 def residual_of(array: Tensor, model: TuckerModel, run: Run) -> Iterator[tuple[Blend, Estimate]]:
-    """The array less the model on the observed cells, and the error that this is."""
+    """The tensor minus the model at the observed cells, and the model's error."""
     with array.residual(model, run) as (tensors, model_weight, squares):
         total = array.squared_norm(run)
         blend = Blend([(1, each) for each in tensors], [(model_weight, model)] if model_weight else [])

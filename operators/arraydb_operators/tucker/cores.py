@@ -1,4 +1,4 @@
-"""Products of tensors as small as a core, in main memory."""
+"""Products of small tensors in main memory, such as a Tucker model's core."""
 
 from collections.abc import Sequence
 

@@ -113,7 +113,7 @@ def _preconditioner(array: Tensor, model: TuckerModel, squares: float, kept: Mod
         factor, seen = model.factors[mode], array.observed_in_slices(mode)
 
         def outside(rows: Values) -> Values:
-            """A move within the factor's span is the core's to make."""
+            """Remove the part within the factor's span, since a change of the core accounts for that."""
             return np.asarray(rows - rows @ factor.T @ inverse[mode] @ factor)
 
         return outside(solve(systems[mode], outside(rows)) * (array.cells / len(seen) / np.maximum(seen, 1)))

@@ -1,4 +1,4 @@
-"""Models of an array with holes, grown from its mean by the leading directions of what they leave over."""
+"""Tucker models of a tensor with holes, grown from its mean by adding the leading directions of the residual."""
 
 from bisect import bisect_left
 from collections.abc import Callable

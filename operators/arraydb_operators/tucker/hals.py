@@ -30,7 +30,7 @@ Sweep = Callable[[TuckerModel, float], tuple[TuckerModel, TuckerModel, Estimate]
 """Takes a model and the multiple of the residual. Returns the next model, a model that was scored, and its error."""
 _ROUNDS, _CORE_STEPS, _FIRST_CORE_STEPS = 5, 30, 100
 STRIDE = 8
-"""On a compression, progress is judged over this many sweeps, since one may stall while momentum gathers again."""
+"""On a compression, progress is judged over this many sweeps, since a single one may stall after an overshoot."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Hals:
         return model, Estimate.of(residual, terms, sum_of_squares, FLOAT64)
 
     def _core(self, core: Values, grams: list[Values], right: Values, steps: int) -> Values:
-        """Where it may not be negative, by projected gradient steps with Nesterov's momentum."""
+        """Solve for the core. A non-negative core is found by projected gradient steps with Nesterov's momentum."""
         if not self.nonnegative_core:
             return times(right, inverses(grams))
         # The row sums of a matrix bound it from above, and follow the scale of each cell.

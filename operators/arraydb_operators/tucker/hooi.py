@@ -24,7 +24,7 @@ from .model import TuckerModel
 @dataclass(frozen=True)
 class Hooi:
     tree_for: Callable[[Shape], Node]
-    """The start may choose the ranks, and the tree depends on them."""
+    """Gives the tree for some ranks, which the start may choose."""
     start: Fit[TuckerModel]
     stopping: Stopping
     kept: Modes = ()

@@ -37,7 +37,7 @@ class Sketch:
         return orthonormal_start(bases)
 
     def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
-        """Both passes."""
+        """Make both passes, and return a whole model."""
         bases, dtype = self._bases(array, sum_of_squares, run), precisions(array, sum_of_squares)[0]
         summed = {mode: self.ranks[mode] for mode in other_modes(array.order, self.kept)}
         with array.ttm([(mode, bases[mode].astype(dtype)) for mode in self.kept], run) as rest:

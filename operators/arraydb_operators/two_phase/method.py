@@ -1,4 +1,4 @@
-"""The two phases together. They give no exact fit, so the result is scored against the array, or polished."""
+"""Runs the two phases of 2PCP. They give no exact fit, so the result must be scored against the tensor or polished."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class TwoPhase:
     one: PhaseOne
     two: PhaseTwo
     start: Fit[CpModel] | None
-    """For phase 2. By default it starts from the strongest block."""
+    """The start of phase 2. By default that starts from the block with the largest norm."""
     seed: int
 
     def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
@@ -50,7 +50,7 @@ class TwoPhase:
         return Fitted(CpModel(np.ones(self.blocks.rank), factors), history=history, converged=converged)
 
     def _revived(self, factors: list[Values]) -> list[Values]:
-        """A trace of noise, since a component that the strongest block lacks would stay zero for ever."""
+        """Add a little noise, since a component that the strongest block lacks would otherwise stay zero."""
         random = np.random.default_rng(self.seed)
         return [
             factor + 1e-3 * np.sqrt(np.mean(factor**2)) * random.standard_normal(factor.shape) for factor in factors

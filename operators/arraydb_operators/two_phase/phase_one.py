@@ -1,4 +1,4 @@
-"""Phase 1: a CP of each block, whose sub-factors go into the units."""
+"""Phase 1 of 2PCP: fit a CP model to each block, and store its factors (the sub-factors) in the units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from .units import Units
 class PhaseOne:
     method_for: Callable[[Shape], Fit[CpModel]]
     task_bytes: int | None
-    """If blocks are copied to memory and fitted in parallel, what each takes. Otherwise threads share one block."""
+    """See `BlockJob.task_bytes`."""
 
     def __call__(self, array: Tensor, units: Units, run: Run) -> Values:
         """Fill the units, and return the squared norm of each block's model."""
@@ -62,7 +62,7 @@ class PhaseOne:
 
 
 def _sub_factors(method: Fit[CpModel], rank: int, block: Tensor, run: Run) -> list[Values]:
-    """Each carries an equal share of the weights. A block of zeros has zeros."""
+    """A block's factors, each with an equal share of the weights. They are zero for a block of zeros."""
     if not (sum_of_squares := block.squared_norm(run, strict=False)):
         return [np.zeros((rank, side)) for side in block.shape]
     model = method(block, sum_of_squares, run).model.canonical()

@@ -72,7 +72,7 @@ class Refinement:
 class PhaseTwo:
     schedule: list[Unit]
     buffer: int
-    """Bytes."""
+    """The size of the buffer for the units, in bytes."""
     policy: str
     stopping: Stopping
 

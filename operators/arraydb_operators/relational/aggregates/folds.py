@@ -76,7 +76,7 @@ class Count(Fold):
 
 
 def _count_and_sum(groups: Groups, vector: Vector, present: Mask) -> tuple[Mask, Values, Values]:
-    """A sum without NaN proves that no value is NULL, which saves looking."""
+    """The counted cells, their number and their sum. NULLs are looked for only if the sum is NaN."""
     counted = both(present, known(vector.null))
     # Multiplying by the mask is quicker than np.where.
     total = _SUM.of(groups, vector.values if counted is None else scratch.apply(np.multiply, vector.values, counted))
@@ -101,7 +101,7 @@ class RealSum(Fold):
 
 
 class WholeSum(Fold):
-    """The exact sum may wrap on its way. A rough one in floats shows whether it ended where it should."""
+    """A sum of integers. It may wrap on the way, so a rough sum in floats detects whether the result overflowed."""
 
     way_out = "cast its argument to double"
 
@@ -151,7 +151,7 @@ class Extreme(Fold):
     def __init__(self, type: Type, largest: bool) -> None:
         self.type, dtype = type, DTYPES[type]
         self._held = _INT64 if dtype.kind in "Mm" else np.dtype(np.uint8) if dtype.kind == "b" else dtype
-        if dtype.kind == "f":  # These two pass over NaN, so that nothing needs counting.
+        if dtype.kind == "f":  # fmax and fmin ignore NaN, so no count is needed.
             self.totals = [RunningTotal(np.fmax if largest else np.fmin, dtype, np.nan)]
         else:
             limits = np.iinfo(self._held)

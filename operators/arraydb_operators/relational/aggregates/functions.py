@@ -18,7 +18,7 @@ from .folds import Count, DurationMean, DurationSum, Extreme, Fold, RealSum, Var
 
 @dataclass(frozen=True)
 class Quantile:
-    """It needs each group's values in order."""
+    """An aggregate that needs each group's values in sorted order."""
 
     type: Type
     share: float

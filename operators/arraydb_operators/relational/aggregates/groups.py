@@ -1,4 +1,4 @@
-"""Ways in which the values of a block fall into groups."""
+"""How the cells of a block are assigned to groups: by a group number for each row, or along the block's axes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from ...runtime import scratch
 
 class Groups(ABC):
     shape: Shape
-    """Of the block."""
+    """The shape of the block."""
 
     @abstractmethod
     def fold(self, function: np.ufunc, values: Values, dtype: np.dtype[Any], identity: Any) -> Values:
@@ -87,7 +87,8 @@ class AxisGroups(Groups):
 def _reduce(function: np.ufunc, values: Values, axes: tuple[int, ...], dtype: np.dtype[Any]) -> Values:
     if values.dtype == bool and function is np.add and len(axes) == values.ndim:
         return np.full([1] * values.ndim, np.count_nonzero(values), dtype)
-    if values.dtype == dtype == np.float64 and function is np.add:  # On short rows, this is twice as quick.
+    # On short rows, einsum is twice as fast as a reduction.
+    if values.dtype == dtype == np.float64 and function is np.add:
         kept = [axis for axis in range(values.ndim) if axis not in axes]
         return np.expand_dims(np.einsum(values, range(values.ndim), kept), axes) if axes else scratch.copy(values)
     return np.asarray(function.reduce(values, axes, dtype, keepdims=True))

@@ -1,7 +1,7 @@
-"""A fold over many overlapping stretches of a line, which lies along the first axis of a state.
+"""Aggregates over many overlapping ranges of the first axis, as moving windows need them.
 
-Partial results are only ever joined, in pairs, and never taken away again. So rounding errors stay as small as in one
-pairwise sum, and an infinity reaches only the stretches that hold it.
+Partial results are only ever merged in pairs, and never subtracted. So rounding errors stay as small as in one pairwise
+sum, and an infinity affects only the ranges that contain it.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ from .groups import AxisGroups
 
 
 def singles(fold: Fold, block: Block, attribute: int) -> State:
-    """Each cell's own state."""
+    """The state of the fold for each cell alone."""
     return fold.start(AxisGroups(block.shape, []), block.vectors[attribute], block.present)
 
 
@@ -53,7 +53,7 @@ def _prefixes(fold: Fold, line: State) -> State:
 
 
 def _slide(fold: Fold, line: State, width: int) -> State:
-    """An odd window is one cell and a window of pairs, on a line half as long: linear work in all, at any width."""
+    """All windows of one width, in linear time. An odd window is one cell plus a window over pairs of cells."""
     count = len(line[0]) - width + 1
     if width == 1:
         return _copy(line)
@@ -80,7 +80,7 @@ def windows(fold: Fold, line: State, lead: int, width: int, count: int) -> State
 
 
 def ranges(fold: Fold, line: State, starts: Values, stops: Values) -> State:
-    """Any stretches, each made of one piece for each binary digit of its length."""
+    """The fold over any ranges. Each is made of one piece for each binary digit of its length."""
     out, starts, lengths, step = fold.blank(starts.shape), starts.copy(), stops - starts, 1
     while step <= lengths.max(initial=0):
         if step > 1:

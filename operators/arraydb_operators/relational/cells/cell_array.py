@@ -1,4 +1,4 @@
-"""The interface that relational operators read. It hands out only the cells that exist, dense or listed."""
+"""`CellArray`, the interface that relational operators read. It gives the existing cells in dense or listed blocks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -23,7 +23,7 @@ _SPARSE_RATIO = 16
 
 
 class CellArray(Shaped, ABC):
-    """Making one does no work, so that the planner can ask it what it will be."""
+    """Creating one reads nothing, so the planner can ask for its shape and types."""
 
     types: tuple[Type, ...]
     nullable: tuple[bool, ...]
@@ -31,7 +31,7 @@ class CellArray(Shaped, ABC):
     population: int
     """At most this many cells are not empty."""
     full: bool = False
-    """Whether it is known that none is."""
+    """Whether it is known that no cell is empty."""
 
     @abstractmethod
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
@@ -61,7 +61,7 @@ class CellArray(Shaped, ABC):
 
     @cached_property
     def sparse(self) -> bool:
-        """Whether work must follow the cells that exist, and never the boxes around them."""
+        """Whether it is so empty that operators must work on its listed cells, and never on dense boxes."""
         return self.population * _SPARSE_RATIO < self.cells
 
     def task_bytes(self, wanted: Wanted, run: Run) -> int:
@@ -79,7 +79,7 @@ class CellArray(Shaped, ABC):
         boxes: Sequence[Box] | None = None,
         stage: str | None = None,
     ) -> None:
-        """One declared pass: apply `function` to each block, boxes in parallel, and `consume` the results in order."""
+        """Apply `function` to each block, with boxes in parallel, and `consume` the results in order."""
         boxes = self.boxes(whole(self.shape), run) if boxes is None else boxes
 
         def visit(box: Box) -> list[Out]:
@@ -106,7 +106,7 @@ class Outline(CellArray):
 
 
 class Over(CellArray):
-    """An operator that is like its source in all that it does not override."""
+    """The base of an operator that takes its shape, types and chunks from its source unless it overrides them."""
 
     def __init__(self, source: CellArray) -> None:
         self._source, self.shape, self.types, self.nullable = source, source.shape, source.types, source.nullable

@@ -1,4 +1,4 @@
-"""WHERE and the SELECT list on an array, fused: each tile goes through every step while it is in the cache."""
+"""WHERE and the SELECT list on an array. Each tile goes through all the expressions while it is in the cache."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Gathering whatever blocks an array hands out into one dense block."""
+"""Gathering the blocks of an array into one dense block, and cutting a block into tiles."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -101,7 +101,7 @@ def index_in(box: Box, block: Block) -> tuple[Any, ...]:
 
 
 def dense(array: CellArray, box: Box, wanted: Wanted, run: Run) -> Block:
-    """A block that is the caller's to keep. Its vectors have the box's whole shape."""
+    """A copy of a box as one dense block, whose vectors have the whole shape of the box."""
     canvas = Canvas(shape_of(box), array.types, wanted, full=array.full)
     if prod(canvas.shape):
         array.read(box, wanted, run, lambda block: canvas.paint(index_in(box, block), block))

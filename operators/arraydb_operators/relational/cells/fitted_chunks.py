@@ -28,7 +28,7 @@ def most_chunks(population: int) -> int:
 
 
 def is_vast(chunks: Shape) -> bool:
-    """Whether it would be too large a chunk for dense data."""
+    """Whether a chunk of this shape would be too large if it were dense."""
     return prod(chunks) > 2 * CHUNK_CELLS
 
 

@@ -1,4 +1,4 @@
-"""Arrays that are computed once and then read at will: dense in memory, or listed and spilled if need be."""
+"""Computed arrays that can be read many times: dense ones in memory, and listed ones that may spill to disk."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -100,7 +100,7 @@ class ListedCells(_Like):
         return Block(rows.shape, {n: rows.vectors[n] for n in wanted}, None, listed)
 
     def _keys_in(self, box: Box) -> list[Key]:
-        """Those of the chunks that have cells, in row-major order."""
+        """The keys of the chunks in a box that have cells, in row-major order."""
         along = chunks_along(box, self.shape, self._sides)
         if (count := prod(map(len, along))) <= len(self._chunks):
             return [key for key in product(*along) if key in self._chunks] if count else []

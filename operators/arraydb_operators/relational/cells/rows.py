@@ -48,7 +48,7 @@ def _as_rows(block: Block) -> Block:
 
 
 class Rows(Table):
-    """The attributes alone, in the order that is cheapest."""
+    """A table of an array's attributes, in whichever order is cheapest to read."""
 
     def __init__(self, array: CellArray, region: Box | None = None) -> None:
         self._array, self._region, self.types = array, whole(array.shape) if region is None else region, array.types
@@ -64,7 +64,7 @@ class Rows(Table):
         return chain.from_iterable(self._rounds(wanted, run, lambda block: function(_as_rows(block))))
 
     def _rounds(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[list[Block]]:
-        """A few boxes at a time, so that nothing is pinned while the reader works."""
+        """Read a few boxes at a time, so that no page stays pinned while the reader works."""
         boxes = batch_boxes(self._array, self._region, batch_rows(len(wanted), run), run)
         for start in range(0, len(boxes), 4):
             found: list[Block] = []
@@ -73,7 +73,7 @@ class Rows(Table):
 
 
 class OrderedRows(Table):
-    """The attributes alone, in row-major order whatever the chunks. The reader may stop after `limit` rows."""
+    """A table of an array's attributes in row-major order, whatever its chunks. The reader may stop after `limit`."""
 
     def __init__(self, array: CellArray, limit: int | None = None) -> None:
         self._array, self._limit, self.types = array, limit, array.types

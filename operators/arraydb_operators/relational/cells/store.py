@@ -1,4 +1,4 @@
-"""Writing cells into a version. Cells that the source lacks keep what they had."""
+"""Writing an array's cells into a new version of a stored array. Cells that the source lacks keep their values."""
 
 from collections.abc import Iterator
 from contextlib import closing

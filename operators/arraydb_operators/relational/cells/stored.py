@@ -1,4 +1,4 @@
-"""A stored version as cells."""
+"""A version of a stored array, read as a `CellArray`."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""A tensor as cells, and cells as a tensor."""
+"""Adapters between the two interfaces of an array: `ChunkedArray` for dense numbers, and `CellArray` for cells."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -20,7 +20,7 @@ from .dense import index_in
 
 
 class Cells(CellArray):
-    """Tensors of one shape, as the attributes of an array in which no cell is empty."""
+    """Dense arrays of one shape, seen as the attributes of an array in which no cell is empty."""
 
     full = True
 

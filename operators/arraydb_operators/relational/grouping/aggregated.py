@@ -1,4 +1,4 @@
-"""GROUP BY dimensions, or functions of one dimension each. Each box of the result is folded from what falls into it."""
+"""GROUP BY an array's dimensions, or by functions of one dimension each. The result is computed a box at a time."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -35,7 +35,7 @@ def largest_group(shape: Sequence[int], groupings: Sequence[Grouping]) -> int:
 
 
 class Aggregated(CellArray):
-    """A group without cells is empty, unless it is the only one. For a quantile, each of several must fit in memory."""
+    """A group without cells is empty, unless it is the only one. Quantiles need each of several to fit in memory."""
 
     def __init__(self, source: CellArray, groupings: Sequence[Grouping], aggregates: Sequence[Aggregate]) -> None:
         self._source, self._groupings, self._aggregates = source, groupings, aggregates

@@ -17,7 +17,7 @@ from ..cells.dense import dense
 
 
 def counted_cells(block: Block, attribute: int) -> Values | None:
-    """Those that are present and not NULL; `None` if all are."""
+    """The cells that are present and not NULL, or `None` if all are."""
     null = block.vectors[attribute].nulls()
     return both(block.present, known(null) if null is not None and null.any() else None)
 

@@ -27,7 +27,7 @@ from .window import Reach, fold_of
 
 
 class Neighbours(Over):
-    """It has a cell wherever its source does. Each aggregate is a fold."""
+    """The result has a cell wherever its source does. Each aggregate must be a `Fold`."""
 
     def __init__(self, source: CellArray, reaches: Sequence[Reach], aggregates: Sequence[Aggregate]) -> None:
         super().__init__(source)

@@ -26,7 +26,8 @@ class Leading(Table):
         placed, ties = with_positions(self._array)
         read, keys = sort_columns(wanted, [*self._keys, *ties])
         size = batch_rows(len(read), run)
-        if not (placed.order and 0 < self._limit <= size // 8):  # Too much of each block would stay.
+        # With so large a limit, too few cells of each block could be dropped.
+        if not (placed.order and 0 < self._limit <= size // 8):
             yield from Sorted(OrderedRows(self._array), self._keys, self._limit).batches(wanted, run)
             return
 

@@ -141,12 +141,12 @@ class _Passes:
 
 
 class Windowed(Over):
-    """It has a cell wherever its source does."""
+    """The result of moving aggregates, which has a cell wherever its source does."""
 
     def __init__(
         self, source: CellArray, aggregates: Sequence[Aggregate], tile: Shape = (), states: Sequence[States] = ()
     ) -> None:
-        """Without the last two, which `windowed` gives, it is only an outline."""
+        """Without `tile` and `states`, which `windowed` supplies, it describes the result but cannot be read."""
         super().__init__(source)
         self._aggregates, self._tile, self._states = aggregates, tile, states
         self.types, self.nullable = tuple(each.type for each in aggregates), tuple(each.masked for each in aggregates)
@@ -176,7 +176,7 @@ class Windowed(Over):
 
 
 def _tile(source: CellArray, reaches: Sequence[Reach], run: Run) -> Shape:
-    """Near the source's chunks in shape, but never so thin that its margins outweigh it."""
+    """A tile shape that is close to the source's chunks, but not so thin that its margins outweigh it."""
     most, shape = tile_cells(run), [max(1, length) for length in source.shape]
     moves = [any(reach) for reach in reaches]
     chunk = source.grid(run).largest
@@ -194,7 +194,7 @@ def _tile(source: CellArray, reaches: Sequence[Reach], run: Run) -> Shape:
 def windowed(
     source: CellArray, reaches: Sequence[Reach], aggregates: Sequence[Aggregate], run: Run
 ) -> Iterator[CellArray]:
-    """Each aggregate is a fold."""
+    """Compute moving aggregates, each of which must be a `Fold`."""
     arguments, tile = Computed(source, [each.argument for each in aggregates]), _tile(source, reaches, run)
     with ExitStack() as held:
         states = [

@@ -41,7 +41,7 @@ class Adjustment:
         return Adjustment(self.kind, self.modes, Cells(lasting(self.tensor, run)))
 
     def sliced(self, selection: Selection) -> "Adjustment":
-        """For a slice of the array."""
+        """The same step for a slice of the array."""
         left = [mode for mode, span in enumerate(selection) if isinstance(span, range)]
         modes = tuple(left.index(mode) for mode in self.modes if mode in left)
         return replace(self, modes=modes, values=Taken(self.values, [selection[mode] for mode in self.modes]))

@@ -26,7 +26,7 @@ Found = tuple[dict[int, Vector], Values | None]
 
 @dataclass(frozen=True)
 class Mapped(Expression):
-    """A function of one operand that the planner made, and that is never NULL. Two are equal if they share it."""
+    """A function of one operand, made by the planner, that is never NULL. Two are equal if they share the function."""
 
     function: Callable[[Vector], Values]
 

@@ -1,4 +1,4 @@
-"""Arrays end to end along one mode."""
+"""Concatenating arrays along one mode."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""One array's cells, and another's where the first has none."""
+"""Merging two arrays: the first one's cells, and the second one's wherever the first is empty."""
 
 from collections.abc import Iterable
 from math import prod

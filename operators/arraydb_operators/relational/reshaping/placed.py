@@ -1,4 +1,4 @@
-"""An array inside a larger one, whose other cells are empty."""
+"""Placing an array inside a larger one, whose other cells are empty."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The same cells in the same row-major order, in another shape. Each box is made dense."""
+"""Reshaping an array, so that its cells keep their row-major order. Each box that is read is made dense."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def partners(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
 
 
 def _hull(box: Box, shape: Shape) -> range:
-    """From a box's first cell to its last, in row-major numbers."""
+    """The row-major numbers from a box's first cell to its last."""
     first = last = 0
     for span, length in zip(box, shape, strict=True):
         first, last = first * length + span[0], last * length + span[-1]
@@ -92,7 +92,7 @@ class Reshaped(CellArray):
         return max(1, min(run.block_cells, run.chunk_cells // (2 * len(self.types))))
 
     def _mode_to_cut(self, box: Box, hulls: list[range]) -> int:
-        """The first that can be cut, in the run of modes that wastes the most."""
+        """The first mode that can be cut, in the group of modes that reads the most unwanted cells."""
         runs = zip(hulls, (new for _, new in self._partners), strict=True)
         _, new = max(runs, key=lambda pair: (len(pair[0]) / prod(shape_of(box[pair[1]])), len(pair[0]) > 1))
         return next(mode for mode in range(new.start, new.stop) if len(box[mode]) > 1)

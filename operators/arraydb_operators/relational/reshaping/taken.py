@@ -1,4 +1,4 @@
-"""Some positions of each mode, and modes in another order. Only what is asked for is read."""
+"""Selecting positions of each mode, and transposing modes. Only the selected cells are read."""
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate

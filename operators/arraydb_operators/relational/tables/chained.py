@@ -1,4 +1,4 @@
-"""Tables of the same types, one after another."""
+"""UNION ALL: the rows of several tables of the same types, one table after another."""
 
 from collections.abc import Iterator
 

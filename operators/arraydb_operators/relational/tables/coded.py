@@ -1,4 +1,4 @@
-"""Text as numbers, which are many times cheaper to sort, compare and spill."""
+"""Replacing texts by integer codes, which are many times cheaper to sort, compare and spill."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -48,7 +48,7 @@ class Coded(Table):
             yield Block(rows.shape, vectors)
 
     def texts(self, column: int) -> Values:
-        """By their numbers."""
+        """The distinct texts of a column, indexed by their codes."""
         if (known := len(self._texts[column])) < len(self.codes[column]):
             self._texts[column] = np.append(
                 self._texts[column], np.fromiter(islice(self.codes[column], known, None), object)

@@ -1,4 +1,4 @@
-"""GROUP BY on a table: fold each batch, sort the partial results, and merge those that then lie together."""
+"""GROUP BY on a table: aggregate each batch, sort the partial results by key, and merge those with equal keys."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress

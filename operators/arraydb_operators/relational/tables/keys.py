@@ -1,4 +1,4 @@
-"""Ordering and matching rows by some of their columns. NULL equals NULL here."""
+"""Sorting and grouping rows by key columns. Two NULLs count as equal here."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -32,7 +32,7 @@ _SortedRun = list[tuple[int, Place]]
 
 
 class Sorter:
-    """Takes batches that have every column, and gives the rows back in order. Ties keep theirs."""
+    """Takes batches that have every column, and returns the rows in sorted order. The sort is stable."""
 
     def __init__(self, types: Sequence[Type], keys: Sequence[SortKey], run: Run, limit: int | None = None) -> None:
         """Rows after the first `limit` may be dropped."""

@@ -1,4 +1,4 @@
-"""Batches of rows in a nameless temporary file."""
+"""Keeping batches of rows to be read again, in memory or in a nameless temporary file."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
 
 class Spool:
-    """Each batch has every column, and lies there in Arrow's own form."""
+    """A temporary file of batches in Arrow's format. Each batch has every column."""
 
     def __init__(self, types: Sequence[Type], run: Run) -> None:
         # Arrow is imported late to save start-up time.

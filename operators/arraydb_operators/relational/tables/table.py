@@ -1,4 +1,4 @@
-"""The interface of a table, and the plainest operators on one."""
+"""`Table`, the interface for reading rows in batches, with LIMIT and helpers for sizing batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -78,7 +78,7 @@ def row_bytes(types: Sequence[Type]) -> int:
 
 
 def joined(batches: Sequence[Block], types: Sequence[Type], wanted: Wanted) -> Block:
-    """Batches end to end. There may be none."""
+    """Concatenate batches. There may be none."""
     if len(batches) == 1:
         return batches[0]
     vectors = {}

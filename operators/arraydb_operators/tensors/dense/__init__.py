@@ -1,1 +1,1 @@
-"""Tensor products over chunks, and the dimension trees that share them."""
+"""The dense tensor and its products, computed chunk by chunk, with the other linear algebra on dense arrays."""

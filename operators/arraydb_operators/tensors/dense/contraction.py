@@ -20,9 +20,9 @@ _TASKS = 16
 
 
 class Contraction:
-    """One pass that sums every mode but `kept` against its factor. It is laid out once and run every sweep.
+    """One pass that sums every mode but `kept` against its factor. It is planned once and run in every sweep.
 
-    A task adds up chunks that fall on the same block of the result, while their sum is still in the cache.
+    Each task adds up chunks that contribute to the same block of the result, while their sum is still in the cache.
     """
 
     def __init__(self, array: ChunkedArray, kept: Modes, rank: int, dtype: np.dtype[Any], run: Run) -> None:
@@ -85,7 +85,7 @@ class Contraction:
 
 
 def contract_held(node: Values, summed: Modes, factors: Sequence[Values], out: Values, run: Run) -> Values:
-    """An edge below the root: the components are independent, so threads take a few each."""
+    """Contract an inner node of a dimension tree. The components are independent, so each thread takes a few."""
     cells = prod(node.shape[1:])
     size = max(1, run.block_cells // cells)
     if size >= len(node):

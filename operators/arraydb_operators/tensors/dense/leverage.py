@@ -1,4 +1,4 @@
-"""How far each row of a factor decides its own fitted value."""
+"""The leverage of each position of a factor: how strongly its own data determines its fitted value."""
 
 import numpy as np
 
@@ -14,5 +14,5 @@ def whitening(factor: Values) -> Values:
 
 
 def leverage(factor: Values, basis: Values) -> Values:
-    """NULL where the factor is. With the factor's own `whitening` as the basis, it is the hat matrix's diagonal."""
+    """The hat matrix's diagonal, if `basis` is the factor's own `whitening`. It is NULL where the factor is."""
     return np.where(np.isnan(factor).any(0), np.nan, np.square(basis @ factor).sum(0))

@@ -43,7 +43,7 @@ class MatrixProduct(ChunkedArray):
         return nullcontext(out)
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
-        """Square tiles read the least for the cells that they give."""
+        """Square tiles need the fewest reads for each cell of the result."""
         return Grid.regular(self.shape, automatic_chunks(self.shape, _tile_cells(run)))
 
     def footprint(self, cells: int, run: Run) -> int:

@@ -17,7 +17,7 @@ from .contraction import Contraction, contract_held
 from .slabs import SlabPass
 
 Held = tuple[Values, Values]
-"""A node's tensor, and the rest of the buffer. The nodes of a path lie one after another, so no sweep allocates."""
+"""A node's tensor, and the unused rest of the buffer. All nodes of a path share one buffer, so no sweep allocates."""
 
 
 def path_cells(node: Node, shape: Shape) -> int:

@@ -1,4 +1,4 @@
-"""Norms, in float64 whatever the array's type."""
+"""The norm of a dense array and its distance from a model, computed in float64 whatever the array's type."""
 
 from collections.abc import Callable, Iterable, Sequence
 from math import prod, sqrt

@@ -60,7 +60,7 @@ def leading_vectors(
     from_guess: bool = True,
     slow: bool = False,
 ) -> Values:
-    """From a square matrix, unless that does not fit or is known to be `slow`."""
+    """Use the Gram matrix, unless it does not fit in memory or is known to be `slow`; then use subspace iteration."""
     run, squares, start = unfolding.run, _SQUARES * 8 * unfolding.height**2, guess if from_guess else None
     room = min(max(each.spare_bytes, 8 * each.chunk_cells) for each in (run, run.host))
     if (slow or squares > room) and 10 * unfolding.height > 11 * (rank or 0):
@@ -109,7 +109,7 @@ def _enough(energies: Values, total: float, discard: float) -> int:
 
 
 def _refine(gram: Values, guess: Values) -> Values | None:
-    """The leading eigenvectors to full precision by a few power steps, if the gap after them proves it quick."""
+    """The leading eigenvectors by a few power steps from a guess, or `None` if the spectral gap is too small."""
     if len(gram) < max(64, 4 * len(guess)):
         return None
     image = guess @ gram

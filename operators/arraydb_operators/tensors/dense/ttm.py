@@ -1,4 +1,4 @@
-"""Tensor times matrix, lazily. A chain is these nested, so each product is summed before the next one meets it."""
+"""Tensor times matrix (TTM) as a lazy array, and chains of such products."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -71,7 +71,7 @@ class Ttm(ChunkedArray):
         return self._source_grids[run.chunk_cells]
 
     def _pieces(self, box: Box, run: Run) -> list[Piece]:
-        """Each chunk of the source that `box` needs, in the order to add them. None is gathered or read twice."""
+        """The chunks of the source that `box` needs, in the order to add them. None is copied or read twice."""
         grid, mode = self._source_grid(run), self._mode
         parts = [
             [(span, slice(None))] if axis == mode else [(span[part], part) for _, _, part in grid.meet(axis, span)]
@@ -88,7 +88,7 @@ def lazy_chain(array: ChunkedArray, steps: Sequence[Step]) -> ChunkedArray:
 
 
 def first_stage(array: ChunkedArray, steps: Sequence[Step], run: Run) -> tuple[ChunkedArray, Sequence[Step]]:
-    """The shortest start of a chain whose result is worth keeping in memory, and the steps that remain."""
+    """The first few steps of a chain, up to the first result that is worth keeping in memory, and the other steps."""
     stage = array
     for done, (mode, matrix) in enumerate(steps, 1):
         stage = Ttm(stage, mode, matrix)

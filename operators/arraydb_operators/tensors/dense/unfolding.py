@@ -1,4 +1,4 @@
-"""An array as a matrix that is never held whole, and the products that its singular vectors come from."""
+"""The unfolding of an array as a matrix that is read in blocks, with the products that an SVD needs of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

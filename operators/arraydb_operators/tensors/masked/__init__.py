@@ -1,1 +1,1 @@
-"""Arrays with missing cells, which are fitted and scored on the others alone."""
+"""Tensors with missing cells (holes), to which models are fitted on the observed cells alone."""

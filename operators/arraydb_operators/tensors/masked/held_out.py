@@ -29,19 +29,19 @@ class HeldOut(NamedTuple):
     values: Values
 
     def error(self, model: Approximation, run: Run) -> float:
-        """Relative to the norm of the hidden values."""
+        """The model's error at the hidden cells, relative to their norm."""
         return float(np.linalg.norm(self.values - values_at(model, self.positions, run)) / np.linalg.norm(self.values))
 
 
 class _Hidden(ChunkedArray):
-    """NaN at some positions, which are in row-major order."""
+    """The source with NaN at some positions, which are given in row-major order."""
 
     def __init__(self, source: ChunkedArray, positions: list[Values]) -> None:
         self._source, self._positions = source, positions
         self.shape, self.dtype = source.shape, float_type(source.dtype)
 
     def inside(self, box: Box) -> tuple[Values, tuple[Values, ...]]:
-        """Which of them lie in a box without steps, and where."""
+        """Which of the hidden cells lie in a box without steps, and their positions in it."""
         rows = np.arange(*np.searchsorted(self._positions[0], [box[0].start, box[0].stop]))
         for at, span in zip(self._positions[1:], box[1:], strict=True):
             rows = rows[(at[rows] >= span.start) & (at[rows] < span.stop)]
@@ -65,7 +65,7 @@ class _Hidden(ChunkedArray):
 
 
 def _one_from_each_run(cells: int, count: int, random: "np.random.Generator") -> Values:
-    """Ascending numbers of cells. NumPy's draw without replacement may list every cell, far past the memory limit."""
+    """One random cell from each of `count` equal ranges. NumPy's draw without replacement may list every cell."""
     edges = np.linspace(0, cells, count + 1).astype(np.int64)
     return random.integers(edges[:-1], edges[1:])
 

@@ -1,4 +1,4 @@
-"""Where an array's holes are, compactly: a bit for each cell, or a list of the cells of the rarer kind."""
+"""The compact record of holes that a model keeps: one bit for each cell, or a list of the cells of the rarer kind."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -49,7 +49,7 @@ class Pattern:
         return MappedArray(lambda values, known: np.where(known, values, np.nan), array.dtype, array, observed)
 
     def seen(self, shape: Shape, modes: Modes, positions: Sequence[Values]) -> Values:
-        """For some distinct positions of two modes, whether any cell there is observed. The pattern must be lasting."""
+        """For given positions of two modes, whether any cell is observed. The pattern must come from `lasting`."""
         assert isinstance(self.data, MemoryArray)
         data, others = self.data.values, other_modes(len(shape), modes)
         if self.form == BITS:
@@ -67,7 +67,7 @@ class Pattern:
 
 
 def _packed_mode(shape: Shape) -> int:
-    """The last is the quickest to pack, but a short one would leave most of each byte unused."""
+    """The mode to pack into bits. The last is the quickest, but a short one would leave most of each byte unused."""
     return len(shape) - 1 if shape[-1] >= 64 else shape.index(max(shape))
 
 

@@ -113,7 +113,7 @@ def _of_dense(source: DenseTensor, held: ExitStack, run: Run) -> MaskedTensor:
 
 
 def _marginals(known: Values) -> list[Values]:
-    """Only the first mode and its complement are counted from the whole block."""
+    """The observed cells in each slice of a block. It is read twice, and other modes are counted from partial sums."""
     rest = known.reshape(len(known), -1).view(np.uint8)
     inner = rest.sum(0, dtype=np.int32).reshape(known.shape[1:])
     others = [inner.sum(other_modes(inner.ndim, [mode]), dtype=np.int64) for mode in range(inner.ndim)]

@@ -1,1 +1,1 @@
-"""Tensor operators whose cost follows the non-zeros of an array, and never its volume."""
+"""The sparse tensor and its products, whose cost follows the number of non-zeros and not the number of cells."""

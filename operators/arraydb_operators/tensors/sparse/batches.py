@@ -1,4 +1,4 @@
-"""Non-zeros in their plainest form: each cell's row-major number, and its value."""
+"""Batches of non-zeros, each a vector of row-major cell numbers and a vector of values, and ways to sort them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def batch_size(run: Run) -> int:
 
 
 def sorted_by(batch: Batch, shape: Shape, modes: Modes) -> Batch:
-    """Numbered as in the array transposed to `modes`, and in that order."""
+    """The batch, numbered and sorted as in the array transposed to `modes`."""
     positions = unravel(batch[0], shape)
     numbers = ravel([positions[mode] for mode in modes], [shape[mode] for mode in modes])
     order = ascending_order(numbers)
@@ -47,7 +47,7 @@ def merged(batches: Iterable[Sequence[Values]], run: Run) -> Iterator[list[Value
 
 
 class Packed:
-    """Some vectors in one page, which the pool may spill."""
+    """Several vectors stored in one page of the buffer pool, which may be spilled to disk."""
 
     def __init__(self, vectors: Sequence[Values], spill: SpillFile, run: Run) -> None:
         ends = list(accumulate((8 * ceil_div(each.nbytes, 8) for each in vectors), initial=0))

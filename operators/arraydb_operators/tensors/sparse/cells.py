@@ -1,4 +1,4 @@
-"""From the cells of a `DEFAULT 0` array to its non-zeros, and back."""
+"""Converting between the cells of a `DEFAULT 0` array and a sparse tensor."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -26,7 +26,7 @@ from .tensor import SparseTensor
 def nonzeros(
     source: AbstractContextManager[CellArray], shape: Shape, dtype: np.dtype[Any], run: Run, *, zeros_too: bool = False
 ) -> Iterator[SparseTensor]:
-    """Of the first attribute, with NULL as NaN. The source is closed before they are handed over."""
+    """The first attribute as a sparse tensor, with NULL as NaN. The source is closed before the tensor is yielded."""
 
     def found(block: Block) -> Batch:
         values, null = block.vectors[0]

@@ -1,4 +1,4 @@
-"""A TTM chain on a sparse tensor, in one pass. The result is dense in the multiplied modes, and may be in the rest."""
+"""A TTM chain on a sparse tensor, in one pass. The result is dense in the multiplied modes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ class SparseChain:
         return len(self._kept) > 1 and self._rows > CELLS_PER_NONZERO * self._tensor.count
 
     def pages(self, run: Run) -> Iterator[Page]:
-        """Those that a dense result pins, if it fits in memory."""
+        """The pages that computing a dense result pins, if that result fits in memory."""
         return Sums(self._tensor, self._kept, self._width, run).pages()
 
     @property
@@ -75,7 +75,7 @@ class SparseChain:
 
     @contextmanager
     def _sums(self, rows: range | None, run: Run) -> Iterator[Values]:
-        """A NULL in a matrix meets the zeros too, so all that its row yields is NULL."""
+        """A NULL in a matrix also multiplies the zeros, so everything that its row contributes to is NULL."""
         shape = (self._rows if rows is None else len(rows), self._width)
         with run.allocate(shape, _FLOAT64, "the product of a sparse array") as out:
             Sums(self._tensor, self._kept, self._width, run, rows).into(out, self._matrices, kronecker)
@@ -104,7 +104,9 @@ class SparseChain:
         return sums.reshape([shape[mode] for mode in modes]).transpose(np.argsort(modes))
 
     def _row_sums(self, run: Run) -> Iterator[tuple[Values, Values]]:
-        """Each kept cell that has a non-zero comes once. The last of a tile waits, since it may go on in the next."""
+        """Yield each kept cell that has a non-zero once. A tile's last cell is held back, as it may continue in the
+        next.
+        """
         last: tuple[Values, Values] | None = None
         for rows, sums in self._tile_sums(run):
             if last is not None and last[0][0] == rows[0]:

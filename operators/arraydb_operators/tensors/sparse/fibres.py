@@ -88,19 +88,19 @@ def _matrix(values: Values, columns: Values, starts: Values, width: int) -> Any:
 
 
 def _adder(starts: Values) -> Any:
-    """It adds up runs of rows many times as fast as `np.add.reduceat`."""
+    """A sparse matrix that sums consecutive rows, which is many times as fast as `np.add.reduceat`."""
     count = int(starts[-1])
     return _matrix(np.ones(count), np.arange(count, dtype=starts.dtype), starts, count)
 
 
 def hadamard(rows: Values, sums: Values, starts: Values) -> Values:
-    """CP's components do not mix."""
+    """Combine for an MTTKRP, where each column is multiplied only by the same column."""
     sums *= rows
     return np.asarray(_adder(starts) @ sums)
 
 
 def kronecker(rows: Values, sums: Values, starts: Values) -> Values:
-    """Each column meets every other, and those of `sums` run fastest. No node's outer product is ever formed."""
+    """Combine for a TTM chain, where all pairs of columns are multiplied. The columns of `sums` vary fastest."""
     adder, out = _adder(starts), np.empty((len(starts) - 1, rows.shape[1], sums.shape[1]))
     few, many, parts = (rows, sums, out) if rows.shape[1] <= sums.shape[1] else (sums, rows, out.mT)
     for column, weights in enumerate(np.ascontiguousarray(few.T)):

@@ -1,4 +1,4 @@
-"""An array that is zero nearly everywhere, as pages of its non-zeros."""
+"""The storage of a sparse tensor: its non-zeros, in pages of the buffer pool."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -37,7 +37,7 @@ class Nonzeros(ChunkedArray):
         self._forests: dict[Modes, Forest] = {}
 
     def add(self, batch: Batch, run: Run) -> None:
-        """Cells that are not there yet, in any order."""
+        """Add cells that are not yet in the array, in any order."""
         self._waiting.append(batch)
         self.count, self._waiting_count = self.count + len(batch[0]), self._waiting_count + len(batch[0])
         if self._waiting_count >= batch_size(run):
@@ -55,7 +55,7 @@ class Nonzeros(ChunkedArray):
         return self._pages
 
     def batches(self, run: Run) -> Iterator[Batch]:
-        """Each is the caller's to keep."""
+        """Copies of the non-zeros, a page at a time."""
         for each in self._packed(run):
             run.check()
             with each.pin(run) as (numbers, values):
@@ -96,7 +96,7 @@ class Nonzeros(ChunkedArray):
             yield from ((numbers, values) for numbers, values in merged(batches, run))
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        """It reads every page."""
+        """This is slow, since it reads every page for each box."""
         out = np.zeros(shape_of(box), self.dtype)
         for numbers, values in self.batches(run):
             pairs = zip(unravel(numbers, self.shape), box, strict=True)
@@ -108,6 +108,6 @@ class Nonzeros(ChunkedArray):
 
 @contextmanager
 def zeros(shape: Shape, dtype: np.dtype[Any], run: Run) -> Iterator[Nonzeros]:
-    """A tensor to `add` to."""
+    """An array of zeros, to which non-zeros can be added."""
     with SpillFile(run.reservation, run.spill_folder) as spill:
         yield Nonzeros(shape, dtype, spill)

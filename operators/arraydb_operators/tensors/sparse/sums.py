@@ -1,4 +1,4 @@
-"""A pass that sums some modes of a sparse tensor against matrices, and the MTTKRPs that are made of it."""
+"""Contracting modes of a sparse tensor against matrices, which gives its MTTKRPs and TTM chains."""
 
 from collections.abc import Generator, Iterator, Sequence
 from itertools import cycle
@@ -15,7 +15,7 @@ from .fibres import Combine, Fibres, hadamard
 from .nonzeros import Nonzeros
 
 _TILE_LEAVES = 1 << 15
-"""Enough to hide the cost of SciPy's calls, and few enough for the cache."""
+"""Enough non-zeros to outweigh the cost of SciPy's calls, and few enough to fit in the cache."""
 
 
 def tile_leaves(width: int, run: Run) -> int:
@@ -28,7 +28,7 @@ def tiles(leaves: range, size: int) -> list[range]:
 
 
 class Sums:
-    """`width` sums for each cell of the modes `kept`, or for some `rows` of those cells. It is laid out once."""
+    """A pass that computes `width` sums for each cell of the modes `kept`, or for some `rows` of those cells."""
 
     def __init__(self, tensor: Nonzeros, kept: Modes, width: int, run: Run, rows: range | None = None) -> None:
         self._run, self._first_row, size = run, rows.start if rows else 0, tile_leaves(width, run)

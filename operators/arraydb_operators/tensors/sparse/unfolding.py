@@ -21,16 +21,16 @@ from .nonzeros import Nonzeros
 from .sums import tiles
 
 _DENSE_SHARE = 1 / 16
-"""From here on, BLAS forms a Gram matrix sooner than a sparse product does."""
+"""Above this density, BLAS forms a Gram matrix faster than a sparse product does."""
 
 
 @dataclass(frozen=True)
 class SparseUnfolding(Unfolding):
     pages: list[tuple[Packed, int]]
-    """Whole fibres, and how many."""
+    """Pages of whole fibres, with the number of fibres in each."""
 
     def scan(self, function: Callable[[Values], Values], consume: Callable[[Box, Values], object], size: int) -> None:
-        """A block lies nowhere in particular, so its box is empty."""
+        """The columns of a block are not contiguous in the tensor, so `consume` gets an empty box."""
         self._map(lambda fibres: function(fibres.toarray().T), lambda part: consume((), part), self.height, size)
 
     def gram(self) -> Values:
