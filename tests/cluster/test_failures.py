@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import arraydb
-from arraydb_operators.cluster.layout import FAN_IN
+from arraydb_operators.cluster.shard_sizes import FAN_IN
 from clusters import BLIND, cluster
 from serving import serving
 

@@ -12,7 +12,7 @@ from arraydb_operators.cp.model import CpModel
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.dense.tensor import in_memory
 from arraydb_operators.tensors.dimension_tree import Node
-from arraydb_operators.tensors.masked.survey import with_holes
+from arraydb_operators.tensors.masked.find_holes import with_holes
 from arraydb_operators.tensors.sparse.nonzeros import zeros
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_storage import BufferPool

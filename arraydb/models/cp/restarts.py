@@ -48,7 +48,7 @@ def searched(
         return finish(closely, _overfactored(context, widened(context, sides), best.estimate.fit, number))
 
     most = partial(most_restarts, context, sides)
-    return Search(first, restart, most, CpModel.agrees_with, trusted_sweeps, context.asked_starts, is_hard)
+    return Search(first, restart, most, trusted_sweeps, context.asked_starts, is_hard)
 
 
 def most_restarts(context: PlanningContext, sides: Shape | None = None) -> int:

@@ -15,10 +15,10 @@ from arraydb_operators.fitting.least_invention import LeastInvention
 from arraydb_operators.fitting.search import TRUSTED_SWEEPS, Search
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.tensor import Tensor
-from arraydb_operators.tucker.descent import Descent
 from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
 from arraydb_operators.tucker.hals import Hals
 from arraydb_operators.tucker.hooi import Hooi, orthonormal_start
+from arraydb_operators.tucker.lbfgs import Descent
 from arraydb_operators.tucker.model import TuckerModel, model_bytes
 from arraydb_operators.tucker.starts import GivenStart, TuckerStarts
 from arraydb_storage.grid import Shape
@@ -107,7 +107,7 @@ class TuckerPlanner(MethodPlanner):
 
         # HALS needs many sweeps even on an easy problem.
         trusted_sweeps = inf if self._is_bounded and not context.is_scarce else TRUSTED_SWEEPS
-        return Search(fit, restart, affordable, TuckerModel.agrees_with, trusted_sweeps, context.asked_starts)
+        return Search(fit, restart, affordable, trusted_sweeps, context.asked_starts)
 
     def given_start(self, read: ReadFactors) -> Fit[TuckerModel]:
         if self.context.constraints:

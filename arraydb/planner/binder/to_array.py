@@ -14,10 +14,10 @@ from arraydb_operators.expressions.casts import strict
 from arraydb_operators.expressions.nodes import Constant, Expression, columns_like
 from arraydb_operators.relational.aggregates.functions import AGGREGATES, aggregate
 from arraydb_operators.relational.cells.fitted_chunks import fitted_chunks, occupied_by_rows
-from arraydb_operators.relational.tables.coded import Coded
 from arraydb_operators.relational.tables.computed import ComputedTable
 from arraydb_operators.relational.tables.grouped import Grouped
 from arraydb_operators.relational.tables.spool import Shelf
+from arraydb_operators.relational.tables.text_codes import Coded
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
 from arraydb_storage.schema.types import DTYPES, NUMBERS

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from arraydb_operators.cluster.layout import FAN_IN, most_shard_bytes, shard_counts
+from arraydb_operators.cluster.shard_sizes import FAN_IN, most_shard_bytes, shard_counts
 from arraydb_operators.kernels.products import product_nanoseconds
 from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.runtime.run import Run

@@ -155,12 +155,15 @@ class CellOperationPlan(PhysicalArray[CellOperation]):
             if run.cluster is None or node.folders is None:
                 yield node.operator(*inputs)
                 return
-            from arraydb_operators.cluster.distributed_scan import Farmed, farmed  # It needs the cluster extra.
+            from arraydb_operators.cluster.distributed_scan import (  # It needs the cluster extra.
+                DistributedScan,
+                distributed_scan,
+            )
 
             # The workers take a whole chain of operations at once, so only its last link decides.
-            array = node.operator(*(each.local if isinstance(each, Farmed) else each for each in inputs))
+            array = node.operator(*(each.local if isinstance(each, DistributedScan) else each for each in inputs))
             yield held.enter_context(
-                farmed(array, lambda nbytes: pays(query_work(array, nbytes), node.folders, run), run)
+                distributed_scan(array, lambda nbytes: pays(query_work(array, nbytes), node.folders, run), run)
             )
 
     def work(self, run: Run) -> Work | None:

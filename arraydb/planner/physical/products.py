@@ -28,7 +28,7 @@ from arraydb_operators.tensors.dense.svd import singular_factor
 from arraydb_operators.tensors.dense.tensor import DenseTensor
 from arraydb_operators.tensors.dense.ttm import lazy_chain
 from arraydb_operators.tensors.sparse.cells import as_cells
-from arraydb_operators.tensors.sparse.chain import SparseChain
+from arraydb_operators.tensors.sparse.ttm import SparseChain
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.tensors.ttm_order import chain_cost, chain_order
 from arraydb_storage import DataError

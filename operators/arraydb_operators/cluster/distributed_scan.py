@@ -20,7 +20,7 @@ from ..relational.cells.dense import Canvas, dense, index_in
 from ..runtime.run import Run
 from ..tensors.sparse.batches import Packed
 from .executor import Cluster, Task, release
-from .layout import most_shard_bytes
+from .shard_sizes import most_shard_bytes
 from .worker import OnCluster, SuppliedPages, unpacked
 
 _SAMPLES, _LISTED_RATIO = 4, 8
@@ -40,7 +40,7 @@ def stored_bytes(array: CellArray, run: Run) -> int:
     return nbytes * array.cells // sum(prod(shape_of(box)) for box in boxes)
 
 
-class Errands:
+class ReadTasks:
     """Makes tasks that each read some boxes of one array. A worker that cannot read the database is sent the pages."""
 
     def __init__(self, array: CellArray, run: Run) -> None:
@@ -49,7 +49,7 @@ class Errands:
         self.operator, self._folders = self.cluster.operator(array)
         self.direct = self.cluster.roster.all_can_read(self._folders)
         self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self.direct)
-        self.theirs = Run(BufferPool(self.cluster.task_limit(run)).reserve())
+        self.worker_run = Run(BufferPool(self.cluster.task_limit(run)).reserve())
         """Pages depend on the memory limit, so they are listed under a worker's."""
 
     def task(self, work: Callable[[CellArray, Run], Any], boxes: Sequence[Box], wanted: Wanted) -> Task:
@@ -57,7 +57,7 @@ class Errands:
             return Task("cells", partial(_on_array, work), operator=self.operator, folders=self._folders)
 
         def pages() -> dict[Page, Any]:
-            needed = {page for box in boxes for page in self._array.pages(box, wanted, self.theirs)}
+            needed = {page for box in boxes for page in self._array.pages(box, wanted, self.worker_run)}
             return {page: self._run.reservation.peek(page) for page in needed}
 
         return Task("cells", partial(_on_array, work), [Task("pages", give=pages, load=self._load)], self.operator)
@@ -96,22 +96,22 @@ def scan_on_workers(
     array: CellArray, wanted: Wanted, function: Callable[[Block], Any], consume: Callable[[Any], object], run: Run
 ) -> bool:
     """`CellArray.scan` for a pure function with small results. False if the array can only be read here."""
-    errands = Errands(array, run)
-    if not errands.operator:
+    reads = ReadTasks(array, run)
+    if not reads.operator:
         return False
-    boxes, threads = array.boxes(whole(array.shape), errands.theirs), errands.cluster.threads
-    count = max(2 * threads, ceil_div(stored_bytes(array, errands.theirs), errands.most_bytes))
+    boxes, threads = array.boxes(whole(array.shape), reads.worker_run), reads.cluster.threads
+    count = max(2 * threads, ceil_div(stored_bytes(array, reads.worker_run), reads.most_bytes))
     size = ceil_div(len(boxes), count) or 1
     groups = [boxes[start : start + size] for start in range(0, len(boxes), size)]
     works = [partial(_folded, function, some, wanted) for some in groups]
     try:
-        tasks = map(errands.task, works, groups, [wanted] * len(groups))
-        for done, results in enumerate(errands.cluster.stream(tasks, 2 * threads, run)):
+        tasks = map(reads.task, works, groups, [wanted] * len(groups))
+        for done, results in enumerate(reads.cluster.stream(tasks, 2 * threads, run)):
             for result in works[done](array, run) if results is None else results:
                 consume(result)
             run.report("Aggregating", done + 1, len(groups))
     finally:
-        errands.close()
+        reads.close()
     return True
 
 
@@ -126,14 +126,14 @@ class _Region:
     readers: int = 0
 
 
-class Farmed(OnCluster, Over):
+class DistributedScan(OnCluster, Over):
     """It is computed on the workers if `pays`, given the stored bytes that it reads, says that is quicker."""
 
     def __init__(self, source: CellArray, spill: SpillFile, pays: Callable[[int], bool]) -> None:
         super().__init__(source)
         self.local, self._spill, self._pays = source, spill, pays
         self._lock, self._decided, self._asked = threading.Lock(), False, 0
-        self._errands: Errands | None = None
+        self._reads: ReadTasks | None = None
         self._folds = False
         self._order: dict[Key, int] = {}
         self._started: dict[tuple[Key, tuple[int, ...]], Task] = {}
@@ -141,7 +141,7 @@ class Farmed(OnCluster, Over):
         self._ahead = 1
 
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
-        if run.cluster is None or not self._farms(box, run):
+        if run.cluster is None or not self._reads_from_workers(box, run):
             scan = scan_on_workers if self._folds and run.cluster else None
             return self._source.read(box, wanted, replace(run, scan_on_workers=scan), visit)
         for key, in_region, in_box in self._regions.overlaps(box):
@@ -161,10 +161,10 @@ class Farmed(OnCluster, Over):
 
     def close(self) -> None:
         release(self._started.values())
-        if self._errands:
-            self._errands.close()
+        if self._reads:
+            self._reads.close()
 
-    def _farms(self, box: Box, run: Run) -> bool:
+    def _reads_from_workers(self, box: Box, run: Run) -> bool:
         """Whether to read a box from the workers. A reader of only a few cells should not wait for a whole region."""
         self._asked += prod(shape_of(box))
         return (
@@ -179,19 +179,19 @@ class Farmed(OnCluster, Over):
         """
         with self._lock:
             if not self._decided and self.cells and self._pays(nbytes := stored_bytes(self._source, run)):
-                errands, row_bytes = Errands(self._source, run), sum(DTYPES[each].itemsize + 1 for each in self.types)
-                count = max(2 * errands.cluster.threads, ceil_div(nbytes, errands.most_bytes))
-                self._folds = self.sparse or "text" in self.types or errands.operator is None
+                reads, row_bytes = ReadTasks(self._source, run), sum(DTYPES[each].itemsize + 1 for each in self.types)
+                count = max(2 * reads.cluster.threads, ceil_div(nbytes, reads.most_bytes))
+                self._folds = self.sparse or "text" in self.types or reads.operator is None
                 if not self._folds:
-                    grid = self._source.grid(errands.theirs)
+                    grid = self._source.grid(reads.worker_run)
                     self._folds = grid.count < count and nbytes > _LISTED_RATIO * self.cells * row_bytes
-                    most = max(1, 8 * min(run.chunk_cells, 2 * errands.theirs.chunk_cells, 1 << 23) // row_bytes)
+                    most = max(1, 8 * min(run.chunk_cells, 2 * reads.worker_run.chunk_cells, 1 << 23) // row_bytes)
                     self._regions = grid.coarsen(min(most, self.cells // count) // 2).refine(most)
                     self._order = {} if self._folds else {key: at for at, key in enumerate(self._regions.keys())}
                     self._keys = list(self._order)
-                self._errands = errands
+                self._reads = reads
             self._decided = True
-            return self._errands is not None
+            return self._reads is not None
 
     @contextmanager
     def _region(self, key: Key, wanted: tuple[int, ...], cells: int, run: Run) -> Iterator[tuple[_Region, list[Any]]]:
@@ -210,16 +210,16 @@ class Farmed(OnCluster, Over):
 
     def _fetch(self, key: Key, wanted: tuple[int, ...], run: Run) -> _Region:
         """Wait for a region. The number requested ahead grows with each one, so that a LIMIT wastes little."""
-        errands = self._errands
-        assert errands
+        reads = self._reads
+        assert reads
         for each in self._keys[self._order[key] :][: self._ahead]:
             has_room = each == key or len(self._started) < self._ahead
             if has_room and (each, wanted) not in self._started and (each, wanted) not in self._arrived:
                 box = self._regions.box(each)
-                task = self._started[each, wanted] = errands.task(partial(_computed, box, wanted), [box], wanted)
-                errands.cluster.start([task], run)
-        self._ahead, box = min(4 * self._ahead, 2 * errands.cluster.threads), self._regions.box(key)
-        (block,) = errands.cluster.gather([self._started[key, wanted]], run)
+                task = self._started[each, wanted] = reads.task(partial(_computed, box, wanted), [box], wanted)
+                reads.cluster.start([task], run)
+        self._ahead, box = min(4 * self._ahead, 2 * reads.cluster.threads), self._regions.box(key)
+        (block,) = reads.cluster.gather([self._started[key, wanted]], run)
         release([self._started.pop((key, wanted))])
         if block is None:
             block = dense(self._source, box, wanted, replace(run, cluster=None))
@@ -233,9 +233,9 @@ class Farmed(OnCluster, Over):
 
 
 @contextmanager
-def farmed(array: CellArray, pays: Callable[[int], bool], run: Run) -> Iterator[CellArray]:
+def distributed_scan(array: CellArray, pays: Callable[[int], bool], run: Run) -> Iterator[CellArray]:
     with SpillFile(run.reservation, run.spill_folder) as spill:
         try:
-            yield (result := Farmed(array, spill, pays))
+            yield (result := DistributedScan(array, spill, pays))
         finally:
             result.close()

@@ -22,7 +22,7 @@ from arraydb_storage.system.sizes import MIN_MEMORY_LIMIT
 
 from ..runtime.run import Run
 from .roster import STALE_SECONDS, Roster
-from .worker import Made, perform, size_of
+from .worker import TaskResult, perform, size_of
 
 _MOST_LOSSES, _SEND_SECONDS = 8, 600.0
 
@@ -90,7 +90,7 @@ class Cluster:
 
         The task is `None` if the operator can only run in this process.
         """
-        from .packing import pack  # It needs the cluster extra.
+        from .pickling import pack  # It needs the cluster extra.
 
         if (packed := pack(operator)) is None:
             return None, frozenset()
@@ -138,7 +138,7 @@ class Cluster:
                 if monotonic() - asked > STALE_SECONDS and not known <= set(self.roster.workers()):
                     break
             try:
-                results: list[Made] = answer.result(0)
+                results: list[TaskResult] = answer.result(0)
             except Error:
                 raise
             except (FutureCancelled, TimeoutError, OSError) as error:
@@ -217,7 +217,7 @@ class Cluster:
     def _send(self, task: Task, run: Run) -> bool:
         assert task.give
         task.release()
-        made, client = Made(task.give(), None), self.roster.client
+        made, client = TaskResult(task.give(), None), self.roster.client
         with suppress(ConnectionLostError, TimeoutError):
             (task.future,) = self.roster.ask(
                 lambda: client.scatter([made], task.workers, hash=False, timeout=2, asynchronous=True), _SEND_SECONDS
@@ -231,7 +231,7 @@ class Cluster:
     def _node(self, task: Task, inputs: list[str], run: Run) -> Any:
         from dask import task_spec
 
-        from .packing import pack_call  # It needs the cluster extra.
+        from .pickling import pack_call  # It needs the cluster extra.
 
         if task.load is None:
             task.workers = task.inputs[0].workers if task.inputs else self.roster.readers(task.folders)

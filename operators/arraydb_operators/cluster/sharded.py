@@ -22,7 +22,7 @@ from ..arrays.chunked import ChunkedArray, Modes
 from ..runtime.run import Run
 from ..runtime.threads import Out
 from .executor import Task
-from .layout import FAN_IN
+from .shard_sizes import FAN_IN
 from .shards import Shards, ShardStage
 from .worker import OnCluster
 

@@ -17,7 +17,7 @@ from ..arrays.memory import MemoryArray
 from ..arrays.slicing import Sliced
 from ..runtime.run import Run
 from .executor import Cluster, Task
-from .layout import most_shard_bytes, shard_counts
+from .shard_sizes import most_shard_bytes, shard_counts
 from .worker import size_of, unpacked
 
 RESIDENT_SHARE = 0.35

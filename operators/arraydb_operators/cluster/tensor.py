@@ -26,7 +26,7 @@ from ..tensors.dense.unfolding import Unfolding, merge_triangles
 from ..tensors.dimension_tree import Node, walk
 from ..tensors.normal_equations import Mttkrps
 from ..tensors.tensor import BlockJob, Step, Tensor
-from .distributed_scan import farmed
+from .distributed_scan import distributed_scan
 from .sharded import Sharded
 from .shards import Shards
 
@@ -196,7 +196,7 @@ def chain_on_workers(source: ChunkedArray, steps: Sequence[Step], run: Run) -> I
     """A query's TTM chain. A small result is a sum over the shards, and a large one is computed as it is read."""
     product = lazy_chain(source, steps)
     if product.nbytes > min(_SUMMED_BYTES, run.spare_bytes // 2):
-        with farmed(Cells(product), lambda nbytes: True, run) as cells:
+        with distributed_scan(Cells(product), lambda nbytes: True, run) as cells:
             yield AttributeArray(cells, None)
         return
     with ExitStack() as held:

@@ -28,7 +28,7 @@ class OnCluster:
 
 
 @dataclass
-class Made:
+class TaskResult:
     """A task's result, with the traffic that led to it and that nobody has counted yet."""
 
     value: Any
@@ -88,7 +88,7 @@ def unpacked(operator: bytes) -> Any:
     return pickle.loads(operator)
 
 
-def perform(call: bytes, memory_limit: int, *inputs: Made) -> Made:
+def perform(call: bytes, memory_limit: int, *inputs: TaskResult) -> TaskResult:
     """Run one task. Its call takes a run, and the values of its inputs."""
     from distributed import get_worker
 
@@ -97,7 +97,7 @@ def perform(call: bytes, memory_limit: int, *inputs: Made) -> Made:
     tokens = _run.set(run), stop_signal.set(_Unwanted(worker))
     try:
         with serial_blas(), np.errstate(all="ignore"):
-            made = Made(pickle.loads(call)(run, *(each.value for each in inputs)), worker.address)
+            made = TaskResult(pickle.loads(call)(run, *(each.value for each in inputs)), worker.address)
     finally:
         _run.reset(tokens[0])
         stop_signal.reset(tokens[1])

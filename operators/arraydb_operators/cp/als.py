@@ -41,26 +41,26 @@ class Als:
     stopping: Stopping
     updates: Updates = field(default=Updates(), kw_only=True)
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        stages = self.stages(array, sum_of_squares, run)
-        fitted = converge(partial(self.start, array, sum_of_squares, run), CpModel, stages, self.stopping, run)
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        stages = self.stages(tensor, sum_of_squares, run)
+        fitted = converge(partial(self.start, tensor, sum_of_squares, run), CpModel, stages, self.stopping, run)
         return replace(fitted, mode_order=self.tree.mode_order)
 
-    def stages(self, array: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
-        sweeps = partial(self.sweeps, array, sum_of_squares, run)
-        return [Stage("ALS", sweeps, dtype, self.tree.sweeps) for dtype in precisions(array, sum_of_squares)]
+    def stages(self, tensor: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
+        sweeps = partial(self.sweeps, tensor, sum_of_squares, run)
+        return [Stage("ALS", sweeps, dtype, self.tree.sweeps) for dtype in precisions(tensor, sum_of_squares)]
 
     def sweeps(
-        self, array: Tensor, sum_of_squares: float, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+        self, tensor: Tensor, sum_of_squares: float, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
     ) -> Sweeps[CpModel]:
         model = start.model if start.is_swept else start.model.normalised()
-        with closing(als(array, sum_of_squares, self.tree, run, [model], dtype, self.updates)) as sweeps:
+        with closing(als(tensor, sum_of_squares, self.tree, run, [model], dtype, self.updates)) as sweeps:
             # A sweep that overshot is not reported. The next one is not extrapolated, so it will be.
             yield from ((model, estimate) for (model,), (estimate,), (overshot,) in sweeps if not overshot)
 
 
 def als(
-    array: Tensor,
+    tensor: Tensor,
     sum_of_squares: float,
     tree: Node,
     run: Run,
@@ -74,10 +74,10 @@ def als(
     """
     factors = _stacked(starts)
     weights, constraints = np.array([each.weights for each in starts]), updates.constraints
-    equations = array.normal_equations(tree, factors, dtype, run)
+    equations = tensor.normal_equations(tree, factors, dtype, run)
     momentum = Momentum(factors) if updates.extrapolates else None
     last = next(mode for mode in reversed(tree.mode_order) if constraints[mode].is_fitted)
-    is_first, share = True, array.observed_share
+    is_first, share = True, tensor.observed_share
     norm = sqrt(sum_of_squares / share) or 1.0
 
     def guess() -> Values:
@@ -112,12 +112,12 @@ def als(
                 yield models, estimates, overshot
 
 
-def estimated(array: Tensor, sum_of_squares: float, models: Sequence[CpModel], run: Run) -> list[Estimate]:
+def estimated(tensor: Tensor, sum_of_squares: float, models: Sequence[CpModel], run: Run) -> list[Estimate]:
     """The errors of several models of one rank, from one pass over an array without holes."""
-    factors, mode = _stacked(models), array.shape.index(min(array.shape))
-    path = Node(tuple(range(array.order)), children=(Node((mode,), other_modes(array.order, [mode])),))
+    factors, mode = _stacked(models), tensor.shape.index(min(tensor.shape))
+    path = Node(tuple(range(tensor.order)), children=(Node((mode,), other_modes(tensor.order, [mode])),))
     weighted = factors[mode] * np.array([each.weights for each in models])[:, :, None]
-    with closing(array.normal_equations(path, factors, FLOAT64, run).each_mode()) as modes:
+    with closing(tensor.normal_equations(path, factors, FLOAT64, run).each_mode()) as modes:
         _, system, right = next(modes)
         return estimates_of(system, right, weighted, sum_of_squares, FLOAT64)
 

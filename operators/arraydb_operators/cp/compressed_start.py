@@ -46,11 +46,11 @@ class Compressed:
     race: Starts | None = None
     """Replaces the starts above if their number was given, or if there are constraints."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("compress"):
-            compressed = self.compress(array, sum_of_squares, run.aside())
+            compressed = self.compress(tensor, sum_of_squares, run.aside())
             if self.refine and self._is_blurred(compressed.model, sum_of_squares):
-                compressed = self.refine(fixed(compressed))(array, sum_of_squares, run.aside())
+                compressed = self.refine(fixed(compressed))(tensor, sum_of_squares, run.aside())
         tucker = compressed.model
         with run.phase("core") as stats:
             if self.race and self.race.updates.constraints:

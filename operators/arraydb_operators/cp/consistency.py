@@ -11,7 +11,7 @@ from ..tensors.ttm_order import chain_order
 from .model import CpModel
 
 
-def core_consistency(array: Tensor, model: CpModel, run: Run) -> float:
+def core_consistency(tensor: Tensor, model: CpModel, run: Run) -> float:
     """100 where the best Tucker core for these factors is the diagonal that CP assumes. NaN if it cannot be had.
 
     The weights go with the first factor. Holes take the model's values.
@@ -21,8 +21,8 @@ def core_consistency(array: Tensor, model: CpModel, run: Run) -> float:
         return nan
     scaled = [model.factors[0] * model.weights[:, None], *model.factors[1:]]
     inverses = [np.linalg.pinv(factor.T) for factor in scaled]
-    steps = [(mode, inverses[mode]) for mode in chain_order(array.shape, dict.fromkeys(range(order), rank))]
-    with array.completed(model, run) as completed:
+    steps = [(mode, inverses[mode]) for mode in chain_order(tensor.shape, dict.fromkeys(range(order), rank))]
+    with tensor.completed(model, run) as completed:
         if completed is None:
             return nan
         part, model_weight = completed

@@ -37,16 +37,16 @@ class AlsThenGaussNewton(Als):
     patience: float
     """About how many ALS sweeps a run of Gauss-Newton costs."""
 
-    def stages(self, array: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
-        dtypes = precisions(array, sum_of_squares)
-        alternating = partial(self.sweeps, array, sum_of_squares, run)
+    def stages(self, tensor: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
+        dtypes = precisions(tensor, sum_of_squares)
+        alternating = partial(self.sweeps, tensor, sum_of_squares, run)
 
         def together(start: Fitted[CpModel], dtype: np.dtype[Any]) -> Sweeps[CpModel]:
             with run.host.reservation.hold(self.extra_bytes, "the gradient"):
-                yield from gauss_newton(array, sum_of_squares, self.gradient_tree, run, start, dtype)
+                yield from gauss_newton(tensor, sum_of_squares, self.gradient_tree, run, start, dtype)
 
         first = Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience)
-        if array.missing:  # Holes make the curvature approximate, so ALS checks the result.
+        if tensor.missing:  # Holes make the curvature approximate, so ALS checks the result.
             return [first, Stage("Gauss-Newton", together, FLOAT64, decides=False), first._replace(patience=inf)]
         return [first, *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes)]
 
@@ -61,18 +61,18 @@ class _Point(NamedTuple):
 
 
 def gauss_newton(
-    array: Tensor, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+    tensor: Tensor, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
 ) -> Sweeps[CpModel]:
     """Yield the model after each step that lowers the error, or unchanged when none can."""
-    share, state = array.observed_share, start.state
+    share, state = tensor.observed_share, start.state
     norm = sqrt(sum_of_squares / share) or 1.0
-    equations = array.normal_equations(tree, [factor[None] for factor in start.model.factors], dtype, run)
+    equations = tensor.normal_equations(tree, [factor[None] for factor in start.model.factors], dtype, run)
 
     def evaluate(model: CpModel) -> _Point:
         for mode, factor in enumerate(model.factors):
             equations.replace(mode, factor[None])
         slopes = list(model.factors)
-        for mode, system, right in islice(modes, array.order):
+        for mode, system, right in islice(modes, tensor.order):
             weighted, by_rows = (model.factors[mode] * model.weights[:, None])[None], system.ndim == 4
             weighted = weighted.mT[..., None] if by_rows else weighted
             slope = (right - system @ weighted)[0] / (share * norm)

@@ -17,7 +17,7 @@ from arraydb_storage.schema.values import Values
 from ..arrays.chunked import Modes
 from ..fitting.convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
 from ..runtime.run import Run
-from ..tensors.dense.singular import orthonormal
+from ..tensors.dense.singular_vectors import orthonormal
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .als import Als, Updates
@@ -39,9 +39,9 @@ class Pruned:
     rank: int
     extra_bytes: int
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("start"), run.host.reservation.hold(self.extra_bytes, "the spare components"):
-            wide = self.wide(array, sum_of_squares, run.aside()).as_start()
+            wide = self.wide(tensor, sum_of_squares, run.aside()).as_start()
         # The wide model's error is a guide to the pruned model's, but no more.
         estimate = UNKNOWN._replace(squared_error=wide.estimate.squared_error)
         return Fitted(most_useful(wide.model, self.rank), estimate, lead_in=wide.lead_in)
@@ -59,12 +59,12 @@ class PrunedTwice:
     """Begins from a narrow fit, or at random."""
     refit: Callable[[Fit[CpModel]], Fit[CpModel]]
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        pruned = self.pruned(None)(array, sum_of_squares, run)
-        first = self.refit(fixed(pruned))(array, sum_of_squares, run)
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        pruned = self.pruned(None)(tensor, sum_of_squares, run)
+        first = self.refit(fixed(pruned))(tensor, sum_of_squares, run)
         if first.estimate.squared_error < _CLEARLY_SHORT * pruned.estimate.squared_error:
             return first
-        second = self.refit(self.pruned(first))(array, sum_of_squares, run)
+        second = self.refit(self.pruned(first))(tensor, sum_of_squares, run)
         return min(first, second, key=lambda each: each.estimate.at_worst)
 
 
@@ -81,12 +81,12 @@ class Shrunk:
     strengths: Sequence[float]
     """The shrinkage of each run of sweeps, as a multiple of the error that the run before it left."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        fitted, stopping = self.start(array, sum_of_squares, run), Stopping(1e-7, SHRUNK_SWEEPS, relative=1e-4)
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        fitted, stopping = self.start(tensor, sum_of_squares, run), Stopping(1e-7, SHRUNK_SWEEPS, relative=1e-4)
         for strength in self.strengths:
             updates = replace(self.updates, shrinkage=strength * min(1, 1 - fitted.estimate.fit))
             start = fixed(Fitted(fitted.model, lead_in=fitted.as_start().lead_in))
-            fitted = Als(self.tree, start, stopping, updates=updates)(array, sum_of_squares, run.aside())
+            fitted = Als(self.tree, start, stopping, updates=updates)(tensor, sum_of_squares, run.aside())
         return fitted.as_start()
 
 
@@ -99,10 +99,10 @@ class Scattered:
     nonnegative: Modes
     base: Fitted[CpModel] | None = None
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        base = self.base or Fitted(CpModel(np.empty(0), [np.empty((0, side)) for side in array.shape]))
-        count, left = self.rank - base.model.rank, base.estimate.squared_error * sum_of_squares / array.observed_share
-        drawn = random_start(array.shape, count, np.random.default_rng([*self.seed, count]))
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        base = self.base or Fitted(CpModel(np.empty(0), [np.empty((0, side)) for side in tensor.shape]))
+        count, left = self.rank - base.model.rank, base.estimate.squared_error * sum_of_squares / tensor.observed_share
+        drawn = random_start(tensor.shape, count, np.random.default_rng([*self.seed, count]))
         added = [np.full(count, sqrt(left / max(1, count))), *rectified(drawn, self.nonnegative, drawn=True).factors]
         weights, *factors = map(np.concatenate, zip(base.model.arrays, added, strict=True))
         return replace(base, model=CpModel(weights, factors))
@@ -120,12 +120,12 @@ class Spread:
     rank: int
     seed: int | Sequence[int]
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         # Positive entries add up a cluster of counts, where mixed signs would single out its largest cell.
         random = np.random.default_rng(self.seed)
-        factors = [random.random((self.rank, side)) for side in array.shape]
-        with closing(array.mttkrps(self.tree, factors, run)) as leaves:
-            for mode, mttkrp in islice(leaves, ORTHOGONAL_SWEEPS * array.order):
+        factors = [random.random((self.rank, side)) for side in tensor.shape]
+        with closing(tensor.mttkrps(self.tree, factors, run)) as leaves:
+            for mode, mttkrp in islice(leaves, ORTHOGONAL_SWEEPS * tensor.order):
                 run.report("Starting", 0, 1)
                 factors[mode] = _apart(mttkrp / (sum_of_squares**0.5 or 1))
         return Fitted(CpModel(np.ones(self.rank), factors))

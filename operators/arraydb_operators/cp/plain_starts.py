@@ -24,9 +24,9 @@ class Drawn:
     seed: int
     singular: bool = False
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        model = random_start(array.shape, self.rank, np.random.default_rng(self.seed))
-        for mode, length in enumerate(array.shape if self.singular else ()):
-            count = min(self.rank, length, array.cells // length)
-            model.factors[mode][:count] = array.leading_basis(mode, run, count)
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        model = random_start(tensor.shape, self.rank, np.random.default_rng(self.seed))
+        for mode, length in enumerate(tensor.shape if self.singular else ()):
+            count = min(self.rank, length, tensor.cells // length)
+            model.factors[mode][:count] = tensor.leading_basis(mode, run, count)
         return Fitted(model)

@@ -20,12 +20,12 @@ class Dominant:
     seed: int
     careful: Fit[CpModel]
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random = np.random.default_rng(self.seed)
-        fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in array.shape]))
+        fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in tensor.shape]))
         for _ in range(2):
-            swept = Als(self.tree, fixed(fitted), Stopping(0, 1))(array, sum_of_squares, run.aside())
+            swept = Als(self.tree, fixed(fitted), Stopping(0, 1))(tensor, sum_of_squares, run.aside())
             fitted = Fitted(swept.model, swept.estimate, lead_in=swept.as_start().lead_in)
             if fitted.estimate.squared_error < 1 / 2:
                 return replace(fitted, verdict=Verdict.CONFIRMED)
-        return self.careful(array, sum_of_squares, run)
+        return self.careful(tensor, sum_of_squares, run)

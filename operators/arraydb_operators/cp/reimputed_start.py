@@ -23,14 +23,14 @@ class Reimputed:
     start: Fit[CpModel]
     """The start to compute from the tensor once its holes are filled."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with run.phase("impute"):
-            first = replace(self.rough, stopping=_TRIAL)(array, sum_of_squares, run.aside())
+            first = replace(self.rough, stopping=_TRIAL)(tensor, sum_of_squares, run.aside())
             if first.converged:
                 return first.as_start()
-            with array.imputed(first.model, run) as imputed:
+            with tensor.imputed(first.model, run) as imputed:
                 whole = self.start(imputed, imputed.squared_norm(run), run.aside())
             model = rectified(whole.model, self.rough.updates.constraints.nonnegative)
             start = fixed(Fitted(model, lead_in=first.as_start().lead_in + whole.lead_in))
-            second = replace(self.rough, start=start, stopping=Stopping(0, 1))(array, sum_of_squares, run.aside())
+            second = replace(self.rough, start=start, stopping=Stopping(0, 1))(tensor, sum_of_squares, run.aside())
         return max(first, second, key=lambda each: each.estimate.fit).as_start()

@@ -33,20 +33,20 @@ class Starts:
     informed: Fit[CpModel] | None = None
     """The first start. The others are random."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        first = self.informed(array, sum_of_squares, run) if self.informed else None
-        if first and first.estimate.trusted and array.missing and self.count == 1:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        first = self.informed(tensor, sum_of_squares, run) if self.informed else None
+        if first and first.estimate.trusted and tensor.missing and self.count == 1:
             return first  # It has been swept already.
         known = [first.model] if first else []
         with run.phase("starts"):
-            best = self.race(known, array, sum_of_squares, run.aside())
+            best = self.race(known, tensor, sum_of_squares, run.aside())
         return replace(best, lead_in=first.as_start().lead_in) if first and self.count == 1 else best
 
-    def race(self, known: Sequence[CpModel], array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def race(self, known: Sequence[CpModel], tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random, constraints = np.random.default_rng([self.seed, 1]), self.updates.constraints
-        starts = [*known, *(random_start(array.shape, self.rank, random) for _ in range(self.count - len(known)))]
+        starts = [*known, *(random_start(tensor.shape, self.rank, random) for _ in range(self.count - len(known)))]
         # Scattered cells may reveal only their mean, so one start is nearly constant.
-        if array.missing and 0 < len(known) < len(starts):
+        if tensor.missing and 0 < len(known) < len(starts):
             starts[-1].factors = [1 + factor / 4 for factor in starts[-1].factors]
         for start in starts[1:]:
             for mode in constraints.fixed:
@@ -56,11 +56,11 @@ class Starts:
             return Fitted(starts[0])
 
         def sweeps_from(models: list[CpModel]) -> SharedSweeps[CpModel]:
-            return als(array, sum_of_squares, self.tree, run, models, FLOAT64, self.updates)
+            return als(tensor, sum_of_squares, self.tree, run, models, FLOAT64, self.updates)
 
         # Only with holes does each start add much to the cost of a sweep.
         sweep = partial(
-            side_by_side, sweeps_from=sweeps_from, stopping=self.stopping, run=run, regroups=array.missing > 0
+            side_by_side, sweeps_from=sweeps_from, stopping=self.stopping, run=run, regroups=tensor.missing > 0
         )
         with run.host.reservation.hold(self.extra_bytes, "the starts"):
             return best_of(in_groups(starts, self.together, sweep))

@@ -27,9 +27,9 @@ class FromCp:
     ranks: Shape
     extra_bytes: int
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         with run.reservation.hold(self.extra_bytes, "the spare components"):
-            fitted = self.cp(array, sum_of_squares, run.aside()).as_start()
+            fitted = self.cp(tensor, sum_of_squares, run.aside()).as_start()
         model = fitted.model
         grams, weights = [factor @ factor.T for factor in model.factors], model.weights / (model.magnitude or 1)
 

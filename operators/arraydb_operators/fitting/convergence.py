@@ -122,7 +122,7 @@ Fit = Callable[[Tensor, float, Run], Fitted[M]]
 
 def fixed(fitted: Fitted[M]) -> Fit[M]:
     """A method that returns a start that is already known."""
-    return lambda array, sum_of_squares, run: fitted
+    return lambda tensor, sum_of_squares, run: fitted
 
 
 Sweeps = Generator[tuple[M, Estimate], None, None]
@@ -142,9 +142,9 @@ class Stage(NamedTuple, Generic[M]):
     """Whether its convergence ends the fit. If not, the next stage checks it."""
 
 
-def precisions(array: Tensor, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
+def precisions(tensor: Tensor, sum_of_squares: float) -> Sequence[np.dtype[Any]]:
     """Dense float32 data is swept in float32 for as long as that can show progress, unless its range would overflow."""
-    single = array.dtype == FLOAT32 and array.sweeps_in_float32 and 1e-50 < sum_of_squares < 1e70
+    single = tensor.dtype == FLOAT32 and tensor.sweeps_in_float32 and 1e-50 < sum_of_squares < 1e70
     return (FLOAT32, FLOAT64) if single else (FLOAT64,)
 
 

@@ -23,31 +23,31 @@ class Decomposition:
 
 
 def decompose(
-    array: Tensor,
+    tensor: Tensor,
     sum_of_squares: float,
     method: Fit[Any],
     run: Run,
     constraints: Constraints = FREE,
     loss: Loss = SQUARED_ERROR,
 ) -> Decomposition:
-    fitted = method(array, sum_of_squares, run)
-    known = {mode: slices for mode, slices in array.known_slices().items() if mode not in constraints.fixed}
+    fitted = method(tensor, sum_of_squares, run)
+    known = {mode: slices for mode, slices in tensor.known_slices().items() if mode not in constraints.fixed}
     model = (fitted.model.zeroed_outside(known) if known else fitted.model).canonical(constraints)
-    norm, size = sqrt(sum_of_squares), array.relative_size(model)
-    error, of_loss = loss.score(array, sum_of_squares, model, fitted.estimate, run)
+    norm, size = sqrt(sum_of_squares), tensor.relative_size(model)
+    error, of_loss = loss.score(tensor, sum_of_squares, model, fitted.estimate, run)
     # Rounding to float32 moves the model by about `blur`, which must not show in the error.
     blur = float(np.finfo(np.float32).eps) * model.magnitude
-    if array.dtype == np.float32 and (not norm or (blur < 5e-4 * error and 1e-30 < model.magnitude < 1e37)):
+    if tensor.dtype == np.float32 and (not norm or (blur < 5e-4 * error and 1e-30 < model.magnitude < 1e37)):
         model = model.astype(np.float32)
     summary = {
         "fit": 1 - error / norm if norm else 1.0,
-        "rms_error": error / sqrt(array.observed),
-        "observed": array.observed,
+        "rms_error": error / sqrt(tensor.observed),
+        "observed": tensor.observed,
         "iterations": len(fitted.history),
         "converged": fitted.converged,
         "starts": fitted.starts,
         "agreed": fitted.agreed,
-        "mode_order": list(fitted.mode_order or range(array.order)),
+        "mode_order": list(fitted.mode_order or range(tensor.order)),
         "history": fitted.history,
         "lead_in": fitted.lead_in,
         "relative_size": size,

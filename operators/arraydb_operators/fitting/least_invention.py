@@ -29,18 +29,18 @@ class LeastInvention(Generic[M]):
     penalised: Callable[[Fit[M], Stopping, float], Fit[M]]
     """Goes on from a start, with a penalty of the given strength."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
-        best = self.fit(array, sum_of_squares, run)
-        if not self.may_invent(best.model, array, run):
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
+        best = self.fit(tensor, sum_of_squares, run)
+        if not self.may_invent(best.model, tensor, run):
             return best
         # A peak fits noise in several slices at once, each of which is worth about one component.
-        allowed = max(_LEAST_LOSS, 4 * gain_from_noise(array) * (1 - best.estimate.fit))
+        allowed = max(_LEAST_LOSS, 4 * gain_from_noise(tensor) * (1 - best.estimate.fit))
         chosen, shrunk, shrinkage = best, Fitted(best.model), _FIRST_SHRINKAGE
         largest, wanted = _NOTICEABLY_SMALLER * best.model.norm, min(allowed, _NEGLIGIBLE_LOSS)
         with run.phase("shrinkage"):
             for _ in range(_STEPS):
                 stopping = Stopping(max(shrinkage / 1e4, wanted / 100), _SWEEPS)
-                shrunk = self.penalised(fixed(shrunk), stopping, shrinkage)(array, sum_of_squares, run.aside())
+                shrunk = self.penalised(fixed(shrunk), stopping, shrinkage)(tensor, sum_of_squares, run.aside())
                 if (norm := shrunk.model.norm) > largest:
                     break
                 loss = best.estimate.fit - shrunk.estimate.fit

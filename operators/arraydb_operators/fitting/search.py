@@ -27,8 +27,6 @@ class Search(Generic[M]):
     restart: Callable[[Fitted[M], int], Fit[M]]
     """Takes the best fit so far and the number of the restart. It costs more than `first`, and fails less often."""
     most_restarts: Callable[[], int]
-    agree: Callable[[M, M], bool]
-    """Whether two models have the same components."""
     trusted_sweeps: float
     """A lone start is trusted if it converges to a sound model within this many sweeps."""
     asked_starts: int | None = None
@@ -36,18 +34,18 @@ class Search(Generic[M]):
     is_hard: bool = False
     """Whether ordinary starts are known to fail, and even to agree on a poor fit. Only restarts then count."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
-        best = self.first(array, sum_of_squares, run)
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
+        best = self.first(tensor, sum_of_squares, run)
         if best.verdict in (Verdict.CONFIRMED, Verdict.DOUBTFUL):  # It was searched for on a compression.
             return best
-        if _error(best) < EXACT or self._is_trusted(best, array):
+        if _error(best) < EXACT or self._is_trusted(best, tensor):
             return replace(best, verdict=Verdict.CONFIRMED)
         times_found = 0 if self.is_hard else 1
         with run.phase("restarts") as stats:
             for number in range(self.most_restarts()):
-                found = self.restart(best, number)(array, sum_of_squares, run.aside())
-                is_wild = _is_outsized(best, array) and _is_outsized(found, array)
-                if equally_good(best, found, max(_EQUALLY_GOOD, gain_from_noise(array))):
+                found = self.restart(best, number)(tensor, sum_of_squares, run.aside())
+                is_wild = _is_outsized(best, tensor) and _is_outsized(found, tensor)
+                if equally_good(best, found, max(_EQUALLY_GOOD, gain_from_noise(tensor))):
                     times_found += not is_wild
                 elif _error(found) < _error(best):
                     times_found = 1
@@ -56,8 +54,8 @@ class Search(Generic[M]):
                     return replace(best, verdict=Verdict.CONFIRMED)
         return replace(best, verdict=Verdict.DOUBTFUL)
 
-    def _is_trusted(self, fitted: Fitted[M], array: Tensor) -> bool:
-        if self.is_hard or _is_outsized(fitted, array):
+    def _is_trusted(self, fitted: Fitted[M], tensor: Tensor) -> bool:
+        if self.is_hard or _is_outsized(fitted, tensor):
             return False
         if fitted.verdict == Verdict.PLAUSIBLE:
             return True
@@ -67,7 +65,7 @@ class Search(Generic[M]):
 
     def _better(self, best: Fitted[M], found: Fitted[M]) -> Fitted[M]:
         """Return the better of the two, with the other among its rivals."""
-        starts, is_same = self.asked_starts or best.starts + 1, self.agree(best.model, found.model)
+        starts, is_same = self.asked_starts or best.starts + 1, best.model.agrees_with(found.model)
         winner, loser = (found, best) if found.estimate.at_worst < best.estimate.at_worst else (best, found)
         rivals: list[Fitted[Any]] = [*best.rivals, replace(loser, rivals=[])]
         rivals.sort(key=_error)
@@ -84,5 +82,5 @@ def equally_good(first: Fitted[M], second: Fitted[M], margin: float = _EQUALLY_G
     return high - low < margin * low + EXACT
 
 
-def _is_outsized(fitted: Fitted[M], array: Tensor) -> bool:
-    return array.relative_size(fitted.model) > OUTSIZED
+def _is_outsized(fitted: Fitted[M], tensor: Tensor) -> bool:
+    return tensor.relative_size(fitted.model) > OUTSIZED

@@ -13,13 +13,13 @@ from arraydb_storage.schema.values import Values, sum_of_squares
 from ..arrays.chunked import Modes
 from ..fitting.convergence import Fit, Fitted, Stopping, fixed
 from ..runtime.run import Run
-from ..tensors.dense.singular import orthonormal
+from ..tensors.dense.singular_vectors import orthonormal
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
-from .blend import Blend, blend_of, projected, residual_of
 from .cores import unfold
-from .descent import Descent
+from .lbfgs import Descent
 from .model import TuckerModel, model_bytes
+from .weighted_sums import WeightedSum, projected, residual_of, sum_of_model
 
 ROUGHLY, _BRIEFLY = Stopping(1e-15, 60, relative=5e-3), Stopping(1e-15, 10, relative=0.03)
 _AMPLE = 30
@@ -36,42 +36,42 @@ class Growth:
     directions: Callable[[Shape], Fit[TuckerModel]]
     """A quick decomposition of a whole array."""
 
-    def start(self, ranks: Shape, array: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
+    def start(self, ranks: Shape, tensor: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
         """The strong components are fitted first, since until then their holes are noise that hides the weak.
 
         A direction taken from that noise would be a spike in a hole, which no observed cell could ever correct.
         """
-        ample = array.observed > _AMPLE * model_bytes(ranks, array.shape) // 8
+        ample = tensor.observed > _AMPLE * model_bytes(ranks, tensor.shape) // 8
         shares = [1] * _ROUNDS if ample else [0.25, 0.5, *[1] * _ROUNDS]
-        fitted, found = Fitted(_level(array, run)), (0,) * array.order
+        fitted, found = Fitted(_level(tensor, run)), (0,) * tensor.order
         with run.phase("start"):
             for done, share in enumerate(shares, 1):
                 most, was_full = tuple(ceil(share * rank) for rank in ranks), found == ranks
-                wide = self._widened(fitted.model, most, array, run.aside()).principal()
-                found = most if done == len(shares) else _clear_ranks(wide.core, found, most, array)
+                wide = self._widened(fitted.model, most, tensor, run.aside()).principal()
+                found = most if done == len(shares) else _clear_ranks(wide.core, found, most, tensor)
                 fitted = Fitted(wide.truncated(found), lead_in=fitted.as_start().lead_in)
                 if found == ranks and (was_full or (ample and done > 1)):
                     break
-                fitted = self._fitted(fitted, array, run, _BRIEFLY)
+                fitted = self._fitted(fitted, tensor, run, _BRIEFLY)
         return Fitted(fitted.model, lead_in=fitted.as_start().lead_in)
 
-    def by_error(self, error: float, array: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
+    def by_error(self, error: float, tensor: Tensor, squares: float, run: Run) -> Fitted[TuckerModel]:
         """Grow until the error is met, then drop as many of the lightest vectors as still leaves it met."""
 
         def is_met(fitted: Fitted[TuckerModel]) -> bool:
             return fitted.estimate.squared_error <= _MARGIN * error**2
 
-        best = self._fitted(Fitted(_level(array, run)), array, run)
-        while not is_met(best) and (ranks := best.model.core.shape) != array.shape:
-            more = tuple(min(side, max(2, rank // 2)) for rank, side in zip(ranks, array.shape, strict=True))
-            grown = self._widened(best.model, more, array, run.aside())
-            best = self._fitted(Fitted(grown, lead_in=best.as_start().lead_in), array, run)
+        best = self._fitted(Fitted(_level(tensor, run)), tensor, run)
+        while not is_met(best) and (ranks := best.model.core.shape) != tensor.shape:
+            more = tuple(min(side, max(2, rank // 2)) for rank, side in zip(ranks, tensor.shape, strict=True))
+            grown = self._widened(best.model, more, tensor, run.aside())
+            best = self._fitted(Fitted(grown, lead_in=best.as_start().lead_in), tensor, run)
         wide, lead_in = best.model, best.as_start().lead_in
 
         def falls_short(ranks: Shape) -> bool:
             nonlocal best
-            with run.reservation.hold(2 * model_bytes(wide.core.shape, array.shape), "the core and the factors"):
-                fitted = self._fitted(Fitted(wide.truncated(ranks), lead_in=lead_in), array, run)
+            with run.reservation.hold(2 * model_bytes(wide.core.shape, tensor.shape), "the core and the factors"):
+                fitted = self._fitted(Fitted(wide.truncated(ranks), lead_in=lead_in), tensor, run)
             best = fitted if is_met(fitted) else best
             return best is not fitted
 
@@ -79,67 +79,67 @@ class Growth:
         return replace(best, converged=is_met(best))
 
     def _fitted(
-        self, start: Fitted[TuckerModel], array: Tensor, run: Run, stopping: Stopping = ROUGHLY
+        self, start: Fitted[TuckerModel], tensor: Tensor, run: Run, stopping: Stopping = ROUGHLY
     ) -> Fitted[TuckerModel]:
-        return Descent(self.tree_for, fixed(start.as_start()), stopping)(array, array.squared_norm(run), run.aside())
+        return Descent(self.tree_for, fixed(start.as_start()), stopping)(tensor, tensor.squared_norm(run), run.aside())
 
-    def _widened(self, model: TuckerModel, more: Shape, array: Tensor, run: Run) -> TuckerModel:
-        ranks = tuple(min(side, sum(both)) for side, *both in zip(array.shape, model.core.shape, more, strict=True))
+    def _widened(self, model: TuckerModel, more: Shape, tensor: Tensor, run: Run) -> TuckerModel:
+        ranks = tuple(min(side, sum(both)) for side, *both in zip(tensor.shape, model.core.shape, more, strict=True))
         with (
-            run.reservation.hold(2 * model_bytes(ranks, array.shape), "the core and the factors"),
-            residual_of(array, model, run) as (residual, estimate),
+            run.reservation.hold(2 * model_bytes(ranks, tensor.shape), "the core and the factors"),
+            residual_of(tensor, model, run) as (residual, estimate),
         ):
-            source, squares = residual.tensors[0][1], estimate.squared_error * array.squared_norm(run)
+            source, squares = residual.tensors[0][1], estimate.squared_error * tensor.squared_norm(run)
             if (
                 residual.models
             ):  # The source is the array's own non-zeros, whose leading directions the model has already.
-                more, squares = ranks, array.squared_norm(run)
+                more, squares = ranks, tensor.squared_norm(run)
             found = self.directions(more)(source, squares, run).model.factors
-            bases = list(map(_joined, model.factors, found, ranks, _seen(array)))
-            return _moved(model, bases, residual, estimate.squared_error * array.squared_norm(run), array, run)
+            bases = list(map(_joined, model.factors, found, ranks, _seen(tensor)))
+            return _moved(model, bases, residual, estimate.squared_error * tensor.squared_norm(run), tensor, run)
 
 
-def on_bases(bases: list[Values], kept: Modes, array: Tensor, run: Run) -> TuckerModel:
+def on_bases(bases: list[Values], kept: Modes, tensor: Tensor, run: Run) -> TuckerModel:
     """A start with these subspaces. All but the `kept` are cleared in the slices that have no cell."""
     bases = [
         basis if mode in kept else _joined(basis[:0], basis, len(basis), seen)
-        for mode, (basis, seen) in enumerate(zip(bases, _seen(array), strict=True))
+        for mode, (basis, seen) in enumerate(zip(bases, _seen(tensor), strict=True))
     ]
-    model = TuckerModel(projected(blend_of(_level(array, run)), bases, run), bases)
-    with residual_of(array, model, run) as (residual, estimate):
-        return _moved(model, bases, residual, estimate.squared_error * array.squared_norm(run), array, run)
+    model = TuckerModel(projected(sum_of_model(_level(tensor, run)), bases, run), bases)
+    with residual_of(tensor, model, run) as (residual, estimate):
+        return _moved(model, bases, residual, estimate.squared_error * tensor.squared_norm(run), tensor, run)
 
 
 def _moved(
-    model: TuckerModel, bases: list[Values], residual: Blend, squares: float, array: Tensor, run: Run
+    model: TuckerModel, bases: list[Values], residual: WeightedSum, squares: float, tensor: Tensor, run: Run
 ) -> TuckerModel:
     """A model within the span of `bases`, moved along its residual's projection as far as lowers the error."""
-    core, move = projected(blend_of(model), bases, run), projected(residual, bases, run)
-    longest = array.cells / array.observed
-    slope, after = longest * sum_of_squares(move), array.distance(TuckerModel(core + longest * move, bases), run) ** 2
+    core, move = projected(sum_of_model(model), bases, run), projected(residual, bases, run)
+    longest = tensor.cells / tensor.observed
+    slope, after = longest * sum_of_squares(move), tensor.distance(TuckerModel(core + longest * move, bases), run) ** 2
     curvature = after - squares + 2 * slope
     return TuckerModel(core + max(1, longest * slope / max(slope, curvature, 1e-300)) * move, bases)
 
 
-def _clear_ranks(core: Values, found: Shape, most: Shape, array: Tensor) -> Shape:
+def _clear_ranks(core: Values, found: Shape, most: Shape, tensor: Tensor) -> Shape:
     """How many vectors of each mode to keep, of which some were `found` before. The core is in principal axes.
 
     A new direction must stand out from the noise that the holes add, which grows with their share.
     """
     new = [np.linalg.norm(unfold(core, mode), axis=1)[found[mode] : most[mode]] for mode in range(core.ndim)]
-    clear = min(0.5, max(0.2, sqrt(1 - array.observed_share)))
+    clear = min(0.5, max(0.2, sqrt(1 - tensor.observed_share)))
     least = clear * max(values.max(initial=0) for values in new)
     return tuple(max(1, rank + int((values >= least).sum())) for rank, values in zip(found, new, strict=True))
 
 
-def _seen(array: Tensor) -> list[Values]:
-    return list(map(array.observed_in_slices, range(array.order)))
+def _seen(tensor: Tensor) -> list[Values]:
+    return list(map(tensor.observed_in_slices, range(tensor.order)))
 
 
-def _level(array: Tensor, run: Run) -> TuckerModel:
+def _level(tensor: Tensor, run: Run) -> TuckerModel:
     """The mean, in every slice that has a cell."""
-    known = [(seen > 0)[None] * 1.0 for seen in _seen(array)]
-    return TuckerModel(np.full((1,) * array.order, array.mean(run)), known).normalised(tuple(range(array.order)))
+    known = [(seen > 0)[None] * 1.0 for seen in _seen(tensor)]
+    return TuckerModel(np.full((1,) * tensor.order, tensor.mean(run)), known).normalised(tuple(range(tensor.order)))
 
 
 def _joined(basis: Values, found: Values, rank: int, seen: Values) -> Values:

@@ -22,9 +22,9 @@ from ..fitting.momentum import Momentum
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
-from .blend import Blend, blend_of, each_leaf, projected, residual_of
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel
+from .weighted_sums import WeightedSum, each_leaf, projected, residual_of, sum_of_model
 
 Sweep = Callable[[TuckerModel, float], tuple[TuckerModel, TuckerModel, Estimate]]
 """Takes a model and the multiple of the residual. Returns the next model, a model that was scored, and its error."""
@@ -40,27 +40,27 @@ class Hals:
     nonnegative_core: bool
     stopping: Stopping
 
-    def after(self, start: Fit[TuckerModel], array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def after(self, start: Fit[TuckerModel], tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweep(model: TuckerModel, length: float) -> tuple[TuckerModel, TuckerModel, Estimate]:
-            if not array.missing:
-                swept, estimate = self._sweep(Blend([(1, array)]), model, sum_of_squares, run)
+            if not tensor.missing:
+                swept, estimate = self._sweep(WeightedSum([(1, tensor)]), model, sum_of_squares, run)
                 return swept, swept, estimate
-            with residual_of(array, model, run) as (residual, estimate):
+            with residual_of(tensor, model, run) as (residual, estimate):
                 tensors, models = residual.times(length)
                 return (
-                    self._sweep(Blend(tensors, [(1, model), *models]), model, sum_of_squares, run)[0],
+                    self._sweep(WeightedSum(tensors, [(1, model), *models]), model, sum_of_squares, run)[0],
                     model,
                     estimate,
                 )
 
-        longest = max(1, 0.6 * array.cells / array.observed)
-        return self._fit(partial(start, array, sum_of_squares, run), sweep, longest, 1, run)
+        longest = max(1, 0.6 * tensor.cells / tensor.observed)
+        return self._fit(partial(start, tensor, sum_of_squares, run), sweep, longest, 1, run)
 
     def on_compression(
         self, start: TuckerModel, compression: TuckerModel, sum_of_squares: float, run: Run
     ) -> Fitted[TuckerModel]:
         def sweep(model: TuckerModel, length: float) -> tuple[TuckerModel, TuckerModel, Estimate]:
-            swept, estimate = self._sweep(blend_of(compression), model, sum_of_squares, run)
+            swept, estimate = self._sweep(sum_of_model(compression), model, sum_of_squares, run)
             return swept, swept, estimate
 
         return self._fit(lambda: Fitted(start), sweep, 1, STRIDE, run)
@@ -79,7 +79,7 @@ class Hals:
     def with_core(self, factors: list[Values], compression: TuckerModel, run: Run) -> TuckerModel:
         """A start with these factors."""
         model = TuckerModel(np.zeros(tuple(map(len, factors))), factors).normalised(tuple(range(len(factors))))
-        right = projected(blend_of(compression), model.factors, run)
+        right = projected(sum_of_model(compression), model.factors, run)
         return TuckerModel(self._core(model.core, grams_of(model.factors), right, _FIRST_CORE_STEPS), model.factors)
 
     def _extrapolated(self, ahead: TuckerModel, sweep: Sweep, longest: float) -> Sweeps[TuckerModel]:
@@ -105,9 +105,11 @@ class Hals:
         )
         return TuckerModel(core, factors)
 
-    def _sweep(self, blend: Blend, start: TuckerModel, sum_of_squares: float, run: Run) -> tuple[TuckerModel, Estimate]:
+    def _sweep(
+        self, target: WeightedSum, start: TuckerModel, sum_of_squares: float, run: Run
+    ) -> tuple[TuckerModel, Estimate]:
         core, factors, grams = start.core, list(start.factors), grams_of(start.factors)
-        with closing(each_leaf(blend, self.tree, factors, run)) as found:
+        with closing(each_leaf(target, self.tree, factors, run)) as found:
             for leaf in found:
                 if (constraint := self.constraints[mode := leaf.mode]).is_fitted:
                     system = system_of(core, grams, mode)

@@ -15,7 +15,7 @@ from arraydb_storage.schema.values import sum_of_squares as squared_norm
 from ..arrays.chunked import Modes
 from ..fitting.convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..runtime.run import Run
-from ..tensors.dense.singular import orthonormal
+from ..tensors.dense.singular_vectors import orthonormal
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor, steps_to
 from .model import TuckerModel
@@ -30,13 +30,13 @@ class Hooi:
     kept: Modes = ()
     """These bases stay as in the start."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweeps(start: Fitted[TuckerModel], dtype: np.dtype[Any]) -> Sweeps[TuckerModel]:
             tree = self.tree_for(start.model.core.shape)
-            return hooi(array, sum_of_squares, tree, run, start.model, dtype, self.kept)
+            return hooi(tensor, sum_of_squares, tree, run, start.model, dtype, self.kept)
 
-        stages = [Stage("HOOI", sweeps, dtype) for dtype in precisions(array, sum_of_squares)]
-        fitted = converge(partial(self.start, array, sum_of_squares, run), TuckerModel, stages, self.stopping, run)
+        stages = [Stage("HOOI", sweeps, dtype) for dtype in precisions(tensor, sum_of_squares)]
+        fitted = converge(partial(self.start, tensor, sum_of_squares, run), TuckerModel, stages, self.stopping, run)
         return replace(fitted, mode_order=self.tree_for(fitted.model.core.shape).mode_order)
 
 
@@ -47,7 +47,7 @@ def orthonormal_start(factors: list[Values]) -> Fitted[TuckerModel]:
 
 
 def hooi(
-    array: Tensor,
+    tensor: Tensor,
     sum_of_squares: float,
     tree: Node,
     run: Run,
@@ -57,10 +57,10 @@ def hooi(
 ) -> Sweeps[TuckerModel]:
     """Yield the model after each sweep. The start's core is not used."""
     factors, last = list(start.factors), tree.mode_order[-1]
-    order = (page for child in tree.children for page in array.ttm_pages(steps_to(child, factors, dtype), run))
+    order = (page for child in tree.children for page in tensor.ttm_pages(steps_to(child, factors, dtype), run))
     with run.reservation.declare(order, cyclic=True):
         while True:
-            with closing(array.ttm_leaves(tree, factors, dtype, run)) as found:
+            with closing(tensor.ttm_leaves(tree, factors, dtype, run)) as found:
                 for mode, leaf in found:
                     if mode not in kept:
                         factors[mode] = leaf.leading_basis(mode, run, len(factors[mode]), guess=factors[mode])

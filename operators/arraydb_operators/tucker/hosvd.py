@@ -24,16 +24,16 @@ class Hosvd:
     """The relative error that the modes without a rank share equally."""
     order: Modes
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         ranks = {mode: self.ranks[mode] for mode in self.order}
         with run.phase("hosvd"):
-            core, bases = hosvd(array, ranks, run, self.error**2 * sum_of_squares / array.order)
-        model = TuckerModel(core, [bases[self.order.index(mode)] for mode in range(array.order)])
+            core, bases = hosvd(tensor, ranks, run, self.error**2 * sum_of_squares / tensor.order)
+        model = TuckerModel(core, [bases[self.order.index(mode)] for mode in range(tensor.order)])
         return Fitted(model, estimate_of(core, sum_of_squares, FLOAT64), converged=True)
 
 
 def hosvd(
-    array: Tensor, ranks: Mapping[int, int | None], run: Run, discard: float = 0.0
+    tensor: Tensor, ranks: Mapping[int, int | None], run: Run, discard: float = 0.0
 ) -> tuple[Values, list[Values]]:
     """Truncate the modes of `ranks` in turn, so that later ones see a smaller tensor. Returns the core and the bases.
 
@@ -43,9 +43,9 @@ def hosvd(
     with ExitStack() as held:
         for mode, rank in ranks.items():
             run.report("HOSVD", len(bases), len(ranks))
-            bases.append(array.leading_basis(mode, run, rank, discard=discard))
+            bases.append(tensor.leading_basis(mode, run, rank, discard=discard))
             with held.pop_all():
                 # Half the room stays free for the next mode's Gram matrix and result.
-                array = held.enter_context(array.ttm([(mode, bases[-1])], run, run.spare_bytes // 2))
-        with load(array.array, run, "the core") as core:
+                tensor = held.enter_context(tensor.ttm([(mode, bases[-1])], run, run.spare_bytes // 2))
+        with load(tensor.array, run, "the core") as core:
             return np.array(run.device.get(core), np.float64, order="C"), bases

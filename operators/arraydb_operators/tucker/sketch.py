@@ -30,33 +30,33 @@ class Sketch:
     """How many random sums are taken."""
     seed: int
 
-    def start(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def start(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         """One pass, for a HOOI that updates the summed modes first. Their bases are left random."""
         with run.phase("sketch"):
-            bases = self._bases(array, sum_of_squares, run)
+            bases = self._bases(tensor, sum_of_squares, run)
         return orthonormal_start(bases)
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         """Make both passes, and return a whole model."""
-        bases, dtype = self._bases(array, sum_of_squares, run), precisions(array, sum_of_squares)[0]
-        summed = {mode: self.ranks[mode] for mode in other_modes(array.order, self.kept)}
-        with array.ttm([(mode, bases[mode].astype(dtype)) for mode in self.kept], run) as rest:
+        bases, dtype = self._bases(tensor, sum_of_squares, run), precisions(tensor, sum_of_squares)[0]
+        summed = {mode: self.ranks[mode] for mode in other_modes(tensor.order, self.kept)}
+        with tensor.ttm([(mode, bases[mode].astype(dtype)) for mode in self.kept], run) as rest:
             core, found = hosvd(rest, summed, run)
         for mode, basis in zip(summed, found, strict=True):
             bases[mode] = basis
         return Fitted(TuckerModel(core, bases), estimate_of(core, sum_of_squares, dtype))
 
-    def _bases(self, array: Tensor, sum_of_squares: float, run: Run) -> list[Values]:
+    def _bases(self, tensor: Tensor, sum_of_squares: float, run: Run) -> list[Values]:
         random, kept = np.random.default_rng(self.seed), sorted(self.kept)
-        dtype = precisions(array, sum_of_squares)[0]
+        dtype = precisions(tensor, sum_of_squares)[0]
         drawn = [
             (random.random((max(self.width, rank), side)) - 0.5) / np.sqrt(side)
-            for side, rank in zip(array.shape, self.ranks, strict=True)
+            for side, rank in zip(tensor.shape, self.ranks, strict=True)
         ]
-        with run.allocate((self.width, *(array.shape[mode] for mode in kept)), dtype, "the sketch") as sums:
-            array.contract(tuple(kept), [run.device.put(vectors[: self.width], dtype) for vectors in drawn], sums, run)
+        with run.allocate((self.width, *(tensor.shape[mode] for mode in kept)), dtype, "the sketch") as sums:
+            tensor.contract(tuple(kept), [run.device.put(vectors[: self.width], dtype) for vectors in drawn], sums, run)
             # Short modes first: they are cheap, and each leaves less noise for the next.
-            kept.sort(key=array.shape.__getitem__)
+            kept.sort(key=tensor.shape.__getitem__)
             axes = {1 + sorted(kept).index(mode): self.ranks[mode] for mode in kept}
             found = dict(zip(kept, hosvd(in_memory(sums), axes, run)[1], strict=True))
         return [found.get(mode, drawn[mode][:rank]) for mode, rank in enumerate(self.ranks)]

@@ -28,10 +28,10 @@ class TuckerStarts:
     given: Fit[TuckerModel] | None = None
     """The first start. Without it, that is made from the compression's leading vectors."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         with run.phase("starts"), run.host.reservation.hold(self.extra_bytes, "the starts"):
-            compression = self.compress(array, sum_of_squares, run.aside()).model.principal()
-            first = self.given(array, sum_of_squares, run.aside()).model if self.given else None
+            compression = self.compress(tensor, sum_of_squares, run.aside()).model.principal()
+            first = self.given(tensor, sum_of_squares, run.aside()).model if self.given else None
             fits = map(partial(self._fitted, first, compression, sum_of_squares, run.host.aside()), range(self.count))
             best = best_of(
                 fits, reduce=partial(_within, compression), confirms=lambda a, b: a.model.agrees_with(b.model)
@@ -69,10 +69,10 @@ class GivenStart:
     free: Callable[[list[Values]], Fit[TuckerModel]]
     hals: Hals
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         given = self.read(run)
-        free = self.free(given)(array, sum_of_squares, run.aside())
-        factors = list(map(self._factor, range(array.order), given, free.model.factors))
+        free = self.free(given)(tensor, sum_of_squares, run.aside())
+        factors = list(map(self._factor, range(tensor.order), given, free.model.factors))
         return Fitted(self.hals.with_core(factors, free.model, run.host))
 
     def _factor(self, mode: int, given: Values, basis: Values) -> Values:

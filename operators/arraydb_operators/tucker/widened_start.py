@@ -30,11 +30,11 @@ class Widened:
     seed: int
     extra_bytes: int
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         random = np.random.default_rng(self.seed)
         with run.phase("start"), run.reservation.hold(self.extra_bytes, "the spare directions"):
-            start = orthonormal_start([random.random(size) for size in zip(self.widths, array.shape, strict=True)])
-            swept = Hooi(self.tree_for, fixed(start), Stopping(0, WIDE_SWEEPS))(array, sum_of_squares, run.aside())
+            start = orthonormal_start([random.random(size) for size in zip(self.widths, tensor.shape, strict=True)])
+            swept = Hooi(self.tree_for, fixed(start), Stopping(0, WIDE_SWEEPS))(tensor, sum_of_squares, run.aside())
             wide = swept.model
             bases = hosvd(in_memory(wide.core), dict(enumerate(self.ranks)), run)[1]
             narrow = orthonormal_start([basis @ factor for basis, factor in zip(bases, wide.factors, strict=True)])

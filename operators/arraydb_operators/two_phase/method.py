@@ -25,11 +25,11 @@ class TwoPhase:
     """The start of phase 2. By default that starts from the block with the largest norm."""
     seed: int
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         with SpillFile(run.reservation, run.spill_folder) as spill:
             units = Units(self.blocks, spill)
             with run.phase("phase_1"):
-                energies = self.one(array, units, run)
+                energies = self.one(tensor, units, run)
             history: list[float] = []
             with run.reservation.hold(self.blocks.product_bytes, "the blocks' R x R matrices"):
                 refinement, swaps = Refinement(units), 0
@@ -37,9 +37,9 @@ class TwoPhase:
                     (history, swaps), factors = saved
                     run.resumed(f"after virtual iteration {len(history)}")
                 elif self.start:
-                    model = self.start(array, sum_of_squares, run.aside()).model.normalised()
+                    model = self.start(tensor, sum_of_squares, run.aside()).model.normalised()
                     # On the scale of the data, or else the partitions that are updated first would dwarf the rest.
-                    factors = [f * (sum_of_squares / model.rank) ** (0.5 / array.order) for f in model.factors]
+                    factors = [f * (sum_of_squares / model.rank) ** (0.5 / tensor.order) for f in model.factors]
                 else:
                     refinement.stitch(
                         tuple(map(int, np.unravel_index(energies.argmax(), energies.shape))), run.reservation

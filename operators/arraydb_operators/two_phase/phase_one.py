@@ -23,7 +23,7 @@ class PhaseOne:
     task_bytes: int | None
     """See `BlockJob.task_bytes`."""
 
-    def __call__(self, array: Tensor, units: Units, run: Run) -> Values:
+    def __call__(self, tensor: Tensor, units: Units, run: Run) -> Values:
         """Fill the units, and return the squared norm of each block's model."""
         grid, energies = units.blocks.grid, np.zeros(units.blocks.partitions)
         blocks, unsaved = list(grid.keys()), list[Values]()
@@ -44,20 +44,20 @@ class PhaseOne:
                 unsaved.extend(factors)
                 unsaved_bytes += sum(factor.nbytes for factor in factors)
                 if run.checkpoint.due or unsaved_bytes > 8 * run.chunk_cells:
-                    run.checkpoint.save(f"blocks-{done - len(unsaved) // array.order}", None, unsaved)
+                    run.checkpoint.save(f"blocks-{done - len(unsaved) // tensor.order}", None, unsaved)
                     unsaved.clear()
                     unsaved_bytes = 0
 
         while saved := run.restore(f"blocks-{done}"):
-            for start in range(0, len(saved[1]), array.order):
-                keep(blocks[done], saved[1][start : start + array.order])
+            for start in range(0, len(saved[1]), tensor.order):
+                keep(blocks[done], saved[1][start : start + tensor.order])
         if done:
             run.resumed(f"after block {done} of {len(blocks)}")
 
         def fit_for(shape: Shape) -> Callable[[Tensor, Run], list[Values]]:
             return partial(_sub_factors, self.method_for(shape), units.blocks.rank)
 
-        array.map_blocks(BlockJob(grid, done, fit_for, keep_and_save, self.task_bytes, "Phase 1"), run)
+        tensor.map_blocks(BlockJob(grid, done, fit_for, keep_and_save, self.task_bytes, "Phase 1"), run)
         return energies
 
 

@@ -13,8 +13,8 @@ from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run, working_bytes
 from arraydb_operators.tensors.dense.norms import HasHoles
 from arraydb_operators.tensors.dense.tensor import DenseTensor
+from arraydb_operators.tensors.masked.find_holes import with_holes
 from arraydb_operators.tensors.masked.pattern import Pattern
-from arraydb_operators.tensors.masked.survey import with_holes
 from arraydb_operators.tensors.masked.tensor import MaskedTensor
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_operators.tensors.tensor import Tensor

@@ -18,7 +18,7 @@ from ...kernels.cell_numbers import ravel_unlimited
 from ...runtime.run import Run
 from ..aggregates.functions import Aggregate
 from ..aggregates.groups import RowGroups
-from ..aggregates.stretches import part, ranges, singles
+from ..aggregates.moving_windows import part, ranges, singles
 from ..cells.cell_array import CellArray, Over, Visit, Wanted
 from ..cells.computed import Computed, tile_cells
 from ..cells.dense import tiles

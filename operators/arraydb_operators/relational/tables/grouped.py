@@ -18,11 +18,11 @@ from ..aggregates.folds import Count, Fold
 from ..aggregates.functions import Aggregate, Quantile
 from ..aggregates.groups import RowGroups
 from ..cells.cell_array import Wanted
-from .coded import Coded, TooManyTexts
 from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
 from .table import Table, batch_bytes, joined
+from .text_codes import Coded, TooManyTexts
 
 _ASSUMED_TEXT_BYTES = 4096
 _Groups = Iterator[tuple[Block, list[Sequence[Values]]]]

@@ -8,7 +8,7 @@ from arraydb_storage import Block
 
 from ...runtime.run import Run
 from ..aggregates.folds import Fold, State
-from ..aggregates.stretches import part, ranges, singles
+from ..aggregates.moving_windows import part, ranges, singles
 from ..cells.cell_array import Wanted
 from .table import Table
 

@@ -14,7 +14,7 @@ from ...kernels.products import contract_chunk, contract_node
 from ...runtime.run import Run
 from ..dimension_tree import Node, walk
 from .contraction import Contraction, contract_held
-from .slabs import SlabPass
+from .fused_sweep import SlabPass
 
 Held = tuple[Values, Values]
 """A node's tensor, and the unused rest of the buffer. All nodes of a path share one buffer, so no sweep allocates."""

@@ -23,7 +23,7 @@ from ..tensor import BlockJob, Step, Tensor
 from .contraction import Contraction
 from .mttkrps import mttkrps
 from .norms import distance, finite_sum_of_squares
-from .singular import leading_basis
+from .singular_vectors import leading_basis
 from .ttm import computed_chain, first_stage
 from .unfolding import Unfolding
 

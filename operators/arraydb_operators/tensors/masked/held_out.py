@@ -17,7 +17,7 @@ from ..dense.tensor import DenseTensor
 from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import Tensor
-from .survey import with_holes
+from .find_holes import with_holes
 from .tensor import DenseWithHoles, MaskedTensor, ObservedList
 
 _SHARE, _MOST = 0.1, 50_000

@@ -18,8 +18,8 @@ from ...kernels.double_double import Doubled
 from ...runtime.run import Run
 from ..approximation import Approximation, Lift
 from .batches import Batch
+from .contraction import tiles
 from .nonzeros import Nonzeros
-from .sums import tiles
 
 _RESOLVED = 1e-9
 """The least squared residual, relative to the model's terms, that float64 gives to 0.1%."""

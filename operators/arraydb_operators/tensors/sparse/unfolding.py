@@ -16,9 +16,9 @@ from ...kernels.cell_numbers import ravel, unravel
 from ...runtime.run import Run
 from ..dense.unfolding import Unfolding
 from .batches import Batch, Packed
+from .contraction import tiles
 from .fibres import Fibres
 from .nonzeros import Nonzeros
-from .sums import tiles
 
 _DENSE_SHARE = 1 / 16
 """Above this density, BLAS forms a Gram matrix faster than a sparse product does."""

@@ -21,9 +21,9 @@ from ..kernels.least_squares import solve
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
-from .blend import Blend, each_leaf, residual_of
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel, model_bytes
+from .weighted_sums import WeightedSum, each_leaf, residual_of
 
 _MEMORY, _TRIALS = 8, 12
 Pair = tuple[Values, Values]
@@ -39,40 +39,40 @@ class Descent:
     shrinkage: float = 0.0
     """Adds this times the model's mean square over all cells to the mean squared error."""
 
-    def __call__(self, array: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
+    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweeps(start: Fitted[TuckerModel], _: object) -> Sweeps[TuckerModel]:
-            return descend(array, self.tree_for(start.model.core.shape), start.model, self.kept, self.shrinkage, run)
+            return descend(tensor, self.tree_for(start.model.core.shape), start.model, self.kept, self.shrinkage, run)
 
-        start, stages = partial(self.start, array, sum_of_squares, run), [Stage("L-BFGS", sweeps, FLOAT64)]
+        start, stages = partial(self.start, tensor, sum_of_squares, run), [Stage("L-BFGS", sweeps, FLOAT64)]
         fitted = converge(start, TuckerModel, stages, self.stopping, run)
         return replace(fitted, model=fitted.model.principal(self.kept))
 
 
 def descend(
-    array: Tensor, tree: Node, model: TuckerModel, kept: Modes, shrinkage: float, run: Run
+    tensor: Tensor, tree: Node, model: TuckerModel, kept: Modes, shrinkage: float, run: Run
 ) -> Sweeps[TuckerModel]:
     """Yield the model after each step. Its factors drift from being orthonormal."""
-    size, ridge = model_bytes(model.core.shape, model.shape), shrinkage * array.observed_share
+    size, ridge = model_bytes(model.core.shape, model.shape), shrinkage * tensor.observed_share
 
-    def penalised(residual: Blend, at: TuckerModel) -> Blend:
-        return Blend(residual.tensors, [*residual.models, (-ridge, at)]) if ridge else residual
+    def penalised(residual: WeightedSum, at: TuckerModel) -> WeightedSum:
+        return WeightedSum(residual.tensors, [*residual.models, (-ridge, at)]) if ridge else residual
 
     def objective(estimate: Estimate, at: TuckerModel) -> float:
-        return estimate.squared_error + (shrinkage * array.relative_size(at) ** 2 if ridge else 0)
+        return estimate.squared_error + (shrinkage * tensor.relative_size(at) ** 2 if ridge else 0)
 
     memory = max(1, min(_MEMORY, run.spare_bytes // 8 // size))
     with run.reservation.hold((2 * memory + 2) * size, "the steps that L-BFGS remembers"):
         pairs, point = deque[Pair](maxlen=memory), _flat(model.arrays)
-        with residual_of(array, model, run) as (residual, estimate):
+        with residual_of(tensor, model, run) as (residual, estimate):
             downhill = _downhill(penalised(residual, model), tree, model, run)
         while True:
             step = _direction(
-                downhill, pairs, _preconditioner(array, model, estimate.squared_error * array.squared_norm(run), kept)
+                downhill, pairs, _preconditioner(tensor, model, estimate.squared_error * tensor.squared_norm(run), kept)
             )
-            slope = float(step @ downhill) / (array.squared_norm(run) or 1)
+            slope = float(step @ downhill) / (tensor.squared_norm(run) or 1)
             for _ in range(_TRIALS if slope > estimate.noise else 0):
                 trial = _shaped(point + step, model)
-                with residual_of(array, trial, run) as (residual, found):
+                with residual_of(tensor, trial, run) as (residual, found):
                     gain = objective(estimate, model) - objective(found, trial)
                     if gain > 0.1 * slope:
                         before, downhill = downhill, _downhill(penalised(residual, trial), tree, trial, run)
@@ -87,7 +87,7 @@ def descend(
             yield model, estimate
 
 
-def _downhill(residual: Blend, tree: Node, model: TuckerModel, run: Run) -> Values:
+def _downhill(residual: WeightedSum, tree: Node, model: TuckerModel, run: Run) -> Values:
     """Half the gradient of the squared error, negated."""
     parts = list(model.arrays)
     with closing(each_leaf(residual, tree, model.factors, run)) as found:
@@ -98,29 +98,29 @@ def _downhill(residual: Blend, tree: Node, model: TuckerModel, run: Run) -> Valu
     return _flat(parts)
 
 
-def _preconditioner(array: Tensor, model: TuckerModel, squares: float, kept: Modes) -> Callable[[Values], Values]:
-    grams, share = grams_of(model.factors), array.observed / array.cells
-    inverse, variance = inverses(grams), squares / array.observed
+def _preconditioner(tensor: Tensor, model: TuckerModel, squares: float, kept: Modes) -> Callable[[Values], Values]:
+    grams, share = grams_of(model.factors), tensor.observed / tensor.cells
+    inverse, variance = inverses(grams), squares / tensor.observed
     # A component that is weaker than the noise would otherwise be turned by any angle.
     systems = [
         system_of(model.core, grams, mode) + variance * side / share * grams[mode]
-        for mode, side in enumerate(array.shape)
+        for mode, side in enumerate(tensor.shape)
     ]
 
     def for_factor(mode: int, rows: Values) -> Values:
         if mode in kept:
             return np.zeros(rows.shape)
-        factor, seen = model.factors[mode], array.observed_in_slices(mode)
+        factor, seen = model.factors[mode], tensor.observed_in_slices(mode)
 
         def outside(rows: Values) -> Values:
             """Remove the part within the factor's span, since a change of the core accounts for that."""
             return np.asarray(rows - rows @ factor.T @ inverse[mode] @ factor)
 
-        return outside(solve(systems[mode], outside(rows)) * (array.cells / len(seen) / np.maximum(seen, 1)))
+        return outside(solve(systems[mode], outside(rows)) * (tensor.cells / len(seen) / np.maximum(seen, 1)))
 
     def apply(vector: Values) -> Values:
         parts = _shaped(vector, model)
-        return _flat([times(parts.core, inverse) / share, *map(for_factor, range(array.order), parts.factors)])
+        return _flat([times(parts.core, inverse) / share, *map(for_factor, range(tensor.order), parts.factors)])
 
     return apply
 

@@ -18,9 +18,9 @@ from ...arrays.memory import MemoryArray
 from ...kernels.cell_numbers import ravel, unravel
 from ...runtime.run import Run
 from .batches import Batch
+from .contraction import Sums, tile_leaves, tiles
 from .fibres import Fibres, kronecker
 from .nonzeros import Nonzeros, zeros
-from .sums import Sums, tile_leaves, tiles
 
 _FLOAT64 = np.dtype(np.float64)
 _TILES_AT_ONCE = 4

@@ -23,27 +23,27 @@ from .cores import times, unfold
 from .model import TuckerModel
 
 
-class Blend(NamedTuple):
+class WeightedSum(NamedTuple):
     """A sum of tensors and models, each with a weight."""
 
     tensors: Sequence[tuple[float, Tensor]] = ()
     models: Sequence[tuple[float, TuckerModel]] = ()
 
-    def times(self, scale: float) -> "Blend":
+    def times(self, scale: float) -> "WeightedSum":
         tensors = [(scale * weight, tensor) for weight, tensor in self.tensors]
-        return Blend(tensors, [(scale * weight, model) for weight, model in self.models])
+        return WeightedSum(tensors, [(scale * weight, model) for weight, model in self.models])
 
 
-def blend_of(model: TuckerModel) -> Blend:
-    return Blend(models=[(1, model)])
+def sum_of_model(model: TuckerModel) -> WeightedSum:
+    return WeightedSum(models=[(1, model)])
 
 
 @dataclass(frozen=True)
 class Leaf:
-    """A blend with every mode but one multiplied by its factor."""
+    """A weighted sum with every mode but one multiplied by its factor."""
 
     mode: int
-    arrays: list[tuple[float, Tensor]]
+    tensors: list[tuple[float, Tensor]]
     models: list[tuple[Values, Values]]
     """For each model: its weighted core, multiplied in the other modes, and its factor in this mode."""
     run: Run
@@ -51,14 +51,14 @@ class Leaf:
     def against(self, core: Values) -> Values:
         """Contract the other modes against a core. This is the right side of the normal equations for the factor."""
         parts = [unfold(core, self.mode) @ unfold(own, self.mode).T @ factor for own, factor in self.models]
-        return np.asarray(sum([*parts, *(weight * self._against(array, core) for weight, array in self.arrays)]))
+        return np.asarray(sum([*parts, *(weight * self._against(tensor, core) for weight, tensor in self.tensors)]))
 
     def projected(self, factor: Values) -> Values:
         """Multiply this mode too. This is the right side of the normal equations for the core."""
         mode = self.mode
         parts = [np.moveaxis(np.tensordot(factor @ own.T, core, (1, mode)), 0, mode) for core, own in self.models]
-        for weight, array in self.arrays:
-            with array.ttm([(mode, factor)], self.run) as computed:
+        for weight, tensor in self.tensors:
+            with tensor.ttm([(mode, factor)], self.run) as computed:
                 parts.append(weight * computed.to_numpy(self.run))
         return np.asarray(sum(parts))
 
@@ -77,25 +77,25 @@ class Leaf:
         return out
 
 
-def each_leaf(blend: Blend, tree: Node, factors: list[Values], run: Run) -> Generator[Leaf, None, None]:
+def each_leaf(terms: WeightedSum, tree: Node, factors: list[Values], run: Run) -> Generator[Leaf, None, None]:
     """Yield the leaves of one sweep. The caller may replace a leaf's factor before it asks for the next leaf."""
-    tensors, models = blend
+    tensors, models = terms
     with ExitStack() as held:
         walks = [
             (weight, held.enter_context(closing(tensor.ttm_leaves(tree, factors, FLOAT64, run))))
             for weight, tensor in tensors
         ]
         for mode in tree.mode_order:
-            arrays = [(weight, leaf) for weight, walk in walks for _, leaf in islice(walk, 1)]
+            leaves = [(weight, leaf) for weight, walk in walks for _, leaf in islice(walk, 1)]
             small = [(weight * _multiplied(model, factors, mode), model.factors[mode]) for weight, model in models]
-            yield Leaf(mode, arrays, small, run)
+            yield Leaf(mode, leaves, small, run)
 
 
-def projected(blend: Blend, factors: list[Values], run: Run) -> Values:
+def projected(terms: WeightedSum, factors: list[Values], run: Run) -> Values:
     """The sum with every mode multiplied by its factor, in one pass."""
     order = chain_order([factor.shape[1] for factor in factors], dict(enumerate(map(len, factors))))
     path = Node(tuple(sorted(order)), children=(Node(order[-1:], order[:-1]),))
-    with closing(each_leaf(blend, path, factors, run)) as found:
+    with closing(each_leaf(terms, path, factors, run)) as found:
         return next(found).projected(factors[order[-1]])
 
 
@@ -104,9 +104,9 @@ def _multiplied(model: TuckerModel, factors: Sequence[Values], skipped: int) -> 
 
 
 @contextmanager
-def residual_of(array: Tensor, model: TuckerModel, run: Run) -> Iterator[tuple[Blend, Estimate]]:
+def residual_of(tensor: Tensor, model: TuckerModel, run: Run) -> Iterator[tuple[WeightedSum, Estimate]]:
     """The tensor minus the model at the observed cells, and the model's error."""
-    with array.residual(model, run) as (tensors, model_weight, squares):
-        total = array.squared_norm(run)
-        blend = Blend([(1, each) for each in tensors], [(model_weight, model)] if model_weight else [])
-        yield blend, Estimate.of(squares, 8 * sqrt(squares) * sqrt(total), total, FLOAT64)
+    with tensor.residual(model, run) as (tensors, model_weight, squares):
+        total = tensor.squared_norm(run)
+        terms = WeightedSum([(1, each) for each in tensors], [(model_weight, model)] if model_weight else [])
+        yield terms, Estimate.of(squares, 8 * sqrt(squares) * sqrt(total), total, FLOAT64)
