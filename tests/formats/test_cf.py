@@ -31,7 +31,7 @@ def assert_equals_xarray(array, theirs):
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_the_iris_samples_equal_xarray(path):
-    with xr.open_dataset(path) as dataset:
+    with xr.open_dataset(path, decode_timedelta=False) as dataset:
         names = [name for name, each in dataset.data_vars.items() if each.ndim and each.dtype.kind in "iuf"]
         for name in names:
             array = load(path, variable=name)

@@ -49,10 +49,11 @@ def from_object(value: Any) -> Gridded | LongForm | None:
         return _from_netcdf(value)
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
         return _from_sparse(value)
-    if hasattr(type(value), "__arrow_c_stream__"):
+    is_pandas = is_instance(value, "pandas", "DataFrame", "Series")
+    if is_pandas or hasattr(type(value), "__arrow_c_stream__"):
         from .tables import from_frame  # Deferred for start-up time: it needs Arrow.
 
-        return from_frame(value, is_pandas=is_instance(value, "pandas", "DataFrame", "Series"))
+        return from_frame(value, is_pandas=is_pandas)
     if all(hasattr(value, needed) for needed in ("shape", "dtype", "__getitem__")):
         return _from_array(value)
     return None

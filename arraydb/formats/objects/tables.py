@@ -72,6 +72,8 @@ def _from_series(name: str, series: Any) -> pa.Array | pa.ChunkedArray:
 
     We convert Python objects ourselves, since Arrow would cut later times to the type of the first.
     """
+    if series.dtype == "category" and series.dtype.categories.dtype.kind == "M":
+        series = series.astype(series.dtype.categories.dtype)  # pyarrow 24 would drop the categories' time zone.
     inferred = optional("pandas", "formats").api.types.infer_dtype(series) if series.dtype == object else None
     if inferred == "time" and any(each.tzinfo for each in series.dropna()):
         raise DataError(f"the column '{name}' has times of day with a zone; combine them with their dates")
