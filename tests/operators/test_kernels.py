@@ -3,8 +3,8 @@ import pytest
 
 from arraydb_operators.cp.step_equations import StepEquations
 from arraydb_operators.kernels import products as kernels
+from arraydb_operators.kernels.orthonormal import orthonormal
 from arraydb_operators.runtime import scratch
-from arraydb_operators.tensors.dense.singular_vectors import orthonormal
 from textbook import g, outer_sum
 
 

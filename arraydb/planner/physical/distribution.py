@@ -91,7 +91,9 @@ def _forecast(work: Work, folders: frozenset[str] | None, run: Run) -> Forecast 
     if (cluster := run.cluster) is None or (run.distribute == "auto" and not cluster.roster.workers()):
         return None
     direct = folders is not None and cluster.roster.all_can_read(folders)
-    return forecast(work, cluster.threads, most_shard_bytes(cluster, run, sent=not direct), run.threads, direct=direct)
+    return forecast(
+        work, cluster.threads, most_shard_bytes(cluster.thread_memory, run, sent=not direct), run.threads, direct=direct
+    )
 
 
 def _is_brief(work: Work, run: Run) -> bool:

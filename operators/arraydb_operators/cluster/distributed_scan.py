@@ -48,7 +48,7 @@ class ReadTasks:
         self._array, self._run, self._load = array, run, Counter[str]()
         self.operator, self._folders = self.cluster.operator(array)
         self.direct = self.cluster.roster.all_can_read(self._folders)
-        self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self.direct)
+        self.most_bytes = most_shard_bytes(self.cluster.thread_memory, run, sent=not self.direct)
         self.worker_run = Run(BufferPool(self.cluster.task_limit(run)).reserve())
         """Pages depend on the memory limit, so they are listed under a worker's."""
 

@@ -6,7 +6,6 @@ from arraydb_storage.grid import Shape, ceil_div
 
 from ..arrays.chunked import Modes
 from ..runtime.run import Run
-from .executor import Cluster
 
 FAN_IN = 8
 """How many terms one task adds up."""
@@ -15,10 +14,10 @@ _BYTES_PER_TASK_TIME = 20_000_000
 """The bytes that a worker can sweep in the time that the scheduler needs for one shard's tasks."""
 
 
-def most_shard_bytes(cluster: Cluster, run: Run, *, sent: bool) -> int:
+def most_shard_bytes(thread_memory: float, run: Run, *, sent: bool) -> int:
     """The largest allowed shard. One that is `sent` from this process must also fit in its memory."""
     most = min(_SENT_BYTES, run.spare_bytes / 2) if sent else _MOST_BYTES
-    return max(1, int(min(most, cluster.thread_memory / 10)))
+    return max(1, int(min(most, thread_memory / 10)))
 
 
 def shard_counts(shape: Shape, nbytes: int, threads: int, most_bytes: int, uncut: Modes = ()) -> Shape:

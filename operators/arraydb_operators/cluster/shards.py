@@ -76,7 +76,7 @@ class Shards:
         self._run = replace(run.aside(), cluster=None)
         self._operator, self._folders = self.cluster.operator(source)
         self._direct = self._operator is not None and self.cluster.roster.all_can_read(self._folders)
-        self.most_bytes = most_shard_bytes(self.cluster, run, sent=not self._direct)
+        self.most_bytes = most_shard_bytes(self.cluster.thread_memory, run, sent=not self._direct)
         self.most_block_bytes = min(self.cluster.thread_memory / 4, inf if self._direct else run.spare_bytes)
         self._threads = self.cluster.threads
         self._room = RESIDENT_SHARE * self.cluster.thread_memory * self._threads

@@ -16,8 +16,8 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
+from ..kernels.orthonormal import orthonormal
 from ..runtime.run import Run
-from ..tensors.dense.singular_vectors import orthonormal
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .als import Als, Updates

@@ -12,7 +12,7 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
 from ..kernels.least_squares import solve, solve_nonnegative
-from ..tensors.dense.singular_vectors import orthonormal
+from ..kernels.orthonormal import orthonormal
 
 
 class Constraint:

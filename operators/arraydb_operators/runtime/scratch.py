@@ -63,8 +63,10 @@ def copy(values: Values, dtype: DTypeLike | None = None) -> Values:
 
 def astype(values: Values, dtype: np.dtype[Any]) -> Values:
     """`values` themselves if they have this type already."""
-    if values.dtype == dtype or not (isinstance(values, np.ndarray) and values.flags.c_contiguous):
-        return values.astype(dtype, copy=False)
+    if values.dtype == dtype:
+        return values
+    if not (isinstance(values, np.ndarray) and values.flags.c_contiguous):
+        return values.astype(dtype)
     return copy(values, dtype)
 
 
@@ -79,7 +81,8 @@ def take(values: Values, rows: Values) -> Values:
 
 
 def matmul(left: Values, right: Values) -> Values:
-    if (left.size < _LEAST_CELLS and right.size < _LEAST_CELLS) or not isinstance(left, np.ndarray):
+    # Each operand has the summed axis, so this bounds the size of the result.
+    if left.size * right.size < _LEAST_CELLS * left.shape[-1] ** 2 or not isinstance(left, np.ndarray):
         return left @ right
     shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
     return np.matmul(left, right, out=empty(shape, np.result_type(left, right)))

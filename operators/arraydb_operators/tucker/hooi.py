@@ -14,8 +14,8 @@ from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
+from ..kernels.orthonormal import orthonormal
 from ..runtime.run import Run
-from ..tensors.dense.singular_vectors import orthonormal
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor, steps_to
 from .model import TuckerModel

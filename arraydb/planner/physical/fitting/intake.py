@@ -43,7 +43,7 @@ class Prepared(NamedTuple):
     steps: Sequence[Adjustment]
 
     def remembered(self, run: Run) -> Remembered:
-        holes = Pattern.of(self.array, run) if isinstance(self.array, MaskedTensor) else None
+        holes = self.array.pattern(run) if isinstance(self.array, MaskedTensor) else None
         return holes, tuple(step.lasting(run) for step in self.steps)
 
 

@@ -13,6 +13,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import Modes, other_modes
+from ...kernels.orthonormal import orthonormal
 from ...runtime.run import Run
 from .unfolding import Unfolding, lapack
 
@@ -84,17 +85,6 @@ def _from_square(
         _, singular, vectors = lapack(np.linalg.svd, unfolding.triangle())
         count = rank or _enough(singular**2, (singular**2).sum(), discard)
     return vectors[:count].copy()
-
-
-def orthonormal(rows: Values) -> Values:
-    """Gram-Schmidt's result, completed if the rows are dependent. Far from that, Cholesky is several times faster."""
-    if rows.size > 4096:
-        gram = rows @ rows.T
-        norms = np.sqrt(gram.diagonal())
-        in_range = norms.min() > 1e-140 and norms.max() < 1e150  # QR scales what a Gram matrix cannot hold.
-        if in_range and np.linalg.eigvalsh(cosines := gram / norms / norms[:, None])[0] > 0.1:
-            return np.asarray(np.linalg.inv(np.linalg.cholesky(cosines)) / norms @ rows)
-    return np.ascontiguousarray(np.linalg.qr(rows.T).Q.T)
 
 
 def _descending(symmetric: Values) -> tuple[Values, Values]:

@@ -1,6 +1,6 @@
 """The compact record of holes that a model keeps: one bit for each cell, or a list of the cells of the rarer kind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from math import prod
@@ -17,9 +17,6 @@ from ...arrays.mapped import MappedArray
 from ...arrays.memory import MemoryArray
 from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
 from ...runtime.run import Run
-from ..sparse.nonzeros import Nonzeros
-from ..sparse.tensor import SparseTensor
-from .tensor import MaskedTensor
 
 BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
 
@@ -31,10 +28,19 @@ class Pattern:
     """Bits packed along one mode, or the ascending row-major numbers of cells."""
 
     @classmethod
-    def of(cls, array: MaskedTensor, run: Run) -> "Pattern":
-        if isinstance(array.marks, SparseTensor):
-            return cls(MISSING if array.marks_holes else OBSERVED, MemoryArray(_numbers(array.marks.array, run)))
-        return cls(BITS, MemoryArray(_packed(array.marks.array, run)))
+    def of_mask(cls, observed: ChunkedArray, run: Run) -> "Pattern":
+        return cls(BITS, MemoryArray(_packed(observed, run)))
+
+    @classmethod
+    def of_cells(cls, form: str, batches: Iterable[Values], count: int, shape: Shape, run: Run) -> "Pattern":
+        """From the numbers of `count` cells, in any order."""
+        with lasting_zeros((count * word_count(shape),), np.int64, run) as words:
+            out, end = as_numbers(words, shape), 0
+            for numbers in batches:
+                out[end : end + len(numbers)] = numbers
+                end += len(numbers)
+            out.sort()
+        return cls(form, MemoryArray(words))
 
     def lasting(self, run: Run) -> "Pattern":
         return replace(self, data=lasting(self.data, run))
@@ -88,16 +94,6 @@ def _packed(observed: ChunkedArray, run: Run) -> Values:
     with lasting_zeros(replaced(shape, mode, ceil_div(shape[mode], 8)), np.uint8, run) as out:
         observed.scan(run, pack, merge, scratch_bytes=2 * prod(observed.grid(run).largest), stage="Keeping holes")
     return out
-
-
-def _numbers(marks: Nonzeros, run: Run) -> Values:
-    with lasting_zeros((marks.count * word_count(marks.shape),), np.int64, run) as words:
-        out, end = as_numbers(words, marks.shape), 0
-        for numbers, _ in marks.batches(run):
-            out[end : end + len(numbers)] = numbers
-            end += len(numbers)
-        out.sort()
-    return words
 
 
 class _Bits(ChunkedArray):

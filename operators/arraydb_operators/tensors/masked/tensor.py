@@ -28,6 +28,7 @@ from ..sparse.distance import sparse_distance
 from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import BlockJob, ResidualTerms, Step, Tensor
+from .pattern import MISSING, OBSERVED, Pattern
 from .row_equations import RowEquations
 
 _FLOAT64 = np.dtype(np.float64)
@@ -99,6 +100,13 @@ class MaskedTensor(Tensor):
 
     def known_slices(self) -> dict[int, Values]:
         return {mode: seen > 0 for mode, seen in enumerate(self._seen)}
+
+    def pattern(self, run: Run) -> Pattern:
+        """A record of the holes that outlives the tensor."""
+        if not isinstance(self.marks, SparseTensor):
+            return Pattern.of_mask(self.marks.array, run)
+        form, listed = MISSING if self.marks_holes else OBSERVED, self.marks.array
+        return Pattern.of_cells(form, (numbers for numbers, _ in listed.batches(run)), listed.count, self.shape, run)
 
     @cached_property
     def observed_share(self) -> float:
