@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.tables.table import Table
 from arraydb_storage import QueryError, Schema
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from arraydb_operators.relational.cells.cell_array import CellArray, Visit, Wanted
+from arraydb_operators.relational.cell_array import CellArray, Visit, Wanted
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Grid, Vector
 from arraydb_storage.schema.types import Type

@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray, Modes
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.dense import dense
 from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.runtime.run import Run

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.cell_array import Wanted
 from arraydb_operators.relational.tables.table import Table, batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Schema, Vector

@@ -17,7 +17,7 @@ import numpy as np
 from arraydb_operators.arrays.chunked import Modes
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.fitting.constraints import FREE, Constraints
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.views import Cells
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run

@@ -3,7 +3,7 @@
 import pytest
 
 from arraydb.planner.physical.distribution import forecast, query_work
-from arraydb_operators.relational.cells.cell_array import Outline
+from arraydb_operators.relational.cell_array import Outline
 
 
 @pytest.mark.parametrize("shape", [(), (2,), (1000, 1000)])

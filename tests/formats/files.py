@@ -7,7 +7,7 @@ from arraydb.formats import Gridded, LongForm
 from arraydb.formats.schema_json import automatic_schema, unnamed
 from arraydb.metadata import combined, separated
 from arraydb_operators.expressions.calendars import parse, to_text
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.dense import dense
 from arraydb_operators.relational.tables.table import MemoryTable, collect
 from arraydb_operators.runtime.run import Run

@@ -15,7 +15,7 @@ import numpy as np
 from arraydb_operators.expressions.casts import to_text
 from arraydb_operators.expressions.python_values import to_python
 from arraydb_operators.kernels.cell_numbers import ravel_unlimited
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, Box, Dimension, Labels, Schema
 from arraydb_storage.grid import Shape, whole

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.cell_array import Wanted
 from arraydb_operators.relational.tables.arrow import (
     arrow_type,
     from_arrow,

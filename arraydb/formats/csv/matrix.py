@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.views import Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Dimension, Labels, Vector

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.cell_array import Wanted
 from arraydb_operators.relational.tables.table import Table, batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, NotFoundError

@@ -11,7 +11,7 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import replaced
 from arraydb_operators.expressions.casts import to_text
-from arraydb_operators.relational.cells.cell_array import CellArray, Visit, Wanted
+from arraydb_operators.relational.cell_array import CellArray, Visit, Wanted
 from arraydb_operators.relational.reshaping.concatenated import Concatenated
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Block, Box, DataError, Dimension, Grid, Labels, NotFoundError, Schema

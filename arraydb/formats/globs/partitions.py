@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from arraydb_operators.expressions import calendars
-from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.cell_array import Wanted
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector

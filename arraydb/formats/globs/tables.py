@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.relational.cells.cell_array import Wanted
+from arraydb_operators.relational.cell_array import Wanted
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Block, DataError, Dimension, Labels, Schema, Vector

@@ -38,7 +38,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import numpy as np
 
 from arraydb_operators.arrays.slicing import Selection
-from arraydb_operators.relational.cells.cell_array import CellArray, Outline
+from arraydb_operators.relational.cell_array import CellArray, Outline
 from arraydb_operators.relational.cells.views import tensor_type
 from arraydb_operators.relational.tables.table import Table
 from arraydb_storage import Attribute, Block, Dimension, QueryError, Schema

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from arraydb_operators.arrays.chunked import Modes, float_type, other_modes, replaced
-from arraydb_operators.relational.cells.cell_array import Outline
+from arraydb_operators.relational.cell_array import Outline
 from arraydb_storage import Dimension, Labels, Schema
 from arraydb_storage.schema.values import Values
 

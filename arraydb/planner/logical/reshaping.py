@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from arraydb_operators.arrays.chunked import Modes
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.blank import Blank
-from arraydb_operators.relational.cells.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.joins.joined import Expanded, Joined

@@ -5,7 +5,7 @@ from dataclasses import field
 
 from arraydb_operators.expressions.nodes import Expression, columns_like
 from arraydb_operators.relational.aggregates.functions import Aggregate
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.rows import OrderedRows, Rows, positioned
 from arraydb_operators.relational.grouping.top_rows import Leading

@@ -8,7 +8,7 @@ from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.expressions.python_values import vector_of
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.stored import StoredCells
 from arraydb_operators.relational.cells.views import tensor_type
 from arraydb_operators.relational.reshaping.taken import Taken

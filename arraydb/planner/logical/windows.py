@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from arraydb_operators.relational.aggregates.functions import Aggregate
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.grouping.sparse_window import Neighbours
 from arraydb_operators.relational.grouping.window import Reach, Windowed
 from arraydb_storage import Schema

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.materialise import from_rows, kept
 from arraydb_operators.runtime.run import Run
 

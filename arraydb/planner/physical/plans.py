@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.materialise import load
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
@@ -155,10 +155,7 @@ class CellOperationPlan(PhysicalArray[CellOperation]):
             if run.cluster is None or node.folders is None:
                 yield node.operator(*inputs)
                 return
-            from arraydb_operators.cluster.distributed_scan import (  # It needs the cluster extra.
-                DistributedScan,
-                distributed_scan,
-            )
+            from arraydb_operators.cluster.distributed_scan import DistributedScan, distributed_scan
 
             # The workers take a whole chain of operations at once, so only its last link decides.
             array = node.operator(*(each.local if isinstance(each, DistributedScan) else each for each in inputs))

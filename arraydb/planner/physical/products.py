@@ -17,7 +17,7 @@ from arraydb_operators.cluster.tensor import sharded
 from arraydb_operators.expressions.casts import cast
 from arraydb_operators.expressions.functions import call
 from arraydb_operators.expressions.nodes import Constant
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.cells.views import Cells

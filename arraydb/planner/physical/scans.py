@@ -8,7 +8,7 @@ from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.arrays.slicing import Sliced
 from arraydb_operators.arrays.stored import StoredArray
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.views import AttributeArray
 from arraydb_operators.relational.reshaping.taken import Taken
 from arraydb_operators.relational.tables.table import Table

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from arraydb_operators.kernels.products import product_nanoseconds
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_storage import LimitError

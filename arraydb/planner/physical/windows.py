@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.grouping.window import windowed
 from arraydb_operators.runtime.run import Run
 

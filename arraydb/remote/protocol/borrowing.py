@@ -11,7 +11,7 @@ import numpy as np
 from arraydb_operators.arrays.chunked import SMALL_CELLS, ChunkedArray, Modes
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.arrays.slicing import Selection
-from arraydb_operators.relational.cells.cell_array import CellArray, Outline, Over, Visit, Wanted
+from arraydb_operators.relational.cell_array import CellArray, Outline, Over, Visit, Wanted
 from arraydb_operators.relational.cells.dense import index_in, tiles
 from arraydb_operators.relational.cells.views import Cells
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment

@@ -15,7 +15,7 @@ from arraydb_storage import Block, Box, BufferPool, CorruptionError, InputOutput
 from arraydb_storage.grid import Key, ceil_div, shape_of, whole, within
 from arraydb_storage.schema.types import DTYPES
 
-from ..relational.cells.cell_array import CellArray, Over, Visit, Wanted
+from ..relational.cell_array import CellArray, Over, Visit, Wanted
 from ..relational.cells.dense import Canvas, dense, index_in
 from ..runtime.run import Run
 from ..tensors.sparse.batches import Packed

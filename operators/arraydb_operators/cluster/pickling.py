@@ -15,7 +15,7 @@ from arraydb_storage.system.files import FileLock
 from arraydb_storage.versions.chunk_index import ChunkIndex
 
 from ..arrays.chunked import ChunkedArray
-from ..relational.cells.cell_array import CellArray
+from ..relational.cell_array import CellArray
 from ..relational.tables.table import Table
 from ..runtime.run import Run
 from .worker import OnCluster, own_run

@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_storage import Block, Box, Page, Vector
 
-from ..relational.cells.cell_array import CellArray, Over, Visit, Wanted
+from ..relational.cell_array import CellArray, Over, Visit, Wanted
 from ..runtime.run import Run
 from ..tensors.approximation import Approximation, values_at
 

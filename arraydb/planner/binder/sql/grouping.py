@@ -10,7 +10,7 @@ from arraydb_operators.expressions.nodes import Along, Column, Constant, Express
 from arraydb_operators.expressions.pruning import MAX_TESTED, in_batches, values_at
 from arraydb_operators.relational.aggregates.folds import Count
 from arraydb_operators.relational.aggregates.functions import Aggregate, aggregate
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.grouping.aggregated import Aggregated, Grouping, largest_group
 from arraydb_operators.relational.joins.lookup import Mapped
 from arraydb_operators.relational.tables.keys import group_numbers

@@ -5,7 +5,7 @@ from dataclasses import field
 from typing import Any
 
 from arraydb_operators.arrays.chunked import Modes, float_type
-from arraydb_operators.relational.cells.cell_array import Outline
+from arraydb_operators.relational.cell_array import Outline
 from arraydb_operators.relational.joins.centre_and_scale import OFFSET, SCALE, Adjustment
 from arraydb_storage import Attribute
 from arraydb_storage.schema.values import Values

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from arraydb_operators.arrays.chunked import Modes, other_modes
-from arraydb_operators.relational.cells.cell_array import Outline
+from arraydb_operators.relational.cell_array import Outline
 from arraydb_operators.relational.joins.centre_and_scale import SCALE
 from arraydb_storage import Schema
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import field, replace
 
 from arraydb_operators.arrays.chunked import Modes, float_type
-from arraydb_operators.relational.cells.cell_array import Outline
+from arraydb_operators.relational.cell_array import Outline
 from arraydb_storage import Attribute
 from arraydb_storage.schema.values import Values
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar, cast
 
 from arraydb_operators.arrays.chunked import other_modes
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.views import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, Adjustment, adjusted
 from arraydb_operators.relational.reshaping.taken import Taken

@@ -9,7 +9,7 @@ from arraydb_operators.arrays.materialise import to_numpy
 from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.expressions.casts import cast
 from arraydb_operators.fitting.residual import Residual
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.cells.views import AttributeArray, Cells

@@ -11,7 +11,7 @@ import numpy as np
 from arraydb_operators.arrays.chunked import Modes, other_modes
 from arraydb_operators.arrays.materialise import materialise
 from arraydb_operators.expressions.nodes import Lenient
-from arraydb_operators.relational.cells.cell_array import CellArray
+from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.computed import Computed
 from arraydb_operators.relational.cells.materialise import kept
 from arraydb_operators.relational.cells.rows import attributes_of

@@ -6,7 +6,7 @@ from arraydb_storage import Block, Box, Vector
 from arraydb_storage.grid import Shape
 
 from ...runtime.run import Run
-from .cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 from .dense import pieces
 
 

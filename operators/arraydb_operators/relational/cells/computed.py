@@ -12,8 +12,8 @@ from ...expressions.logic import conjuncts
 from ...expressions.nodes import Column, Expression, both
 from ...expressions.pruning import as_comparison
 from ...runtime.run import Run
+from ..cell_array import CellArray, Over, Visit, Wanted
 from ..tables.computed import needed
-from .cell_array import CellArray, Over, Visit, Wanted
 from .dense import tiles
 
 

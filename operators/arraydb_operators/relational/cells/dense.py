@@ -15,13 +15,7 @@ from arraydb_storage.schema.values import Values
 from ...kernels.fillers import filler
 from ...runtime import scratch
 from ...runtime.run import Run
-from .cell_array import CellArray, Wanted
-
-
-def flattened(vector: Vector, shape: Shape) -> Vector:
-    """A copy with one value for each cell of `shape`, row-major."""
-    values, null = vector.pick(shape, ...)
-    return Vector(scratch.copy(values).ravel(), None if null is None else null.flatten())
+from ..cell_array import CellArray, Wanted
 
 
 class Canvas:

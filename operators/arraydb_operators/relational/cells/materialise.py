@@ -16,9 +16,9 @@ from arraydb_storage.grid import Key, Shape, automatic_chunks, chunk_box, chunks
 from arraydb_storage.versions.key_table import KeyTable
 
 from ...runtime.run import Run
+from ..cell_array import CellArray, Visit, Wanted
 from ..tables.spool import Shelf
 from ..tables.table import Table, collect
-from .cell_array import CellArray, Visit, Wanted
 from .chunked_rows import Describe, by_chunk
 from .dense import Canvas, index_in, pieces, rearranged
 from .rows import positioned

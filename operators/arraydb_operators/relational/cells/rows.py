@@ -9,12 +9,12 @@ from arraydb_storage.grid import Shape, whole
 
 from ...expressions.nodes import Along, Column, Expression
 from ...runtime.run import Run
+from ..cell_array import CellArray, Wanted, flattened
 from ..tables.keys import SortKey, sort_order
 from ..tables.sort import Sorted
 from ..tables.table import Table, batch_rows, joined
-from .cell_array import CellArray, Wanted
 from .computed import Computed
-from .dense import dense, flattened, pieces, tiles
+from .dense import dense, pieces, tiles
 
 BATCHES_PER_ROUND = 4
 

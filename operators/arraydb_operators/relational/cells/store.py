@@ -15,8 +15,8 @@ from ...arrays.chunked import check_chunk_count
 from ...expressions.functions import call
 from ...expressions.nodes import Along, Constant
 from ...runtime.run import Run
+from ..cell_array import CellArray
 from ..tables.table import Table
-from .cell_array import CellArray
 from .chunked_rows import Describe, by_chunk
 from .computed import Computed
 from .dense import dense, pieces

@@ -6,7 +6,7 @@ from typing import Any
 from arraydb_storage import Box, Grid, Page, Part
 
 from ...runtime.run import Run
-from .cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 
 
 class StoredCells(CellArray):

@@ -15,7 +15,7 @@ from ...arrays.chunked import ChunkedArray, Modes
 from ...expressions.python_values import beside_nan
 from ...runtime import scratch
 from ...runtime.run import Run
-from .cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 from .dense import index_in
 
 

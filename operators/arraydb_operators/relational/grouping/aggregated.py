@@ -16,7 +16,7 @@ from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold, State
 from ..aggregates.functions import Aggregate, Quantile
 from ..aggregates.groups import AxisGroups, Groups, RowGroups
-from ..cells.cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 from ..cells.computed import Computed
 from ..reshaping.taken import Taken
 from ..tables.keys import group_numbers

@@ -19,7 +19,7 @@ from arraydb_storage.schema.values import Values
 from ...runtime import scratch
 from ...runtime.run import Run
 from ..aggregates.functions import Quantile
-from ..cells.cell_array import CellArray
+from ..cell_array import CellArray
 from .quantiles import counted_cells, extremes
 
 _SAMPLE = 1 << 17

@@ -12,7 +12,7 @@ from arraydb_storage.schema.values import Values
 from ...expressions.nodes import both, known
 from ...runtime.run import Run
 from ..aggregates.functions import Quantile
-from ..cells.cell_array import CellArray
+from ..cell_array import CellArray
 from ..cells.dense import dense
 
 

@@ -19,7 +19,7 @@ from ...runtime.run import Run
 from ..aggregates.functions import Aggregate
 from ..aggregates.groups import RowGroups
 from ..aggregates.moving_windows import part, ranges, singles
-from ..cells.cell_array import CellArray, Over, Visit, Wanted
+from ..cell_array import CellArray, Over, Visit, Wanted
 from ..cells.computed import Computed, tile_cells
 from ..cells.dense import tiles
 from ..cells.rows import Rows

@@ -9,7 +9,7 @@ from arraydb_storage.grid import whole
 
 from ...expressions.nodes import both
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Wanted
+from ..cell_array import CellArray, Wanted
 from ..cells.rows import OrderedRows, batch_boxes, with_positions
 from ..tables.keys import SortKey, first_rows
 from ..tables.sort import Sorted, Sorter, sort_columns

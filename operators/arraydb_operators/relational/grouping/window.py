@@ -23,7 +23,7 @@ from ..aggregates.folds import Fold, State
 from ..aggregates.functions import Aggregate
 from ..aggregates.groups import AxisGroups
 from ..aggregates.moving_windows import singles, windows
-from ..cells.cell_array import CellArray, Over, Visit, Wanted
+from ..cell_array import CellArray, Over, Visit, Wanted
 from ..cells.computed import Computed, tile_cells
 from ..cells.dense import dense
 

@@ -15,7 +15,7 @@ from ...arrays.detached import lasting
 from ...arrays.memory import MemoryArray
 from ...arrays.slicing import Selection
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray
+from ..cell_array import CellArray
 from ..cells.views import AttributeArray, Cells
 from ..reshaping.taken import Taken
 

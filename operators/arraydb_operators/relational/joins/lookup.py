@@ -15,7 +15,7 @@ from ...expressions.nodes import Expression, Mask, both
 from ...expressions.pruning import regular, values_at
 from ...kernels.cell_numbers import ascending_order, ravel
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Wanted
+from ..cell_array import CellArray, Wanted
 from ..cells.dense import Canvas, dense, rearranged
 from ..reshaping.taken import Taken
 from ..tables.keys import group_numbers

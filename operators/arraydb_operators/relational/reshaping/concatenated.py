@@ -8,7 +8,7 @@ from arraydb_storage import Block, Box, Grid, Page
 
 from ...arrays.chunked import replaced
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 
 
 class Concatenated(CellArray):

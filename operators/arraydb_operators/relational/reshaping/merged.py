@@ -8,7 +8,7 @@ from arraydb_storage.grid import shape_of
 
 from ...expressions.nodes import choose
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 from ..cells.dense import dense, pieces
 
 

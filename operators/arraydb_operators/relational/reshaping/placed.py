@@ -9,7 +9,7 @@ from arraydb_storage import Block, Box, Grid, Page
 from arraydb_storage.grid import Shape
 
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Over, Visit, Wanted
+from ..cell_array import CellArray, Over, Visit, Wanted
 
 _SPARSE_RATIO = 256
 """Empty boxes cost little, so dense cells are treated as dense until the space around them is this much larger."""

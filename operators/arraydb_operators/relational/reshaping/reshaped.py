@@ -15,7 +15,7 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import replaced
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Visit, Wanted
+from ..cell_array import CellArray, Visit, Wanted
 from ..cells.dense import Canvas, dense, rearranged
 
 _WASTE = 1 << 14

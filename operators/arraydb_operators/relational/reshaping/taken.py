@@ -12,7 +12,7 @@ from arraydb_storage.schema.values import Values
 from ...arrays.chunked import Modes
 from ...arrays.slicing import ascending
 from ...runtime.run import Run
-from ..cells.cell_array import CellArray, Over, Visit, Wanted
+from ..cell_array import CellArray, Over, Visit, Wanted
 from ..cells.dense import rearranged
 
 Choice = range | int | Values

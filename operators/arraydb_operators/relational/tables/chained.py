@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from arraydb_storage import Block
 
 from ...runtime.run import Run
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .table import Table
 
 

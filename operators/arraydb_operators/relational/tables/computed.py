@@ -8,7 +8,7 @@ from arraydb_storage import Block
 
 from ...expressions.nodes import Expression
 from ...runtime.run import Run
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .table import Table
 
 

@@ -17,7 +17,7 @@ from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold
 from ..aggregates.functions import Aggregate, Quantile
 from ..aggregates.groups import RowGroups
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .computed import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter

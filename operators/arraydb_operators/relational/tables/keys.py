@@ -9,7 +9,7 @@ from arraydb_storage import Block, Vector
 from arraydb_storage.schema.values import Values
 
 from ...runtime import scratch
-from ..cells.dense import flattened
+from ..cell_array import flattened
 
 
 class SortKey(NamedTuple):

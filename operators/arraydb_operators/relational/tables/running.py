@@ -9,7 +9,7 @@ from arraydb_storage import Block
 from ...runtime.run import Run
 from ..aggregates.folds import Fold, State
 from ..aggregates.moving_windows import part, ranges, singles
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .table import Table
 
 

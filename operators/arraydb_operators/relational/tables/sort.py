@@ -17,7 +17,7 @@ from arraydb_storage.schema.values import Values
 from ...expressions.nodes import either
 from ...kernels.fillers import filler
 from ...runtime.run import Run
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .keys import SortKey, sort_order
 from .spool import Place, Shelf, Spool
 from .table import Table, batch_bytes, batch_rows, joined, row_bytes, split_rows, text_bytes, text_bytes_by_row

@@ -15,7 +15,7 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.system.files import read_at, write_at
 
 from ...runtime.run import Run
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .table import Table, row_bytes, text_bytes
 
 

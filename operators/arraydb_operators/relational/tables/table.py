@@ -11,7 +11,7 @@ from arraydb_storage.schema.values import Values
 
 from ...kernels.fillers import filler
 from ...runtime.run import Run
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 
 
 class Table(ABC):

@@ -10,7 +10,7 @@ from arraydb_storage import Block, Vector
 from arraydb_storage.schema.values import Values
 
 from ...runtime.run import Run
-from ..cells.cell_array import Wanted
+from ..cell_array import Wanted
 from .table import Table
 
 _ENTRY_BYTES = 160

@@ -11,7 +11,7 @@ from arraydb_storage.schema.values import Values
 from ...arrays.chunked import ChunkedArray, Modes
 from ...expressions.casts import cast
 from ...expressions.pruning import regular
-from ...relational.cells.cell_array import CellArray
+from ...relational.cell_array import CellArray
 from ...relational.cells.computed import Computed
 from ...relational.cells.dense import tiles
 from ...relational.cells.rows import attributes_of

@@ -12,7 +12,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.types import DTYPES, Type
 
 from ...kernels.cell_numbers import ravel, unravel
-from ...relational.cells.cell_array import CellArray, Wanted
+from ...relational.cell_array import CellArray, Wanted
 from ...relational.cells.dense import tiles
 from ...relational.cells.materialise import from_rows
 from ...relational.tables.table import Table, batch_rows

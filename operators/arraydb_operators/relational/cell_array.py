@@ -6,13 +6,14 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
-from arraydb_storage import Block, Box, Grid, Page
+from arraydb_storage import Block, Box, Grid, Page, Vector
 from arraydb_storage.grid import Shape, automatic_chunks, whole, within
 from arraydb_storage.schema.types import Type
 
-from ...arrays.chunked import Shaped, check_chunk_count
-from ...runtime.run import Run
-from ...runtime.threads import Out
+from ..arrays.chunked import Shaped, check_chunk_count
+from ..runtime import scratch
+from ..runtime.run import Run
+from ..runtime.threads import Out
 
 Visit = Callable[[Block], object]
 """Receives a block, which is read-only and valid only during the call."""
@@ -120,3 +121,9 @@ class Over(CellArray):
 
     def task_bytes(self, wanted: Wanted, run: Run) -> int:
         return self._source.task_bytes(wanted, run)
+
+
+def flattened(vector: Vector, shape: Shape) -> Vector:
+    """A copy with one value for each cell of `shape`, row-major."""
+    values, null = vector.pick(shape, ...)
+    return Vector(scratch.copy(values).ravel(), None if null is None else null.flatten())
