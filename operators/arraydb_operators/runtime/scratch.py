@@ -37,7 +37,7 @@ def empty(shape: Shape, dtype: DTypeLike) -> Values:
         return np.empty(shape, dtype)
     kept = _buffers.kept
     for at in reversed(range(len(kept))):
-        if kept[at][1]() is None and nbytes <= len(kept[at][0]) <= 2 * nbytes:
+        if nbytes <= len(kept[at][0]) <= 2 * nbytes and kept[at][1]() is None:
             buffer = kept.pop(at)[0]
             break
     else:
@@ -45,20 +45,21 @@ def empty(shape: Shape, dtype: DTypeLike) -> Values:
         while len(buffer) + sum(len(each) for each, _ in kept) > _KEPT_BYTES:
             del kept[0]
     # An array that is made from a memoryview becomes the base of all its views, so they keep it alive.
-    array = np.frombuffer(buffer.data[:nbytes], np.uint8)
+    array = np.frombuffer(buffer.data, dtype, nbytes // dtype.itemsize)
     kept.append((buffer, weakref.ref(array)))
-    return array.view(dtype).reshape(shape)
+    return array.reshape(shape)
 
 
 def full(shape: Shape, value: Any, dtype: DTypeLike) -> Values:
     out = empty(shape, dtype)
-    np.copyto(out, value, "unsafe")
+    out[...] = value
     return out
 
 
 def copy(values: Values, dtype: DTypeLike | None = None) -> Values:
     """A row-major copy."""
-    return full(values.shape, values, values.dtype if dtype is None else dtype)
+    dtype = values.dtype if dtype is None else dtype
+    return values.astype(dtype, "C") if values.size < _LEAST_CELLS else full(values.shape, values, dtype)
 
 
 def astype(values: Values, dtype: np.dtype[Any]) -> Values:
