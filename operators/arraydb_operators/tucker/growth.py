@@ -19,7 +19,7 @@ from ..tensors.tensor import Tensor
 from .cores import unfold
 from .lbfgs import Descent
 from .model import TuckerModel, model_bytes
-from .weighted_sums import WeightedSum, projected, residual_of, sum_of_model
+from .weighted_sums import SumOfTerms, projected, residual_of, sum_of_model
 
 ROUGHLY, _BRIEFLY = Stopping(1e-15, 60, relative=5e-3), Stopping(1e-15, 10, relative=0.03)
 _AMPLE = 30
@@ -111,7 +111,7 @@ def on_bases(bases: list[Values], kept: Modes, tensor: Tensor, run: Run) -> Tuck
 
 
 def _moved(
-    model: TuckerModel, bases: list[Values], residual: WeightedSum, squares: float, tensor: Tensor, run: Run
+    model: TuckerModel, bases: list[Values], residual: SumOfTerms, squares: float, tensor: Tensor, run: Run
 ) -> TuckerModel:
     """A model within the span of `bases`, moved along its residual's projection as far as lowers the error."""
     core, move = projected(sum_of_model(model), bases, run), projected(residual, bases, run)

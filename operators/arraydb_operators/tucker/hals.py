@@ -24,7 +24,7 @@ from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel
-from .weighted_sums import WeightedSum, each_leaf, projected, residual_of, sum_of_model
+from .weighted_sums import SumOfTerms, each_leaf, projected, residual_of, sum_of_model
 
 Sweep = Callable[[TuckerModel, float], tuple[TuckerModel, TuckerModel, Estimate]]
 """Takes a model and the multiple of the residual. Returns the next model, a model that was scored, and its error."""
@@ -43,12 +43,12 @@ class Hals:
     def after(self, start: Fit[TuckerModel], tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[TuckerModel]:
         def sweep(model: TuckerModel, length: float) -> tuple[TuckerModel, TuckerModel, Estimate]:
             if not tensor.missing:
-                swept, estimate = self._sweep(WeightedSum([(1, tensor)]), model, sum_of_squares, run)
+                swept, estimate = self._sweep(SumOfTerms([(1, tensor)]), model, sum_of_squares, run)
                 return swept, swept, estimate
             with residual_of(tensor, model, run) as (residual, estimate):
                 tensors, models = residual.times(length)
                 return (
-                    self._sweep(WeightedSum(tensors, [(1, model), *models]), model, sum_of_squares, run)[0],
+                    self._sweep(SumOfTerms(tensors, [(1, model), *models]), model, sum_of_squares, run)[0],
                     model,
                     estimate,
                 )
@@ -106,7 +106,7 @@ class Hals:
         return TuckerModel(core, factors)
 
     def _sweep(
-        self, target: WeightedSum, start: TuckerModel, sum_of_squares: float, run: Run
+        self, target: SumOfTerms, start: TuckerModel, sum_of_squares: float, run: Run
     ) -> tuple[TuckerModel, Estimate]:
         core, factors, grams = start.core, list(start.factors), grams_of(start.factors)
         with closing(each_leaf(target, self.tree, factors, run)) as found:

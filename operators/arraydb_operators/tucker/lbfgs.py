@@ -23,7 +23,7 @@ from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .cores import grams_of, inverses, system_of, times
 from .model import TuckerModel, model_bytes
-from .weighted_sums import WeightedSum, each_leaf, residual_of
+from .weighted_sums import SumOfTerms, each_leaf, residual_of
 
 _MEMORY, _TRIALS = 8, 12
 Pair = tuple[Values, Values]
@@ -54,8 +54,8 @@ def descend(
     """Yield the model after each step. Its factors drift from being orthonormal."""
     size, ridge = model_bytes(model.core.shape, model.shape), shrinkage * tensor.observed_share
 
-    def penalised(residual: WeightedSum, at: TuckerModel) -> WeightedSum:
-        return WeightedSum(residual.tensors, [*residual.models, (-ridge, at)]) if ridge else residual
+    def penalised(residual: SumOfTerms, at: TuckerModel) -> SumOfTerms:
+        return SumOfTerms(residual.tensors, [*residual.models, (-ridge, at)]) if ridge else residual
 
     def objective(estimate: Estimate, at: TuckerModel) -> float:
         return estimate.squared_error + (shrinkage * tensor.relative_size(at) ** 2 if ridge else 0)
@@ -87,7 +87,7 @@ def descend(
             yield model, estimate
 
 
-def _downhill(residual: WeightedSum, tree: Node, model: TuckerModel, run: Run) -> Values:
+def _downhill(residual: SumOfTerms, tree: Node, model: TuckerModel, run: Run) -> Values:
     """Half the gradient of the squared error, negated."""
     parts = list(model.arrays)
     with closing(each_leaf(residual, tree, model.factors, run)) as found:

@@ -23,19 +23,19 @@ from .cores import times, unfold
 from .model import TuckerModel
 
 
-class WeightedSum(NamedTuple):
+class SumOfTerms(NamedTuple):
     """A sum of tensors and models, each with a weight."""
 
     tensors: Sequence[tuple[float, Tensor]] = ()
     models: Sequence[tuple[float, TuckerModel]] = ()
 
-    def times(self, scale: float) -> "WeightedSum":
+    def times(self, scale: float) -> "SumOfTerms":
         tensors = [(scale * weight, tensor) for weight, tensor in self.tensors]
-        return WeightedSum(tensors, [(scale * weight, model) for weight, model in self.models])
+        return SumOfTerms(tensors, [(scale * weight, model) for weight, model in self.models])
 
 
-def sum_of_model(model: TuckerModel) -> WeightedSum:
-    return WeightedSum(models=[(1, model)])
+def sum_of_model(model: TuckerModel) -> SumOfTerms:
+    return SumOfTerms(models=[(1, model)])
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Leaf:
         return out
 
 
-def each_leaf(terms: WeightedSum, tree: Node, factors: list[Values], run: Run) -> Generator[Leaf, None, None]:
+def each_leaf(terms: SumOfTerms, tree: Node, factors: list[Values], run: Run) -> Generator[Leaf, None, None]:
     """Yield the leaves of one sweep. The caller may replace a leaf's factor before it asks for the next leaf."""
     tensors, models = terms
     with ExitStack() as held:
@@ -91,7 +91,7 @@ def each_leaf(terms: WeightedSum, tree: Node, factors: list[Values], run: Run) -
             yield Leaf(mode, leaves, small, run)
 
 
-def projected(terms: WeightedSum, factors: list[Values], run: Run) -> Values:
+def projected(terms: SumOfTerms, factors: list[Values], run: Run) -> Values:
     """The sum with every mode multiplied by its factor, in one pass."""
     order = chain_order([factor.shape[1] for factor in factors], dict(enumerate(map(len, factors))))
     path = Node(tuple(sorted(order)), children=(Node(order[-1:], order[:-1]),))
@@ -104,9 +104,9 @@ def _multiplied(model: TuckerModel, factors: Sequence[Values], skipped: int) -> 
 
 
 @contextmanager
-def residual_of(tensor: Tensor, model: TuckerModel, run: Run) -> Iterator[tuple[WeightedSum, Estimate]]:
+def residual_of(tensor: Tensor, model: TuckerModel, run: Run) -> Iterator[tuple[SumOfTerms, Estimate]]:
     """The tensor minus the model at the observed cells, and the model's error."""
     with tensor.residual(model, run) as (tensors, model_weight, squares):
         total = tensor.squared_norm(run)
-        terms = WeightedSum([(1, each) for each in tensors], [(model_weight, model)] if model_weight else [])
+        terms = SumOfTerms([(1, each) for each in tensors], [(model_weight, model)] if model_weight else [])
         yield terms, Estimate.of(squares, 8 * sqrt(squares) * sqrt(total), total, FLOAT64)
