@@ -78,7 +78,7 @@ def scripts():
         (path,) = ROOT.glob(f"docs/*/{page}.md")
         text = path.read_text()
         yield split("".join(re.findall(r"^```sql\n(.*?)^```", text, re.MULTILINE | re.DOTALL)))
-    golden = ROOT / "tests/afl"
+    golden = ROOT / "tests/planner/binder/afl"
     steps = [step for path in sorted(golden.glob("golden/*.sql")) for step in path.read_text().split("\n\n")]
     yield split((golden / "arrays.sql").read_text())
     yield split("\n".join(step.partition("\n---\n")[0] for step in steps))

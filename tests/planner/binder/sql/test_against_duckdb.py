@@ -1,4 +1,4 @@
-"""`QUERIES=20000 pytest tests/sql/test_against_duckdb.py` runs the long campaign."""
+"""`QUERIES=20000 pytest tests/planner/binder/sql/test_against_duckdb.py` runs the long campaign."""
 
 import os
 from math import isclose

@@ -248,7 +248,7 @@ def test_errors_name_the_cause(db, x, query, message):
 
 
 def test_the_manuals_area_weighted_mean_leaves_out_masked_cells(db):
-    manual = (Path(__file__).parents[2] / "docs/reference/queries.md").read_text().splitlines()
+    manual = (Path(__file__).parents[4] / "docs/reference/queries.md").read_text().splitlines()
     (query,) = (line for line in manual if "JOIN area USING (lat) GROUP BY time" in line)
     air = np.ma.masked_invalid([[[280, np.nan], [np.nan, np.nan], [290, 300]]])
     weights = np.array([1, 2, 0.5])
