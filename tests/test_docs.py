@@ -102,3 +102,10 @@ def test_the_demo_reaches_the_known_fits(monkeypatch, capsys):
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tutorials/*.md")), ids=lambda page: page.name)
 def test_a_tutorial_takes_under_fifteen_lines(page):
     assert len(re.findall(r"^(>>>|\.\.\.) ", page.read_text(), re.MULTILINE)) < 15
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/internals/architecture.md"])
+def test_the_paths_in_a_tour_of_the_code_exist(page):
+    known = [str(path) for top in ("arraydb", "operators", "storage", "tests") for path in (ROOT / top).glob("**/*")]
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / page).read_text())
+    assert named and [name for name in named if not any(f"/{name}" in f"{path}/" for path in known)] == []

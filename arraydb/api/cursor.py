@@ -1,4 +1,4 @@
-"""The cursor of PEP 249, which both `tuple[RunSql, Engine]` and `arraydb.dbapi.Connection` hand out."""
+"""The cursor of PEP 249, which both `arraydb.Connection` and `arraydb.dbapi.Connection` hand out."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
