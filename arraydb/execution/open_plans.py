@@ -10,8 +10,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from arraydb_operators.relational.cell_array import Wanted
-from arraydb_operators.relational.cells.rows import BATCHES_PER_ROUND
-from arraydb_operators.relational.tables.table import Limited, Table, batch_rows, row_bytes
+from arraydb_operators.relational.tables.table import BATCHES_PER_ROUND, Limited, Table, batch_rows, row_bytes
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block
 

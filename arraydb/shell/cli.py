@@ -63,6 +63,7 @@ def shell(database: str | None, commands: tuple[str, ...], file: TextIO | None, 
 
     Without DATABASE, the database is temporary.
     """
+    gc.set_threshold(20_000)  # Imports make many objects and no garbage, so a short command need not collect at all.
     database = None if database == ":memory:" else database
     if database and _ADDRESS.fullmatch(database) and not os.path.exists(database):
         raise click.UsageError(f"write grpc://{database} for a server, or ./{database} for a new database")

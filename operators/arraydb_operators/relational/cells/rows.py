@@ -12,11 +12,9 @@ from ...runtime.run import Run
 from ..cell_array import CellArray, Wanted, flattened
 from ..tables.keys import SortKey, sort_order
 from ..tables.sort import Sorted
-from ..tables.table import Table, batch_rows, joined
+from ..tables.table import BATCHES_PER_ROUND, Table, batch_rows, joined
 from .computed import Computed
 from .dense import dense, pieces, tiles
-
-BATCHES_PER_ROUND = 4
 
 
 def attributes_of(array: CellArray) -> list[Expression]:

@@ -13,6 +13,9 @@ from ...kernels.fillers import filler
 from ...runtime.run import Run
 from ..cell_array import Wanted
 
+BATCHES_PER_ROUND = 4
+"""How many batches of rows are made from an array at a time."""
+
 
 class Table(ABC):
     types: tuple[Type, ...]
