@@ -105,6 +105,13 @@ def test_readers_writers_and_vacuums_run_at_once(store):
     assert [each.result() for each in writers] == [None, None] and store.latest("x").number == 25
 
 
+PATCHED_MODULES = """
+from arraydb_storage.catalog import records
+from arraydb_storage.maintenance import vacuum
+from arraydb_storage.segments import segment
+"""
+
+
 @pytest.mark.parametrize(
     "step",
     ["records.Transaction.retain", "vacuum._delete", "segment.os.fsync", "segment.sync_folder"],
@@ -112,9 +119,7 @@ def test_readers_writers_and_vacuums_run_at_once(store):
 def test_a_killed_vacuum_loses_nothing_and_the_next_finishes(store, step):
     for _ in range(2):
         rewrite(store, range(5))
-    with start(
-        store, f"from arraydb_storage import records, segment, vacuum\n{step} = die\nstore.vacuum(keep=1)"
-    ) as child:
+    with start(store, f"{PATCHED_MODULES}\n{step} = die\nstore.vacuum(keep=1)") as child:
         assert child.wait() == -signal.SIGKILL
     assert_array_equal(read(store.snapshot("x")), VALUES)
     store.vacuum()
