@@ -1,4 +1,4 @@
-"""The schemas of results: their names and their chunks."""
+"""Choosing the schema of a computed array: the names of its dimensions and attribute, and its chunk shape."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -12,7 +12,7 @@ import psutil
 from distributed import Client, LocalCluster, wait
 
 import arraydb
-from arraydb.planner.physical.distribution import Work, forecast, pass_seconds
+from arraydb.planner.physical.cluster_choice import Work, forecast, pass_seconds
 from arraydb_operators.cluster.shards import RESIDENT_SHARE
 
 from .arrays import Planted

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from arraydb.api.array_result import ArrayResult
-from arraydb.language.lexemes import KEYWORDS, by_statement
+from arraydb.language.tolerant_scanner import KEYWORDS, by_statement
 
 from .watched import connect, state, tally
 

@@ -11,7 +11,7 @@ import pytest
 import arraydb
 from arraydb.execution.writes.imports import ImportOptions
 from arraydb.formats import ReadOptions, WriteOptions
-from arraydb.language.afl import as_statement
+from arraydb.language.afl_statements import as_statement
 from arraydb.language.parser import parse
 from arraydb.language.syntax import Statement
 from arraydb.models.plots.components import PlotOptions

@@ -88,7 +88,7 @@ class Array:
         A list goes by position. A dict, a Series and a DataArray go by key. A DataFrame is keyed by the column that has
         the dimension's name, and each other column becomes labels.
         """
-        from ..planner.binder.label_sources import labels_from_value  # Deferred for start-up time.
+        from ..planner.binder.new_labels import labels_from_value  # Deferred for start-up time.
 
         given = None if values is None else labels_from_value(values, self.engine)
         self._database.set_labels(self.name, dimension, name, given)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.materialise import to_numpy
-from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.relational.cells.dense import dense
-from arraydb_operators.relational.cells.views import AttributeArray
-from arraydb_operators.relational.reshaping.taken import Taken
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray
+from arraydb_operators.relational.reshaping.selected import Taken
 from arraydb_storage import Vector
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.types import NUMBERS

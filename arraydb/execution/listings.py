@@ -15,7 +15,7 @@ from arraydb_storage.system.sizes import format_size
 
 from ..labels.reshaping import named_labels
 from ..metadata import combined
-from ..models.stored_form import outline_of_parts
+from ..models.stored_outline import outline_of_parts
 from ..models.summary import summary
 from ..planner.binder.afl import AFL
 from ..planner.logical.fitting.models import ModelPlan

@@ -14,7 +14,7 @@ from arraydb_storage import Labels, LimitError, NotFoundError, QueryError, Schem
 from .. import formats
 from ..labels.user_labels import GivenLabels
 from ..language import syntax
-from ..language.afl import as_statement
+from ..language.afl_statements import as_statement
 from ..options import NoOptions, is_whole, read_options, shown
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import find_mode
@@ -261,7 +261,7 @@ class Executor:
 
     def _labels(self, statement: syntax.SetLabels, target: Scan, mode: int) -> GivenLabels | None:
         """Bind the new labels, which come from a table, a list, a query, or a formula of the dimension."""
-        from ..planner.binder.label_sources import labels_from_relation, labels_from_value  # For start-up time.
+        from ..planner.binder.new_labels import labels_from_relation, labels_from_value  # For start-up time.
 
         if (node := statement.values) is None:
             return None

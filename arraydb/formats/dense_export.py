@@ -12,7 +12,7 @@ import numpy as np
 from arraydb_operators.arrays.chunked import ChunkedArray, Modes
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.dense import dense
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, Block, Box, DataError, Grid, LimitError, Page, QueryError
 from arraydb_storage.grid import CHUNK_CELLS, Shape, slices

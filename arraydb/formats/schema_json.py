@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema, Vector
 from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.schema.label_placement import PlacedLabels, attached, placed_labels

@@ -9,8 +9,8 @@ from sqlglot.tokenizer_core import TokenType
 from arraydb_storage import LimitError, QueryError
 
 from . import syntax
-from .queries import CLAUSES, Queries
-from .schema_literal import schema_literal
+from .query_parser import CLAUSES, Queries
+from .schema_parser import schema_literal
 from .token_cursor import TokenCursor
 from .tokens import statements
 

@@ -12,8 +12,8 @@ from sqlglot.tokens import Tokenizer
 
 from arraydb_storage import LimitError
 
-from .lexemes import comment_end
 from .token_cursor import MAX_NESTING, TokenCursor, located
+from .tolerant_scanner import comment_end
 
 MAX_STATEMENT = 1 << 20
 _PREVIEWED = 1 << 15

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.fitting.constraints import FREE, Constraints
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.masked.pattern import Pattern
@@ -32,7 +32,7 @@ if TYPE_CHECKING:  # For start-up time: every statement needs this module, but f
     from arraydb_operators.fitting.final_model import Decomposition
     from arraydb_operators.fitting.model import FittedModel
 
-    from .layout import Layout
+    from .array_layout import Layout
     from .method import Method
     from .options import FitOptions
     from .planning_context import PlanningContext, TreeSearch

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from arraydb_operators.fitting.convergence import Fit
 
+from .hosvd_routes import Route
 from .planning_context import PlanningContext, TreeChoice
-from .routes import Route
 
 
 class Explained(Protocol):

@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_operators.fitting.final_model import Decomposition
 from arraydb_operators.fitting.invention import OUTSIZED
-from arraydb_operators.fitting.search import EXACT
+from arraydb_operators.fitting.restarts import EXACT
 
 from .family import Family, ModelValue, Problem
 

@@ -1,4 +1,7 @@
-"""Everything that a family's choice of method depends on. Equal contexts always lead to the same method."""
+"""The inputs for choosing how to fit a model: the array's layout, the rank, the memory and the constraints.
+
+Equal inputs always lead to the same method.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from arraydb_operators.fitting.convergence import Stopping
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import Shape
 
-from .layout import Layout
+from .array_layout import Layout
 
 DEFAULT_STARTS = 6
 

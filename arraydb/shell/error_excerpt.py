@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from arraydb_storage import Error
 
-from ..language.lexemes import Lexeme, by_statement, lexemes
+from ..language.tolerant_scanner import Lexeme, by_statement, lexemes
 from ..runtime.printable import printable
 
 _CULPRITS = re.compile(r"(?:\w+: )*")

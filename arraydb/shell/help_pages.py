@@ -12,7 +12,7 @@ from arraydb_storage.errors import suggest
 from ..execution.writes.create import ArrayOptions
 from ..execution.writes.imports import ImportOptions
 from ..formats import ReadOptions, WriteOptions
-from ..language.usage import SAMPLES, USAGES, Usage
+from ..language.statement_help import SAMPLES, USAGES, Usage
 from ..models.plots.components import PlotOptions
 from ..options import NoOptions, Option, declarations
 from ..planner.binder.afl import AFL

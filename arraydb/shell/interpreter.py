@@ -18,7 +18,7 @@ from arraydb_storage.errors import io_errors, suggest
 
 from ..api.connection import Connection
 from ..api.result import Result
-from ..language.lexemes import lexemes
+from ..language.tolerant_scanner import lexemes
 from ..runtime.printable import printable
 from ..runtime.progress import one_bar
 from .output.writers import WRITERS

@@ -21,7 +21,7 @@ from .errors import (
 from .grid import Box, Grid
 from .maintenance.backup import backup
 from .maintenance.check import check
-from .maintenance.checkpoint import Checkpoint
+from .maintenance.saved_progress import Checkpoint
 from .maintenance.survey import Report
 from .schema.block import Block, Vector
 from .schema.definition import Attribute, Dimension, Schema, Span
@@ -29,7 +29,7 @@ from .schema.labels import Labels
 from .segments.version import Version
 from .store import Store
 from .versions.column import Column
-from .versions.part import Part
+from .versions.part_reader import Part
 from .versions.snapshot import Snapshot
 from .versions.writer import Writer
 

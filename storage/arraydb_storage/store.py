@@ -15,7 +15,7 @@ from xxhash import xxh3_128_hexdigest
 from .buffer.pool import Reservation
 from .catalog.environment import Catalog
 from .catalog.folder import FORMAT_VERSION, check_current, open_folder, upgrade_format
-from .catalog.layout import ARRAYS, CATALOG, CHECKPOINTS, STAGING
+from .catalog.folder_paths import ARRAYS, CATALOG, CHECKPOINTS, STAGING
 from .catalog.records import Head, Transaction
 from .catalog.sidecar_files import MAX_NAME_BYTES
 from .errors import (
@@ -30,7 +30,7 @@ from .errors import (
     suggest,
 )
 from .grid import Box
-from .maintenance.checkpoint import Checkpoint
+from .maintenance.saved_progress import Checkpoint
 from .maintenance.vacuum import reclaim_checkpoints, reclaim_dropped, reclaim_staging, reclaim_unrecorded, vacuum_array
 from .schema.definition import Schema
 from .schema.values import Values

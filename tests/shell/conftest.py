@@ -10,7 +10,7 @@ import pyte
 import pytest
 
 import arraydb
-from arraydb.language.usage import SAMPLES
+from arraydb.language.statement_help import SAMPLES
 from serving import serving
 
 PATIENCE_SECONDS = 60

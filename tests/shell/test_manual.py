@@ -9,8 +9,8 @@ import pytest
 import arraydb
 from arraydb import language
 from arraydb.language import parser
-from arraydb.language.lexemes import KEYWORDS, by_statement, is_finished
-from arraydb.language.usage import SAMPLES, USAGES
+from arraydb.language.statement_help import SAMPLES, USAGES
+from arraydb.language.tolerant_scanner import KEYWORDS, by_statement, is_finished
 from arraydb.shell import help_pages as manual
 from arraydb.shell.error_excerpt import excerpt
 from arraydb.shell.prompt.completion import completions

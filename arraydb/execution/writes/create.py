@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from arraydb_operators.relational.cells.fitted_chunks import FEW_CELLS, dense_chunks, is_vast
-from arraydb_operators.relational.cells.store import store as store_cells
-from arraydb_operators.relational.cells.store import store_rows
+from arraydb_operators.relational.cells.sparse_chunk_shape import FEW_CELLS, dense_chunks, is_vast
+from arraydb_operators.relational.cells.write_cells import store as store_cells
+from arraydb_operators.relational.cells.write_cells import store_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Box, QueryError, Schema, Store, Writer
 from arraydb_storage.grid import Shape

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from arraydb_operators.expressions.casts import exactly
+from arraydb_operators.expressions.chunk_skipping import regular
 from arraydb_operators.expressions.nodes import Along, Constant, Expression, null_of
-from arraydb_operators.expressions.pruning import regular
-from arraydb_operators.relational.cells.fitted_chunks import occupied_by_box, occupied_by_rows
+from arraydb_operators.relational.cells.sparse_chunk_shape import occupied_by_box, occupied_by_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, QueryError, Schema, Writer
 from arraydb_storage.grid import Box

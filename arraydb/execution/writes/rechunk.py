@@ -6,15 +6,15 @@ from dataclasses import replace
 from itertools import chain
 from math import prod
 
-from arraydb_operators.relational.cells.fitted_chunks import (
+from arraydb_operators.relational.cells.materialise import listed_by_chunk
+from arraydb_operators.relational.cells.rows import positioned
+from arraydb_operators.relational.cells.sparse_chunk_shape import (
     Occupied,
     fitted_chunks,
     is_vast,
     most_chunks,
     occupied_by_rows,
 )
-from arraydb_operators.relational.cells.materialise import listed_by_chunk
-from arraydb_operators.relational.cells.rows import positioned
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Writer
 from arraydb_storage.grid import CHUNK_CELLS, Shape, ceil_div

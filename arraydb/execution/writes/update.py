@@ -9,15 +9,15 @@ import numpy as np
 from arraydb_operators.arrays.broadcast import Broadcast
 from arraydb_operators.arrays.slicing import Selection, Sliced, ascending
 from arraydb_operators.expressions.casts import exactly
+from arraydb_operators.expressions.chunk_skipping import split_condition
 from arraydb_operators.expressions.nodes import Expression
-from arraydb_operators.expressions.pruning import split_condition
 from arraydb_operators.kernels.cell_numbers import ravel
-from arraydb_operators.relational.cells.computed import Computed
-from arraydb_operators.relational.cells.fitted_chunks import occupied_by_box, occupied_by_rows
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.store import store, store_rows
-from arraydb_operators.relational.cells.views import Cells
-from arraydb_operators.relational.reshaping.taken import enclosing
+from arraydb_operators.relational.cells.sparse_chunk_shape import occupied_by_box, occupied_by_rows
+from arraydb_operators.relational.cells.tensor_adapters import Cells
+from arraydb_operators.relational.cells.write_cells import store, store_rows
+from arraydb_operators.relational.reshaping.selected import enclosing
 from arraydb_operators.relational.tables.table import MemoryTable
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, QueryError, Schema, Vector, Writer

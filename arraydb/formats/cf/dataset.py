@@ -18,7 +18,7 @@ from ..globs.common_types import widened
 from ..names import choose, distinct, last_part, listing
 from ..schema_json import KEY, Description, automatic_schema, described, named_schema
 from .coordinates import label_dims, read_labels
-from .data_variables import decoded_cells
+from .decoded_variables import decoded_cells
 from .masking_and_packing import NumberDecoder
 from .read_state import Reading
 from .references import References, enclosing_groups

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Dimension, Labels, Vector
 from arraydb_storage.schema.types import DTYPES

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from arraydb_storage import DataError, InputOutputError, QueryError
-from arraydb_storage.catalog.layout import database_holding
+from arraydb_storage.catalog.folder_paths import database_holding
 
 
 def checked(path: str) -> str:

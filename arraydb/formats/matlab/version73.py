@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.relational.tables.table import batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
@@ -20,7 +20,7 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ..cf import hdf5
-from ..cf.data_variables import foreign_tensor
+from ..cf.decoded_variables import foreign_tensor
 from ..cf.library_lock import Opener, assign, exclusive
 from ..cf.safe_close import created
 from ..cf.variable import Variable

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Box, DataError, Grid, Schema
 from arraydb_storage.grid import Shape, ceil_div, shape_of

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.arrays.foreign import ForeignArray
-from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.arrays.in_memory import MemoryArray
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_storage import DataError, Dimension, Vector
 from arraydb_storage.schema.definition import type_name
 

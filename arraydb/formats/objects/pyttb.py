@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_storage import DataError
 from arraydb_storage.schema.definition import type_name
 

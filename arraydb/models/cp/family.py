@@ -15,7 +15,7 @@ from arraydb_operators.cp.pruning import least_loss
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.fitting.final_model import Decomposition
 from arraydb_operators.fitting.invention import OUTSIZED
-from arraydb_operators.fitting.search import EXACT
+from arraydb_operators.fitting.restarts import EXACT
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.two_phase.schedules import SCHEDULES

@@ -1,4 +1,7 @@
-"""The pieces of a CP fit. With holes, constraints or several starts, the starts race and ALS goes on from the best."""
+"""Assembling a CP fit.
+
+With holes, constraints or several starts, each start sweeps briefly and ALS finishes the best.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +19,9 @@ from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import LimitError
 from arraydb_storage.system.sizes import format_size
 
+from ..hosvd_routes import Route
 from ..method import MethodPlanner
 from ..planning_context import DEFAULT_STARTS, PlanningContext, TreeChoice
-from ..routes import Route
 from .restarts import searched
 from .routes import compressed_start, on_core, routes
 from .sweeps import finish, shared_tree, start_bytes, sweep_time, updates_for

@@ -9,7 +9,7 @@ from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.overfactored_start import SHRUNK_SWEEPS, Pruned, PrunedTwice, Scattered, Shrunk, Spread
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping
-from arraydb_operators.fitting.search import TRUSTED_SWEEPS, Search
+from arraydb_operators.fitting.restarts import TRUSTED_SWEEPS, Search
 from arraydb_storage.grid import Shape
 
 from ..planning_context import PlanningContext

@@ -18,9 +18,9 @@ from arraydb_storage import Error
 from arraydb_storage.grid import Shape
 
 from ...schemas import shape_text
-from ..layout import Layout
+from ..array_layout import Layout
+from ..hosvd_routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 from ..planning_context import PlanningContext
-from ..routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 from .restarts import searched, sparse_start, sparse_width
 from .sweeps import finish, gauss_newton_time
 from .two_phase import TwoPhasePlan

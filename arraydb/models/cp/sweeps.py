@@ -1,4 +1,4 @@
-"""How CP sweeps: the tree, the updates, their cost, and the method that finishes a fit."""
+"""Planning CP's sweeps: the dimension tree, the update of each factor, their cost, and the method that finishes a fit."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,11 +10,11 @@ from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
 from arraydb_operators.fitting.convergence import Fit, Stopping
 from arraydb_operators.fitting.least_invention import LeastInvention
+from arraydb_operators.tensors.cp_normal_equations import pair_count
 from arraydb_operators.tensors.dimension_tree import Node
-from arraydb_operators.tensors.normal_equations import pair_count
 from arraydb_storage.grid import Shape
 
-from ..layout import Layout
+from ..array_layout import Layout
 from ..planning_context import PlanningContext
 
 _ROUND_NANOSECONDS = 10_000

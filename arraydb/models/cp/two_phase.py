@@ -8,17 +8,17 @@ from math import prod
 from arraydb_operators.arrays.chunked import replaced
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.fitting.convergence import Fit, Stopping
+from arraydb_operators.two_phase.data_units import Blocks, expected_swaps
 from arraydb_operators.two_phase.method import TwoPhase
 from arraydb_operators.two_phase.phase_one import PhaseOne
 from arraydb_operators.two_phase.phase_two import PhaseTwo
 from arraydb_operators.two_phase.schedules import SCHEDULES
-from arraydb_operators.two_phase.units import Blocks, expected_swaps
 from arraydb_storage import LimitError, QueryError
 from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.system.sizes import format_size
 
 from ...schemas import shape_text
-from ..layout import Layout
+from ..array_layout import Layout
 from ..planning_context import PlanningContext
 
 MAX_BLOCKS = 1 << 18

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_storage import Dimension, QueryError
 from arraydb_storage.schema.values import Values
 

@@ -1,4 +1,4 @@
-"""A whole model as one table."""
+"""Converting all the parts of a model to one table, for formats that hold rows."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""A dimension as the axis of a panel."""
+"""Turning a dimension and its labels into the horizontal axis of a plot."""
 
 from typing import Any
 

@@ -18,11 +18,11 @@ from arraydb_storage.schema.values import Values
 from ...formats.objects.convert import is_instance
 from ...options import number, one_of, one_or_list, option, positive
 from ...schemas import COMPONENT
+from ..array_layout import Layout
 from ..exchange.libraries import tensorly_arrays
 from ..factor_family import FactorFamily
 from ..family import Dimensions, ModelOutline, Problem, ReadFactors
 from ..initial_factors import paired_modes
-from ..layout import Layout
 from ..method import Method
 from ..options import FactorOptions
 from ..planning_context import PlanningContext, TreeSearch

@@ -1,4 +1,4 @@
-"""The pieces of a Tucker fit: its starts, the sweeps that suit its holes and constraints, and its restarts."""
+"""Assembling a Tucker fit: its starts, the sweeps that suit its holes and constraints, and its restarts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +8,11 @@ from math import inf
 import numpy as np
 
 from arraydb_operators.arrays.chunked import other_modes
-from arraydb_operators.cp.tucker_start import FromCp
+from arraydb_operators.cp.start_for_tucker import FromCp
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.fitting.invention import may_invent
 from arraydb_operators.fitting.least_invention import LeastInvention
-from arraydb_operators.fitting.search import TRUSTED_SWEEPS, Search
+from arraydb_operators.fitting.restarts import TRUSTED_SWEEPS, Search
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.tucker.growth import ROUGHLY, Growth, on_bases
@@ -26,10 +26,10 @@ from arraydb_storage.schema.values import Values
 
 from ..cp.restarts import most_restarts, wide_fit, widened
 from ..family import ReadFactors
+from ..hosvd_routes import Route
 from ..initial_factors import with_mean_rows
 from ..method import MethodPlanner
 from ..planning_context import TreeChoice
-from ..routes import Route
 from .routes import routes, widths_for
 
 _RACE = Stopping(2e-6, 80, tightens=True)

@@ -4,8 +4,8 @@ from arraydb_operators.tucker.model import model_bytes
 from arraydb_operators.tucker.widened_start import WIDE_SWEEPS, Widened
 from arraydb_storage.grid import Shape
 
+from ..hosvd_routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 from ..planning_context import PlanningContext
-from ..routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 
 
 def routes(context: PlanningContext, ranks: Shape, may_randomise: bool = True) -> list[Route]:

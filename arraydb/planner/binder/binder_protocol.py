@@ -1,4 +1,4 @@
-"""What the binders of clauses and operators may ask of the statement's `Binder`, which itself calls them."""
+"""The interface of the statement's `Binder`, which the code for clauses and operators uses without importing it."""
 
 from typing import Any, Protocol
 

@@ -1,4 +1,4 @@
-"""Naming the operator in which an error arose."""
+"""Adding the operator's name, such as "CP: ", to the errors that are raised while it is bound."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

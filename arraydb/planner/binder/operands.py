@@ -1,10 +1,10 @@
-"""What an operator's arguments mean: values as arrays, names as modes, brackets as selections."""
+"""Interpreting an operator's arguments: converting values to arrays, names to modes, and brackets to selections."""
 
 from typing import Any
 
 import numpy as np
 
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.expressions.python_values import exact_array
 from arraydb_storage import DataError, PositionError, QueryError, Schema

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from arraydb_operators.expressions.pruning import listed
+from arraydb_operators.expressions.chunk_skipping import listed
 from arraydb_storage import Dimension, Labels
 from arraydb_storage.schema.values import Values
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_storage import QueryError
 
 from ... import formats

@@ -1,4 +1,4 @@
-"""The binder of one statement, which gives each expression its value: a plan, a number, a text or a list of them."""
+"""`Binder`, which resolves one statement's names and turns its expressions into logical plans or constants."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -13,8 +13,8 @@ import numpy as np
 from arraydb_operators.expressions.casts import strict
 from arraydb_operators.expressions.nodes import Constant, Expression, columns_like
 from arraydb_operators.relational.aggregates.functions import AGGREGATES, aggregate
-from arraydb_operators.relational.cells.fitted_chunks import fitted_chunks, occupied_by_rows
-from arraydb_operators.relational.tables.computed import ComputedTable
+from arraydb_operators.relational.cells.sparse_chunk_shape import fitted_chunks, occupied_by_rows
+from arraydb_operators.relational.tables.filter_and_project import ComputedTable
 from arraydb_operators.relational.tables.grouped import Grouped
 from arraydb_operators.relational.tables.spool import Shelf
 from arraydb_operators.relational.tables.text_codes import Coded

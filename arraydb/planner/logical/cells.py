@@ -7,7 +7,7 @@ from arraydb_operators.expressions.nodes import Column, Expression
 from arraydb_operators.relational.aggregates.functions import Aggregate
 from arraydb_operators.relational.cell_array import CellArray, Outline
 from arraydb_operators.relational.cells.blank import Blank
-from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.grouping.aggregated import Aggregated, Grouping
 from arraydb_operators.relational.joins.joined import Expanded, Joined

@@ -1,4 +1,4 @@
-"""Between the values that a dimension means and its positions."""
+"""Converting between a dimension's coordinates or labels and its positions, which count from 0."""
 
 from collections.abc import Sequence
 from dataclasses import replace

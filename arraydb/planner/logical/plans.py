@@ -39,7 +39,7 @@ import numpy as np
 
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.relational.cell_array import CellArray, Outline
-from arraydb_operators.relational.cells.views import tensor_type
+from arraydb_operators.relational.cells.tensor_adapters import tensor_type
 from arraydb_operators.relational.tables.table import Table
 from arraydb_storage import Attribute, Block, Dimension, QueryError, Schema
 from arraydb_storage.grid import Shape

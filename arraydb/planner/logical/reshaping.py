@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from arraydb_operators.arrays.chunked import Modes
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.blank import Blank
-from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.joins.joined import Expanded, Joined
 from arraydb_operators.relational.joins.lookup import Link
@@ -13,7 +13,7 @@ from arraydb_operators.relational.reshaping.concatenated import Concatenated
 from arraydb_operators.relational.reshaping.merged import Merged
 from arraydb_operators.relational.reshaping.placed import Placed
 from arraydb_operators.relational.reshaping.reshaped import Reshaped
-from arraydb_operators.relational.reshaping.taken import Taken, Transposed
+from arraydb_operators.relational.reshaping.selected import Taken, Transposed
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 

@@ -6,17 +6,17 @@ from dataclasses import field
 from arraydb_operators.expressions.nodes import Expression, columns_like
 from arraydb_operators.relational.aggregates.functions import Aggregate
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import OrderedRows, Rows, positioned
 from arraydb_operators.relational.grouping.top_rows import Leading
 from arraydb_operators.relational.grouping.window import fold_of
-from arraydb_operators.relational.tables.chained import Chained
-from arraydb_operators.relational.tables.computed import ComputedTable
+from arraydb_operators.relational.tables.filter_and_project import ComputedTable
 from arraydb_operators.relational.tables.grouped import Grouped
 from arraydb_operators.relational.tables.keys import SortKey
 from arraydb_operators.relational.tables.running import Running
 from arraydb_operators.relational.tables.sort import Sorted
 from arraydb_operators.relational.tables.table import Limited, Table
+from arraydb_operators.relational.tables.union_all import Chained
 
 from .plans import Plan, Relation, RowOperation, node
 

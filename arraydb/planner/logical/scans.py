@@ -5,13 +5,13 @@ from dataclasses import field, replace
 from typing import Any
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.expressions.python_values import vector_of
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.stored import StoredCells
-from arraydb_operators.relational.cells.views import tensor_type
-from arraydb_operators.relational.reshaping.taken import Taken
+from arraydb_operators.relational.cells.tensor_adapters import tensor_type
+from arraydb_operators.relational.reshaping.selected import Taken
 from arraydb_operators.relational.tables.table import MemoryTable, Table
 from arraydb_storage import Block, Schema, Snapshot
 

@@ -9,7 +9,7 @@ from arraydb_storage.system.sizes import format_size
 
 from ...schemas import shape_text
 from ..logical.plans import Plan
-from .distribution import draw_where
+from .cluster_choice import draw_where
 from .plans import PhysicalPlan, physical
 
 

@@ -15,14 +15,14 @@ from typing import Any, Generic, TypeVar, overload
 from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.materialise import load
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..logical.plans import CellOperation, Plan, Relation, RowOperation, Step, TablePlan
-from .distribution import Work, pays, query_work
+from .cluster_choice import Work, pays, query_work
 
 AnyNode = TypeVar("AnyNode", bound=Step)
 ArrayNode = TypeVar("ArrayNode", bound=Plan)

@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray, Modes
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.materialise import materialise
-from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.arrays.slicing import Sliced
 from arraydb_operators.cluster.tensor import sharded
 from arraydb_operators.expressions.casts import cast
 from arraydb_operators.expressions.functions import call
 from arraydb_operators.expressions.nodes import Constant
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.dense.full_svd import singular_factor
 from arraydb_operators.tensors.dense.khatri_rao import KhatriRao
 from arraydb_operators.tensors.dense.matrix_product import MatrixProduct, SparseProduct
-from arraydb_operators.tensors.dense.svd import singular_factor
 from arraydb_operators.tensors.dense.tensor import DenseTensor
 from arraydb_operators.tensors.dense.ttm import lazy_chain
 from arraydb_operators.tensors.sparse.cells import as_cells
@@ -46,7 +46,7 @@ from ..logical.products import (
     WeightedSum,
     is_mostly_zero,
 )
-from .distribution import Work, pass_seconds
+from .cluster_choice import Work, pass_seconds
 from .plans import PhysicalArray, physical, runs
 from .sparsity import check_fillable, open_sparse, sparse_pass_nanoseconds, ways
 

@@ -5,19 +5,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.slicing import Sliced
 from arraydb_operators.arrays.stored import StoredArray
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import AttributeArray
-from arraydb_operators.relational.reshaping.taken import Taken
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray
+from arraydb_operators.relational.reshaping.selected import Taken
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.grid import Shape
 
 from ...schemas import shape_text
 from ..logical.scans import Given, GivenTable, Renamed, Scan, Slice
-from .distribution import Work
+from .cluster_choice import Work
 from .plans import PhysicalArray, PhysicalTable, physical, runs
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
+from arraydb_operators.expressions.chunk_skipping import as_comparison
 from arraydb_operators.expressions.logic import conjuncts, connect
 from arraydb_operators.expressions.nodes import Column, Expression
-from arraydb_operators.expressions.pruning import as_comparison
 
 from ..logical.cells import Filter, JoinCells
 from ..logical.plans import Plan

@@ -7,7 +7,7 @@ from typing import Any
 from arraydb_storage import Error
 
 from ...language import syntax
-from ...language.afl import as_statement
+from ...language.afl_statements import as_statement
 from ...language.parser import parse
 from ...planner.binder.afl import AFL
 from ...planner.binder.names import Parameters

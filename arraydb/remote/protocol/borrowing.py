@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, ChunkedArray, Modes
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.slicing import Selection
 from arraydb_operators.relational.cell_array import CellArray, Outline, Over, Visit, Wanted
 from arraydb_operators.relational.cells.dense import index_in, tiles
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.relational.tables.table import MemoryTable, Table, batch_rows
 from arraydb_operators.runtime.run import Run
@@ -23,7 +23,7 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ...models.family import ModelOutline, ModelValue, Recipe
-from ...models.stored_form import family_named, outline_of_parts
+from ...models.stored_outline import family_named, outline_of_parts
 from ...planner.logical.fitting.models import ModelPlan, RanksPlan
 from ...planner.logical.fitting.preprocessing import WithSteps
 from ...planner.logical.plans import Plan, Step

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray, Modes
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.relational.cell_array import CellArray, Wanted
 from arraydb_operators.relational.cells.dense import pieces
 from arraydb_operators.runtime.run import Run

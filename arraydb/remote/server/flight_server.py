@@ -16,7 +16,7 @@ from arraydb_storage import InputOutputError
 from ..protocol.wire import Wire
 from .access import Address, TokenCheck
 from .flight_sql.service import ACTIONS, FlightSql
-from .flight_sql.upload import Context, Incoming
+from .flight_sql.upload_spool import Context, Incoming
 from .session import ClientSession
 from .shared_database import SharedDatabase
 

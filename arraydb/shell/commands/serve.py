@@ -14,7 +14,7 @@ import click
 
 from arraydb_storage import Error
 
-from ...remote.server.heap import return_free_memory, use_one_heap
+from ...remote.server.resident_memory import return_free_memory, use_one_heap
 from ...runtime.printable import printable
 from ...runtime.settings import Settings
 

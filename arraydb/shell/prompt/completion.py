@@ -9,11 +9,11 @@ from prompt_toolkit.document import Document
 
 from arraydb_storage import Error
 
-from ...language.lexemes import KEYWORDS, Lexeme, lexemes
 from ...language.parser import parse
-from ...language.schema_literal import CAST_TYPES
+from ...language.schema_parser import CAST_TYPES
+from ...language.statement_help import USAGES
 from ...language.token_cursor import RESERVED
-from ...language.usage import USAGES
+from ...language.tolerant_scanner import KEYWORDS, Lexeme, lexemes
 from ...options import Option
 from ...planner.binder.operator_table import OPERATORS
 from ..help_pages import CALLS, CLAUSE_OPTIONS, NAMED, OPERATOR_OPTIONS, TOPICS, literal

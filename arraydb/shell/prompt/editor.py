@@ -18,7 +18,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
 
-from ...language.lexemes import KEYWORDS, Lexeme, is_finished, lexemes
+from ...language.tolerant_scanner import KEYWORDS, Lexeme, is_finished, lexemes
 from ...runtime.printable import printable
 
 PROMPT, CONTINUATION = "arraydb> ", "     ... "

@@ -14,7 +14,7 @@ from arraydb_storage.system.files import write_at
 
 from ..runtime.run import Run
 from .chunked import ChunkedArray
-from .memory import MemoryArray
+from .in_memory import MemoryArray
 
 
 def room_for(nbytes: int, run: Run) -> AbstractContextManager[object]:

@@ -15,7 +15,7 @@ from arraydb_storage.system.sizes import format_size
 from ..runtime.device import CPU
 from ..runtime.run import Run
 from .chunked import ChunkedArray, Modes
-from .memory import MemoryArray
+from .in_memory import MemoryArray
 
 
 class SpilledArray(ChunkedArray):

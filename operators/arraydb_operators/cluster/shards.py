@@ -12,8 +12,8 @@ from arraydb_storage.grid import shape_of
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray, Modes
+from ..arrays.in_memory import MemoryArray
 from ..arrays.materialise import to_numpy
-from ..arrays.memory import MemoryArray
 from ..arrays.slicing import Sliced
 from ..runtime.run import Run
 from .executor import Cluster, Task

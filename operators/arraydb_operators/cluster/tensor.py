@@ -12,19 +12,19 @@ from arraydb_storage.grid import shape_of, slices
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray, Modes, other_modes
+from ..arrays.in_memory import MemoryArray
 from ..arrays.mapped import MappedArray
 from ..arrays.materialise import SpilledArray, to_numpy
-from ..arrays.memory import MemoryArray
 from ..arrays.slicing import Sliced
 from ..kernels.products import contract_node
-from ..relational.cells.views import AttributeArray, Cells
+from ..relational.cells.tensor_adapters import AttributeArray, Cells
 from ..runtime.run import Run
+from ..tensors.cp_normal_equations import Mttkrps
 from ..tensors.dense.contraction import Contraction
 from ..tensors.dense.tensor import DenseTensor
 from ..tensors.dense.ttm import computed_chain, lazy_chain
 from ..tensors.dense.unfolding import Unfolding, merge_triangles
 from ..tensors.dimension_tree import Node, walk
-from ..tensors.normal_equations import Mttkrps
 from ..tensors.tensor import BlockJob, Step, Tensor
 from .distributed_scan import distributed_scan
 from .sharded import Sharded

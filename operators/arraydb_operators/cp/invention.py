@@ -1,4 +1,4 @@
-"""CP's test for a model that invents values in the holes. It looks at each component in each slice."""
+"""Detecting CP components that are implausibly large in the missing cells of some slice."""
 
 from contextlib import closing
 

@@ -1,4 +1,4 @@
-"""Tests for a model that invents values: one that is large in the holes of its tensor, where no data holds it back."""
+"""Detecting a model that "invents" values: it predicts implausibly large values in the tensor's missing cells."""
 
 from math import sqrt
 

@@ -1,4 +1,4 @@
-"""What the fitting driver needs of a model. A model family subclasses `FittedModel`."""
+"""`FittedModel`, the interface of a model's numbers, which convergence, checkpoints and restarts work with."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ..runtime.run import Run
 from .convergence import Estimate, Fitted, M, Stopping, Verdict
-from .search import equally_good
+from .restarts import equally_good
 
 SharedSweeps = Generator[tuple[list[M], list[Estimate], Sequence[bool]], None, None]
 """After each sweep of several models at once: the models, their errors, and whether extrapolation made each worse."""

@@ -16,7 +16,7 @@ import numpy as np
 from arraydb_storage import Checkpoint, Reservation
 from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.grid import Shape
-from arraydb_storage.maintenance.checkpoint import Saved
+from arraydb_storage.maintenance.saved_progress import Saved
 from arraydb_storage.schema.values import Values
 
 from .device import CPU, Device

@@ -1,4 +1,4 @@
-"""What a tensor needs to know of a model in order to compare itself with it."""
+"""`Approximation`, the interface of a model that a tensor can measure its distance from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

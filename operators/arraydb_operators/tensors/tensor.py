@@ -20,8 +20,8 @@ from ..arrays.chunked import ChunkedArray, Modes, Shaped
 from ..arrays.materialise import to_numpy
 from ..runtime.run import Run
 from .approximation import Approximation
+from .cp_normal_equations import Mttkrps, NormalEquations
 from .dimension_tree import Node, walk
-from .normal_equations import Mttkrps, NormalEquations
 
 Step = tuple[int, Values]
 """One step of a TTM chain: a mode, and the J x I matrix that multiplies it."""

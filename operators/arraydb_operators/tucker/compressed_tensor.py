@@ -6,9 +6,9 @@ from contextlib import closing
 from arraydb_storage.schema.values import Values
 
 from ..runtime.run import Run
+from ..tensors.cp_normal_equations import Mttkrps
 from ..tensors.dense.tensor import DenseTensor, in_memory
 from ..tensors.dimension_tree import Node
-from ..tensors.normal_equations import Mttkrps
 from .model import TuckerModel
 
 

@@ -18,8 +18,8 @@ from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .cores import unfold
 from .lbfgs import Descent
+from .linear_combination import SumOfTerms, projected, residual_of, sum_of_model
 from .model import TuckerModel, model_bytes
-from .weighted_sums import SumOfTerms, projected, residual_of, sum_of_model
 
 ROUGHLY, _BRIEFLY = Stopping(1e-15, 60, relative=5e-3), Stopping(1e-15, 10, relative=0.03)
 _AMPLE = 30

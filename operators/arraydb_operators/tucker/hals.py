@@ -23,8 +23,8 @@ from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .cores import grams_of, inverses, system_of, times
+from .linear_combination import SumOfTerms, each_leaf, projected, residual_of, sum_of_model
 from .model import TuckerModel
-from .weighted_sums import SumOfTerms, each_leaf, projected, residual_of, sum_of_model
 
 Sweep = Callable[[TuckerModel, float], tuple[TuckerModel, TuckerModel, Estimate]]
 """Takes a model and the multiple of the residual. Returns the next model, a model that was scored, and its error."""

@@ -22,8 +22,8 @@ from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .cores import grams_of, inverses, system_of, times
+from .linear_combination import SumOfTerms, each_leaf, residual_of
 from .model import TuckerModel, model_bytes
-from .weighted_sums import SumOfTerms, each_leaf, residual_of
 
 _MEMORY, _TRIALS = 8, 12
 Pair = tuple[Values, Values]

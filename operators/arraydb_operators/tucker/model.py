@@ -13,7 +13,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray, Modes
-from ..arrays.memory import MemoryArray
+from ..arrays.in_memory import MemoryArray
 from ..fitting.constraints import FREE, Constraints
 from ..fitting.model import FittedModel, KnownSlices, with_null_slices
 from ..kernels.orthonormal import orthonormal

@@ -11,9 +11,9 @@ from ..cp.model import CpModel
 from ..fitting.convergence import Fit, Fitted
 from ..runtime.run import Run
 from ..tensors.tensor import Tensor
+from .data_units import Blocks, Units
 from .phase_one import PhaseOne
 from .phase_two import PhaseTwo, Refinement
-from .units import Blocks, Units
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ..fitting.convergence import Fit
 from ..kernels.least_squares import others
 from ..runtime.run import Run
 from ..tensors.tensor import BlockJob, Tensor
-from .units import Units
+from .data_units import Units
 
 
 @dataclass(frozen=True)

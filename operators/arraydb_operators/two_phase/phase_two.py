@@ -18,8 +18,8 @@ from arraydb_storage.schema.values import Values
 from ..fitting.convergence import Stopping
 from ..kernels.least_squares import others, solve
 from ..runtime.run import Run
+from .data_units import Units
 from .schedules import Unit
-from .units import Units
 
 
 class Refinement:

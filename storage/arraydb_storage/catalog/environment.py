@@ -23,7 +23,7 @@ from ..errors import CorruptionError, Error, InputOutputError
 from ..system.checksummed_files import seal
 from ..system.files import check_process
 from .btree import STAMP, BTree, stamp
-from .layout import ARRAYS
+from .folder_paths import ARRAYS
 from .lmdb_pages import DamageError, newest_meta
 from .records import Transaction
 from .sidecar_files import CatalogNote

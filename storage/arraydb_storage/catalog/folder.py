@@ -14,7 +14,7 @@ from ..errors import CorruptionError, DataError, io_errors
 from ..system.checksummed_files import draft_of, replace_file
 from ..system.files import FileLock, opened, sync_folder
 from .environment import Catalog
-from .layout import ARRAYS, CATALOG, MARKER, STAGING, array_folders
+from .folder_paths import ARRAYS, CATALOG, MARKER, STAGING, array_folders
 from .sidecar_files import HeadNote
 
 FORMAT_VERSION = 2

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..system.checksummed_files import overwrite_sealed, read_sealed
-from .layout import CATALOG_NOTE
+from .folder_paths import CATALOG_NOTE
 
 MAX_NAME_BYTES = 120
 _CATALOG, _HEAD = struct.Struct("<Q8s"), struct.Struct(f"<QQ{MAX_NAME_BYTES}s")

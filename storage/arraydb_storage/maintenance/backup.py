@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..catalog.environment import Catalog
 from ..catalog.folder import open_folder
-from ..catalog.layout import ARRAYS, CATALOG, STAGING
+from ..catalog.folder_paths import ARRAYS, CATALOG, STAGING
 from ..catalog.records import Head, Transaction
 from ..errors import ConflictError, CorruptionError, InputOutputError, QueryError, io_errors
 from ..segments.commit_record import Commit, squashed

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..catalog.environment import Catalog
 from ..catalog.folder import check_catalog, check_current, check_format, is_database
-from ..catalog.layout import ARRAYS, CATALOG, array_folders
+from ..catalog.folder_paths import ARRAYS, CATALOG, array_folders
 from ..catalog.records import Transaction
 from ..errors import CorruptionError, InputOutputError, NotFoundError
 from ..segments.commit_record import Commit

@@ -14,14 +14,14 @@ from pathlib import Path
 
 from ..catalog.environment import Catalog
 from ..catalog.folder import check_current
-from ..catalog.layout import ARRAYS, STAGING, array_folders
+from ..catalog.folder_paths import ARRAYS, STAGING, array_folders
 from ..catalog.records import Transaction
 from ..segments.segment import SegmentReader, SegmentWriter
 from ..segments.stream import Stream
 from ..system.files import FileLock, sync_folder
 from ..versions.snapshot import lease_path
-from .checkpoint import Checkpoint
 from .rebuild import write_oldest
+from .saved_progress import Checkpoint
 
 _DEAD_SHARE = 0.25
 """A segment is rewritten once this much of it is dead."""

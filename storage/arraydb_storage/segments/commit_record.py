@@ -1,4 +1,4 @@
-"""Commit records: a copy, in the segment, of what one version added to the catalog.
+"""Each segment's copy of the catalog entries that its commit made, from which a lost catalog can be rebuilt.
 
 record = the `Version`, then the key and the `Chunk` of each index entry; each after its length, of 8 bytes
 """

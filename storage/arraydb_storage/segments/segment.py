@@ -1,4 +1,4 @@
-"""Segments: files that hold what one commit wrote.
+"""Reading and writing segments. A segment is the file that holds all the chunks and labels of one commit.
 
     segment  = header, streams, map, record
     header   = "ADBSEGMT", and the map's offset, length and checksum; padded to 64 bytes

@@ -1,4 +1,4 @@
-"""Looking up the chunks of one part of one version in the catalog.
+"""Looking up one array's chunks in the catalog. A model's version holds several arrays, which are called its parts.
 
 A version never changes, so the results are cached.
 """
@@ -13,7 +13,7 @@ from ..errors import CorruptionError
 from ..grid import Box, Key, chunks_along
 from ..segments.index_entry import Chunk
 from ..segments.version import Version
-from .key_table import KeyTable
+from .chunk_search import KeyTable
 
 _FEW_CHUNKS = 16
 

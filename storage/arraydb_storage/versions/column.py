@@ -16,7 +16,7 @@ from ..schema.definition import Attribute
 from ..schema.row_major import index_of
 from ..schema.values import Values
 from ..segments.stream import StreamPage
-from .part import Part
+from .part_reader import Part
 
 _PRESENCE = Attribute("present", "bool")
 _MOST_KNOWN_TILES = 1 << 17

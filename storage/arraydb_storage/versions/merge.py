@@ -11,7 +11,7 @@ from ..schema.block import Block, Vector
 from ..schema.definition import Attribute
 from ..schema.row_major import RowMajor, index_of, inside
 from ..schema.values import Values
-from .part import Part
+from .part_reader import Part
 from .write_batches import Batch
 
 

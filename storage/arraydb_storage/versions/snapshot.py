@@ -10,7 +10,7 @@ from ..segments.version import Version
 from ..system.files import FileLock
 from .chunk_index import ChunkIndex
 from .column import Column
-from .part import Part
+from .part_reader import Part
 
 
 def lease_path(folder: Path, number: int) -> Path:

@@ -13,7 +13,7 @@ import zarr
 
 from arraydb.formats.labelling import to_coordinate
 from arraydb_operators.arrays.materialise import to_numpy
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_storage import DataError, Dimension, LimitError, QueryError
 from formats.files import cells, gridded, labels, load, meanings, metadata, new_run, save
 

@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import array_shapes
 
 from arraydb import formats
 from arraydb.formats.files import row_major as dense
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.materialise import to_numpy
-from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_storage import DataError, Grid, InputOutputError, QueryError, Schema
 from arraydb_storage.grid import slices, whole
 from formats.files import new_run, save

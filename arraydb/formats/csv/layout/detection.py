@@ -7,13 +7,13 @@ from typing import NamedTuple, TextIO
 from arraydb_storage import DataError
 
 from ...options import ReadOptions
-from .body import Body, describe_body, first_rows
 from .delimiters import DELIMITERS, likeliest_delimiter, usual_length
 from .header import find_header
 from .notes import find_notes, units_of
 from .paired_columns import scan_names
 from .records import Record, SkippedLines, records
 from .titles import first_after_titles
+from .value_rows import Body, describe_body, first_rows
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1 << 17
 _FEWEST_LINES, _MOST_CHARACTERS = 12, 1 << 21

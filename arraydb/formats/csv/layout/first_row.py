@@ -7,8 +7,8 @@ from math import isclose
 from typing import Literal
 
 from ..spellings.appearance import VALUES, appearance
-from .body import Body
 from .records import Record
+from .value_rows import Body
 
 Verdict = Literal["header", "values", "unclear"]
 

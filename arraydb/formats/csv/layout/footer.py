@@ -7,9 +7,9 @@ from arraydb_storage import DataError
 
 from ....options import shown
 from ..spellings.appearance import appearance, is_comment, is_remark, is_value
-from .body import Body
 from .detection import CsvLayout
 from .records import Record, lines_of, records
+from .value_rows import Body
 
 _BEGINS_WITH_A_NUMBER = re.compile(r"[-+.,<>]?\d")
 _WORD = re.compile(

@@ -6,10 +6,10 @@ from arraydb_storage import DataError
 
 from ...options import ReadOptions
 from ..spellings.appearance import appearance, is_value
-from .body import describe_body, first_rows
 from .first_row import Verdict, judge_first_row
 from .records import Record
 from .titles import check_titles, ends_in_a_heading
+from .value_rows import describe_body, first_rows
 
 
 def find_header(

@@ -17,8 +17,8 @@ from ..spellings.appearance import (
     means_no_measurement,
     unit_in,
 )
-from .body import Body
 from .records import Record
+from .value_rows import Body
 
 _NUMERIC_UNIT = re.compile(r"1|1e-0?\d|0\.0*1")
 """The CF conventions' units for ratios, such as 1e-3 for salinity."""

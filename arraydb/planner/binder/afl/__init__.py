@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from arraydb_storage import QueryError
 
-from ....language.afl import STATEMENTS
+from ....language.afl_statements import STATEMENTS
 from ....options import NoOptions
 from . import aggregating, algebra, combining, creating, redimension, reshaping, selecting
 from .arguments import AflOperator, Arguments, written

@@ -10,7 +10,7 @@ import numpy as np
 
 from arraydb_operators.expressions.casts import cast
 from arraydb_operators.runtime.run import working_bytes
-from arraydb_operators.tensors.dense.svd import svd_bytes
+from arraydb_operators.tensors.dense.full_svd import svd_bytes
 from arraydb_storage import Dimension, LimitError, QueryError
 from arraydb_storage.system.sizes import format_size
 

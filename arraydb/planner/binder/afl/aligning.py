@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
+from arraydb_operators.expressions.chunk_skipping import regular
 from arraydb_operators.expressions.nodes import Along, Expression
-from arraydb_operators.expressions.pruning import regular
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_storage import Attribute, DataError, Dimension, Labels, QueryError, Schema
 from arraydb_storage.schema.values import Values

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from arraydb_operators.expressions.casts import typed
+from arraydb_operators.expressions.chunk_skipping import split_condition
 from arraydb_operators.expressions.logic import compare
 from arraydb_operators.expressions.nodes import Expression
-from arraydb_operators.expressions.pruning import split_condition
-from arraydb_operators.relational.reshaping.taken import enclosing
+from arraydb_operators.relational.reshaping.selected import enclosing
 from arraydb_storage import Dimension, PositionError, QueryError
 from arraydb_storage.schema.types import DURATIONS, TIMES
 from arraydb_storage.schema.values import Values

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
+from arraydb_operators.expressions.chunk_skipping import MAX_TESTED, in_batches, values_at
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Random, columns_like
-from arraydb_operators.expressions.pruning import MAX_TESTED, in_batches, values_at
 from arraydb_operators.relational.aggregates.folds import Count
 from arraydb_operators.relational.aggregates.functions import Aggregate, aggregate
 from arraydb_operators.relational.cell_array import CellArray

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from arraydb_operators.expressions.casts import cast, common_type
+from arraydb_operators.expressions.chunk_skipping import in_batches, positions_where, regular, values_at
 from arraydb_operators.expressions.logic import compare
 from arraydb_operators.expressions.nodes import Along, Constant, Expression, Strict
-from arraydb_operators.expressions.pruning import in_batches, positions_where, regular, values_at
 from arraydb_operators.relational.joins.lookup import Link, Mapped
 from arraydb_storage import DataError, Dimension, Labels, LimitError, Vector
 from arraydb_storage.schema.values import Values

@@ -4,9 +4,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from arraydb_operators.expressions.chunk_skipping import MAX_TESTED, listed, positions_where, split_condition
 from arraydb_operators.expressions.logic import connect
 from arraydb_operators.expressions.nodes import Along, Constant, Expression, Random, Spanning
-from arraydb_operators.expressions.pruning import MAX_TESTED, listed, positions_where, split_condition
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_storage import Labels, QueryError, Schema
 from arraydb_storage.errors import suggest

@@ -16,7 +16,7 @@ from ....models.factor_family import FactorFamily, factor_family
 from ....models.family import Family, ModelOutline, Problem
 from ....models.initial_factors import factor_rows, paired_modes
 from ....models.options import FitOptions, GivenInit
-from ....models.stored_form import family_named
+from ....models.stored_outline import family_named
 from ....modes import mode_name
 from ....options import NoOptions, flag, option, shown
 from ....runtime.settings import Settings

@@ -7,7 +7,7 @@ from arraydb_storage import NotFoundError, Snapshot
 from arraydb_storage.errors import suggest
 
 from ....models.family import ModelOutline, ModelValue
-from ....models.stored_form import outline_of_parts, outline_of_value
+from ....models.stored_outline import outline_of_parts, outline_of_value
 from ....modes import matching
 from ..plans import Plan, Step, TablePlan, node
 from ..scans import Scan

@@ -15,7 +15,7 @@ from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import Shape
 
-from ....models.layout import READ_NANOSECONDS, Layout
+from ....models.array_layout import READ_NANOSECONDS, Layout
 from ....models.planning_context import TreeSearch
 from ..sparsity import sparse_pass_nanoseconds
 from .operation_counts import CpOperations, TuckerOperations

@@ -11,8 +11,8 @@ from ....models.method import Method
 from ....models.planning_context import PlanningContext, TreeChoice
 from ..dimension_trees.search import Costs, flat_tree
 from ..explain import draw_tree
-from .intake import Intake
-from .placement import draw_placement
+from .gpu_choice import draw_placement
+from .tensor_choice import Intake
 
 
 def draw_method(method: Method) -> list[str]:

@@ -17,25 +17,25 @@ from arraydb_storage import DataError, LimitError
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
 
+from ....models.array_layout import Layout
 from ....models.factor_family import factor_family
 from ....models.family import Dimensions, ModelValue
 from ....models.initial_factors import safely_scaled
-from ....models.layout import Layout
 from ....models.method import Method
 from ....models.notices import notices
 from ....models.planning_context import PlanningContext
-from ....models.projection import training_record
+from ....models.sample_leverage import training_record
 from ....schemas import shape_text
 from ...logical.fitting.fits import FitModel, StartingFactors
 from ...logical.fitting.models import ModelPlan
+from ..cluster_choice import Work, pass_seconds
 from ..dimension_trees.time_costs import TREE_SEARCH
-from ..distribution import Work, pass_seconds
 from ..plans import physical, runs
 from .explain_fit import draw_method, draw_sweeps
-from .intake import USUAL_SWEEPS, Intake, Prepared, Remembered
+from .gpu_choice import place
 from .models import PhysicalModel, open_model
-from .placement import place
 from .provenance import source_text
+from .tensor_choice import USUAL_SWEEPS, Intake, Prepared, Remembered
 
 
 @runs(FitModel)

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any, TypeVar, cast
 
 from arraydb_operators.arrays.chunked import ChunkedArray
-from arraydb_operators.arrays.memory import MemoryArray
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.masked.pattern import Pattern
 
 from ....models.family import ModelOutline, ModelValue
-from ....models.stored_form import migrated, sorted_parts
+from ....models.stored_outline import migrated, sorted_parts
 from ...logical.fitting.models import GivenModel, ModelPart, ModelPlan, RanksPlan, StoredModel
 from ...logical.plans import Plan
 from ..plans import PhysicalArray, PhysicalPlan, PhysicalTable, physical, runs

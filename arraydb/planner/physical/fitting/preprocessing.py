@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 
 from arraydb_operators.arrays.chunked import other_modes
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, Adjustment, adjusted
-from arraydb_operators.relational.reshaping.taken import Taken
+from arraydb_operators.relational.reshaping.selected import Taken
 from arraydb_operators.runtime.run import Run
 
 from ...logical.fitting.preprocessing import LikeModel, Preprocessed, Settled, Standardise, WithSteps, recipe_of

@@ -1,4 +1,4 @@
-"""The description of its source that a model records."""
+"""Describing the array that a model was fitted to, for the model's metadata."""
 
 from ...logical.plans import CellOperation, Step, TablePlan
 from ...logical.scans import Renamed

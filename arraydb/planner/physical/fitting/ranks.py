@@ -19,12 +19,12 @@ from ....models.cp.ranks import held_out_error, rank_row, with_estimates
 from ....models.family import ModelValue
 from ...logical.fitting.models import GivenModel, ModelPlan
 from ...logical.fitting.ranks import RankSweep
-from ..distribution import Work
+from ..cluster_choice import Work
 from ..plans import SelfRunning, physical, runs
 from .fits import FitModelPlan
-from .intake import Prepared
 from .loadings import filled_table
 from .models import PhysicalModel, PhysicalRanks
+from .tensor_choice import Prepared
 
 
 @runs(RankSweep)

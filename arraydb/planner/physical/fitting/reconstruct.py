@@ -10,7 +10,7 @@ from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.arrays.detached import lasting
 from arraydb_operators.kernels.cell_numbers import as_numbers, unravel
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import adjusted
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.approximation import values_at

@@ -5,19 +5,19 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.materialise import to_numpy
-from arraydb_operators.arrays.memory import MemoryArray
 from arraydb_operators.expressions.casts import cast
 from arraydb_operators.fitting.residual import Residual
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import adjusted, scales
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.dense.leverage import leverage
 
-from ....models.projection import leverage_basis
+from ....models.sample_leverage import leverage_basis
 from ...logical.fitting.residuals import Outliers, Residuals
 from ..plans import PhysicalArray, physical, runs
 from .models import open_model

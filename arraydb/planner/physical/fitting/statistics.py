@@ -12,10 +12,10 @@ from arraydb_operators.arrays.chunked import Modes, other_modes
 from arraydb_operators.arrays.materialise import materialise
 from arraydb_operators.expressions.nodes import Lenient
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.computed import Computed
+from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.materialise import kept
 from arraydb_operators.relational.cells.rows import attributes_of
-from arraydb_operators.relational.cells.views import AttributeArray, Cells
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import SCALE, Adjustment
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Vector

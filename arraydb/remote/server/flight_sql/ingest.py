@@ -25,7 +25,7 @@ from ....planner.logical.scans import GivenTable
 from ....runtime.engine import Engine
 from . import messages
 from .messages import CommandStatementIngest
-from .upload import Upload
+from .upload_spool import Upload
 
 _PREFIX = "arraydb."
 

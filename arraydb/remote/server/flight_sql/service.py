@@ -23,7 +23,7 @@ from .messages import decode, encode, pack, unpack
 from .sessions import DriverSession, DriverSessions
 from .statement import Statement
 from .stream import ResultStream, resized
-from .upload import Context, Incoming, Upload, received
+from .upload_spool import Context, Incoming, Upload, received
 
 ACTIONS = {
     "CreatePreparedStatement": "Check a statement's syntax, and keep it to be run with parameters.",

@@ -14,7 +14,7 @@ from arraydb_storage import DataError, LimitError, QueryError
 from ....api.connection import Connection
 from ....api.result import Result
 from ....language import syntax
-from ....language.afl import as_statement
+from ....language.afl_statements import as_statement
 from ....language.parser import parse
 from ....planner.binder.names import Parameters
 from .stream import ResultStream

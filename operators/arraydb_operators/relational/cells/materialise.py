@@ -13,7 +13,7 @@ import numpy as np
 
 from arraydb_storage import Block, Box, Grid, Vector
 from arraydb_storage.grid import Key, Shape, automatic_chunks, chunk_box, chunks_along, clip, slices, whole
-from arraydb_storage.versions.key_table import KeyTable
+from arraydb_storage.versions.chunk_search import KeyTable
 
 from ...runtime.run import Run
 from ..cell_array import CellArray, Visit, Wanted

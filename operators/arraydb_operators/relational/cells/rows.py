@@ -13,8 +13,8 @@ from ..cell_array import CellArray, Wanted, flattened
 from ..tables.keys import SortKey, sort_order
 from ..tables.sort import Sorted
 from ..tables.table import BATCHES_PER_ROUND, Table, batch_rows, joined
-from .computed import Computed
 from .dense import dense, pieces, tiles
+from .filter_and_project import Computed
 
 
 def attributes_of(array: CellArray) -> list[Expression]:

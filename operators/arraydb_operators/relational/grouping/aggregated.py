@@ -10,15 +10,15 @@ from arraydb_storage import Block, Box, Grid, Page, Vector
 from arraydb_storage.grid import shape_of, whole
 from arraydb_storage.schema.values import Values
 
+from ...expressions.chunk_skipping import regular
 from ...expressions.nodes import Constant
-from ...expressions.pruning import regular
 from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold, State
 from ..aggregates.functions import Aggregate, Quantile
 from ..aggregates.groups import AxisGroups, Groups, RowGroups
 from ..cell_array import CellArray, Visit, Wanted
-from ..cells.computed import Computed
-from ..reshaping.taken import Taken
+from ..cells.filter_and_project import Computed
+from ..reshaping.selected import Taken
 from ..tables.keys import group_numbers
 from .quantile_selection import selected_quantile
 from .quantiles import dense_quantile

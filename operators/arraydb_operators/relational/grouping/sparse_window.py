@@ -20,8 +20,8 @@ from ..aggregates.functions import Aggregate
 from ..aggregates.groups import RowGroups
 from ..aggregates.moving_windows import part, ranges, singles
 from ..cell_array import CellArray, Over, Visit, Wanted
-from ..cells.computed import Computed, tile_cells
 from ..cells.dense import tiles
+from ..cells.filter_and_project import Computed, tile_cells
 from ..cells.rows import Rows
 from .window import Reach, fold_of
 

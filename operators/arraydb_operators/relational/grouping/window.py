@@ -24,8 +24,8 @@ from ..aggregates.functions import Aggregate
 from ..aggregates.groups import AxisGroups
 from ..aggregates.moving_windows import singles, windows
 from ..cell_array import CellArray, Over, Visit, Wanted
-from ..cells.computed import Computed, tile_cells
 from ..cells.dense import dense
+from ..cells.filter_and_project import Computed, tile_cells
 
 Reach = tuple[int, int]
 """How many positions before a cell, and how many after it, its window takes in along one mode."""

@@ -12,12 +12,12 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes
 from ...arrays.detached import lasting
-from ...arrays.memory import MemoryArray
+from ...arrays.in_memory import MemoryArray
 from ...arrays.slicing import Selection
 from ...runtime.run import Run
 from ..cell_array import CellArray
-from ..cells.views import AttributeArray, Cells
-from ..reshaping.taken import Taken
+from ..cells.tensor_adapters import AttributeArray, Cells
+from ..reshaping.selected import Taken
 
 OFFSET, SCALE = "offset", "scale"
 
@@ -68,7 +68,7 @@ class Adjustment:
         """A function of each cell of `array` and the value that goes with it."""
         # These are imported late to save start-up time, since most programs never preprocess.
         from ...expressions.nodes import Strict
-        from ..cells.computed import Computed
+        from ..cells.filter_and_project import Computed
         from ..cells.rows import attributes_of
         from .joined import Joined
         from .lookup import Link

@@ -12,8 +12,8 @@ from arraydb_storage.grid import Shape, automatic_chunks, shape_of, within
 from ...expressions.nodes import both, either, with_nulls
 from ...runtime.run import Run
 from ..cell_array import CellArray, Over, Visit, Wanted
-from ..cells.computed import tile_cells
 from ..cells.dense import pieces, rearranged, tiles
+from ..cells.filter_and_project import tile_cells
 from .lookup import Link, look_up
 
 

@@ -11,13 +11,13 @@ from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import replaced
+from ...expressions.chunk_skipping import regular, values_at
 from ...expressions.nodes import Expression, Mask, both
-from ...expressions.pruning import regular, values_at
 from ...kernels.cell_numbers import ascending_order, ravel
 from ...runtime.run import Run
 from ..cell_array import CellArray, Wanted
 from ..cells.dense import Canvas, dense, rearranged
-from ..reshaping.taken import Taken
+from ..reshaping.selected import Taken
 from ..tables.keys import group_numbers
 
 Found = tuple[dict[int, Vector], Values | None]

@@ -18,7 +18,7 @@ from ..aggregates.folds import Count, Fold
 from ..aggregates.functions import Aggregate, Quantile
 from ..aggregates.groups import RowGroups
 from ..cell_array import Wanted
-from .computed import ComputedTable, needed
+from .filter_and_project import ComputedTable, needed
 from .keys import SortKey, group_numbers
 from .sort import Sorted, Sorter
 from .table import Table, batch_bytes, joined

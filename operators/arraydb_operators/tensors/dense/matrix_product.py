@@ -10,13 +10,13 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes
 from ...expressions.casts import cast
-from ...expressions.pruning import regular
+from ...expressions.chunk_skipping import regular
 from ...relational.cell_array import CellArray
-from ...relational.cells.computed import Computed
 from ...relational.cells.dense import tiles
+from ...relational.cells.filter_and_project import Computed
 from ...relational.cells.rows import attributes_of
-from ...relational.cells.views import AttributeArray
-from ...relational.reshaping.taken import Taken
+from ...relational.cells.tensor_adapters import AttributeArray
+from ...relational.reshaping.selected import Taken
 from ...runtime.run import Run
 
 

@@ -11,14 +11,14 @@ from arraydb_storage.grid import Key
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, float_type
+from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
 from ...arrays.materialise import materialise, to_numpy
-from ...arrays.memory import MemoryArray
 from ...arrays.slicing import Sliced
 from ...runtime.run import Run
 from ..approximation import Approximation
+from ..cp_normal_equations import Mttkrps
 from ..dimension_tree import Node
-from ..normal_equations import Mttkrps
 from ..tensor import BlockJob, Step, Tensor
 from .contraction import Contraction
 from .mttkrps import mttkrps

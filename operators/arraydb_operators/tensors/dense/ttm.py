@@ -12,8 +12,8 @@ from arraydb_storage.grid import shape_of, slices, whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, float_type, other_modes, replaced
+from ...arrays.in_memory import MemoryArray
 from ...arrays.materialise import materialise
-from ...arrays.memory import MemoryArray
 from ...kernels.products import multiply_mode
 from ...runtime.run import Run
 from ..tensor import Step

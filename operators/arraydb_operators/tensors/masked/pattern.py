@@ -13,8 +13,8 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes, replaced
 from ...arrays.detached import lasting, lasting_zeros
+from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
-from ...arrays.memory import MemoryArray
 from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
 from ...runtime.run import Run
 

@@ -14,7 +14,7 @@ from arraydb_storage.schema.values import Values
 
 from ...kernels.least_squares import others
 from ...runtime.run import Run
-from ..normal_equations import Mttkrps, NormalEquations
+from ..cp_normal_equations import Mttkrps, NormalEquations
 
 
 class RowEquations(NormalEquations):

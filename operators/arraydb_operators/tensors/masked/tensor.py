@@ -21,9 +21,9 @@ from ...kernels.cell_numbers import unravel
 from ...runtime import scratch
 from ...runtime.run import Run
 from ..approximation import Approximation, values_at
+from ..cp_normal_equations import Mttkrps
 from ..dense.tensor import DenseTensor
 from ..dimension_tree import Node
-from ..normal_equations import Mttkrps
 from ..sparse.distance import sparse_distance
 from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor

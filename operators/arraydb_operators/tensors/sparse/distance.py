@@ -1,4 +1,4 @@
-"""|X - M| for a sparse X, without visiting its zeros.
+"""The norm of a sparse tensor minus a model, computed without visiting the tensor's zeros.
 
 On the non-zeros the residual is taken cell by cell. On the zeros it is |M|^2 less the squares of M on the non-zeros,
 which cancels as the fit nears 1. Where float64 cannot resolve that difference, it is taken again in double-double.

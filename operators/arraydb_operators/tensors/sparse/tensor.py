@@ -10,18 +10,18 @@ from ...arrays.chunked import Modes
 from ...kernels.cell_numbers import unravel
 from ...runtime.run import Run
 from ..approximation import Approximation
+from ..cp_normal_equations import Mttkrps
 from ..dense.norms import checked_squares, total_squares
 from ..dense.singular_vectors import leading_vectors
 from ..dense.tensor import DenseTensor, one_block_at_a_time
 from ..dimension_tree import Node
-from ..normal_equations import Mttkrps
 from ..tensor import BlockJob, Step, Tensor
 from .batches import Batch
-from .blocks import sparse_blocks
 from .contraction import contract, sparse_mttkrps
 from .distance import sparse_distance
 from .nonzeros import Nonzeros
 from .ttm import SparseChain
+from .two_phase_blocks import sparse_blocks
 from .unfolding import unfolded
 
 _QUICK_SIDE = 1000

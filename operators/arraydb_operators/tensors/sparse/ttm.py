@@ -13,8 +13,8 @@ from arraydb_storage.grid import shape_of
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, other_modes
+from ...arrays.in_memory import MemoryArray
 from ...arrays.materialise import SpilledArray
-from ...arrays.memory import MemoryArray
 from ...kernels.cell_numbers import ravel, unravel
 from ...runtime.run import Run
 from .batches import Batch

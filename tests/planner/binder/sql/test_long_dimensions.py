@@ -8,7 +8,7 @@ import pytest
 
 import arraydb
 from arraydb.runtime.settings import Settings
-from arraydb_operators.expressions import pruning as ranges
+from arraydb_operators.expressions import chunk_skipping as ranges
 
 JOINS = [
     "a JOIN b ON a.i = b.i * 2",

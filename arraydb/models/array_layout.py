@@ -1,10 +1,10 @@
-"""How an array lies in memory or on disk, as far as that decides the cost of a pass over it."""
+"""How an array lies in memory or on disk, such as its chunks and its sparsity, for predicting the cost of a pass."""
 
 from dataclasses import dataclass, replace
 from math import prod
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes
-from arraydb_operators.arrays.memory import strided_grid
+from arraydb_operators.arrays.in_memory import strided_grid
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 
 READ_NANOSECONDS = 0.15

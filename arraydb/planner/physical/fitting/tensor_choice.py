@@ -1,4 +1,4 @@
-"""How a fit reads its source: as a sparse or a dense tensor, and in place or from a copy."""
+"""Choosing how a fit reads its source array: as a sparse, dense or masked tensor, and in place or from a copy."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -6,9 +6,9 @@ from math import prod
 from typing import NamedTuple
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, float_type
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.materialise import converted, materialise
-from arraydb_operators.arrays.memory import MemoryArray
-from arraydb_operators.relational.cells.views import AttributeArray
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run, working_bytes
 from arraydb_operators.tensors.dense.norms import HasHoles
@@ -21,7 +21,7 @@ from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
-from ....models.layout import Layout
+from ....models.array_layout import Layout
 from ...logical.fitting.preprocessing import recipe_of
 from ...logical.plans import Plan, is_mostly_empty
 from ..plans import physical

@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_operators.arrays.foreign import ForeignArray
 from arraydb_operators.relational.cell_array import CellArray
-from arraydb_operators.relational.cells.views import Cells
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, LimitError, Vector
 from arraydb_storage.schema.types import NUMBERS

@@ -1,4 +1,4 @@
-"""Phase 2's data, as pages of a buffer pool.
+"""The data units of 2PCP's phase 2, stored as pages of a buffer pool. A unit is one partition of one mode's factor.
 
 A unit is a stack of R x I matrices: one partition of a factor, then that mode's sub-factor of each block in its slab.
 """

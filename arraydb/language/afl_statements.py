@@ -5,8 +5,8 @@ from dataclasses import replace
 from arraydb_storage import QueryError
 
 from . import syntax
+from .statement_help import Usage
 from .syntax import Call, Literal, Name, Reference
-from .usage import Usage
 
 LISTS = ("arrays", "models", "operators", "aggregates", "functions", "types")
 STATEMENTS = {

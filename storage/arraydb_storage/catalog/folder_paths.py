@@ -1,4 +1,4 @@
-"""The files of a database folder.
+"""The names and paths of the files in a database folder.
 
 FORMAT                              see folder.py
 catalog.mdb                         see records.py

@@ -2,7 +2,7 @@
 
 import pytest
 
-from arraydb.planner.physical.distribution import forecast, query_work
+from arraydb.planner.physical.cluster_choice import forecast, query_work
 from arraydb_operators.relational.cell_array import Outline
 
 

@@ -13,7 +13,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import LimitError
 
-from .schema_literal import CAST_TYPES, ZONED, read_type, schema_literal
+from .schema_parser import CAST_TYPES, ZONED, read_type, schema_literal
 from .syntax import Aliased, Call, Cast, Expression, List, Literal, Order, Range, Reference, Star, Subscript
 from .token_cursor import MAX_NESTING, TokenCursor
 

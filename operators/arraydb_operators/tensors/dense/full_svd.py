@@ -15,8 +15,8 @@ from arraydb_storage import Box, DataError, Grid, SpillFile
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, check_chunk_count
+from ...arrays.in_memory import MemoryArray
 from ...arrays.materialise import SpilledArray
-from ...arrays.memory import MemoryArray
 from ...runtime.run import Run
 from ...runtime.threads import interruptibly
 

@@ -1,4 +1,4 @@
-"""A sparse tensor cut into 2PCP's blocks, by one sort."""
+"""Cutting a sparse tensor into blocks for two-phase CP (2PCP), by sorting its non-zeros once."""
 
 from collections.abc import Generator, Iterator
 from itertools import groupby, pairwise

@@ -6,7 +6,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import LimitError
 
-from .expressions import Expressions
+from .expression_parser import Expressions
 from .syntax import Aliased, Expression, Join, Name, Order, Reference, Select, Star, Unnamed, Values
 from .token_cursor import MAX_NESTING, RESERVED, near_keyword
 

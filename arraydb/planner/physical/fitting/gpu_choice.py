@@ -10,7 +10,7 @@ from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import automatic_chunks
 from arraydb_storage.system.sizes import format_size
 
-from ....models.layout import Layout
+from ....models.array_layout import Layout
 from ....runtime.settings import Settings
 from ....schemas import shape_text
 

@@ -18,8 +18,8 @@ from ...runtime.run import Run
 from ..cell_array import CellArray
 from ..tables.table import Table
 from .chunked_rows import Describe, by_chunk
-from .computed import Computed
 from .dense import dense, pieces
+from .filter_and_project import Computed
 from .rows import Rows, attributes_of
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from arraydb_storage import Block, Box, Page
 
+from ...expressions.chunk_skipping import as_comparison
 from ...expressions.logic import conjuncts
 from ...expressions.nodes import Column, Expression, both
-from ...expressions.pruning import as_comparison
 from ...runtime.run import Run
 from ..cell_array import CellArray, Over, Visit, Wanted
-from ..tables.computed import needed
+from ..tables.filter_and_project import needed
 from .dense import tiles
 
 

@@ -1,4 +1,4 @@
-"""Making sense of a model that was stored or sent as named arrays and a record."""
+"""Working out a stored model's family, dimensions and ranks from the schemas of its arrays and from its metadata."""
 
 import re
 from collections.abc import Mapping
