@@ -1,4 +1,4 @@
-"""Planning CP's sweeps: the dimension tree, the update of each factor, their cost, and the method that finishes a fit."""
+"""Planning the sweeps of CP: the dimension tree, the update of each factor, their cost, and the finishing method."""
 
 from dataclasses import replace
 from functools import partial
