@@ -32,7 +32,10 @@ def passes(name):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        epilog="In analysis, answer, compiled and real, the variable ROWS picks rows by a regular expression.",
+    )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {NAMES}; by default all")
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):

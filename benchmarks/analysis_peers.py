@@ -10,7 +10,7 @@ from pyttb.gcp.handles import gaussian, gaussian_grad
 from pyttb.gcp.optimizers import LBFGSB
 from tensorly import decomposition
 
-from .race import cp_fit
+from .race import cp_fit, squared_norm, watched_cpd
 
 _MANY = 5000
 
@@ -37,9 +37,7 @@ def _gcp(x, rank, fit_of, mask, lower_bound):
 def with_holes(x, rank):
     zeros, mask = np.nan_to_num(x), (~np.isnan(x)).astype(float)
     incomplete = pytensorlab.IncompleteTensor(x[mask > 0], np.nonzero(mask), x.shape)
-
-    def cpd(clock, **options):
-        clock.score(observed_fit, pytensorlab.cpd(incomplete, rank, print_steps=False, **options)[0].factors)
+    squares = squared_norm(zeros)
 
     def parafac(clock, **options):
         def callback(model, error=1.0):
@@ -48,10 +46,9 @@ def with_holes(x, rank):
         decomposition.parafac(zeros, rank, _MANY, "random", tol=1e-11, mask=mask, callback=callback, **options)
 
     return {
+        "pyTensorlab cpd": lambda clock: watched_cpd(incomplete, rank, squares, clock.report),
         "TensorLy": parafac,
         "TensorLy, line search": partial(parafac, linesearch=True),
-        "pyTensorlab cpd": cpd,
-        "pyTensorlab cpd, uncompressed": partial(cpd, compression=False),
         "pyttb gcp_opt": _gcp(zeros, rank, observed_fit, np.asfortranarray(mask), -np.inf),
     }
 
@@ -75,6 +72,7 @@ def nonnegative(x, rank):
 def rank_loops(x, ranks, starts):
     """The fits alone, to our default tolerance: no core consistency, and no cells held out."""
     tensor = pyttb.tensor(np.asfortranarray(x), copy=False)
+    squares = squared_norm(x)
 
     def loop(clock, fit):
         for rank in ranks:
@@ -82,9 +80,18 @@ def rank_loops(x, ranks, starts):
                 fit(rank)
         clock.report(1.0)
 
+    def cpd(rank):
+        fits = [-np.inf]
+
+        def has_settled(fit):
+            fits.append(fit)
+            return abs(fit - fits[-2]) < 1e-6
+
+        watched_cpd(x, rank, squares, has_settled, refinement=False)
+
     fits = {
         "pyttb": lambda rank: pyttb.cp_als(tensor, rank, stoptol=1e-6, printitn=0),
-        "pyTensorlab cpd, unrefined": lambda rank: pytensorlab.cpd(x, rank, refinement=False, print_steps=False),
+        "pyTensorlab cpd, unrefined": cpd,
         "TensorLy, line search": lambda rank: decomposition.parafac(x, rank, 1000, "random", tol=1e-6, linesearch=True),
     }
     return {name: partial(loop, fit=fit) for name, fit in fits.items()}

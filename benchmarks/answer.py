@@ -1,19 +1,23 @@
 """Wall time to the answer: arraydb's whole run at default options, against the first peer to come within 1e-4."""
 
 import os
-from statistics import geometric_mean
 
 import numpy as np
 
 import arraydb
 
+from .analysis_peers import with_holes
 from .arrays import Planted
-from .measure import seconds, shape_text, table
-from .race import race
+from .measure import chosen, mean_ratio, seconds, shape_text, table
+from .race import first_to_arrive, race
 
 SEED = int(os.environ.get("SEED", "2028"))
 """Draws the arrays. The method was tuned on seed 1."""
 COLUMNS = "Array", "Work", "arraydb (s)", "Below the best fit", "Fastest peer (s)", "Peer", "Ratio"
+
+
+def work_text(rank):
+    return f"CP {rank}" if isinstance(rank, int) else f"Tucker {shape_text(rank)}"
 
 
 def compare(row, label, x, array, rank, known=0.0, patience=20.0, at_most_known=False):
@@ -21,10 +25,10 @@ def compare(row, label, x, array, rank, known=0.0, patience=20.0, at_most_known=
     fit = arraydb.cp if isinstance(rank, int) else arraydb.tucker
     ours, found = seconds(lambda: fit(array, rank), 3), fit(array, rank).fit
     best = known if at_most_known else max(found, known)
-    theirs, peer, _ = race(x, rank, best - 1e-4, patience, repeats=3 if x.size < 10**7 else 1)
-    work = f"CP {rank}" if fit is arraydb.cp else f"Tucker {shape_text(rank)}"
+    rules = best - 1e-4, patience, 3 if x.size < 10**7 else 1
+    theirs, peer, _ = first_to_arrive(x, with_holes(x, rank), *rules) if np.isnan(x).any() else race(x, rank, *rules)
     ratio = theirs / ours if found >= best - 1e-4 else float("nan")
-    row(label, work, ours, f"{best - found:.0e}", theirs, peer or "none in time", ratio)
+    row(label, work_text(rank), ours, f"{best - found:.0e}", theirs, peer, ratio)
     return ratio
 
 
@@ -56,6 +60,6 @@ def planted_arrays():
 
 def main():
     row = table("Planted arrays", *COLUMNS)
-    ratios = [planted_case(row, *case) for case in planted_arrays()]
-    for work, column in zip(("CP", "Tucker"), zip(*ratios, strict=True), strict=True):
-        row("Geometric mean", work, "", "", "", "", geometric_mean(column))
+    ratios = [planted_case(row, *case) for case in planted_arrays() if chosen(case[0])]
+    for work, column in zip(("CP", "Tucker"), zip(*ratios, strict=True), strict=False):
+        row("Geometric mean", work, "", "", "", "", mean_ratio(column))

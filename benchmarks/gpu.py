@@ -3,6 +3,7 @@
 It needs CuPy and PyTorch, and main memory of 1.3 times the GPU's.
 """
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
@@ -55,7 +56,8 @@ def peer_sweep(sweep, repeats):
     try:
         sweep(1)
         return per_sweep(sweep, 1, 4, repeats)
-    except (MemoryError, RuntimeError):  # PyTorch runs out of memory with the latter.
+    except (MemoryError, RuntimeError) as error:  # PyTorch runs out of memory with the latter.
+        print(f"One of TensorLy's back ends failed: {error!r}", file=sys.stderr)
         return inf
     finally:
         free_the_gpu()

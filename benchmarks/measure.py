@@ -1,7 +1,9 @@
 """Clocks and tables."""
 
 import json
+import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import time
 from contextlib import contextmanager
 from importlib.metadata import distributions
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 from arraydb_operators.runtime.threads import blas_kernel, default_threads
 
@@ -79,6 +81,16 @@ def table(title, *columns):
     row(*columns)
     row(*["---"] * len(columns))
     return row
+
+
+def chosen(label):
+    """Whether to run a row. Set ROWS to a regular expression to run only the rows whose labels match it."""
+    return bool(re.search(os.environ.get("ROWS", ""), label))
+
+
+def mean_ratio(ratios):
+    """The geometric mean. It is NaN if any ratio is, or if there are none."""
+    return geometric_mean(ratios) if ratios else float("nan")
 
 
 def shape_text(shape):

@@ -3,13 +3,17 @@
 import contextlib
 import re
 import signal
+import sys
 import time
 from functools import partial
-from math import inf
+from math import inf, nan
+from unittest import mock
 
 import numpy as np
 import pytensorlab
 import pyttb
+from numba.core import event
+from pytensorlab.optimization import OptimizationProgressLogger
 from tensorly import decomposition
 
 from .measure import settle
@@ -21,28 +25,40 @@ class _Finished(BaseException):
     pass
 
 
-class Clock:
-    """Times one contender, which reports its fits. Scoring a model for it is not counted."""
+class Clock(event.Listener):
+    """Times one contender, which reports its fits. Scoring a model for it is not counted, nor is Numba's compiling."""
 
     def __init__(self, x, target):
-        self._x, self._target, self.trace = x, target, []
+        self._x, self._target, self._pauses = x, target, []
+        self.trace, self.failure = [], None
 
     def run(self, contender, allowed):
-        """The seconds to reach the target, or infinity."""
+        """The seconds to reach the target, or infinity. An exception of the contender's is kept in `failure`."""
 
         def give_up(*_):
             raise _Finished
 
         settle()
         signal.signal(signal.SIGALRM, give_up)
-        self._began = time.perf_counter()
-        with contextlib.suppress(_Finished, Exception):
+        with event.install_listener("numba:compiler_lock", self), contextlib.suppress(_Finished):
+            self._began = time.perf_counter()
             signal.setitimer(signal.ITIMER_REAL, allowed, 0.1)
             try:
                 contender(self)
+            except Exception as error:
+                self.failure = error
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         return self.trace[-1][0] if self.trace and self.trace[-1][1] >= self._target else inf
+
+    def on_start(self, _=None):
+        """Pause the clock. Pauses may nest."""
+        self._pauses.append((signal.setitimer(signal.ITIMER_REAL, 0), time.perf_counter() - self._began))
+
+    def on_end(self, _=None):
+        left, elapsed = self._pauses.pop()
+        self._began = time.perf_counter() - elapsed
+        signal.setitimer(signal.ITIMER_REAL, *left)
 
     def report(self, fit):
         self.trace.append((time.perf_counter() - self._began, fit))
@@ -50,10 +66,9 @@ class Clock:
             raise _Finished
 
     def score(self, fit_of, *model):
-        left, stopped = signal.setitimer(signal.ITIMER_REAL, 0), time.perf_counter()
+        self.on_start()
         fit = fit_of(self._x, *model)
-        self._began += time.perf_counter() - stopped
-        signal.setitimer(signal.ITIMER_REAL, *left)
+        self.on_end()
         self.report(fit)
 
     def write(self, text):
@@ -78,8 +93,37 @@ def tucker_fit(x, factors):
 
 
 def _fit(x, gain):
+    return _fit_of_error(1 - gain / squared_norm(x))
+
+
+def _fit_of_error(squared_error):
+    return 1 - max(squared_error, 0.0) ** 0.5
+
+
+def squared_norm(x):
     flat = x.ravel("K")
-    return 1 - max(0.0, 1 - gain / np.einsum("i,i", flat, flat, dtype=np.float64)) ** 0.5
+    return np.einsum("i,i", flat, flat, dtype=np.float64)
+
+
+def watched_cpd(x, rank, squares, watch, **options):
+    """pyTensorlab's `cpd`, which calls `watch` with its fit before each step. A true result ends the current stage.
+
+    `cpd` has no callback, so this hooks the test for convergence. `squares` is the squared norm of `x`.
+    """
+    has_ended = OptimizationProgressLogger.check_termination
+
+    def optimization(tensor, start, options=None):
+        # A stage that fits a compressed copy also misses whatever the compression dropped.
+        dropped = 0.0 if tensor is x else squares - squared_norm(tensor)
+
+        def check(log):
+            return watch(_fit_of_error((dropped + 2 * log.fval[-1]) / squares)) or has_ended(log)
+
+        with mock.patch.object(OptimizationProgressLogger, "check_termination", check):
+            return pytensorlab.cpd_nls(tensor, start, options)
+
+    quiet = pytensorlab.CPDNlsOptions(display=0)
+    return pytensorlab.cpd(x, rank, optimization=optimization, optimization_options=quiet, print_steps=False, **options)
 
 
 def _printing(clock, function, *arguments, **options):
@@ -88,8 +132,7 @@ def _printing(clock, function, *arguments, **options):
 
 
 def cp_contenders(x, tensor, rank):
-    def cpd(clock, **options):
-        clock.score(cp_fit, pytensorlab.cpd(x, rank, print_steps=False, **options)[0].factors)
+    squares = squared_norm(x)
 
     def parafac(clock, **options):
         def callback(model, error=1.0):
@@ -98,8 +141,7 @@ def cp_contenders(x, tensor, rank):
         decomposition.parafac(x, rank, _MANY, tol=1e-11, return_errors=True, callback=callback, **options)
 
     contenders = {
-        "pyTensorlab cpd, unrefined": partial(cpd, refinement=False),
-        "pyTensorlab cpd": cpd,
+        "pyTensorlab cpd": lambda clock: watched_cpd(x, rank, squares, clock.report),
         "pyttb": lambda clock: _printing(clock, pyttb.cp_als, tensor, rank),
         "TensorLy": partial(parafac, init="random"),
         "TensorLy, line search": partial(parafac, init="random", linesearch=True),
@@ -153,15 +195,25 @@ def race(x, rank, target, patience, repeats=1, to_the_end=False):
 
 
 def first_to_arrive(x, contenders, target, patience, repeats=1, to_the_end=False):
-    """The fastest peer's seconds and name, and every contender's trace. Each is cut off at the best time so far."""
-    best, traces = (patience, None), {}
+    """The fastest peer's seconds and name, and every contender's trace. Each is cut off at the best time so far.
+
+    If none arrives, the time is `patience`. A contender that raises an exception is named beside the winner, and if
+    there is then no winner, the time is NaN.
+    """
+    best, winner, traces, failures = patience, None, {}, {}
     for name, contender in contenders.items():
         times = []
         for seed in range(repeats):
             np.random.seed(seed)
+            pytensorlab.set_rng(seed)
             clock = Clock(x, target)
-            times.append(clock.run(contender, patience if to_the_end else best[0] + 0.01))
+            times.append(clock.run(contender, patience if to_the_end else best + 0.01))
             traces[name] = clock.trace
-        if (taken := float(np.median(times))) < best[0]:
-            best = taken, name
-    return *best, traces
+            if clock.failure:
+                failures[name] = clock.failure
+        if (taken := float(np.median(times))) < best:
+            best, winner = taken, name
+    for name, failure in failures.items():
+        print(f"{name} failed: {failure!r}", file=sys.stderr)
+    label = "; ".join([winner or "none in time", *(f"{name} FAILED" for name in failures)])
+    return nan if failures and not winner else best, label, traces
