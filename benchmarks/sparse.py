@@ -44,12 +44,16 @@ def counted(shape, events):
     return pyarrow.table([*np.unravel_index(cells, shape), counts.astype(float)], [*names, "v"])
 
 
-def both(db, shape, cells):
+def store(db, shape, cells):
     spans = "; ".join(f"d{mode}=0:{side - 1}" for mode, side in enumerate(shape))
     db.sql(f"CREATE OR REPLACE ARRAY x <v: double DEFAULT 0> [{spans}]")
     db.sql("INSERT INTO x FROM ?", [cells])
+    return db["x"]
+
+
+def both(db, shape, cells):
     *positions, values = (column.to_numpy() for column in cells.columns)
-    return db["x"], pyttb.sptensor(np.column_stack(positions), values[:, None], shape)
+    return store(db, shape, cells), pyttb.sptensor(np.column_stack(positions), values[:, None], shape)
 
 
 def sweep_times(array, tensor, start):
