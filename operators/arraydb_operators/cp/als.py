@@ -12,10 +12,11 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import other_modes
-from ..fitting.constraints import FREE, Constraints
+from ..fitting.constraints import FREE, Constraint, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..fitting.momentum import Momentum
 from ..fitting.starts import SharedSweeps
+from ..kernels.least_squares import Equations, Leap, Updater, residual_terms, work_space
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
@@ -72,82 +73,85 @@ def als(
 
     The starts have one rank and unit components. Passes over the array run in `dtype`, and the small solves in float64.
     """
-    factors = _stacked(starts)
-    weights, constraints = np.array([each.weights for each in starts]), updates.constraints
-    equations = tensor.normal_equations(tree, factors, dtype, run)
+    factors, constraints = _stacked(starts), [updates.constraints[mode] for mode in range(tensor.order)]
+    system = tensor.normal_equations(tree, factors, dtype, run)
+    weights, solvers = np.array([each.weights for each in starts], float), [each.solver for each in constraints]
+    update = Updater(weights, system.has_marks, updates.rounds, solvers)
     momentum = Momentum(factors) if updates.extrapolates else None
-    last = next(mode for mode in reversed(tree.mode_order) if constraints[mode].is_fitted)
-    is_first, share = True, tensor.observed_share
+    first, *_, last = [mode for mode in tree.mode_order if constraints[mode].is_fitted] * 2
+    share, is_first_sweep = tensor.observed_share, True
     norm = sqrt(sum_of_squares / share) or 1.0
 
-    def guess() -> Values:
-        """The current mode's factor with its weights, laid out like the right side of its equations."""
-        weighted = factors[mode] * weights[:, :, None]
-        weighted = weighted.mT[..., None] if by_rows else weighted
-        return _no_larger_than(sum_of_squares, system, constraint.project(weighted)) if is_first else weighted
-
-    with closing(equations.each_mode()) as modes:
-        for mode, system, right in modes:
-            if not (constraint := constraints[mode]).is_fitted:
+    with closing(system.each_mode()) as modes:
+        for equations in modes:
+            if not constraints[mode := equations.mode].is_fitted:
                 continue
-            by_rows = system.ndim == 4
-            penalised = system
             if updates.shrinkage:
-                ridge = share * _ridge(updates.shrinkage, weights / norm)
-                penalised = system + (ridge[:, None] if by_rows else ridge)
-            solution = constraint.solve(penalised, right, guess, updates.rounds)
-            factor, is_first = solution[..., 0].mT if by_rows else solution, False
-            weights = np.sqrt(np.vecdot(factor, factor))
-            unit = factor / np.where(weights, weights, 1)[:, :, None]
-            factors[mode] = unit = constraint.revived(unit, weights, factors[mode])
-            if mode == last:
-                estimates = estimates_of(system, right, solution, sum_of_squares, dtype)
-                models = [CpModel(each, [factor[at] for factor in factors]) for at, each in enumerate(weights)]
-                penalties = 2 * updates.shrinkage / norm * weights.sum(1) if updates.shrinkage else 0.0
-                overshot = momentum.judge(estimates, penalties) if momentum else [False] * len(models)
+                update.ridge = _ridge(share, updates.shrinkage * norm, update.weights)
+            if is_first_sweep and mode == first and solvers[mode].is_iterative:
+                _shrink_guess(update, equations, constraints[mode], factors[mode], sum_of_squares)
+            leap = Leap(momentum.solved[mode], momentum.steps) if momentum else None
+            factors[mode], ahead = update(equations, factors[mode], leap, mode == last)
             if momentum:
-                factors[mode] = momentum.leap(mode, unit, constraint)
-            equations.replace(mode, factors[mode])
+                momentum.solved[mode] = factors[mode]
             if mode == last:
-                yield models, estimates, overshot
+                estimates = estimates_of(update.terms, sum_of_squares, dtype)
+                models = [CpModel(weights, own) for weights, *own in zip(update.weights, *factors, strict=True)]
+            factors[mode] = ahead
+            system.place(mode, ahead)
+            if mode == last:
+                yield models, estimates, _overshot(momentum, estimates, updates.shrinkage / norm, update.weights)
+                is_first_sweep = False
+
+
+def _overshot(momentum: Momentum | None, estimates: list[Estimate], shrinkage: float, weights: Values) -> list[bool]:
+    if not momentum:
+        return [False] * len(estimates)
+    if not shrinkage:
+        return momentum.judge(estimates)
+    return momentum.judge(estimates, [2 * shrinkage * sum(each) for each in weights.tolist()])
 
 
 def estimated(tensor: Tensor, sum_of_squares: float, models: Sequence[CpModel], run: Run) -> list[Estimate]:
     """The errors of several models of one rank, from one pass over an array without holes."""
     factors, mode = _stacked(models), tensor.shape.index(min(tensor.shape))
     path = Node(tuple(range(tensor.order)), children=(Node((mode,), other_modes(tensor.order, [mode])),))
-    weighted = factors[mode] * np.array([each.weights for each in models])[:, :, None]
+    weights = np.array([each.weights for each in models], float)
     with closing(tensor.normal_equations(path, factors, FLOAT64, run).each_mode()) as modes:
-        _, system, right = next(modes)
-        return estimates_of(system, right, weighted, sum_of_squares, FLOAT64)
+        _, terms = residual_terms(next(modes), factors[mode], weights, work_space(models[0].rank, False))
+    return estimates_of(terms, sum_of_squares, FLOAT64)
 
 
-def _ridge(shrinkage: float, weights: Values) -> Values:
-    """S x R x R: the ridge whose slope at these weights is that of a penalty on their sum.
+def _ridge(share: float, shrinkage: float, weights: Values) -> Values:
+    """S x R: the ridge whose slope at these weights is that of a penalty on their sum.
 
     It is bounded, so that a component that has faded can return.
     """
-    return np.asarray(np.eye(weights.shape[1]) / np.maximum(np.abs(weights) / shrinkage, 0.01)[:, None])
+    return np.asarray(share * shrinkage / np.maximum(np.abs(weights), 0.01 * shrinkage))
 
 
 def _stacked(models: Sequence[CpModel]) -> list[Values]:
     """For each mode, S x R x I."""
-    return [np.array(same_mode) for same_mode in zip(*(each.factors for each in models), strict=True)]
+    return [np.array(same_mode, float) for same_mode in zip(*(each.factors for each in models), strict=True)]
 
 
-def _no_larger_than(sum_of_squares: float, system: Values, guess: Values) -> Values:
-    """Shrink a guess that is far larger than the data, as a random start may be. HALS would be slow to shrink it."""
-    squares = (guess * (system @ guess)).sum(tuple(range(1, guess.ndim)), keepdims=True)
-    most = 4 * sum_of_squares
-    return np.asarray(guess * np.sqrt(np.divide(most, squares, where=squares > most, out=np.ones(squares.shape))))
+def _shrink_guess(
+    update: Updater, equations: Equations, constraint: Constraint, factor: Values, sum_of_squares: float
+) -> None:
+    """Shrink a start that is far larger than the data, as a random one may be. HALS would be slow to shrink it."""
+    guess = constraint.project(factor * update.weights[:, :, None])
+    squares, most = (
+        residual_terms(equations, guess, np.ones(guess.shape[:2]), update.work)[1][:, :1],
+        4 * sum_of_squares,
+    )
+    update.weights = update.weights * np.sqrt(
+        np.divide(most, squares, where=squares > most, out=np.ones(squares.shape))
+    )
 
 
-def estimates_of(
-    system: Values, right: Values, solution: Values, sum_of_squares: float, dtype: np.dtype[Any]
-) -> list[Estimate]:
-    terms, count = (system * (solution @ solution.mT)).reshape(len(system), -1), len(system)
-    residuals = terms.sum(1) - 2 * np.vecdot(solution.reshape(count, -1), right.reshape(count, -1))
-    sizes = zip(residuals.tolist(), np.abs(terms).sum(1).tolist(), strict=True)
+def estimates_of(terms: Values, sum_of_squares: float, dtype: np.dtype[Any]) -> list[Estimate]:
+    """From each model's squared norm, its product with the data, and the size of the terms of that norm."""
     return [
-        Estimate.of(sum_of_squares + residual, sum_of_squares + size, sum_of_squares, dtype) for residual, size in sizes
+        Estimate.of(sum_of_squares + (squares - 2 * product), sum_of_squares + size, sum_of_squares, dtype)
+        for squares, product, size in terms.tolist()
     ]

@@ -16,7 +16,7 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..fitting.convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
-from ..kernels.least_squares import others
+from ..kernels.least_squares import others, residual_terms, work_space
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
@@ -66,21 +66,20 @@ def gauss_newton(
     """Yield the model after each step that lowers the error, or unchanged when none can."""
     share, state = tensor.observed_share, start.state
     norm = sqrt(sum_of_squares / share) or 1.0
-    equations = tensor.normal_equations(tree, [factor[None] for factor in start.model.factors], dtype, run)
+    system = tensor.normal_equations(tree, [factor[None] for factor in start.model.factors], dtype, run)
+    work = work_space(start.model.rank, system.has_marks)
 
     def evaluate(model: CpModel) -> _Point:
         for mode, factor in enumerate(model.factors):
-            equations.replace(mode, factor[None])
+            system.replace(mode, factor[None])
         slopes = list(model.factors)
-        for mode, system, right in islice(modes, tensor.order):
-            weighted, by_rows = (model.factors[mode] * model.weights[:, None])[None], system.ndim == 4
-            weighted = weighted.mT[..., None] if by_rows else weighted
-            slope = (right - system @ weighted)[0] / (share * norm)
-            slopes[mode] = slope[..., 0].T if by_rows else slope
-        (estimate,) = estimates_of(system, right, weighted, sum_of_squares, dtype)
-        return _Point(model, [factor @ factor.T for factor in model.factors], slopes, estimate)
+        for equations in islice(modes, tensor.order):
+            residual, terms = residual_terms(equations, model.factors[equations.mode][None], model.weights[None], work)
+            slopes[equations.mode] = residual[0] / (share * norm)
+        (estimate,) = estimates_of(terms, sum_of_squares, dtype)
+        return _Point(model, list(system.grams[:, 0].copy()), slopes, estimate)
 
-    with closing(equations.each_mode()) as modes:
+    with closing(system.each_mode()) as modes:
         here, growth = evaluate(start.model if start.is_swept else start.model.normalised()), 2
         while True:
             damping = state.setdefault("damping", _FIRST_DAMPING)

@@ -1,9 +1,9 @@
 """Constraints on the factor of one mode. A new constraint is a subclass of `Constraint`.
 
-A factor has one row for each component. Leading axes, where there are any, are separate problems.
+A factor has one row for each component.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
-from ..kernels.least_squares import solve, solve_nonnegative
+from ..kernels.least_squares import CHOLESKY, HALS, Solver, solve, solve_nonnegative
 from ..kernels.orthonormal import orthonormal
 
 
@@ -21,18 +21,12 @@ class Constraint:
     name = "unconstrained"
     is_fitted = True
     is_nonnegative = False
-
-    def solve(self, system: Values, right: Values, guess: Callable[[], Values], rounds: int) -> Values:
-        """The best allowed solution of the normal equations. An iterative solver starts from `guess()`."""
-        return solve(system, right)
+    solver: Solver = CHOLESKY
+    """How CP's compiled update solves for an allowed factor."""
 
     def improve(self, system: Values, right: Values, before: Values, rounds: int) -> Values:
-        """Like `solve`, but whatever the equations leave undetermined stays as it was `before`."""
+        """The best allowed solution of the normal equations. Whatever they leave undetermined stays as `before`."""
         return before + solve(system, right - system @ before)
-
-    def revived(self, unit: Values, weights: Values, before: Values) -> Values:
-        """A unit factor, in which each component whose weight fell to zero is given a way to return."""
-        return unit
 
     def project(self, factor: Values) -> Values:
         """The nearest allowed factor."""
@@ -54,17 +48,12 @@ class Constraint:
 class NonNegative(Constraint):
     name = "nonnegative"
     is_nonnegative = True
-
-    def solve(self, system: Values, right: Values, guess: Callable[[], Values], rounds: int) -> Values:
-        return solve_nonnegative(system, right, guess(), rounds)
+    solver = HALS
 
     def improve(self, system: Values, right: Values, before: Values, rounds: int) -> Values:
         """A vector that falls to zero keeps a trace of its direction, so that it can return."""
         factor = solve_nonnegative(system, right, before, rounds)
         return np.where(factor.any(axis=1, keepdims=True), factor, 1e-8 * np.abs(before))
-
-    def revived(self, unit: Values, weights: Values, before: Values) -> Values:
-        return np.where(weights[..., None] > 0, unit, np.abs(before))
 
     def project(self, factor: Values) -> Values:
         return np.asarray(np.maximum(factor, 0))

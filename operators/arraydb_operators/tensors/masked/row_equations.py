@@ -12,12 +12,14 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ...kernels.least_squares import others
+from ...kernels.least_squares import Equations, Marks
 from ...runtime.run import Run
 from ..cp_normal_equations import Mttkrps, NormalEquations
 
 
 class RowEquations(NormalEquations):
+    has_marks = True
+
     def __init__(
         self,
         of_values: Callable[[Sequence[Values]], Mttkrps],
@@ -30,22 +32,15 @@ class RowEquations(NormalEquations):
     ) -> None:
         self._of_marks, self._marks_holes, self._seen, self._products = of_marks, marks_holes, seen, list(factors)
         self._pairs = np.triu_indices(factors[0].shape[1])
-        self._pair_of = np.zeros((factors[0].shape[1],) * 2, np.intp)
-        self._pair_of[self._pairs] = self._pair_of[self._pairs[::-1]] = np.arange(len(self._pairs[0]))
         super().__init__(of_values, factors, dtype, run)
 
-    def replace(self, mode: int, factor: Values) -> None:
-        super().replace(mode, factor)
+    def place(self, mode: int, factor: Values) -> None:
+        super().place(mode, factor)
         products = factor[:, self._pairs[0]] * factor[:, self._pairs[1]]
         self._products[mode] = products.reshape(-1, factor.shape[2]).astype(self._dtype, copy=False)
 
-    def each_mode(self) -> Generator[tuple[int, Values, Values], None, None]:
-        count, rank, _ = self._grams[0].shape
-        with closing(self._mttkrps(self._stacked)) as rights, closing(self._of_marks(self._products)) as sums:
-            for (mode, right), (_, marked) in zip(rights, sums, strict=True):
-                pairs = marked.reshape(count, -1, marked.shape[1]).mT
-                system = pairs[..., self._pair_of].astype(np.float64, copy=False)
-                if self._marks_holes:
-                    system = others(self._grams, mode)[:, None] - system
-                system[:, self._seen[mode] == 0] = np.eye(rank)
-                yield mode, system, right.reshape(count, rank, -1).mT[..., None]
+    def each_mode(self) -> Generator[Equations, None, None]:
+        with closing(super().each_mode()) as modes, closing(self._of_marks(self._products)) as sums:
+            for (mode, grams, right, _), (_, marked) in zip(modes, sums, strict=True):
+                pairs = np.ascontiguousarray(marked, float).reshape(len(right), -1, marked.shape[1])
+                yield Equations(mode, grams, right, Marks(pairs, self._marks_holes, self._seen[mode]))

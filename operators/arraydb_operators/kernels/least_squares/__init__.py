@@ -1,0 +1,17 @@
+"""The normal equations of one factor, given the other factors: their solvers, and a mode's whole update in ALS.
+
+A factor is R x I, and each of its I columns is a least-squares problem. The kernels hold one column in each lane of a
+vector, so the rank is a run-time value, and the same code serves a shared matrix and a matrix for each column.
+"""
+
+from .blocks import work_space
+from .equations import Equations, Marks, others
+from .grams import fill_grams
+from .solutions import residual_terms, solve, solve_nonnegative
+from .solvers import CHOLESKY, HALS, Solver
+from .update import Leap, Updater
+
+__all__ = [
+    "CHOLESKY", "HALS", "Equations", "Leap", "Marks", "Solver", "Updater", "fill_grams", "others", "residual_terms",
+    "solve", "solve_nonnegative", "work_space",
+]  # fmt: skip
