@@ -14,7 +14,7 @@ from .plans import physical
 
 MAX_FILLED_CELLS = 1 << 32
 """The most cells of a sparse array that are filled with a default other than 0."""
-_FILL_NANOSECONDS, _SORT_NANOSECONDS, _PASS_NANOSECONDS = 2, 60, 200_000
+_FILL_NANOSECONDS, _SORT_NANOSECONDS, _PASS_NANOSECONDS = 2, 30, 60_000
 
 
 class Ways(NamedTuple):
@@ -36,7 +36,7 @@ class Ways(NamedTuple):
 
 def sparse_pass_nanoseconds(nonzeros: int, summed: int, width: int) -> float:
     """Predict a pass that sums `summed` modes, in which each non-zero gives `width` numbers."""
-    return _PASS_NANOSECONDS + nonzeros * (10 * summed + 0.8 * width)
+    return _PASS_NANOSECONDS + nonzeros * (0.6 * summed + 0.07 * width)
 
 
 def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1, *, holes: bool = False) -> Ways | None:

@@ -10,6 +10,7 @@ import arraydb
 import pretend_cupy
 import textbook
 from arraydb.planner.physical import sparsity
+from arraydb_operators.tensors.sparse.nonzeros import Nonzeros
 from arraydb_storage import Checkpoint
 from textbook import g
 
@@ -180,6 +181,25 @@ def test_spilled_non_zeros_give_one_model_on_any_threads(always_sparse, fit, opt
         assert models[-1].stats["bytes_spilled"] > 0 and models[-1].stats["peak_bytes"] <= 6e6
     np.testing.assert_array_equal(models[0].factors[0], models[1].factors[0])
     assert 1 - models[0].fit == pytest.approx(textbook.error(x, models[0]), rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(30, 20, 3000), (3000, 20, 30), (34, 38, 36, 40)])
+def test_long_fibres_share_a_node_and_keep_the_textbook_iterates(always_sparse, monkeypatch, shape):
+    def recorded(tensor, kept, run):
+        found.add(tuple(sorted(kept)))
+        return split(tensor, kept, run)
+
+    found, split, models = set(), Nonzeros.split, []
+    monkeypatch.setattr(Nonzeros, "split", recorded)
+    x, start = scattered(shape, 0.05), [g(side, 5) - 0.3 for side in shape]
+    db = arraydb.connect(memory_limit="32MB")
+    array = stored(db, x)
+    for threads in (1, 3):
+        db.sql(f"SET threads = {threads}")
+        models.append(arraydb.cp(array, 5, method="als", init=start, tol=0, max_iter=3))
+    assert len(found) == len(shape) - 2
+    np.testing.assert_array_equal(models[0].factors[0], models[1].factors[0])
+    np.testing.assert_allclose(textbook.full(models[0]), textbook.als(x, start, 3, models[0].mode_order), atol=1e-8)
 
 
 def test_a_leaf_of_hooi_larger_than_the_limit(always_sparse):

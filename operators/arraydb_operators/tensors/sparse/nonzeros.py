@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,31 @@ from arraydb_storage.grid import Shape, shape_of
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes
-from ...kernels.cell_numbers import unravel
+from ...kernels.cell_numbers import ascending_order, changes, ravel, unravel
 from ...runtime.run import Run
 from .batches import Batch, Packed, batch_size, merged, sorted_by
-from .fibres import Fibres
+from .fibres import Fibres, numbers_in
 
-Forest = list[tuple[Packed, int]]
-"""Pages of `Fibres`, and how many non-zeros each holds."""
+_MARK_SPACING = 256
+
+
+class SortedPage(NamedTuple):
+    fibres: Packed
+    marks: Values
+    """The roots of evenly spaced non-zeros and of the last one, from which the work is shared out without a read."""
+
+
+class Split(NamedTuple):
+    """A tensor as the product of two, whose first mode numbers the fibres that hold its non-zeros."""
+
+    places: "Nonzeros"
+    """It has a 1 at each fibre's position in the modes that are kept."""
+    inside: "Nonzeros"
+    """It has the non-zeros at their positions in the other modes."""
+
+    @property
+    def fibres(self) -> int:
+        return self.places.count
 
 
 class Nonzeros(ChunkedArray):
@@ -34,7 +52,9 @@ class Nonzeros(ChunkedArray):
         self._pages: list[Packed] = []
         self._waiting: list[Batch] = []
         self._waiting_count = 0
-        self._forests: dict[Modes, Forest] = {}
+        self._forests: dict[Modes, list[SortedPage]] = {}
+        self._splits: dict[Modes, Split] = {}
+        self._fibre_shares: dict[Modes, float] = {}
 
     def add(self, batch: Batch, run: Run) -> None:
         """Add cells that are not yet in the array, in any order."""
@@ -67,18 +87,19 @@ class Nonzeros(ChunkedArray):
         return tuple(sorted(other_modes(self.order, kept), key=lambda mode: (-self.shape[mode], -mode)))
 
     def sorted_shape(self, kept: Modes) -> Shape:
-        """The shape in which `forest` and `in_order` number the cells."""
+        """The shape in which `in_order` numbers the cells."""
         return tuple(self.shape[mode] for mode in (*kept, *self.levels(kept)[::-1]))
 
-    def forest(self, kept: Modes, run: Run) -> Forest:
+    def forest(self, kept: Modes, run: Run) -> list[SortedPage]:
         if kept not in self._forests:
-            levels, pages, forest = self.levels(kept), self._packed(run), Forest()
+            levels, pages, forest = self.levels(kept), self._packed(run), list[SortedPage]()
 
-            def grow(each: Packed) -> tuple[Packed, int]:
+            def grow(each: Packed) -> SortedPage:
                 with each.pin(run) as (numbers, values):
-                    batch = sorted_by((numbers, values), self.shape, (*kept, *levels[::-1]))
-                fibres = Fibres.of(batch, self.sorted_shape(kept), len(levels))
-                return Packed(fibres.vectors, self._spill, run), len(fibres.values)
+                    fibres = Fibres.of((numbers, values), self.shape, kept, levels)
+                leaves = np.append(np.arange(0, len(values), _MARK_SPACING), len(values) - 1).astype(np.int32)
+                marks = fibres.rows[fibres.starts.searchsorted(leaves, "right") - 1]
+                return SortedPage(Packed(fibres.vectors, self._spill, run), marks)
 
             task_bytes = 8 * (self.order + 6) * min(self.count, batch_size(run))
             with run.reservation.declare(each.page for each in pages):
@@ -86,8 +107,39 @@ class Nonzeros(ChunkedArray):
             self._forests[kept] = forest
         return self._forests[kept]
 
+    def fibres_per_nonzero(self, kept: Modes, run: Run) -> float:
+        """An estimate for `split`, from the middle page."""
+        if kept not in self._fibre_shares:
+            pages = self._packed(run)
+            fibres = self._fibres_in(pages[(len(pages) - 1) // 2], kept, run)
+            self._fibre_shares[kept] = fibres / min(self.count, batch_size(run))
+        return self._fibre_shares[kept]
+
+    def _fibres_in(self, page: Packed, kept: Modes, run: Run) -> int:
+        run.check()
+        with page.pin(run) as (numbers, _):
+            roots = numbers_in(unravel(numbers, self.shape), self.shape, kept)
+            roots = roots[ascending_order(roots)] if roots.dtype.names else np.sort(roots)
+        return 1 + int(np.count_nonzero(changes(roots)))
+
+    def split(self, kept: Modes, run: Run) -> Split:
+        """Each page numbers its own fibres, so one that spans several pages counts once for each."""
+        if kept not in self._splits:
+            summed = other_modes(self.order, kept)
+            sides = [tuple(self.shape[mode] for mode in modes) for modes in (kept, summed)]
+            count = sum(self._fibres_in(each, kept, run) for each in self._packed(run))
+            places, inside = (Nonzeros((count, *each), self.dtype, self._spill) for each in sides)
+            for batch in self.batches(run):
+                fibres = Fibres.of(batch, self.shape, kept, summed)
+                own = places.count + np.arange(len(fibres.rows))
+                places.add((ravel([own, *unravel(fibres.rows, sides[0])], places.shape), np.ones(len(own))), run)
+                leaves = [np.repeat(own, np.diff(fibres.starts)), *(at.astype(np.int64) for at in fibres.positions)]
+                inside.add((ravel(leaves, inside.shape), fibres.values), run)
+            self._splits[kept] = Split(places, inside)
+        return self._splits[kept]
+
     def in_order(self, kept: Modes, run: Run) -> Iterator[Batch]:
-        """Numbered and sorted as for `forest`, but across all pages."""
+        """Sorted across all pages, by the modes that are kept and then by the levels from the top down."""
         modes = (*kept, *self.levels(kept)[::-1])
         batches = (sorted_by(batch, self.shape, modes) for batch in self.batches(run))
         if len(self._packed(run)) < 2:

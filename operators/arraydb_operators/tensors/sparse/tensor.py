@@ -17,8 +17,9 @@ from ..dense.tensor import DenseTensor, one_block_at_a_time
 from ..dimension_tree import Node
 from ..tensor import BlockJob, Step, Tensor
 from .batches import Batch
-from .contraction import contract, sparse_mttkrps
+from .contraction import contract
 from .distance import sparse_distance
+from .mttkrps import sparse_mttkrps
 from .nonzeros import Nonzeros
 from .ttm import SparseChain
 from .two_phase_blocks import sparse_blocks

@@ -16,14 +16,15 @@ from ...arrays.chunked import ChunkedArray, other_modes
 from ...arrays.in_memory import MemoryArray
 from ...arrays.materialise import SpilledArray
 from ...kernels.cell_numbers import ravel, unravel
+from ...kernels.sparse.fibre_products import add_kronecker
 from ...runtime.run import Run
 from .batches import Batch
-from .contraction import Sums, tile_leaves, tiles
-from .fibres import Fibres, kronecker
+from .contraction import Sums, by_rows, tiles
+from .fibres import Fibres
 from .nonzeros import Nonzeros, zeros
 
 _FLOAT64 = np.dtype(np.float64)
-_TILES_AT_ONCE = 4
+_TILE_LEAVES, _TILES_AT_ONCE = 1 << 15, 4
 CELLS_PER_NONZERO = 16
 """With more kept cells than this, an intermediate result is quicker to work on as a sparse tensor."""
 
@@ -35,7 +36,7 @@ class SparseChain:
         matrices = dict(steps)
         self._tensor, self._kept = tensor, other_modes(tensor.order, list(matrices))
         self._levels = tensor.levels(self._kept)
-        self._matrices = [np.ascontiguousarray(matrices[mode].T, _FLOAT64) for mode in self._levels]
+        self._matrices = [by_rows(matrices[mode]) for mode in self._levels]
         self.shape = tuple(len(matrices[m]) if m in matrices else side for m, side in enumerate(tensor.shape))
         self._sides = [self.shape[mode] for mode in self._kept]
         self._rows, self._width = prod(self._sides), prod(self.shape[mode] for mode in self._levels)
@@ -78,7 +79,7 @@ class SparseChain:
         """A NULL in a matrix also multiplies the zeros, so everything that its row contributes to is NULL."""
         shape = (self._rows if rows is None else len(rows), self._width)
         with run.allocate(shape, _FLOAT64, "the product of a sparse array") as out:
-            Sums(self._tensor, self._kept, self._width, run, rows).into(out, self._matrices, kronecker)
+            Sums(self._tensor, self._kept, self._width, run, rows).into(out, self._matrices, add_kronecker)
             if not self.is_finite:
                 finite = (np.isfinite(matrix).all(axis=0) for matrix in reversed(self._matrices))
                 out[:, ~reduce(np.logical_and.outer, finite).ravel()] = np.nan
@@ -119,13 +120,16 @@ class SparseChain:
             yield last
 
     def _tile_sums(self, run: Run) -> Iterator[tuple[Values, Values]]:
-        size, done = min(self._tensor.count, tile_leaves(self._width, run)), list[tuple[Values, Values]]()
+        size = max(1, min(self._tensor.count, _TILE_LEAVES, min(1 << 21, run.chunk_cells // 4) // self._width))
+        done: list[tuple[Values, Values]] = []
 
         def multiply(tile: Fibres) -> tuple[Values, Values]:
-            return tile.rows, tile.times(self._matrices, kronecker)
+            sums, numbered = np.zeros((len(tile.rows), self._width)), tile._replace(rows=np.arange(len(tile.rows)))
+            add_kronecker(numbered.span(range(len(tile.values))), self._matrices, sums)
+            return tile.rows, sums
 
         for batch in self._tensor.in_order(self._kept, run):
-            fibres = Fibres.of(batch, self._tensor.sorted_shape(self._kept), len(self._levels))
+            fibres = Fibres.of_sorted(batch, self._tensor.sorted_shape(self._kept), len(self._levels))
             for leaves in tiles(range(len(fibres.values)), _TILES_AT_ONCE * size):
                 some = list(map(fibres.cut, tiles(leaves, size)))
                 run.map(multiply, some, lambda _, sums: done.append(sums), task_bytes=4 * 8 * self._width * size)

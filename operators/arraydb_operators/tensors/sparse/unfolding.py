@@ -70,8 +70,8 @@ class SparseUnfolding(Unfolding):
         def visit(task: tuple[Packed, range]) -> Any:
             with task[0].pin(run) as vectors:
                 fibres = Fibres.unpacked(vectors)
-                leaves = range(*fibres.starts[0][[task[1].start, task[1].stop]].tolist())
-                return function(fibres.cut(leaves).lowest(self.height))
+                leaves = range(*fibres.starts[[task[1].start, task[1].stop]].tolist())
+                return function(fibres.cut(leaves).as_matrix(self.height))
 
         most = max((each.page.nbytes + 8 * per_fibre * len(rows) for each, rows in tasks), default=0)
         with run.reservation.declare(each.page for each, _ in tasks):
@@ -84,7 +84,7 @@ def unfolded(tensor: Nonzeros, mode: int, run: Run) -> Iterator[SparseUnfolding]
     shape = tensor.sorted_shape(kept)
     with SpillFile(run.reservation, run.spill_folder) as spill:
         for batch in _whole_fibres(tensor.in_order(kept, run), shape):
-            fibres = Fibres.of(batch, shape, 1)
+            fibres = Fibres.of_sorted(batch, shape, 1)
             pages.append((Packed(fibres._replace(rows=fibres.rows[:0]).vectors, spill, run), len(fibres.rows)))
         yield SparseUnfolding(tensor, (mode,), run, pages)
 

@@ -1,0 +1,1 @@
+"""Compiled products of sorted non-zeros with matrices."""
