@@ -7,9 +7,9 @@ from arraydb_operators.cp.als import Als, Updates
 from arraydb_operators.cp.gauss_newton import AlsThenGaussNewton
 from arraydb_operators.cp.invention import cp_may_invent
 from arraydb_operators.cp.model import CpModel
-from arraydb_operators.cp.step_equations import DIRECT_UNKNOWNS, INNER_STEPS
 from arraydb_operators.fitting.convergence import Fit, Stopping
 from arraydb_operators.fitting.least_invention import LeastInvention
+from arraydb_operators.kernels.least_squares import inner_steps
 from arraydb_operators.tensors.cp_normal_equations import pair_count
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import Shape
@@ -19,6 +19,8 @@ from ..planning_context import PlanningContext
 
 _ROUND_NANOSECONDS = 10_000
 """The time of one round of HALS for one component."""
+_SWEEP_NANOSECONDS = 20_000
+"""What a sweep costs beyond its products."""
 _PATIENCE_WITH_HOLES = 16
 """Extrapolated ALS usually converges within this many sweeps, and Gauss-Newton's steps are then only approximate."""
 
@@ -52,7 +54,7 @@ def _least_squares(context: PlanningContext, start: Fit[CpModel]) -> Als:
         gradient_tree, patience = shared_tree(smaller, reuse=False), float(_PATIENCE_WITH_HOLES)
     else:
         gradient_tree = smaller.cp_tree(reuse=False)
-        patience = 3 * gauss_newton_time(context) / (context.cp_sweep_time() + 100_000)
+        patience = 3 * gauss_newton_time(context) / (context.cp_sweep_time() + _SWEEP_NANOSECONDS)
     return AlsThenGaussNewton(tree, start, stopping, gradient_tree, extra, patience, updates=updates)
 
 
@@ -64,8 +66,8 @@ def _gauss_newton_bytes(context: PlanningContext) -> int:
 
 def gauss_newton_time(context: PlanningContext) -> float:
     order, rank = len(context.layout.shape), context.rank
-    inner = 0 if order * rank**2 <= DIRECT_UNKNOWNS else INNER_STEPS * (20_000 + 0.8 * order * rank**3)
-    return 1.3 * context.cp_sweep_time() + 300_000 + inner
+    inner = min(40, inner_steps(order, rank)) * order * (100 + 0.5 * order * rank**2 + 0.25 * rank**3)
+    return 1.3 * context.cp_sweep_time() + 2 * _SWEEP_NANOSECONDS + inner
 
 
 def start_bytes(context: PlanningContext, sides: Shape) -> int:

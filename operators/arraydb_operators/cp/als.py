@@ -16,7 +16,7 @@ from ..fitting.constraints import FREE, Constraint, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
 from ..fitting.momentum import Momentum
 from ..fitting.starts import SharedSweeps
-from ..kernels.least_squares import Equations, Leap, Updater, residual_terms, work_space
+from ..kernels.least_squares import Equations, Leap, Updater, error_terms
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
@@ -118,8 +118,7 @@ def estimated(tensor: Tensor, sum_of_squares: float, models: Sequence[CpModel], 
     path = Node(tuple(range(tensor.order)), children=(Node((mode,), other_modes(tensor.order, [mode])),))
     weights = np.array([each.weights for each in models], float)
     with closing(tensor.normal_equations(path, factors, FLOAT64, run).each_mode()) as modes:
-        _, terms = residual_terms(next(modes), factors[mode], weights, work_space(models[0].rank, False))
-    return estimates_of(terms, sum_of_squares, FLOAT64)
+        return estimates_of(error_terms(next(modes), factors[mode], weights), sum_of_squares, FLOAT64)
 
 
 def _ridge(share: float, shrinkage: float, weights: Values) -> Values:
@@ -140,10 +139,7 @@ def _shrink_guess(
 ) -> None:
     """Shrink a start that is far larger than the data, as a random one may be. HALS would be slow to shrink it."""
     guess = constraint.project(factor * update.weights[:, :, None])
-    squares, most = (
-        residual_terms(equations, guess, np.ones(guess.shape[:2]), update.work)[1][:, :1],
-        4 * sum_of_squares,
-    )
+    squares, most = error_terms(equations, guess, np.ones(guess.shape[:2]))[:, :1], 4 * sum_of_squares
     update.weights = update.weights * np.sqrt(
         np.divide(most, squares, where=squares > most, out=np.ones(squares.shape))
     )

@@ -7,8 +7,8 @@ curvature is taken to be that of the whole tensor times the observed share.
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations, islice
-from math import inf, sqrt
+from itertools import islice
+from math import inf, isnan, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,12 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..fitting.convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
-from ..kernels.least_squares import others, residual_terms, work_space
+from ..kernels.least_squares import StepSolver, fill_residual, take_step, work_space
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .als import Als, estimates_of
 from .model import CpModel
-from .step_equations import StepEquations
 
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12
 
@@ -52,11 +51,10 @@ class AlsThenGaussNewton(Als):
 
 
 class _Point(NamedTuple):
-    """A model with unit factors. `slopes` point downhill, for the array scaled to norm 1."""
+    """A model with unit factors. Each span, 1 x 2R x I, is a factor over its downhill slope for an array of norm 1."""
 
     model: CpModel
-    grams: list[Values]
-    slopes: list[Values]
+    spans: list[Values]
     estimate: Estimate
 
 
@@ -67,59 +65,48 @@ def gauss_newton(
     share, state = tensor.observed_share, start.state
     norm = sqrt(sum_of_squares / share) or 1.0
     system = tensor.normal_equations(tree, [factor[None] for factor in start.model.factors], dtype, run)
-    work = work_space(start.model.rank, system.has_marks)
+    rank, order = start.model.rank, start.model.order
+    work, terms, solver = work_space(rank, system.has_marks), np.empty((1, 3)), StepSolver(order, rank)
 
-    def evaluate(model: CpModel) -> _Point:
-        for mode, factor in enumerate(model.factors):
-            system.replace(mode, factor[None])
-        slopes = list(model.factors)
-        for equations in islice(modes, tensor.order):
-            residual, terms = residual_terms(equations, model.factors[equations.mode][None], model.weights[None], work)
-            slopes[equations.mode] = residual[0] / (share * norm)
-        (estimate,) = estimates_of(terms, sum_of_squares, dtype)
-        return _Point(model, list(system.grams[:, 0].copy()), slopes, estimate)
+    def evaluate(weights: Values, spans: list[Values]) -> _Point:
+        factors = [span[:, :rank] for span in spans]
+        for mode, factor in enumerate(factors):
+            system.replace(mode, factor)
+        for equations in islice(modes, order):
+            slope = spans[mode := equations.mode][:, rank:]
+            fill_residual(equations, factors[mode], weights[None], 1 / (share * norm), slope, terms, work)
+        model = CpModel(weights, [factor[0] for factor in factors])
+        return _Point(model, spans, *estimates_of(terms, sum_of_squares, dtype))
+
+    def moved(point: _Point, sizes: Values) -> _Point:
+        weights, spans = point.model.weights.copy(), [np.empty(span.shape) for span in point.spans]
+        for old, step, new in zip(point.spans, solver.step, spans, strict=True):
+            take_step(old, step, sizes, new[0, :rank], weights)
+        return evaluate(weights, spans)
 
     with closing(system.each_mode()) as modes:
-        here, growth = evaluate(start.model if start.is_swept else start.model.normalised()), 2
+        first = start.model if start.is_swept else start.model.normalised()
+        spans = [np.array([factor, factor], float).reshape(1, 2 * rank, -1) for factor in first.factors]
+        here, growth = evaluate(first.weights.astype(float), spans), 2
         while True:
-            damping = state.setdefault("damping", _FIRST_DAMPING)
-            try:
-                moved, promised = _step(here, norm, damping)
-            except np.linalg.LinAlgError:  # Components have merged, and only more damping tells them apart.
+            damping, sizes = state.setdefault("damping", _FIRST_DAMPING), np.maximum(here.model.weights / norm, 1e-30)
+            # The unknowns are steps times weights. This damps them as a multiple of I would on factors of equal norms.
+            largest = max(listed := sizes.tolist())
+            penalty = np.array([damping * min(largest / each, 1e8) ** (2 - 2 / order) for each in listed])
+            promised = solver.solve(here.spans, penalty)
+            if isnan(promised) and damping < 1:  # Components have merged, and only more damping tells them apart.
                 state["damping"] = 100 * damping
                 continue
             if not abs(promised) > here.estimate.noise:
                 yield here.model, here.estimate
                 continue
-            there = evaluate(moved)
+            there = moved(here, sizes)
             gain = (here.estimate.squared_error - there.estimate.squared_error) / promised
             # Nielsen's rule: the closer the gain was to its prediction, the less the next step is damped.
-            if gain > 0 and promised > 0 and np.isfinite(there.estimate.noise):
+            if gain > 0 and promised > 0 and there.estimate.noise < inf:
                 state["damping"] = max(_LEAST_DAMPING, damping * max(1 / 5, 1 - (2 * min(gain, 1) - 1) ** 3))
                 here, growth = there, 2
                 yield here.model, here.estimate
             else:
                 state["damping"], growth = damping * growth, 2 * growth
                 run.check()
-
-
-def _step(point: _Point, norm: float, damping: float) -> tuple[CpModel, float]:
-    """The next model, and the fall in the squared relative error that the linearisation promises for it."""
-    model, grams, slopes, _ = point
-    order, rank = model.order, model.rank
-    weights = np.maximum(model.weights / norm, 1e-30)
-    # The unknowns are steps times weights. This damps them as a multiple of I would on factors of equal norms.
-    penalty = damping * np.minimum(weights.max() / weights, 1e8) ** (2 - 2 / order)
-    diagonal = np.array([others(grams, mode) for mode in range(order)]) + np.diag(penalty)
-    coupling = np.zeros((order, order, rank, rank))
-    for first, second in combinations(range(order), 2):
-        coupling[first, second] = coupling[second, first] = others(grams, first, second)
-    spans = [np.concatenate(pair) for pair in zip(model.factors, slopes, strict=True)]
-    metric = np.array([span @ span.T for span in spans])
-
-    step = StepEquations(diagonal, coupling, metric).solve()
-    measured = step @ metric
-    promised = np.einsum("nrr->", measured[:, :, rank:]) + np.vdot(measured, penalty[:, None] * step)
-    step /= weights[:, None]
-    factors = [factor + part @ span for factor, part, span in zip(model.factors, step, spans, strict=True)]
-    return CpModel(model.weights, factors).normalised(), float(promised)

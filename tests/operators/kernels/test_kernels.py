@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
-from arraydb_operators.cp.step_equations import StepEquations
 from arraydb_operators.kernels import products as kernels
 from arraydb_operators.kernels.orthonormal import orthonormal
 from arraydb_operators.runtime import scratch
-from textbook import g, outer_sum
+from textbook import g
 
 
 @pytest.mark.parametrize("kernel", ["SkylakeX", "Haswell"])
@@ -24,30 +23,6 @@ def test_orthonormal_rows_span_the_given_ones(rows):
     basis = orthonormal(rows)
     np.testing.assert_allclose(basis @ basis.T, np.eye(len(rows)), atol=1e-13)
     np.testing.assert_allclose(rows @ basis.T @ basis, rows, atol=1e-11)
-
-
-@pytest.mark.parametrize(("way", "accuracy"), [("_directly", 1e-9), ("_by_conjugate_gradients", 1e-2)])
-def test_the_gauss_newton_step_solves_the_damped_system_of_the_full_jacobian(way, accuracy):
-    random, rank, damping = np.random.default_rng(0), 2, 0.1
-    factors = [random.standard_normal((rank, side)) for side in (5, 3, 6)]
-    columns = []
-    for mode, factor in enumerate(factors):
-        for unit in np.eye(factor.size):
-            varied = [unit.reshape(factor.shape) if other == mode else each for other, each in enumerate(factors)]
-            columns.append(outer_sum(np.ones(rank), [each.T for each in varied]).ravel())
-    jacobian = np.transpose(columns)
-    slope = random.standard_normal(jacobian.shape[0]) @ jacobian
-    system = jacobian.T @ jacobian + damping * np.eye(len(slope))
-
-    grams = [factor @ factor.T for factor in factors]
-    spans = [np.vstack([f, s.reshape(f.shape)]) for f, s in zip(factors, np.split(slope, [10, 16]), strict=True)]
-    equations = StepEquations(
-        np.array([grams[n - 1] * grams[n - 2] + damping * np.eye(rank) for n in range(3)]),
-        np.array([[grams[3 - n - m] if n != m else 0 * grams[0] for m in range(3)] for n in range(3)]),
-        np.array([span @ span.T for span in spans]),
-    )
-    step = np.concatenate([(part @ span).ravel() for part, span in zip(getattr(equations, way)(), spans, strict=True)])
-    assert np.linalg.norm(system @ step - slope) <= accuracy * np.linalg.norm(slope)
 
 
 def test_scratch_memory_is_reused_only_when_no_view_of_it_is_left():

@@ -105,9 +105,9 @@ def test_the_residual_equals_numpys(rank, length, marks):
     (equations, matrices), random = problem(rank, length, marks), np.random.default_rng(1)
     factor, weights = random.standard_normal((2, rank, length)), random.random((2, rank))
     work = least_squares.work_space(rank, marks is not None)
-    residual, _ = least_squares.residual_terms(equations, factor, weights, work)
+    least_squares.fill_residual(equations, factor, weights, 2.0, residual := factor * 0, np.empty((2, 3)), work)
     expected = equations.right - np.einsum("sjrt,stj,st->srj", matrices, factor, weights)
-    np.testing.assert_allclose(residual, expected, atol=1e-10)
+    np.testing.assert_allclose(residual, 2 * expected, atol=1e-10)
 
 
 def test_shapes_that_disagree_are_refused():

@@ -95,17 +95,18 @@ def _solve_sound(
     return all_sound
 
 
-def residual_terms(equations: Equations, factor: Values, weights: Values, work: Values) -> tuple[Values, Values]:
-    """For x, the factor times its weights: the residual b - A x, and for each model the three sums of `ErrorTerms`."""
-    residual, terms = np.empty(factor.shape), np.empty((len(factor), 3))
-    _residual_terms(equations, factor, weights, residual, terms, work)
-    return residual, terms
+def error_terms(equations: Equations, factor: Values, weights: Values) -> Values:
+    """S x 3: the sums of `ErrorTerms` for the factor times its weights."""
+    terms, work = np.empty((len(factor), 3)), work_space(factor.shape[1], equations.marks is not None)
+    fill_residual(equations, factor, weights, 1.0, np.empty(factor.shape), terms, work)
+    return terms
 
 
 @kernel
-def _residual_terms(
-    equations: tuple[Any, ...], factor: Array, weights: Array, residual: Array, terms: Array, work: Array
+def fill_residual(
+    equations: tuple[Any, ...], factor: Array, weights: Array, scale: Value, residual: Array, terms: Array, work: Array
 ) -> None:
+    """For x, the factor times its weights: `scale` times b - A x, and for each model the sums of `ErrorTerms`."""
     block = Block(equations, work)
     block.require_factors(factor, residual)
     block.require_weights(weights)
@@ -118,6 +119,6 @@ def _residual_terms(
                 excess = dot(
                     0, block.rank, block.matrix.row(row), block.solution.__getitem__, -block.load(block.right, row)
                 )
-                block.store(residual, row, -excess)
+                block.store(residual, row, -scale * excess)
             error.add()
         error.store(terms, model)

@@ -34,7 +34,7 @@ class Updater:
         self.weights, self.ridge = weights, np.zeros((count, rank))
         self.terms = np.empty((count, 3))
         """The three sums of `ErrorTerms` for each model, from the last update that was asked to measure them."""
-        self.work, self._rounds, self._solvers = work_space(rank, has_marks), rounds, solvers
+        self._work, self._rounds, self._solvers = work_space(rank, has_marks), rounds, solvers
         self._longest = min(columns_per_call(each, count, rank, has_marks, rounds) for each in set(solvers))
         self._no_steps = np.zeros(count)
 
@@ -47,11 +47,11 @@ class Updater:
         ahead = scratch.empty(shape, float) if leap else unit
         given = factor, self.weights, self.ridge, self._rounds, leap or (factor, self._no_steps)
         found, flags = (unit, weights, ahead, self.terms), (leap is not None, measures)
-        if shape[2] > self._longest or not _update(equations, given, found, self.work, flags, True, solver=solver):
+        if shape[2] > self._longest or not _update(equations, given, found, self._work, flags, True, solver=solver):
             # A very long factor is solved in parts, and a singular matrix needs its eigenvectors.
             np.multiply(factor, self.weights[:, :, None], out=unit)
-            solve_into(unit, solver, equations, self.ridge, self._rounds, self.work)
-            _update(equations, given, found, self.work, flags, False, solver=solver)
+            solve_into(unit, solver, equations, self.ridge, self._rounds, self._work)
+            _update(equations, given, found, self._work, flags, False, solver=solver)
         self.weights = weights
         return unit, ahead
 
