@@ -9,6 +9,7 @@ from arraydb_storage import Block, Labels, QueryError, Vector
 from arraydb_storage.schema.types import DTYPES, NUMBERS
 from arraydb_storage.schema.values import Values
 
+from ..kernels.folds.tracing import as_values
 from .casts import cast, common_type, each_distinct, folded, strict, unified
 from .nodes import Case, Column, Constant, Expression, Lenient, Logic, both, choose, may_be_null, null_of
 from .numbers import Builder
@@ -109,7 +110,7 @@ def _picking(name: str, prefers: Callable[[Values, Values], Values] | None) -> B
     """The first operand that is not NULL, unless a later one is preferred."""
 
     def pair(first: Vector, second: Vector) -> Vector:
-        better = prefers and both(np.asarray(prefers(second.values, first.values), bool), ~_nulls(second))
+        better = prefers and both(as_values(prefers(second.values, first.values), bool), ~_nulls(second))
         return choose(_nulls(first) if better is None else _nulls(first) | better, second, first)
 
     def build(*operands: Expression) -> Expression:

@@ -14,6 +14,7 @@ from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
 from ..kernels.fillers import filler
+from ..kernels.folds.tracing import as_values
 from ..runtime import scratch
 
 Mask = Values | None
@@ -37,7 +38,7 @@ def known(null: Mask) -> Mask:
 def with_nulls(values: Values, null: Mask) -> Vector:
     if null is None or not null.any():
         return Vector(values)
-    return Vector(np.where(null, np.nan, values)) if values.dtype.kind == "f" else Vector(values, np.asarray(null))
+    return Vector(np.where(null, np.nan, values)) if values.dtype.kind == "f" else Vector(values, as_values(null))
 
 
 @dataclass(frozen=True)
@@ -214,7 +215,7 @@ class Strict(Expression):
     def evaluate(self, block: Block, active: Mask) -> Vector:
         vectors = [operand.evaluate(block, active) for operand in self.operands]
         values = [vector.values for vector in vectors]
-        result = np.asarray(scratch.apply(self.function, *values), DTYPES[self.type])
+        result = as_values(scratch.apply(self.function, *values), DTYPES[self.type])
         # Arithmetic carries NaN along by itself.
         null = either(vector.null if self.is_float and not self.undefined else vector.nulls() for vector in vectors)
         undefined = self.undefined(result, *values) if self.undefined else None
@@ -229,8 +230,8 @@ class Strict(Expression):
         if self.name not in ("=", "<", "<=", ">", ">="):
             return super().holds(block, active)
         vectors = [operand.evaluate(block, active) for operand in self.operands]  # NaN makes these false anyway.
-        compared = np.asarray(scratch.apply(self.function, *(vector.values for vector in vectors)), bool)
-        return np.asarray(both(compared, known(either(vector.null for vector in vectors))))
+        compared = as_values(scratch.apply(self.function, *(vector.values for vector in vectors)), bool)
+        return as_values(both(compared, known(either(vector.null for vector in vectors))))
 
 
 @dataclass(frozen=True)
@@ -242,7 +243,7 @@ class Lenient(Expression):
 
     def evaluate(self, block: Block, active: Mask) -> Vector:
         values, null = self.function(*[operand.evaluate(block, active) for operand in self.operands])
-        return with_nulls(np.asarray(values, DTYPES[self.type]), null)
+        return with_nulls(as_values(values, DTYPES[self.type]), null)
 
 
 @dataclass(frozen=True)
@@ -255,16 +256,16 @@ class Logic(Expression):
         decided, nulls = np.asarray(False), []
         for operand in self.operands:
             values, null = operand.evaluate(block, both(active, ~decided))
-            decided = decided | np.asarray(both(values == self.decider, known(null)))
+            decided = decided | as_values(both(values == self.decider, known(null)))
             nulls.append(null)
         unknown = either(nulls)
-        return with_nulls(np.asarray(decided == self.decider), None if unknown is None else unknown & ~decided)
+        return with_nulls(as_values(decided == self.decider), None if unknown is None else unknown & ~decided)
 
     def holds(self, block: Block, active: Mask) -> Values:
         result = self.operands[0].holds(block, active)
         for operand in self.operands[1:]:
             more = operand.holds(block, both(active, ~result if self.decider else result))
-            result = np.asarray(result | more if self.decider else result & more)
+            result = as_values(result | more if self.decider else result & more)
         return result
 
 

@@ -109,7 +109,7 @@ def where(condition: Values, first: Values, second: Values) -> Values:
 
 def _large_result(operands: Sequence[Values]) -> Shape | None:
     """Its shape, if the operands are native numbers. NumPy's own result is better for transposed ones."""
-    if prod([each.size for each in operands]) < _LEAST_CELLS:
+    if prod([getattr(each, "size", 0) for each in operands]) < _LEAST_CELLS:  # A traced symbol has no size.
         return None
     for each in operands:
         is_transposed = each.size >= _LEAST_CELLS and 0 < each.strides[0] < each.strides[-1]

@@ -13,6 +13,7 @@ from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
 from ...expressions.nodes import Mask, both, known, with_nulls
+from ...kernels.folds.tracing import as_values
 from ...runtime import scratch
 from .groups import AxisGroups, Groups
 
@@ -44,7 +45,8 @@ class Fold(ABC):
     totals: Sequence[RunningTotal]
 
     @abstractmethod
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State: ...
+    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+        """The state of each group of a block. It is also run on symbols, to compile it for large arrays."""
 
     @abstractmethod
     def finish(self, state: State) -> Vector: ...
@@ -183,9 +185,9 @@ class Variance(Fold):
 
     def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
         counted, number, total = _count_and_sum(groups, vector, present)
-        mean = np.asarray(total / np.maximum(number, 1))
-        squares = np.asarray(scratch.apply(np.subtract, vector.values, groups.spread(mean)))
-        return number, mean, _SUM.of(groups, np.square(squares, out=squares), counted)
+        mean = as_values(total / np.maximum(number, 1))
+        deviations = scratch.apply(np.subtract, vector.values, groups.spread(mean))
+        return number, mean, _SUM.of(groups, as_values(scratch.apply(np.square, deviations)), counted)
 
     def merge(self, groups: Groups, state: State) -> State:
         numbers, means, squares = state

@@ -10,6 +10,7 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ...kernels.folds.layout import AxisGrouping
 from ...runtime import scratch
 
 
@@ -59,6 +60,12 @@ class AxisGroups(Groups):
         given = {axis: each for axis, each in enumerate(numbers) if each is not None}
         self._whole = tuple([axis for axis, each in given.items() if not each.any()])
         self._numbers = {axis: each for axis, each in given.items() if axis not in self._whole}
+
+    @property
+    def groupings(self) -> tuple[AxisGrouping, ...]:
+        """The same groups, as the compiled folds take them."""
+        numbered = {axis: numbers.astype(np.int64).tobytes() for axis, numbers in self._numbers.items()}
+        return tuple([numbered.get(axis, axis not in self._whole) for axis in range(len(self.shape))])
 
     def fold(self, function: np.ufunc, values: Values, dtype: np.dtype[Any], identity: Any) -> Values:
         values = np.broadcast_to(values, self.shape)

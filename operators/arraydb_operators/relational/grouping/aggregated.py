@@ -20,6 +20,7 @@ from ..cell_array import CellArray, Visit, Wanted
 from ..cells.filter_and_project import Computed
 from ..reshaping.selected import Taken
 from ..tables.keys import group_numbers
+from .block_folds import BlockFolds, block_folds
 from .quantile_selection import selected_quantile
 from .quantiles import dense_quantile
 
@@ -51,6 +52,7 @@ class Aggregated(CellArray):
         self.nullable = tuple(each.masked or not (self._kept or isinstance(each.method, Count)) for each in aggregates)
         self.population, self.sparse = self.cells if self.full else min(self.cells, source.population), False
         self._grids: dict[int, Grid] = {}
+        self._block_folds: dict[tuple[int, ...], BlockFolds] = {}
 
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
         fits = 0 < prod(shape_of(box)) <= self._box_cells(run)
@@ -74,7 +76,7 @@ class Aggregated(CellArray):
         return self._grids[run.chunk_cells]
 
     def pages(self, box: Box, wanted: Wanted, run: Run) -> Iterable[Page]:
-        part = self._part(box)[0]
+        part = self._part(self._arguments, box)[0]
         return (page for each in part.boxes(whole(part.shape), run) for page in part.pages(each, wanted, run))
 
     def task_bytes(self, wanted: Wanted, run: Run) -> int:
@@ -88,8 +90,8 @@ class Aggregated(CellArray):
             1, min(4 * run.block_cells, run.chunk_cells) // max(1, largest_group(self._source.shape, self._groupings))
         )
 
-    def _part(self, box: Box) -> tuple[CellArray, list[Grouping]]:
-        """The arguments that fall into `box`, and their groups, numbered within it."""
+    def _part(self, array: CellArray, box: Box) -> tuple[CellArray, list[Grouping]]:
+        """The cells of `array` that fall into `box`, and their groups, numbered within it."""
         choices: list[Any] = list(map(range, self._source.shape))
         groupings = list(self._groupings)
         for mode, span in zip(self._kept, box, strict=True):
@@ -100,21 +102,22 @@ class Aggregated(CellArray):
             else:
                 choices[mode] = span
         everything = tuple(map(len, choices)) == self._source.shape
-        return self._arguments if everything else Taken(self._arguments, choices), groupings
+        return array if everything else Taken(array, choices), groupings
 
     def _compute(self, box: Box, wanted: Wanted, run: Run) -> Block:
-        (part, groupings), shape, marker = self._part(box), shape_of(box), len(self._aggregates)
+        shape, marker = shape_of(box), len(self._aggregates)
         methods = {number: self._aggregates[number].method for number in wanted}
         folds = {number: method for number, method in methods.items() if isinstance(method, Fold)}
         if not self.full:
             folds[marker] = Count()
         states, kept = {number: fold.blank(shape) for number, fold in folds.items()}, self._kept
+        if (folding := self._block_folds.get(tuple(folds))) is None:
+            folding = self._block_folds[tuple(folds)] = block_folds(self._arguments, folds)
+        (part, groupings), inputs = self._part(folding.source, box), folding.wanted
 
         def start(block: Block) -> tuple[Any, dict[int, State]]:
             groups, index, sides = _groups(block, groupings, kept)
-            started = {
-                number: fold.start(groups, block.vectors[number], block.present) for number, fold in folds.items()
-            }
+            started = folding.start(groups, block)
             return index, {number: [total.reshape(sides) for total in state] for number, state in started.items()}
 
         def add(result: tuple[Any, dict[int, State]]) -> None:
@@ -122,12 +125,13 @@ class Aggregated(CellArray):
                 folds[number].add(states[number], result[0], state)
 
         def quantile(number: int, method: Quantile) -> Vector:
+            arguments = self._part(self._arguments, box)[0]
             if kept:
-                return dense_quantile(part, number, groupings, method, run)
-            return selected_quantile(part, number, method, run)
+                return dense_quantile(arguments, number, groupings, method, run)
+            return selected_quantile(arguments, number, method, run)
 
-        if folds and not (run.scan_on_workers and run.scan_on_workers(part, list(folds), start, add, run)):
-            part.scan(run, list(folds), start, add, stage="Aggregating")
+        if folds and not (run.scan_on_workers and run.scan_on_workers(part, inputs, start, add, run)):
+            part.scan(run, inputs, start, add, stage="Aggregating")
         vectors = {
             number: quantile(number, method).pick(shape, ...)
             if isinstance(method, Quantile)
