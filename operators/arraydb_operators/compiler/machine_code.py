@@ -11,8 +11,6 @@ from .entry import ENTRY, symbols
 from .processor import processor
 
 _METH_FASTCALL = 0x80
-_loaded: list[object] = []
-"""The engines and definitions that loaded functions point to. They are never freed."""
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -54,7 +52,9 @@ def load(object_file: bytes, name: str) -> Callable[..., Any]:
     engine.add_object_file(binding.ObjectFileRef.from_data(object_file))
     engine.finalize_object()
     definition = _MethodDefinition(name.encode(), engine.get_function_address(ENTRY), _METH_FASTCALL, None)
-    _loaded.append((engine, definition))
-    create = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
-    function: Callable[..., Any] = create(ctypes.addressof(definition), None, None)
+    owned = engine, definition  # As the function's `__self__`, they are freed when the function is.
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    function: Callable[..., Any] = create(("PyCFunction_NewEx", ctypes.pythonapi))(
+        ctypes.addressof(definition), owned, None
+    )
     return function

@@ -1,4 +1,4 @@
-"""Arranging a block's axes for the kernel: in the order of memory, and joined into rows that are as long as possible."""
+"""Arranging a block's axes for the kernel: in the order of memory, and joined into the longest possible rows."""
 
 from collections.abc import Sequence
 from functools import lru_cache

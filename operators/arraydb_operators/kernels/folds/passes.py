@@ -1,6 +1,6 @@
 """Running a trace on a block. The folds are compiled, and NumPy computes the steps on their totals.
 
-Folds that need other folds' totals, as a variance needs the mean, go in a later pass, which finds the block in the cache.
+A fold that needs another's totals, as a variance needs the mean, goes in a later pass, when the block is in the cache.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -74,7 +74,7 @@ def _ancestors(steps: Sequence[Step], numbers: Iterable[int], follows: Callable[
 
 
 def _with_numpy(number: int, step: Step, known: dict[int, Values], *_: object) -> None:
-    function = np.asarray if step.operation == "astype" else getattr(np, step.operation)
+    function: Callable[..., Values] = np.asarray if step.operation == "astype" else getattr(np, step.operation)
     known[number] = np.asarray(function(*[known[each] for each in step.operands]), step.dtype)
 
 

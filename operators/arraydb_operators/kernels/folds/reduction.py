@@ -51,7 +51,9 @@ def reduce_block(
     _check_groups(sides, runs, columns, totals, program.row_grouping)
     shapes = [sides] * len(inputs) + [(*group_sides[:-1], length)] * len(spreads)
     arrays = list(map(_broadcast, inputs + spreads, shapes, program.varies))
-    constants = dict(zip(_numbers_of("literal", program), (each[()].broadcast(LANES) for each in literals), strict=True))
+    constants = dict(
+        zip(_numbers_of("literal", program), (each[()].broadcast(LANES) for each in literals), strict=True)
+    )
     loaded = _numbers_of("input", program) + _numbers_of("spread", program)
     folds = [program.steps[number] for number in _numbers_of("fold", program)]
     combines = [OPERATIONS[fold.operation.removeprefix("fold ")].compute for fold in folds]
@@ -110,8 +112,9 @@ def _check_groups(
     sides: Sequence[Value], runs: Sequence[Array], columns: Array | None, totals: Sequence[Array], rows: RowGrouping
 ) -> None:
     *counts, width = totals[0].shape
+    widths: dict[str, Value | int] = {"folded": 1, "kept": sides[-1], "numbered": width}
     for out in totals:
-        require(out.has_shape(*counts, {"folded": 1, "kept": sides[-1], "numbered": width}[rows]), _MISMATCH)
+        require(out.has_shape(*counts, widths[rows]), _MISMATCH)
     for table, side, count in zip(runs, sides[:-1], counts, strict=True):
         require(table.shape[1] == len(_Run._fields), _MISMATCH)
         for run in _each_run(table):
@@ -156,7 +159,7 @@ def _vectors(length: Value) -> Iterator[tuple[Value, Value | None]]:
 
 
 def _prefetch_distance(array: Array, rows: _Run, row_grouping: RowGrouping) -> Value | int:
-    """Short rows that are read side by side are followed by the next run of rows. Others are read along their length."""
+    """Short rows that are read side by side prefetch the next run of rows. Others prefetch along their length."""
     if row_grouping == "folded":
         return _PREFETCH_BYTES
     is_short = array.shape[-1] * array.dtype.itemsize <= _PREFETCH_BYTES
@@ -170,7 +173,11 @@ def _across_lanes(vector: Value, combine: Callable[..., Value]) -> Value:
 
 
 def _scatter(
-    rows: Sequence[Array], partials: Sequence[Value], combines: Sequence[Callable[..., Value]], columns: Array, first: Value
+    rows: Sequence[Array],
+    partials: Sequence[Value],
+    combines: Sequence[Callable[..., Value]],
+    columns: Array,
+    first: Value,
 ) -> None:
     """Fold each lane of the partial totals into the group of its column."""
     lanes = [stack_array([LANES], each.dtype) for each in partials]

@@ -79,11 +79,15 @@ class BlockFolds:
 
     def can_be_traced(self) -> bool:
         source = self.source
-        return bool(self._for((tuple([(n, DTYPES[source.types[n]], source.nullable[n]) for n in self.wanted]), not source.full)))
+        return bool(
+            self._for((tuple([(n, DTYPES[source.types[n]], source.nullable[n]) for n in self.wanted]), not source.full))
+        )
 
     def _evaluate(self, groups: Groups, block: Block) -> dict[int, State]:
         present = block.present if self.where is None else both(block.present, self.where.holds(block, block.present))
-        return {n: fold.start(groups, self.arguments[n].evaluate(block, present), present) for n, fold in self.folds.items()}
+        return {
+            n: fold.start(groups, self.arguments[n].evaluate(block, present), present) for n, fold in self.folds.items()
+        }
 
     def _for(self, signature: Signature) -> _Compiled | None:
         if signature not in self._compiled:
@@ -134,7 +138,9 @@ def _fused(layer: Computed, folds: Mapping[int, Fold]) -> BlockFolds | None:
 
     where = layer.where and layer.where.substitute(as_input)
     arguments = {number: layer.outputs[number].substitute(as_input) for number in folds}
-    leaves = (each for formula in (*arguments.values(), where) if formula for each in formula.walk() if not each.operands)
+    leaves = (
+        each for formula in (*arguments.values(), where) if formula for each in formula.walk() if not each.operands
+    )
     if not all(isinstance(each, Column | Constant) for each in leaves):
         return None
     fused = BlockFolds(Unfiltered(layer, list(inputs)), folds, arguments, where, compiles=True)

@@ -5,9 +5,11 @@ from math import isclose
 
 import pytest
 
+from arraydb_operators.relational.grouping import block_folds
 from random_queries import ARRAYS, Queries, World
 
 PER_WORLD = 40
+WORLDS = int(os.environ.get("QUERIES", "600")) // PER_WORLD
 
 
 def same(ours, theirs):
@@ -31,7 +33,7 @@ def check(world, text, ordered):
         assert len(own) == len(expected) and all(map(same, own, expected)), f"{own} != {expected}: {text}"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("QUERIES", "600")) // PER_WORLD))
+@pytest.mark.parametrize("seed", range(WORLDS))
 def test_random_queries(seed):
     world = World(seed)
     queries = Queries(world)
@@ -44,3 +46,9 @@ def test_random_queries(seed):
     for name in ARRAYS:
         check(world, f"FROM {name}", ordered=False)
     world.close()
+
+
+@pytest.mark.parametrize("seed", range(WORLDS // 5))
+def test_random_queries_with_compiled_aggregates(seed, monkeypatch):
+    monkeypatch.setattr(block_folds, "COMPILED_CELLS", 0)
+    test_random_queries(seed)
