@@ -6,7 +6,8 @@
 - CALS: github.com/HPAC/CP-CALS is a library, so this is a program that calls its `cp_cals` once. The arguments are
   `FILE I J K RANK STARTS SWEEPS METHODS`. FILE holds float64 values in Fortran order. The program fits STARTS random
   models at each rank up to RANK, for exactly SWEEPS sweeps. METHODS has a digit for each mode, its `MTTKRP_METHOD`.
-  It prints the lines `seconds S` for that call and `sweeps N`, and a line `fit F` for each model.
+  It prints the lines `seconds S` for that call and `sweeps N`, and a line `fit F` for each model. It must leave
+  the number of threads to OMP_NUM_THREADS: with OpenBLAS 0.3.34, some methods hang after CALS's `set_threads`.
 
 MPIEXEC is the command that starts MPI programs, by default `mpiexec`. ROWS picks rows, as in `ROWS="PLANC 400"`.
 
@@ -62,7 +63,7 @@ def output_of(variable, folder, *arguments, processes=None):
     threads = str(CORES // (processes or 1))
     environment = os.environ | {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads}
     command = [str(word) for word in (*launcher, os.environ[variable], *arguments)]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
     if done.returncode:
         raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stdout[-1000:]}{done.stderr[-1000:]}")
     return done.stdout
@@ -203,7 +204,7 @@ PEERS = {
     "CALS": (cals, "50 sweeps of many starts at every rank up to the one shown", "{1} starts", [
         ((100,) * 3, 8, 10), ((50, 200, 60), 6, 6), ((160, 120, 140), 5, 8),
     ]),
-    "TUCKERMPI": (tuckermpi, "ST-HOSVD", "", [((400,) * 3, 16), ((90,) * 4, 10), ((700, 150, 250), 24)]),
+    "TUCKERMPI": (tuckermpi, "ST-HOSVD", "", [((400,) * 3, 16), ((60,) * 4, 10), ((450, 110, 200), 24)]),
 }  # fmt: skip
 """For each variable: what sets up a contest, the work, how to describe a case, and the cases."""
 
