@@ -14,7 +14,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from arraydb_operators.runtime.threads import blas_kernel, default_threads
+from threadpoolctl import threadpool_info
+
+from arraydb_operators.compiler import processor
+from arraydb_operators.runtime.threads import default_threads
 
 PLOTS = Path(__file__).parent.parent / "docs/plots"
 _PACKAGES = (
@@ -34,7 +37,12 @@ _PACKAGES = (
 def describe_machine():
     installed = {each.name.lower(): each.version for each in distributions()}
     packages = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
-    print(f"{default_threads()} cores, BLAS kernel {blas_kernel()}")
+    blas = ", ".join(
+        {str(library.get("architecture")) for library in threadpool_info() if library["user_api"] == "blas"}
+    )
+    print(
+        f"{default_threads()} {processor().name} cores, {8 * processor().vector_bytes}-bit kernels, BLAS kernel {blas}"
+    )
     print(f"Python {platform.python_version()}, {packages}")
 
 

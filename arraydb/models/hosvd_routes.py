@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from arraydb_operators.arrays.chunked import Modes, other_modes
 from arraydb_operators.fitting.convergence import Fit
-from arraydb_operators.kernels.products import WRITE_NANOSECONDS, product_nanoseconds
+from arraydb_operators.kernels.dense.costs import WRITE_NANOSECONDS, product_nanoseconds
 from arraydb_operators.tensors.sparse.ttm import CELLS_PER_NONZERO
 from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.sketch import Sketch

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 
 from arraydb_operators.cluster.shard_sizes import FAN_IN, most_shard_bytes, shard_counts
-from arraydb_operators.kernels.products import product_nanoseconds
+from arraydb_operators.kernels.dense.costs import product_nanoseconds
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.grid import Shape, ceil_div

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from arraydb_operators.kernels.products import product_nanoseconds
+from arraydb_operators.kernels.dense.costs import product_nanoseconds
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.sparse.tensor import SparseTensor

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Box, Grid, LimitError, Page
-from arraydb_storage.grid import CHUNK_CELLS, Shape, automatic_chunks
+from arraydb_storage.grid import CHUNK_CELLS, Shape, automatic_chunks, slices
 from arraydb_storage.schema.values import Values
 
 from ..runtime.run import Run
@@ -44,6 +44,10 @@ class ChunkedArray(Shaped, ABC):
     @abstractmethod
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         """The values in any box, read-only and valid only inside the `with` block."""
+
+    def copy_to(self, out: Values, run: Run, stage: str | None = None) -> None:
+        """Write all the values to `out`, which is on the run's device. A computed array may write straight into it."""
+        self.scan(run, lambda box, values: out.__setitem__(slices(box), values), stage=stage)
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         """The boxes that are cheapest to lend, for a reader that will sum over the modes `summed`."""
@@ -89,14 +93,27 @@ class ChunkedArray(Shaped, ABC):
         The buffer pool is told the order of the reads. A `pure` function has no side effects, accepts any box and
         returns small results, so it may run on a cluster.
         """
-        grid = grid or self.grid(run)
-        check_chunk_count(grid.count)
-        boxes = list(grid.boxes())
 
         def visit(box: Box) -> Out:
             with self.lend(box, run) as values:
                 return function(box, values)
 
+        self.for_each_box(run, visit, consume, grid=grid, scratch_bytes=scratch_bytes, stage=stage)
+
+    def for_each_box(
+        self,
+        run: Run,
+        visit: Callable[[Box], Out],
+        consume: Callable[[Box, Out], object] = lambda box, result: None,
+        *,
+        grid: Grid | None = None,
+        scratch_bytes: int = 0,
+        stage: str | None = None,
+    ) -> None:
+        """Like `scan`, for a function that reads its box itself."""
+        grid = grid or self.grid(run)
+        check_chunk_count(grid.count)
+        boxes = list(grid.boxes())
         if len(boxes) == 1 and not self.computed and self.is_small(run):
             consume(boxes[0], visit(boxes[0]))
             return

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Box, Grid, LimitError, Page, SpillFile
-from arraydb_storage.grid import Shape, shape_of, slices, within
+from arraydb_storage.grid import Shape, shape_of, within
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
 
@@ -62,12 +62,12 @@ class SpilledArray(ChunkedArray):
 def to_numpy(array: ChunkedArray, run: Run, stage: str | None = None, dtype: np.dtype[Any] | None = None) -> Values:
     """Copy a whole array into a new one, which is the caller's and outside the memory limit."""
     try:
-        out = np.empty(array.shape, dtype or array.dtype)
+        out = run.device.arrays.empty(array.shape, dtype or array.dtype)
     except (MemoryError, ValueError) as error:
         size = format_size(array.nbytes)
         raise LimitError(f"a result of {size} does not fit in memory; slice it, store it or COPY it") from error
-    array.scan(run, lambda box, values: out.__setitem__(slices(box), run.device.get(values)), stage=stage)
-    return out
+    array.copy_to(out, run, stage)
+    return run.device.get(out)
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def converted(
     """A copy in memory, inside the limit, in any type and in either order."""
     with run.allocate(array.shape[::-1] if fortran else array.shape, dtype, purpose) as memory:
         out = memory.T if fortran else memory
-        array.scan(run, lambda box, values: out.__setitem__(slices(box), values))
+        array.copy_to(out, run)
         yield out
 
 

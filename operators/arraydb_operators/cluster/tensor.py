@@ -16,7 +16,7 @@ from ..arrays.in_memory import MemoryArray
 from ..arrays.mapped import MappedArray
 from ..arrays.materialise import SpilledArray, to_numpy
 from ..arrays.slicing import Sliced
-from ..kernels.products import contract_node
+from ..kernels.dense.products import contraction
 from ..relational.cells.tensor_adapters import AttributeArray, Cells
 from ..runtime.run import Run
 from ..tensors.cp_normal_equations import Mttkrps
@@ -39,10 +39,12 @@ def _columns(matrix: Values, span: range) -> Values:
 
 def _contracted(summed: Modes, matrices: Sequence[Values], tensor: Any, run: Run) -> Values:
     if not isinstance(tensor, ChunkedArray):
-        return contract_node(tensor, summed, matrices)
+        out = np.empty([side for axis, side in enumerate(tensor.shape) if axis - 1 not in summed], tensor.dtype)
+        contraction(tensor, summed, out, per_component=True)(matrices, False)
+        return out
     dtype, factors = matrices[0].dtype, dict(zip(summed, matrices, strict=True))
-    contraction = Contraction(tensor, other_modes(tensor.order, summed), len(matrices[0]), dtype, run)
-    return contraction.into(np.empty(contraction.shape, dtype), [factors.get(mode) for mode in range(tensor.order)])  # type: ignore[misc]
+    one_pass = Contraction(tensor, other_modes(tensor.order, summed), len(matrices[0]), dtype, run)
+    return one_pass.into(np.empty(one_pass.shape, dtype), [factors.get(mode) for mode in range(tensor.order)])  # type: ignore[misc]
 
 
 def _edge(array: Sharded, modes: Modes, summed: Modes, factors: Sequence[Values]) -> Sharded:

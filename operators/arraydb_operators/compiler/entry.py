@@ -37,7 +37,8 @@ _FUNCTIONS = (
 
 class ArrayKind(NamedTuple):
     char: str
-    ndim: int
+    ndim: int | None
+    """`None` if the kernel takes only the array's address."""
     is_contiguous: bool
     """Whether the last axis is."""
 
@@ -46,10 +47,12 @@ Kind = ArrayKind | str | list["Kind"]
 """What an entry is compiled for: an array, the name of a scalar's type, "None", or the kinds in a tuple."""
 
 
-def kind_of(argument: Any) -> Kind:
+def kind_of(argument: Any, as_pointer: bool = False) -> Kind:
     if isinstance(argument, np.ndarray):
         if argument.dtype.char not in "?bBhHiIlLqQfd" or not argument.dtype.isnative:
             raise TypeError(f"a kernel cannot take an array of {argument.dtype}")
+        if as_pointer:
+            return ArrayKind(argument.dtype.char, None, True)
         is_contiguous = not argument.ndim or argument.shape[-1] < 2 or argument.strides[-1] == argument.itemsize
         return ArrayKind(argument.dtype.char, argument.ndim, is_contiguous)
     if isinstance(argument, tuple):
@@ -111,11 +114,13 @@ def _unpack(argument: str, kind: Kind) -> Any:
     return tuple(_unpack(item, each) for item, each in zip(items, kind, strict=True))
 
 
-def _unpack_array(array: str, kind: ArrayKind) -> Array:
+def _unpack_array(array: str, kind: ArrayKind) -> Array | Pointer:
     dtype, described = np.dtype(kind.char), _pointer_at(array, _DTYPE)
-    _expect(_field(array, _NDIM, np.int32) == kind.ndim)
     _expect(_field(described, _DTYPE_CHAR, np.uint8) == ord(kind.char))
     _expect(_field(described, _DTYPE_BYTE_ORDER, np.uint8) != ord(_SWAPPED))
+    if kind.ndim is None:
+        return Pointer(_pointer_at(array, _DATA), dtype, array)
+    _expect(_field(array, _NDIM, np.int32) == kind.ndim)
     shape, strides = (
         [_field(_pointer_at(array, field), _WORD * axis, INT64) for axis in range(kind.ndim)]
         for field in (_SHAPE, _STRIDES)

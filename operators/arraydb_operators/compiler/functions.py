@@ -1,5 +1,6 @@
 """Functions of a kernel's values. Each works on scalars, and on vectors lane by lane."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -63,11 +64,11 @@ def shuffle(first: Value, second: Value, picks: Sequence[int]) -> Value:
 
 
 _COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
-    "sum": Value.__add__,
+    "sum": operator.add,
     "min": minimum,
     "max": maximum,
-    "any": Value.__or__,
-    "all": Value.__and__,
+    "any": operator.or_,
+    "all": operator.and_,
 }
 
 

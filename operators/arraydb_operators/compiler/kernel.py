@@ -13,6 +13,7 @@ import numpy as np
 
 from .code_cache import cached, source_hash
 from .entry import MISMATCH, Kind, kind_of, record
+from .memory import Pointer
 from .processor import processor
 from .values import Value
 
@@ -25,6 +26,8 @@ os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.releas
 
 def kernel(body: Body) -> Callable[..., Any]:
     """Positional arguments are given at run time: arrays, numbers, `None`, and tuples of those.
+
+    A parameter that is annotated as a `Pointer` takes an array of any shape, and gets only its address.
 
     Keyword arguments are constants, for each of whose values the kernel is compiled again. They must be hashable, and
     their `repr` must tell them apart. A kernel may return one scalar. It runs without the GIL, and cannot be
@@ -42,7 +45,8 @@ def kernel(body: Body) -> Callable[..., Any]:
             if (result := entry(*arguments)) is not MISMATCH:
                 return result
         arguments = tuple([each.item() if isinstance(each, np.generic) else each for each in arguments])
-        kinds = [kind_of(each) for each in arguments]
+        parameters = inspect.signature(body).parameters.values()
+        kinds = [kind_of(each, own.annotation is Pointer) for each, own in zip(arguments, parameters, strict=False)]
         if (name := repr(kinds)) not in entries.get(key, ()):
             with _compiling:
                 if name not in (known := entries.get(key, {})):

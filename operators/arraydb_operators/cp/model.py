@@ -16,7 +16,7 @@ from arraydb_storage.schema.values import Values
 from ..arrays.chunked import ChunkedArray
 from ..fitting.constraints import FREE, Constraints
 from ..fitting.model import FittedModel, KnownSlices, with_null_slices
-from ..kernels.products import khatri_rao
+from ..kernels.dense.khatri_rao import khatri_rao
 from ..runtime import scratch
 from ..runtime.run import Run
 from ..tensors.approximation import Lift

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from arraydb_storage import LimitError, QueryError
+from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from .device import Device
@@ -15,6 +17,7 @@ from .device import Device
 class Cuda(Device):
     """Arithmetic is queued on the default stream. Each uploading thread has a stream of its own, so the two overlap."""
 
+    name = "cuda"
     block_cells = 1 << 27
 
     def __init__(self) -> None:
@@ -27,6 +30,10 @@ class Cuda(Device):
             self.free_bytes: int = cupy.cuda.runtime.memGetInfo()[0]
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise QueryError(f"device 'cuda' found no GPU to use: {error}") from error
+
+    def scratch(self, shape: Shape, dtype: DTypeLike) -> Values:
+        empty: Values = self.arrays.empty(shape, dtype)
+        return empty
 
     def get(self, values: Values) -> Values:
         fetched: Values = self.arrays.asnumpy(values)

@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from arraydb_storage.grid import CHUNK_CELLS
+from arraydb_storage.grid import CHUNK_CELLS, Shape
 from arraydb_storage.schema.values import Values
+
+from . import scratch
 
 
 class Device:
     """The CPU with main memory, where nothing has to be moved."""
 
+    name = "cpu"
     arrays: Any = np
     """The module that creates arrays on this device: NumPy or CuPy."""
     block_cells = CHUNK_CELLS
@@ -21,6 +24,10 @@ class Device:
         """`values` on this device. They are copied only if they have to be."""
         moved: Values = self.arrays.asarray(values, dtype)
         return moved
+
+    def scratch(self, shape: Shape, dtype: DTypeLike) -> Values:
+        """An uninitialised temporary array on this device."""
+        return scratch.empty(shape, dtype)
 
     def get(self, values: Values) -> Values:
         """This device's `values` in main memory."""

@@ -81,14 +81,6 @@ def take(values: Values, rows: Values) -> Values:
     return values.take(rows, 0, empty((len(rows), *values.shape[1:]), values.dtype), "clip")
 
 
-def matmul(left: Values, right: Values) -> Values:
-    # Each operand has the summed axis, so this bounds the size of the result.
-    if left.size * right.size < _LEAST_CELLS * left.shape[-1] ** 2 or not isinstance(left, np.ndarray):
-        return left @ right
-    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-    return np.matmul(left, right, out=empty(shape, np.result_type(left, right)))
-
-
 def apply(function: Any, *operands: Values) -> Any:
     """Call a function of arrays. If it is a ufunc with a large row-major result, that goes in a buffer."""
     if not (isinstance(function, np.ufunc) and (shape := _large_result(operands))):

@@ -76,12 +76,6 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-@cache
-def blas_kernel() -> str:
-    """The processor family that NumPy's OpenBLAS chose its code for; empty under another BLAS."""
-    return str(next((library.get("architecture") or "" for library in _blas().info()), ""))
-
-
 class _SerialBlas:
     """The limit is process-wide, so the first statement to begin sets it and the last to end restores it."""
 

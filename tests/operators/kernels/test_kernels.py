@@ -2,20 +2,10 @@ import numpy as np
 import pytest
 
 from arraydb_operators.kernels import products as kernels
+from arraydb_operators.cp.step_equations import StepEquations
 from arraydb_operators.kernels.orthonormal import orthonormal
 from arraydb_operators.runtime import scratch
 from textbook import g
-
-
-@pytest.mark.parametrize("kernel", ["SkylakeX", "Haswell"])
-@pytest.mark.parametrize("rows", [1, 10, 50])
-@pytest.mark.parametrize("shape", [(1, 100, 9001), (3, 301, 1500), (7001, 90, 1), (900, 11, 10), (40, 100, 100)])
-def test_every_way_of_multiplying_equals_einsum(monkeypatch, kernel, rows, shape):
-    monkeypatch.setattr(kernels, "blas_kernel", lambda: kernel)
-    matrix, block = g(rows, shape[1]), g(*shape)
-    expected = np.einsum("jk,akb->ajb", matrix, block, optimize=True)
-    for rows_first in (False, True):
-        np.testing.assert_allclose(kernels.multiply(matrix, block, rows_first=rows_first), expected)
 
 
 @pytest.mark.parametrize("rows", [g(5, 2000) - 0.5, g(5, 2000) * 1e-9 + 1, np.zeros((5, 2000)), g(3, 4)])
@@ -41,7 +31,6 @@ def test_scratch_results_are_numpys():
         found, expected = scratch.apply(function, *operands), function(*operands)
         np.testing.assert_array_equal(found, expected, strict=True)
         assert found.strides == expected.strides
-    np.testing.assert_array_equal(scratch.matmul(x, np.stack([x, -x])), x @ np.stack([x, -x]), strict=True)
     for values in (x, x > 1, (100 * x).astype(np.int8), np.where(x > 1, np.nan, x.astype(float))):
         operands = x > 0, values, values[0, :1]
         np.testing.assert_array_equal(scratch.where(*operands), np.where(*operands), strict=True)

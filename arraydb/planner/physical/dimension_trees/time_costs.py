@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import inf, prod
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes, other_modes
-from arraydb_operators.kernels.products import WRITE_NANOSECONDS, best_run, product_nanoseconds
+from arraydb_operators.kernels.dense.costs import WRITE_NANOSECONDS, best_run, product_nanoseconds
 from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import Shape

@@ -12,18 +12,15 @@ from arraydb_storage.grid import ceil_div, slices
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes
-from ...kernels.products import contract_chunk, contract_node, contraction_scratch
+from ...kernels.dense.costs import contraction_scratch
+from ...kernels.dense.products import contraction
+from ...runtime.device import CPU
 from ...runtime.run import Run
-
-_TASKS = 16
-"""A sum is cut into about this many tasks at least. It is fixed, so the result does not depend on the threads."""
+from .partial_sums import add_up, partial_sums
 
 
 class Contraction:
-    """One pass that sums every mode but `kept` against its factor. It is planned once and run in every sweep.
-
-    Each task adds up chunks that contribute to the same block of the result, while their sum is still in the cache.
-    """
+    """One pass that sums every mode but `kept` against its factor. It is planned once and run in every sweep."""
 
     def __init__(self, array: ChunkedArray, kept: Modes, rank: int, dtype: np.dtype[Any], run: Run) -> None:
         self._array, self._kept, self._run = array, kept, run
@@ -36,65 +33,52 @@ class Contraction:
             grid = grid.refine(cells // 2, (*kept, *summed))
         cells = prod(grid.largest)
         scratch = contraction_scratch(grid.largest, summed, rank) * 3 // 2 if summed else 0
-        converted = cells if array.dtype != dtype else 0
+        converted = cells if array.dtype != dtype and run.device is not CPU else 0
         self._task_bytes = array.footprint(cells, run) + (scratch + converted) * dtype.itemsize
 
         blocks = list(product(*(grid.spans[mode] for mode in kept)))
         terms = list(product(*(grid.spans[mode] for mode in summed)))
-        size = ceil_div(len(terms), ceil_div(_TASKS, len(blocks) or 1)) or 1
-        place = np.argsort([*kept, *summed]).tolist()
-        self._tasks: list[tuple[bool, list[Box]]] = [
-            (start == 0, [tuple([(*block, *term)[at] for at in place]) for term in terms[start : start + size]])
+        axes = np.argsort([*kept, *summed]).tolist()
+        self._tasks = [
+            task
             for block in blocks
-            for start in range(0, len(terms), size)
+            for task in partial_sums(
+                [tuple([(*block, *term)[at] for at in axes]) for term in terms],
+                (slice(None), *slices(block)),
+                len(blocks),
+            )
         ]
 
     def pages(self) -> Iterator[Page]:
-        return self._array.pages_of((box for _, boxes in self._tasks for box in boxes), self._run)
+        return self._array.pages_of((box for task in self._tasks for box in task.boxes), self._run)
 
     def into(self, out: Values, factors: Sequence[Values], *, add: bool = False) -> Values:
         """Fill, or `add` to, `out`, which has `self.shape`. `factors` has an R x I matrix for every mode."""
-        array, summed, run = self._array, self._summed, self._run
+        summed, device = self._summed, self._run.device
 
-        def term(box: Box) -> Values:
-            with array.lend(box, run) as values:
-                if not summed:
-                    return values[None].copy()
-                return contract_chunk(values, summed, [factors[m][:, box[m].start : box[m].stop] for m in summed])
+        def multiply(box: Box, values: Values, total: Values, adds: bool) -> None:
+            parts = [factors[mode][:, box[mode].start : box[mode].stop] for mode in summed]
+            if not summed:  # An extra mode of length 1 is summed instead.
+                values, parts = values[None], [device.arrays.ones((len(out), 1), out.dtype)]
+            contraction(values, summed or (0,), total, device=device)(parts, adds)
 
-        def add_up(task: tuple[bool, list[Box]]) -> Values:
-            total = term(task[1][0])
-            for box in task[1][1:]:
-                run.check()
-                total += term(box)
-            return total
-
-        def place(task: tuple[bool, list[Box]], total: Values) -> None:
-            first, boxes = task
-            block = out[(slice(None), *slices(tuple([boxes[0][mode] for mode in self._kept])))]
-            if first and not add:
-                block[...] = total
-            else:
-                block += total
-
-        if not self._tasks:
-            out[...] = 0
-        with run.reservation.declare(self.pages()):
-            run.map(add_up, self._tasks, place, task_bytes=self._task_bytes)
+        with self._run.reservation.declare(self.pages()):
+            add_up(self._array, self._tasks, multiply, out, self._run, self._task_bytes, add=add)
         return out
 
 
 def contract_held(node: Values, summed: Modes, factors: Sequence[Values], out: Values, run: Run) -> Values:
     """Contract an inner node of a dimension tree. The components are independent, so each thread takes a few."""
     cells = prod(node.shape[1:])
-    size = max(1, run.block_cells // cells)
-    if size >= len(node):
-        out[...] = contract_node(node, summed, factors)
-        return out
+    size = max(1, run.block_cells // 4 // cells)
 
     def contract(rows: slice) -> None:
-        out[rows] = contract_node(node[rows], summed, [factor[rows] for factor in factors])
+        multiply = contraction(node[rows], summed, out[rows], per_component=True, device=run.device)
+        multiply([factor[rows] for factor in factors], False)
 
+    if size >= len(node):
+        contract(slice(None))
+        return out
     size = min(size, ceil_div(len(node), 8))
     batches = [slice(start, start + size) for start in range(0, len(node), size)]
     run.map(contract, batches, task_bytes=min(size * cells, run.chunk_cells) * node.itemsize)

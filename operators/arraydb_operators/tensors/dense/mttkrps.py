@@ -1,7 +1,7 @@
 """The MTTKRPs of a dense array, sweep after sweep, sharing work along a dimension tree."""
 
-from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import cycle
 from math import prod
@@ -10,7 +10,8 @@ from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes
-from ...kernels.products import contract_chunk, contract_node
+from ...kernels.dense.compiled_product import Multiply
+from ...kernels.dense.products import contraction
 from ...runtime.run import Run
 from ..dimension_tree import Node, walk
 from .contraction import Contraction, contract_held
@@ -29,35 +30,40 @@ def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
     small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
-    with closing((_in_one_block if small else _by_chunks)(array, tree, factors, run)) as leaves:
-        for mode, mttkrp in leaves:
-            yield mode, run.device.get(mttkrp)
+    return (_in_one_block if small else _by_chunks)(array, tree, factors, run)
 
 
-def _summed(parent: Node, child: Node, factors: Sequence[Values]) -> tuple[Modes, list[Values]]:
-    """The axes of the parent's tensor that the edge to `child` sums, and their factors."""
-    modes = sorted(child.steps)
-    return tuple([parent.modes.index(mode) for mode in modes]), [factors[mode] for mode in modes]
+def _summed(parent: Node, child: Node) -> Modes:
+    """The axes of the parent's tensor that the edge to `child` sums."""
+    return tuple(map(parent.modes.index, sorted(child.steps)))
 
 
 def _in_one_block(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
-    def descend(tensor: Values, parent: Node, child: Node) -> AbstractContextManager[Values]:
-        return nullcontext(
-            (contract_chunk if parent is tree else contract_node)(tensor, *_summed(parent, child, factors))
-        )
+    """Every edge is prepared once, so that a sweep costs little more than its kernels."""
+    dtype, device = factors[0].dtype, run.device
+
+    def edges(parent: Node, tensor: Values, free: Values) -> Iterator[tuple[Multiply, Modes, int | None, Values]]:
+        for child in parent.children:
+            out, rest = _place(free, child, factors)
+            multiply = contraction(tensor, _summed(parent, child), out, per_component=parent is not tree, device=device)
+            yield multiply, tuple(sorted(child.steps)), None if child.children else child.modes[0], out
+            yield from edges(child, out, rest)
 
     with array.lend(whole(array.shape), run) as values:
-        block = values.astype(factors[0].dtype, order="C")
-    while True:
-        yield from walk(tree, block, descend)
+        block = values.astype(dtype, order="C")
+    buffer = device.scratch((len(factors[0]) * path_cells(tree, array.shape),), dtype)
+    for multiply, summed, leaf, out in cycle(list(edges(tree, block, buffer))):
+        multiply([factors[mode] for mode in summed], False)
+        if leaf is not None:
+            yield leaf, device.get(out)
 
 
 def _below(run: Run, factors: Sequence[Values], above: Held, parent: Node, child: Node) -> AbstractContextManager[Held]:
     tensor, free = above
     out, free = _place(free, child, factors)
-    contract_held(tensor, *_summed(parent, child, factors), out, run)
+    contract_held(tensor, _summed(parent, child), [factors[mode] for mode in sorted(child.steps)], out, run)
     return nullcontext((out, free))
 
 
@@ -85,8 +91,8 @@ def _by_chunks(
             out, free = _place(buffer, child, factors)
             filled = each.into(out, factors)
             if tree.fused:
-                yield tree.mode_order[0], filled
+                yield tree.mode_order[0], run.device.get(filled)
             if not child.children:
-                yield child.modes[0], out
+                yield child.modes[0], run.device.get(out)
             for mode, (tensor, _) in walk(child, (out, free), partial(_below, run, factors)):
-                yield mode, tensor
+                yield mode, run.device.get(tensor)

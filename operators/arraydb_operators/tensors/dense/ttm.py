@@ -14,12 +14,11 @@ from arraydb_storage.schema.values import Values
 from ...arrays.chunked import ChunkedArray, Modes, float_type, other_modes, replaced
 from ...arrays.in_memory import MemoryArray
 from ...arrays.materialise import materialise
-from ...kernels.products import multiply_mode
+from ...kernels.dense.products import multiply_mode
+from ...runtime.device import CPU
 from ...runtime.run import Run
 from ..tensor import Step
-
-Piece = tuple[Box, tuple[slice, ...]]
-"""A box of the source, and where its product goes in a box of the result."""
+from .partial_sums import PartialSum, add_up, partial_sums
 
 
 class Ttm(ChunkedArray):
@@ -31,25 +30,25 @@ class Ttm(ChunkedArray):
         self._source_grids: dict[int, Grid] = {}
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        mode, shape = self._mode, shape_of(box)
-        rows, pieces = run.device.put(self._matrix[slices(box)[mode]]), self._pieces(box, run)
-        out: Values | None = None
+        out = run.device.scratch(shape_of(box), self.dtype)
+        self._fill(box, out, run)
+        return nullcontext(out)
 
-        def multiply(task: Piece) -> Values:
-            with self._source.lend(task[0], run) as values:
-                return multiply_mode(rows[:, task[0][mode].start : task[0][mode].stop], values, mode)
+    def copy_to(self, out: Values, run: Run, stage: str | None = None) -> None:
+        if out.dtype != self.dtype:
+            super().copy_to(out, run, stage)
+        else:
+            self.for_each_box(run, lambda box: self._fill(box, out[slices(box)], run), stage=stage)
 
-        def add(task: Piece, partial: Values) -> None:
-            nonlocal out
-            if out is None:
-                out = partial if partial.shape == shape else run.device.arrays.empty(shape, self.dtype)
-            if task[0][mode].start:
-                out[task[1]] += partial
-            elif out is not partial:
-                out[task[1]] = partial
+    def _fill(self, box: Box, out: Values, run: Run) -> None:
+        mode, rows = self._mode, run.device.put(self._matrix[slices(box)[self._mode]])
 
-        run.map(multiply, pieces, add, task_bytes=self.footprint(prod(shape), run))
-        return nullcontext(run.device.arrays.zeros(shape, self.dtype) if out is None else out)
+        def multiply(piece: Box, values: Values, total: Values, adds: bool) -> None:
+            multiply_mode(
+                rows[:, piece[mode].start : piece[mode].stop], values, mode, total, add=adds, device=run.device
+            )
+
+        add_up(self._source, self._tasks(box, run), multiply, out, run, self.footprint(out.size, run))
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         """The source's chunks, with the multiplied mode whole if possible: each cut of it reads the source again."""
@@ -59,18 +58,18 @@ class Ttm(ChunkedArray):
 
     def footprint(self, cells: int, run: Run) -> int:
         piece = prod(self._source_grid(run).largest)
-        converted = piece if self._source.dtype != self.dtype else 0
+        converted = piece if self._source.dtype != self.dtype and run.device is not CPU else 0
         return (2 * cells + converted) * self.dtype.itemsize + self._source.footprint(piece, run)
 
     def pages(self, box: Box, run: Run) -> Iterable[Page]:
-        return self._source.pages_of((piece for piece, _ in self._pieces(box, run)), run)
+        return self._source.pages_of((piece for task in self._tasks(box, run) for piece in task.boxes), run)
 
     def _source_grid(self, run: Run) -> Grid:
         if run.chunk_cells not in self._source_grids:
             self._source_grids[run.chunk_cells] = self._source.grid(run, (self._mode,))
         return self._source_grids[run.chunk_cells]
 
-    def _pieces(self, box: Box, run: Run) -> list[Piece]:
+    def _tasks(self, box: Box, run: Run) -> list[PartialSum]:
         """The chunks of the source that `box` needs, in the order to add them. None is copied or read twice."""
         grid, mode = self._source_grid(run), self._mode
         parts = [
@@ -78,7 +77,12 @@ class Ttm(ChunkedArray):
             for axis, span in enumerate(box)
         ]
         columns = (tuple(zip(*column, strict=True)) for column in product(*parts)) if all(box) else ()
-        return [(replaced(spans, mode, span), place) for spans, place in columns for span in grid.spans[mode]]
+        places = grid.count // max(1, len(grid.spans[mode]))
+        return [
+            task
+            for spans, place in columns
+            for task in partial_sums([replaced(spans, mode, span) for span in grid.spans[mode]], place, places)
+        ]
 
 
 def lazy_chain(array: ChunkedArray, steps: Sequence[Step]) -> ChunkedArray:
@@ -118,7 +122,8 @@ def computed_chain(
     if array.is_small(run) and all(len(matrix) <= array.shape[mode] for mode, matrix in steps):
         with array.lend(whole(array.shape), run) as values:
             for mode, matrix in steps:
-                values = multiply_mode(run.device.put(matrix, float_type(values.dtype, matrix.dtype)), values, mode)
+                rows = run.device.put(matrix, float_type(values.dtype, matrix.dtype))
+                values = multiply_mode(rows, values, mode, device=run.device)
             yield MemoryArray(values)
         return
     with ExitStack() as result:
