@@ -13,6 +13,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import Modes, other_modes
+from ...kernels.eigenvectors import leading_eigenpairs
 from ...kernels.orthonormal import orthonormal
 from ...runtime.run import Run
 from .unfolding import Unfolding, lapack
@@ -78,7 +79,7 @@ def _from_square(
     gram = unfolding.gram()
     if guess is not None and (refined := _refine(gram, guess)) is not None:
         return refined
-    energies, vectors = _descending(gram)
+    energies, vectors = (leading_eigenpairs(gram, min(rank, len(gram))) if rank else None) or _descending(gram)
     count = rank or _enough(energies, energies.sum(), discard)
     smallest = energies[min(count, len(energies)) - 1] if rank else discard
     if smallest < _GRAM_RESOLVES * energies[0] and not complete:
@@ -100,7 +101,7 @@ def _enough(energies: Values, total: float, discard: float) -> int:
 
 def _refine(gram: Values, guess: Values) -> Values | None:
     """The leading eigenvectors by a few power steps from a guess, or `None` if the spectral gap is too small."""
-    if len(gram) < max(64, 4 * len(guess)):
+    if len(gram) < max(192, 4 * len(guess)):
         return None
     image = guess @ gram
     for _ in range(6):
