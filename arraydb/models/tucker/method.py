@@ -41,7 +41,8 @@ class TuckerPlanner(MethodPlanner):
     ranks: Shape
     """Empty if the start chooses them."""
     nonnegative_core: bool
-    may_randomise: bool
+    is_automatic: bool
+    """Whether the method is left to us, so that its start may be random and its sweeps need not be the textbook's."""
     iterates: bool
 
     @property
@@ -53,7 +54,7 @@ class TuckerPlanner(MethodPlanner):
         return "HOOI" if self.ranks else "HOSVD, then HOOI"
 
     def routes(self) -> Sequence[Route]:
-        return routes(self.context, self.ranks, self.may_randomise)
+        return routes(self.context, self.ranks, self.is_automatic)
 
     def general_start(self, given: Fit[TuckerModel] | None) -> tuple[Fit[TuckerModel], Sequence[str]]:
         lines, count = ["nonnegative core"] * self.nonnegative_core, self.context.asked_starts or 1
@@ -79,7 +80,7 @@ class TuckerPlanner(MethodPlanner):
             return self._on_observed(
                 start, replace(context.stopping, tightens_near_one=True) if self.iterates else ROUGHLY
             )
-        return Hooi(context.tucker_tree, start, context.stopping)
+        return Hooi(context.tucker_tree, start, context.stopping, overrelaxed=self.is_automatic)
 
     def _on_observed(self, start: Fit[TuckerModel], stopping: Stopping) -> Fit[TuckerModel]:
         """HALS has no penalty, so a non-negative model relies on this fit to keep its values in the holes small."""

@@ -12,9 +12,10 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes, other_modes
+from ..arrays.in_memory import MemoryArray
 from ..fitting.convergence import Fitted, precisions
 from ..runtime.run import Run
-from ..tensors.dense.tensor import in_memory
+from ..tensors.dense.tensor import dense_tensor
 from ..tensors.tensor import Tensor
 from .hooi import estimate_of, orthonormal_start
 from .hosvd import hosvd
@@ -58,5 +59,5 @@ class Sketch:
             # Short modes first: they are cheap, and each leaves less noise for the next.
             kept.sort(key=tensor.shape.__getitem__)
             axes = {1 + sorted(kept).index(mode): self.ranks[mode] for mode in kept}
-            found = dict(zip(kept, hosvd(in_memory(sums), axes, run)[1], strict=True))
+            found = dict(zip(kept, hosvd(dense_tensor(MemoryArray(sums), run), axes, run)[1], strict=True))
         return [found.get(mode, drawn[mode][:rank]) for mode, rank in enumerate(self.ranks)]

@@ -12,7 +12,7 @@ from arraydb_operators.relational.cells.tensor_adapters import AttributeArray
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run, working_bytes
 from arraydb_operators.tensors.dense.norms import HasHoles
-from arraydb_operators.tensors.dense.tensor import DenseTensor
+from arraydb_operators.tensors.dense.tensor import DenseTensor, dense_tensor
 from arraydb_operators.tensors.masked.find_holes import with_holes
 from arraydb_operators.tensors.masked.pattern import Pattern
 from arraydb_operators.tensors.masked.tensor import MaskedTensor
@@ -103,7 +103,7 @@ class Intake:
                 array = held.enter_context(sharded(array.array, run, stays=True))
             elif self.copy == "memory":
                 copy = converted(array.array, self._dtype, run, "a copy", fortran=physical(self._source).fortran)
-                array = DenseTensor(MemoryArray(held.enter_context(copy)))
+                array = dense_tensor(MemoryArray(held.enter_context(copy)), run)
             elif self.copy:
                 array = DenseTensor(held.enter_context(materialise(array.array, run, 0)))
             unlisted, squares = self.has_holes, None
@@ -122,4 +122,4 @@ class Intake:
             return held.enter_context(open_sparse(source, run, cells)), steps
         if cells and source.computed:
             return DenseTensor(AttributeArray(cells, source.attribute.default)), steps
-        return DenseTensor(held.enter_context(physical(source).open(run))), steps
+        return dense_tensor(held.enter_context(physical(source).open(run)), run), steps

@@ -22,6 +22,8 @@ _GRAM_RESOLVES = 1e-9
 """The smallest eigenvalue, relative to the largest, that is taken from a Gram matrix."""
 _SQUARES = 5
 """How many matrices of the Gram matrix's size an eigendecomposition needs."""
+_LEAST_SIDE_TO_REFINE = 224
+"""The eigenvectors of a smaller Gram matrix are found about as quickly without a guess."""
 _PASSES_FOR_A_START, _PASSES_FOR_AN_UPDATE = 12, 1000
 """The most passes of subspace iteration. HOOI's are over a small tensor, and must give the textbook's update."""
 
@@ -50,6 +52,17 @@ def leading_basis(
         0,
     )
     return orthonormal(images.T)
+
+
+def basis_of_small_matrix(matrix: Values, rank: int) -> Values | None:
+    """The same for an unfolding that is at hand, in the usual case. `None` means that it needs `leading_basis`."""
+    if not rank <= min(matrix.shape) < _LEAST_SIDE_TO_REFINE:
+        return None
+    wide = len(matrix) <= matrix.shape[1]
+    found = leading_eigenpairs(matrix @ matrix.T if wide else matrix.T @ matrix, rank)
+    if found is None or found[0][-1] < _GRAM_RESOLVES * found[0][0]:
+        return None
+    return found[1] if wide else orthonormal(found[1] @ matrix.T)
 
 
 def leading_vectors(
@@ -101,7 +114,7 @@ def _enough(energies: Values, total: float, discard: float) -> int:
 
 def _refine(gram: Values, guess: Values) -> Values | None:
     """The leading eigenvectors by a few power steps from a guess, or `None` if the spectral gap is too small."""
-    if len(gram) < max(192, 4 * len(guess)):
+    if len(gram) < max(_LEAST_SIDE_TO_REFINE, 4 * len(guess)):
         return None
     image = guess @ gram
     for _ in range(6):

@@ -1,8 +1,8 @@
 """A tensor that has a value in every cell, and is read a chunk at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
 from ...arrays.materialise import materialise, to_numpy
 from ...arrays.slicing import Sliced
+from ...kernels.products import multiply_mode
+from ...runtime.device import CPU
 from ...runtime.run import Run
 from ..approximation import Approximation
 from ..cp_normal_equations import Mttkrps
@@ -23,9 +25,12 @@ from ..tensor import BlockJob, Step, Tensor
 from .contraction import Contraction
 from .mttkrps import mttkrps
 from .norms import distance, finite_sum_of_squares
-from .singular_vectors import leading_basis
+from .singular_vectors import basis_of_small_matrix, leading_basis
 from .ttm import computed_chain, first_stage
-from .unfolding import Unfolding
+from .unfolding import Unfolding, unfold_block
+
+ONE_BLOCK_CELLS = 1 << 20
+"""Up to this size, a product of an array in memory takes less time than handing its parts to threads would save."""
 
 
 class DenseTensor(Tensor):
@@ -44,9 +49,11 @@ class DenseTensor(Tensor):
     @contextmanager
     def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> Iterator[Tensor]:
         with computed_chain(self.array, steps, run, room) as product:
-            yield DenseTensor(product)
+            yield dense_tensor(product, run)
 
     def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
+        if self.array.in_memory:
+            return ()
         stage = first_stage(self.array, steps, run)[0]
         return stage.pages_of(stage.grid(run).boxes(), run)
 
@@ -83,6 +90,40 @@ class DenseTensor(Tensor):
         """A copy that is cheap to read again. It is held in memory if it takes at most `room` bytes."""
         with materialise(self.array, run, room) as copy:
             yield DenseTensor(copy)
+
+
+class OneBlockTensor(DenseTensor):
+    """A small array in main memory. Its TTMs and bases are computed at once, without chunks, tasks or the pool."""
+
+    def __init__(self, array: MemoryArray) -> None:
+        super().__init__(array)
+        self._values = array.values
+
+    def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> AbstractContextManager[Tensor]:
+        values = self._values
+        for mode, matrix in steps:
+            if len(matrix) > values.shape[mode]:
+                return super().ttm(steps, run, room)
+            matrix = matrix if matrix.dtype == values.dtype else matrix.astype(np.float64, copy=False)
+            values = multiply_mode(matrix, values, mode)
+        return nullcontext(OneBlockTensor(MemoryArray(values)))
+
+    def leading_basis(
+        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+    ) -> Values:
+        found = basis_of_small_matrix(unfold_block(self._values, (mode,)), rank) if rank else None
+        return super().leading_basis(mode, run, rank, discard=discard, guess=guess) if found is None else found
+
+    def to_numpy(self, run: Run) -> Values:
+        return self._values.copy()
+
+
+def dense_tensor(array: ChunkedArray, run: Run) -> DenseTensor:
+    """The class that suits the array. One block's temporaries are not counted, so they must be far below the limit."""
+    is_held = isinstance(array, MemoryArray) and run.device is CPU and array.values.dtype == array.dtype
+    if is_held and 0 < array.cells <= min(ONE_BLOCK_CELLS, run.chunk_cells // 4):
+        return OneBlockTensor(cast(MemoryArray, array))
+    return DenseTensor(array)
 
 
 def in_memory(values: Values) -> DenseTensor:

@@ -35,8 +35,7 @@ class Unfolding:
         columns = other_modes(array.order, self.rows)
 
         def unfolded(_: Box, values: Values) -> Values:
-            block = values.transpose(*self.rows, *columns).reshape(self.height, -1)
-            return run.device.get(function(block.astype(np.float64, copy=False)))
+            return run.device.get(function(unfold_block(values, self.rows)))
 
         if array.is_small(run):
             with array.lend(box := whole(array.shape), run) as values:
@@ -72,6 +71,13 @@ class Unfolding:
             2 * self.height**2,
         )
         return folded[0]
+
+
+def unfold_block(values: Values, rows: Modes) -> Values:
+    """A float64 matrix. Its columns are in the order of the block's memory, which often saves a copy."""
+    columns = other_modes(values.ndim, rows)[:: -1 if values.strides[0] < values.strides[-1] else 1]
+    matrix = values.transpose(rows + columns).reshape(prod([values.shape[mode] for mode in rows]), -1)
+    return matrix.astype(np.float64, copy=False)
 
 
 def lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
