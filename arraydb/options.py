@@ -5,9 +5,10 @@ A set of options is a frozen dataclass whose fields are made by `option`.
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 from math import isfinite
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
@@ -59,8 +60,7 @@ def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "optio
 
     A value of `None` asks for the default. For an unknown name, the error suggests a declared name or one from `also`.
     """
-    known = {each.name: each for each in fields(declared)}  # type: ignore[arg-type]
-    values = {}
+    known, values = _fields_by_name(declared), {}  # type: ignore[arg-type]
     for name, value in given.items():
         if name not in known:
             raise QueryError(f"there is no {noun} '{name}'{suggest(name, [*known, *also])}")
@@ -73,6 +73,11 @@ def read_options(declared: type[T], given: Mapping[str, Any], noun: str = "optio
         if each.default is MISSING and name not in values:
             raise QueryError(f"the {noun} {name} is required: {each.metadata['meaning']}")
     return declared(**values)
+
+
+@cache
+def _fields_by_name(declared: type) -> dict[str, Field[Any]]:
+    return {each.name: each for each in fields(declared)}
 
 
 def shown(value: Any) -> str:

@@ -8,6 +8,9 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
+from ..planner.binder.operands import ReadAtOnce
 from ..runtime.engine import Engine
 from ..runtime.settings import Settings
 from .array import Array
@@ -29,6 +32,11 @@ def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple
     return engine, apply(name, arguments, options, engine)
 
 
+def _fit(name: str, array: Any, options: dict[str, Any]) -> Model:
+    is_plain = type(array) is np.ndarray and array.flags.forc and not array.dtype.names
+    return Model(*_bind(name, [ReadAtOnce(array) if is_plain else array], options))
+
+
 def family_function(name: str) -> Callable[..., Model]:
     """The package's `__getattr__`: the function for a family in the table that has none written out here."""
     # Python also asks here for special names and for submodules, which must not load the families at start-up.
@@ -36,7 +44,7 @@ def family_function(name: str) -> Callable[..., Model]:
         from ..models.families import FAMILIES  # Deferred for start-up time.
 
         if any(family.name == name for family in FAMILIES):
-            return lambda array, **options: Model(*_bind(name, [array], options))
+            return lambda array, **options: _fit(name, array, options)
     raise AttributeError(f"module 'arraydb' has no attribute '{name}'")
 
 
@@ -46,7 +54,7 @@ def cp(array: Any, rank: int | None = None, **options: Any) -> Model:
     >>> cp([[1, 2], [2, 4]], rank=1).weights
     array([5.])
     """
-    return Model(*_bind("cp", [array], {"rank": rank, **options}))
+    return _fit("cp", array, {"rank": rank, **options})
 
 
 def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> Ranks:
@@ -64,7 +72,7 @@ def tucker(array: Any, rank: int | Sequence[int] | None = None, **options: Any) 
     >>> tucker([[1, 2], [2, 4]], error=0.01).ranks
     (1, 1)
     """
-    return Model(*_bind("tucker", [array], {"rank": rank, **options}))
+    return _fit("tucker", array, {"rank": rank, **options})
 
 
 def ttm(array: Any, matrix: Any, mode: Any = None, **options: Any) -> ArrayResult:

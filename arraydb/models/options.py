@@ -1,6 +1,6 @@
 """The options that every fit has, and those of the families that have a factor for each mode."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class FitOptions:
 
     def recorded(self) -> dict[str, Any]:
         """The options that are set, as plain JSON data."""
-        options = {each.name: getattr(self, each.name) for each in fields(self)}
+        options = vars(self).copy()
         options["init"] = "given factors" if self.gives_factors else self.init
         return {name: list(v) if isinstance(v, tuple) else v for name, v in options.items() if v is not None}
 

@@ -53,7 +53,10 @@ class Settings:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
         chosen = {name: value for name, value in given.items() if value is not None}
-        return read_options(cls, {"memory_limit": _default_limit(), "threads": default_threads(), **chosen}, "setting")
+        defaults = _defaults(default_threads())
+        return read_options(cls, vars(defaults) | chosen, "setting") if chosen else defaults
 
 
-_default_limit = cache(default_memory_limit)
+@cache
+def _defaults(threads: int) -> Settings:
+    return read_options(Settings, {"memory_limit": default_memory_limit(), "threads": threads}, "setting")

@@ -1,6 +1,6 @@
 """Interpreting an operator's arguments: converting values to arrays, names to modes, and brackets to selections."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def as_step(value: Any) -> Any:
     return value
 
 
-def as_array(value: Any, name: str = "the array") -> Plan:
+def as_array(value: Any, name: str = "the array", copied_bytes: int = COPIED_BYTES) -> Plan:
     """Return the plan of an array, which may be given as anything that NumPy can make an array of."""
     value = as_step(value)
     if isinstance(value, Plan):
@@ -58,9 +58,18 @@ def as_array(value: Any, name: str = "the array") -> Plan:
     if values.dtype.kind in "OSU":
         raise DataError(f"{shown(value)} is not an array of numbers")
     # A small operand is copied, so that a result that uses it can stay lazy.
-    small = values.nbytes <= COPIED_BYTES
+    small = values.nbytes <= copied_bytes
     array = MemoryArray(values.copy("K") if small else values)
     return Given(array, name, lent=not small and not isinstance(value, np.memmap))
+
+
+class ReadAtOnce(NamedTuple):
+    """A NumPy operand of an operator that has finished when its function returns, so that it needs no copy."""
+
+    values: np.ndarray[Any, Any]
+
+    def __arraydb_plan__(self) -> Plan:
+        return as_array(self.values, copied_bytes=0)
 
 
 def find_mode(source: Plan, mode: str | int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
+from functools import lru_cache
 from typing import Any
 
 from arraydb_operators.arrays.chunked import ChunkedArray
@@ -61,6 +62,10 @@ class External(Step):
     lent: bool = field(default=False, kw_only=True, compare=False)
 
 
+_plain_schema = lru_cache(64)(Schema.of)
+"""Checking a schema and choosing its chunks takes as long as a sweep of a small array."""
+
+
 @node
 class Given(External, Plan):
     """A tensor from outside the database: a parameter or a file."""
@@ -72,7 +77,7 @@ class Given(External, Plan):
     def __post_init__(self) -> None:
         array = self.array
         is_ready = isinstance(array, MemoryArray) and array.values.flags.forc and array.values.dtype == array.dtype
-        self.derive(schema=self.given_schema or Schema.of(array.shape, array.dtype), computed=not is_ready)
+        self.derive(schema=self.given_schema or _plain_schema(array.shape, array.dtype), computed=not is_ready)
 
     def defining_values(self) -> Sequence[Any] | None:
         """Only a small array in memory is cheap enough to hash."""

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from math import isqrt, prod
+from typing import Any
 
 import numpy as np
 
@@ -23,13 +24,18 @@ class MemoryArray(ChunkedArray):
     def __init__(self, values: Values) -> None:
         self.values = values
         self.shape = values.shape
-        self.dtype = values.dtype if values.dtype == np.float64 else np.dtype(type_name(values.dtype))
+        self.dtype = _lent_type(values.dtype)
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         return nullcontext(run.device.put(self.values[slices(box)], self.dtype))
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         return strided_grid(self.shape, self.values.strides, summed, run.block_cells)
+
+
+@lru_cache(64)
+def _lent_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(type_name(dtype))
 
 
 @lru_cache(256)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from time import perf_counter
@@ -67,7 +67,9 @@ class Run:
 
     def aside(self) -> "Run":
         """The same resources for a fit inside another fit, which saves no checkpoint and reports no statistics."""
-        return replace(self, stats={}, checkpoint=None)
+        own = Run(**vars(self))  # `replace` takes five times as long, which a small fit would notice.
+        own.stats, own.checkpoint = {}, None
+        return own
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any], purpose: str) -> AbstractContextManager[Values]:
         """Lend an uninitialised array, inside the limit."""

@@ -82,14 +82,18 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users: list[int] = []
-        self._limit: Any = None
+        self._usual: list[tuple[Any, int]] = []
+        """Each library that is being limited, and the threads that it had."""
         os.register_at_fork(after_in_child=self._forget_other_threads)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         thread = threading.get_ident()
         with self._lock:
-            self._limit = self._limit or _blas().limit(limits=1)
+            if not self._usual:
+                self._usual = [(library, library.get_num_threads()) for library in _blas().lib_controllers]
+                for library, _ in self._usual:
+                    library.set_num_threads(1)
             self._users.append(thread)
         try:
             yield
@@ -99,9 +103,10 @@ class _SerialBlas:
                 self._restore_if_unused()
 
     def _restore_if_unused(self) -> None:
-        if self._limit and not self._users:
-            self._limit.restore_original_limits()
-            self._limit = None
+        if not self._users:
+            for library, threads in self._usual:
+                library.set_num_threads(threads)
+            self._usual = []
 
     def _forget_other_threads(self) -> None:
         self._lock = threading.Lock()

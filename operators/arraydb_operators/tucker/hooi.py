@@ -11,7 +11,6 @@ import numpy as np
 
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
-from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
@@ -85,11 +84,12 @@ def _excess(sweeps_done: int) -> float:
 def _beyond(best: Values, old: Values, excess: float) -> Values:
     """The subspace that lies past the best one, as seen from the old one, by about `excess` times their distance.
 
-    Each of its principal angles to the best is smaller than the old one's and in the same plane, so the fit never falls.
+    Its principal angles to the best are smaller than the old one's, in the same planes, so the fit never falls.
     """
     return orthonormal((1 + excess) * best - (excess * (best @ old.T)) @ old)
 
 
 def estimate_of(core: Values, sum_of_squares: float, dtype: np.dtype[Any]) -> Estimate:
     """With orthonormal factors, the residual is what the core lacks of the array's squared norm."""
-    return Estimate.of(sum_of_squares - squared_norm(core), 2 * sum_of_squares, sum_of_squares, dtype)
+    cells = core.ravel("K").astype(np.float64, copy=False)
+    return Estimate.of(sum_of_squares - float(cells @ cells), 2 * sum_of_squares, sum_of_squares, dtype)

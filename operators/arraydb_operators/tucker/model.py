@@ -108,14 +108,15 @@ class TuckerModel(FittedModel):
         In each mode without a constraint, a vector's largest entry is positive.
         """
         model = self.normalised(constraints.modes)
-        core, factors = model.core, model.factors
+        core, factors, squares = model.core, model.factors, np.square(model.core)
         for mode, factor in enumerate(factors):
             if mode not in constraints.modes:
-                signs = np.sign(factor[np.arange(len(factor)), np.abs(factor).argmax(axis=1)])
+                signs = np.sign(factor[np.arange(len(factor)), abs(factor).argmax(1)])
                 core.swapaxes(mode, -1)[...] *= signs
                 factors[mode] = factor * signs[:, None]
-            if not constraints.fixed:
-                order = np.argsort(-np.linalg.norm(unfold(core, mode), axis=1), kind="stable")
+            weights = unfold(squares, mode).sum(1).tolist()
+            if not constraints.fixed and weights != sorted(weights, reverse=True):
+                order = np.argsort(np.negative(weights), kind="stable")
                 core, factors[mode] = core.take(order, mode), factors[mode][order]
         return TuckerModel(core, factors)
 

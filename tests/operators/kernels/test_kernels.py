@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from arraydb_operators.kernels import products as kernels
-from arraydb_operators.cp.step_equations import StepEquations
 from arraydb_operators.kernels.orthonormal import orthonormal
 from arraydb_operators.runtime import scratch
 from textbook import g

@@ -86,7 +86,7 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
         if not isinstance(family, FactorFamily):
             raise QueryError(f"a {family.title} model cannot start from given factors; leave out init")
         init, options = options.init.value, replace(options, init=GivenInit())
-    dimensions = tuple(replace(each, unbounded=False) for each in source.schema.dimensions)
+    dimensions = tuple(replace(each, unbounded=False) if each.unbounded else each for each in source.schema.dimensions)
     problem = family.problem(source.name, dimensions, options, init.outline if isinstance(init, ModelPlan) else None)
     start = None
     if isinstance(init, ModelPlan):

@@ -33,6 +33,7 @@ class Costs(ABC):
 
     def __init__(self, order: int) -> None:
         self.order, self.root = order, (1 << order) - 1
+        self._walks: dict[Node, float] = {}
 
     @abstractmethod
     def edge(self, parent: int, child: int) -> float: ...
@@ -54,7 +55,9 @@ class Costs(ABC):
         return sum(self.edge(parent, mask_of(child.modes)) + self.of(child) for child in node.children)
 
     def per_sweep(self, root: Node) -> float:
-        return self.of(root) / root.sweeps
+        if (cost := self._walks.get(root)) is None:
+            cost = self._walks[root] = self.of(root)
+        return cost / root.sweeps
 
     def tree(self, children: Callable[[int], Sequence[int]], top: Sequence[int] | None = None) -> Node:
         """Grow the tree in which each set has the given children. The root's are `top`, if that is given."""

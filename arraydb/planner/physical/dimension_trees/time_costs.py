@@ -179,5 +179,6 @@ def _tucker_time(layout: Layout, ranks: Shape, room: float) -> TuckerTime:
     return TuckerTime(layout, ranks, room)
 
 
-TREE_SEARCH = TreeSearch(choose_cp_tree, choose_tucker_tree, _cp_time, _tucker_time, CpOperations, TuckerOperations)
+_cp_operations, _tucker_operations = lru_cache(64)(CpOperations), lru_cache(64)(TuckerOperations)
+TREE_SEARCH = TreeSearch(choose_cp_tree, choose_tucker_tree, _cp_time, _tucker_time, _cp_operations, _tucker_operations)
 """What the planner hands to the model families, which lie below it."""

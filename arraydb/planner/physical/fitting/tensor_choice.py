@@ -52,9 +52,9 @@ class Intake:
 
     def __init__(self, source: Plan, rank: int, limit: int, held: int, sweep_time: Callable[[Layout], float]) -> None:
         self._source, self._limit, self.held, self._dtype = source, limit, held, float_type(source.dtype)
-        sparse, order = self._sparse_layout(source.outline.population), len(source.shape)
-        self.ways = None
+        order, self.ways = len(source.shape), None
         if order > 1 and is_mostly_empty(source):  # A vector's model is as large as the vector.
+            sparse = self._sparse_layout(source.outline.population)
             self.ways = ways(source, rank, 2 * USUAL_SWEEPS, USUAL_SWEEPS * sweep_time(sparse), order, holes=True)
         self.is_sparse = bool(self.ways and self.ways.is_sparse)
         self.has_holes = self.is_sparse and source.attribute.default is None

@@ -15,7 +15,7 @@ from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
 from ...arrays.materialise import materialise, to_numpy
 from ...arrays.slicing import Sliced
-from ...kernels.products import multiply_mode
+from ...kernels.dense.products import multiply_mode
 from ...runtime.device import CPU
 from ...runtime.run import Run
 from ..approximation import Approximation
@@ -46,8 +46,11 @@ class DenseTensor(Tensor):
     def contract(self, kept: Modes, factors: Sequence[Values], out: Values, run: Run) -> None:
         Contraction(self.array, kept, len(out), out.dtype, run).into(out, factors)
 
+    def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> AbstractContextManager[Tensor]:
+        return self._computed_chain(steps, run, room)
+
     @contextmanager
-    def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> Iterator[Tensor]:
+    def _computed_chain(self, steps: Sequence[Step], run: Run, room: int | None) -> Iterator[Tensor]:
         with computed_chain(self.array, steps, run, room) as product:
             yield dense_tensor(product, run)
 
@@ -103,7 +106,7 @@ class OneBlockTensor(DenseTensor):
         values = self._values
         for mode, matrix in steps:
             if len(matrix) > values.shape[mode]:
-                return super().ttm(steps, run, room)
+                return self._computed_chain(steps, run, room)
             matrix = matrix if matrix.dtype == values.dtype else matrix.astype(np.float64, copy=False)
             values = multiply_mode(matrix, values, mode)
         return nullcontext(OneBlockTensor(MemoryArray(values)))
