@@ -46,9 +46,9 @@ def with_holes(x, rank):
         decomposition.parafac(zeros, rank, _MANY, "random", tol=1e-11, mask=mask, callback=callback, **options)
 
     return {
-        "pyTensorlab cpd": lambda clock: watched_cpd(incomplete, rank, squares, clock.report),
         "TensorLy": parafac,
         "TensorLy, line search": partial(parafac, linesearch=True),
+        "pyTensorlab cpd": lambda clock: watched_cpd(incomplete, rank, squares, clock.report),
         "pyttb gcp_opt": _gcp(zeros, rank, observed_fit, np.asfortranarray(mask), -np.inf),
     }
 

@@ -148,10 +148,11 @@ def cp_contenders(x, tensor, rank):
     }
     if x.size < 10**7:  # On larger arrays these starts alone take longer than the others' whole runs.
         contenders |= {
-            "pyttb, nvecs": lambda clock: _printing(clock, pyttb.cp_als, tensor, rank, init="nvecs"),
             "TensorLy, svd": partial(parafac, init="svd"),
             "TensorLy, svd, line search": partial(parafac, init="svd", linesearch=True),
         }
+        if rank <= min(x.shape):  # This start needs that many singular vectors in every mode.
+            contenders["pyttb, nvecs"] = lambda clock: _printing(clock, pyttb.cp_als, tensor, rank, init="nvecs")
     return contenders
 
 
