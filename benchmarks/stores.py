@@ -1,4 +1,4 @@
-"""Writing and reading against Zarr, TensorStore and TileDB, with the same chunks, compression and durability."""
+"""Writing and reading against Zarr, TensorStore and TileDB, with the same chunks and durability."""
 
 import os
 import shutil
@@ -15,12 +15,15 @@ import arraydb
 from .measure import scratch_folder, seconds, settle, table, timed
 
 SHAPE, CHUNKS = (400, 400, 400), (100, 100, 100)
-LZ4 = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle", "typesize": 4, "blocksize": 0}
-"""What we choose by ourselves for the counts."""
+
+
+def lz4(shuffle):
+    """Blosc's settings. We choose our own encoding, so the peers are tried with both kinds of shuffle."""
+    return {"cname": "lz4", "clevel": 5, "shuffle": shuffle, "typesize": 4, "blocksize": 0}
 
 
 class Ours:
-    def write(self, path, x, compressed):
+    def write(self, path, x, shuffle):
         with arraydb.connect(path) as db:
             db.create("x", x, chunks=CHUNKS)
 
@@ -29,8 +32,8 @@ class Ours:
 
 
 class Zarr:
-    def write(self, path, x, compressed):
-        codecs = zarr.codecs.BloscCodec(**LZ4) if compressed else None
+    def write(self, path, x, shuffle):
+        codecs = zarr.codecs.BloscCodec(**lz4(shuffle)) if shuffle else None
         zarr.create_array(path, shape=x.shape, dtype=x.dtype, chunks=CHUNKS, compressors=codecs)[...] = x
         for written in (*Path(path).rglob("*"), path):  # The others make their writes durable by themselves.
             descriptor = os.open(written, os.O_RDONLY)
@@ -45,8 +48,8 @@ class TensorStore:
     def __init__(self, cache=0):
         self._cache = cache
 
-    def write(self, path, x, compressed):
-        codecs = [{"name": "bytes"}, *[{"name": "blosc", "configuration": LZ4}] * compressed]
+    def write(self, path, x, shuffle):
+        codecs = [{"name": "bytes"}, *[{"name": "blosc", "configuration": lz4(shuffle)}] * bool(shuffle)]
         metadata = {"codecs": codecs, "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": CHUNKS}}}
         spec = {"driver": "zarr3", "kvstore": f"file://{path}", "metadata": metadata}
         tensorstore.open(spec, create=True, shape=x.shape, dtype=x.dtype).result().write(x).result()
@@ -60,9 +63,10 @@ class TensorStore:
 
 
 class TileDb:
-    def write(self, path, x, compressed):
+    def write(self, path, x, shuffle):
         dims = [tiledb.Dim(f"d{n}", (0, side - 1), CHUNKS[n], dtype=np.int64) for n, side in enumerate(x.shape)]
-        attribute = tiledb.Attr("", x.dtype, filters=[tiledb.ByteShuffleFilter(), tiledb.LZ4Filter()] * compressed)
+        first = tiledb.BitShuffleFilter() if shuffle == "bitshuffle" else tiledb.ByteShuffleFilter()
+        attribute = tiledb.Attr("", x.dtype, filters=[first, tiledb.LZ4Filter()] * bool(shuffle))
         tiledb.Array.create(path, tiledb.ArraySchema(tiledb.Domain(*dims), [attribute]))
         with tiledb.open(path, "w") as array:
             array[...] = x
@@ -84,17 +88,17 @@ def selections():
     }
 
 
-def write_seconds(store, path, x, compressed):
+def write_seconds(store, path, x, shuffle):
     def once():
         shutil.rmtree(path, ignore_errors=True)
         os.sync()
         settle()
-        return timed(lambda: store.write(path, x, compressed))[0]
+        return timed(lambda: store.write(path, x, shuffle))[0]
 
     return median(once() for _ in range(5))
 
 
-def compare(row, label, x, compressed, folder):
+def compare(row, label, x, shuffle, folder):
     paths = {name: str(folder / name) for name in STORES}
 
     def report(work, times, per=1):
@@ -102,7 +106,7 @@ def compare(row, label, x, compressed, folder):
         theirs, peer = min((taken, name) for name, taken in times.items())
         row(label, work, 1e3 * ours / per, 1e3 * theirs / per, peer, theirs / ours)
 
-    report("Bulk write", {name: write_seconds(store, paths[name], x, compressed) for name, store in STORES.items()})
+    report("Bulk write", {name: write_seconds(store, paths[name], x, shuffle) for name, store in STORES.items()})
     for name, store in STORES.items():
         np.testing.assert_array_equal(store.open(paths[name])(np.s_[:, 7]), x[:, 7])
     report("Open and read all", {n: seconds(lambda n=n: STORES[n].open(paths[n])(...)) for n in STORES})
@@ -115,11 +119,19 @@ def compare(row, label, x, compressed, folder):
         report(work, cached, len(keys))
 
 
+def steps(random):
+    """Levels below 50,000 that last 20 cells each. Packing their bits is not enough, so we use LZ4 as well."""
+    return random.integers(50_000, size=(*SHAPE[:2], SHAPE[2] // 20), dtype=np.int32).repeat(20, 2)
+
+
 def main():
     row = table(
         "Stores, 400^3 in chunks of 100^3", "Array", "Work", "arraydb (ms)", "Fastest peer (ms)", "Peer", "Ratio"
     )
     random = np.random.default_rng(0)
     with scratch_folder(4) as folder:
-        compare(row, "float64, uncompressed", random.random(SHAPE), False, folder)
-        compare(row, "int32 counts, LZ4", random.poisson(3, SHAPE).astype(np.int32), True, folder)
+        compare(row, "float64, uncompressed", random.random(SHAPE), None, folder)
+        counts = random.poisson(3, SHAPE).astype(np.int32)
+        compare(row, "int32 counts, LZ4", counts, "shuffle", folder)
+        compare(row, "int32 counts, bit shuffle and LZ4", counts, "bitshuffle", folder)
+        compare(row, "int32 steps, LZ4", steps(random), "shuffle", folder)

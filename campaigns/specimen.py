@@ -4,6 +4,7 @@
 made again: it stands for the databases that users have.
 """
 
+import hashlib
 import tarfile
 import tempfile
 from pathlib import Path
@@ -66,11 +67,20 @@ def _labels(store, memory):
 
 
 def _streams(store, memory):
-    """Several pieces, compressed in the first chunk and plain in the second."""
+    """Several pieces, compressed in the first chunk and plain in the second; and pieces with packed bits."""
     with store.create("streams", Schema.of((2, PIECES), "uint8", chunks=(1, PIECES))) as writer:
         for row in range(2):
             writer.compress = row == 0
             writer.write(memory, [np.arange(PIECES) // 1000 + row], box=(range(row, row + 1), range(PIECES)))
+    with store.create("packed", Schema.of((2, 1024), "uint32", chunks=(1, 1024))) as writer:
+        writer.write(memory, packed_values())
+
+
+def packed_values():
+    """Planes of 0, 1, 2 and 4 bits. LZ4 shrinks the second row further, but not the first."""
+    noise = np.frombuffer(hashlib.shake_128().digest(1024), np.uint8).astype(np.uint32)
+    values = noise & 1 | (noise >> 1 & 3) << 16 | (noise >> 4) << 24
+    return np.stack([values, np.sort(values)])
 
 
 def _sparse(store, memory):

@@ -24,7 +24,7 @@ def archived(tmp_path):
 )
 def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, origin):
     archived = specimen.unpack(tmp_path, specimen.ARCHIVE.with_name(f"format-{format}.tar.xz"))
-    versions = VERSIONS | ({"labelled": 1} if format > 1 else {})
+    versions = VERSIONS | ({"labelled": 1, "packed": 1} if format > 1 else {})
     path = archived if origin == "archived" else tmp_path / origin
     if origin == "new":
         specimen.build(path)
@@ -38,6 +38,11 @@ def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, orig
 
     def read(name, number=None):
         return store.snapshot(name, number).column().read(reservation)
+
+    if format > 1:
+        assert_array_equal(read("packed"), specimen.packed_values())
+        plain, lz4 = (chunk.columns[0].values for chunk in store.snapshot("packed").cells().index.all().values())
+        assert lz4.stored < plain.stored == 5 + 1024 * 7 // 8
 
     types = store.snapshot("Types ü")
     assert types.version.metadata == {"note": "n" * 3000, "nested": [1, {"a": None}]}

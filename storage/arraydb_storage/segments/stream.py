@@ -8,6 +8,7 @@ table. A full read of an uncompressed stream hashes once, against the checksum i
 """
 
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,11 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from ..errors import Error
 from ..grid import ceil_div
 from ..schema.values import Values
-from .compression import compress, decompress, looks_compressible, worthwhile_share
+from .compression import compress, decompress, header_of, looks_compressible, worthwhile_share
 from .segment import Range, SegmentReader, SegmentWriter, joined
 
 PIECE = 1 << 15
-_RUN = 16 * PIECE  # What is rearranged at once stays in the cache.
+_RUN = 32 * PIECE  # What is rearranged at once stays in the cache.
 _ROW_BYTES = 24
 
 
@@ -82,26 +83,24 @@ class StreamPage(NamedTuple):
             if total > self.nbytes:
                 raise stream.mismatch(file)
             data = frame if total == self.nbytes else np.empty(total, np.uint8)
-            for address, length in joined([(address, stored) for address, stored, _ in rows]):
+            adjacent = sum(rows[-1][:2]) - rows[0][0] == total  # The usual case, which needs no loop over the rows.
+            for address, length in [(rows[0][0], total)] if adjacent else joined([(at, n) for at, n, _ in rows]):
                 done += file.read(data[done : done + length], address).size
             if self.nbytes == stream.length == total:
                 if xxh3_64_intdigest(frame.data) != stream.checksum:
                     raise stream.mismatch(file)
                 return total
-            view, done, waiting = data.data, 0, list[memoryview]()
-            for at, (address, stored, checksum) in zip(range(0, self.nbytes, PIECE), rows, strict=True):
-                size, packed, done = min(PIECE, self.nbytes - at), view[done : done + stored], done + stored
-                if stored > size or xxh3_64_intdigest(packed, address) != checksum:
+            view, done, pieces = data.data, 0, list[memoryview]()
+            for address, stored, checksum in rows:
+                pieces.append(view[done : (done := done + stored)])
+                if xxh3_64_intdigest(pieces[-1], address) != checksum:
                     raise stream.mismatch(file)
-                if waiting and (stored == size or size < PIECE or at % _RUN == 0):
-                    decompress(waiting, stream.width, frame[at - len(waiting) * PIECE : at])
-                    waiting = []
-                if stored < size:
-                    waiting.append(packed)
-                elif data is not frame:
-                    frame[at : at + size] = packed
-            if waiting:
-                decompress(waiting, stream.width, frame[(len(rows) - len(waiting)) * PIECE :])
+            if data is not frame:
+                try:
+                    for at in range(0, self.nbytes, _RUN):
+                        _decode(pieces[at // PIECE : (at + _RUN) // PIECE], stream.width, frame[at : at + _RUN])
+                except ValueError as error:
+                    raise file.fault(f"has malformed data at address {stream.address}") from error
             return total
 
     def prefetch(self) -> None:
@@ -113,6 +112,23 @@ class StreamPage(NamedTuple):
         start, nbytes = (each * stream.stored // stream.length for each in (self.start, self.nbytes))
         with suppress(Error), SegmentReader.open(self.path) as file:  # The read itself reports any failure.
             file.advise(stream.address + start, max(1, nbytes))
+
+
+def _decode(pieces: list[memoryview], width: int, into: Values) -> None:
+    """Turn verified pieces into values. Neighbours that are stored in the same way are decoded together."""
+
+    def form(number: int) -> tuple[int, bytes | None]:
+        size = min(PIECE, into.size - number * PIECE)
+        return size, header_of(pieces[number], width) if len(pieces[number]) < size else None
+
+    for (_, header), group in groupby(range(len(pieces)), form):
+        numbers = list(group)
+        if header is None:
+            for number in numbers:
+                into[number * PIECE : (number + 1) * PIECE] = pieces[number]
+        else:
+            start, stop = numbers[0], numbers[-1] + 1
+            decompress(pieces[start:stop], width, into[start * PIECE : stop * PIECE])
 
 
 class StreamWriter:
@@ -163,7 +179,8 @@ class StreamWriter:
         if self._compressing and looks_compressible(data, width, share):
             runs = (data[at : at + _RUN] for at in range(0, data.size, _RUN))
             parts = (part for run in runs for part in np.split(run, [run.size // PIECE * PIECE]) if part.size)
-            packed = [each for part in parts for each in compress(part.reshape(-1, min(PIECE, part.size)), width)]
+            rows = (part.reshape(-1, min(PIECE, part.size)) for part in parts)
+            packed: list[Any] = [each for some in rows for each in compress(some, width, share)]
             pieces = [new if len(new) <= share * len(old) else old for new, old in zip(packed, pieces, strict=True)]
             view = memoryview(b"".join(pieces))
         address = self._segment.append(view)
