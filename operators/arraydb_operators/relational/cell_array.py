@@ -88,7 +88,7 @@ class CellArray(Shaped, ABC):
             self.read(box, wanted, run, lambda block: results.append(function(block)))
             return results
 
-        with run.reservation.declare(page for box in boxes for page in self.pages(box, wanted, run)):
+        with run.reservation.declare((page for box in boxes for page in self.pages(box, wanted, run)), scan=True):
             task_bytes = self.task_bytes(wanted, run)
             run.map(visit, boxes, lambda _, results: list(map(consume, results)), task_bytes=task_bytes, stage=stage)
 

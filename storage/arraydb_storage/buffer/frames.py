@@ -1,19 +1,13 @@
 """The frames of a buffer pool: the memory that holds cached pages, and spare memory that is kept for reuse."""
 
-import mmap
 import threading
 from collections import OrderedDict
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
-from ..errors import LimitError
 from ..schema.values import Values
-from ..system.sizes import format_size
+from .arena import MAPPED_BYTES, Arena
 
-MAPPED_BYTES = 1 << 18
 _MOST_SPARES = 32
 
 
@@ -46,19 +40,6 @@ class Frame:
     passing: bool = False
 
 
-def new_memory(nbytes: int) -> Values:
-    if nbytes < MAPPED_BYTES:
-        return np.empty(nbytes, np.uint8)
-    # Mapped, not taken from the heap, so that freeing it lowers the resident size at once.
-    try:
-        memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError as error:
-        raise LimitError(f"the machine refused {format_size(nbytes)} of memory; lower memory_limit") from error
-    with suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
-
-
 class Cache:
     """The frames, which all shares of a pool have in common. Whoever uses it holds its `lock`."""
 
@@ -67,13 +48,24 @@ class Cache:
         self.frames: dict[Page, Frame] = {}
         self.unpinned: OrderedDict[Page, None] = OrderedDict()
         self.spare: list[Values] = []
+        self.arena = Arena(capacity)
+        self._passed: OrderedDict[int, None] = OrderedDict()
         self.lock = threading.Lock()
         self.loaded = threading.Condition(self.lock)
 
+    def is_first_load(self, page: Page) -> bool:
+        """Note that a scan loads a page, and return whether no recent scan did. Small pages are always kept."""
+        if page.nbytes < MAPPED_BYTES or (key := hash(page)) in self._passed:
+            return False
+        self._passed[key] = None
+        if len(self._passed) > 4 * self.capacity // MAPPED_BYTES:
+            self._passed.popitem(last=False)
+        return True
+
     def take_spare(self, nbytes: int) -> Values | None:
-        """Remove and return a spare of about this size, if there is one."""
-        for index, memory in enumerate(self.spare):
-            if nbytes <= memory.size <= nbytes * 1.125:
+        """Remove and return a spare of about this size, if there is one. The latest may be in the CPU's cache."""
+        for index in reversed(range(len(self.spare))):
+            if nbytes <= self.spare[index].size <= nbytes * 1.125:
                 return self.spare.pop(index)
         return None
 
@@ -84,7 +76,9 @@ class Cache:
             self.free_spare()
 
     def free_spare(self) -> None:
-        self.used -= self.spare.pop(0).size
+        memory = self.spare.pop(0)
+        self.used -= memory.size
+        self.arena.free(memory)
 
     def forget(self, page: Page) -> None:
         """Drop a page without writing it back, and keep its frame as a spare."""

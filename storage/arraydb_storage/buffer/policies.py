@@ -41,7 +41,8 @@ class Forward(Policy[P]):
     """Evict the page whose next declared use is furthest away: Belady's rule, made possible by the declaration.
 
     Each page has its own queue of uses, so threads that run slightly out of order do not derail the rest.
-    Pages with no declared use go first, least recently used first.
+    Pages with no declared use go first, least recently used first. Those whose declared uses are over come next,
+    most recently used first: their frames are still in the CPU's cache, and a repeated pass finds the earlier pages.
     """
 
     def __init__(self) -> None:
@@ -49,6 +50,7 @@ class Forward(Policy[P]):
         self.declare((), False)
 
     def declare(self, order: Sequence[P], cyclic: bool) -> None:
+        self._length = len(order)
         self._period = len(order) if cyclic else 0
         self._uses: dict[P, deque[int]] = {}
         for position, page in enumerate(order):
@@ -81,12 +83,12 @@ class Forward(Policy[P]):
                 return page
 
     def _ranked(self, page: P) -> tuple[float, int, P]:
-        tie = self._newest[page] = next(self._ties)
+        tie = self._newest[page] = next(self._ties) * (-1 if page in self._uses else 1)
         return self._rank(page), tie, page
 
     def _rank(self, page: P) -> float:
         uses = self._uses.get(page)
-        return -uses[0] if uses else -inf
+        return -inf if uses is None else -uses[0] if uses else -self._length
 
 
 POLICIES: dict[str, type[Policy[Any]]] = {"forward": Forward, "lru": LeastRecentlyUsed, "mru": MostRecentlyUsed}

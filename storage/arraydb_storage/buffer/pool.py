@@ -4,6 +4,7 @@ Work reaches the pool through a `Reservation`, which has its own policy, declare
 is never evicted, so taking some pushes pages out.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -19,12 +20,14 @@ from ..errors import LimitError, QueryError, suggest
 from ..grid import Shape
 from ..schema.values import Values
 from ..system.sizes import format_size
-from .frames import MAPPED_BYTES, Cache, Frame, Page, WritablePage, new_memory
+from .arena import MAPPED_BYTES
+from .frames import Cache, Frame, Page, WritablePage
 from .policies import POLICIES, Policy
 from .read_ahead import ReadAhead
 from .sharing import Tenant, Tenants
 
 _ALONE = nullcontext()
+_LARGE_SCAN_BYTES = 1 << 27
 
 
 @dataclass
@@ -105,6 +108,8 @@ class Reservation:
         self._policy = policy
         self._ahead: ReadAhead | None = None
         """The read-ahead state, while an order of reads is declared."""
+        self._used_once: set[Page] = set()
+        """The pages of a large scan that is in progress."""
 
     @contextmanager
     def pin(self, page: Page, *, write: bool = False) -> Iterator[Values]:
@@ -184,10 +189,13 @@ class Reservation:
                     cache.set_aside(memory)
 
     @contextmanager
-    def declare(self, order: Iterable[Page], *, cyclic: bool = False) -> Iterator[None]:
+    def declare(self, order: Iterable[Page], *, cyclic: bool = False, scan: bool = False) -> Iterator[None]:
         """Promise the order of the coming pins, for forward replacement and read-ahead.
 
         An enclosing declaration covers more of the future, so it stays in force and this one is ignored.
+
+        A `scan` is a pass that is not expected to be repeated. If it is large, the pool keeps its pages only when they
+        are loaded for the second time, since filling fresh memory takes longer than reading through a few frames.
         """
         if self._ahead:
             yield
@@ -197,9 +205,12 @@ class Reservation:
             check_cancelled()
             pages += some
         self._follow(pages, cyclic)
+        if scan and sum([page.nbytes for page in pages]) >= _LARGE_SCAN_BYTES:
+            self._used_once = {page for page, uses in Counter(pages).items() if uses == 1}
         try:
             yield
         finally:
+            self._used_once = set()
             self._follow([], False)
 
     def discard(self, pages: Iterable[Page]) -> None:
@@ -246,7 +257,8 @@ class Reservation:
                 cache.loaded.wait(POLL_SECONDS)
                 check_cancelled()  # Ctrl-C may have struck the loader before it could give up the frame.
             if frame is None:
-                frame = cache.frames[page] = Frame(self._take_memory(page.nbytes, "a chunk"), passing=self.passing)
+                passing = self.passing or (page in self._used_once and cache.is_first_load(page))
+                frame = cache.frames[page] = Frame(self._take_memory(page.nbytes, "a chunk"), passing=passing)
                 self.counters.misses += 1
             else:
                 frame.pins += 1
@@ -279,7 +291,7 @@ class Reservation:
     def _take_memory(self, nbytes: int, purpose: str) -> Values:
         memory = self._make_room(nbytes, purpose, reuse=True)
         if memory is None:
-            memory = new_memory(nbytes)
+            memory = self._cache.arena.allocate(nbytes)
             self._charge(nbytes)
         return memory
 

@@ -107,3 +107,40 @@ def test_an_enclosing_declaration_stays_in_force():
                 with reservation.declare([page]), reservation.pin(page):
                     pass
         assert reservation.counters.misses == fewest_misses(frames, trace)
+
+
+def test_a_pass_that_overflows_the_pool_keeps_its_first_pages_and_drops_older_ones():
+    log, reservation = [], BufferPool(4 * Numbered.nbytes).reserve()
+    for numbers in [10, 11], range(8), range(8):
+        log.clear()
+        with reservation.declare(pages := [Numbered(number, log) for number in numbers]):
+            for page in pages:
+                with reservation.pin(page):
+                    pass
+    assert loads(log) == [3, 4, 5, 6]
+
+
+class Large(Numbered):
+    nbytes = 1 << 23
+
+
+@pytest.mark.parametrize(
+    ("trace", "scan", "misses"),
+    [
+        (range(16), True, [16, 16, 0]),
+        (range(15), True, [15, 0, 0]),
+        (range(16), False, [16, 0, 0]),
+        ([*range(16), 0, 1], True, [16, 14, 0]),
+    ],
+)
+def test_a_large_scan_is_kept_from_its_second_time(trace, scan, misses):
+    pool, pages, counters = BufferPool(1 << 28), [Large(number, []) for number in trace], []
+    for _ in misses:
+        reservation = pool.reserve()
+        with reservation.declare(pages, scan=scan):
+            for page in pages:
+                with reservation.pin(page):
+                    pass
+        counters.append(reservation.counters)
+    assert [each.misses for each in counters] == misses
+    assert counters[0].peak_bytes == (misses[0] - max(0, misses[1] - 1)) * Large.nbytes
