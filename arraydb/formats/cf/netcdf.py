@@ -125,6 +125,7 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
                 file.createDimension(name, length)
             for coordinate in export.coordinates:
                 _write_coordinate(file, coordinate)
+            file.set_fill_off()  # Every cell is written, and HDF5 would first fill a buffer for each chunk.
             targets = [_create(file, export.dims, field) for field in export.fields]
         for field, target in zip(export.fields, targets, strict=True):
             copy_chunks(field.tensor, field.chunks, partial(assign, target), run)
@@ -151,6 +152,6 @@ def _create(file: Any, dims: tuple[str, ...], field: Field) -> Any:
     variable = file.createVariable(field.name, type, dims, fill_value=fill, chunksizes=field.chunks or None)
     variable.set_auto_maskandscale(False)
     if dims:
-        variable.set_var_chunk_cache(0)  # Each chunk is written whole.
+        variable.set_var_chunk_cache(1)  # Each chunk is written whole. A size of 0 would mean the default.
     variable.setncatts({**field.attrs, **({"dtype": "bool"} if is_bool else {})})
     return variable

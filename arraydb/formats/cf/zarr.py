@@ -15,6 +15,7 @@ import numpy as np
 
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, InputOutputError
+from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded
 from ..dense_export import copy_chunks
@@ -101,10 +102,22 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
             target = _create(
                 group, name, export.dims, fill, attrs, shape=tensor.shape, dtype=tensor.dtype, chunks=chunks
             )
-            copy_chunks(tensor, chunks, target.__setitem__, run)
+            copy_chunks(tensor, chunks, partial(_put_unless_blank, target), run)
         # xarray warns of a store without consolidated metadata, and Zarr 3 of one with it.
         with warnings.catch_warnings(action="ignore"):
             zarr.consolidate_metadata(store)
+
+
+def _put_unless_blank(target: Any, key: tuple[slice, ...], values: Values) -> None:
+    """Leave out a chunk that holds only the fill value. Zarr's own test for that copies every chunk several times."""
+    fill = target.fill_value
+
+    def is_blank(some: Values) -> bool:
+        return bool(np.all(some == fill if fill == fill else np.isnan(some)))
+
+    # Without a fill value, a chunk that is left out has no defined contents.
+    if fill is None or not (is_blank(values.flat[:1]) and is_blank(values)):
+        target[key] = values
 
 
 @contextmanager
@@ -131,11 +144,10 @@ def _settled(store: Any) -> Iterator[Any]:
 
 def _create(group: Any, name: str, dims: tuple[str, ...], fill: Any, attrs: dict[str, Any], **layout: Any) -> Any:
     if group.metadata.zarr_format == 2:
-        # Without a fill value, a chunk that is left out has no defined contents.
-        attrs, layout["config"] = {**attrs, _DIMS: list(dims)}, {"write_empty_chunks": fill is None}
+        attrs = {**attrs, _DIMS: list(dims)}
     else:
         attrs, layout["dimension_names"] = (
             {**attrs, **({"_FillValue": fill} if isinstance(fill, int | str) else {})},
             dims,
         )
-    return group.create_array(name, fill_value=fill, attributes=attrs, **layout)
+    return group.create_array(name, fill_value=fill, attributes=attrs, config={"write_empty_chunks": True}, **layout)

@@ -152,3 +152,14 @@ def test_every_export_brings_all_labels_back(db, tmp_path, suffix):
         (2, 3, None, None),
     ]
     assert db["back"].labels["edges"].tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_zarr_leaves_out_only_the_chunks_without_values(db, tmp_path, zarr_format):
+    values = np.full((4, 1 << 14), np.nan)
+    values[1, -1], values[3] = 1, 0
+    db.create("x", values, chunks=(1, 1 << 14))
+    db.sql("COPY x TO ? (zarr_format ?)", [path := tmp_path / "x.zarr", zarr_format])
+    files = [each for each in (path / "v").rglob("*") if each.is_file() and each.name[0].isdigit()]
+    assert len(files) == 2
+    np.testing.assert_array_equal(opened(path)["v"], values)

@@ -19,7 +19,7 @@ from ..layout.footer import end_of_last_row, find_log
 from ..layout.paired_columns import first_unpaired, scan_labels
 from ..layout.records import SkippedLines, ends_inside_quotes, lines_of, lines_to_closing_quote, records
 from .fields import TextFields, split_fields
-from .parallel_batches import in_parallel_batches
+from .parallel_batches import fetched_in_parallel
 
 _LONGEST_LOG = 1 << 21
 """In characters. More lines that do not look like rows are read as rows all the same, and refused if they are not."""
@@ -57,7 +57,9 @@ class Sheet:
 
         Arrow's own streaming reader is not used, since it reads ahead on other threads, outside the memory limit.
         """
-        size = max(1 << 12, min(1 << 22, run.chunk_cells), min(self.layout.width << 8, 4 * run.chunk_cells))
+        # Short stretches reuse the heap's memory and stay in the cache, but each costs some time for every column.
+        usual = min(1 << 22, max(1 << 20, self.layout.width << 16), run.chunk_cells)
+        size = max(1 << 12, usual, min(self.layout.width << 8, 4 * run.chunk_cells))
 
         def apply(stretch: _Stretch) -> list[Out] | DataError:
             try:
@@ -67,7 +69,7 @@ class Sheet:
             return [function(fields)] if fields.rows else []
 
         with self.source.text(self._encoding) as file:
-            for result in in_parallel_batches(apply, self._cut(file, size, run), _GROWTH * size, run):
+            for result in fetched_in_parallel(apply, self._cut(file, size, run), _GROWTH * size, run):
                 if isinstance(result, DataError):
                     raise result
                 yield from result

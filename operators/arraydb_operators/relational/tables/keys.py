@@ -76,7 +76,11 @@ def sort_order(rows: Block, keys: Sequence[SortKey]) -> Values:
         return np.argsort(-values if keys[0].descending else values, kind="stable")
     code, bound = packed(rows, keys)
     if bound * count < 1 << 63:  # NumPy sorts values several times as fast as it sorts positions.
-        return np.asarray(np.sort(code * count + np.arange(count)) % max(1, count))
+        order = np.arange(count)
+        order += scratch.apply(np.multiply, code, np.asarray(count))
+        order.sort()
+        order %= max(1, count)
+        return order
     return np.argsort(code, kind="stable")
 
 

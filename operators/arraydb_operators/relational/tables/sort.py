@@ -16,6 +16,7 @@ from arraydb_storage.schema.values import Values
 
 from ...expressions.nodes import either
 from ...kernels.fillers import filler
+from ...runtime import scratch
 from ...runtime.run import Run
 from ..cell_array import Wanted
 from .keys import SortKey, sort_order
@@ -105,7 +106,12 @@ class Sorter:
     def _sorted_buffer(self) -> Block:
         rows = joined(self._batches, self._types, self._columns)
         self._batches, self._count, self._text_bytes = [], 0, 0
-        return rows.pick(sort_order(rows, self._keys))
+        order = sort_order(rows, self._keys)
+        vectors = {
+            number: Vector(scratch.take(values, order), None if null is None else null[order])
+            for number, (values, null) in rows.pick(slice(None)).vectors.items()
+        }
+        return Block(rows.shape, vectors)
 
     def _spill(self, batches: Iterator[Block] | list[Block]) -> _SortedRun:
         if self._spool is None:

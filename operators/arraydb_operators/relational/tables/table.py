@@ -10,6 +10,7 @@ from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
 from ...kernels.fillers import filler
+from ...runtime import scratch
 from ...runtime.run import Run
 from ..cell_array import Wanted
 
@@ -89,7 +90,7 @@ def joined(batches: Sequence[Block], types: Sequence[Type], wanted: Wanted) -> B
         parts = [batch.vectors[number] for batch in batches]
         masks = (np.zeros(len(values), bool) if null is None else null for values, null in parts)
         vectors[number] = Vector(
-            np.concatenate([part.values for part in parts]) if parts else filler((0,), types[number]),
+            scratch.concatenate([part.values for part in parts]) if parts else filler((0,), types[number]),
             np.concatenate(list(masks)) if any(part.null is not None for part in parts) else None,
         )
     return Block((sum(batch.shape[0] for batch in batches),), vectors)
