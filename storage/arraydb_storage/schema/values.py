@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ..errors import DataError
 
 Values = NDArray[Any]
+_ROW_CELLS = 1 << 9
 
 
 def cast_exactly(values: Values, dtype: np.dtype[Any]) -> Values:
@@ -37,9 +38,16 @@ def check_unicode(text: str) -> None:
         raise DataError(f"the text holds {text[error.start]!a}, which is not a character; check its encoding") from None
 
 
-def sum_of_squares(values: Values) -> float:
-    """Return the sum of squares, computed in float64. It is NaN or infinite if any value is."""
+def sum_of_squares(values: Values, largest: float | None = None) -> float:
+    """Return the sum of squares, computed in float64. It is NaN or infinite if any value is.
+
+    If the `largest` magnitude is given and is small, integers are not converted until they are summed in short rows.
+    """
     flat = values.ravel("K")
+    if largest is not None and flat.dtype.kind in "iu" and largest**2 * _ROW_CELLS <= np.iinfo(flat.dtype).max:
+        rows = flat[: flat.size // _ROW_CELLS * _ROW_CELLS].reshape(-1, _ROW_CELLS)
+        sums = np.einsum("ij,ij->i", rows, rows)
+        return float(sums.sum(dtype=np.float64)) + (sum_of_squares(flat[rows.size :]) if rows.size < flat.size else 0)
     step = 1 << 13  # A converted piece stays in the cache, and BLAS keeps to the calling thread.
     with np.errstate(all="ignore"):
         if flat.dtype == np.float64:

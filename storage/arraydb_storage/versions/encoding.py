@@ -18,7 +18,8 @@ from ..segments.stream import Stream, StreamWriter
 from .merge import overlay
 from .write_batches import Batch, check_population
 
-_SUMMARISED_BYTES = 1 << 19
+_SUMMARISED_FLOAT_BYTES, _SUMMARISED_INTEGERS = 1 << 19, 1 << 18
+"""Of the three passes over this much, only the first waits for memory. With less, threads would wait for the GIL."""
 
 
 class ChunkEncoder:
@@ -143,11 +144,11 @@ class _ColumnWriter:
         return StoredColumn(self._values.finish(), self._null.finish(), self._null.unusual, *summary)
 
     def _summarise(self, values: Values) -> None:
-        step = _SUMMARISED_BYTES // values.itemsize  # Of the three passes, only the first then waits for memory.
+        step = _SUMMARISED_FLOAT_BYTES // values.itemsize if values.dtype.kind == "f" else _SUMMARISED_INTEGERS
         for at in range(0, values.size, step):
             piece = values[at : at + step]
             low, high = np.fmin.reduce(piece).item(), np.fmax.reduce(piece).item()
-            self._sum_of_squares += sum_of_squares(piece)
+            self._sum_of_squares += sum_of_squares(piece, max(-low, high))
             if low == low:
                 self._low = low if self._low is None else min(self._low, low)
                 self._high = high if self._high is None else max(self._high, high)
