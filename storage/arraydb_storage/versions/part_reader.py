@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
+from itertools import chain, islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from .chunk_index import ChunkIndex
 _BOOL = np.dtype(bool)
 _SPARSE_RATIO = 16
 _MOST_EMPTY_BOXES = 1 << 16
+_MOST_KEPT_SLABS, _MOST_KEPT_ATTRIBUTES = 512, 4
 
 
 class PageSlice(NamedTuple):
@@ -85,12 +87,17 @@ class Part:
 
     def boxes(self, region: Box, pool: BufferPool) -> list[Box]:
         """Disjoint parts of `region` that hold all its cells, in order: each in one chunk, and small for the pool."""
-        found: list[Box] = []
+        last_asked, found = self.index.derived.get("boxes", (None, []))
+        if last_asked == (region, pool.chunk_cells):
+            return list(found)
+        found = []
         for chunk, layout, box in self._meeting(region):
             if chunk.sparse:
                 found += _halves(chunk, layout, box, max(pool.chunk_cells, 2 * FENCE_CELLS))
             else:
                 found += [wanted for _, wanted in self._tiles(layout, box, pool.chunk_cells)]
+        if len(found) <= _MOST_KEPT_SLABS:
+            self.index.derived["boxes"] = (region, pool.chunk_cells), tuple(found)
         return found
 
     def read(self, box: Box, wanted: Sequence[int], reservation: Reservation, visit: Callable[[Block], object]) -> None:
@@ -118,6 +125,18 @@ class Part:
         return (min(each.low for each in columns), max(each.high for each in columns)) if columns else None
 
     def _slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[_Slab]:
+        """The steps of a read. Those of a single step are kept, since every scan asks twice for the same ones."""
+        known: dict[object, _Slab] = self.index.derived.setdefault("slabs", {})
+        if (slab := known.get(key := (box, tuple(wanted), pool.capacity))) is not None:
+            return iter([slab])
+        first = list(islice(rest := self._find_slabs(box, wanted, pool), 2))
+        if len(first) == 1 and len(wanted) <= _MOST_KEPT_ATTRIBUTES:
+            if len(known) >= _MOST_KEPT_SLABS:
+                known.clear()
+            known[key] = first[0]
+        return chain(first, rest)
+
+    def _find_slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[_Slab]:
         """Yield the steps of a read. Their extents do not depend on `box`, so that different reads share pages."""
         attributes = self.schema.attributes
         cell_bytes = sum([attributes[number].dtype.itemsize + self.nullable[number] for number in wanted])

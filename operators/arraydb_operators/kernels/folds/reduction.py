@@ -17,7 +17,7 @@ from .tracing import Step
 Item = TypeVar("Item")
 LANES = 16
 """It is the same on every processor, and so are the sums."""
-_CACHE_LINE, _PREFETCH_BYTES = 64, 2048
+_CACHE_LINE, _PREFETCH_BYTES = 64, 4096
 _MISMATCH = "the arrays of an aggregate do not agree in shape"
 
 

@@ -15,7 +15,7 @@ from arraydb_storage.schema.values import Values
 from ...expressions.nodes import Mask, both, known, with_nulls
 from ...kernels.folds.tracing import as_values
 from ...runtime import scratch
-from .groups import AxisGroups, Groups
+from .groups import Groups
 
 State = Sequence[Values]
 """One array per running total, with one value per group. The first counts the values that are not NULL."""
@@ -60,11 +60,16 @@ class Fold(ABC):
 
     def add(self, state: State, index: Any, more: State) -> None:
         """Merge `more` into the groups at `index`."""
-        for total, values, extra in zip(self.totals, state, more, strict=True):
-            if np.may_share_memory(own := values[index], values):  # Slices give a view, which saves two copies.
-                total.function(own, extra, out=own)
-            else:
-                values[index] = total.function(own, extra)
+        own = [np.asarray(values[index]) for values in state]
+        self.join(own, more, own)
+        for values, merged in zip(state, own, strict=True):
+            if not np.may_share_memory(merged, values):  # Slices give a view, which is already in place.
+                values[index] = merged
+
+    def join(self, first: State, second: State, out: State) -> None:
+        """Merge two states group by group. `out` may be the first."""
+        for total, own, more, merged in zip(self.totals, first, second, out, strict=True):
+            total.function(own, more, out=merged)
 
 
 class Count(Fold):
@@ -195,11 +200,13 @@ class Variance(Fold):
         mean = _SUM.of(groups, numbers / np.maximum(groups.spread(number), 1) * means)
         return number, mean, _SUM.of(groups, squares + numbers * (means - groups.spread(mean)) ** 2)
 
-    def add(self, state: State, index: Any, more: State) -> None:
-        pairs = [np.stack([values[index], extra]) for values, extra in zip(state, more, strict=True)]
-        merged = self.merge(AxisGroups(pairs[0].shape, [np.zeros(2, int)]), pairs)
-        for values, total in zip(state, merged, strict=True):
-            values[index] = total[0]
+    def join(self, first: State, second: State, out: State) -> None:
+        (number, mean, squares), (more_number, more_mean, more_squares) = first, second
+        divisor, gap = np.maximum(number + more_number, 1), more_mean - mean
+        share = more_number / divisor
+        np.add(squares, more_squares + number * share * gap * gap, out=out[2])
+        np.add(number / divisor * mean, share * more_mean, out=out[1])
+        np.add(number, more_number, out=out[0])
 
     def finish(self, state: State) -> Vector:
         variance = state[2] / (state[0] - self.sample)

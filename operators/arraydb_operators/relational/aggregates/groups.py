@@ -13,6 +13,9 @@ from arraydb_storage.schema.values import Values
 from ...kernels.folds.layout import AxisGrouping
 from ...runtime import scratch
 
+WHOLE = np.zeros(1, int)
+"""The group numbers of an axis of any length that is folded whole."""
+
 
 class Groups(ABC):
     shape: Shape
@@ -58,7 +61,7 @@ class AxisGroups(Groups):
     def __init__(self, shape: Shape, numbers: Sequence[Values | None]) -> None:
         self.shape = shape
         given = {axis: each for axis, each in enumerate(numbers) if each is not None}
-        self._whole = tuple([axis for axis, each in given.items() if not each.any()])
+        self._whole = tuple([axis for axis, each in given.items() if not np.count_nonzero(each)])
         self._numbers = {axis: each for axis, each in given.items() if axis not in self._whole}
 
     @property

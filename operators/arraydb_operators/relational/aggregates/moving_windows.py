@@ -25,8 +25,12 @@ def part(state: State, index: Any) -> State:
     return [values[index] for values in state]
 
 
-def _copy(state: State, index: Any = ...) -> State:
-    return [scratch.copy(values[index]) for values in state]
+def _empty(like: State, length: int) -> State:
+    """A line of another length, with its axes in the same order in memory, so that no step has to transpose it."""
+    shape, strides = (length, *like[-1].shape[1:]), like[-1].strides
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    sides, back = tuple([shape[axis] for axis in order]), list(map(order.index, range(len(shape))))
+    return [scratch.empty(sides, values.dtype).transpose(back) for values in like]
 
 
 def _assign(state: State, index: Any, source: State) -> None:
@@ -35,7 +39,7 @@ def _assign(state: State, index: Any, source: State) -> None:
 
 
 def _joined(fold: Fold, line: State, first: slice, second: slice) -> State:
-    fold.add(out := _copy(line, first), ..., part(line, second))
+    fold.join(left := part(line, first), part(line, second), out := _empty(line, len(left[0])))
     return out
 
 
@@ -43,40 +47,52 @@ def _pairs(fold: Fold, line: State) -> State:
     return _joined(fold, line, np.s_[:-1:2], np.s_[1::2])
 
 
-def _prefixes(fold: Fold, line: State) -> State:
-    out, length = _copy(line), len(line[0])
-    if length > 1:
-        pairs = _prefixes(fold, _pairs(fold, line))
-        _assign(out, np.s_[1::2], pairs)
-        fold.add(out, np.s_[2::2], part(pairs, np.s_[: (length - 1) // 2]))
-    return out
+def _prefixes(fold: Fold, line: State, out: State) -> None:
+    _assign(out, 0, part(line, 0))
+    if (length := len(line[0])) > 1:
+        _prefixes(fold, _pairs(fold, line), pairs := part(out, np.s_[1::2]))
+        fold.join(part(pairs, np.s_[: (length - 1) // 2]), part(line, np.s_[2::2]), part(out, np.s_[2::2]))
 
 
-def _slide(fold: Fold, line: State, width: int) -> State:
+def _slide(fold: Fold, line: State, width: int, out: State) -> None:
     """All windows of one width, in linear time. An odd window is one cell plus a window over pairs of cells."""
-    count = len(line[0]) - width + 1
+    count = len(out[0])
     if width == 1:
-        return _copy(line)
-    if width <= 3 or width % 2 == 0:
-        out = _slide(fold, part(line, np.s_[:-1]), width - 1)
-        fold.add(out, ..., part(line, np.s_[width - 1 :]))
-        return out
-    out, pairs = _copy(line, np.s_[:count]), _slide(fold, _pairs(fold, line), width // 2)
-    _assign(out, np.s_[::2], part(line, np.s_[width - 1 :: 2]))
-    fold.add(out, np.s_[::2], part(pairs, np.s_[: (count + 1) // 2]))
-    fold.add(out, np.s_[1::2], part(pairs, np.s_[1:]))
+        _assign(out, ..., line)
+    elif width == 2:
+        fold.join(part(line, np.s_[:-1]), part(line, np.s_[1:]), out)
+    elif width == 3 or width % 2 == 0:
+        _slide(fold, part(line, np.s_[:-1]), width - 1, out)
+        fold.join(out, part(line, np.s_[width - 1 :]), out)
+    else:
+        _slide(fold, _pairs(fold, line), width // 2, pairs := _empty(line, count // 2 + 1))
+        fold.join(part(pairs, np.s_[: (count + 1) // 2]), part(line, np.s_[width - 1 :: 2]), part(out, np.s_[::2]))
+        fold.join(part(line, np.s_[1:count:2]), part(pairs, np.s_[1:]), part(out, np.s_[1::2]))
+
+
+def _padded(fold: Fold, line: State, lead: int, length: int) -> State:
+    """A line of `length` cells that has `lead` blank ones before `line`, and the rest after it."""
+    if (stop := lead + len(line[0])) == length and not lead:
+        return line
+    out = _empty(line, length)
+    _assign(out, np.s_[lead:stop], line)
+    for margin in np.s_[:lead], np.s_[stop:]:
+        _assign(out, margin, fold.blank(()))
     return out
 
 
 def windows(fold: Fold, line: State, lead: int, width: int, count: int) -> State:
     """`count` windows, each one cell after the last. The first starts `lead` cells before the line does."""
-    length, across = len(line[0]), line[0].shape[1:]
-    if lead >= count - 1:
-        _assign(prefixes := fold.blank((length + 1, *across)), np.s_[1:], _prefixes(fold, line))
-        ends = np.clip(np.arange(count) + width - lead, 0, length)
-        return [scratch.take(values, ends) for values in prefixes]
-    _assign(padded := fold.blank((count + width - 1, *across)), np.s_[lead : lead + length], line)
-    return _slide(fold, padded, width)
+    if not (length := len(line[0])):
+        return fold.blank((count, *line[0].shape[1:]))
+    if lead < count - 1:
+        _slide(fold, _padded(fold, line, lead, count + width - 1), width, out := _empty(line, count))
+        return out
+    _assign(prefixes := _empty(line, length + 1), 0, fold.blank(()))
+    _prefixes(fold, line, part(prefixes, np.s_[1:]))
+    if 0 <= (first := width - lead) <= length + 1 - count:
+        return part(prefixes, np.s_[first : first + count])
+    return part(prefixes, np.clip(np.arange(count) + first, 0, length))
 
 
 def ranges(fold: Fold, line: State, starts: Values, stops: Values) -> State:

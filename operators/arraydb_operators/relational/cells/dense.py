@@ -1,6 +1,7 @@
 """Gathering the blocks of an array into one dense block, and cutting a block into tiles."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from math import prod
 from typing import Any
@@ -15,7 +16,11 @@ from arraydb_storage.schema.values import Values
 from ...kernels.fillers import filler
 from ...runtime import scratch
 from ...runtime.run import Run
-from ..cell_array import CellArray, Wanted
+from ..cell_array import CellArray, Visit, Wanted
+
+_MOST_LOANS, _LOAN_SHARE = 3, 64
+"""A block that is not copied holds pages and stack frames. So few may be nested, each at most 1/64 of the pool."""
+_loans = ContextVar("loans", default=0)
 
 
 class Canvas:
@@ -100,3 +105,26 @@ def dense(array: CellArray, box: Box, wanted: Wanted, run: Run) -> Block:
     if prod(canvas.shape):
         array.read(box, wanted, run, lambda block: canvas.paint(index_in(box, block), block))
     return Block.dense(box, *canvas.finish())
+
+
+def visit_dense(array: CellArray, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
+    """Visit a box as one dense block, once. If the array has it as one block, that is not copied."""
+    canvas: Canvas | None = None
+    nbytes, loans = sum(page.nbytes for page in array.pages(box, wanted, run)), _loans.get()
+    may_lend, was_lent = loans < _MOST_LOANS and nbytes <= run.reservation.pool.capacity // _LOAN_SHARE, False
+
+    def lend_or_paint(block: Block) -> None:
+        nonlocal canvas, was_lent
+        if was_lent := may_lend and block.box is not None and block.shape == shape_of(box):
+            token = _loans.set(loans + 1)
+            try:
+                visit(block)
+            finally:
+                _loans.reset(token)
+        else:
+            canvas = canvas or Canvas(shape_of(box), array.types, wanted, full=array.full)
+            canvas.paint(index_in(box, block), block)
+
+    array.read(box, wanted, run, lend_or_paint)
+    if not was_lent:
+        visit(Block.dense(box, *(canvas or Canvas(shape_of(box), array.types, wanted)).finish()))

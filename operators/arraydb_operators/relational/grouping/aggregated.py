@@ -15,7 +15,7 @@ from ...expressions.nodes import Constant
 from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold, State
 from ..aggregates.functions import Aggregate, Quantile
-from ..aggregates.groups import AxisGroups, Groups, RowGroups
+from ..aggregates.groups import WHOLE, AxisGroups, Groups, RowGroups
 from ..cell_array import CellArray, Visit, Wanted
 from ..cells.filter_and_project import Computed
 from ..reshaping.selected import Taken
@@ -51,6 +51,7 @@ class Aggregated(CellArray):
         self.full = not self._kept or (source.full and source.cells > 0)
         self.nullable = tuple(each.masked or not (self._kept or isinstance(each.method, Count)) for each in aggregates)
         self.population, self.sparse = self.cells if self.full else min(self.cells, source.population), False
+        self._ascends = [isinstance(each, np.ndarray) and _ascends(each) for each in groupings]
         self._grids: dict[int, Grid] = {}
         self._block_folds: dict[tuple[int, ...], BlockFolds] = {}
 
@@ -95,12 +96,15 @@ class Aggregated(CellArray):
         choices: list[Any] = list(map(range, self._source.shape))
         groupings = list(self._groupings)
         for mode, span in zip(self._kept, box, strict=True):
-            if isinstance(groups := groupings[mode], np.ndarray):
+            if not isinstance(groups := groupings[mode], np.ndarray):
+                choices[mode] = span
+            elif self._ascends[mode] and span.step == 1:
+                start, stop = groups.searchsorted((span.start, span.stop)).tolist()
+                choices[mode], groupings[mode] = range(start, stop), groups[start:stop] - span.start
+            else:
                 number, rest = np.divmod(groups - span.start, span.step)
                 inside = (rest == 0) & (number >= 0) & (number < len(span))
                 choices[mode], groupings[mode] = regular(np.flatnonzero(inside)), number[inside]
-            else:
-                choices[mode] = span
         everything = tuple(map(len, choices)) == self._source.shape
         return array if everything else Taken(array, choices), groupings
 
@@ -141,6 +145,20 @@ class Aggregated(CellArray):
         return Block.dense(box, vectors, None if self.full else np.asarray(states[marker][0] > 0))
 
 
+def _ascends(groups: Values) -> bool:
+    """Whether each position is in the same group as the one before it, or in the next."""
+    steps = groups[1:] - groups[:-1]
+    return not np.count_nonzero(steps >> 1)
+
+
+def _renumbered(groups: Values) -> tuple[range | Values, Values]:
+    """The distinct groups, and the place of each position's group among them."""
+    if _ascends(groups):
+        return range(groups[0], groups[-1] + 1), groups - groups[0]
+    distinct, numbers = np.unique(groups, return_inverse=True)
+    return regular(distinct), numbers
+
+
 def _groups(block: Block, groupings: Sequence[Grouping], kept: Sequence[int]) -> tuple[Groups, Any, Sequence[int]]:
     """How a block folds, and the index and shape of its groups in the box."""
     if block.box is None:
@@ -155,12 +173,12 @@ def _groups(block: Block, groupings: Sequence[Grouping], kept: Sequence[int]) ->
     places: list[range | Values] = []
     for span, each in zip(block.box, groupings, strict=True):
         if isinstance(each, np.ndarray):
-            distinct, numbers = np.unique(each[span.start : span.stop], return_inverse=True)
-            places.append(regular(distinct))
+            distinct, numbers = _renumbered(each[span.start : span.stop])
+            places.append(distinct)
             local.append(numbers)
         else:
             places += [span] * each
-            local.append(None if each else np.zeros(1, int))
+            local.append(None if each else WHOLE)
     ranges = [slice(each.start, each.stop, each.step) for each in places if isinstance(each, range)]
     index = tuple(ranges) if len(ranges) == len(places) else np.ix_(*places)
     return AxisGroups(block.shape, local), index, list(map(len, places))

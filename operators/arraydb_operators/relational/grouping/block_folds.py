@@ -117,13 +117,15 @@ def _arrays(block: Block) -> list[Any]:
 
 def block_folds(arguments: Computed, folds: Mapping[int, Fold]) -> BlockFolds:
     """Each fold takes the attribute of its number."""
-    columns = attributes_of(arguments)
     is_large = arguments.population >= COMPILED_CELLS and not arguments.sparse
-    best = BlockFolds(arguments, folds, {number: columns[number] for number in folds}, compiles=is_large)
-    layers: Computed | None = arguments
-    while is_large and layers and (fused := _fused(layers, folds)):
-        best, layers = fused, layers.merged()
-    return best
+    layers = [arguments] if is_large else []
+    while layers and (merged := layers[-1].merged()):
+        layers.append(merged)
+    for layer in reversed(layers):
+        if fused := _fused(layer, folds):
+            return fused
+    columns = attributes_of(arguments)
+    return BlockFolds(arguments, folds, {number: columns[number] for number in folds}, compiles=is_large)
 
 
 def _fused(layer: Computed, folds: Mapping[int, Fold]) -> BlockFolds | None:

@@ -21,7 +21,7 @@ from ...runtime import scratch
 from ...runtime.run import Run
 from ..aggregates.folds import Fold, State
 from ..aggregates.functions import Aggregate
-from ..aggregates.groups import AxisGroups
+from ..aggregates.groups import WHOLE, AxisGroups
 from ..aggregates.moving_windows import singles, windows
 from ..cell_array import CellArray, Over, Visit, Wanted
 from ..cells.dense import dense
@@ -113,7 +113,7 @@ class _Passes:
                 self.run.check()
                 if span := _clipped(start + number * side, start + (number + 1) * side, length):
                     state = states(replaced(box, mode, span))
-                    groups = AxisGroups(state[0].shape, [*[None] * mode, np.zeros(1, int)])
+                    groups = AxisGroups(state[0].shape, [*[None] * mode, WHOLE])
                     self.fold.add(out, (*[slice(None)] * mode, slice(at, at + 1)), self.fold.merge(groups, state))
             return out
 

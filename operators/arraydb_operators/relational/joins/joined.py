@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
 
-from arraydb_storage import Block, Box, Grid, Page
+from arraydb_storage import Block, Box, Grid, Page, Vector
 from arraydb_storage.grid import Shape, automatic_chunks, shape_of, within
 
-from ...expressions.nodes import both, either, with_nulls
+from ...expressions.nodes import Mask, both, either, with_nulls
 from ...runtime.run import Run
 from ..cell_array import CellArray, Over, Visit, Wanted
 from ..cells.dense import pieces, rearranged, tiles
@@ -37,7 +38,9 @@ class Joined(Over):
         theirs = [number - first for number in wanted if number >= first]
 
         def join(block: Block) -> None:
-            vectors, found = look_up(self._right, self._links, block, theirs, run)
+            look_up(self._right, self._links, block, theirs, run, partial(combine, block))
+
+        def combine(block: Block, vectors: dict[int, Vector], found: Mask) -> None:
             if self._outer and found is not None:
                 vectors = {n: with_nulls(values, either([null, ~found])) for n, (values, null) in vectors.items()}
             block = replace(block, vectors={**block.vectors, **{first + n: vector for n, vector in vectors.items()}})

@@ -16,12 +16,14 @@ from ...expressions.nodes import Expression, Mask, both
 from ...kernels.cell_numbers import ascending_order, ravel
 from ...runtime.run import Run
 from ..cell_array import CellArray, Wanted
-from ..cells.dense import Canvas, dense, rearranged
+from ..cells.dense import Canvas, rearranged, visit_dense
 from ..reshaping.selected import Taken
 from ..tables.keys import group_numbers
 
 Found = tuple[dict[int, Vector], Values | None]
 """Vectors that broadcast to the block, and where a cell was found; `None` if one was everywhere."""
+Receive = Callable[[dict[int, Vector], Values | None], None]
+"""Takes the two parts of `Found`."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,20 @@ class Link(NamedTuple):
         return own + self.places if isinstance(self.places, int) else self.places[own]
 
 
-def look_up(array: CellArray, links: Sequence[Link], block: Block, wanted: Wanted, run: Run) -> Found:
-    """There is a link for each mode of `array`, and no two follow the same mode."""
+def look_up(
+    array: CellArray, links: Sequence[Link], block: Block, wanted: Wanted, run: Run, receive: Receive
+) -> None:
+    """There is a link for each mode of `array`, and no two follow the same mode.
+
+    What is received is valid only during that call.
+    """
     places = [link.of(block) for link in links]
     inside = [(at >= 0) & (at < length) for at, length in zip(places, array.shape, strict=True)]
     if block.box is None and links:
-        return _for_rows(array, places, np.flatnonzero(np.logical_and.reduce(inside)), block.shape, wanted, run)
+        rows = np.flatnonzero(np.logical_and.reduce(inside))
+        return receive(*_for_rows(array, places, rows, block.shape, wanted, run))
     if not all(each.any() for each in inside):
-        return Canvas((), array.types, wanted).finish()
+        return receive(*Canvas((), array.types, wanted).finish())
     distinct = [np.unique(at[valid]) for at, valid in zip(places, inside, strict=True)]
     taken = Taken(array, list(map(regular, distinct)))
     order = np.argsort([link.mode for link in links]).tolist()
@@ -72,13 +80,17 @@ def look_up(array: CellArray, links: Sequence[Link], block: Block, wanted: Wante
             shape = replaced(shape, link.mode, values.shape[axis])
         return values.transpose(order).reshape(shape)
 
-    found = rearranged(dense(taken, whole(taken.shape), wanted, run), (), spread)
-    outside = (
+    outside = [
         valid.reshape(replaced(ones, link.mode, -1))
         for link, valid in zip(links, inside, strict=True)
         if not valid.all()
-    )
-    return dict(found.vectors), both(found.present, *outside)
+    ]
+
+    def align(cells: Block) -> None:
+        found = rearranged(cells, (), spread)
+        receive(dict(found.vectors), both(found.present, *outside))
+
+    return visit_dense(taken, whole(taken.shape), wanted, run, align)
 
 
 def _for_rows(array: CellArray, places: list[Values], rows: Values, shape: Shape, wanted: Wanted, run: Run) -> Found:
