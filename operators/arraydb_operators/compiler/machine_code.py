@@ -43,7 +43,10 @@ def compile_module(text: str) -> bytes:
     tuning = binding.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_unrolling = False  # A kernel unrolls what it needs to, and more would only slow the compilation.
     passes = binding.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    (manager := passes.getModulePassManager()).run(module, passes)
+    # llvmlite's `close` misses this method, which would leak some 300 kB for each kernel.
+    binding.NewPassManager._dispose(manager)
+    manager.detach()
     return bytes(machine.emit_object(module))
 
 

@@ -66,7 +66,10 @@ def dense_quantile(
     if counted is None:
         groups = by_group(values)
         return quantile.of(np.full(shape, groups.shape[-1]), partial(_selected, groups))
-    counted, last = by_group(np.broadcast_to(counted, values.shape)), np.asarray(extremes(values.dtype)[1], values.dtype)
+    counted, last = (
+        by_group(np.broadcast_to(counted, values.shape)),
+        np.asarray(extremes(values.dtype)[1], values.dtype),
+    )
     ordered = np.where(counted, by_group(values), last)
     ordered.sort()
     return quantile.of(np.asarray(counted.sum(-1)), lambda ranks: np.take_along_axis(ordered, ranks, -1))

@@ -53,9 +53,7 @@ class Link(NamedTuple):
         return own + self.places if isinstance(self.places, int) else self.places[own]
 
 
-def look_up(
-    array: CellArray, links: Sequence[Link], block: Block, wanted: Wanted, run: Run, receive: Receive
-) -> None:
+def look_up(array: CellArray, links: Sequence[Link], block: Block, wanted: Wanted, run: Run, receive: Receive) -> None:
     """There is a link for each mode of `array`, and no two follow the same mode.
 
     What is received is valid only during that call.
