@@ -125,7 +125,6 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
                 file.createDimension(name, length)
             for coordinate in export.coordinates:
                 _write_coordinate(file, coordinate)
-            file.set_fill_off()  # Every cell is written, and HDF5 would first fill a buffer for each chunk.
             targets = [_create(file, export.dims, field) for field in export.fields]
         for field, target in zip(export.fields, targets, strict=True):
             copy_chunks(field.tensor, field.chunks, partial(assign, target), run)

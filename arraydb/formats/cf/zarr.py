@@ -16,6 +16,7 @@ import numpy as np
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, InputOutputError
 from arraydb_storage.schema.values import Values
+from arraydb_storage.system.files import opened, start_writing
 
 from ..contents import Gridded
 from ..dense_export import copy_chunks
@@ -125,11 +126,13 @@ def _settled(store: Any) -> Iterator[Any]:
     """Wait for all writes at the end of the block. After a failure, Zarr's other writes would recreate the folder."""
     writing, over = set[object](), False
 
-    async def tracked(write: Any, *arguments: Any, **options: Any) -> None:
+    async def tracked(write: Any, key: str, *arguments: Any, **options: Any) -> None:
         writing.add(token := object())
         try:
             if not over:
-                await write(*arguments, **options)
+                await write(key, *arguments, **options)
+                with opened(store.root / key) as descriptor:
+                    start_writing(descriptor, 0, 0)  # A length of 0 means the whole file.
         finally:
             writing.discard(token)
 
