@@ -5,6 +5,15 @@ import pytest
 
 import arraydb
 import textbook
+from arraydb_operators.cp.als import Als
+from arraydb_operators.cp.model import CpModel
+from arraydb_operators.cp.overfactored_start import Scattered
+from arraydb_operators.cp.surplus_rank import SurplusRank
+from arraydb_operators.fitting.convergence import Estimate, Fitted, Stopping
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.dense.tensor import in_memory
+from arraydb_operators.tensors.dimension_tree import Node
+from arraydb_storage import BufferPool
 from textbook import g, outer_sum
 
 
@@ -151,3 +160,32 @@ def test_the_sweeps_of_a_start_are_reported(db):
 def test_pruning_keeps_a_weak_component_rather_than_part_of_a_strong_one(shape, rank, seed):
     x, truth = planted(shape, rank, 0.01, seed)
     assert arraydb.cp(x, rank).fit > fit_of(truth, x)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rank_that_is_too_high_causes_no_restart(seed):
+    x, truth = planted((30, 35, 25), 3, 0.01, seed)
+    model = arraydb.cp(x := holed(x, 0.3), 5)
+    assert model.fit > fit_of(truth, x) and "restarts" not in model.stats
+
+
+def test_a_duplicated_component_is_not_taken_for_a_rank_that_is_too_high():
+    x = planted((30, 35, 25), 3, 0.01, 0)[0]
+    tensor, run, squares = in_memory(x), Run(BufferPool(10**8).reserve()), float((x**2).sum())
+    tree = Node((0, 1, 2), children=tuple(Node((mode,), tuple({0, 1, 2} - {mode})) for mode in range(3)))
+    check = SurplusRank(
+        lambda base: Als(tree, Scattered(base.model.rank + 2, [0], (), base), Stopping(0, 12)), 0.014, 0
+    )
+    for rank, is_too_high in [(2, False), (3, True)]:
+        found, twice = arraydb.cp(x, rank), [0, *range(rank)]
+        model = CpModel(found.weights[twice] / np.bincount(twice)[twice], [each.T[twice] for each in found.factors])
+        assert check(Fitted(model, Estimate((1 - found.fit) ** 2, 0)), tensor, squares, run) == is_too_high
+
+
+@pytest.mark.parametrize(("share", "options"), [(0.3, {}), (0, {"nonnegative": True})])
+def test_a_clear_first_start_is_the_only_one_unless_more_are_asked_for(share, options):
+    random = np.random.default_rng(0)
+    x = outer_sum(np.ones(3), [random.random((side, 3)) ** 3 for side in (30, 31, 32)])
+    x = holed(x + 0.05 * x.std() * random.standard_normal(x.shape), share)
+    lone, asked = arraydb.cp(x, 3, **options), arraydb.cp(x, 3, starts=6, **options)
+    assert (lone.starts, asked.starts) == (1, 6) and lone.fit == pytest.approx(asked.fit, abs=1e-5)

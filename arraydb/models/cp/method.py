@@ -117,7 +117,7 @@ def _compressed(context: PlanningContext) -> Fit[CpModel] | None:
         return None
     core = on_core(context)
     race = _race(core, _start_count(context), updates_for(core, extrapolates=True), None, context.layout.shape)
-    search = partial(searched, core, sides=context.layout.shape if core.constraints else None)
+    search = partial(searched, core, whole=context)
     return replace(start, race=race, search=search)
 
 
@@ -136,4 +136,6 @@ def _race(
     tree = shared_tree(replace(context, room=max(0, context.room - together * each)), together)
     extra = together * each if together > 1 else 0
     stopping = replace(_RACE, max_iter=min(_RACE.max_iter, context.stopping.max_iter), tightens=True)
-    return Starts(tree, rank, count, context.seed, updates, stopping, together, extra, informed)
+    return Starts(
+        tree, rank, count, context.seed, updates, stopping, together, extra, informed, not context.asked_starts
+    )

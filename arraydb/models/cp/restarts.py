@@ -8,8 +8,11 @@ from math import inf, sqrt
 from arraydb_operators.cp.als import Als
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.overfactored_start import SHRUNK_SWEEPS, Pruned, PrunedTwice, Scattered, Shrunk, Spread
+from arraydb_operators.cp.surplus_rank import SurplusRank
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping
 from arraydb_operators.fitting.restarts import TRUSTED_SWEEPS, Search
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage.grid import Shape
 
 from ..planning_context import PlanningContext
@@ -19,6 +22,8 @@ _FEWEST_RESTARTS, _MOST_RESTARTS, _RESTARTS_NANOSECONDS = 2, 8, 20e9
 """Between these bounds, there are as many restarts as are predicted to take this time."""
 _CHEAP_SWEEP_NANOSECONDS = 3e7
 """Spare components may at most double the time of a sweep that takes longer than this."""
+_PROBES, _PROBING = 2, Stopping(0, 12)
+"""The components and the sweeps that look for structure in a residual."""
 _MILD, _STRONG, _AFTER_PRUNING = (1e-4, 0.01, 0.03, 0.01), (0.05,) * 5, (0.01,)
 """The strengths of a penalty. A mild one lets weak components appear. A strong one is needed where few cells are
 observed, so that no component can grow in the holes."""
@@ -29,9 +34,10 @@ def searched(
     first: Fit[CpModel],
     *,
     is_random: bool = False,
-    sides: Shape | None = None,
+    whole: PlanningContext | None = None,
 ) -> Fit[CpModel]:
-    """Add restarts to a fit, for when it is in doubt. `sides` are the factors' lengths, if not the layout's."""
+    """Add restarts to a fit, for when it is in doubt. For a fit to a compression, `whole` is the array's context."""
+    sides = whole.layout.shape if whole and context.constraints else None  # Constraints apply to the full factors.
     lengths = sorted(side for side in context.layout.shape if side > 1)
     is_svd = len(lengths) < 3 and not (context.marks or context.constraints)
     if not context.searches or is_svd or len(lengths) < 2:
@@ -45,10 +51,26 @@ def searched(
             return finish(context, sparse_start(context, [context.seed, 3, number]))
         # The penalty leaves a model from which ALS crawls, and a restart that stops short confirms nothing.
         closely = replace(context, stopping=replace(context.stopping, tightens_near_one=True))
-        return finish(closely, _overfactored(context, widened(context, sides), best.estimate.fit, number))
+        return finish(closely, _overfactored(context, widened(context, sides), best.estimate.fit, number, is_hard))
+
+    def leaves_only_noise(best: Fitted[CpModel], tensor: Tensor, sum_of_squares: float, run: Run) -> bool:
+        if _has_zeros(context) or context.is_scarce:
+            return False
+        return _surplus_rank(context, whole or context, sides)(best, tensor, sum_of_squares, run)
 
     most = partial(most_restarts, context, sides)
-    return Search(first, restart, most, trusted_sweeps, context.asked_starts, is_hard)
+    return Search(first, restart, most, trusted_sweeps, context.asked_starts, is_hard, leaves_only_noise)
+
+
+def _surplus_rank(context: PlanningContext, whole: PlanningContext, sides: Shape | None) -> SurplusRank:
+    wide = widened(context, sides, _PROBES)
+
+    def extended(base: Fitted[CpModel]) -> Fit[CpModel]:
+        start = Scattered(wide.rank, [wide.seed, 4], wide.constraints.nonnegative, base)
+        return Als(shared_tree(wide), start, _PROBING, updates=updates_for(wide, extrapolates=True))
+
+    observed = whole.layout.cells * whole.observed_share
+    return SurplusRank(extended, 4 * sum(whole.layout.shape) / observed, context.room - wide.room)
 
 
 def most_restarts(context: PlanningContext, sides: Shape | None = None) -> int:
@@ -57,15 +79,17 @@ def most_restarts(context: PlanningContext, sides: Shape | None = None) -> int:
     return max(_FEWEST_RESTARTS, affordable, (context.asked_starts or 0) // 2)
 
 
-def _overfactored(context: PlanningContext, wide: PlanningContext, best_fit: float, number: int) -> Fit[CpModel]:
+def _overfactored(
+    context: PlanningContext, wide: PlanningContext, best_fit: float, number: int, is_hard: bool
+) -> Fit[CpModel]:
     def pruned(base: Fitted[CpModel] | None) -> Pruned:
         return Pruned(wide_fit(wide, best_fit, number, base), context.rank, context.room - wide.room)
 
     def refit(start: Fit[CpModel]) -> Shrunk:
         return _shrunk(context, start, _AFTER_PRUNING, best_fit)
 
-    # On few cells a wide fit is always far better, so its error says nothing of the pruning.
-    return refit(pruned(None)) if context.is_scarce else PrunedTwice(pruned, refit)
+    # On few cells or at too low a rank, a wide fit is always far better, so its error says nothing of the pruning.
+    return PrunedTwice(pruned, refit) if is_hard and not context.is_scarce else refit(pruned(None))
 
 
 def wide_fit(wide: PlanningContext, best_fit: float, number: int, base: Fitted[CpModel] | None = None) -> Fit[CpModel]:
@@ -81,10 +105,10 @@ def _shrunk(context: PlanningContext, start: Fit[CpModel], strengths: Sequence[f
     return Shrunk(shared_tree(context), start, updates, [signal * each for each in strengths])
 
 
-def widened(context: PlanningContext, sides: Shape | None = None) -> PlanningContext:
-    """The context with ten more components, or half as many again, as far as memory and time allow."""
+def widened(context: PlanningContext, sides: Shape | None = None, spare: int = 0) -> PlanningContext:
+    """The context with more components, as far as memory and time allow: by default ten, or half as many again."""
     rank, longest = context.rank, max(_CHEAP_SWEEP_NANOSECONDS, 2 * sweep_time(context))
-    spare = max(10, rank // 2)
+    spare = spare or max(10, rank // 2)
     while spare:
         wide = replace(context, rank=rank + spare)
         extra = start_bytes(wide, sides or context.layout.shape)

@@ -83,7 +83,7 @@ def _compressed(context: PlanningContext) -> Iterator[Route]:
     compressing, compress, refine, gain = _compression(context, ranks)
     if prod(ranks) <= max(layout.cells // 4, _FREE_CELLS):
         agreement = 4e-4 if tiny else 10 * rough.tol
-        search = partial(searched, replace(core, stopping=close))
+        search = partial(searched, replace(core, stopping=close), whole=context)
         start = Compressed(rank, context.seed, compress, refine, gain, fit_core, search, context.core_starts, agreement)
         rest = _SWEEPS_FROM_ALGEBRAIC * core.cp_sweep_time() + _SWEEPS_FROM_NEAR * sweep
         yield Route(compressing + rest, f"compression to {shape_text(ranks)}", start)

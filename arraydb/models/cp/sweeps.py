@@ -9,7 +9,7 @@ from arraydb_operators.cp.invention import cp_may_invent
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.fitting.convergence import Fit, Stopping
 from arraydb_operators.fitting.least_invention import LeastInvention
-from arraydb_operators.kernels.least_squares import inner_steps
+from arraydb_operators.kernels.least_squares import INNER_STEPS
 from arraydb_operators.tensors.cp_normal_equations import pair_count
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import Shape
@@ -66,7 +66,7 @@ def _gauss_newton_bytes(context: PlanningContext) -> int:
 
 def gauss_newton_time(context: PlanningContext) -> float:
     order, rank = len(context.layout.shape), context.rank
-    inner = min(40, inner_steps(order, rank)) * order * (100 + 0.5 * order * rank**2 + 0.25 * rank**3)
+    inner = INNER_STEPS * order * (100 + 0.5 * order * rank**2 + 0.25 * rank**3)
     return 1.3 * context.cp_sweep_time() + 2 * _SWEEP_NANOSECONDS + inner
 
 

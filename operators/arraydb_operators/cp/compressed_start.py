@@ -19,7 +19,7 @@ from ..tucker.model import TuckerModel
 from .algebraic_start import algebraic_start
 from .model import CpModel
 from .plain_starts import random_start
-from .starts import Starts
+from .starts import Starts, is_clear
 
 Refine = Callable[[Fit[TuckerModel]], Fit[TuckerModel]]
 
@@ -91,11 +91,9 @@ class Compressed:
             return self._draw(tucker, True, random, run)
 
         def is_plausible(fitted: Fitted[CpModel]) -> bool:
-            residual, squares = fitted.estimate.at_worst * sum_of_squares, fitted.model.weights**2
-            # The start needed no correcting, no components cancel, and each outweighs all that is left out.
-            sweeps = len(fitted.lead_in) + len(fitted.history)
-            is_clear = sweeps <= 3 and 4 * residual < squares.min() and squares.sum() < 4 * energy
-            return bool(is_clear or residual <= sum_of_squares - energy + floor)
+            if len(fitted.lead_in) + len(fitted.history) <= 3 and is_clear(fitted, sum_of_squares):
+                return True
+            return fitted.estimate.at_worst * sum_of_squares <= sum_of_squares - energy + floor
 
         if self.race:
             known = [self._draw(tucker, True, random, run).model for _ in range(1 + self.race.count // 4)]

@@ -14,10 +14,9 @@ DEGENERATE = -0.85
 
 def cosines(first: Values, second: Values) -> Values:
     """Between the rows of two R x I factors."""
-    ours, theirs = (
-        each / np.maximum(np.sqrt(np.vecdot(each, each, dtype=float)), 1e-300)[:, None] for each in (first, second)
-    )
-    return np.asarray(ours @ theirs.T)
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    ours, theirs = np.sqrt(np.vecdot(first, first)), np.sqrt(np.vecdot(second, second))
+    return np.asarray(first @ second.T / (ours[:, None] * theirs + 1e-300))
 
 
 def congruences(first: Sequence[Values], second: Sequence[Values]) -> Values:

@@ -74,7 +74,9 @@ class CpModel(ChunkedArray, FittedModel):
     @property
     def least_congruence(self) -> float:
         """The lowest congruence of two of its components, or 1 if it has only one."""
-        return float(np.min(congruences(self.factors, self.factors)[np.triu_indices(self.rank, 1)], initial=1))
+        found = congruences(self.factors, self.factors)
+        found.flat[:: self.rank + 1] = 1
+        return float(found.min())
 
     @property
     def is_degenerate(self) -> bool:
@@ -98,7 +100,7 @@ class CpModel(ChunkedArray, FittedModel):
         """The same model with unit components. One that is zero keeps its zeros."""
         norms = [np.sqrt(np.vecdot(factor, factor)) for factor in self.factors]
         factors = [f / np.where(norm > 0, norm, 1)[:, None] for f, norm in zip(self.factors, norms, strict=True)]
-        return CpModel(self.weights * np.prod(norms, axis=0), factors)
+        return CpModel(reduce(mul, norms, self.weights), factors)
 
     def canonical(self, constraints: Constraints = FREE) -> "CpModel":
         """Unit components, heaviest first. In every mode but one, each one's largest entry is positive.

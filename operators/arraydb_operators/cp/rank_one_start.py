@@ -22,7 +22,8 @@ class Dominant:
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         random = np.random.default_rng(self.seed)
-        fitted = Fitted(CpModel(np.ones(1), [random.random((1, side)) for side in tensor.shape]))
+        # The dominant component of measured data usually has one sign. The random part finds it where it has not.
+        fitted = Fitted(CpModel(np.ones(1), [2 + random.random((1, side)) for side in tensor.shape]))
         for _ in range(2):
             swept = Als(self.tree, fixed(fitted), Stopping(0, 1))(tensor, sum_of_squares, run.aside())
             fitted = Fitted(swept.model, swept.estimate, lead_in=swept.as_start().lead_in)

@@ -3,19 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 import numpy as np
 
 from ..arrays.chunked import Modes
 from ..fitting.constraints import NON_NEGATIVE
-from ..fitting.convergence import FLOAT64, Fit, Fitted, Stopping
+from ..fitting.convergence import FLOAT64, Fit, Fitted, Stopping, Verdict, fixed
 from ..fitting.starts import SharedSweeps, best_of, in_groups, side_by_side
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
-from .als import Updates, als
+from .als import Als, Updates, als
 from .model import CpModel
 from .plain_starts import random_start
+from .pruning import least_loss
+
+_TRIAL_SWEEPS = 10
+"""An informed start that needs no correcting converges within this many sweeps."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Starts:
     extra_bytes: int = 0
     informed: Fit[CpModel] | None = None
     """The first start. The others are random."""
+    is_optional: bool = False
+    """Whether the starts were not asked for, so that they may end as soon as the best is clear."""
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
         first = self.informed(tensor, sum_of_squares, run) if self.informed else None
@@ -43,6 +50,13 @@ class Starts:
         return replace(best, lead_in=first.as_start().lead_in) if first and self.count == 1 else best
 
     def race(self, known: Sequence[CpModel], tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        if self.is_optional and known and self.count > 1:
+            first = fixed(Fitted(rectified(known[0], self.updates.constraints.nonnegative)))
+            trial = replace(self.stopping, max_iter=min(_TRIAL_SWEEPS, self.stopping.max_iter))
+            tried = Als(self.tree, first, trial, updates=self.updates)(tensor, sum_of_squares, run)
+            if tried.converged and is_clear(tried, sum_of_squares / tensor.observed_share):
+                return replace(tried.as_start(), verdict=Verdict.PLAUSIBLE)
+            known = [tried.model, *known[1:]]
         random, constraints = np.random.default_rng([self.seed, 1]), self.updates.constraints
         starts = [*known, *(random_start(tensor.shape, self.rank, random) for _ in range(self.count - len(known)))]
         # Scattered cells may reveal only their mean, so one start is nearly constant.
@@ -58,12 +72,24 @@ class Starts:
         def sweeps_from(models: list[CpModel]) -> SharedSweeps[CpModel]:
             return als(tensor, sum_of_squares, self.tree, run, models, FLOAT64, self.updates)
 
+        enough = max(2, (len(starts) + 1) // 2) if self.is_optional else inf
         # Only with holes does each start add much to the cost of a sweep.
         sweep = partial(
-            side_by_side, sweeps_from=sweeps_from, stopping=self.stopping, run=run, regroups=tensor.missing > 0
+            side_by_side,
+            sweeps_from=sweeps_from,
+            stopping=self.stopping,
+            run=run,
+            regroups=tensor.missing > 0,
+            enough=enough,
         )
         with run.host.reservation.hold(self.extra_bytes, "the starts"):
             return best_of(in_groups(starts, self.together, sweep))
+
+
+def is_clear(fitted: Fitted[CpModel], sum_of_squares: float) -> bool:
+    """Whether no components cancel, and each adds far more than the model leaves out of an array of this norm."""
+    model, residual = fitted.model, fitted.estimate.at_worst * sum_of_squares
+    return model.magnitude**2 < 4 * sum_of_squares and 4 * residual < least_loss(model) ** 2
 
 
 def rectified(model: CpModel, nonnegative: Modes, *, drawn: bool = False) -> CpModel:

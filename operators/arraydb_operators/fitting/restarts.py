@@ -33,12 +33,17 @@ class Search(Generic[M]):
     """If the number of starts is given, each restart takes the place of the worst of them."""
     is_hard: bool = False
     """Whether ordinary starts are known to fail, and even to agree on a poor fit. Only restarts then count."""
+    leaves_only_noise: Callable[[Fitted[M], Tensor, float, Run], bool] = lambda *_: False
+    """A check that costs far less than a restart."""
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
         best = self.first(tensor, sum_of_squares, run)
         if best.verdict in (Verdict.CONFIRMED, Verdict.DOUBTFUL):  # It was searched for on a compression.
             return best
         if _error(best) < EXACT or self._is_trusted(best, tensor):
+            return replace(best, verdict=Verdict.CONFIRMED)
+        is_ordinary = not (self.is_hard or _is_outsized(best, tensor))
+        if is_ordinary and self.leaves_only_noise(best, tensor, sum_of_squares, run.aside()):
             return replace(best, verdict=Verdict.CONFIRMED)
         times_found = 0 if self.is_hard else 1
         with run.phase("restarts") as stats:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
+from math import inf
 
 from ..runtime.run import Run
 from .convergence import Estimate, Fitted, M, Stopping, Verdict
@@ -31,42 +32,67 @@ def side_by_side(
     run: Run,
     *,
     regroups: bool,
+    enough: float = inf,
 ) -> list[Fitted[M]]:
     """Sweep starts together until each has converged or joined a better one, and return each at its best.
 
     If it `regroups`, finished starts are left out of later sweeps. That resets the momentum of the others, so it is
-    done only when half have finished.
+    done only when half have finished. The race also ends once `enough` starts have joined a leader that has converged.
     """
     racing = fits = [Fitted(start) for start in starts]
     while racing:
         with closing(sweeps_from([each.model for each in racing])) as sweeps:
             for found in sweeps:
-                done = len(racing[0].history) + 1
                 for fitted, model, estimate, overshot in zip(racing, *found, strict=True):
-                    change, tol = estimate.fit - fitted.estimate.fit, stopping.tolerance(estimate.fit)
-                    fitted.converged = done > 1 and not overshot and abs(change) < max(tol, estimate.resolution)
-                    if change > 0 or done == 1:
-                        fitted.model, fitted.estimate = model, estimate
-                    fitted.history.append(fitted.estimate.fit)
-                leader = max(fits, key=lambda each: each.estimate.fit)
+                    _record(fitted, model, estimate, overshot, stopping)
+                leader, done = max(fits, key=lambda each: each.history[-1]), len(racing[0].history)
                 run.check()
-                run.report("Starts", done, stopping.max_iter, f"fit ~{leader.estimate.fit:.6f}")
+                if run.progress:
+                    run.report("Starts", done, stopping.max_iter, f"fit ~{leader.estimate.fit:.6f}")
                 if done >= stopping.max_iter:
                     return fits
-                left = [each for each in racing if not _is_finished(each, leader)]
-                if not left or (regroups and 2 * len(left) <= len(racing)):
+                if _is_decided(fits, leader, enough):
+                    return fits
+                if (left := _unfinished(racing, leader, len(racing) // 2 if regroups else 0)) is not None:
                     racing = left
                     break
     return fits
 
 
-def _is_finished(start: Fitted[M], leader: Fitted[M]) -> bool:
-    return start.converged or (leader.converged and _has_joined(start, leader))
+def _is_decided(fits: list[Fitted[M]], leader: Fitted[M], enough: float) -> bool:
+    """Comparing the models' parts costs about a sweep of a small array, so their errors are compared first."""
+    if not leader.converged or enough > len(fits) or sum(_is_close(each, leader) for each in fits) < enough:
+        return False
+    return sum(each is leader or _has_joined(each, leader) for each in fits) >= enough
+
+
+def _unfinished(racing: list[Fitted[M]], leader: Fitted[M], most: int) -> list[Fitted[M]] | None:
+    """The starts that must go on, or `None` as soon as there are known to be more than `most`."""
+    left = []
+    for each in sorted(racing, key=lambda each: each.history[-1]):
+        if not (each.converged or (leader.converged and _has_joined(each, leader))):
+            left.append(each)
+            if len(left) > most:
+                return None
+    return left
+
+
+def _record(fitted: Fitted[M], model: M, estimate: Estimate, overshot: bool, stopping: Stopping) -> None:
+    """Keep the result of a sweep if it is the best so far."""
+    fit, history = estimate.fit, fitted.history
+    change = fit - history[-1] if history else inf
+    fitted.converged = not overshot and abs(change) < max(stopping.tolerance(fit), estimate.resolution)
+    if change > 0:
+        fitted.model, fitted.estimate = model, estimate
+    history.append(fit if change > 0 else history[-1])
+
+
+def _is_close(start: Fitted[M], leader: Fitted[M]) -> bool:
+    return leader.estimate.fit - start.estimate.fit < _CLOSE * (1 - leader.estimate.fit)
 
 
 def _has_joined(start: Fitted[M], leader: Fitted[M]) -> bool:
-    close = leader.estimate.fit - start.estimate.fit < _CLOSE * (1 - leader.estimate.fit)
-    return close and leader.model.agrees_with(start.model, _JOINED)
+    return _is_close(start, leader) and leader.model.agrees_with(start.model, _JOINED)
 
 
 def _is_as_good(best: Fitted[M], rival: Fitted[M]) -> bool:

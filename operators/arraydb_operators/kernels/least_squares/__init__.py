@@ -6,13 +6,13 @@ vector, so the rank is a run-time value, and the same code serves a shared matri
 
 from .blocks import work_space
 from .equations import Equations, Marks, others
-from .gauss_newton_step import StepSolver, inner_steps, take_step
+from .gauss_newton_step import INNER_STEPS, StepSolver, take_step
 from .grams import fill_grams
 from .solutions import error_terms, fill_residual, solve, solve_nonnegative
 from .solvers import CHOLESKY, HALS, Solver
 from .update import Leap, Updater
 
 __all__ = [
-    "CHOLESKY", "HALS", "Equations", "Leap", "Marks", "Solver", "StepSolver", "Updater", "error_terms", "fill_grams",
-    "fill_residual", "inner_steps", "others", "solve", "solve_nonnegative", "take_step", "work_space",
+    "CHOLESKY", "HALS", "INNER_STEPS", "Equations", "Leap", "Marks", "Solver", "StepSolver", "Updater", "error_terms",
+    "fill_grams", "fill_residual", "others", "solve", "solve_nonnegative", "take_step", "work_space",
 ]  # fmt: skip

@@ -24,15 +24,10 @@ from .grams import fill_grams
 from .small_products import combine, inner_product, multiply
 from .solvers import CHOLESKY
 
-_FEW_UNKNOWNS = 200
-"""Up to this many, the equations are solved almost exactly, since the flattest directions are found last."""
+INNER_STEPS, _TOLERANCE = 40, 1e-3
+"""Conjugate gradients end after this many steps, or when the residual has fallen to this share."""
 _PRODUCTS_PER_CALL = 1 << 31
 _STEP, _RESIDUAL, _DIRECTION, _MEASURED, _IMAGE, _IMPROVED = range(6)
-
-
-def inner_steps(order: int, rank: int) -> int:
-    """The most steps of conjugate gradients."""
-    return 150 if order * rank**2 <= _FEW_UNKNOWNS else 30
 
 
 class StepSolver:
@@ -42,9 +37,8 @@ class StepSolver:
         self._metric, self._vectors = np.empty((order, 1, 2 * rank, 2 * rank)), np.empty((6, order, rank, 2 * rank))
         self._blocks, self._coupling = np.empty((2, order, rank, rank)), np.empty((order, order, rank, rank))
         self._work, self._identity, self._sizes = work_space(rank, False), np.eye(rank)[None], np.empty(2)
-        most, per_call = inner_steps(order, rank), max(1, _PRODUCTS_PER_CALL // (8 * order * rank**3))
-        self._calls = [min(per_call, most - done) for done in range(0, most, per_call)]
-        self._tolerance = 1e-6 if order * rank**2 <= _FEW_UNKNOWNS else 1e-3
+        per_call = max(1, _PRODUCTS_PER_CALL // (8 * order * rank**3))
+        self._calls = [min(per_call, INNER_STEPS - done) for done in range(0, INNER_STEPS, per_call)]
         self.step = self._vectors[_STEP]
         """For each mode, the matrix C."""
 
@@ -59,7 +53,7 @@ class StepSolver:
         _begin(system, self._identity, self._work)
         for steps in self._calls:
             check_cancelled()
-            promised: float = _iterate(system, steps, self._tolerance)
+            promised: float = _iterate(system, steps)
         return promised
 
 
@@ -118,7 +112,7 @@ def _begin(arrays: tuple[Array, ...], identity: Array, work: Array) -> None:
 
 
 @kernel
-def _iterate(arrays: tuple[Array, ...], steps: Value, tolerance: Value) -> Value:
+def _iterate(arrays: tuple[Array, ...], steps: Value) -> Value:
     system = _System(arrays)
     order, rank, vectors, sizes = system.order, system.rank, system.vectors, system.sizes
     step, residual, direction, measured, image, improved = map(system.flat, range(6))
@@ -140,7 +134,7 @@ def _iterate(arrays: tuple[Array, ...], steps: Value, tolerance: Value) -> Value
                             pull = system.coupling[mode, other, row, column] * vectors[_MEASURED, other, column, row]
                             vectors[_IMAGE, mode, row, column] += pull
         curvature = inner_product(measured, image)
-        goes_on = (size > tolerance * tolerance * sizes[1]) & (curvature > 0)
+        goes_on = (size > _TOLERANCE**2 * sizes[1]) & (curvature > 0)
         with when(goes_on):
             length = size / curvature
             combine(step, (1, step), (length, direction))
