@@ -10,7 +10,6 @@ from ..arrays.chunked import other_modes
 from ..kernels.least_squares import others
 from ..runtime.run import Run
 from ..tensors.dense.tensor import in_memory
-from .matching import cosines
 from .model import CpModel
 
 
@@ -28,36 +27,32 @@ def algebraic_start(core: Values, rank: int, random: "np.random.Generator", run:
     drawn = random.standard_normal((min(2, len(basis)), len(basis))) * np.linalg.norm(basis @ slices, axis=1)
     mixes = (drawn @ basis).reshape(-1, rank, rank)
     if len(mixes) > 1:
-        values, vectors = np.linalg.eig(mixes[1] @ _inverse(mixes[0]))
+        inverse = _inverse(mixes[0], 1e12)
+        values, vectors = np.linalg.eig(mixes[1] @ (np.linalg.pinv(mixes[0]) if inverse is None else inverse))
         first = np.where(values.imag >= 0, vectors.real, vectors.imag)  # A conjugate pair spans a real plane.
     else:
         first = np.linalg.svd(mixes[0]).U
-    if _greatest_off_diagonal(cosines(first.T, first.T)) > 1 - 1e-12:  # The eigenvectors do not span the mode.
+    if (removal := _inverse(first, 1e6)) is None:  # The eigenvectors do not span the mode.
         return None
 
     # With that factor removed, what is left of each component is nearly of rank one.
-    terms = (_inverse(first) @ turned[:rank].reshape(rank, -1)).reshape(rank, *turned.shape[1:])
+    terms = (removal @ turned[:rank].reshape(rank, -1)).reshape(rank, *turned.shape[1:])
     factors = {pair[0]: np.concatenate([first, np.zeros((len(turned) - rank, rank))]).T}
     for mode in (pair[1], *rest):
         unfolded = terms.reshape(rank, core.shape[mode], -1)
         factors[mode] = np.linalg.eigh(unfolded @ unfolded.mT).eigenvectors[:, :, -1]
         terms = factors[mode][:, None] @ unfolded
-    # A repeated eigenvalue gives twin components, which no sweep would separate.
-    if _greatest_off_diagonal(others([factor @ factor.T for factor in factors.values()])) > 1 - 1e-6:
+    cosines = np.abs(others([factor @ factor.T for factor in factors.values()]))
+    cosines.flat[:: rank + 1] = 0
+    if cosines.max() > 1 - 1e-6:  # A repeated eigenvalue, whose twin components no sweep would separate.
         return None
     return CpModel(terms.reshape(rank), [factors[mode] for mode in range(core.ndim)])
 
 
-def _greatest_off_diagonal(matrix: Values) -> float:
-    sizes = np.abs(matrix)
-    sizes.flat[:: len(sizes) + 1] = 0
-    return float(sizes.max())
-
-
-def _inverse(matrix: Values) -> Values:
-    """The pseudo-inverse. It costs several times an inverse, so that is tried first."""
+def _inverse(matrix: Values, worst_condition: float) -> Values | None:
+    """It costs a fraction of a pseudo-inverse."""
     with suppress(np.linalg.LinAlgError):
         inverse = np.linalg.inv(matrix)
-        if np.abs(inverse).max() * np.abs(matrix).max() < 1e12:
+        if np.abs(inverse).max() * np.abs(matrix).max() < worst_condition:
             return inverse
-    return np.linalg.pinv(matrix)
+    return None
