@@ -26,12 +26,12 @@ from ...compiler import (
     require,
     when,
 )
-from .strips import Lanes, Strip, strips
+from .strips import Cover, Strip, strips
 
 _CACHED_BYTES = 1 << 22
 """Matrices that are larger than this together are slow enough to read that prefetching their rows pays."""
-_AHEAD = 16
-"""How many non-zeros ahead to prefetch."""
+_AHEAD, _VALUES_AHEAD = 16, 256
+"""How many non-zeros ahead to prefetch the matrices' rows, and the values."""
 
 
 class Span(NamedTuple):
@@ -57,9 +57,9 @@ _SpanArguments = tuple[Array, tuple[Array, ...], Array, Array, Value, Value, Val
 def add_hadamard(span: Span, matrices: Sequence[Values], out: Values) -> None:
     """For an MTTKRP: each column is multiplied only by the same column of the other matrices."""
     prefetches = sum([matrix.nbytes for matrix in matrices]) > _CACHED_BYTES
-    for columns, lanes in strips(out.shape[1]):
+    for columns, cover in strips(out.shape[1]):
         parts = tuple([matrix[:, columns] for matrix in matrices])
-        _hadamard(span, parts, out[:, columns], lanes=lanes, prefetches=prefetches)
+        _hadamard(span, parts, out[:, columns], cover=cover, prefetches=prefetches)
 
 
 def add_kronecker(span: Span, matrices: Sequence[Values], out: Values) -> None:
@@ -70,9 +70,9 @@ def add_kronecker(span: Span, matrices: Sequence[Values], out: Values) -> None:
     lowest, *upper = matrices
     counts = [prod([matrix.shape[1] for matrix in upper[: level + 1]]) for level in range(len(upper))]
     blocks = out.reshape(len(out), counts[-1], lowest.shape[1], copy=False)
-    for columns, lanes in strips(lowest.shape[1]):
-        sums = tuple([np.zeros((count, sum(lanes))) for count in counts])
-        _kronecker(span, (lowest[:, columns], *upper), sums, blocks[:, :, columns], lanes=lanes)
+    for columns, cover in strips(lowest.shape[1]):
+        sums = tuple([np.zeros((count, sum(cover.lanes))) for count in counts])
+        _kronecker(span, (lowest[:, columns], *upper), sums, blocks[:, :, columns], cover=cover)
 
 
 def _roots(span: _SpanArguments, out: Array) -> Iterator[tuple[Value, Value, Value]]:
@@ -98,31 +98,40 @@ def _roots(span: _SpanArguments, out: Array) -> Iterator[tuple[Value, Value, Val
 
 
 @kernel
-def _hadamard(span: _SpanArguments, matrices: tuple[Array, ...], out: Array, *, lanes: Lanes, prefetches: bool) -> None:
-    values, levels, strip = span[0], list(zip(matrices, span[1], strict=True)), Strip(lanes, out.shape[1])
+def _hadamard(span: _SpanArguments, matrices: tuple[Array, ...], out: Array, *, cover: Cover, prefetches: bool) -> None:
+    values, levels, strip = span[0], list(zip(matrices, span[1], strict=True)), Strip(cover, out.shape[1])
     for matrix in matrices:
         require(matrix.shape[1] == out.shape[1], "the matrices have different widths")
+
+    def add(leaf: Value, sums: Sequence[Variable]) -> None:
+        for matrix, positions in levels if prefetches else ():
+            strip.prefetch(matrix.at(positions[minimum(leaf + _AHEAD, values.shape[0] - 1)]))
+        value, factors = values[leaf], [strip.load(matrix.at(positions[leaf])) for matrix, positions in levels]
+        for total, *own in zip(sums, *factors, strict=True):
+            total.set(fma(prod(own[:-1], start=value), own[-1], total) if own else total + value)
+
+    # Where the rows come from the cache, one set of sums would wait for each addition to finish.
+    ways = 1 if prefetches or len(cover.lanes) > 4 else 2
     for row, first, stop in _roots(span, out):
-        sums = strip.zeros()
-        for leaf in loop(first, stop):
-            terms = [values[leaf].broadcast(each) for each in lanes]
-            for matrix, positions in levels if prefetches else ():
-                strip.prefetch(matrix.at(positions[minimum(leaf + _AHEAD, values.shape[0] - 1)]))
-            factors = [strip.load(matrix.at(positions[leaf])) for matrix, positions in levels]
-            for total, term, *own in zip(sums, terms, *factors, strict=True):
-                total.set(fma(prod(own[:-1], start=term), own[-1], total) if own else total + term)
-        strip.add_to(out.at(row), sums)
+        sums, evenly = [strip.zeros() for _ in range(ways)], stop - ((stop - first) & (ways - 1))
+        for leaf in loop(first, evenly, ways):
+            values.at(leaf + _VALUES_AHEAD).prefetch()
+            for way, own in enumerate(sums):
+                add(leaf + way, own)
+        with when(evenly < stop):
+            add(evenly, sums[0])
+        strip.add_to(out.at(row), [sum(rest, total) for total, *rest in zip(*sums, strict=True)])
 
 
 @kernel
 def _kronecker(
-    span: _SpanArguments, matrices: tuple[Array, ...], sums: tuple[Array, ...], out: Array, *, lanes: Lanes
+    span: _SpanArguments, matrices: tuple[Array, ...], sums: tuple[Array, ...], out: Array, *, cover: Cover
 ) -> None:
     """What the non-zeros of a fibre share is multiplied once, after they have been added up.
 
     The lowest fibre's sum is in registers. `sums` holds that of each level above, and begins as zeros.
     """
-    values, positions, strip = span[0], span[1], Strip(lanes, out.shape[2])
+    values, positions, lanes, strip = span[0], span[1], cover.lanes, Strip(cover, out.shape[2])
     agree, count = (matrices[0].shape[1] == out.shape[2]) & (sums[-1].shape[0] == out.shape[1]), matrices[1].shape[1]
     for level, each in enumerate(sums):
         count = count * matrices[level + 1].shape[1] if level else count

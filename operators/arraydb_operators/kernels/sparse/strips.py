@@ -6,41 +6,50 @@ before it. Widths therefore fall into a few classes, and a kernel is compiled on
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler import Pointer, Value, Variable, constant, processor, require, splat
 
-Lanes = tuple[int, ...]
-"""The length of each vector that covers a strip."""
-
 _MOST_VECTORS = 8
 
 
+class Cover(NamedTuple):
+    """The vectors that cover a strip."""
+
+    lanes: tuple[int, ...]
+    overlaps: bool = False
+
+
 @cache
-def strips(width: int) -> list[tuple[slice, Lanes]]:
+def strips(width: int) -> list[tuple[slice, Cover]]:
     """The columns of each strip of a float64 matrix, and the vectors that cover them."""
     longest = processor().lanes(np.float64)
     most = _MOST_VECTORS * longest
     return [(slice(at, at + most), _cover(min(most, width - at), longest)) for at in range(0, width, most)]
 
 
-def _cover(width: int, longest: int) -> Lanes:
+def _cover(width: int, longest: int) -> Cover:
     lanes = min(longest, 1 << (width.bit_length() - 1))
     whole, rest = divmod(width, lanes)
     if not rest:
-        return (lanes,) * whole
+        return Cover((lanes,) * whole)
     # In a narrow strip, a short last vector often saves reading one more cache line.
-    return (*[lanes] * whole, 1 << (rest - 1).bit_length() if whole < 3 else lanes)
+    last = 1 << (rest - 1).bit_length() if whole < 3 else lanes
+    return Cover((*[lanes] * whole, last), whole >= 3 or last > rest)
 
 
 class Strip:
     """Inside a kernel: loads and stores a row of `width` numbers as a list of vectors."""
 
-    def __init__(self, lanes: Lanes, width: Value) -> None:
-        require((width > sum(lanes[:-1])) & (width >= lanes[-1]) & (width <= sum(lanes)), "the strip has another width")
-        self.lanes = lanes
-        self._offsets = [*(constant(sum(lanes[:at])) for at in range(len(lanes) - 1)), width - lanes[-1]]
+    def __init__(self, cover: Cover, width: Value) -> None:
+        self.lanes = lanes = cover.lanes
+        least = max(sum(lanes[:-1]) + 1, lanes[-1]) if cover.overlaps else sum(lanes)
+        require((width >= least) & (width <= sum(lanes)), "the strip has another width")
+        self._offsets = [constant(sum(lanes[:at])) for at in range(len(lanes))]
+        if cover.overlaps:
+            self._offsets[-1] = width - lanes[-1]
 
     def zeros(self) -> list[Variable]:
         return [Variable(splat(0, lanes, np.float64)) for lanes in self.lanes]

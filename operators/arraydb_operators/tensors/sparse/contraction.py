@@ -1,8 +1,10 @@
 """Contracting modes of a sparse tensor against matrices, which gives its MTTKRPs and TTM chains."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +12,11 @@ from arraydb_storage import Page
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import Modes
-from ...kernels.sparse.fibre_products import Product, Span, add_hadamard
+from ...kernels.sparse.fibre_products import Product, add_hadamard
 from ...runtime.run import Run
 from .batches import Packed
 from .fibres import Fibres
-from .nonzeros import Nonzeros
+from .nonzeros import Nonzeros, SortedPage
 
 _CALL_PRODUCTS = 1 << 28
 """The most multiplications in one call of a kernel, between which a pass can be cancelled."""
@@ -37,6 +39,13 @@ def by_rows(factor: Values, out: Values | None = None) -> Values:
     return out
 
 
+class _Group(NamedTuple):
+    """Pages that are pinned together, and the rows at which their tasks begin and end."""
+
+    pages: list[Packed]
+    edges: Values
+
+
 class Sums:
     """A pass that computes `width` sums for each cell of the modes `kept`, or for some `rows` of those cells.
 
@@ -50,52 +59,49 @@ class Sums:
         forest = [
             each for each in tensor.forest(kept, run) if each.marks[0] < rows.stop and each.marks[-1] >= rows.start
         ]
-        self._pages = [each.fibres for each in forest]
         count = min(_TASKS_PER_THREAD * run.threads, tensor.count * max(width, 8) // _TASK_PRODUCTS)
-        largest = max((each.page.nbytes for each in self._pages), default=1)
-        together = max(1, run.spare_bytes // 2 // largest)
-        self._groups = [
-            (self._pages[at : at + together], _edges([each.marks for each in forest[at : at + together]], rows, count))
-            for at in range(0, len(forest), together)
-        ]
+        together = max(1, run.spare_bytes // 2 // max((each.fibres.page.nbytes for each in forest), default=1))
+        groups = (forest[at : at + together] for at in range(0, max(1, len(forest)), together))
+        self._groups = [_Group([each.fibres for each in some], _edges(some, rows, count)) for some in groups]
 
     def pages(self) -> Iterator[Page]:
-        return (each.page for each in self._pages)
+        return (each.page for group in self._groups for each in group.pages)
 
-    def into(self, out: Values, matrices: Sequence[Values], product: Product) -> Values:
-        """Fill `out`, which has a row for each cell. There is an I x R matrix for each of the tensor's `levels`."""
+    def into(self, out: Values, matrices: Sequence[Values], product: Product, transposed: Values | None = None) -> None:
+        """Fill `out`, which has a row for each cell. There is an I x R matrix for each of the tensor's `levels`.
+
+        Each task also copies its rows to the columns of `transposed`, while they are still in the cache.
+        """
         if [len(matrix) for matrix in matrices] != self.sides:
             raise ValueError("the matrices do not have a row for each position of their modes")
-        if not self._groups:
-            out[...] = 0
-        with self._run.reservation.declare(self.pages()):
-            for number, (pages, edges) in enumerate(self._groups):
-                self._add(pages, edges, out, lambda span: product(span, matrices, out), clears=not number)
-        return out
+        run, first_row, size = self._run, self.rows.start, max(1, _CALL_PRODUCTS // max(1, self._width))
 
-    def _add(
-        self, pages: list[Packed], edges: Values, out: Values, add: Callable[[Span], None], *, clears: bool
-    ) -> None:
-        run, first_row, size = self._run, self.rows.start, max(1, _CALL_PRODUCTS // self._width)
-
-        def add_rows(task: int) -> None:
-            if clears:
-                out[edges[task] - first_row : edges[task + 1] - first_row] = 0
+        def add_rows(group: _Group, pinned: list[tuple[Fibres, list[int]]], task: int) -> None:
+            own = slice(*(group.edges[task : task + 2] - first_row))
+            if group is self._groups[0]:
+                out[own] = 0
             for fibres, cuts in pinned:
                 first, stop = cuts[task : task + 2]
                 while first < stop:  # A root is cut only at multiples of `size`, which no number of threads changes.
                     run.check()
-                    add(fibres.span(range(first, first := min(stop, first - first % size + size)), first_row))
+                    leaves = range(first, first := min(stop, first - first % size + size))
+                    product(fibres.span(leaves, first_row), matrices, out)
+            if transposed is not None and group is self._groups[-1]:
+                transposed[:, own] = out[own].T
 
-        with ExitStack() as held:
-            forest = [Fibres.unpacked(held.enter_context(each.pin(run))) for each in pages]
-            pinned = [(each, each.starts[each.rows.searchsorted(edges)].tolist()) for each in forest]
-            run.map(add_rows, range(len(edges) - 1), task_bytes=_TASK_BYTES * (len(edges) > 2) + 32 * self._width)
+        with run.reservation.declare(self.pages()):
+            for group in self._groups:
+                with ExitStack() as held:
+                    forest = [Fibres.unpacked(held.enter_context(each.pin(run))) for each in group.pages]
+                    pinned = [(each, each.starts[each.rows.searchsorted(group.edges)].tolist()) for each in forest]
+                    tasks = range(len(group.edges) - 1)
+                    task_bytes = _TASK_BYTES * (len(tasks) > 1) + 32 * self._width
+                    run.map(partial(add_rows, group, pinned), tasks, task_bytes=task_bytes)
 
 
-def _edges(marks: Sequence[Values], rows: range, count: int) -> Values:
+def _edges(pages: Sequence[SortedPage], rows: range, count: int) -> Values:
     """Cut `rows` into at most `count` ranges, with about as many non-zeros in each."""
-    inside = np.sort(np.concatenate(marks))
+    inside = np.sort(np.concatenate([[rows.start], *(each.marks for each in pages)]))
     inside = inside[(inside > rows.start) & (inside < rows.stop)]
     cuts = inside[np.arange(1, count) * len(inside) // count] if len(inside) and count else inside[:0]
     return np.array(sorted({rows.start, *cuts, rows.stop}), np.int64)

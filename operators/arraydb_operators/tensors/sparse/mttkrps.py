@@ -48,17 +48,19 @@ def sparse_mttkrps(
         held.enter_context(
             run.reservation.declare((page for each in passes for page in each.sums.pages()), cyclic=True)
         )
-        stale = set(range(tensor.order))
+        stale, transposed = set(range(tensor.order)), np.empty(buffer.size)
         while True:
             for sums, inputs, output in passes:
                 for mode in stale.intersection(inputs):
                     matrices[mode] = by_rows(factors[mode], matrices.get(mode))
                     stale.remove(mode)
                 operands = [matrices[mode][:side] for mode, side in zip(inputs, sums.sides, strict=True)]
-                out = (matrices[node] if output == node else buffer)[: len(sums.rows)]
-                sums.into(out, operands, add_hadamard)
-                if output != node:
-                    yield output, out.T
+                if output == node:
+                    sums.into(matrices[node][: len(sums.rows)], operands, add_hadamard)
+                else:
+                    mttkrp = transposed[: rank * len(sums.rows)].reshape(rank, -1)
+                    sums.into(buffer[: len(sums.rows)], operands, add_hadamard, mttkrp)
+                    yield output, mttkrp
                     stale.add(output)
 
 
