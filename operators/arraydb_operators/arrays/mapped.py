@@ -9,7 +9,6 @@ import numpy as np
 from arraydb_storage import Box, Grid, Page
 from arraydb_storage.schema.values import Values
 
-from ..runtime import scratch
 from ..runtime.run import Run
 from .chunked import ChunkedArray, Modes
 
@@ -38,9 +37,3 @@ class MappedArray(ChunkedArray):
 
     def pages(self, box: Box, run: Run) -> Iterable[Page]:
         return (page for each in self._sources for page in each.pages(box, run))
-
-
-def zero_filled(values: Values) -> Values:
-    """Replace NaN by 0. Clearing its bits is several times as fast as `np.where`, which branches."""
-    bits = values.view(f"i{values.itemsize}")
-    return np.asarray(scratch.apply(np.multiply, bits, scratch.apply(np.equal, values, values))).view(values.dtype)

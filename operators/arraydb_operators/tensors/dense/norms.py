@@ -29,9 +29,9 @@ def check_range(sum_of_squares: float, has_nonzeros: bool) -> None:
 def checked_squares(values: Values, cell_at: Callable[[int], Iterable[Any]]) -> tuple[float, bool]:
     """The sum of squares of some values, and whether any is not zero. `cell_at` locates a value for an error."""
     total = sum_of_squares(values)
-    if not np.isfinite(total) and len(bad := np.flatnonzero(~np.isfinite(values))):
-        cell = list(map(int, cell_at(bad[0])))
-        if np.isnan(values.flat[bad[0]]):
+    if not np.isfinite(total) and not np.isfinite(values.flat[bad := int(np.isfinite(values).argmin())]):
+        cell = list(map(int, cell_at(bad)))
+        if np.isnan(values.flat[bad]):
             raise HasHoles(f"the cell at {cell} is NULL (NaN or empty)")
         raise DataError(f"the cell at {cell} is infinite")
     return total, total > 0 or bool(values.any())

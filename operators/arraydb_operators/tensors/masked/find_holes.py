@@ -8,19 +8,20 @@ from operator import getitem
 import numpy as np
 
 from arraydb_storage import Box, DataError
-from arraydb_storage.grid import Shape
+from arraydb_storage.grid import Shape, slices
 from arraydb_storage.schema.values import Values, sum_of_squares
 
-from ...arrays.chunked import ChunkedArray, other_modes
-from ...arrays.mapped import zero_filled
+from ...arrays.chunked import ChunkedArray
 from ...kernels.cell_numbers import ravel, unravel
+from ...kernels.masked.cells import Tally, filled, tally
 from ...runtime.run import Run
 from ..dense.norms import check_range
-from ..dense.tensor import DenseTensor
+from ..dense.tensor import DenseTensor, in_memory
 from ..sparse.batches import Batch
 from ..sparse.nonzeros import Nonzeros, zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import Tensor
+from .coded_marks import marks_in_memory
 from .tensor import DenseWithHoles, MaskedTensor, Observations, ObservedList, SparseWithHoles
 
 _LISTED_SHARE = 1 / 50
@@ -36,14 +37,20 @@ class _Survey:
         self.any = False
 
     def add(self, values: Values) -> None:
-        """Holes are 0 in `values`."""
+        """Add the sums of some observed cells."""
         self.squares, self.total = self.squares + sum_of_squares(values), self.total + float(values.sum(dtype=float))
         self.any = self.any or self.squares > 0 or bool(values.any())
 
-    def merge(self, box: Box, part: "_Survey") -> None:
+    def merge(self, box: Box, found: tuple[Tally, bool]) -> None:
+        """Add a chunk's counts and sums, and whether any of its cells is not zero."""
+        part, has_nonzeros = found
         for seen, span, more in zip(self.seen, box, part.seen, strict=True):
             seen[span.start : span.stop] += more
-        self.squares, self.total, self.any = self.squares + part.squares, self.total + part.total, self.any or part.any
+        self.squares, self.total, self.any = (
+            self.squares + part.squares,
+            self.total + part.total,
+            self.any or has_nonzeros,
+        )
 
     def observations(self) -> Observations:
         if not (count := int(self.seen[0].sum())):
@@ -84,40 +91,43 @@ def _of_sparse(array: Nonzeros, empty_is_missing: bool, held: ExitStack, run: Ru
 
 
 def _of_dense(source: DenseTensor, held: ExitStack, run: Run) -> MaskedTensor:
-    def look(box: Box, values: Values) -> _Survey:
-        part, known = _Survey(()), values == values
-        part.add(filled := zero_filled(values))
-        if not np.isfinite(part.squares) and len(wrong := np.argwhere(np.isinf(filled))):
-            raise DataError(f"the cell at {list(map(getitem, box, wrong[0]))} is infinite")
-        part.seen = _marginals(known)
-        return part
-
-    array, survey = source.array, _Survey(source.shape)
-    array.scan(
-        run, look, survey.merge, scratch_bytes=10 * prod(array.grid(run).largest), stage="Finding holes", pure=True
-    )
+    """The pass that counts the holes also makes the copies that fit in memory. Those that prove needless are freed."""
+    array, for_values, for_marks = source.array, held.enter_context(ExitStack()), held.enter_context(ExitStack())
+    copy = known = None
+    if array.nbytes <= run.spare_bytes // 2:
+        copy = for_values.enter_context(run.allocate(array.shape, array.dtype, "the observed values"))
+    if array.cells <= run.spare_bytes // 4:
+        known = for_marks.enter_context(run.allocate(array.shape, np.dtype(bool), "the mask of the holes"))
+    survey = _surveyed(array, copy, known, run)
     share = int(survey.seen[0].sum()) / array.cells
     listed = not array.is_small(run) and array.order > 1 and min(share, 1 - share) < _LISTED_SHARE
-    if listed and share < 1 / 2:
-        found = _listed(array, False, held, run)
-        return _of_sparse(found, True, held, run)
-    values = source.mapped(zero_filled, array.dtype)
-    if array.nbytes <= run.spare_bytes // 2:
-        values = held.enter_context(values.materialised(run))
+    marks: Tensor
     if listed:
-        marks: Tensor = SparseTensor(_listed(array, True, held, run))
-    else:
+        for_marks.close()
+        if share < 1 / 2:
+            for_values.close()
+            return _of_sparse(_listed(array, False, held, run), True, held, run)
+        marks = SparseTensor(_listed(array, True, held, run))
+    elif known is None:
         observed = source.mapped(lambda found: found == found, np.dtype(bool))
-        marks = held.enter_context(observed.materialised(run, run.spare_bytes // 4))
+        marks = held.enter_context(observed.materialised(run, 0))
+    else:
+        marks = held.enter_context(marks_in_memory(known, run))
+    values = source.mapped(filled, array.dtype) if copy is None else in_memory(copy)
     return DenseWithHoles(source, values, marks, listed, survey.observations())
 
 
-def _marginals(known: Values) -> list[Values]:
-    """The observed cells in each slice of a block. It is read twice, and other modes are counted from partial sums."""
-    rest = known.reshape(len(known), -1).view(np.uint8)
-    inner = rest.sum(0, dtype=np.int32).reshape(known.shape[1:])
-    others = [inner.sum(other_modes(inner.ndim, [mode]), dtype=np.int64) for mode in range(inner.ndim)]
-    return [rest.sum(1, dtype=np.int32), *others]
+def _surveyed(array: ChunkedArray, copy: Values | None, known: Values | None, run: Run) -> _Survey:
+    def look(box: Box, values: Values) -> tuple[Tally, bool]:
+        part = tally(values, *(None if out is None else out[slices(box)] for out in (copy, known)))
+        if not np.isfinite(part.squares) and len(wrong := np.argwhere(np.isinf(values))):
+            raise DataError(f"the cell at {list(map(getitem, box, wrong[0]))} is infinite")
+        return part, part.squares > 0 or bool(filled(values).any())
+
+    survey, cells = _Survey(array.shape), prod(array.grid(run).largest)
+    is_pure = copy is None and known is None
+    array.scan(run, look, survey.merge, scratch_bytes=10 * cells, stage="Finding holes", pure=is_pure)
+    return survey
 
 
 def _listed(array: ChunkedArray, holes: bool, held: ExitStack, run: Run) -> Nonzeros:

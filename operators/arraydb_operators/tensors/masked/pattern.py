@@ -16,6 +16,7 @@ from ...arrays.detached import lasting, lasting_zeros
 from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
 from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
+from ...kernels.masked.bits import packed_bits
 from ...runtime.run import Run
 
 BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
@@ -85,8 +86,7 @@ def _packed(observed: ChunkedArray, run: Run) -> Values:
     shape, mode = observed.shape, _packed_mode(observed.shape)
 
     def pack(box: Box, known: Values) -> Values:
-        before = replaced([(0, 0)] * len(box), mode, (box[mode].start % 8, 0))
-        return np.packbits(np.pad(known, before), mode)
+        return packed_bits(known, mode, skipped=box[mode].start % 8)
 
     def merge(box: Box, bits: Values) -> None:
         out[slices(replaced(box, mode, _bytes_of(box[mode])))] |= bits

@@ -13,6 +13,7 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ...kernels.least_squares import Equations, Marks
+from ...kernels.masked.pairs import pair_products
 from ...runtime.run import Run
 from ..cp_normal_equations import Mttkrps, NormalEquations
 
@@ -31,13 +32,11 @@ class RowEquations(NormalEquations):
         run: Run,
     ) -> None:
         self._of_marks, self._marks_holes, self._seen, self._products = of_marks, marks_holes, seen, list(factors)
-        self._pairs = np.triu_indices(factors[0].shape[1])
         super().__init__(of_values, factors, dtype, run)
 
     def place(self, mode: int, factor: Values) -> None:
         super().place(mode, factor)
-        products = factor[:, self._pairs[0]] * factor[:, self._pairs[1]]
-        self._products[mode] = products.reshape(-1, factor.shape[2]).astype(self._dtype, copy=False)
+        self._products[mode] = pair_products(factor, self._dtype)
 
     def each_mode(self) -> Generator[Equations, None, None]:
         with closing(super().each_mode()) as modes, closing(self._of_marks(self._products)) as sums:

@@ -16,9 +16,8 @@ from arraydb_storage import Page
 from arraydb_storage.schema.values import Values, sum_of_squares
 
 from ...arrays.chunked import Modes
-from ...arrays.mapped import zero_filled
 from ...kernels.cell_numbers import unravel
-from ...runtime import scratch
+from ...kernels.masked.cells import filled, plus_residual
 from ...runtime.run import Run
 from ..approximation import Approximation, values_at
 from ..cp_normal_equations import Mttkrps
@@ -148,28 +147,17 @@ class DenseWithHoles(MaskedTensor):
         """The holes take the mean, so that their outline is not mistaken for a component."""
         if self._mean**2 * self.observed < 0.01 * self._sum_of_squares:
             return self.values, sum_of_squares
-        mean = self.dtype.type(self._mean)
-        filled = self.source.mapped(lambda values: zero_filled(values - mean) + mean, self.dtype)
-        return filled, sum_of_squares + self._mean**2 * self.missing
+        whole = self.source.mapped(partial(filled, filler=self._mean), self.dtype)
+        return whole, sum_of_squares + self._mean**2 * self.missing
 
     def imputed(self, model: Approximation, run: Run) -> AbstractContextManager[Tensor]:
         """The model plus its residual, which is scaled up so that the observed cells stand for all the cells."""
-        gain = self.cells / self.observed
-
-        def impute(values: Values, modelled: Values) -> Values:
-            filled = zero_filled(values - modelled)
-            filled *= gain
-            filled += modelled
-            return filled
-
+        impute = partial(plus_residual, model_weight=1, residual_weight=self.cells / self.observed)
         return self.source.mapped(impute, _FLOAT64, model.reconstruction()).materialised(run, run.spare_bytes // 2)
 
     def _lazy_residual(self, model: Approximation) -> DenseTensor:
-        return self.source.mapped(
-            lambda own, modelled: zero_filled(scratch.apply(np.subtract, own, modelled)),
-            _FLOAT64,
-            model.reconstruction(),
-        )
+        subtract = partial(plus_residual, model_weight=0, residual_weight=1)
+        return self.source.mapped(subtract, _FLOAT64, model.reconstruction())
 
 
 class ObservedList(MaskedTensor):

@@ -1,0 +1,1 @@
+"""Compiled passes over the cells of a chunk that has NaN in its holes."""
