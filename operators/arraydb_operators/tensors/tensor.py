@@ -79,7 +79,7 @@ class Tensor(Shaped, ABC):
         """Yield each mode and its MTTKRP, sweep after sweep, in the order of the tree's leaves.
 
         An MTTKRP is in main memory, and is valid until the next. `factors` are on the run's device, and the caller may
-        replace `factors[mode]` before it asks for the next.
+        replace `factors[mode]` before it asks for the next. Between walks of the tree, it may replace them all.
         """
 
     @abstractmethod

@@ -68,7 +68,8 @@ def test_coded_marks_give_the_same_mttkrps_on_any_threads(shape, width):
         factors = [textbook.g(side, width).T - 0.5 for side in shape]
         for mode, found in islice(tensor.mttkrps(tree, factors, Run(BufferPool(1 << 28).reserve(), threads)), 6):
             yield mode, found.copy(), [factor.T for factor in factors]
-            factors[mode] = np.cos(factors[mode])
+            for each in modes if mode == 0 else [mode]:
+                factors[each] = np.cos(factors[each])
 
     marks, modes = np.isnan(with_holes(shape)), tuple(range(len(shape)))
     tensor, tree = CodedMarks(marks), Node(modes, children=tuple(Node((mode,)) for mode in modes[::-1]))

@@ -1,6 +1,8 @@
 """The tensor operators on sparse `DEFAULT 0` arrays, against einsum, the textbook and the dense way."""
 
 import sys
+from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import pyarrow
@@ -10,8 +12,11 @@ import arraydb
 import pretend_cupy
 import textbook
 from arraydb.planner.physical import sparsity
-from arraydb_operators.tensors.sparse.nonzeros import Nonzeros
-from arraydb_storage import Checkpoint
+from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.dimension_tree import Node
+from arraydb_operators.tensors.sparse.nonzeros import Nonzeros, zeros
+from arraydb_operators.tensors.sparse.tensor import SparseTensor
+from arraydb_storage import BufferPool, Checkpoint
 from textbook import g
 
 SHAPES = [(300,), (40, 33), (23, 17, 30), (9, 12, 7, 11), (5, 6, 4, 7, 6)]
@@ -200,6 +205,19 @@ def test_long_fibres_share_a_node_and_keep_the_textbook_iterates(always_sparse, 
     assert len(found) == len(shape) - 2
     np.testing.assert_array_equal(models[0].factors[0], models[1].factors[0])
     np.testing.assert_allclose(textbook.full(models[0]), textbook.als(x, start, 3, models[0].mode_order), atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(23, 17, 30), (30, 20, 3000)])
+def test_all_factors_may_be_replaced_between_sweeps(shape):
+    x, run, modes = scattered(shape, 0.05), Run(BufferPool(1 << 26).reserve()), (0, 1, 2)
+    tree, factors = Node(modes, children=tuple(Node((mode,)) for mode in modes)), [g(3, side) for side in shape]
+    with zeros(shape, x.dtype, run) as nonzeros:
+        nonzeros.add((np.flatnonzero(x), x[x != 0]), run)
+        with closing(SparseTensor(nonzeros).mttkrps(tree, factors, run)) as leaves:
+            for _ in range(2):
+                for mode, found in islice(leaves, 3):
+                    np.testing.assert_allclose(found.T, textbook.mttkrp(x, [each.T for each in factors], mode))
+                factors[:] = map(np.cos, factors)
 
 
 def test_a_leaf_of_hooi_larger_than_the_limit(always_sparse):

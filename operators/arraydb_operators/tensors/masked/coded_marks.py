@@ -81,15 +81,17 @@ class CodedMarks(DenseTensor):
             memory[: ends[-1]] = 0
             *matrices, sums, _ = np.split(memory, ends)
             rows = [matrix[:side] for matrix, side in zip(matrices, self.shape, strict=True)]
-            for own, factor in zip(rows, factors, strict=True):
-                own[:, :columns] = factor.T
+            copied: dict[int, Values] = {}
             for mode in cycle(tree.mode_order):
+                for other in other_modes(self.order, [mode]):
+                    if copied.get(other) is not factors[other]:
+                        rows[other][:, :columns], copied[other] = factors[other].T, factors[other]
                 grouped = self._grouped[mode]
                 others = [rows[other] for other in other_modes(self.order, [mode, grouped])] or [np.ones((1, width))]
                 weights = reduce(lambda slow, fast: (slow[:, None] * fast).reshape(-1, width), others)
                 _multiply(self._codes_for(mode), matrices[grouped], weights, sums, run)
                 yield mode, sums[: self.shape[mode], :columns].T
-                rows[mode][:, :columns] = factors[mode].T
+                copied.pop(mode, None)
 
     def _codes_for(self, mode: int) -> Values:
         if mode not in self._codes:

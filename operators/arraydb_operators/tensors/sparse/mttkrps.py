@@ -35,7 +35,7 @@ class _Pass(NamedTuple):
 def sparse_mttkrps(
     tensor: Nonzeros, modes: Modes, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
-    """Yield the MTTKRP of each of `modes`, round and round. The caller may then replace that mode's R x I factor."""
+    """Yield the MTTKRP of each of `modes`, round and round. It follows `Tensor.mttkrps`."""
     rank, node = len(factors[0]), tensor.order
     with ExitStack() as held:
         buffer = held.enter_context(run.allocate((max(tensor.shape[m] for m in modes), rank), _FLOAT64, "an MTTKRP"))
@@ -48,12 +48,12 @@ def sparse_mttkrps(
         held.enter_context(
             run.reservation.declare((page for each in passes for page in each.sums.pages()), cyclic=True)
         )
-        stale, transposed = set(range(tensor.order)), np.empty(buffer.size)
+        copied, transposed = dict[int, Values](), np.empty(buffer.size)
         while True:
             for sums, inputs, output in passes:
-                for mode in stale.intersection(inputs):
-                    matrices[mode] = by_rows(factors[mode], matrices.get(mode))
-                    stale.remove(mode)
+                for mode in inputs:
+                    if mode != node and copied.get(mode) is not factors[mode]:
+                        matrices[mode], copied[mode] = by_rows(factors[mode], matrices.get(mode)), factors[mode]
                 operands = [matrices[mode][:side] for mode, side in zip(inputs, sums.sides, strict=True)]
                 if output == node:
                     sums.into(matrices[node][: len(sums.rows)], operands, add_hadamard)
@@ -61,7 +61,7 @@ def sparse_mttkrps(
                     mttkrp = transposed[: rank * len(sums.rows)].reshape(rank, -1)
                     sums.into(buffer[: len(sums.rows)], operands, add_hadamard, mttkrp)
                     yield output, mttkrp
-                    stale.add(output)
+                    copied.pop(output, None)
 
 
 def _passes(tensor: Nonzeros, group: Modes, rank: int, run: Run) -> Iterator[_Pass]:
