@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import arraydb
+from arraydb_operators.relational.grouping import block_folds
 from clusters import BLIND, cluster
 
 RANDOM = np.random.default_rng(0)
@@ -66,6 +67,11 @@ def test_queries(both, query):
     assert list(found.dtypes) == list(expected.dtypes) and len(found) == len(expected) > 0
     np.testing.assert_allclose(found.to_numpy(float), expected.to_numpy(float), rtol=1e-9, atol=1e-9)
     check_traffic(theirs.stats, blind)
+
+
+def test_compiled_aggregates_are_sent_to_the_workers(both, monkeypatch):
+    monkeypatch.setattr(block_folds, "COMPILED_CELLS", 0)
+    test_queries(both, "SELECT stddev(v * v), count(*) FROM x WHERE v > 0.4")
 
 
 @pytest.mark.parametrize(

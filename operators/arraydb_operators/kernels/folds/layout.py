@@ -63,7 +63,8 @@ def layout_of(shape: Shape, groupings: tuple[AxisGrouping, ...], inputs: tuple[t
 
     sides, counts = sides_of(shape), list(map(_group_count, groupings, shape))
     *outer, last = (groupings[axes[0]] if axes else False for axes in joined)
-    longest = [*[_PLANES_AT_ONCE] * (len(outer) - 1), _ROWS_AT_ONCE]
+    # A folded row has only one total to store, so it gains nothing from leaving the order of memory.
+    longest = [*[_PLANES_AT_ONCE if last else 1] * (len(outer) - 1), _ROWS_AT_ONCE]
     return Layout(
         tuple(order),
         sides,
