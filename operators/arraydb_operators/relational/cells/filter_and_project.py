@@ -19,6 +19,7 @@ from .dense import tiles
 _MOST_MERGED_SIZE = 300
 """Merging repeats a formula wherever its result is used, so the size can multiply with each layer."""
 _LAST_CACHE_CELLS = 1 << 21
+"""So many cells stay in the last level of the cache, for a second pass."""
 
 
 def tile_cells(run: Run) -> int:
@@ -39,7 +40,7 @@ class Computed(Over):
         computes = self.where is not None or any(not isinstance(each, Column) for each in outputs.values())
 
         def compute(whole: Block) -> None:
-            for block in tiles(whole, self._tile_cells(run)) if computes else [whole]:
+            for block in self._tiles(whole, computes, run):
                 if self.where is not None:
                     present = np.asarray(both(block.present, self.where.holds(block, block.present)))
                     if not present.any():
@@ -62,7 +63,7 @@ class Computed(Over):
         return self._source.bounds(box, output.number) if isinstance(output, Column) else None
 
     def task_bytes(self, wanted: Wanted, run: Run) -> int:
-        return self._source.task_bytes(self._needed(wanted), run) + 32 * min(self.population, self._tile_cells(run))
+        return self._source.task_bytes(self._needed(wanted), run) + 32 * min(self.population, tile_cells(run))
 
     def merged(self) -> "Computed | None":
         """The same array with one layer fewer, if its source is computed too."""
@@ -77,8 +78,8 @@ class Computed(Over):
         is_short = all(each.size <= _MOST_MERGED_SIZE for each in filter(None, [*outputs, where]))
         return Computed(below._source, outputs, where) if is_short else None
 
-    def _tile_cells(self, run: Run) -> int:
-        return tile_cells(run)
+    def _tiles(self, block: Block, computes: bool, run: Run) -> Iterable[Block]:
+        return tiles(block, tile_cells(run)) if computes else [block]
 
     def _needed(self, wanted: Wanted) -> list[int]:
         return needed(self.outputs, wanted, self.where)
@@ -99,5 +100,7 @@ class Unfiltered(Computed):
         self._limits = layer._limits
         self.full = self.full and not self._limits
 
-    def _tile_cells(self, run: Run) -> int:
-        return min(_LAST_CACHE_CELLS, max(16, run.chunk_cells // 2))
+    def _tiles(self, block: Block, computes: bool, run: Run) -> Iterable[Block]:
+        """A dense block needs scratch only for the formulas of a dimension, which are as long as one of its sides."""
+        is_cheap = block.box is not None and not (computes and max(block.shape, default=0) > tile_cells(run))
+        return tiles(block, _LAST_CACHE_CELLS if is_cheap else tile_cells(run))
