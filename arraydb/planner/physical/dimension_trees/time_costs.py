@@ -179,6 +179,15 @@ def _tucker_time(layout: Layout, ranks: Shape, room: float) -> TuckerTime:
     return TuckerTime(layout, ranks, room)
 
 
-_cp_operations, _tucker_operations = lru_cache(64)(CpOperations), lru_cache(64)(TuckerOperations)
+@lru_cache(64)
+def _cp_operations(shape: Shape, rank: int) -> CpOperations:
+    return CpOperations(shape, rank)
+
+
+@lru_cache(64)
+def _tucker_operations(shape: Shape, ranks: Shape) -> TuckerOperations:
+    return TuckerOperations(shape, ranks)
+
+
 TREE_SEARCH = TreeSearch(choose_cp_tree, choose_tucker_tree, _cp_time, _tucker_time, _cp_operations, _tucker_operations)
 """What the planner hands to the model families, which lie below it."""
