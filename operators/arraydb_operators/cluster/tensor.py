@@ -16,7 +16,7 @@ from ..arrays.in_memory import MemoryArray
 from ..arrays.mapped import MappedArray
 from ..arrays.materialise import SpilledArray, to_numpy
 from ..arrays.slicing import Sliced
-from ..kernels.dense.products import contraction
+from ..kernels.dense.products import contract
 from ..relational.cells.tensor_adapters import AttributeArray, Cells
 from ..runtime.run import Run
 from ..tensors.cp_normal_equations import Mttkrps
@@ -40,7 +40,7 @@ def _columns(matrix: Values, span: range) -> Values:
 def _contracted(summed: Modes, matrices: Sequence[Values], tensor: Any, run: Run) -> Values:
     if not isinstance(tensor, ChunkedArray):
         out = np.empty([side for axis, side in enumerate(tensor.shape) if axis - 1 not in summed], tensor.dtype)
-        contraction(tensor, summed, out, per_component=True)(matrices, False)
+        contract(tensor, summed, matrices, out, per_component=True)
         return out
     dtype, factors = matrices[0].dtype, dict(zip(summed, matrices, strict=True))
     one_pass = Contraction(tensor, other_modes(tensor.order, summed), len(matrices[0]), dtype, run)

@@ -31,6 +31,10 @@ class Pointer:
         moved = f"getelementptr i8, ptr {self.address}, i64 {as_value(offset).astype(INT64).name}"
         return replace(self, address=listing().assign(moved))
 
+    def aligned(self, boundary: int) -> "Pointer":
+        """The first address from here on that is a multiple of `boundary`, which is a power of two."""
+        return self.moved(-Value(listing().assign(f"ptrtoint ptr {self.address} to i64"), INT64) & (boundary - 1))
+
     def __add__(self, elements: Index) -> "Pointer":
         return self.moved(as_value(elements).astype(INT64) * (self.dtype.itemsize if self.step is None else self.step))
 

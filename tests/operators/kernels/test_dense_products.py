@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from arraydb_operators.kernels.dense.products import contraction, multiply_mode
+from arraydb_operators.kernels.dense.products import contract, multiply_mode
 
 GUARD = 12345.0
 SIDES = [1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 33, 51, 130]
@@ -56,7 +56,7 @@ def check_a_random_product(random, source, dtype):
         random,
         expected,
         dtype,
-        lambda out, adds: contraction(block, summed, out, per_component=per_component)(factors, adds),
+        lambda out, adds: contract(block, summed, factors, out, add=adds, per_component=per_component),
     )
     if not per_component:
         expected = np.moveaxis(np.tensordot(factors[0], block.astype(float), (1, summed[0])), 0, summed[0])

@@ -5,22 +5,22 @@ from math import prod
 
 from arraydb_storage.schema.values import Values
 
-from .compiled_product import Multiply
 from .khatri_rao import khatri_rao
+from .layout import Product, Strided
 
 _SMALL_CALL_WORK = 12_000
 """Below this many multiply-adds, one product of a batch costs more than rearranging its operand would."""
 
 
-def library_product(array: Values, summed: range, out: Values, per_component: bool) -> Multiply:
+def library_product(layout: Strided, summed: range, _: Strided, per_component: bool) -> Product:
     """Prepare the product that `products.py` describes."""
-    before, depth = prod(array.shape[per_component : summed.start]), prod(array.shape[summed.start : summed.stop])
+    before, depth = prod(layout.shape[per_component : summed.start]), prod(layout.shape[summed.start : summed.stop])
 
-    def multiply(factors: Sequence[Values], adds: bool) -> None:
+    def multiply(array: Values, factors: Sequence[Values], out: Values, adds: bool) -> None:
         block = array.astype(out.dtype, copy=False).reshape(*array.shape[:per_component], before, depth, -1)
         product = (_each_component if per_component else _every_row)(khatri_rao(factors), block).reshape(out.shape)
         if adds:
-            out[...] += product
+            out += product
         else:
             out[...] = product
 

@@ -1,7 +1,6 @@
 """Choosing the microkernel's tile, blocks and order of loops, from the shapes and strides of a product's operands."""
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -11,10 +10,11 @@ from arraydb_storage.grid import Shape, ceil_div
 from arraydb_storage.schema.values import Values
 
 from ...compiler import processor
-from .microkernel import Loop, Tile
+from .microkernel import MOST_LEAD, Loop, Tile
+from .packing import LINE_BYTES
 
-_BLOCK_BYTES = 48 << 10
-"""The part of the array that is multiplied while the next such part is prefetched."""
+_BLOCK_BYTES, _LEAD_BYTES = 48 << 10, 32 << 10
+"""The most of the array that a block holds, and how far ahead smaller blocks are prefetched."""
 _VECTOR_DEPTH, _BROADCAST_DEPTH = 50, 1024
 """The most terms in a block, where the array is in vectors and where it is broadcast. In the first case each term is a
 stream of its own through memory. Summing in blocks also bounds the rounding error."""
@@ -36,14 +36,14 @@ class Axis(NamedTuple):
 
 class LoopNest(NamedTuple):
     loops: Values
+    lead: int
     tile: Tile
     matrix_shape: Shape
     cycles: float
 
 
-@lru_cache(1024)
 def loop_nest(
-    axes: tuple[Axis, ...], rows: int, row_stride: int, itemsize: int, array_itemsize: int
+    axes: Sequence[Axis], rows: int, row_stride: int, itemsize: int, array_itemsize: int
 ) -> LoopNest | None:
     """The result has `rows` values of j. Returns `None` if it is contiguous in no direction that a tile has."""
     merged, lanes = _merged(axes), processor().vector_bytes // itemsize
@@ -61,7 +61,9 @@ def loop_nest(
     cycles, tile = min(options)
     tile_j, tile_i = tile.sides(lanes)
     columns = prod(axis.length for axis in kept if axis.component) - 1 + _round_up(rows, tile_j)
-    matrix_shape = prod(axis.length for axis in summed), _round_up(columns, lanes)
+    lines = ceil_div(columns * itemsize, LINE_BYTES)
+    lines |= lines > 2  # An odd number spreads a column over all of the cache's sets.
+    matrix_shape = prod(axis.length for axis in summed) + 1, lines * LINE_BYTES // itemsize
 
     def step(axis: Axis, size: int = 1, k: int = 0, i: int = 0) -> Loop[int]:
         matrix = (axis.term * matrix_shape[1] + axis.component) * itemsize
@@ -73,9 +75,10 @@ def loop_nest(
     outer = [step(axis) for axis in merged if axis is not inner and axis is not deep]
     outer += [step(deep, depth, k=depth), step(inner, length, i=length)]
     outer = sorted((each for each in outer if each.steps > 1), key=lambda each: abs(each.array))
+    lead = min(MOST_LEAD, max(1, _LEAD_BYTES // (depth * min(length, inner.length) * array_itemsize)))
     loops = [Loop(rows, 0, itemsize, row_stride, 0, 0, 0), step(deep, k=depth), step(inner, i=length), *outer]
     repeats = prod(axis.length for axis in merged) // (inner.length * deep.length)
-    return LoopNest(np.array(loops, np.int64), tile, matrix_shape, cycles * repeats)
+    return LoopNest(np.array(loops, np.int64), lead, tile, matrix_shape, cycles * repeats)
 
 
 def is_worth_a_copy(direct: LoopNest, through_copy: LoopNest, results: int) -> bool:
@@ -83,7 +86,7 @@ def is_worth_a_copy(direct: LoopNest, through_copy: LoopNest, results: int) -> b
     return through_copy.cycles + _COPY_CYCLES * results < direct.cycles
 
 
-def _merged(axes: tuple[Axis, ...]) -> list[Axis]:
+def _merged(axes: Sequence[Axis]) -> list[Axis]:
     """The axes in the array's order, fastest first. Neighbours that step evenly through every operand become one."""
     merged: list[Axis] = []
     for axis in sorted((axis for axis in axes if axis.length > 1), key=lambda axis: abs(axis.array)):

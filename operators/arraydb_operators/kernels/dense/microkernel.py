@@ -29,12 +29,14 @@ from ...compiler import (
     stack_array,
     when,
 )
+from .packing import LINE_BYTES
 
 Number = TypeVar("Number")
 Masks = Sequence[Value | None]
-_LINE_BYTES = 64
 _MOST_LOOPS = 72  # A NumPy array has at most 64 axes.
 _FRACTION_BITS = 16
+MOST_LEAD = 63
+"""One less than a power of two."""
 
 
 class Loop(NamedTuple, Generic[Number]):
@@ -73,74 +75,83 @@ class _Side(NamedTuple):
 
 
 @kernel
-def multiply_blocks(array: Pointer, matrix: Pointer, out: Pointer, loops: Array, adds: Value, *, tile: Tile) -> None:
+def multiply_blocks(
+    array: Pointer, matrix: Pointer, out: Pointer, loops: Array, lead: Value, adds: Value, *, tile: Tile
+) -> None:
     """`loops` has a row for each of j, k and i, and then for each outer loop, innermost first.
 
-    The rows of k and i give the size of a block in their own columns, and outer loops step from block to block.
-    `matrix` is contiguous along j, and is padded to whole tiles. Nothing is checked: `loop_nest.py` derives the table
-    from the operands' own shapes and strides.
+    The rows of k and i give the size of a block in their own columns, and outer loops step from block to block. The
+    block `lead` blocks ahead is prefetched. `matrix` comes from `pack_khatri_rao`, and is padded to whole tiles.
+    Nothing is checked: `loop_nest.py` derives the table from the operands' own shapes and strides.
     """
     over_j, over_k, over_i = (_row(loops, row) for row in range(3))
-    tile_j, tile_i = tile.sides(processor().lanes(out.dtype))
-    # The tiles along j read the same elements, so each prefetches its share of the next block's.
+    matrix, (tile_j, tile_i) = matrix.aligned(LINE_BYTES), tile.sides(processor().lanes(out.dtype))
+    # The tiles along j read the same elements, so each prefetches its share of the coming block's.
     share = constant(1 << _FRACTION_BITS) // ((over_j.steps + (tile_j - 1)) // tile_j)
-    for here, next_block in _blocks(loops):
+    for here, ahead in _blocks(loops, lead):
         depth, length = minimum(over_k.steps - here.k, over_k.k), minimum(over_i.steps - here.i, over_i.i)
-        is_added = adds | (here.terms > 0)
-        for i in loop(0, length, tile_i):
-            source, coming = array.moved(here.array + i * over_i.array), array.moved(next_block + i * over_i.array)
-            prefetched, side_i = Variable(0), _Side(length - i, over_i.out)
-            for j in loop(0, over_j.steps, tile_j):
-                target, side_j = (
-                    out.moved(here.out + i * over_i.out + j * over_j.out),
-                    _Side(over_j.steps - j, over_j.out),
-                )
-                across, along = (side_j, side_i) if tile.array_in_vectors else (side_i, side_j)
-                sums = _Sums(tile, out.dtype)
-                # The matrix is padded, so its vectors need no masks.
-                for masks in (
-                    sums.masks(along.length, tile.vectors) if tile.array_in_vectors else [[None] * tile.vectors]
-                ):
-                    rows = [source.moved(minimum(side_i.length - 1, row) * over_i.array) for row in range(tile.rows)]
-                    for k in loop(depth):
-                        _prefetch(coming, prefetched >> _FRACTION_BITS, over_k.array, over_i.array, tile, tile_i)
-                        prefetched += share
-                        weights = matrix.moved(here.matrix + k * over_k.matrix) + j
-                        if tile.array_in_vectors:
-                            sums.add([weights + row for row in range(tile.rows)], source.moved(k * over_k.array), masks)
-                        else:
-                            sums.add([row.moved(k * over_k.array) for row in rows], weights, masks)
-                sums.write(target, across, along, is_added)
+        for j, i in _corners(over_j.steps, length, tile_j, tile_i, tile):
+            source, coming = array.moved(here.array + i * over_i.array), array.moved(ahead.array + i * over_i.array)
+            rows = [source.moved(minimum(length - i - 1, row) * over_i.array) for row in range(tile.rows)]
+            sums, earlier = _Sums(tile, out.dtype), j // tile_j * depth
+            # The matrix is padded, so its vectors need no masks.
+            for masks in sums.masks(length - i, tile.vectors) if tile.array_in_vectors else [[None] * tile.vectors]:
+                for k in loop(depth):
+                    _prefetch(coming, (earlier + k) * share >> _FRACTION_BITS, over_k.array, over_i.array, tile, tile_i)
+                    weights = matrix.moved(here.matrix + k * over_k.matrix) + j
+                    if tile.array_in_vectors:
+                        sums.add([weights + row for row in range(tile.rows)], source.moved(k * over_k.array), masks)
+                    else:
+                        sums.add([row.moved(k * over_k.array) for row in rows], weights, masks)
+            sides = [_Side(over_j.steps - j, over_j.out), _Side(length - i, over_i.out)]
+            across, along = sides if tile.array_in_vectors else sides[::-1]
+            corner = out.moved(here.out + i * over_i.out + j * over_j.out)
+            sums.write(corner, across, along, adds | (here.terms > 0), ahead.out - here.out)
+
+
+def _corners(rows: Value, length: Value, tile_j: int, tile_i: int, tile: Tile) -> Iterator[tuple[Value, Value]]:
+    """The j and i of each tile of a block. The operand in vectors stays in the nearest cache while the other passes."""
+    if tile.array_in_vectors:
+        return ((j, i) for i in loop(0, length, tile_i) for j in loop(0, rows, tile_j))
+    return ((j, i) for j in loop(0, rows, tile_j) for i in loop(0, length, tile_i))
 
 
 def _row(loops: Array, row: Value | int) -> Loop[Value]:
     return Loop(*(loops[row, column] for column in range(len(Loop._fields))))
 
 
-def _blocks(loops: Array) -> Iterator[tuple[Loop[Value], Value]]:
-    """Run the outer loops like an odometer. Yield the totals of their steps, and the next block's array offset."""
-    counters = stack_array([_MOST_LOOPS], np.int64)
-    for row in loop(loops.shape[0]):
+def _blocks(loops: Array, lead: Value) -> Iterator[tuple[Loop[Value], Loop[Value]]]:
+    """Run the outer loops. Yield the totals of their steps for each block, and for the block `lead` blocks later.
+
+    The loops turn like an odometer, which runs ahead and leaves its readings in a ring.
+    """
+    counters, ring = stack_array([_MOST_LOOPS], np.int64), stack_array([MOST_LEAD + 1, len(Loop._fields)], np.int64)
+    totals, count = Loop(*(Variable(0) for _ in Loop._fields)), Variable(1)
+    for row in loop(3, loops.shape[0]):
         counters[row] = 0
-    totals, level, carries = Loop(*(Variable(0) for _ in Loop._fields)), Variable(0), Variable(False)
-    for _ in repeat_while(lambda: ~carries):
-        here = Loop(*(total.get() for total in totals))
+        count *= loops[row, 0]
+    level, carries = Variable(0), Variable(False)
+    for turn in loop(count + lead):
+        ahead = Loop(*(total.get() for total in totals))
+        for column, total in enumerate(ahead):
+            ring[turn & MOST_LEAD, column] = total
         level.set(3)
-        carries.set(True)
-        for _ in repeat_while(lambda: carries & (level < loops.shape[0])):
+        carries.set(turn < count - 1)
+        for _ in repeat_while(carries.get):
             step, done = _row(loops, level), counters[level] + 1
             carries.set(done == step.steps)
             counters[level] = select(carries, 0, done)
             for total, each in zip(totals, step, strict=True):
                 total += each * select(carries, 1 - done, 1)
             level.set(level + 1)
-        yield here, totals.array.get()
+        with when(turn >= lead):
+            yield _row(ring, (turn - lead) & MOST_LEAD), ahead
 
 
 def _prefetch(corner: Pointer, step: Value, k_stride: Value, i_stride: Value, tile: Tile, tile_i: int) -> None:
     """As `step` runs over k, this covers the elements that a tile reads."""
     if tile.array_in_vectors:
-        for offset in range(0, tile_i * corner.dtype.itemsize, _LINE_BYTES):
+        for offset in range(0, tile_i * corner.dtype.itemsize, LINE_BYTES):
             corner.moved(step * k_stride + offset).prefetch(2)
     else:  # The rows take turns. Their number is a power of two.
         corner.moved((step & (tile.rows - 1)) * i_stride + (step & -tile.rows) * k_stride).prefetch(2)
@@ -174,7 +185,8 @@ class _Sums:
             for total, vector in zip(row, vectors, strict=True):
                 total.set(fma(scalar, vector, total))
 
-    def write(self, corner: Pointer, across: _Side, along: _Side, is_added: Value) -> None:
+    def write(self, corner: Pointer, across: _Side, along: _Side, is_added: Value, ahead: Value) -> None:
+        """Store or add the tile, and prefetch the results that lie `ahead` bytes further on."""
         grid: Sequence[Sequence[Value]] = self._grid
         if self._tile.transposes:
             grid, across, along = self._transposed(), along, _Side(minimum(across.length, len(grid)), across.stride)
@@ -188,6 +200,7 @@ class _Sums:
                             total += place.load(self._lanes, mask)
                     for total, place, mask in zip(totals, places, masks, strict=True):
                         place.store(total, mask)
+                        place.moved(ahead).prefetch(2)
 
     def _transposed(self) -> list[list[Value]]:
         """The tile is transposed a square at a time. Its last row is repeated to fill a square."""

@@ -6,12 +6,14 @@ and row r multiplies only `array[r]`.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from arraydb_storage.schema.values import Values
 
 from ...runtime.device import CPU, Device
-from .compiled_product import Multiply, compiled_product
+from .compiled_product import compiled_product
 from .costs import Modes, best_run
+from .layout import Product, Strided, strided
 from .library_product import library_product
 
 _PRODUCTS = {"cpu": compiled_product, "cuda": library_product}
@@ -22,48 +24,53 @@ def multiply_mode(
 ) -> Values:
     """TTM on one chunk. The result has the matrix's type, and goes into `out` if that is given."""
     if out is None:
-        shape = (*block.shape[:mode], len(matrix), *block.shape[mode + 1 :])
-        out = (
-            device.scratch(shape[::-1], matrix.dtype).T
-            if _is_column_major(block)
-            else device.scratch(shape, matrix.dtype)
-        )
+        shape, is_column_major = (*block.shape[:mode], len(matrix), *block.shape[mode + 1 :]), strided(block).is_column_major
+        out = device.scratch(shape[::-1], matrix.dtype).T if is_column_major else device.scratch(shape, matrix.dtype)
     if out.size and block.size:
-        rows_first = out.transpose(mode, *range(mode), *range(mode + 1, out.ndim))
-        _PRODUCTS[device.name](block, range(mode, mode + 1), rows_first, False)((matrix,), add)
+        contract(block, (mode,), (matrix,), out.transpose(mode, *range(mode), *range(mode + 1, out.ndim)), add=add, device=device)
     elif not add:
         out[...] = 0
     return out
 
 
-def contraction(
-    block: Values, summed: Modes, out: Values, *, per_component: bool = False, device: Device = CPU
-) -> Multiply:
-    """Prepare to sum some modes of a chunk against each row of their factors, into `out` of the shape (R, the rest...).
+def contract(
+    block: Values,
+    summed: Modes,
+    factors: Sequence[Values],
+    out: Values,
+    *,
+    add: bool = False,
+    per_component: bool = False,
+    device: Device = CPU,
+) -> None:
+    """Sum some modes of a chunk against each row of their R x I factors, into `out` of the shape (R, the rest...).
 
-    `per_component` is for a node of a dimension tree, whose first axis is the rank and is not counted as a mode. One
-    run of neighbouring modes is multiplied first, and the far smaller result is contracted further.
+    `per_component` is for a node of a dimension tree, whose first axis is the rank and is not counted as a mode.
     """
-    lead, shape = int(per_component), block.shape[per_component:]
-    if not per_component and _is_column_major(block):
-        flipped = tuple([block.ndim - 1 - mode for mode in summed[::-1]])
-        contract = contraction(block.T, flipped, out.transpose(0, *range(out.ndim - 1, 0, -1)), device=device)
-        return lambda factors, add: contract(factors[::-1], add)
-    _, first, last = best_run(shape, summed, 1 if per_component else len(out))
+    contraction(strided(block), summed, strided(out), per_component, device)(block, factors, out, add)
+
+
+@lru_cache(2048)
+def contraction(block: Strided, summed: Modes, out: Strided, per_component: bool, device: Device) -> Product:
+    """Prepare `contract`. A run of neighbouring modes is multiplied first, and the small result is contracted further."""
+    shape, rank = block.shape[per_component:], out.shape[0]
+    if block.is_column_major and not per_component:
+        last, axes = len(shape) - 1, (0, *range(len(out.shape) - 1, 0, -1))
+        flipped = block.transposed(*range(last, -1, -1)), tuple(last - mode for mode in summed[::-1])
+        row_major = contraction(*flipped, out.transposed(*axes), False, device)
+        return lambda block, factors, out, add: row_major(block.T, factors[::-1], out.transpose(axes), add)
+    _, first, last = best_run(shape, summed, 1 if per_component else rank)
     start, stop = summed[first], summed[last - 1] + 1
     rest = (*summed[:first], *[mode - (stop - start) for mode in summed[last:]])
-    node = device.scratch((len(out), *shape[:start], *shape[stop:]), out.dtype) if rest else out
-    multiply = _PRODUCTS[device.name](block, range(lead + start, lead + stop), node, per_component)
+    node = Strided.packed((rank, *shape[:start], *shape[stop:]), out.itemsize) if rest else out
+    multiply = _PRODUCTS[device.name](block, range(per_component + start, per_component + stop), node, per_component)
     if not rest:
         return multiply
-    contract_rest = contraction(node, rest, out, per_component=True, device=device)
+    multiply_rest = contraction(node, rest, out, True, device)
 
-    def in_two_steps(factors: Sequence[Values], add: bool) -> None:
-        multiply(factors[first:last], False)
-        contract_rest((*factors[:first], *factors[last:]), add)
+    def in_two_steps(block: Values, factors: Sequence[Values], out: Values, add: bool) -> None:
+        between = device.scratch(node.shape, out.dtype)
+        multiply(block, factors[first:last], between, False)
+        multiply_rest(between, (*factors[:first], *factors[last:]), out, add)
 
     return in_two_steps
-
-
-def _is_column_major(block: Values) -> bool:
-    return block.strides[0] == block.itemsize < block.strides[-1]

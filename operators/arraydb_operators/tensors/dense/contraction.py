@@ -13,7 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes
 from ...kernels.dense.costs import contraction_scratch
-from ...kernels.dense.products import contraction
+from ...kernels.dense.products import contract
 from ...runtime.device import CPU
 from ...runtime.run import Run
 from .partial_sums import add_up, partial_sums
@@ -60,7 +60,7 @@ class Contraction:
             parts = [factors[mode][:, box[mode].start : box[mode].stop] for mode in summed]
             if not summed:  # An extra mode of length 1 is summed instead.
                 values, parts = values[None], [device.arrays.ones((len(out), 1), out.dtype)]
-            contraction(values, summed or (0,), total, device=device)(parts, adds)
+            contract(values, summed or (0,), parts, total, add=adds, device=device)
 
         with self._run.reservation.declare(self.pages()):
             add_up(self._array, self._tasks, multiply, out, self._run, self._task_bytes, add=add)
@@ -72,14 +72,14 @@ def contract_held(node: Values, summed: Modes, factors: Sequence[Values], out: V
     cells = prod(node.shape[1:])
     size = max(1, run.block_cells // 4 // cells)
 
-    def contract(rows: slice) -> None:
-        multiply = contraction(node[rows], summed, out[rows], per_component=True, device=run.device)
-        multiply([factor[rows] for factor in factors], False)
+    def contract_some(rows: slice) -> None:
+        parts = [factor[rows] for factor in factors]
+        contract(node[rows], summed, parts, out[rows], per_component=True, device=run.device)
 
     if size >= len(node):
-        contract(slice(None))
+        contract_some(slice(None))
         return out
     size = min(size, ceil_div(len(node), 8))
     batches = [slice(start, start + size) for start in range(0, len(node), size)]
-    run.map(contract, batches, task_bytes=min(size * cells, run.chunk_cells) * node.itemsize)
+    run.map(contract_some, batches, task_bytes=min(size * cells, run.chunk_cells) * node.itemsize)
     return out

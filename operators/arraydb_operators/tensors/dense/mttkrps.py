@@ -10,7 +10,7 @@ from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes
-from ...kernels.dense.compiled_product import Multiply
+from ...kernels.dense.layout import Product, strided
 from ...kernels.dense.products import contraction
 from ...runtime.run import Run
 from ..dimension_tree import Node, walk
@@ -44,20 +44,20 @@ def _in_one_block(
     """Every edge is prepared once, so that a sweep costs little more than its kernels."""
     dtype, device = factors[0].dtype, run.device
 
-    def edges(parent: Node, tensor: Values, free: Values) -> Iterator[tuple[Multiply, Modes, int | None, Values]]:
+    def edges(parent: Node, tensor: Values, free: Values) -> Iterator[tuple[Product, Values, Node, Values]]:
         for child in parent.children:
             out, rest = _place(free, child, factors)
-            multiply = contraction(tensor, _summed(parent, child), out, per_component=parent is not tree, device=device)
-            yield multiply, tuple(sorted(child.steps)), None if child.children else child.modes[0], out
+            multiply = contraction(strided(tensor), _summed(parent, child), strided(out), parent is not tree, device)
+            yield multiply, tensor, child, out
             yield from edges(child, out, rest)
 
     with array.lend(whole(array.shape), run) as values:
         block = values.astype(dtype, order="C")
     buffer = device.scratch((len(factors[0]) * path_cells(tree, array.shape),), dtype)
-    for multiply, summed, leaf, out in cycle(list(edges(tree, block, buffer))):
-        multiply([factors[mode] for mode in summed], False)
-        if leaf is not None:
-            yield leaf, device.get(out)
+    for multiply, tensor, child, out in cycle(list(edges(tree, block, buffer))):
+        multiply(tensor, [factors[mode] for mode in sorted(child.steps)], out, False)
+        if not child.children:
+            yield child.modes[0], device.get(out)
 
 
 def _below(run: Run, factors: Sequence[Values], above: Held, parent: Node, child: Node) -> AbstractContextManager[Held]:
