@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import product
 from math import ceil, prod
 from operator import sub
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .cancel import check_cancelled
 from .errors import LimitError, PositionError
@@ -283,6 +283,17 @@ class Grid:
         _check_order(box, len(self.edges))
         for meeting in _cancellable(product(*(self.meet(axis, span) for axis, span in enumerate(box)))):
             yield Overlap(*zip(*meeting, strict=True)) if meeting else Overlap((), (), ())
+
+    def key_of(self, box: Box) -> Key | None:
+        """The chunk that is exactly this box, if there is one."""
+        key = tuple(map(dict.get, self._span_numbers, box))
+        return None if None in key or len(box) != len(self.edges) else key
+
+    @cached_property
+    def _span_numbers(self) -> list[dict[range, Any]]:
+        """It is left empty for an axis of very many chunks."""
+        few = (range(len(edges) - 1 if len(edges) < 1024 else 0) for edges in self.edges)
+        return [{range(*edges[at : at + 2]): at for at in ats} for edges, ats in zip(self.edges, few, strict=True)]
 
     def locate(self, box: Box) -> tuple[Key, Key] | None:
         """For a box of one cell, return its chunk and its position in it, much faster than `overlaps`.

@@ -1,6 +1,6 @@
 """`Column`, which reads one stored attribute as a dense tensor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..buffer.pool import BufferPool, Reservation
 from ..errors import LimitError
-from ..grid import Box, Grid, Key, Shape, check_box, shape_of, whole, within
+from ..grid import Box, Grid, Key, Overlap, Shape, check_box, shape_of, whole, within
 from ..schema.block import Block
 from ..schema.definition import Attribute
 from ..schema.row_major import index_of
@@ -66,7 +66,7 @@ class Column:
         if not self._tiled:
             return self.part.pages(box, self._wanted, pool)
         pages = []
-        for key, _, in_box in self.grid(pool).overlaps(box):
+        for key, _, in_box in self._overlaps(box, pool):
             tile = self._tile(key, pool)
             pages += [tile.page] if tile else self.part.pages(within(box, in_box), self._wanted, pool)
         return pages
@@ -75,7 +75,7 @@ class Column:
     def lend(self, box: Box, reservation: Reservation) -> Iterator[Values]:
         """The values in `box`, read-only and valid inside the block. A box within one dense page is not copied."""
         pool = reservation.pool
-        overlaps = list(islice(self.grid(pool).overlaps(box), 2)) if self._tiled else []
+        overlaps = list(islice(self._overlaps(box, pool), 2)) if self._tiled else []
         if len(overlaps) == 1 and (tile := self._tile(overlaps[0].key, pool)):
             with reservation.pin(tile.page) as data:
                 values = np.ndarray(tile.shape, self._dtype, data, tile.start)
@@ -104,6 +104,14 @@ class Column:
             else:
                 self._assemble(within(box, in_box), reservation, out[in_box] if in_box else out)
         return out
+
+    def _overlaps(self, box: Box, pool: BufferPool) -> Iterable[Overlap]:
+        """A pass asks for the boxes of the grid itself, which are found much faster."""
+        grid = self.grid(pool)
+        if (key := grid.key_of(box)) is None:
+            return grid.overlaps(box)
+        everything = (slice(None),) * len(box)
+        return [Overlap(key, everything, everything)]
 
     def _view(self, tile: _Tile, index: tuple[Any, ...], data: Values) -> Values:
         values: Values = np.ndarray(tile.shape, self._dtype, data, tile.start)[index]

@@ -10,6 +10,7 @@ Modes = tuple[int, ...]
 WRITE_NANOSECONDS = 0.35
 """The time to write one cell of an intermediate and read it again."""
 _READ_NANOSECONDS, _MULTIPLY_NANOSECONDS = 0.11, 0.009
+_CACHED_CELLS = 100_000
 _LANES = 8
 """It is fixed, so that a statement takes the same plan on every processor."""
 
@@ -29,6 +30,7 @@ def best_run(shape: Shape, summed: Modes, rank: int) -> tuple[float, int, int]:
     def nanoseconds(first: int, last: int) -> float:
         depth, after = prod(shape[summed[first] : summed[last - 1] + 1]), prod(shape[summed[last - 1] + 1 :])
         packed, left = max(rank, _LANES) * depth, rank * cells // max(1, depth)
+        packed *= 1 if packed < _CACHED_CELLS else 4
         another_call = 0 if last - first == len(summed) else 1500 + _READ_NANOSECONDS * left
         return product_nanoseconds(cells, rank, after) + WRITE_NANOSECONDS * (packed + left) + another_call
 

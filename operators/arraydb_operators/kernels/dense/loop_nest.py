@@ -13,9 +13,9 @@ from ...compiler import processor
 from .microkernel import MOST_LEAD, Loop, Tile
 from .packing import LINE_BYTES
 
-_BLOCK_BYTES, _LEAD_BYTES = 48 << 10, 32 << 10
+_BLOCK_BYTES, _LEAD_BYTES = 40 << 10, 32 << 10
 """The most of the array that a block holds, and how far ahead smaller blocks are prefetched."""
-_VECTOR_DEPTH, _BROADCAST_DEPTH = 50, 1024
+_VECTOR_DEPTH, _BROADCAST_DEPTH = 34, 1024
 """The most terms in a block, where the array is in vectors and where it is broadcast. In the first case each term is a
 stream of its own through memory. Summing in blocks also bounds the rounding error."""
 _COPY_CYCLES = 2.0

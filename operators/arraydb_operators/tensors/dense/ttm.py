@@ -20,6 +20,11 @@ from ...runtime.run import Run
 from ..tensor import Step
 from .partial_sums import PartialSum, add_up, partial_sums
 
+import os
+_STAGE_BYTES = int(os.environ.get("ST",32)) << 20
+"""A larger intermediate is not held whole. Each of its boxes is multiplied further while it is still in the cache."""
+_SHORT_RUN = 64
+
 
 class Ttm(ChunkedArray):
     def __init__(self, source: ChunkedArray, mode: int, matrix: Values) -> None:
@@ -37,8 +42,11 @@ class Ttm(ChunkedArray):
     def copy_to(self, out: Values, run: Run, stage: str | None = None) -> None:
         if out.dtype != self.dtype:
             super().copy_to(out, run, stage)
-        else:
-            self.for_each_box(run, lambda box: self._fill(box, out[slices(box)], run), stage=stage)
+            return
+        grid = self.grid(run)
+        if grid.largest[-1] < _SHORT_RUN and grid.count >= 4 * len(grid.spans[-1]):
+            grid = grid.with_edges(self.order - 1, (0, self.shape[-1]))  # Threads must not share cache lines.
+        self.for_each_box(run, lambda box: self._fill(box, out[slices(box)], run), grid=grid, stage=stage)
 
     def _fill(self, box: Box, out: Values, run: Run) -> None:
         mode, rows = self._mode, run.device.put(self._matrix[slices(box)[self._mode]])
@@ -96,7 +104,7 @@ def first_stage(array: ChunkedArray, steps: Sequence[Step], run: Run) -> tuple[C
     stage = array
     for done, (mode, matrix) in enumerate(steps, 1):
         stage = Ttm(stage, mode, matrix)
-        if stage.cells < array.cells and stage.nbytes <= run.spare_bytes * 2 // 3:
+        if stage.cells < array.cells and stage.nbytes <= min(_STAGE_BYTES, run.spare_bytes * 2 // 3):
             return stage, steps[done:]
     return stage, ()
 
