@@ -109,14 +109,16 @@ class TuckerTime(TuckerOperations):
             size for size in map(self.node_bytes, [child] if at_root else [child, parent]) if size > self._room
         )
         time = 4 * READ_NANOSECONDS * spilled + (layout.read_nanoseconds if at_root else 0)
+        chunk, written = list(layout.chunk(chain) if at_root else sides), 0
         for mode in chain:
             cells, rank = prod(sides), self.ranks[mode]
-            chunk = layout.chunk((mode,)) if at_root else sides
             after = prod(chunk[:mode] if at_root and layout.fortran else chunk[mode + 1 :])
-            written = cells // chunk[mode] * rank + cells // sides[mode] * rank
-            time += 8 * _CALL_NANOSECONDS + product_nanoseconds(cells, rank, after) + WRITE_NANOSECONDS * written
-            sides[mode], at_root = rank, False
-        return time
+            written = cells // sides[mode] * rank
+            partial = cells // min(chunk[mode], sides[mode]) * rank
+            time += 8 * _CALL_NANOSECONDS + product_nanoseconds(cells, rank, after) + WRITE_NANOSECONDS / 2 * partial
+            sides[mode] = chunk[mode] = rank
+        # The last result is held whole. The earlier ones stay in the cache.
+        return time + 3 * WRITE_NANOSECONDS * written
 
 
 def _choose(costs: Costs, kind: str, cells: int, reuse: bool) -> Node:

@@ -42,9 +42,7 @@ class LoopNest(NamedTuple):
     cycles: float
 
 
-def loop_nest(
-    axes: Sequence[Axis], rows: int, row_stride: int, itemsize: int, array_itemsize: int
-) -> LoopNest | None:
+def loop_nest(axes: Sequence[Axis], rows: int, row_stride: int, itemsize: int, array_itemsize: int) -> LoopNest | None:
     """The result has `rows` values of j. Returns `None` if it is contiguous in no direction that a tile has."""
     merged, lanes = _merged(axes), processor().vector_bytes // itemsize
     summed, kept = [axis for axis in merged if axis.term], [axis for axis in merged if not axis.term]

@@ -19,7 +19,10 @@ def pack_khatri_rao(factors: tuple[Array, ...], out: Array) -> None:
     for factor in factors:
         require(factor.shape[0] == rank, "the factors differ in rank")
         rows *= factor.shape[1]
-    require((rows == height) & (rows > 0) & (rank <= width) & (out.strides[0] % LINE_BYTES == 0), "the factors do not fit the array")
+    require(
+        (rows == height) & (rows > 0) & (rank <= width) & (out.strides[0] % LINE_BYTES == 0),
+        "the factors do not fit the array",
+    )
     for start in loop(0, width, lanes):
         out.at(0, start).store(splat(1, lanes, out.dtype))
     filled = Variable(1)

@@ -24,10 +24,20 @@ def multiply_mode(
 ) -> Values:
     """TTM on one chunk. The result has the matrix's type, and goes into `out` if that is given."""
     if out is None:
-        shape, is_column_major = (*block.shape[:mode], len(matrix), *block.shape[mode + 1 :]), strided(block).is_column_major
+        shape, is_column_major = (
+            (*block.shape[:mode], len(matrix), *block.shape[mode + 1 :]),
+            strided(block).is_column_major,
+        )
         out = device.scratch(shape[::-1], matrix.dtype).T if is_column_major else device.scratch(shape, matrix.dtype)
     if out.size and block.size:
-        contract(block, (mode,), (matrix,), out.transpose(mode, *range(mode), *range(mode + 1, out.ndim)), add=add, device=device)
+        contract(
+            block,
+            (mode,),
+            (matrix,),
+            out.transpose(mode, *range(mode), *range(mode + 1, out.ndim)),
+            add=add,
+            device=device,
+        )
     elif not add:
         out[...] = 0
     return out

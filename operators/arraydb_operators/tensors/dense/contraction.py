@@ -46,6 +46,7 @@ class Contraction:
                 [tuple([(*block, *term)[at] for at in axes]) for term in terms],
                 (slice(None), *slices(block)),
                 len(blocks),
+                max(1, prod(grid.largest[mode] for mode in summed)) / max(1, rank),
             )
         ]
 

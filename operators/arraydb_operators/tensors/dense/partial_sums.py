@@ -1,6 +1,7 @@
 """Adding up the products of many chunks in parallel, in an order that does not depend on the number of threads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from arraydb_storage import Box
@@ -12,6 +13,8 @@ from ...runtime.run import Run
 
 _TASKS = 16
 """A pass is cut into about this many tasks at least."""
+_READ_PER_WRITTEN = 16
+"""A task reads at least this many cells for each that it writes, or adding up the tasks would take too long."""
 
 Place = tuple[slice, ...]
 
@@ -24,9 +27,9 @@ class PartialSum(NamedTuple):
     is_first: bool
 
 
-def partial_sums(boxes: Sequence[Box], place: Place, places: int) -> Iterator[PartialSum]:
-    """The tasks for one of so many places."""
-    size = ceil_div(len(boxes), ceil_div(_TASKS, max(1, places))) or 1
+def partial_sums(boxes: Sequence[Box], place: Place, places: int, shrinkage: float) -> Iterator[PartialSum]:
+    """The tasks for one of so many places. A box has `shrinkage` times as many cells as its product."""
+    size = max(ceil_div(len(boxes), ceil_div(_TASKS, max(1, places))), ceil(_READ_PER_WRITTEN / shrinkage))
     return (PartialSum(boxes[start : start + size], place, not start) for start in range(0, len(boxes), size))
 
 

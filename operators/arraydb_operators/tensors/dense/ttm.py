@@ -20,15 +20,15 @@ from ...runtime.run import Run
 from ..tensor import Step
 from .partial_sums import PartialSum, add_up, partial_sums
 
-import os
-_STAGE_BYTES = int(os.environ.get("ST",32)) << 20
+_STAGE_BYTES = 32 << 20
 """A larger intermediate is not held whole. Each of its boxes is multiplied further while it is still in the cache."""
 _SHORT_RUN = 64
 
 
 class Ttm(ChunkedArray):
-    def __init__(self, source: ChunkedArray, mode: int, matrix: Values) -> None:
-        self._source, self._mode = source, mode
+    def __init__(self, source: ChunkedArray, mode: int, matrix: Values, chain: Modes) -> None:
+        """`chain` has the modes of all the products that are computed together with this one, in order."""
+        self._source, self._mode, self._chain = source, mode, chain
         self.shape = replaced(source.shape, mode, len(matrix))
         self.dtype = float_type(source.dtype, matrix.dtype)
         self._matrix = np.ascontiguousarray(matrix, self.dtype)
@@ -59,10 +59,10 @@ class Ttm(ChunkedArray):
         add_up(self._source, self._tasks(box, run), multiply, out, run, self.footprint(out.size, run))
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
-        """The source's chunks, with the multiplied mode whole if possible: each cut of it reads the source again."""
-        rows, cells = self.shape[self._mode], max(1, min(run.block_cells, run.chunk_cells // 2))
+        """The source's chunks, with the multiplied modes whole if possible: each cut of one reads the source again."""
+        rows, cells = self.shape[self._mode], max(1, min(3 * run.block_cells // 2, run.chunk_cells // 2))
         grid = self._source_grid(run).with_edges(self._mode, (0, rows) if rows else (0,))
-        return grid.refine(cells, (*other_modes(self.order, [self._mode]), self._mode))
+        return grid.refine(cells, (*other_modes(self.order, self._chain), *self._chain[::-1]))
 
     def footprint(self, cells: int, run: Run) -> int:
         piece = prod(self._source_grid(run).largest)
@@ -74,7 +74,7 @@ class Ttm(ChunkedArray):
 
     def _source_grid(self, run: Run) -> Grid:
         if run.chunk_cells not in self._source_grids:
-            self._source_grids[run.chunk_cells] = self._source.grid(run, (self._mode,))
+            self._source_grids[run.chunk_cells] = self._source.grid(run, self._chain)
         return self._source_grids[run.chunk_cells]
 
     def _tasks(self, box: Box, run: Run) -> list[PartialSum]:
@@ -86,27 +86,31 @@ class Ttm(ChunkedArray):
         ]
         columns = (tuple(zip(*column, strict=True)) for column in product(*parts)) if all(box) else ()
         places = grid.count // max(1, len(grid.spans[mode]))
+        shrinkage = max(1, grid.largest[mode]) / max(1, len(box[mode]))
         return [
             task
             for spans, place in columns
-            for task in partial_sums([replaced(spans, mode, span) for span in grid.spans[mode]], place, places)
+            for task in partial_sums(
+                [replaced(spans, mode, span) for span in grid.spans[mode]], place, places, shrinkage
+            )
         ]
 
 
 def lazy_chain(array: ChunkedArray, steps: Sequence[Step]) -> ChunkedArray:
+    chain = tuple(dict.fromkeys(mode for mode, _ in steps))
     for mode, matrix in steps:
-        array = Ttm(array, mode, matrix)
+        array = Ttm(array, mode, matrix, chain)
     return array
 
 
 def first_stage(array: ChunkedArray, steps: Sequence[Step], run: Run) -> tuple[ChunkedArray, Sequence[Step]]:
     """The first few steps of a chain, up to the first result that is worth keeping in memory, and the other steps."""
-    stage = array
+    shape, itemsize = array.shape, float_type(array.dtype, *(matrix.dtype for _, matrix in steps)).itemsize
     for done, (mode, matrix) in enumerate(steps, 1):
-        stage = Ttm(stage, mode, matrix)
-        if stage.cells < array.cells and stage.nbytes <= min(_STAGE_BYTES, run.spare_bytes * 2 // 3):
-            return stage, steps[done:]
-    return stage, ()
+        cells = prod(shape := replaced(shape, mode, len(matrix)))
+        if cells < array.cells and cells * itemsize <= min(_STAGE_BYTES, run.spare_bytes * 2 // 3):
+            return lazy_chain(array, steps[:done]), steps[done:]
+    return lazy_chain(array, steps), ()
 
 
 @contextmanager
