@@ -6,7 +6,6 @@ from math import prod, sqrt
 
 import numpy as np
 
-from arraydb_storage.schema.values import Values
 from arraydb_storage.schema.values import sum_of_squares as squared_norm
 
 from ..fitting.convergence import UNKNOWN, Estimate, Fit, Fitted, Verdict, fixed
@@ -17,6 +16,7 @@ from ..tensors.tensor import Tensor
 from ..tucker.compressed_tensor import CompressedTensor
 from ..tucker.model import TuckerModel
 from .algebraic_start import algebraic_start
+from .last_step import GAIN_RATIO, LARGEST_GAIN_RATIO
 from .model import CpModel
 from .plain_starts import random_start
 from .starts import Starts, is_clear
@@ -66,7 +66,23 @@ class Compressed:
                 return replace(best, estimate=UNKNOWN, rivals=[replace(each, estimate=UNKNOWN) for each in best.rivals])
             fitted = self._best_on_core(tucker, sum_of_squares, run.host.aside())
             stats |= {"starts": fitted.starts, "iterations": len(fitted.history)}
-        return _expanded(fitted, tucker, compressed.estimate)
+        start = _expanded(fitted, tucker, compressed.estimate)
+        if (
+            self.refine
+            and fitted.converged
+            and (ratio := self._gain_ratio(fitted, tucker, sum_of_squares)) < LARGEST_GAIN_RATIO
+        ):
+            start.state = {GAIN_RATIO: ratio}
+        return start
+
+    def _gain_ratio(self, fitted: Fitted[CpModel], tucker: TuckerModel, sum_of_squares: float) -> float:
+        """Gauss-Newton converges at the rate at which the residual's strongest direction competes with the model's
+        weakest. The core's spare directions hold the former, unless it is noise.
+        """
+        left_out = sum_of_squares - squared_norm(tucker.core)
+        in_core = max(0.0, fitted.estimate.squared_error * sum_of_squares - left_out)
+        strongest = in_core + _variance(tucker, sum_of_squares) * sum(map(sqrt, tucker.shape)) ** 2
+        return strongest / max(1e-300, min(self._weakest_energies(tucker)))
 
     def _draw(self, tucker: TuckerModel, algebraic: bool, random: "np.random.Generator", run: Run) -> Fitted[CpModel]:
         norm = tucker.magnitude
@@ -116,13 +132,19 @@ class Compressed:
 
     def _is_blurred(self, tucker: TuckerModel, sum_of_squares: float) -> bool:
         variance = _variance(tucker, sum_of_squares) * self.noise_gain
-        for mode, basis in enumerate(tucker.factors):
-            rank, length = basis.shape
-            unfolded: Values = np.moveaxis(tucker.core, mode, 0).reshape(rank, -1)
-            weakest = np.linalg.eigvalsh(unfolded @ unfolded.T)[-min(self.rank, rank)]
-            if variance * (length - rank) > _WEAK * weakest + 1e-12 * sum_of_squares * self.noise_gain:
-                return True
-        return False
+        return any(
+            variance * (length - rank) > _WEAK * weakest + 1e-12 * sum_of_squares * self.noise_gain
+            for length, rank, weakest in zip(
+                tucker.shape, tucker.core.shape, self._weakest_energies(tucker), strict=True
+            )
+        )
+
+    def _weakest_energies(self, tucker: TuckerModel) -> list[float]:
+        """For each mode, the squared singular value of the weakest direction that the model needs."""
+        unfoldings = (
+            np.moveaxis(tucker.core, mode, 0).reshape(side, -1) for mode, side in enumerate(tucker.core.shape)
+        )
+        return [float(np.linalg.eigvalsh(rows @ rows.T)[-min(self.rank, len(rows))]) for rows in unfoldings]
 
 
 def _expanded(fitted: Fitted[CpModel], tucker: TuckerModel, compressing: Estimate) -> Fitted[CpModel]:

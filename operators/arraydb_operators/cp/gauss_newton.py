@@ -5,9 +5,8 @@ curvature is taken to be that of the whole tensor times the observed share.
 """
 
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
 from math import inf, isnan, sqrt
 from typing import Any, NamedTuple
 
@@ -15,15 +14,16 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..fitting.convergence import FLOAT64, Estimate, Fitted, Stage, Sweeps, precisions
+from ..fitting.convergence import FLOAT64, Estimate, Fitted, Stage, Stopping, Sweeps, precisions
 from ..kernels.least_squares import StepSolver, fill_residual, take_step, work_space
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .als import Als, estimates_of
+from .last_step import GAIN_RATIO, last_step
 from .model import CpModel
 
-_FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-12
+_FIRST_DAMPING, _DAMPING_WHEN_NEAR, _LEAST_DAMPING = 1e-3, 1e-7, 1e-12
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,16 @@ class AlsThenGaussNewton(Als):
 
     def stages(self, tensor: Tensor, sum_of_squares: float, run: Run) -> list[Stage[CpModel]]:
         dtypes = precisions(tensor, sum_of_squares)
-        alternating = partial(self.sweeps, tensor, sum_of_squares, run)
+
+        def alternating(start: Fitted[CpModel], dtype: np.dtype[Any]) -> Sweeps[CpModel]:
+            if GAIN_RATIO not in start.state:  # From so good a start, Gauss-Newton needs fewer reads.
+                yield from self.sweeps(tensor, sum_of_squares, run, start, dtype)
+
+        tree = replace(self.gradient_tree, at_once=True)
 
         def together(start: Fitted[CpModel], dtype: np.dtype[Any]) -> Sweeps[CpModel]:
             with run.host.reservation.hold(self.extra_bytes, "the gradient"):
-                yield from gauss_newton(tensor, sum_of_squares, self.gradient_tree, run, start, dtype)
+                yield from gauss_newton(tensor, sum_of_squares, tree, run, start, dtype, self.stopping)
 
         first = Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience)
         if tensor.missing:  # Holes make the curvature approximate, so ALS checks the result.
@@ -59,7 +64,13 @@ class _Point(NamedTuple):
 
 
 def gauss_newton(
-    tensor: Tensor, sum_of_squares: float, tree: Node, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
+    tensor: Tensor,
+    sum_of_squares: float,
+    tree: Node,
+    run: Run,
+    start: Fitted[CpModel],
+    dtype: np.dtype[Any],
+    stopping: Stopping,
 ) -> Sweeps[CpModel]:
     """Yield the model after each step that lowers the error, or unchanged when none can."""
     share, state = tensor.observed_share, start.state
@@ -89,7 +100,8 @@ def gauss_newton(
         spans = [np.array([factor, factor], float).reshape(1, 2 * rank, -1) for factor in first.factors]
         here, growth = evaluate(first.weights.astype(float), spans), 2
         while True:
-            damping, sizes = state.setdefault("damping", _FIRST_DAMPING), np.maximum(here.model.weights / norm, 1e-30)
+            damping = state.setdefault("damping", _DAMPING_WHEN_NEAR if GAIN_RATIO in state else _FIRST_DAMPING)
+            sizes = np.maximum(here.model.weights / norm, 1e-30)
             # The unknowns are steps times weights. This damps them as a multiple of I would on factors of equal norms.
             largest = max(listed := sizes.tolist())
             penalty = np.array([damping * min(largest / each, 1e8) ** (2 - 2 / order) for each in listed])
@@ -100,6 +112,10 @@ def gauss_newton(
             if not abs(promised) > here.estimate.noise:
                 yield here.model, here.estimate
                 continue
+            if GAIN_RATIO in state and damping <= _DAMPING_WHEN_NEAR:
+                steps = [step @ span[0] / sizes[:, None] for step, span in zip(solver.step, here.spans, strict=True)]
+                if last := last_step(here.model, steps, here.estimate, promised, norm, state[GAIN_RATIO], stopping):
+                    yield from repeat(last)
             there = moved(here, sizes)
             gain = (here.estimate.squared_error - there.estimate.squared_error) / promised
             # Nielsen's rule: the closer the gain was to its prediction, the less the next step is damped.

@@ -26,6 +26,8 @@ class Node:
     children: tuple["Node", ...] = ()
     fused: bool = False
     """For a CP root with two children, a leaf and the rest: whether both are computed from one read, slab by slab."""
+    at_once: bool = False
+    """For a CP root: whether the factors stay the same throughout a walk, so that one read may give all the leaves."""
 
     @cached_property
     def leaves(self) -> Modes:
@@ -44,7 +46,7 @@ class Node:
     @property
     def reads(self) -> float:
         """For a root: how many times a sweep reads the array."""
-        return 1 if self.fused else len(self.children) / self.sweeps
+        return 1 if self.fused or self.at_once else len(self.children) / self.sweeps
 
 
 def walk(

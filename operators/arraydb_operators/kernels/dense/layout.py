@@ -8,7 +8,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 Product = Callable[[Values, Sequence[Values], Values, bool], None]
-"""Takes the array, its factors, the result, and whether to add to that. The layouts must be those it was prepared for."""
+"""Takes the array, its factors, the result, and whether to add to that, in the layouts that it was prepared for."""
 
 
 class Strided(NamedTuple):

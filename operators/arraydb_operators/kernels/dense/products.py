@@ -62,7 +62,7 @@ def contract(
 
 @lru_cache(2048)
 def contraction(block: Strided, summed: Modes, out: Strided, per_component: bool, device: Device) -> Product:
-    """Prepare `contract`. A run of neighbouring modes is multiplied first, and the small result is contracted further."""
+    """Prepare `contract`. A run of neighbouring modes is multiplied first, and the result is contracted further."""
     shape, rank = block.shape[per_component:], out.shape[0]
     if block.is_column_major and not per_component:
         last, axes = len(shape) - 1, (0, *range(len(out.shape) - 1, 0, -1))

@@ -1,14 +1,14 @@
 """Contracting modes of a chunked array against CP factors: MTTKRP, and the edges of a CP dimension tree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Box, Page
-from arraydb_storage.grid import ceil_div, slices
+from arraydb_storage import Box, Grid, Page
+from arraydb_storage.grid import Shape, ceil_div, slices
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes
@@ -19,6 +19,15 @@ from ...runtime.run import Run
 from .partial_sums import add_up, partial_sums
 
 
+def grid_within_limit(grid: Grid, scratch_cells: Callable[[Shape], int], modes: Modes, run: Run) -> Grid:
+    """Cut `modes`, in that order, until the work on one box needs little enough scratch memory."""
+    while (cells := prod(grid.largest)) > 1 and scratch_cells(grid.largest) > 2 * min(
+        run.chunk_cells, 4 * run.block_cells
+    ):
+        grid = grid.refine(cells // 2, modes)
+    return grid
+
+
 class Contraction:
     """One pass that sums every mode but `kept` against its factor. It is planned once and run in every sweep."""
 
@@ -27,10 +36,10 @@ class Contraction:
         self._summed = summed = other_modes(array.order, kept)
         self.shape = (rank, *(array.shape[mode] for mode in kept))
         grid = array.grid(run, summed)
-        while summed and (cells := prod(grid.largest)) > 1:
-            if contraction_scratch(grid.largest, summed, rank) <= min(run.chunk_cells, 4 * run.block_cells) * 2:
-                break
-            grid = grid.refine(cells // 2, (*kept, *summed))
+        if summed:
+            grid = grid_within_limit(
+                grid, lambda shape: contraction_scratch(shape, summed, rank), (*kept, *summed), run
+            )
         cells = prod(grid.largest)
         scratch = contraction_scratch(grid.largest, summed, rank) * 3 // 2 if summed else 0
         converted = cells if array.dtype != dtype and run.device is not CPU else 0

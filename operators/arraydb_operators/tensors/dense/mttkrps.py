@@ -6,15 +6,17 @@ from functools import partial
 from itertools import cycle
 from math import prod
 
+from arraydb_storage import Box
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes
+from ...kernels.dense.costs import contraction_scratch
 from ...kernels.dense.layout import Product, strided
-from ...kernels.dense.products import contraction
+from ...kernels.dense.products import contract, contraction
 from ...runtime.run import Run
 from ..dimension_tree import Node, walk
-from .contraction import Contraction, contract_held
+from .contraction import Contraction, contract_held, grid_within_limit
 from .fused_sweep import SlabPass
 
 Held = tuple[Values, Values]
@@ -30,7 +32,9 @@ def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
     small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
-    return (_in_one_block if small else _by_chunks)(array, tree, factors, run)
+    if small:
+        return _in_one_block(array, tree, factors, run)
+    return (_from_one_read if tree.at_once else _by_chunks)(array, tree, factors, run)
 
 
 def _summed(parent: Node, child: Node) -> Modes:
@@ -58,6 +62,40 @@ def _in_one_block(
         multiply(tensor, [factors[mode] for mode in sorted(child.steps)], out, False)
         if not child.children:
             yield child.modes[0], device.get(out)
+
+
+def _from_one_read(
+    array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
+) -> Generator[tuple[int, Values], None, None]:
+    """The whole tree is walked on each chunk while that is in the cache, and the chunks' leaves are added up."""
+    rank, dtype, device = len(factors[0]), factors[0].dtype, run.device
+
+    def scratch_cells(shape: Shape) -> int:
+        return rank * path_cells(tree, shape) + max(
+            contraction_scratch(shape, _summed(tree, child), rank) for child in tree.children
+        )
+
+    grid = grid_within_limit(array.grid(run), scratch_cells, tree.modes, run)
+
+    def leaves_of(box: Box, values: Values) -> list[tuple[int, Values]]:
+        def descend(tensor: Values, parent: Node, child: Node) -> AbstractContextManager[Values]:
+            out = device.scratch((rank, *(len(box[mode]) for mode in child.modes)), dtype)
+            parts = [factors[mode][:, box[mode].start : box[mode].stop] for mode in sorted(child.steps)]
+            contract(tensor, _summed(parent, child), parts, out, per_component=parent is not tree, device=device)
+            return nullcontext(out)
+
+        return list(walk(tree, values, descend))
+
+    def add(box: Box, leaves: list[tuple[int, Values]]) -> None:
+        for mode, leaf in leaves:
+            totals[mode][:, box[mode].start : box[mode].stop] += leaf
+
+    with run.reservation.declare(array.pages_of(grid.boxes(), run), cyclic=True):
+        while True:
+            totals = [device.arrays.zeros(factor.shape, dtype) for factor in factors]
+            array.scan(run, leaves_of, add, grid=grid, scratch_bytes=scratch_cells(grid.largest) * dtype.itemsize)
+            for mode in tree.leaves:
+                yield mode, device.get(totals[mode])
 
 
 def _below(run: Run, factors: Sequence[Values], above: Held, parent: Node, child: Node) -> AbstractContextManager[Held]:
