@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import product
 from math import ceil, prod
 from operator import sub
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from .cancel import check_cancelled
 from .errors import LimitError, PositionError
@@ -286,11 +286,11 @@ class Grid:
 
     def key_of(self, box: Box) -> Key | None:
         """The chunk that is exactly this box, if there is one."""
-        key = tuple(map(dict.get, self._span_numbers, box))
-        return None if None in key or len(box) != len(self.edges) else key
+        key = tuple([numbers.get(span, -1) for numbers, span in zip(self._span_numbers, box, strict=False)])
+        return None if -1 in key or len(box) != len(self.edges) else key
 
     @cached_property
-    def _span_numbers(self) -> list[dict[range, Any]]:
+    def _span_numbers(self) -> list[dict[range, int]]:
         """It is left empty for an axis of very many chunks."""
         few = (range(len(edges) - 1 if len(edges) < 1024 else 0) for edges in self.edges)
         return [{range(*edges[at : at + 2]): at for at in ats} for edges, ats in zip(self.edges, few, strict=True)]

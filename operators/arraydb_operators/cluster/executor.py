@@ -59,6 +59,9 @@ class Task:
 
 _Graph = dict[str, tuple[Task, Any]]
 
+_COMPILER_BYTES = 100_000_000
+"""What LLVM takes of a worker's memory."""
+
 
 class Cluster:
     def __init__(self, given: Any) -> None:
@@ -79,7 +82,8 @@ class Cluster:
     @property
     def thread_memory(self) -> float:
         """The memory of the worker thread that has the least."""
-        return min((each.memory or inf) / each.threads for each in self.roster.some_workers().values())
+        memories = ((each.memory or inf, each.threads) for each in self.roster.some_workers().values())
+        return min(max(memory / 2, memory - _COMPILER_BYTES) / threads for memory, threads in memories)
 
     def task_limit(self, run: Run) -> int:
         """The memory limit of one task, beside its shard."""

@@ -19,7 +19,7 @@ from ..kernels.least_squares import StepSolver, fill_residual, take_step, work_s
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
-from .als import Als, estimates_of
+from .als import Als, estimated, estimates_of
 from .last_step import GAIN_RATIO, last_step
 from .model import CpModel
 
@@ -95,6 +95,9 @@ def gauss_newton(
             take_step(old, step, sizes, new[0, :rank], weights)
         return evaluate(weights, spans)
 
+    def measure(model: CpModel) -> Estimate:
+        return estimated(tensor, sum_of_squares, [model], run)[0]
+
     with closing(system.each_mode()) as modes:
         first = start.model if start.is_swept else start.model.normalised()
         spans = [np.array([factor, factor], float).reshape(1, 2 * rank, -1) for factor in first.factors]
@@ -114,7 +117,9 @@ def gauss_newton(
                 continue
             if GAIN_RATIO in state and damping <= _DAMPING_WHEN_NEAR:
                 steps = [step @ span[0] / sizes[:, None] for step, span in zip(solver.step, here.spans, strict=True)]
-                if last := last_step(here.model, steps, here.estimate, promised, norm, state[GAIN_RATIO], stopping):
+                if last := last_step(
+                    here.model, steps, here.estimate, promised, norm, state[GAIN_RATIO], stopping, measure
+                ):
                     yield from repeat(last)
             there = moved(here, sizes)
             gain = (here.estimate.squared_error - there.estimate.squared_error) / promised

@@ -5,7 +5,7 @@ error after it is known from the gradient, apart from the terms of the model's c
 or more. Their size follows from the factors alone, so it can be shown to be negligible.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from math import prod, sqrt
 
@@ -21,8 +21,8 @@ GAIN_RATIO = "gain_ratio"
 LARGEST_GAIN_RATIO = 0.01
 _LEAST_GAIN_RATIO = 1e-3
 """A step's equations are solved only approximately, which leaves up to this share of its gain."""
-_ACCURACY = 1e-3
-"""The most by which the squared error may be wrong, as a share of it. The error itself is then within 0.05%."""
+_ACCURACY = 1.8e-3
+"""The most by which the squared error may be wrong, as a share of it. The error itself is then within 0.1%."""
 
 
 def last_step(
@@ -33,10 +33,12 @@ def last_step(
     norm: float,
     ratio: float,
     stopping: Stopping,
+    measure: Callable[[CpModel], Estimate],
 ) -> tuple[CpModel, Estimate] | None:
-    """The model after adding `steps` to its factors, if its error is known and the next step would gain too little.
+    """The model after adding `steps` to its factors, if the step is sure to gain and the next would gain too little.
 
     `gain` is the fall in the squared relative error that the linearised model promises, and `norm` is the array's.
+    `measure` finds the error from one contraction of the array, where the bound is too loose.
     """
     if not 0 < gain < before.squared_error:
         return None
@@ -44,11 +46,10 @@ def last_step(
     doubt = 2 * sqrt(after.squared_error) * neglected + neglected**2
     next_gain = (ratio + _LEAST_GAIN_RATIO) * gain + neglected**2
     next_change = sqrt(after.squared_error + next_gain) - sqrt(after.squared_error)
-    if not (doubt < min(gain, _ACCURACY * after.squared_error) and next_change < stopping.tolerance(after.fit) / 2):
+    if not (doubt < gain and next_change < stopping.tolerance(after.fit) / 2):
         return None
-    return CpModel(
-        model.weights, [factor + step for factor, step in zip(model.factors, steps, strict=True)]
-    ).normalised(), after
+    moved = CpModel(model.weights, list(map(np.add, model.factors, steps))).normalised()
+    return moved, after if doubt < _ACCURACY * after.squared_error else measure(moved)
 
 
 def _neglected(model: CpModel, steps: Sequence[Values]) -> float:

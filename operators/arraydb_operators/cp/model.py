@@ -124,7 +124,7 @@ class CpModel(ChunkedArray, FittedModel):
         shape = shape_of(box)
         rows = [factor[:, part] for factor, part in zip(self.factors, slices(box), strict=True)]
         split = min(range(self.order), key=lambda at: prod(shape[:at]) + prod(shape[at:]))
-        out = scratch.full((prod(shape[:split]), prod(shape[split:])), 0, self.dtype)
+        out = scratch.empty((prod(shape[:split]), prod(shape[split:])), self.dtype)
         batch = max(1, run.chunk_cells // 2 // max(1, sum(out.shape)))
         for start in range(0, self.rank if out.size else 0, batch):
             some = [row[start : start + batch] for row in rows]

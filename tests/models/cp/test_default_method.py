@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import arraydb
+from benchmarks.arrays import Planted
 import textbook
 from textbook import error, g, planted, real_array
 
@@ -94,3 +95,13 @@ def test_on_a_few_scattered_cells_auto_is_no_worse_than_als():
         fits = [[arraydb.cp(x, 4, method=method, seed=each).fit for each in range(5)] for method in ("auto", "als")]
         gaps.append(np.median(fits[0]) - np.median(fits[1]))
     assert np.median(gaps) > -1e-4 and min(gaps) > -0.05
+
+
+@pytest.mark.parametrize(("noise", "collinearity"), [(0.003, 0.0), (0.02, 0.7), (0.1, 0.0), (0.3, 0.3)])
+@pytest.mark.parametrize("shape", [(130, 120, 140), (40, 36, 42, 38)])
+def test_a_last_step_that_is_not_checked_keeps_the_promises(shape, noise, collinearity):
+    x = Planted(shape, 5, noise, collinearity, seed=3).whole()
+    model = arraydb.cp(x, 5)
+    error = np.linalg.norm(x - arraydb.reconstruct(model).to_numpy()) / np.linalg.norm(x)
+    assert model.converged and 1 - model.fit == pytest.approx(error, rel=1e-5)
+    assert error < 1 - arraydb.cp(x, 5, method="als", init=model, tol=0, max_iter=30).fit + 1e-6

@@ -16,14 +16,13 @@ from ...kernels.dense.costs import contraction_scratch
 from ...kernels.dense.products import contract
 from ...runtime.device import CPU
 from ...runtime.run import Run
-from .partial_sums import add_up, partial_sums
+from .partial_sums import add_up, grid_for_threads, partial_sums
 
 
 def grid_within_limit(grid: Grid, scratch_cells: Callable[[Shape], int], modes: Modes, run: Run) -> Grid:
     """Cut `modes`, in that order, until the work on one box needs little enough scratch memory."""
-    while (cells := prod(grid.largest)) > 1 and scratch_cells(grid.largest) > 2 * min(
-        run.chunk_cells, 4 * run.block_cells
-    ):
+    most = 2 * min(run.chunk_cells, 4 * run.block_cells)
+    while (cells := prod(grid.largest)) > 1 and scratch_cells(grid.largest) > most:
         grid = grid.refine(cells // 2, modes)
     return grid
 
@@ -36,6 +35,8 @@ class Contraction:
         self._summed = summed = other_modes(array.order, kept)
         self.shape = (rank, *(array.shape[mode] for mode in kept))
         grid = array.grid(run, summed)
+        if run.device is CPU:
+            grid = grid_for_threads(grid, rank, kept)
         if summed:
             grid = grid_within_limit(
                 grid, lambda shape: contraction_scratch(shape, summed, rank), (*kept, *summed), run

@@ -1,18 +1,20 @@
 """Adding up the products of many chunks in parallel, in an order that does not depend on the number of threads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
-from arraydb_storage import Box
+from arraydb_storage import Box, Grid
 from arraydb_storage.grid import ceil_div
 from arraydb_storage.schema.values import Values
 
-from ...arrays.chunked import ChunkedArray
+from ...arrays.chunked import ChunkedArray, Modes, replaced
 from ...runtime.run import Run
 
 _TASKS = 16
 """A pass is cut into about this many tasks at least."""
+_TASK_WORK, _FEWEST_ROWS, _SHORTEST_SIDE = 2_000_000, 8, 4
+"""The multiply-adds that repay waking a thread. Each further cut must leave more, since every task has a fixed cost."""
 _READ_PER_WRITTEN = 16
 """A task reads at least this many cells for each that it writes, or adding up the tasks would take too long."""
 
@@ -25,6 +27,17 @@ class PartialSum(NamedTuple):
     boxes: Sequence[Box]
     place: Place
     is_first: bool
+
+
+def grid_for_threads(grid: Grid, rows: int, kept: Modes) -> Grid:
+    """Cut the first of the kept modes until there is a box for each of several threads, if each is worth a task."""
+    work, count = prod(grid.largest) * max(rows, _FEWEST_ROWS), grid.count
+    parts = 1
+    while 0 < count * parts < _TASKS and work >= 2 * parts * _TASK_WORK * max(1, count * parts // 2):
+        parts *= 2
+    # Later modes stay whole, so that the boxes keep long contiguous runs.
+    mode = next((mode for mode in kept if grid.largest[mode] >= _SHORTEST_SIDE * parts), None)
+    return grid if mode is None else grid.split(replaced(grid.largest, mode, ceil_div(grid.largest[mode], parts)))
 
 
 def partial_sums(boxes: Sequence[Box], place: Place, places: int, shrinkage: float) -> Iterator[PartialSum]:
