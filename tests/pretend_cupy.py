@@ -66,6 +66,10 @@ def asnumpy(values):
     return values.inner.copy()
 
 
+def zeros(shape, dtype):
+    return DeviceArray(np.zeros(shape, dtype))
+
+
 def empty(shape, dtype):
     return DeviceArray(np.full(shape, 77, dtype))
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import arraydb
-from benchmarks.arrays import Planted
 import textbook
+from benchmarks.arrays import Planted
 from textbook import error, g, planted, real_array
 
 

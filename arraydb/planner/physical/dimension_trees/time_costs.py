@@ -9,8 +9,13 @@ from dataclasses import replace
 from functools import lru_cache
 from math import inf, prod
 
-from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes, other_modes
-from arraydb_operators.kernels.dense.costs import WRITE_NANOSECONDS, best_run, product_nanoseconds
+from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes
+from arraydb_operators.kernels.dense.costs import (
+    READ_CELL_NANOSECONDS,
+    WRITE_NANOSECONDS,
+    best_run,
+    product_nanoseconds,
+)
 from arraydb_operators.tensors.dense.mttkrps import path_cells
 from arraydb_operators.tensors.dimension_tree import Node
 from arraydb_storage.grid import Shape
@@ -56,14 +61,14 @@ class CpTime(CpOperations):
         if written > self._largest and child & (child - 1):
             return inf
         if parent != self.root or parent == child:
-            return _CALL_NANOSECONDS + 0.3 * self.rank * self.cells(parent) + WRITE_NANOSECONDS * written
+            read = self.rank * self.cells(parent)
+            return _CALL_NANOSECONDS + READ_CELL_NANOSECONDS * read + WRITE_NANOSECONDS * written
         layout, summed = self._layout, modes_of(parent & ~child)
         chunk = layout.chunk(summed)
-        partial = self.rank * prod(chunk[mode] for mode in other_modes(self.order, summed))
         if layout.fortran:
             chunk, summed = chunk[::-1], tuple(self.order - 1 - mode for mode in summed[::-1])
-        each = 2 * _CALL_NANOSECONDS + best_run(chunk, summed, self.rank)[0] + 0.2 * partial
-        return layout.cells / prod(chunk) * each + WRITE_NANOSECONDS * written + layout.read_nanoseconds
+        each = 2 * _CALL_NANOSECONDS + best_run(chunk, summed, self.rank)[0]
+        return layout.cells / prod(chunk) * each + READ_CELL_NANOSECONDS * written + layout.read_nanoseconds
 
     def per_sweep(self, root: Node) -> float:
         return super().per_sweep(root) - root.fused * self._layout.read_nanoseconds
@@ -118,7 +123,7 @@ class TuckerTime(TuckerOperations):
             time += 8 * _CALL_NANOSECONDS + product_nanoseconds(cells, rank, after) + WRITE_NANOSECONDS / 2 * partial
             sides[mode] = chunk[mode] = rank
         # The last result is held whole. The earlier ones stay in the cache.
-        return time + 3 * WRITE_NANOSECONDS * written
+        return time + 4 * WRITE_NANOSECONDS * written
 
 
 def _choose(costs: Costs, kind: str, cells: int, reuse: bool) -> Node:

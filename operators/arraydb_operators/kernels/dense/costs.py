@@ -7,9 +7,9 @@ from arraydb_storage.grid import Shape, ceil_div
 
 Modes = tuple[int, ...]
 
-WRITE_NANOSECONDS = 0.35
+WRITE_NANOSECONDS = 0.25
 """The time to write one cell of an intermediate and read it again."""
-_READ_NANOSECONDS, _MULTIPLY_NANOSECONDS = 0.11, 0.009
+READ_CELL_NANOSECONDS, _MULTIPLY_NANOSECONDS = 0.15, 0.009
 _CACHED_CELLS = 100_000
 _LANES = 8
 """It is fixed, so that a statement takes the same plan on every processor."""
@@ -19,7 +19,7 @@ def product_nanoseconds(cells: int, rows: int, after: int) -> float:
     """The time to multiply a mode, which has `after` cells in the modes after it. Part-filled vectors cost as whole."""
     along = rows if after == 1 else after
     arithmetic = _MULTIPLY_NANOSECONDS * rows * ceil_div(along, _LANES) * _LANES / max(1, along)
-    return cells * (max(_READ_NANOSECONDS, arithmetic) + min(_READ_NANOSECONDS, arithmetic) / 4)
+    return cells * (max(READ_CELL_NANOSECONDS, arithmetic) + min(READ_CELL_NANOSECONDS, arithmetic) / 4)
 
 
 @lru_cache(4096)
@@ -31,7 +31,7 @@ def best_run(shape: Shape, summed: Modes, rank: int) -> tuple[float, int, int]:
         depth, after = prod(shape[summed[first] : summed[last - 1] + 1]), prod(shape[summed[last - 1] + 1 :])
         packed, left = max(rank, _LANES) * depth, rank * cells // max(1, depth)
         packed *= 1 if packed < _CACHED_CELLS else 4
-        another_call = 0 if last - first == len(summed) else 1500 + _READ_NANOSECONDS * left
+        another_call = 0 if last - first == len(summed) else 1500 + READ_CELL_NANOSECONDS * left
         return product_nanoseconds(cells, rank, after) + WRITE_NANOSECONDS * (packed + left) + another_call
 
     ranges = [(first, last) for first in range(len(summed)) for last in range(first + 1, len(summed) + 1)]

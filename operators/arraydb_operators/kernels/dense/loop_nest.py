@@ -51,7 +51,7 @@ def loop_nest(axes: Sequence[Axis], rows: int, row_stride: int, itemsize: int, a
     deep = summed[0] if summed else Axis(1, 0, term=1)
     is_contiguous = {"i": inner.out == itemsize, "j": row_stride == itemsize and rows > 1}
     options = [
-        (_cycles(tile, rows, inner.length, deep.length, lanes), tile)
+        (_cycles(tile, rows, inner.length, deep, lanes), tile)
         for tile in _tiles(inner.array == array_itemsize, is_contiguous)
     ]
     if not options:
@@ -105,15 +105,17 @@ def _tiles(array_is_contiguous: bool, is_contiguous: dict[str, bool]) -> Iterato
                 yield Tile(rows, vectors, False, not is_contiguous["j"])
 
 
-def _cycles(tile: Tile, rows: int, length: int, depth: int, lanes: int) -> float:
+def _cycles(tile: Tile, rows: int, length: int, deep: Axis, lanes: int) -> float:
     """For a core that starts two multiply-adds and two loads in a cycle, and finishes a multiply-add in four."""
     tile_j, tile_i = tile.sides(lanes)
     sums = tile.rows * tile.vectors
-    loads = tile.rows + tile.vectors + (tile.vectors if tile.array_in_vectors else 1)
+    loads = tile.rows + tile.vectors + (1 if tile.array_in_vectors else 2) * tile.vectors
     # Fewer loads are also better where they are hidden behind the arithmetic.
     each_term = max(sums / 2, loads / 2, 4) + loads / 8
+    if not tile.array_in_vectors and abs(deep.array) > LINE_BYTES:
+        each_term *= 3  # Each term begins a new cache line in every row.
     writing = 10 + (3 * _round_up(tile.rows, lanes) * tile.vectors if tile.transposes else sums)
-    return ceil_div(rows, tile_j) * ceil_div(length, tile_i) * (depth * each_term + writing)
+    return ceil_div(rows, tile_j) * ceil_div(length, tile_i) * (deep.length * each_term + writing)
 
 
 def _round_up(number: int, unit: int) -> int:

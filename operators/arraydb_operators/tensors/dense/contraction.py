@@ -81,7 +81,8 @@ class Contraction:
 def contract_held(node: Values, summed: Modes, factors: Sequence[Values], out: Values, run: Run) -> Values:
     """Contract an inner node of a dimension tree. The components are independent, so each thread takes a few."""
     cells = prod(node.shape[1:])
-    size = max(1, run.block_cells // 4 // cells)
+    size = max(ceil_div(len(node), run.threads), run.block_cells // 8 // cells)
+    size = min(size, max(1, 16 * run.block_cells // cells))  # It must stop soon when it is cancelled.
 
     def contract_some(rows: slice) -> None:
         parts = [factor[rows] for factor in factors]
@@ -90,7 +91,6 @@ def contract_held(node: Values, summed: Modes, factors: Sequence[Values], out: V
     if size >= len(node):
         contract_some(slice(None))
         return out
-    size = min(size, ceil_div(len(node), 8))
     batches = [slice(start, start + size) for start in range(0, len(node), size)]
     run.map(contract_some, batches, task_bytes=min(size * cells, run.chunk_cells) * node.itemsize)
     return out

@@ -33,7 +33,7 @@ def grid_for_threads(grid: Grid, rows: int, kept: Modes) -> Grid:
     """Cut the first of the kept modes until there is a box for each of several threads, if each is worth a task."""
     work, count = prod(grid.largest) * max(rows, _FEWEST_ROWS), grid.count
     parts = 1
-    while 0 < count * parts < _TASKS and work >= 2 * parts * _TASK_WORK * max(1, count * parts // 2):
+    while 0 < count * parts < _TASKS and work >= 2 * parts * _TASK_WORK * count * parts:
         parts *= 2
     # Later modes stay whole, so that the boxes keep long contiguous runs.
     mode = next((mode for mode in kept if grid.largest[mode] >= _SHORTEST_SIDE * parts), None)
