@@ -15,8 +15,8 @@ from .measure import describe_machine, timed
 
 NAMES = [
     "interfaces", "small", "shell", "stores", "queries", "sparse", "remote", "cluster", "analysis", "real", "products",
-    "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory", "memory_holes", "out_of_core",
-    "compiled", "paper", "crowd", "gpu",
+    "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory", "memory_holes",
+    "out_of_core", "compiled", "paper", "crowd", "gpu",
 ]  # fmt: skip
 
 
