@@ -28,7 +28,7 @@ from ...compiler import (
 )
 from .strips import Cover, Strip, strips
 
-_CACHED_BYTES = 1 << 22
+_CACHED_BYTES = 1 << 23
 """Matrices that are larger than this together are slow enough to read that prefetching their rows pays."""
 _AHEAD, _VALUES_AHEAD = 16, 256
 """How many non-zeros ahead to prefetch the matrices' rows, and the values."""

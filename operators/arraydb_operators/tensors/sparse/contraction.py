@@ -20,8 +20,10 @@ from .nonzeros import Nonzeros, SortedPage
 
 _CALL_PRODUCTS = 1 << 28
 """The most multiplications in one call of a kernel, between which a pass can be cancelled."""
-_TASK_PRODUCTS, _TASKS_PER_THREAD = 1 << 19, 4
-"""The fewest multiplications that are worth handing to a thread, and the most tasks that a thread gets."""
+_TASK_PRODUCTS = 1 << 19
+"""The fewest multiplications that are worth handing to a thread."""
+_LONG_TASK_PRODUCTS, _MOST_TASKS_PER_THREAD = 1 << 26, 4
+"""Each task costs a call for every page, so a thread gets more than one only in a long pass."""
 _TASK_BYTES = 1 << 18
 _CACHE_LINE = 64
 
@@ -59,7 +61,9 @@ class Sums:
         forest = [
             each for each in tensor.forest(kept, run) if each.marks[0] < rows.stop and each.marks[-1] >= rows.start
         ]
-        count = min(_TASKS_PER_THREAD * run.threads, tensor.count * max(width, 8) // _TASK_PRODUCTS)
+        products = tensor.count * max(width, 8)
+        per_thread = min(_MOST_TASKS_PER_THREAD, 1 + products // (_LONG_TASK_PRODUCTS * run.threads))
+        count = min(per_thread * run.threads, products // _TASK_PRODUCTS)
         together = max(1, run.spare_bytes // 2 // max((each.fibres.page.nbytes for each in forest), default=1))
         groups = (forest[at : at + together] for at in range(0, max(1, len(forest)), together))
         self._groups = [_Group([each.fibres for each in some], _edges(some, rows, count)) for some in groups]
