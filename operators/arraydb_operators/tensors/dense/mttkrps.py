@@ -21,6 +21,8 @@ from .fused_sweep import SlabPass
 
 Held = tuple[Values, Values]
 """A node's tensor, and the unused rest of the buffer. All nodes of a path share one buffer, so no sweep allocates."""
+_ONE_BLOCK_CELLS = 1 << 18
+"""Up to this size, setting up a pass over chunks costs a good part of the pass."""
 
 
 def path_cells(node: Node, shape: Shape) -> int:
@@ -31,7 +33,7 @@ def path_cells(node: Node, shape: Shape) -> int:
 def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
-    small = array.order > 1 and array.is_small(run) and array.cells * len(factors[0]) <= run.chunk_cells
+    small = array.order > 1 and array.cells <= _ONE_BLOCK_CELLS and array.cells * len(factors[0]) <= run.chunk_cells
     if small:
         return _in_one_block(array, tree, factors, run)
     return (_from_one_read if tree.at_once else _by_chunks)(array, tree, factors, run)
