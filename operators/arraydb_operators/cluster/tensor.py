@@ -61,6 +61,7 @@ def _collect(node: Sharded, kept: Modes, out: Values, run: Run) -> Values:
 
 class ShardedTensor(DenseTensor):
     array: Sharded
+    is_local = False
 
     def mttkrps(self, tree: Node, factors: Sequence[Values], run: Run) -> Mttkrps:
         """Each shard has a whole dimension tree of its own, so the inner nodes never leave their workers."""

@@ -99,6 +99,12 @@ def test_decompositions(both, model):
     check_traffic(found.stats, blind)
 
 
+def test_the_sweeps_of_an_array_with_holes_run_on_the_workers(both):
+    queries = (f"FROM CP(holey, rank => 3, method => 'als', tol => 0, max_iter => {sweeps})" for sweeps in (1, 3))
+    few, more = (both[1].sql(query).to_model().stats["tasks"] for query in queries)
+    assert more > few
+
+
 def test_a_stored_result_under_a_tight_limit(both):
     here, there, blind = both
     there.sql("SET memory_limit = '2MB'")

@@ -34,6 +34,9 @@ ONE_BLOCK_CELLS = 1 << 20
 
 
 class DenseTensor(Tensor):
+    is_local = True
+    """Whether its passes run in this process, so that a copy of it belongs in this process's memory."""
+
     def squared_norm(self, run: Run, known: float | None = None, *, strict: bool = True) -> float:
         return finite_sum_of_squares(self.array, run, known, strict=strict)
 

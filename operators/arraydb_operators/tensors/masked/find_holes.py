@@ -94,9 +94,9 @@ def _of_dense(source: DenseTensor, held: ExitStack, run: Run) -> MaskedTensor:
     """The pass that counts the holes also makes the copies that fit in memory. Those that prove needless are freed."""
     array, for_values, for_marks = source.array, held.enter_context(ExitStack()), held.enter_context(ExitStack())
     copy = known = None
-    if array.nbytes <= run.spare_bytes // 2:
+    if source.is_local and array.nbytes <= run.spare_bytes // 2:
         copy = for_values.enter_context(run.allocate(array.shape, array.dtype, "the observed values"))
-    if array.cells <= run.spare_bytes // 4:
+    if source.is_local and array.cells <= run.spare_bytes // 4:
         known = for_marks.enter_context(run.allocate(array.shape, np.dtype(bool), "the mask of the holes"))
     survey = _surveyed(array, copy, known, run)
     share = int(survey.seen[0].sum()) / array.cells
