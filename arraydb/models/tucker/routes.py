@@ -7,6 +7,9 @@ from arraydb_storage.grid import Shape
 from ..hosvd_routes import Route, exact_hosvd, oversampled, quickest_first, randomised_hosvd
 from ..planning_context import PlanningContext
 
+_QUICK_NANOSECONDS = 1e7
+"""An HOSVD of a sparse array that takes less than this is not worth replacing by a random start, which is rougher."""
+
 
 def routes(context: PlanningContext, ranks: Shape, may_randomise: bool = True) -> list[Route]:
     """The starts, quickest first, with the sweeps that each is taken to need."""
@@ -15,7 +18,8 @@ def routes(context: PlanningContext, ranks: Shape, may_randomise: bool = True) -
     hosvd, time = exact_hosvd(context, ranks)
     found = [Route(time + 2 * sweep, "HOSVD", hosvd)]
     if may_randomise and context.is_sparse and not context.is_small:
-        found.append(_widened(context, ranks, 2.5 * sweep))
+        if time > _QUICK_NANOSECONDS:
+            found.append(_widened(context, ranks, 2.5 * sweep))
     elif may_randomise and (randomised := randomised_hosvd(context, ranks, oversampled(max(ranks)), tree.mode_order)):
         sketch, time = randomised
         found.append(Route(time + 2.5 * sweep, "randomised HOSVD", sketch.start))
