@@ -80,7 +80,7 @@ class TuckerPlanner(MethodPlanner):
             return self._on_observed(
                 start, replace(context.stopping, tightens_near_one=True) if self.iterates else ROUGHLY
             )
-        return Hooi(context.tucker_tree, start, context.stopping, overrelaxed=self.is_automatic)
+        return Hooi(context.tucker_tree, start, context.stopping, accelerated=self.is_automatic)
 
     def _on_observed(self, start: Fit[TuckerModel], stopping: Stopping) -> Fit[TuckerModel]:
         """HALS has no penalty, so a non-negative model relies on this fit to keep its values in the holes small."""
