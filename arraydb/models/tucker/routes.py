@@ -9,6 +9,9 @@ from ..planning_context import PlanningContext
 
 _QUICK_NANOSECONDS = 1e7
 """An HOSVD of a sparse array that takes less than this is not worth replacing by a random start, which is rougher."""
+_SWEEPS_AT_RISK, _MOST_RISK_NANOSECONDS = 8, 12e6
+"""Where the singular values have no gap at the ranks, a sketch can need this many more sweeps than the HOSVD. Where
+they have one, the sketch is several times as quick. So the HOSVD is preferred as long as it costs little time."""
 
 
 def routes(context: PlanningContext, ranks: Shape, may_randomise: bool = True) -> list[Route]:
@@ -22,7 +25,8 @@ def routes(context: PlanningContext, ranks: Shape, may_randomise: bool = True) -
             found.append(_widened(context, ranks, 2.5 * sweep))
     elif may_randomise and (randomised := randomised_hosvd(context, ranks, oversampled(max(ranks)), tree.mode_order)):
         sketch, time = randomised
-        found.append(Route(time + 2.5 * sweep, "randomised HOSVD", sketch.start))
+        risk = min(_SWEEPS_AT_RISK * sweep, _MOST_RISK_NANOSECONDS)
+        found.append(Route(time + 2.5 * sweep + risk, "randomised HOSVD", sketch.start))
     return quickest_first(*found)
 
 

@@ -16,7 +16,7 @@ from ...arrays.chunked import Modes, other_modes
 from ...kernels.eigenvectors import leading_eigenpairs
 from ...kernels.orthonormal import orthonormal
 from ...runtime.run import Run
-from .unfolding import Unfolding, lapack
+from .unfolding import Unfolding, gram_of_block, lapack, unfold_block
 
 _GRAM_RESOLVES = 1e-9
 """The smallest eigenvalue, relative to the largest, that is taken from a Gram matrix."""
@@ -54,15 +54,17 @@ def leading_basis(
     return orthonormal(images.T)
 
 
-def basis_of_small_matrix(matrix: Values, rank: int) -> Values | None:
-    """The same for an unfolding that is at hand, in the usual case. `None` means that it needs `leading_basis`."""
-    if not rank <= min(matrix.shape) < _LEAST_SIDE_TO_REFINE:
+def basis_of_block(values: Values, mode: int, rank: int, has_guess: bool) -> Values | None:
+    """The same for a small array that is at hand, in the usual case. `None` means that it needs `leading_basis`."""
+    length = values.shape[mode]
+    side = min(length, values.size // length)
+    if not rank <= side < (_LEAST_SIDE_TO_REFINE if has_guess else 2 * _LEAST_SIDE_TO_REFINE):
         return None
-    wide = len(matrix) <= matrix.shape[1]
-    found = leading_eigenpairs(matrix @ matrix.T if wide else matrix.T @ matrix, rank)
+    tall = None if side == length else unfold_block(values, (mode,))
+    found = leading_eigenpairs(gram_of_block(values, mode) if tall is None else tall.T @ tall, rank)
     if found is None or found[0][-1] < _GRAM_RESOLVES * found[0][0]:
         return None
-    return found[1] if wide else orthonormal(found[1] @ matrix.T)
+    return found[1] if tall is None else orthonormal(found[1] @ tall.T)
 
 
 def leading_vectors(

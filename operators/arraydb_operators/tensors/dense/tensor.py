@@ -8,7 +8,7 @@ import numpy as np
 
 from arraydb_storage import BufferPool, Page
 from arraydb_storage.grid import Key
-from arraydb_storage.schema.values import Values
+from arraydb_storage.schema.values import Values, sum_of_squares
 
 from ...arrays.chunked import ChunkedArray, Modes, float_type
 from ...arrays.in_memory import MemoryArray
@@ -25,9 +25,9 @@ from ..tensor import BlockJob, Step, Tensor
 from .contraction import Contraction
 from .mttkrps import mttkrps
 from .norms import distance, finite_sum_of_squares
-from .singular_vectors import basis_of_small_matrix, leading_basis
+from .singular_vectors import basis_of_block, leading_basis
 from .ttm import computed_chain, first_stage
-from .unfolding import Unfolding, unfold_block
+from .unfolding import Unfolding
 
 ONE_BLOCK_CELLS = 1 << 20
 """Up to this size, a product of an array in memory takes less time than handing its parts to threads would save."""
@@ -105,6 +105,10 @@ class OneBlockTensor(DenseTensor):
         super().__init__(array)
         self._values = array.values
 
+    def squared_norm(self, run: Run, known: float | None = None, *, strict: bool = True) -> float:
+        """A sum that is out of range is not taken as known, so the usual check then finds the cause."""
+        return super().squared_norm(run, known or sum_of_squares(self._values), strict=strict)
+
     def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> AbstractContextManager[Tensor]:
         values = self._values
         for mode, matrix in steps:
@@ -117,7 +121,7 @@ class OneBlockTensor(DenseTensor):
     def leading_basis(
         self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
     ) -> Values:
-        found = basis_of_small_matrix(unfold_block(self._values, (mode,)), rank) if rank else None
+        found = basis_of_block(self._values, mode, rank, guess is not None) if rank else None
         return super().leading_basis(mode, run, rank, discard=discard, guess=guess) if found is None else found
 
     def to_numpy(self, run: Run) -> Values:

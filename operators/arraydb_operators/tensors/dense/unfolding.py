@@ -13,6 +13,7 @@ from arraydb_storage.grid import whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes
+from ...kernels.gram import MOST_ROWS, gram_of_middle_mode
 from ...runtime.run import Run
 from ...runtime.threads import interruptibly
 
@@ -78,6 +79,17 @@ def unfold_block(values: Values, rows: Modes) -> Values:
     columns = other_modes(values.ndim, rows)[:: -1 if values.strides[0] < values.strides[-1] else 1]
     matrix = values.transpose(rows + columns).reshape(prod([values.shape[mode] for mode in rows]), -1)
     return matrix.astype(np.float64, copy=False)
+
+
+def gram_of_block(values: Values, mode: int) -> Values:
+    """The Gram matrix of one mode's unfolding, for an array in main memory."""
+    if not values.flags.c_contiguous:
+        values, mode = values.T, values.ndim - 1 - mode
+    length, after = values.shape[mode], prod(values.shape[mode + 1 :])
+    if length <= MOST_ROWS and after > 2 and values.flags.c_contiguous:
+        return gram_of_middle_mode(values.astype(np.float64, copy=False).reshape(-1, length, after))
+    matrix = unfold_block(values, (mode,))
+    return np.asarray(matrix @ matrix.T)
 
 
 def lapack(function: Callable[..., Any], matrix: Values, *options: Any) -> Any:
