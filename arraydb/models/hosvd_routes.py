@@ -38,6 +38,7 @@ def exact_hosvd(context: PlanningContext, ranks: Shape) -> tuple[Hosvd, float]:
     """The HOSVD and its time. Short modes go first: their Gram matrices are cheap, and each shrinks the array."""
     layout = context.layout
     cells, time, nonzeros = layout.cells, 2 * layout.read_nanoseconds, layout.nonzeros
+    gathering = 0.3 if layout.chunks is None else 1.5  # The fibres of a mode are copied together from many chunks.
     # Each mode takes an unfolding, its Gram matrix, an eigendecomposition and a TTM.
     for side, rank in sorted(zip(layout.shape, ranks, strict=True)):
         if nonzeros is not None:  # Two sorts, and subspace iteration. The product has up to `rank` times as many.
@@ -45,7 +46,7 @@ def exact_hosvd(context: PlanningContext, ranks: Shape) -> tuple[Hosvd, float]:
             nonzeros = nonzeros * rank if cells // side > CELLS_PER_NONZERO * nonzeros else None
         else:
             short = min(side, cells // side)
-            time += cells * (1 + 0.012 * short) + 0.15 * short**3 + product_nanoseconds(cells, rank, cells)
+            time += cells * (gathering + 0.01 * short) + 0.1 * short**3 + product_nanoseconds(cells, rank, cells)
         cells = cells // side * rank
         time += WRITE_NANOSECONDS * (cells if nonzeros is None else nonzeros)
     return Hosvd(ranks, 0.0, tuple(sorted(range(len(ranks)), key=layout.shape.__getitem__))), time
