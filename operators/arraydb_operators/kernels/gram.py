@@ -46,7 +46,7 @@ def _add_gram(block: Array, gram: Array) -> None:
     depth = minimum(constant(_PANEL_CELLS // 16) // rows * 16 - 16, _MOST_DEPTH)
     panel = Array(stack_array([_PANEL_CELLS], float).start, (rows, depth), (8 * (depth + 8), constant(8)))
     slab, column = Variable(0), Variable(0)
-    for _ in repeat_while(lambda: slab < slabs):
+    for _ in repeat_while(lambda: slab < slabs):  # noqa: B023
         filled = Variable(0)
         for _ in repeat_while(lambda: (slab < slabs) & (filled < depth)):  # noqa: B023
             taken = minimum(columns - column, depth - filled)

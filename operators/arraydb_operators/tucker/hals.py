@@ -9,7 +9,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from math import prod
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from ..arrays.chunked import other_modes
 from ..fitting.constraints import NON_NEGATIVE, UNCONSTRAINED, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
 from ..fitting.momentum import Momentum
+from ..kernels.nonnegative_core import nonnegative_core
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
@@ -124,16 +124,7 @@ class Hals:
         return model, Estimate.of(residual, terms, sum_of_squares, FLOAT64)
 
     def _core(self, core: Values, grams: list[Values], right: Values, steps: int) -> Values:
-        """Solve for the core. A non-negative core is found by projected gradient steps with Nesterov's momentum."""
-        if not self.nonnegative_core:
-            return times(right, inverses(grams))
-        # The row sums of a matrix bound it from above, and follow the scale of each cell.
-        bound = prod(np.ix_(*(np.abs(gram).sum(1) for gram in grams)), start=np.ones(()))
-        length, ahead = 1 / np.maximum(bound, 1e-300), core
-        for done in range(steps):
-            before, core = core, np.maximum(ahead + length * (right - times(ahead, grams)), 0)
-            ahead = core + done / (done + 3) * (core - before)
-        return core
+        return nonnegative_core(core, grams, right, steps) if self.nonnegative_core else times(right, inverses(grams))
 
 
 def _momentum(model: TuckerModel) -> Momentum:

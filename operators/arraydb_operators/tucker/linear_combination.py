@@ -56,7 +56,7 @@ class Leaf:
     def projected(self, factor: Values) -> Values:
         """Multiply this mode too. This is the right side of the normal equations for the core."""
         mode = self.mode
-        parts = [np.moveaxis(np.tensordot(factor @ own.T, core, (1, mode)), 0, mode) for core, own in self.models]
+        parts = [(core.swapaxes(mode, -1) @ (own @ factor.T)).swapaxes(mode, -1) for core, own in self.models]
         for weight, tensor in self.tensors:
             with tensor.ttm([(mode, factor)], self.run) as computed:
                 parts.append(weight * computed.to_numpy(self.run))

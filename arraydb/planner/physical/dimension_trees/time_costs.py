@@ -6,7 +6,7 @@ threads or on what is resident, so the same statement under the same limit alway
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import inf, prod
 
 from arraydb_operators.arrays.chunked import SMALL_CELLS, Modes
@@ -84,6 +84,7 @@ class TuckerTime(TuckerOperations):
     def __init__(self, layout: Layout, ranks: Shape, room: float = inf) -> None:
         super().__init__(layout.shape, ranks)
         self._layout, self._room = layout, room
+        self._cheapest = cache(self._cheapest_chain)
 
     def steps(self, parent: int, child: int) -> Modes:
         return self._cheapest(parent, child)[1]
@@ -98,7 +99,7 @@ class TuckerTime(TuckerOperations):
         """The most that the nodes of this tree hold at once."""
         return max((self.node_bytes(mask_of(each.modes)) + self.path_bytes(each) for each in root.children), default=0)
 
-    def _cheapest(self, parent: int, child: int) -> tuple[float, Modes]:
+    def _cheapest_chain(self, parent: int, child: int) -> tuple[float, Modes]:
         """Theorem 1's order, but a pass over the array may start with a mode that lies better in memory."""
         chain = super().steps(parent, child)
         if self._layout.nonzeros is not None:
