@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -16,12 +16,9 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
 from arraydb_operators.arrays.in_memory import MemoryArray
-from arraydb_operators.fitting.constraints import FREE, Constraints
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.tensor_adapters import Cells
-from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.pattern import Pattern
 from arraydb_storage import Dimension, QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
@@ -29,8 +26,11 @@ from arraydb_storage.schema.values import Values
 from ..schemas import derived_schema
 
 if TYPE_CHECKING:  # For start-up time: every statement needs this module, but few need the algorithms.
+    from arraydb_operators.fitting.constraints import Constraints
     from arraydb_operators.fitting.final_model import Decomposition
     from arraydb_operators.fitting.model import FittedModel
+    from arraydb_operators.relational.joins.centre_and_scale import Adjustment
+    from arraydb_operators.tensors.masked.pattern import Pattern
 
     from .array_layout import Layout
     from .method import Method
@@ -134,6 +134,12 @@ class ModelValue:
         return replace(self, numbers=self.numbers.astype(self.dtype), holes=holes, steps=steps)
 
 
+def _free() -> Constraints:
+    from arraydb_operators.fitting.constraints import FREE  # Deferred for start-up time.
+
+    return FREE
+
+
 @dataclass(frozen=True)
 class Problem(Generic[Options]):
     """A request for a fit, which the family has checked against the array's dimensions."""
@@ -144,7 +150,7 @@ class Problem(Generic[Options]):
     """The ranks of the result, or `None` if the fit will choose them."""
     asked_ranks: Shape | None = None
     """The ranks as they were asked for, which starting factors must have. A short mode may lower the result's."""
-    constraints: Constraints = FREE
+    constraints: Constraints = field(default_factory=_free)
     nonnegative: Modes = ()
     """Unlike the constraints, this includes modes that are also fixed."""
 

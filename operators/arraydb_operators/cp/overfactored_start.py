@@ -16,7 +16,7 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import UNKNOWN, Fit, Fitted, Stopping, fixed
-from ..kernels.orthonormal import orthonormal
+from ..kernels.subspaces.orthonormal import orthonormal
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor

@@ -12,7 +12,7 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
 from ..kernels.least_squares import CHOLESKY, HALS, Solver, solve, solve_nonnegative
-from ..kernels.orthonormal import orthonormal
+from ..kernels.subspaces.orthonormal import orthonormal
 
 
 class Constraint:

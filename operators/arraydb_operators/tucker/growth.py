@@ -12,7 +12,7 @@ from arraydb_storage.schema.values import Values, sum_of_squares
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import Fit, Fitted, Stopping, fixed
-from ..kernels.orthonormal import orthonormal
+from ..kernels.subspaces.orthonormal import orthonormal
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor

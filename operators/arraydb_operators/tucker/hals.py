@@ -18,7 +18,7 @@ from ..arrays.chunked import other_modes
 from ..fitting.constraints import NON_NEGATIVE, UNCONSTRAINED, Constraints
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
 from ..fitting.momentum import Momentum
-from ..kernels.nonnegative_core import nonnegative_core
+from ..kernels.least_squares.nonnegative_core import nonnegative_core
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor

@@ -13,7 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge, precisions
-from ..kernels.orthonormal import orthonormal
+from ..kernels.subspaces.orthonormal import orthonormal
 from ..runtime.run import Run
 from ..tensors.dense.tensor import ONE_BLOCK_CELLS
 from ..tensors.dimension_tree import Node

@@ -16,7 +16,7 @@ from ..arrays.chunked import ChunkedArray, Modes
 from ..arrays.in_memory import MemoryArray
 from ..fitting.constraints import FREE, Constraints
 from ..fitting.model import FittedModel, KnownSlices, with_null_slices
-from ..kernels.orthonormal import orthonormal
+from ..kernels.subspaces.orthonormal import orthonormal
 from ..tensors.approximation import Lift
 from ..tensors.dense.ttm import lazy_chain
 from ..tensors.ttm_order import chain_order

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from arraydb_operators.kernels.eigenvectors import leading_eigenpairs
-from arraydb_operators.kernels.orthonormal import gram_schmidt, orthonormal
+from arraydb_operators.kernels.subspaces.eigenvectors import leading_eigenpairs
+from arraydb_operators.kernels.subspaces.orthonormal import gram_schmidt, orthonormal
 
 
 def with_spectrum(energies, seed=0):

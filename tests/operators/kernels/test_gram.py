@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from arraydb_operators.kernels.gram import MOST_ROWS, _add_gram, gram_of_middle_mode
+from arraydb_operators.kernels.subspaces.gram import MOST_ROWS, _add_gram, gram_of_middle_mode
 from arraydb_operators.tensors.dense.unfolding import gram_of_block
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from arraydb_operators.kernels.orthonormal import orthonormal
+from arraydb_operators.kernels.subspaces.orthonormal import orthonormal
 from arraydb_operators.runtime import scratch
 from textbook import g
 

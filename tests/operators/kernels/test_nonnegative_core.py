@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from arraydb_operators.kernels import nonnegative_core as solver
+from arraydb_operators.kernels.least_squares import nonnegative_core as solver
 
 
 @pytest.mark.parametrize("ranks", [(1,), (9,), (3, 1), (2, 3, 5), (17, 2, 3), (2, 3, 2, 3)])

@@ -13,8 +13,8 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import Modes, other_modes
-from ...kernels.eigenvectors import leading_eigenpairs
-from ...kernels.orthonormal import orthonormal
+from ...kernels.subspaces.eigenvectors import leading_eigenpairs
+from ...kernels.subspaces.orthonormal import orthonormal
 from ...runtime.run import Run
 from .unfolding import Unfolding, gram_of_block, lapack, unfold_block
 

@@ -13,7 +13,7 @@ from arraydb_storage.grid import whole
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, other_modes
-from ...kernels.gram import MOST_ROWS, gram_of_middle_mode
+from ...kernels.subspaces.gram import MOST_ROWS, gram_of_middle_mode
 from ...runtime.run import Run
 from ...runtime.threads import interruptibly
 

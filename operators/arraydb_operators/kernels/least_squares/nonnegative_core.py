@@ -8,7 +8,7 @@ import numpy as np
 from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.schema.values import Values
 
-from ..compiler import (
+from ...compiler import (
     Array,
     Value,
     Variable,

@@ -1,0 +1,1 @@
+"""Bases of small subspaces: Gram matrices, their leading eigenvectors, and orthonormalisation."""
