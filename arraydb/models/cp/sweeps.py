@@ -17,8 +17,8 @@ from arraydb_storage.grid import Shape
 from ..array_layout import Layout
 from ..planning_context import PlanningContext
 
-_ROUND_NANOSECONDS = 10_000
-"""The time of one round of HALS for one component."""
+_HALS_SHARE = 0.05
+"""Rounds of HALS beyond the first three may add this share to the time of a sweep."""
 _SWEEP_NANOSECONDS = 20_000
 """What a sweep costs beyond its products."""
 _PATIENCE_WITH_HOLES = 16
@@ -98,7 +98,8 @@ def sweep_time(context: PlanningContext, count: int = 1) -> float:
 
 
 def updates_for(context: PlanningContext, *, extrapolates: bool) -> Updates:
-    one_round = _ROUND_NANOSECONDS * context.rank * len(context.layout.shape)
-    rounds = int(min(200, max(3, sweep_time(context, 1) / 2 / one_round)))
+    rank, shape = context.rank, context.layout.shape
+    one_round = rank * (30 * len(shape) + (0.2 if context.marks else 0.05) * rank * sum(shape))
+    rounds = int(min(200, max(3, _HALS_SHARE * sweep_time(context, 1) / one_round)))
     last_free = len(context.constraints.fixed) == len(context.layout.shape) - 1
     return Updates(context.constraints, extrapolates, 200 if last_free else rounds)

@@ -147,6 +147,11 @@ class Block:
     def store(self, factor: Array, component: Value, values: Operand) -> None:
         factor.at(self._model, component, self._column).store(values, self._mask)
 
+    def prefetch(self, factor: Array, component: Value) -> None:
+        """Ask for the next block's entries. A factor has more rows than the processor can follow by itself."""
+        for lane in range(0, self.lanes, _CACHE_LINE // 8):
+            factor.at(self._model, component, self._column + self.lanes + lane).prefetch()
+
     def _form_shared(self) -> None:
         for row in loop(self.rank):
             for column in loop(row + 1):

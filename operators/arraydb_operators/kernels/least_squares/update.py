@@ -95,6 +95,8 @@ def _update(
                     block.solution[row] = block.load(unit, row)
             for row in loop(block.rank):
                 block.store(unit, row, solved := block.solution[row])
+                for each in (block.right, unit, factor)[: 2 + solver.is_iterative]:
+                    block.prefetch(each, row)
                 block.squares[row] = fma(solved, solved, block.squares[row])
             with when(measures):
                 error.add()
