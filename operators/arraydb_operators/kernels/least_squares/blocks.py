@@ -66,9 +66,6 @@ class Table:
     def row(self, row: Value) -> Callable[[Value], Value]:
         return lambda column: self[row, column]
 
-    def column(self, column: Value) -> Callable[[Value], Value]:
-        return lambda row: self[row, column]
-
 
 def dot(
     first: Value | int, stop: Value, left: Callable[[Value], Value], right: Callable[[Value], Value], plus: Value

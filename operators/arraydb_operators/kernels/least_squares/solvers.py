@@ -1,7 +1,27 @@
-"""The ways to solve a block of normal equations inside a kernel. Each constraint names the solver that keeps to it."""
+"""The ways to solve a block of normal equations inside a kernel. Each constraint names the solver that keeps to it.
 
-from ...compiler import Array, Value, Variable, constant, loop, maximum, reduce_lanes, repeat_while, select, sqrt
-from .blocks import Block, dot, zeros
+The solvers take two components at a time, so that each load of the solution serves two products.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...compiler import (
+    Array,
+    Value,
+    Variable,
+    constant,
+    fma,
+    loop,
+    maximum,
+    minimum,
+    reduce_lanes,
+    repeat_while,
+    select,
+    sqrt,
+    when,
+)  # fmt: skip
+from .blocks import Block, Table, dot, zeros
 
 _MOST_GROWTH = 1e9
 """Past about this condition number, a matrix may be singular but for rounding."""
@@ -41,12 +61,8 @@ class Solver:
     def solve(self, block: Block, ridge: Array, rounds: Value) -> None:
         """Fill the block's `solution`."""
         lower, solution = block.prepared, block.solution
-        for row in loop(block.rank):
-            excess = dot(0, row, lower.row(row), solution.__getitem__, -block.load(block.right, row))
-            solution[row] = excess * -lower[row, row]
-        for row in loop(block.rank - 1, -1, -1):
-            excess = dot(row + 1, block.rank, lower.column(row), solution.__getitem__, -solution[row])
-            solution[row] = excess * -lower[row, row]
+        _substitute(block, lambda at: at, lambda row, column: lower[row, column], partial(block.load, block.right))
+        _substitute(block, lambda at: block.rank - 1 - at, lambda row, column: lower[column, row], solution.__getitem__)
 
     def project(self, entries: Value) -> Value:
         """The nearest allowed entries."""
@@ -55,6 +71,22 @@ class Solver:
     def revived(self, before: Value) -> Value:
         """The entries of a component whose weight fell to zero, given those that it had before."""
         return zeros(before.lanes)
+
+
+def _substitute(
+    block: Block, nth: Callable[[Value], Value], entry: Callable[[Value, Value], Value], right: Callable[[Value], Value]
+) -> None:
+    """Solve a triangular system, which has reciprocals on its diagonal. `nth` gives the order of the components."""
+    solution = block.solution
+    for done in loop(0, block.rank, 2):
+        rows = first, second = nth(done), nth(minimum(done + 1, block.rank - 1))
+        excesses = [Variable(-right(row)) for row in rows]
+        for known in loop(done):
+            for excess, row in zip(excesses, rows, strict=True):
+                excess.set(fma(entry(row, nth(known)), solution[nth(known)], excess))
+        solved = excesses[0] * -entry(first, first)
+        solution[second] = fma(entry(second, first), solved, excesses[1]) * -entry(second, second)
+        solution[first] = solved  # This comes last, since an odd rank ends with one component twice.
 
 
 class Hals(Solver):
@@ -72,7 +104,7 @@ class Hals(Solver):
         return constant(True)
 
     def solve(self, block: Block, ridge: Array, rounds: Value) -> None:
-        solution, target = block.solution, block.spare
+        solution, target, pull = block.solution, block.spare, block.prepared
         for row in loop(block.rank):
             solution[row] = guess = self.project(solution[row])
             # An entry that the data hardly determines stays near its guess.
@@ -81,13 +113,25 @@ class Hals(Solver):
         done, enough = Variable(0), Variable(0.0)
         for _ in repeat_while(lambda: done < rounds):
             changes = Variable(zeros(block.lanes))
-            for row in loop(block.rank):
-                best = self.project(dot(0, block.rank, block.prepared.row(row), solution.__getitem__, target[row]))
-                changes += (best - solution[row]) * (best - solution[row])
-                solution[row] = best
+            for first in loop(0, block.rank, 2):
+                rows = first, minimum(first + 1, block.rank - 1)
+                totals = [Variable(target[row]) for row in rows]
+                for column in loop(block.rank):
+                    for total, row in zip(totals, rows, strict=True):
+                        total.set(fma(pull[row, column], solution[column], total))
+                moved = self._replace(solution, first, totals[0], changes)
+                with when(rows[1] != first):
+                    self._replace(solution, rows[1], fma(pull[rows[1], first], moved, totals[1]), changes)
             change = reduce_lanes(changes.get())
             enough.set(select(done == 0, _SETTLED**2 * change, enough))
             done.set(select((rounds > _UNCHECKED_ROUNDS) & (change <= enough), rounds, done + 1))
+
+    def _replace(self, solution: Table, row: Value, entries: Value, changes: Variable) -> Value:
+        """Store the allowed entries, add the square of their change to `changes`, and return the change."""
+        moved = (best := self.project(entries)) - solution[row]
+        solution[row] = best
+        changes += moved * moved
+        return moved
 
     def project(self, entries: Value) -> Value:
         return select(entries < 0, 0.0, entries)
