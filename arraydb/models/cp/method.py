@@ -61,7 +61,9 @@ class CpPlanner(MethodPlanner):
         context, updates = self.context, updates_for(self.context, extrapolates=not self.is_plain)
         if given is not None or self.is_plain:
             count = context.asked_starts or 1
-            start: Fit[CpModel] = _race(context, count, updates, given)
+            race = _race(context, count, updates, given)
+            is_exact = count > 1 and not context.stopping.tol
+            start: Fit[CpModel] = replace(race, stopping=replace(race.stopping, tol=0)) if is_exact else race
         else:
             count = _start_count(context)
             start = (None if context.marks else _compressed(context)) or _informed_race(context, count, updates)

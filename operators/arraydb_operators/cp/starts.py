@@ -47,6 +47,8 @@ class Starts:
         known = [first.model] if first else []
         with run.phase("starts"):
             best = self.race(known, tensor, sum_of_squares, run.aside())
+        if not self.stopping.tol:  # An exact number of sweeps was asked for, and these are among them.
+            return replace(best, history=best.lead_in, lead_in=[], state={"sweeps": len(best.lead_in)})
         return replace(best, lead_in=first.as_start().lead_in) if first and self.count == 1 else best
 
     def race(self, known: Sequence[CpModel], tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:

@@ -105,3 +105,17 @@ def test_a_last_step_that_is_not_checked_keeps_the_promises(shape, noise, collin
     error = np.linalg.norm(x - arraydb.reconstruct(model).to_numpy()) / np.linalg.norm(x)
     assert model.converged and 1 - model.fit == pytest.approx(error, rel=1e-5)
     assert error < 1 - arraydb.cp(x, 5, method="als", init=model, tol=0, max_iter=30).fit + 1e-6
+
+
+@pytest.mark.parametrize("sweeps", [4, 160])
+def test_without_a_tolerance_the_sweeps_of_several_starts_count_towards_max_iter(sweeps):
+    x = g(9, 8, 7)
+    model = arraydb.cp(x, 3, method="als", starts=3, tol=0, max_iter=sweeps)
+    assert (model.starts, model.iterations, model.start_sweeps) == (3, sweeps, 0)
+    assert 1 - error(x, model) == pytest.approx(model.fit, abs=1e-9)
+
+
+@pytest.mark.parametrize("options", ["nonnegative => true", "starts => 4, method => 'als'"])
+def test_constraints_and_starts_keep_the_multi_sweep_tree(db, options):
+    db["x"] = np.ones((200, 200, 200))
+    assert "repeating every 2 sweeps" in db.sql(f"EXPLAIN FROM CP(x, rank => 8, {options})").to_text()
