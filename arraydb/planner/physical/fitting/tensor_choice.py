@@ -75,7 +75,8 @@ class Intake:
         itemsize, most = self._dtype.itemsize, min(CHUNK_CELLS, chunk_cells(self._limit))
         chunks = physical(source).lent_chunks(chunk_cells(self._limit)) if physical(source).paged else None
         awkward = source.computed or prod(chunks or shape) < min(_SMALL_CHUNK_CELLS, most // 8, cells // 2)
-        gains = awkward or source.dtype != self._dtype or (physical(source).paged and cells <= SMALL_CELLS)
+        # The kernels widen as they load, so a large array of another type is read as it is.
+        gains = awkward or ((physical(source).paged or source.dtype != self._dtype) and cells <= SMALL_CELLS)
         if gains and cells * itemsize <= room // 2:
             return "memory", Layout(shape, itemsize, fortran=physical(source).fortran)
         if not awkward and not physical(source).paged:

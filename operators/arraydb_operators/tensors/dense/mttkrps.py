@@ -33,8 +33,9 @@ def path_cells(node: Node, shape: Shape) -> int:
 def mttkrps(
     array: ChunkedArray, tree: Node, factors: Sequence[Values], run: Run
 ) -> Generator[tuple[int, Values], None, None]:
-    small = array.order > 1 and array.cells <= _ONE_BLOCK_CELLS and array.cells * len(factors[0]) <= run.chunk_cells
-    if small:
+    work = array.cells * len(factors[0])
+    is_light = array.cells <= _ONE_BLOCK_CELLS or (array.in_memory and work <= run.block_cells)
+    if array.order > 1 and is_light and work <= run.chunk_cells:
         return _in_one_block(array, tree, factors, run)
     return (_from_one_read if tree.at_once else _by_chunks)(array, tree, factors, run)
 
@@ -58,7 +59,7 @@ def _in_one_block(
             yield from edges(child, out, rest)
 
     with array.lend(whole(array.shape), run) as values:
-        block = values.astype(dtype, order="C")
+        block = values if array.in_memory and not array.is_small(run) else values.astype(dtype, order="C")
     buffer = device.scratch((len(factors[0]) * path_cells(tree, array.shape),), dtype)
     for multiply, tensor, child, out in cycle(list(edges(tree, block, buffer))):
         multiply(tensor, [factors[mode] for mode in sorted(child.steps)], out, False)
