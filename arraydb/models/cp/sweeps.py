@@ -91,7 +91,7 @@ def shared_tree(context: PlanningContext, count: int = 1, *, reuse: bool = True)
 
 def sweep_time(context: PlanningContext, count: int = 1) -> float:
     tree, sides = shared_tree(context, count), sum(context.layout.shape)
-    solving = count * sides * (1000 + 10 * context.rank**2) if context.marks else 0
+    solving = count * sides * (20 + context.rank**2 + context.rank**3 / 30) if context.marks else 0
     return solving + sum(
         context.trees.cp_time(layout, width).per_sweep(tree) for layout, width in _widths(context, count)
     )

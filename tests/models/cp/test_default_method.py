@@ -119,3 +119,13 @@ def test_without_a_tolerance_the_sweeps_of_several_starts_count_towards_max_iter
 def test_constraints_and_starts_keep_the_multi_sweep_tree(db, options):
     db["x"] = np.ones((200, 200, 200))
     assert "repeating every 2 sweeps" in db.sql(f"EXPLAIN FROM CP(x, rank => 8, {options})").to_text()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", ">i4", "int64", "bool"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1, :, ::2]], ids=["whole", "strided"])
+def test_a_large_array_of_integers_gives_the_model_of_its_floats(dtype, view):
+    x = np.asfortranarray((3 * g(70, 60, 80)).astype(int).astype(dtype))[view]
+    for fit in (arraydb.cp, arraydb.tucker):
+        found, expected = (fit(each, rank=2, init="random", tol=0, max_iter=3) for each in (x, x.astype(float)))
+        assert found.fit == pytest.approx(expected.fit, abs=1e-9) == 1 - error(x.astype(float), found)
+    assert arraydb.cp(x, 1).fit == pytest.approx(arraydb.cp(x.astype(float), 1).fit, abs=1e-9)
