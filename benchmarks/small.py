@@ -1,5 +1,6 @@
 """Overhead: a 10 x 10 x 10 CP at default options, and the time to import."""
 
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ from tensorly.decomposition import parafac
 
 import arraydb
 
-from .measure import seconds, table
+from .measure import scratch_folder, seconds, table, timed
 
 
 def main():
@@ -33,3 +34,21 @@ def main():
 
     ours, numpy = importing("arraydb"), importing("numpy")
     table("Import, in milliseconds", "arraydb", "NumPy", "Ratio")(1000 * ours, 1000 * numpy, ours / numpy)
+    with scratch_folder(0) as folder:
+        np.save(folder / "x.npy", planted)
+        command_line(folder)
+
+
+def command_line(folder):
+    """The folder of compiled kernels is empty at first, as it is after installing."""
+
+    def run(*arguments):
+        environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+        subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True)
+
+    def fit():
+        run("-m", "arraydb", "x.adb", "-c", "DESCRIBE CP(read('x.npy'), rank => 3)")
+
+    first, later, tensorly = timed(fit)[0], seconds(fit), seconds(lambda: run("-c", "import tensorly.decomposition"))
+    row = table("That CP from the command line, in seconds", "The first time", "Later", "Importing TensorLy")
+    row(first, later, tensorly)

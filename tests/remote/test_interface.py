@@ -117,7 +117,7 @@ def test_models(db):
 
 
 def test_the_same_model_as_in_memory(db):
-    options = {"rank": 3, "method": "als", "tol": 0, "max_iter": 5}
+    options = {"rank": 3, "method": "als", "tree": "balanced", "tol": 0, "max_iter": 5}
     here, there = arraydb.cp(LARGE, **options), arraydb.cp(db.create("x", LARGE), **options)
     assert there.fit == pytest.approx(here.fit, abs=1e-9)
     assert arraydb.cp(db["x"], **options, init=here.factors).fit > here.fit
