@@ -147,6 +147,11 @@ def test_code_is_cached_unless_that_is_unsafe_or_impossible(tmp_path):
     assert output(tmp_path / "program.py") == ["compiled", "42"]
 
 
+def test_importing_the_package_does_not_import_the_compiler():
+    program = "import sys, arraydb; assert 'arraydb_operators.compiler' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_statement_without_a_kernel_does_not_load_llvm():
     program = (
         "import sys, arraydb; db = arraydb.connect(); db['x'] = [1.0, 2.0]; db.sql('SELECT sum(v) FROM x').fetchall()"

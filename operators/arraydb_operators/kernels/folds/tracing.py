@@ -18,8 +18,6 @@ from numpy.typing import DTypeLike
 
 from arraydb_storage.schema.values import Values
 
-from .operations import OPERATIONS
-
 _MOST_STEPS = 1000
 """This bounds the time of a compilation."""
 
@@ -123,6 +121,8 @@ def _type_of(operand: Any) -> Any:
 
 
 def _check(name: str, first: np.dtype[Any], *others: np.dtype[Any]) -> None:
+    from .operations import OPERATIONS  # Deferred for start-up time: every formula imports this module.
+
     if name not in OPERATIONS or first.kind not in OPERATIONS[name].kinds or any(each != first for each in others):
         raise TypeError(f"a kernel cannot compute {name} of {first}")
 

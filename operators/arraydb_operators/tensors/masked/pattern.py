@@ -16,7 +16,6 @@ from ...arrays.detached import lasting, lasting_zeros
 from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
 from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
-from ...kernels.masked.bits import packed_bits
 from ...runtime.run import Run
 
 BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
@@ -86,6 +85,8 @@ def _packed(observed: ChunkedArray, run: Run) -> Values:
     shape, mode = observed.shape, _packed_mode(observed.shape)
 
     def pack(box: Box, known: Values) -> Values:
+        from ...kernels.masked.bits import packed_bits  # Deferred for start-up time.
+
         return packed_bits(known, mode, skipped=box[mode].start % 8)
 
     def merge(box: Box, bits: Values) -> None:
