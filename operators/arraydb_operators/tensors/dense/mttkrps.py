@@ -59,7 +59,7 @@ def _in_one_block(
             yield from edges(child, out, rest)
 
     with array.lend(whole(array.shape), run) as values:
-        block = values if array.in_memory and not array.is_small(run) else values.astype(dtype, order="C")
+        block = values if array.in_memory else values.astype(dtype, order="C")
     buffer = device.scratch((len(factors[0]) * path_cells(tree, array.shape),), dtype)
     for multiply, tensor, child, out in cycle(list(edges(tree, block, buffer))):
         multiply(tensor, [factors[mode] for mode in sorted(child.steps)], out, False)
