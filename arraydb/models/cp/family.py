@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from math import sqrt
 from typing import Any
 
@@ -117,7 +117,8 @@ class CpFamily(FactorFamily[CpOptions]):
             start = on_filled(drawn) if context.is_general else drawn
         if options.method == "2pcp" and not context.is_general:
             return _two_phase(options, context, start)
-        return CpPlanner(context, options.is_plain).method(start)
+        planner = CpPlanner(context, options.is_plain)
+        return planner.method(start) if start else _default_method(planner)
 
     def notices(self, result: Decomposition, options: CpOptions) -> Iterator[str]:
         if (congruence := result.summary["min_congruence"]) < DEGENERATE:
@@ -146,6 +147,12 @@ class CpFamily(FactorFamily[CpOptions]):
         if is_instance(value, "pyttb", "ktensor"):
             return self.copied("pyttb", [value.weights, *value.factor_matrices])
         return None
+
+
+@lru_cache(64)
+def _default_method(planner: CpPlanner) -> Method:
+    """Planning takes a good part of a small fit, and such fits often come many alike."""
+    return planner.method()
 
 
 def _two_phase(options: CpOptions, context: PlanningContext, start: Fit[CpModel] | None) -> Method:

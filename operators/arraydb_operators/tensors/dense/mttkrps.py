@@ -59,7 +59,10 @@ def _in_one_block(
             yield from edges(child, out, rest)
 
     with array.lend(whole(array.shape), run) as values:
-        block = values if array.in_memory else values.astype(dtype, order="C")
+        block = values
+        if not array.in_memory:  # The values are only lent.
+            block = device.scratch(array.shape, dtype)
+            block[...] = values
     buffer = device.scratch((len(factors[0]) * path_cells(tree, array.shape),), dtype)
     for multiply, tensor, child, out in cycle(list(edges(tree, block, buffer))):
         multiply(tensor, [factors[mode] for mode in sorted(child.steps)], out, False)
