@@ -27,6 +27,8 @@ from .two_phase import TwoPhasePlan
 
 _SWEEPS_FROM_RANDOM, _SWEEPS_FROM_ALGEBRAIC, _SWEEPS_FROM_NEAR = 50, 10, 3
 """The sweeps that a fit is assumed to need after each kind of start."""
+_SKETCH_NANOSECONDS = 400_000
+"""What the extra steps of a randomised HOSVD cost at any size."""
 _CORE_COPIES = 6
 _FREE_CELLS = 1 << 15
 """A sweep of a core up to this size is mostly overhead, so nothing is gained by truncating it."""
@@ -121,7 +123,7 @@ def _compression(context: PlanningContext, ranks: Shape) -> tuple[float, Fit[Tuc
         randomised += time.from_root(summed)
         if gain > 1000:  # So few sums of so many cells will need refining.
             randomised += time.per_sweep(context.tucker_tree(ranks))
-        if randomised < exact:
+        if randomised + _SKETCH_NANOSECONDS < exact:
             return randomised, sketch, partial(Hooi, context.tucker_tree, stopping=Stopping(0, 1)), gain
     return exact, hosvd, None, 0.0
 
