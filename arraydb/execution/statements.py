@@ -265,7 +265,7 @@ class Executor:
 
         if (node := statement.values) is None:
             return None
-        if statement.keyed or isinstance(node, syntax.Select | syntax.Values):
+        if statement.keyed or isinstance(node, syntax.Select | syntax.Values | syntax.QueryText):
             return labels_from_relation(self._binder.relation(node), self._engine, is_table=statement.keyed)
         if isinstance(node, syntax.List | syntax.Parameter):
             return labels_from_value(self._binder.value(node), self._engine)

@@ -13,6 +13,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import LimitError
 
+from .query_text import RESHAPES
 from .schema_parser import CAST_TYPES, ZONED, read_type, schema_literal
 from .syntax import Aliased, Call, Cast, Expression, List, Literal, Order, Range, Reference, Star, Subscript
 from .token_cursor import MAX_NESTING, TokenCursor
@@ -39,15 +40,21 @@ class Expressions(ABC):
     @abstractmethod
     def query(self) -> Expression: ...
 
+    @abstractmethod
+    def source(self) -> Expression:
+        """Read a query or an expression."""
+
     def at_query(self, ahead: int = 0) -> bool:
         key, following = self._cursor.key(ahead), self._cursor.key(ahead + 1)
         if key == "with":
             return following == "recursive" or self._cursor.key(ahead + 2) in ("as", "(")
+        if key in RESHAPES or key == "summarize":
+            return (
+                following not in ("", ")", ",", "[", "@", ".")
+                or self._cursor.at(TokenType.STRING, ahead + 1)
+                or self._cursor.at(TokenType.IDENTIFIER, ahead + 1)
+            )
         return key in ("select", "from") or (key, following) == ("values", "(")
-
-    def source(self) -> Expression:
-        """Read a query or an expression."""
-        return self.query() if self.at_query() else self.formula()
 
     def after(self, *keys: str) -> Expression | None:
         """Read the expression after some keywords, if they come next."""

@@ -24,6 +24,15 @@ def parse(text: str) -> list[syntax.Statement]:
     return list((_parse if len(text) > _REMEMBERED_LENGTH else _remembered)(text))
 
 
+def parse_array_query(text: str) -> syntax.Expression:
+    """Parse a query or a formula that the binder has generated. One that only DuckDB can run is an error."""
+    (cursor,) = statements(text, lambda beginning: None)
+    found = Queries(cursor, for_arrays=True).source()
+    if not cursor.ended:
+        raise cursor.expected("the end")
+    return found
+
+
 def _parse(text: str) -> list[syntax.Statement]:
     return list(map(_whole, statements(text, _check_limits)))
 
@@ -57,9 +66,9 @@ class _Parser:
         cursor = self._cursor
         if cursor.key() in _HEADS and not (cursor.key() in _ALSO_OPERATORS and cursor.key(1) == "("):
             return _HEADS[cursor.take().text.lower()](self)
-        if self._read.at_query():
+        if self._read.at_query() or cursor.key() == "(":
             return syntax.Query(self._read.source())
-        if cursor.key() == "(" or (cursor.at(TokenType.VAR) and cursor.key(1) == "("):
+        if cursor.at(TokenType.VAR) and cursor.key(1) == "(":
             return syntax.Query(self._read.operand())
         if cursor.key() in _UNSUPPORTED:
             raise cursor.error(f"{cursor.key().upper()} is not supported")
@@ -204,7 +213,7 @@ class _Parser:
 
 
 _ALSO_OPERATORS = frozenset({"insert", "rename", "show"})
-_UNSUPPORTED = frozenset({"begin", "commit", "rollback", "merge", "pivot", "unpivot", "truncate", "pragma", "attach"})
+_UNSUPPORTED = frozenset({"begin", "commit", "rollback", "merge", "truncate", "pragma", "attach"})
 _HEADS: dict[str, Callable[[_Parser], syntax.Statement]] = {
     "alter": _Parser.alter,
     "delete": _Parser.delete,

@@ -1,31 +1,93 @@
-"""Parsing SELECT and VALUES queries."""
+"""Parsing queries.
 
+The SQL that arrays can answer is read here, since this is several times as fast as sqlglot's parser and its errors
+are more exact. Any other query becomes a `QueryText`, which the binder parses with sqlglot's DuckDB dialect.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from sqlglot.tokenizer_core import TokenType
 
-from arraydb_storage import LimitError
+from arraydb_storage import LimitError, QueryError
 
 from .expression_parser import Expressions
-from .syntax import Aliased, Expression, Join, Name, Order, Reference, Select, Star, Unnamed, Values
-from .token_cursor import MAX_NESTING, RESERVED, near_keyword
+from .query_text import RESHAPES, SET_OPERATIONS, QueryWriter
+from .syntax import Aliased, Expression, Join, Name, Order, QueryText, Reference, Select, Star, Unnamed, Values
+from .token_cursor import MAX_NESTING, RESERVED, TokenCursor, located, near_keyword
 
 MAX_COLUMNS = 10_000
 CLAUSES = ("from", "where", "group", "having", "order", "limit", "offset", "join", "using")
-_UNSUPPORTED = frozenset({
-    "union", "intersect", "except", "qualify", "window", "full", "outer", "semi", "anti", "asof", "positional",
-    "lateral", "pivot", "unpivot", "tablesample", "fetch", "returning", "into",
-})  # fmt: skip
-_NOT_ALIASES = RESERVED | _UNSUPPORTED | {*CLAUSES, "on", "inner", "left", "right", "cross", "natural"}
+_ONLY_ON_DUCKDB = SET_OPERATIONS | RESHAPES | {
+    "qualify", "window", "full", "outer", "semi", "anti", "asof", "positional", "lateral", "tablesample", "fetch",
+    "returning", "into",
+}  # fmt: skip
+_NOT_ALIASES = RESERVED | _ONLY_ON_DUCKDB | {*CLAUSES, "on", "inner", "left", "right", "cross", "natural"}
 
 
 class Queries(Expressions):
-    def query(self) -> Expression:
+    def __init__(self, cursor: TokenCursor, *, for_arrays: bool = False) -> None:
+        """With `for_arrays`, a query that only DuckDB can run is an error."""
+        super().__init__(cursor)
+        self._for_arrays = for_arrays
+
+    def source(self) -> Expression:
         cursor = self._cursor
-        found = Values(cursor.several(self._row)) if cursor.accept("values") else self._select()
-        if cursor.key() in _UNSUPPORTED:
-            raise cursor.error(f"{cursor.key().upper()} is not supported")
+        if self.at_query():
+            return self.query()
+        after = cursor.key(cursor.after_brackets() - cursor.index) if cursor.key() == "(" else ""
+        return self._or_as_text(self._refuse) if after in (*SET_OPERATIONS, "order", "limit") else self.formula()
+
+    def query(self) -> Expression:
+        return self._or_as_text(self._array_query)
+
+    def _or_as_text(self, read: Callable[[], Expression]) -> Expression:
+        """If `read` fails, the query may still be DuckDB's. Otherwise the error of the parser that came further wins."""
+        start, nesting, height = self._cursor.index, self._nesting, self._height
+        try:
+            return read()
+        except QueryError as error:
+            if error.is_final or self._for_arrays:
+                raise
+            own_error = error
+        from ..runtime.duckdb.connection import DuckDbSyntaxError, check_syntax  # Arrays alone never need DuckDB.
+
+        self._cursor.index, self._nesting, self._height, own_error.is_final = start, nesting, height, True
+        try:
+            check_syntax((query := self._text()).sql)
+        except DuckDbSyntaxError as error:
+            offset = query.origin(error.position) if error.position is not None else self._cursor.offset()
+            if offset > (own_error.position or 0):
+                own_error = located(self._cursor.text, offset, str(error))  # type: ignore[assignment]
+                own_error.is_final = True
+            raise own_error from None
+        except QueryError as error:
+            raise max(own_error, error, key=lambda each: each.position or 0) from None
+        return query
+
+    def _text(self) -> QueryText:
+        return QueryWriter(self._cursor, self._source_operand).read()
+
+    def _refuse(self) -> Expression:
+        raise self._cursor.error("this query is not supported on arrays")
+
+    def _array_query(self) -> Expression:
+        cursor, start = self._cursor, self._cursor.index
+        if cursor.accept("values"):
+            found: Expression = Values(cursor.several(self._row))
+        else:
+            found = replace(self._select(), as_text=partial(_text_from, cursor.moved_to(start)))
+        if not (cursor.ended or cursor.key() == ")" or cursor.at_keys("on", "conflict")):
+            raise cursor.expected("the end of the query", CLAUSES)
         return found
+
+    def _source_operand(self) -> Expression:
+        cursor = self._cursor
+        if (start := cursor.index) not in cursor.operands:
+            cursor.operands[start] = self.operand(), cursor.index
+        operand, cursor.index = cursor.operands[start]
+        return operand
 
     def _row(self) -> tuple[Expression, ...]:
         self._cursor.expect("(")
@@ -119,9 +181,15 @@ class Queries(Expressions):
         raise cursor.error(f"a query passes the limit of {MAX_NESTING} joins", kind=LimitError)
 
     def _table(self) -> Expression:
-        cursor, source = self._cursor, self.operand()
+        cursor, source = self._cursor, self._source_operand()
         idle = cursor.at(TokenType.SENTINEL, 1) and isinstance(source, Reference) and len(cursor.key()) > 3
         if idle and (hint := near_keyword(cursor.key(), CLAUSES)):
-            raise cursor.error(f"'{cursor.peek().text[:40]}' would be an alias, which needs AS here{hint}")
+            error = cursor.error(f"'{cursor.peek().text[:40]}' would be an alias, which needs AS here{hint}")
+            error.is_final = True
+            raise error
         alias = self._alias()
         return Aliased(source, alias, self._columns()) if alias else source
+
+
+def _text_from(cursor: TokenCursor) -> QueryText:
+    return Queries(cursor.moved_to(cursor.index))._text()

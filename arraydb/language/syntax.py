@@ -1,6 +1,6 @@
 """The nodes of the syntax tree. They record what was written, and the binder works out what it means."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
@@ -120,6 +120,30 @@ class Join:
 
 
 @dataclass(frozen=True)
+class QueryText:
+    """A query in DuckDB's SQL, with placeholders for our own syntax. See `query_text.py`."""
+
+    pieces: tuple[tuple[str, int], ...]
+    """Each piece of the SQL, and the offset in `typed` that it comes from."""
+    sources: tuple["Expression", ...]
+    parameters: tuple[Parameter, ...]
+    lists: tuple[tuple[str, ...], ...]
+    """The typed text of each item of each SELECT."""
+    typed: str
+
+    @property
+    def sql(self) -> str:
+        return "".join(text for text, _ in self.pieces)
+
+    def origin(self, offset: int) -> int:
+        """Where the character at an offset in `sql` was typed."""
+        for text, origin in self.pieces:
+            if (offset := offset - len(text)) < 0:
+                return origin
+        return len(self.typed)
+
+
+@dataclass(frozen=True)
 class Select:
     """In `group` and `order`, ALL is a lone `Star`."""
 
@@ -134,6 +158,8 @@ class Select:
     distinct: bool = False
     named: tuple[Aliased, ...] = ()
     """The named queries of the WITH clause."""
+    as_text: Callable[[], QueryText] | None = field(default=None, compare=False, repr=False)
+    """The same query for DuckDB, in case the binder finds that it needs that."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +195,7 @@ class SchemaLiteral:
 
 Expression = (
     Literal | Parameter | Reference | List | Subscript | Call | SchemaLiteral
-    | Cast | Star | Aliased | Order | Join | Select | Values
+    | Cast | Star | Aliased | Order | Join | Select | Values | QueryText
 )  # fmt: skip
 Options = Mapping[str, Expression]
 

@@ -1,6 +1,7 @@
 """A cursor over the tokens of one statement, with error messages that give the line and column."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from difflib import get_close_matches
 from math import inf, isinf
 from typing import TypeVar
@@ -10,7 +11,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from arraydb_storage import Error, LimitError, QueryError
 from arraydb_storage.schema.values import check_unicode
 
-from .syntax import Name, Parameter
+from .syntax import Expression, Name, Parameter
 
 Item = TypeVar("Item")
 
@@ -46,17 +47,26 @@ class TokenCursor:
     """
 
     def __init__(self, text: str, start: int, tokens: list[Token], marks: Iterator[int]) -> None:
-        self._text, self._start, self._marks = text, start, marks
+        self.text, self._start = text, start
         end = tokens[-1].end + 1
         self._tokens = [*tokens, Token(TokenType.SENTINEL, "", start=end, end=end)]
         self._keys = list(map(_key, self._tokens))
-        self._index, self._last = 0, len(tokens)
+        self.index, self._last = 0, len(tokens)
+        self._marks = {at: next(marks) for at, key in enumerate(self._keys) if key == "?"}
+        self.operands: dict[int, tuple[Expression, int]] = {}
+        """The operand that was read from an index, and the index after it. A query may be read twice."""
+
+    def moved_to(self, index: int) -> "TokenCursor":
+        """Another cursor over the same tokens."""
+        other = copy(self)
+        other.index = index
+        return other
 
     def peek(self, ahead: int = 0) -> Token:
-        return self._tokens[min(self._index + ahead, self._last)]
+        return self._tokens[min(self.index + ahead, self._last)]
 
     def key(self, ahead: int = 0) -> str:
-        return self._keys[at] if (at := self._index + ahead) < self._last else ""
+        return self._keys[at] if 0 <= (at := self.index + ahead) < self._last else ""
 
     def at(self, kind: TokenType, ahead: int = 0) -> bool:
         return self.peek(ahead).token_type is kind
@@ -67,23 +77,44 @@ class TokenCursor:
 
     def take(self) -> Token:
         token = self.peek()
-        self._index += 1
+        self.index += 1
         return token
 
     def accept(self, *keys: str) -> bool:
         """Skip a sequence of keys if it comes next, and return whether it did."""
-        for ahead, key in enumerate(keys):
-            if self.key(ahead) != key:
-                return False
-        self._index += len(keys)
-        return True
+        if found := self.at_keys(*keys):
+            self.index += len(keys)
+        return found
+
+    def at_keys(self, *keys: str) -> bool:
+        return self._keys[self.index : self.index + len(keys)] == list(keys)
+
+    def after_brackets(self, ahead: int = 0) -> int:
+        """The index after the bracket that closes the one so far ahead."""
+        depth = 0
+        for at in range(self.index + ahead, self._last):
+            if not (depth := depth + (self._keys[at] in ("(", "[")) - (self._keys[at] in (")", "]"))):
+                return at + 1
+        return self._last
+
+    def offset(self) -> int:
+        """Where the next token begins in the text."""
+        return self._start + self.peek().start
+
+    def typed(self, token: Token) -> str:
+        return self.text[self._start + token.start : self._start + token.end + 1]
+
+    def is_parameter(self) -> bool:
+        """Whether the `$` that comes next begins a parameter, and not one of DuckDB's strings in dollar signs."""
+        is_named = self.at(TokenType.VAR, 1) and "$" not in self.key(1)
+        return (is_named or self.at(TokenType.NUMBER, 1)) and self.key(-1) != "$"
 
     def expect(self, *choices: str) -> str:
         """Read one of the keys, and return it."""
         if (key := self.key()) not in choices:
             *others, last = (choice.upper() if choice.isalpha() else f"'{choice}'" for choice in choices)
             raise self.expected(f"{', '.join(others)} or {last}" if others else last, choices)
-        self._index += 1
+        self.index += 1
         return key
 
     def items(self, item: Callable[[], Item], close: str, separators: tuple[str, ...] = (",",)) -> tuple[Item, ...]:
@@ -151,7 +182,7 @@ class TokenCursor:
 
     def parameter(self) -> Parameter | None:
         if self.accept("?"):
-            return Parameter(next(self._marks))
+            return Parameter(self._marks[self.index - 1])
         if not self.accept("$"):
             return None
         if not self.at(TokenType.NUMBER):
@@ -163,17 +194,17 @@ class TokenCursor:
 
     def text_from(self, first: Token) -> str:
         """Return the source text from a token up to the next unread one, on one line."""
-        return " ".join(self._text[self._start + first.start : self._start + self.peek(-1).end + 1].split())
+        return " ".join(self.text[self._start + first.start : self._start + self.peek(-1).end + 1].split())
 
     def error(self, cause: str, token: Token | None = None, kind: type[Error] = QueryError) -> Error:
         """Return an error that points at `token`, by default the next one."""
-        return located(self._text, self._start + (self.peek() if token is None else token).start, cause, kind)
+        return located(self.text, self._start + (self.peek() if token is None else token).start, cause, kind)
 
     def expected(self, what: str, keywords: Iterable[str] = ()) -> Error:
         if self.ended:
             return self.error(f"expected {what}, but the statement ends")
         token = self.peek()
-        typed = self._text[self._start + token.start : self._start + token.end + 1][:40]
+        typed = self.typed(token)[:40]
         shown = f"'{typed}'" if self.key() else typed
         # A mistyped keyword may have passed for an alias.
         hint = near_keyword(self.key(), keywords) or near_keyword(self.key(-1), keywords)

@@ -9,6 +9,8 @@ class Error(Exception):
 
     position: int | None = None
     """The offset in the SQL text of the character at fault, if it is known."""
+    is_final = False
+    """Whether it would be of no use to read or plan the query around the fault in another way."""
 
     def __str__(self) -> str:
         # KeyError and OSError would quote or decorate the message.

@@ -22,7 +22,7 @@ from arraydb_operators.relational.tables.decimals import Bounds, decimal_type, t
 from arraydb_operators.relational.tables.table import Table, batch_bytes, batch_rows, slices_by_size, split_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector
-from arraydb_storage.schema.types import CALENDARS, Type
+from arraydb_storage.schema.types import CALENDARS, NUMBERS, Type
 
 from ...labels.matching import has_null_labels
 from ..contents import LongForm
@@ -95,6 +95,28 @@ class _Columns(Table):
                 for piece in split_batch(batch if numbers else batch.select([]), run):
                     columns = zip(numbers, piece.columns, strict=False)
                     yield Block((piece.num_rows,), {number: self._vector(column, number) for number, column in columns})
+
+    def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator[pa.RecordBatch]:
+        """Numbers and text need no checks, so they stay as they are."""
+        if not all(self._is_plain(number) for number in wanted):
+            yield from super().arrow_batches(wanted, run)
+            return
+        numbers = sorted(set(wanted))
+        with self._guard():
+            for batch in self._read(numbers, run):
+                for piece in split_batch(batch, run):
+                    columns = [
+                        piece.column(numbers.index(number)).cast(arrow_type(self.types[number])) for number in wanted
+                    ]
+                    yield pa.record_batch(columns, list(map(str, wanted)))
+
+    def _is_plain(self, number: int) -> bool:
+        field, type = self._schema.field(number), self.types[number]
+        return (
+            not _unsupported_type(field)
+            and (type == "text" or type in NUMBERS)
+            and field.type in (arrow_type(type), pa.large_string())
+        )
 
     def _vector(self, column: pa.Array, number: int) -> Vector:
         type = self.types[number]

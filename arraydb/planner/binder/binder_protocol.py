@@ -1,10 +1,12 @@
 """The interface of the statement's `Binder`, which the code for clauses and operators uses without importing it."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from ...language import syntax
 from ...runtime.engine import Engine
 from ..logical.plans import Plan, Relation
+from .names import Parameters
 
 
 class BinderProtocol(Protocol):
@@ -15,6 +17,12 @@ class BinderProtocol(Protocol):
     def scalar(self, expression: syntax.Expression) -> Any: ...
 
     def relation(self, expression: syntax.Expression) -> Relation: ...
+
+    def source(self, expression: syntax.Expression) -> Relation: ...
+
+    def naming(self, name: syntax.Name, value: Any, columns: Sequence[syntax.Name] = ()) -> "BinderProtocol": ...
+
+    def for_subquery(self, parameters: Parameters) -> "BinderProtocol": ...
 
     def array(self, expression: syntax.Expression) -> Plan: ...
 

@@ -1,6 +1,8 @@
 """`Binder`, which resolves one statement's names and turns its expressions into logical plans or constants."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from arraydb_operators.expressions.functions import FUNCTIONS
@@ -24,6 +26,7 @@ from .parameters import parameter
 from .slicing import sliced
 from .sources import resolved
 from .sql.formulas import Formulas
+from .sql.routing import NeedsDuckDbError, prefers_duckdb
 from .sql.scope import means
 from .sql.select import ONE_ROW, bind_select, bind_values
 from .to_array import MISSING
@@ -41,6 +44,9 @@ class Binder:
     named: tuple[tuple[syntax.Name, Any], ...] = ()
     """The queries of enclosing WITH clauses, innermost first."""
     steps: dict[tuple[str, int | None], Scan | StoredModel] = field(default_factory=dict)
+    sources: dict[int, tuple[syntax.Expression, Relation]] = field(default_factory=dict)
+    """The sources that have been bound, by the identity of their nodes. A query may be bound twice."""
+    uses_duckdb: bool = True
 
     def value(self, expression: syntax.Expression | syntax.Range | None) -> Any:
         match expression:
@@ -62,6 +68,8 @@ class Binder:
                 return _schema(expression)
             case syntax.Select():
                 return self._select(expression)
+            case syntax.QueryText():
+                return self._on_duckdb(expression)
             case syntax.Values():
                 return bind_values(self, expression)
             case syntax.Call(name) if name in AFL or (name not in FUNCTIONS and name.isidentifier()):
@@ -83,6 +91,35 @@ class Binder:
         """Bind an array or a table. A model stands for the table of its loadings."""
         step = self.step(expression)
         return Loadings(step) if isinstance(step, ModelPlan) else step
+
+    def source(self, expression: syntax.Expression) -> Relation:
+        """Bind what stands for a table in FROM."""
+        if isinstance(expression, syntax.Select | syntax.Values | syntax.QueryText):
+            return self.relation(expression)
+        if isinstance(expression, syntax.Reference):  # Its meaning depends on the enclosing WITH clauses.
+            return self._operand(expression)
+        if id(expression) not in self.sources:
+            self.sources[id(expression)] = expression, self._operand(expression)
+        return self.sources[id(expression)][1]
+
+    def _operand(self, expression: syntax.Expression) -> Relation:
+        try:
+            return replace(self, uses_duckdb=True).relation(expression)
+        except QueryError as error:
+            error.is_final = True
+            raise
+
+    def naming(self, name: syntax.Name, value: Any, columns: Sequence[syntax.Name] = ()) -> "Binder":
+        """A binder in which a name means a plan, or an operand that is bound when the name is used."""
+        if columns:
+            value = bind_select(self, syntax.Select(source=syntax.Aliased(syntax.Literal(value), name, tuple(columns))))
+        elif not isinstance(value, Step):
+            value = partial(self.source, value)
+        return replace(self, named=((name, value), *self.named))
+
+    def for_subquery(self, parameters: Parameters) -> "Binder":
+        """A binder for a part of a query that runs on DuckDB. It refuses what would need DuckDB again."""
+        return replace(self, parameters=parameters, uses_duckdb=False)
 
     def array(self, expression: syntax.Expression) -> Plan:
         return as_array(self.step(expression))
@@ -108,17 +145,43 @@ class Binder:
             return AFL[call.name](self, call)
 
     def _select(self, select: syntax.Select) -> Any:
-        binder = self
+        """Our own operators take a query if they can, unless it is one of large tables. DuckDB takes the rest."""
+        if select.as_text is None:
+            return self._on_arrays(select)
+        ways = [partial(self._on_arrays, select), lambda: self._on_duckdb(select.as_text())]
+        if prefers_duckdb(self, select):
+            ways = ways[::-1] if self.uses_duckdb else ways[1:]
+        errors = []
+        for way in ways:
+            try:
+                return way()
+            except QueryError as error:
+                if error.is_final:
+                    raise
+                errors.append(error)
+        raise _most_telling(errors)
+
+    def _on_duckdb(self, query: syntax.QueryText) -> TablePlan:
+        if not self.uses_duckdb:
+            raise NeedsDuckDbError("this query needs DuckDB")
+        from .duckdb.query import bind_for_duckdb  # Arrays alone never need DuckDB.
+
+        return bind_for_duckdb(self, query)
+
+    def _on_arrays(self, select: syntax.Select) -> Any:
+        """Its subqueries stay on our side too. If one cannot, the whole query goes to DuckDB, which divides it."""
+        binder = replace(self, uses_duckdb=False)
         for each in select.named:
             _check_size(value := binder.step(each.expression))
-            if each.columns:
-                renamed = syntax.Select(source=syntax.Aliased(syntax.Literal(value), each.name, each.columns))  # type: ignore[arg-type]
-                value = bind_select(binder, renamed)
-            binder = replace(binder, named=((each.name, value), *binder.named))
+            binder = binder.naming(each.name, value, each.columns)
         source = select.source
         bare = select == syntax.Select(source=source, named=select.named)
         if bare and source is not None and not isinstance(source, syntax.Aliased | syntax.Join):
-            return binder.step(source)
+            return (
+                binder.step(source)
+                if isinstance(source, syntax.Select)
+                else replace(binder, uses_duckdb=self.uses_duckdb).step(source)
+            )
         return bind_select(binder, select)
 
     def _reference(self, reference: syntax.Reference) -> Step:
@@ -128,6 +191,7 @@ class Binder:
         step: Step | None = next(
             (value for name, value in self.named if number is None and means(reference.name, name.text)), None
         )
+        step = step() if isinstance(step, partial) else step
         if step is None:
             key = self.name(reference.name), None if number is None else int(number)
             if key not in self.steps:
@@ -138,6 +202,11 @@ class Binder:
         if not isinstance(step, ModelPlan):
             raise QueryError(f"{step.name} is an array, and only a model has parts such as '{reference.part.text}'")
         return step.part(reference.part.text)
+
+
+def _most_telling(errors: Sequence[QueryError]) -> QueryError:
+    """Our own error names the place and suggests a spelling, unless it says only that DuckDB was needed."""
+    return next((error for error in errors if not isinstance(error, NeedsDuckDbError)), errors[0])
 
 
 def _check_operator(name: str) -> None:

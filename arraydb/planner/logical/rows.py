@@ -10,7 +10,7 @@ from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import OrderedRows, Rows, positioned
 from arraydb_operators.relational.grouping.top_rows import Leading
 from arraydb_operators.relational.grouping.window import fold_of
-from arraydb_operators.relational.tables.filter_and_project import ComputedTable
+from arraydb_operators.relational.tables.filter_and_project import ComputedTable, Numbered
 from arraydb_operators.relational.tables.grouped import Grouped
 from arraydb_operators.relational.tables.keys import SortKey
 from arraydb_operators.relational.tables.running import Running
@@ -98,6 +98,19 @@ class ProjectRows(RowOperation):
 
     def describe(self) -> str:
         return "Compute"
+
+
+@node
+class NumberRows(RowOperation):
+    """The same rows, with their numbers in one more column."""
+
+    columns: Sequence[str]
+
+    def operator(self, table: Table) -> Table:
+        return Numbered(table)
+
+    def describe(self) -> str:
+        return "Number the rows"
 
 
 @node

@@ -25,6 +25,7 @@ from ..binder_protocol import BinderProtocol
 from ..operands import as_step
 from ..parameters import plain_number
 from ..stages import Pending, stage_rows, stop_if_shape_is_pending
+from .routing import NeedsDuckDbError
 from .scope import Scope, as_table
 
 MAX_STEPS = 100_000
@@ -93,7 +94,7 @@ class Formulas:
                 return alias or self.scope.need(name).expression
             case syntax.Cast(operand, type, lenient):
                 return cast(self.bind(operand), type, lenient=lenient)
-            case syntax.Select() | syntax.Values() | syntax.Subscript():
+            case syntax.Select() | syntax.Values() | syntax.QueryText() | syntax.Subscript():
                 return self._one_value(node)
             case syntax.Call():
                 if (bound := self._call(node)).size > MAX_STEPS:
@@ -110,8 +111,10 @@ class Formulas:
         if name in AGGREGATES:
             return self._aggregate(node)
         if name not in FUNCTIONS and name not in _SPECIAL:
-            known = [each for each in (*FUNCTIONS, *AGGREGATES, *_SPECIAL) if each.isidentifier()]
-            raise QueryError(f"the function '{name}' is not supported{suggest(name, known)}")
+            known = [
+                each for each in (*FUNCTIONS, *AGGREGATES, *_SPECIAL) if each.isidentifier() and each[0] == name[0]
+            ]
+            raise NeedsDuckDbError(f"the function '{name}' is not supported here{suggest(name, known)}")
         if node.options or node.distinct or node.filter or node.partition is not None:
             raise QueryError(f"{name} takes no options, DISTINCT, FILTER or OVER")
         match name, arguments:

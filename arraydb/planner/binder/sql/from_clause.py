@@ -9,6 +9,7 @@ from arraydb_operators.expressions.nodes import Expression
 from arraydb_storage import Error
 
 from ....language import syntax
+from ....language.query_text import default_alias
 from ..binder_protocol import BinderProtocol
 from .formulas import Formulas
 from .joins import join
@@ -21,14 +22,10 @@ Keys = Sequence[tuple[int, int]]
 def bind_source(binder: BinderProtocol, node: syntax.Expression, where: syntax.Expression | None = None) -> Scope:
     """Equalities in `where` may serve as an inner join's conditions."""
     if isinstance(node, syntax.Aliased):
-        return Scope.of(binder.relation(node.expression), node.name.text, node.columns)
+        return Scope.of(binder.source(node.expression), node.name.text, node.columns)
     if isinstance(node, syntax.Join):
         return _bind_join(binder, node, where if node.kind == "inner" else None)
-    named: syntax.Expression = node
-    while isinstance(named, syntax.Subscript):
-        named = named.source
-    table = (named.part or named.name).text if isinstance(named, syntax.Reference) else None
-    return Scope.of(binder.relation(node), table)
+    return Scope.of(binder.source(node), default_alias(node))
 
 
 def _bind_join(binder: BinderProtocol, node: syntax.Join, where: syntax.Expression | None) -> Scope:

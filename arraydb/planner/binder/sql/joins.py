@@ -11,7 +11,7 @@ from arraydb_operators.expressions.logic import conjuncts, connect, is_null, neg
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Random, Spanning, Strict
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_operators.relational.tables.table import MemoryTable
-from arraydb_storage import Attribute, Dimension, QueryError
+from arraydb_storage import Attribute, Dimension
 from arraydb_storage.schema.values import Values
 
 from ....labels.reshaping import with_labels_of
@@ -26,6 +26,7 @@ from ...logical.scans import GivenTable
 from ..stages import stage_rows
 from ..to_array import MISSING, CellOptions, to_array
 from .join_partners import MAX_SCANNED, Pair, can_look_up, has_partner, link, partnered, report_unmatched
+from .routing import NeedsDuckDbError
 from .scope import Change, Scope, following
 
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
@@ -76,7 +77,9 @@ def _as_cell(table: TablePlan, engine: Engine) -> Plan:
     types, nullable = table.outline.types, [True] * len(table.columns)
     if (rows := stage_rows("the one row of a joined table", Limit(table, 2), engine)) is not None:
         if rows.shape != (1,):
-            raise QueryError(f"{table.name} is a table, which joins on equal columns unless it has exactly one row")
+            raise NeedsDuckDbError(
+                f"{table.name} is a table, which joins on equal columns unless it has exactly one row"
+            )
         nullable = [rows.vectors[number].null is not None for number in range(len(types))]
         table = GivenTable(table.name, table.columns, MemoryTable(types, rows))
     return FromRows(table, plan_schema([], list(map(Attribute, table.columns, types)), 1), 1, nullable, full=True)
@@ -133,7 +136,7 @@ def join(left: Scope, right: Scope, conditions: Conditions, outer: bool, engine:
     if outer:
         right = _with_nullable_scalars(right)
     if outer and (rest or len(pairs) < _order(right)):
-        raise QueryError(
+        raise NeedsDuckDbError(
             "an outer join must equate each dimension of its optional side, and can have no other condition"
         )
     for pair in pairs:

@@ -1,10 +1,12 @@
 """Vectors to and from Arrow's arrays. Importing this module imports pyarrow, which is slow."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_storage import DataError, Vector
+from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.schema.types import DTYPES, NUMBERS, Type, has_nanoseconds, timestamp_type, zone_of
 from arraydb_storage.schema.values import Values
 
@@ -47,6 +49,10 @@ def our_type(given: pa.DataType) -> Type | None:
 def to_arrow(vector: Vector, type: Type) -> pa.Array:
     """The vector has one dimension. NaN becomes null."""
     return pa.array(vector.values, arrow_type(type), mask=vector.nulls())
+
+
+def to_record_batch(rows: Block, types: Sequence[Type], wanted: Sequence[int]) -> pa.RecordBatch:
+    return pa.record_batch([to_arrow(rows.vectors[number], types[number]) for number in wanted], list(map(str, wanted)))
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray, type: Type) -> Vector:

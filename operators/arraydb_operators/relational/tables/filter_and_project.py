@@ -1,15 +1,19 @@
 """WHERE and the SELECT list, on a table."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arraydb_storage import Block
+from arraydb_storage import Block, Vector
 
-from ...expressions.nodes import Expression
+from ...expressions.nodes import Column, Expression
 from ...runtime.run import Run
 from ..cell_array import Wanted
 from .table import Table
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 def needed(outputs: Sequence[Expression], wanted: Wanted, where: Expression | None = None) -> list[int]:
@@ -26,6 +30,13 @@ class ComputedTable(Table):
         self._source, self._outputs, self._where = source, outputs, where
         self.types = tuple(each.type for each in outputs)
 
+    def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
+        """Columns that are only selected pass through as Arrow."""
+        numbers = [each.number for each in (self._outputs[number] for number in wanted) if isinstance(each, Column)]
+        if self._where is None and len(numbers) == len(wanted):
+            return self._source.arrow_batches(numbers, run)
+        return super().arrow_batches(wanted, run)
+
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         done = 0
         for batch in self._source.batches(needed(self._outputs, wanted, self._where), run):
@@ -37,3 +48,21 @@ class ComputedTable(Table):
                 yield Block(
                     rows.shape, {n: self._outputs[n].evaluate(rows, None).pick(rows.shape, ...) for n in wanted}
                 )
+
+
+class Numbered(Table):
+    """The source's columns, and then the number of each row."""
+
+    def __init__(self, source: Table) -> None:
+        self._source, self.types = source, (*source.types, "int64")
+
+    def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
+        done = 0
+        for batch in self._source.arrow_batches(range(len(self._source.types)), run):
+            yield batch.append_column("number", [np.arange(done, done := done + batch.num_rows)]).select(list(wanted))
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        done, last = 0, len(self._source.types)
+        for rows in self._source.batches([number for number in wanted if number != last], run):
+            vectors = {**rows.vectors, last: Vector(np.arange(done, done := done + rows.shape[0]))}
+            yield Block(rows.shape, {number: vectors[number] for number in wanted})

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, Self, cast
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 from weakref import finalize
 
 import numpy as np
@@ -17,6 +17,9 @@ from arraydb_storage.system.files import read_at, write_at
 from ...runtime.run import Run
 from ..cell_array import Wanted
 from .table import Table, row_bytes, text_bytes
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class Place(NamedTuple):
@@ -41,8 +44,10 @@ class Spool:
         self._end = 0
 
     def write(self, rows: Block) -> Place:
-        columns = [self._arrow.to_arrow(rows.vectors[number], type) for number, type in enumerate(self._types)]
-        data = memoryview(self._pyarrow.record_batch(columns, schema=self._schema).serialize())
+        return self.write_arrow(self._arrow.to_record_batch(rows, self._types, range(len(self._types))))
+
+    def write_arrow(self, batch: "pyarrow.RecordBatch") -> Place:
+        data = memoryview(batch.serialize())
         place = Place(self._end, len(data), xxh3_64_intdigest(data))
         with io_errors("spill to a temporary file"):
             write_at(self._file.fileno(), data, place.offset)
@@ -51,13 +56,16 @@ class Spool:
         return place
 
     def read(self, place: Place) -> Block:
+        batch = self.read_arrow(place)
+        return Block((batch.num_rows,), dict(enumerate(map(self._arrow.from_arrow, batch.columns, self._types))))
+
+    def read_arrow(self, place: Place) -> "pyarrow.RecordBatch":
         data = np.empty(place.length, np.uint8)
         with io_errors("read a temporary file"):
             complete = read_at(self._file.fileno(), data, place.offset)
         if not complete or xxh3_64_intdigest(data.data) != place.checksum:
             raise CorruptionError("a temporary file came back damaged")
-        batch = self._pyarrow.ipc.read_record_batch(self._pyarrow.py_buffer(data), self._schema)
-        return Block((batch.num_rows,), dict(enumerate(map(self._arrow.from_arrow, batch.columns, self._types))))
+        return self._pyarrow.ipc.read_record_batch(self._pyarrow.py_buffer(data), self._schema)
 
     def close(self) -> None:
         self._file.close()

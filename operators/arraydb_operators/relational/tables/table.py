@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from ...kernels.fillers import filler
 from ...runtime import scratch
 from ...runtime.run import Run
 from ..cell_array import Wanted
+
+if TYPE_CHECKING:
+    import pyarrow
 
 BATCHES_PER_ROUND = 4
 """How many batches of rows are made from an array at a time."""
@@ -28,6 +32,12 @@ class Table(ABC):
         A batch is the caller's to keep, has about `batch_rows` rows at most, and its vectors have its whole shape.
         Text that was made for the batch, as a file's is, takes about `batch_bytes` at most.
         """
+
+    def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
+        """The same rows, with each column in the Arrow type of its type. A table that holds Arrow gives that as it is."""
+        from .arrow import to_record_batch  # Arrow is slow to import.
+
+        return (to_record_batch(rows, self.types, wanted) for rows in self.batches(wanted, run))
 
     def mapped(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[Block]:
         """A pure function of each batch, in order. A table that can will apply it on several threads."""

@@ -1,0 +1,185 @@
+"""Rewriting a query so that DuckDB gives its formulas our meanings.
+
+NaN is NULL, whole numbers are computed as int64, and a literal with a fraction is a double, or a float32 beside one.
+DuckDB has no operators for these, so casts and NULLIF go where a rough inference of types says that they are needed.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from sqlglot import exp
+
+from arraydb_storage.schema.types import Type
+
+from ....runtime.duckdb.exchange import SQL_TYPES
+from .tree import call, cast, function_name, sql_of, wrap
+
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.IntDiv, exp.Mod, exp.Neg)
+_NARROW = frozenset({"int8", "int16", "int32", "uint8", "uint16", "uint32"})
+_FLOATS = frozenset({"float32", "float64"})
+_MAKE_NAN = frozenset({
+    "sqrt", "ln", "log", "log2", "log10", "pow", "power", "sin", "cos", "tan", "asin", "acos", "acosh", "atanh", "corr",
+    "regr_slope", "regr_intercept", "regr_r2", "weighted_avg", "wavg", "gamma", "lgamma", "fmod", "skewness",
+})  # fmt: skip
+_MAKE_DOUBLES = _MAKE_NAN | {
+    "exp",
+    "cbrt",
+    "atan",
+    "atan2",
+    "sinh",
+    "cosh",
+    "tanh",
+    "radians",
+    "degrees",
+    "random",
+    "pi",
+}
+_KEEP_TYPE = frozenset({
+    "abs", "min", "max", "coalesce", "ifnull", "nullif", "least", "greatest", "first", "last", "any_value", "lag",
+    "lead", "first_value", "last_value", "arg_min", "arg_max", "round", "floor", "ceil", "trunc", "sum",
+})  # fmt: skip
+_RENAMED = {"stdev": "stddev", "var": "variance", "any_value": "min", "iif": "if"}
+_TYPE_NAMES = {name: type for type, name in SQL_TYPES.items()} | {"INT": "int32", "REAL": "float32", "TEXT": "text"}
+
+
+class _Types:
+    """The type of a formula where that is plain to see. A name counts if it has one type throughout the query."""
+
+    def __init__(self, tree: exp.Expr, columns: Iterable[tuple[str, Type]]) -> None:
+        self._named: dict[str, set[Type | None]] = {}
+        for name, type in columns:
+            self._named.setdefault(name.casefold(), set()).add(type)
+        self.has_durations = any("interval" in types or "timestamp" in types for types in self._named.values())
+        self.has_durations |= bool(tree.find(exp.Interval)) or any(
+            self.of(each) in ("interval", "timestamp") for each in tree.find_all(exp.Cast)
+        )
+        for alias in reversed(list(tree.find_all(exp.Alias))):  # Inner queries come first.
+            self._named.setdefault(alias.alias.casefold(), set()).add(self.of(alias.this))
+
+    def of(self, node: exp.Expr) -> Type | None:
+        if isinstance(node, exp.Column):
+            types = self._named.get(node.name.casefold(), {None})
+            return next(iter(types)) if len(types) == 1 else "int32" if types <= _NARROW | {"int64"} else None
+        if isinstance(node, exp.Literal) and not node.is_string:
+            return "float64" if not node.name.isdigit() else "int32" if int(node.name) < 1 << 31 else None
+        if isinstance(node, exp.Cast):
+            return _TYPE_NAMES.get(sql_of(node.to))
+        if isinstance(node, exp.Paren | exp.Window | exp.Filter):
+            return self.of(node.this)
+        if isinstance(node, (*_ARITHMETIC, exp.Div, exp.Pow)):
+            return self._of_arithmetic(node, [self.of(each) for each in operands(node)])
+        if (name := function_name(node)) in _KEEP_TYPE and (arguments := operands(node)):
+            type = self.of(arguments[0])
+            return (
+                {"float32": "float64"}.get(type, type)
+                if name == "sum" and type in _FLOATS
+                else None
+                if name == "sum"
+                else type
+            )
+        return "float64" if name in _MAKE_DOUBLES else "interval" if isinstance(node, exp.Interval) else None
+
+    def _of_arithmetic(self, node: exp.Expr, types: list[Type | None]) -> Type | None:
+        if "interval" in types or "timestamp" in types:
+            return None
+        if "date" in types:
+            return "date" if set(types) - {"date"} <= _NARROW | {"int64"} and len(set(types)) == 2 else None
+        if "float32" in types and "float64" not in types:
+            return "float32"
+        if "float64" in types and (None not in types or not self.has_durations):
+            return "float64"
+        if isinstance(node, exp.Div | exp.Pow):
+            return "float64" if types[0] or not self.has_durations else None
+        return "int64" if set(types) <= _NARROW | {"int64"} else None
+
+
+def operands(node: exp.Expr) -> list[exp.Expr]:
+    return list(node.expressions) if isinstance(node, exp.Anonymous) else list(node.iter_expressions())
+
+
+def with_our_meanings(tree: exp.Expr, columns: Mapping[str, Type] | Iterable[tuple[str, Type]]) -> None:
+    """`columns` has the name and the type of each column of the streams."""
+    types = _Types(tree, columns)  # type: ignore[arg-type]
+    for node in reversed(list(tree.walk())):  # A node's operands come before it.
+        if isinstance(node, exp.Literal):
+            _as_double(node)
+        elif isinstance(node, exp.Anonymous):
+            node = _as_duckdb_function(node)
+        elif isinstance(node, _ARITHMETIC):
+            _widen(node, types)
+        if isinstance(node, exp.Binary | exp.In | exp.Between):
+            _narrow_constants(node, types)
+        if _may_make_nan(node, types) and not _passes_nan_on(node.parent, types):
+            outermost = node
+            while isinstance(outermost.parent, exp.Window | exp.Filter) and outermost.arg_key == "this":
+                outermost = outermost.parent
+            wrap(outermost, lambda inner: call("nullif", inner, cast(exp.Literal.string("nan"), "REAL")))
+
+
+def _as_double(literal: exp.Literal) -> None:
+    """DuckDB would take 2.5 for a decimal."""
+    is_count = isinstance(literal.parent, exp.TableSample | exp.Limit | exp.DataTypeParam)
+    if not (literal.is_string or is_count) and "." in literal.name and "e" not in literal.name.lower():
+        literal.set("this", literal.name + "e0")
+
+
+def _as_duckdb_function(node: exp.Anonymous) -> exp.Expr:
+    name = function_name(node)
+    if name in ("isnan", "is_null") and len(node.expressions) == 1:
+        return wrap(
+            node, lambda _: exp.Paren(this=exp.Is(this=exp.Paren(this=node.expressions[0]), expression=exp.Null()))
+        )
+    if not (name == "any_value" and node.find(exp.Order)):
+        node.set("this", _RENAMED.get(name, node.this))
+    return node
+
+
+def _widen(node: exp.Expr, types: _Types) -> None:
+    found = {id(each): types.of(each) for each in operands(node)}
+    are_constants = all(isinstance(each, exp.Literal) for each in operands(node))
+    # DuckDB adds only a 32-bit integer to a date, and its functions take no wider one for a length or a position.
+    if "date" in found.values():
+        wanted, converted = "INT", {"int64"}
+    elif (isinstance(node, exp.Neg) and are_constants) or _is_argument(node):
+        return
+    else:
+        wanted, converted = "BIGINT", set(_NARROW) if set(found.values()) <= _NARROW | {"int64"} else set()
+    for each in operands(node):
+        if found[id(each)] in converted:
+            wrap(each, lambda inner: cast(inner, wanted))
+
+
+def _is_argument(node: exp.Expr) -> bool:
+    """Whether the node is an argument, after the first, of a function that may want a 32-bit integer."""
+    while isinstance(node.parent, (*_ARITHMETIC, exp.Paren)):
+        node = node.parent
+    return (
+        function_name(node.parent) in ("round", "lpad", "rpad", "trunc") and bool(node.index) if node.parent else False
+    )
+
+
+def _narrow_constants(node: exp.Expr, types: _Types) -> None:
+    if "float32" in map(types.of, operands(node)):
+        for each in operands(node):
+            is_constant = not each.find(exp.Column, exp.Anonymous, exp.Query, exp.Cast)
+            if (
+                is_constant
+                and types.of(each) == "float64"
+                and all(abs(float(x.name)) < 3e38 for x in each.find_all(exp.Literal) if not x.is_string)
+            ):
+                wrap(each, lambda inner: cast(inner, "REAL"))
+
+
+def _may_make_nan(node: exp.Expr, types: _Types) -> bool:
+    if isinstance(node, exp.Cast):
+        return (types.of(node) in _FLOATS and types.of(node.this) is None and sql_of(node.this) != "'nan'") or False
+    is_arithmetic = isinstance(node, (*_ARITHMETIC, exp.Div, exp.Pow)) and bool(
+        node.find(exp.Column, exp.Div, exp.Mod, exp.Pow, exp.Func)
+    )
+    return function_name(node) in _MAKE_NAN or (is_arithmetic and types.of(node) in _FLOATS)
+
+
+def _passes_nan_on(parent: exp.Expr | None, types: _Types) -> bool:
+    """One test after a whole calculation is enough."""
+    while isinstance(parent, exp.Paren):
+        parent = parent.parent
+    return isinstance(parent, (*_ARITHMETIC, exp.Div)) and types.of(parent) in _FLOATS

@@ -1,0 +1,205 @@
+"""Binding a query for DuckDB. The largest subqueries that stay arrays run on our side, and stream their rows to it."""
+
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from arraydb_operators.expressions.nodes import Expression
+from arraydb_storage import QueryError
+
+from ....language import syntax
+from ....language.parser import parse_array_query
+from ....language.query_text import default_alias, parameter_name, source_name
+from ....runtime.duckdb.connection import check_syntax, planning
+from ....runtime.duckdb.exchange import result_column, session_zone
+from ....runtime.duckdb.running import Stream, stream_schema
+from ....schemas import Names
+from ...logical.duckdb import DuckDbQuery
+from ...logical.plans import Relation, TablePlan
+from ...logical.rows import NumberRows
+from ..binder_protocol import BinderProtocol
+from ..sql.formulas import Formulas
+from ..sql.scope import Scope
+from . import guard, ordering
+from .literals import literal
+from .meanings import with_our_meanings
+from .pivots import list_pivot_values
+from .streams import Source, names_in, push_down
+from .tree import parse, quoted, sql_of
+
+_ROW_NUMBER = "number of the row"
+
+
+def bind_for_duckdb(binder: BinderProtocol, query: syntax.QueryText) -> TablePlan:
+    check_syntax(query.sql)
+    tree, unnamed = parse(query)
+    guard.check_functions(tree)
+    return _QueryBinder(binder, query, unnamed).bind(tree)
+
+
+class _QueryBinder:
+    def __init__(self, binder: BinderProtocol, query: syntax.QueryText, unnamed: set[str]) -> None:
+        self._operands = {source_name(number): each for number, each in enumerate(query.sources)}
+        self._values = {parameter_name(number): binder.value(each) for number, each in enumerate(query.parameters)}
+        self._binder, self._unnamed = binder, unnamed
+        self._sources: list[Source] = []
+
+    def bind(self, tree: exp.Expr) -> TablePlan:
+        if not isinstance(tree, exp.Select | exp.SetOperation):
+            tree = exp.select("*").from_(
+                tree if isinstance(tree, exp.Subquery) else exp.Subquery(this=tree), copy=False
+            )
+        self._find_sources(tree, self._binder, frozenset())
+        for select in list(tree.find_all(exp.Select)):
+            if own := [source for source in self._sources if source.query is select]:
+                push_down(select, own, self._formula)
+        streams = dict(self._streams(tree))
+        for select in tree.find_all(exp.Select):
+            if select is tree or select.args.get("limit") or select.args.get("order"):
+                ordering.order_groups(select)
+        zone = session_zone(type for plan in streams.values() for type in plan.outline.types)
+        for placeholder in list(tree.find_all(exp.Placeholder)):
+            placeholder.replace(literal(self._values[placeholder.name]))
+        _name_own_types(tree, zone)
+        columns = [pair for plan in streams.values() for pair in zip(plan.columns, plan.outline.types, strict=True)]
+        with_our_meanings(tree, columns)
+        list_pivot_values(tree, lambda query: self._planned(query, streams, zone), self._binder.engine)
+        return self._planned(tree, streams, zone)
+
+    def _planned(self, tree: exp.Expr, streams: dict[str, TablePlan], zone: str) -> DuckDbQuery:
+        """DuckDB binds the query to find its columns, without reading a row."""
+        shown = sql_of(tree)
+        try:
+            with planning() as connection:
+                for name, plan in streams.items():
+                    connection.register(name, Stream(stream_schema(plan.columns, plan.outline.types, zone)))
+                relation = connection.sql(shown)
+                names, given = relation.columns, relation.types
+        except QueryError as error:
+            if "does not exist" in str(error) or "not in the catalog" in str(error):
+                guard.check_known(tree)
+            raise
+        types, formulas = zip(
+            *(result_column(type, f"#{number}", zone) for number, type in enumerate(given, 1)), strict=True
+        )
+        names = [syntax.Unnamed(name) if name in self._unnamed else name for name in names]
+        sql = f"SELECT {', '.join(formulas)} FROM ({shown})"
+        return DuckDbQuery(sql, shown, streams, zone, list(map(Names().free, names)), types)
+
+    def _find_sources(self, node: exp.Expr, binder: BinderProtocol, tables: frozenset[str]) -> None:
+        """Replace our relations below a node by streams. `tables` are the names of WITH that DuckDB computes."""
+        if clause := node.args.get("with_"):
+            for named in list(clause.expressions):
+                name, is_recursive = named.alias.casefold(), bool(clause.args.get("recursive"))
+                inner = tables | {name} if is_recursive else tables
+                if relation := self._on_our_side(named.this, binder, inner):
+                    columns = [syntax.Name(each.name) for each in named.args["alias"].columns]
+                    binder, tables = binder.naming(syntax.Name(named.alias), relation, columns), tables - {name}
+                    named.pop()
+                else:
+                    self._find_sources(named.this, binder, inner)
+                    tables |= {name}
+            if not clause.expressions:
+                clause.pop()
+        if isinstance(node, exp.Table):
+            self._resolve(node, binder, tables)
+        for child in list(node.iter_expressions()):
+            relation = self._on_our_side(child, binder, tables) if isinstance(child, exp.Select) else None
+            if relation is not None:
+                self._replace_subquery(child, relation)
+            elif child is not clause:
+                self._find_sources(child, binder, tables)
+
+    def _resolve(self, table: exp.Table, binder: BinderProtocol, tables: frozenset[str]) -> None:
+        guard.check_table(table)
+        if isinstance(table.this, exp.Identifier) and table.name.casefold() not in tables:
+            operand = self._operands.get(table.name) or syntax.Reference(syntax.Name(table.name, table.this.quoted))
+            self._add_source(table, binder.source(operand), default_alias(operand))
+
+    def _replace_subquery(self, select: exp.Select, relation: Relation) -> None:
+        holder = select.parent
+        if (
+            isinstance(holder, exp.Subquery)
+            and isinstance(holder.parent, exp.From | exp.Join | exp.Pivot)
+            and holder.arg_key == "this"
+        ):
+            parts = {key: holder.args.get(key) for key in ("alias", "joins", "pivots", "sample")}
+            if not any(holder.args.get(key) for key in ("order", "limit", "offset")):
+                self._add_source(holder.replace(exp.Table(**parts)), relation, None)
+                return
+        table = exp.Table()
+        select.replace(exp.Select(expressions=[exp.Star()], from_=exp.From(this=table)))
+        self._add_source(table, relation, None)
+
+    def _add_source(self, table: exp.Table, relation: Relation, name: str | None) -> None:
+        stream = f"stream {len(self._sources) + 1}"
+        table.set("this", quoted(stream))
+        if not table.alias:
+            columns = table.args["alias"].columns if table.args.get("alias") else None
+            table.set("alias", exp.TableAlias(this=quoted(name or stream), columns=columns))
+        self._sources.append(Source(table, relation))
+
+    def _on_our_side(self, query: exp.Expr, binder: BinderProtocol, tables: frozenset[str]) -> Relation | None:
+        """The plan of a subquery, if it needs nothing of DuckDB or of the query around it."""
+        if not isinstance(query, exp.Select) or not query.find(exp.Table):
+            return None
+        query = query.copy()
+        for table in query.find_all(exp.Table):
+            if table.name.casefold() in tables:
+                return None
+            if (operand := self._operands.get(table.name)) is not None:
+                binder = binder.naming(syntax.Name(table.name, True), operand)
+                if not table.alias and (alias := default_alias(operand)):
+                    table.set("alias", exp.TableAlias(this=quoted(alias)))
+        try:
+            return binder.for_subquery(self._values).relation(parse_array_query(_in_our_sql(query)))
+        except QueryError as error:
+            if error.is_final:
+                raise
+            return None
+
+    def _formula(self, node: exp.Expr, scope: Scope) -> Expression | None:
+        binder = self._binder.for_subquery(self._values)
+        return Formulas(binder, scope, "a formula").bind(parse_array_query(_in_our_sql(node)))
+
+    def _streams(self, tree: exp.Expr) -> Iterator[tuple[str, TablePlan]]:
+        names = names_in(tree)
+        for source, fields in [(source, source.fields(names)) for source in self._sources]:
+            select = source.query
+            plan = source.stream(fields, ordered=select is None or ordering.sees_order(select))
+            if (
+                select
+                and select.args.get("order")
+                and not ordering.orders_by_all(select)
+                and ordering.is_of_one_source(select)
+            ):
+                plan = NumberRows(plan, [*plan.columns, _ROW_NUMBER])
+                source.hide([_ROW_NUMBER])
+                ordering.add_keys(select, [exp.Column(this=quoted(_ROW_NUMBER))])
+            yield source.table.name, plan
+
+
+def _own_types(tree: exp.Expr) -> list[exp.DataType]:
+    """The token pass wrote the types that DuckDB lacks as quoted names."""
+    return [each for each in tree.find_all(exp.DataType) if each.this == exp.DataType.Type.USERDEFINED]
+
+
+def _type_name(type: exp.DataType) -> str:
+    kind = type.args["kind"]
+    return kind if isinstance(kind, str) else str(kind.name)
+
+
+def _in_our_sql(node: exp.Expr) -> str:
+    node = node.copy()
+    for type in _own_types(node):
+        type.set("kind", exp.var(_type_name(type)))
+    return sql_of(node)
+
+
+def _name_own_types(tree: exp.Expr, zone: str) -> None:
+    for type in _own_types(tree):
+        name = _type_name(type)
+        if name in (f"timestamptz[{zone}]", "timestamp_ns"):
+            type.replace(exp.DataType.build(name.partition("[")[0], dialect="duckdb"))
+        elif name.startswith(("timestamp", "interval")):
+            raise QueryError(f"a cast to {name} needs a formula of one array or table here; make it in a subquery")

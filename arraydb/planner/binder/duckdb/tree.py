@@ -1,0 +1,100 @@
+"""Between a query's text and sqlglot's tree, without changing what DuckDB would understand."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from sqlglot import Dialect, ErrorLevel, exp
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.tokenizer_core import TokenType
+
+from arraydb_storage import QueryError
+
+from ....language.syntax import QueryText, Unnamed
+
+_DUCKDB = Dialect.get_or_raise("duckdb")
+_MARK = "\0"
+_OWN_SYNTAX = frozenset({
+    "cast", "try_cast", "try", "extract", "trim", "substring", "position", "overlay", "columns", "unnest", "exists",
+    "lag", "lead", "first_value", "last_value", "nth_value", "count", "grouping", "if",
+})  # fmt: skip
+"""The functions whose calls may hold keywords. sqlglot would rename or rearrange others, so it is not told their names."""
+
+
+def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:
+    """The tree, in which each selected formula without a name is named after its text, and those names."""
+    sql = query.sql
+    try:
+        tokens = _DUCKDB.tokenize(sql)
+        for token, following in zip(tokens, tokens[1:], strict=False):
+            is_word = token.token_type in (TokenType.VAR, TokenType.FIRST, TokenType.RANGE, TokenType.IDENTIFIER)
+            if is_word and following.token_type == TokenType.L_PAREN and _is_function(token.text):
+                token.text, token.token_type = _MARK + token.text, TokenType.VAR
+        (tree,) = _DUCKDB.parser().parse(tokens, sql)
+    except (SqlglotError, ValueError) as error:
+        found = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
+        near = f" near '{found['highlight'][:40]}'" if found.get("highlight") else ""
+        raise QueryError(f"the syntax of this query{near} is not supported") from None
+    assert tree is not None
+    names: set[str] = set()
+    for node in list(tree.walk()):
+        if isinstance(node, exp.Anonymous | exp.Identifier) and isinstance(node.this, str):
+            node.set("this", node.this.removeprefix(_MARK))
+        if isinstance(node, exp.Select):
+            names.update(_name_items(node, query))
+    return tree, names
+
+
+def _is_function(word: str) -> bool:
+    parser = _DUCKDB.parser_class
+    return word.lower() not in _OWN_SYNTAX and (
+        word.upper() in parser.FUNCTIONS or word.upper() in parser.FUNCTION_PARSERS
+    )
+
+
+def _name_items(select: exp.Select, query: QueryText) -> Iterator[str]:
+    """The token pass left a comment in each SELECT, with the number of its list."""
+    numbers = [int(each) for each in select.comments or () if re.fullmatch(r" \d+ ", each)]
+    texts = query.lists[numbers[0]] if numbers else ()
+    for item, text in zip(list(select.expressions), texts, strict=False):
+        expands = item.find(exp.Columns, exp.Unnest, exp.Explode) or item.is_star
+        if not (expands or isinstance(item.unnest(), exp.Column) or isinstance(item, exp.Alias)):
+            wrap(item, lambda inner: exp.Alias(this=inner, alias=quoted(text)))  # noqa: B023
+            yield Unnamed(text)
+
+
+def sql_of(tree: exp.Expr) -> str:
+    try:
+        return _DUCKDB.generate(tree, comments=False, normalize_functions=False, unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        raise QueryError(f"this query is not supported: {error}") from None
+
+
+def quoted(name: str) -> exp.Identifier:
+    return exp.Identifier(this=name, quoted=True)
+
+
+def call(name: str, *arguments: exp.Expr) -> exp.Expr:
+    return exp.Anonymous(this=name, expressions=list(arguments))
+
+
+def cast(operand: exp.Expr, type: str) -> exp.Expr:
+    return exp.Cast(this=operand, to=exp.DataType.build(type, dialect=_DUCKDB))
+
+
+def wrap(node: exp.Expr, wrapper: Callable[[exp.Expr], exp.Expr]) -> exp.Expr:
+    """Put a node inside another, in its place."""
+    stand_in = node.replace(exp.Null())
+    wrapped: exp.Expr = stand_in.replace(wrapper(node))
+    return wrapped
+
+
+def function_name(node: exp.Expr) -> str:
+    """The name in lower case, or nothing if the node is no call."""
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower()
+    return node.sql_name().lower() if isinstance(node, exp.Func) else ""
+
+
+def own_nodes(select: exp.Expr) -> Iterator[exp.Expr]:
+    """The nodes of a query, outermost first, apart from those of its subqueries."""
+    return select.walk(prune=lambda node: node is not select and isinstance(node, exp.Select | exp.SetOperation))

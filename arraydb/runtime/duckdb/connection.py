@@ -1,0 +1,119 @@
+"""Connections to DuckDB that can reach nothing but the streams they are given, and its errors as ours."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from arraydb_storage import CancelledError, DataError, Error, InputOutputError, LimitError, QueryError
+
+Connection = duckdb.DuckDBPyConnection
+LEAST_MEMORY = 64_000_000
+"""DuckDB gets this much under any memory limit. It cannot join or sort in less."""
+
+_CONFINED = {
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_KINDS: list[tuple[type[Exception] | tuple[type[Exception], ...], type[Error]]] = [
+    (duckdb.InterruptException, CancelledError),
+    (duckdb.OutOfMemoryException, LimitError),
+    (duckdb.IOException, InputOutputError),
+    ((duckdb.DataError, duckdb.InvalidInputException), DataError),
+]
+
+
+class DuckDbSyntaxError(QueryError):
+    """Its position is an offset in the text that DuckDB was given."""
+
+
+def connect(
+    memory: int = LEAST_MEMORY, threads: int = 1, spill_folder: Path | None = None, zone: str = "UTC"
+) -> Connection:
+    """An empty database in memory. Its settings are locked, and it has no access to files, URLs or extensions."""
+    limits = {"memory_limit": f"{memory}B", "threads": threads, "temp_directory": str(spill_folder or "")}
+    connection = duckdb.connect(config={**_CONFINED, **limits})
+    connection.execute("SET GLOBAL TimeZone = ?", [zone])
+    connection.execute(
+        "SET enable_progress_bar = false; SET GLOBAL error_on_division_by_zero = false;"
+        "SET enable_external_access = false"
+    )
+    return connection
+
+
+def lock(connection: Connection) -> Connection:
+    connection.execute("SET errors_as_json = true; SET lock_configuration = true")
+    return connection
+
+
+@cache
+def _for_planning() -> Connection:
+    return connect()
+
+
+_inherited: list[Connection] = []
+
+
+def _forget_in_child() -> None:
+    """A forked child must neither use nor close its parent's connection."""
+    if _for_planning.cache_info().currsize:
+        _inherited.append(_for_planning())
+        _for_planning.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)
+
+
+@contextmanager
+def planning() -> Iterator[Connection]:
+    """A connection for parsing and for finding types. What is registered on it is its own."""
+    with our_errors(), closing(_for_planning().cursor()) as connection:
+        connection.execute("SET errors_as_json = true")
+        yield connection
+
+
+def check_syntax(text: str) -> None:
+    """Raise `DuckDbSyntaxError` if DuckDB cannot parse this. sqlglot accepts much that is wrong."""
+    with planning() as connection:
+        connection.extract_statements(text)
+
+
+@cache
+def function_names(*kinds: str) -> frozenset[str]:
+    """The names of DuckDB's functions of some kinds: "scalar", "macro", "aggregate" or "window"."""
+    with planning() as connection:
+        query = "SELECT function_name FROM duckdb_functions() WHERE function_type IN ?"
+        return frozenset(name for (name,) in connection.execute(query, [list(kinds)]).fetchall())
+
+
+@contextmanager
+def our_errors() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise _translated(error) from None
+
+
+def _translated(error: duckdb.Error) -> Error:
+    text = str(error)
+    try:
+        details = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+        message = str(details["exception_message"])
+    except (ValueError, KeyError):
+        details, message = {}, text.partition("Error: ")[2] or text
+    # Later lines list candidates by their placeholders, or advise settings that are not the user's to change.
+    message = message.partition("\n")[0].rstrip("!. ")
+    message = message[:1].lower() + message[1:] if message[1:2].islower() else message
+    if isinstance(error, duckdb.ParserException):
+        syntax_error = DuckDbSyntaxError(message)
+        syntax_error.position = int(details["position"]) if "position" in details else None
+        return syntax_error
+    kind = next((ours for theirs, ours in _KINDS if isinstance(error, theirs)), QueryError)
+    return kind(f"the query does not fit in memory ({message}); raise memory_limit" if kind is LimitError else message)

@@ -1,0 +1,130 @@
+"""Running one SELECT on DuckDB over streams of our rows.
+
+DuckDB runs on a thread of its own. Whenever it wants a batch, the statement's thread computes it. So our operators keep
+their run, their errors and their cancellation, and never run for two streams at once.
+"""
+
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import pyarrow as pa
+
+from arraydb_operators.relational.tables.table import Table, batch_rows
+from arraydb_operators.runtime.run import Run
+from arraydb_storage.cancel import POLL_SECONDS
+from arraydb_storage.errors import io_errors
+from arraydb_storage.schema.types import Type
+
+from .connection import LEAST_MEMORY, Connection, connect, lock, our_errors
+from .exchange import crossing_type, to_duckdb
+
+_MEMORY_PER_THREAD = 48_000_000
+"""With less, DuckDB's threads leave each other no room to spill."""
+
+
+def stream_schema(columns: Sequence[str], types: Sequence[Type], zone: str) -> pa.Schema:
+    return pa.schema([(name, crossing_type(type, zone)) for name, type in zip(columns, types, strict=True)])
+
+
+class Stream:
+    """What DuckDB scans. It asks for a new stream at each scan, and also just to learn the schema."""
+
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]] = lambda: iter(())) -> None:
+        self._schema, self._batches = schema, batches
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+
+class _Errands:
+    """Calls that DuckDB's threads hand to the statement's thread."""
+
+    def __init__(self) -> None:
+        self._waiting: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]] | None] = SimpleQueue()
+        self._failure: BaseException | None = None
+
+    def ask(self, call: Callable[[], Any]) -> Any:
+        reply: SimpleQueue[Any] = SimpleQueue()
+        self._waiting.put((call, reply))
+        while self._failure is None:
+            with suppress(Empty):
+                return reply.get(timeout=POLL_SECONDS)
+        raise InterruptedError
+
+    def serve(self, work: Callable[[], None], connection: Connection, run: Run) -> None:
+        """Answer the calls until `work` has ended on its own thread. The first failure on either side is raised."""
+        thread = threading.Thread(target=self._work, args=(work,), daemon=True)
+        thread.start()
+        try:
+            while self._answer():
+                run.check()
+        except BaseException as error:
+            self._failure = error
+        while thread.is_alive():
+            if self._failure:
+                connection.interrupt()
+            with suppress(KeyboardInterrupt):  # DuckDB must have stopped before its streams are closed.
+                thread.join(POLL_SECONDS)
+        if self._failure:
+            raise self._failure
+
+    def _answer(self) -> bool:
+        try:
+            errand = self._waiting.get(timeout=POLL_SECONDS)
+        except Empty:
+            return True
+        if errand is not None:
+            errand[1].put(errand[0]())
+        return errand is not None
+
+    def _work(self, work: Callable[[], None]) -> None:
+        try:
+            with our_errors():
+                work()
+        except BaseException as error:
+            self._failure = self._failure or error
+        self._waiting.put(None)
+
+
+def run_query(
+    sql: str,
+    inputs: Mapping[str, tuple[Sequence[str], Table]],
+    zone: str,
+    consume: Callable[[pa.RecordBatch], None],
+    width: int,
+    run: Run,
+) -> None:
+    """`inputs` has the columns and the rows of each name in the query. The result has `width` columns."""
+    errands, share = _Errands(), max(0, run.spare_bytes * 3 // 4)
+    with ExitStack() as held:
+
+        def converted(table: Table, schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
+            for batch in table.arrow_batches(range(len(schema)), run):
+                columns = [to_duckdb(*each, zone) for each in zip(batch.columns, table.types, strict=True)]
+                yield pa.record_batch(columns, schema=schema)
+
+        def scan(table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+            batches = errands.ask(lambda: held.enter_context(closing(converted(table, schema))))
+            while (batch := errands.ask(partial(next, batches, None))) is not None:
+                yield batch
+
+        def work() -> None:
+            for batch in connection.sql(sql).to_arrow_reader(batch_rows(width, run)):
+                errands.ask(partial(consume, batch))
+
+        memory = max(LEAST_MEMORY, held.enter_context(run.reservation.hold_up_to(share, "DuckDB")))
+        with io_errors("make a folder for DuckDB to spill to"):
+            folder = held.enter_context(tempfile.TemporaryDirectory(prefix="duckdb-", dir=run.spill_folder))
+        with our_errors():
+            threads = max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
+            connection = held.enter_context(closing(lock(connect(memory, threads, Path(folder), zone))))
+            for name, (columns, table) in inputs.items():
+                schema = stream_schema(columns, table.types, zone)
+                connection.register(name, Stream(schema, partial(scan, table, schema)))
+        errands.serve(work, connection, run)

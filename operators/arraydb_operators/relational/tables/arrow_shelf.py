@@ -1,0 +1,43 @@
+"""Keeping Arrow batches to be read again, beyond the end of a statement."""
+
+from collections.abc import Iterator, Sequence
+from weakref import finalize
+
+import pyarrow as pa
+
+from arraydb_storage import Block
+from arraydb_storage.schema.types import Type
+
+from ...runtime.run import Run
+from ..cell_array import Wanted
+from .arrow import from_arrow
+from .spool import Place, Spool
+from .table import Table
+
+
+class ArrowShelf(Table):
+    """The first `room` bytes stay in memory, outside the memory limit, and the rest go to a spool."""
+
+    def __init__(self, types: Sequence[Type], room: int) -> None:
+        self.types, self._room = tuple(types), room
+        self._batches: list[pa.RecordBatch | Place] = []
+        self._spool: Spool | None = None
+
+    def put(self, columns: Sequence[pa.Array], run: Run) -> None:
+        """The columns have the Arrow types of `types`."""
+        batch = pa.record_batch(columns, list(map(str, range(len(columns)))))
+        self._room -= batch.get_total_buffer_size()
+        if self._room < 0 and self._spool is None:
+            self._spool = Spool(self.types, run)
+            finalize(self, self._spool.close)
+        self._batches.append(self._spool.write_arrow(batch) if self._spool else batch)
+
+    def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator[pa.RecordBatch]:
+        for batch in self._batches:
+            if batch := self._spool.read_arrow(batch) if self._spool and isinstance(batch, Place) else batch:
+                yield batch.select(list(wanted))
+
+    def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
+        for batch in self.arrow_batches(wanted, run):
+            columns = zip(wanted, batch.columns, strict=True)
+            yield Block((batch.num_rows,), {number: from_arrow(each, self.types[number]) for number, each in columns})
