@@ -90,8 +90,10 @@ class Connection:
         self.engine.interrupt()
 
     def __getitem__(self, name: str) -> Any:
-        """Return the `Array` or the `Model` of that name."""
+        """Return the `Array` or the `Model` of that name, or the result of a view."""
         name, kind = self.database.find(_checked(name))
+        if kind == "view":
+            return self.sql('FROM "{}"'.format(name.replace('"', '""')))
         return self.model(name) if kind == "model" else Array(self.database, name)
 
     def __setitem__(self, name: str, data: Any) -> None:

@@ -18,6 +18,7 @@ from ..metadata import combined
 from ..models.stored_outline import outline_of_parts
 from ..models.summary import summary
 from ..planner.binder.afl import AFL
+from ..planner.binder.views import view_text
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Relation, TablePlan
 from ..planner.physical.fitting.models import open_model
@@ -25,7 +26,8 @@ from ..runtime.engine import Engine
 from ..schemas import shape_text
 
 Columns = dict[str, Any]
-_NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "functions": FUNCTIONS, "types": DTYPES}
+_NAMED: dict[str, Iterable[str]] = {"aggregates": AGGREGATES, "types": DTYPES}
+_KINDS = {"arrays": ["array"], "models": ["model"], "views": ["view"], "tables": ["array", "table", "view"]}
 
 
 def describe(source: Relation | ModelPlan, engine: Engine) -> Columns:
@@ -58,6 +60,10 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
 
         tensors = {key: f"{key.upper()}({', '.join(each.arguments)})" for key, each in OPERATORS.items()}
         return _columns("name usage", sorted((tensors | {key: each.usage for key, each in AFL.items()}).items()))
+    if subject == "functions":
+        from ..planner.binder.duckdb.guard import scalar_functions  # Slow to import.
+
+        return {"name": sorted(filter(str.isidentifier, {*FUNCTIONS, *scalar_functions()}))}
     if subject in _NAMED:
         return {"name": sorted(filter(str.isidentifier, _NAMED[subject]))}
     if subject == "settings":
@@ -74,13 +80,20 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
         return _columns(
             "version committed cells", [(v.number, _time(v), sum(v.present.values())) for v in store.versions(name)]
         )
-    latest = [version for name in store.names() if (version := store.latest(name)) and version.kind + "s" == subject]
+    latest = [version for name in store.names() if (version := store.latest(name)) and version.kind in _KINDS[subject]]
+    if subject == "views":
+        return _columns("name version query", [(each.name, each.number, view_text(each)) for each in latest])
+    if subject == "tables":
+        return _columns("name version shape schema kind", [(*_outline(each), each.kind) for each in latest])
     if subject == "arrays":
-        return _columns(
-            "name version shape schema",
-            [(v.name, v.number, shape_text(v.parts[""].shape), str(v.parts[""])) for v in latest],
-        )
+        return _columns("name version shape schema", list(map(_outline, latest)))
     return _columns("name version kind ranks source fit converged", [_model_row(each) for each in latest])
+
+
+def _outline(version: Version) -> tuple[Any, ...]:
+    if version.kind == "view":
+        return version.name, version.number, None, view_text(version)
+    return version.name, version.number, shape_text(version.parts[""].shape), str(version.parts[""])
 
 
 def _model_row(version: Version) -> tuple[Any, ...]:

@@ -25,6 +25,7 @@ from ..planner.binder.sql.units import units_of
 from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.statement_binder import Binder
 from ..planner.binder.to_array import find_column
+from ..planner.binder.views import VIEW_SCHEMA, check_view, query_in, view_metadata
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Plan
 from ..planner.logical.scans import Scan, table_of
@@ -226,6 +227,8 @@ class Executor:
                     raise NotFoundError(f"there is no {kind} '{name}'; use DROP {existing.kind.upper()}")
                 if existing or not if_exists:
                     store.drop(name)
+            case syntax.CreateView():
+                self._create_view(statement)
             case syntax.Set(name, value):
                 self._engine.set(name, _bare_word(value) or binder.value(value))
             case syntax.Vacuum(target, keep):
@@ -249,6 +252,20 @@ class Executor:
             case syntax.Show(subject, target):
                 return listings.show(subject, binder.name(target) if target else None, store, self._engine)
         return None
+
+    def _create_view(self, statement: syntax.CreateView) -> None:
+        name, store = self._binder.name(statement.name), self._store
+        if (
+            store.check_free(name, "view", replace=statement.replace or statement.if_not_exists)
+            and statement.if_not_exists
+        ):
+            return
+        binder = Binder(store, self._engine, (), views=(name,))
+        check_view(lambda: binder.relation(query_in(statement.text, name)), self._engine)
+        with store.create(
+            name, VIEW_SCHEMA, kind="view", metadata=view_metadata(statement.text), replace=statement.replace
+        ):
+            pass
 
     def _whole(self, expression: syntax.Expression, word: str) -> int:
         if not is_whole(value := self._binder.value(expression)) or value < 1:

@@ -11,7 +11,7 @@ from arraydb_storage import LimitError, QueryError
 from . import syntax
 from .query_parser import CLAUSES, Queries
 from .schema_parser import schema_literal
-from .token_cursor import TokenCursor
+from .token_cursor import TokenCursor, located
 from .tokens import statements
 
 
@@ -74,22 +74,40 @@ class _Parser:
             raise cursor.error(f"{cursor.key().upper()} is not supported")
         raise cursor.expected("a statement", ["select", "from", *_HEADS])
 
-    def create(self) -> syntax.Create:
+    def create(self) -> syntax.Create | syntax.CreateView:
         cursor = self._cursor
         if replace := cursor.accept("or"):
             cursor.expect("replace")
-        kind, first = cursor.expect("array", "model"), cursor.peek()
+        kind, first = cursor.expect("array", "model", "view"), cursor.peek()
         if if_not_exists := cursor.accept("if", "not"):
             cursor.expect("exists")
             if replace:
                 raise cursor.error("OR REPLACE and IF NOT EXISTS contradict each other", first)
         name = cursor.name(f"the {kind}'s name")
+        if kind == "view":
+            return syntax.CreateView(name, self._view_query(), replace, if_not_exists)
         if kind == "array" and cursor.key() == "<":
             return syntax.Create(kind, name, schema_literal(cursor), {}, replace, if_not_exists)
         options = self._options() if kind == "array" else {}
         if not cursor.accept("as"):
             raise cursor.expected("AS or a schema" if kind == "array" and not options else "AS", ["as"])
         return syntax.Create(kind, name, self._read.source(), options, replace, if_not_exists)
+
+    def _view_query(self) -> str:
+        cursor = self._cursor
+        columns = cursor.names("a column's name") if cursor.key() == "(" else ()
+        cursor.expect("as")
+        start = cursor.offset()
+        source = self._read.source()
+        nodes: list[object] = [source]
+        for node in nodes:
+            nodes += syntax.children(node)
+            if isinstance(node, syntax.Parameter):
+                raise located(cursor.text, start, "the query of a view cannot have parameters")
+        text = cursor.text[start : cursor.offset()].strip()
+        text = text if isinstance(source, syntax.Select | syntax.Values | syntax.QueryText) else f"FROM {text}"
+        names = ", ".join('"{}"'.format(each.text.replace('"', '""')) for each in columns)
+        return f"FROM ({text}) AS query ({names})" if columns else text
 
     def copy(self) -> syntax.CopyFrom | syntax.CopyTo:
         first, source = self._cursor.peek(), self._read.formula()
@@ -129,7 +147,7 @@ class _Parser:
     def rename(self) -> syntax.Rename:
         cursor = self._cursor
         if cursor.key(1) != "to":
-            cursor.expect("array", "model")
+            cursor.expect("array", "model", "view")
         name = cursor.name("a name")
         cursor.expect("to")
         return syntax.Rename(name, cursor.name("the new name"))
@@ -160,7 +178,9 @@ class _Parser:
         return syntax.SetLabels(name, dimension, labels, self._read.formula(), keyed)
 
     def drop(self) -> syntax.Drop:
-        kind = self._cursor.expect("array", "model", "table").replace("table", "array")  # As pandas and drivers say it.
+        kind = self._cursor.expect("array", "model", "table", "view").replace(
+            "table", "array"
+        )  # As pandas and drivers say it.
         if if_exists := self._cursor.key() == "if" and not self._cursor.at(TokenType.SENTINEL, 1):
             self._cursor.take()
             self._cursor.expect("exists")
@@ -172,8 +192,7 @@ class _Parser:
         return syntax.Set(name, self._read.formula())
 
     def show(self) -> syntax.Show:
-        subject = self._cursor.expect("arrays", "models", "settings", "versions", "metadata", "tables")
-        subject = subject.replace("tables", "arrays")
+        subject = self._cursor.expect("arrays", "models", "settings", "versions", "metadata", "tables", "views")
         if subject not in ("versions", "metadata"):
             return syntax.Show(subject)
         self._cursor.expect("of")

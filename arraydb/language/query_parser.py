@@ -58,7 +58,7 @@ class Queries(Expressions):
             check_syntax((query := self._text()).sql)
         except DuckDbSyntaxError as error:
             offset = query.origin(error.position) if error.position is not None else self._cursor.offset()
-            if offset > (own_error.position or 0):
+            if offset > (own_error.position or 0) and "did you mean" not in str(own_error):
                 own_error = located(self._cursor.text, offset, str(error))  # type: ignore[assignment]
                 own_error.is_final = True
             raise own_error from None

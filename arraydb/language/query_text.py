@@ -32,6 +32,8 @@ _CLAUSES = SET_OPERATIONS | {
 }
 _SPELLINGS = {"int8": "TINYINT", "float32": "REAL", "float64": "DOUBLE"}
 """The types that DuckDB spells otherwise. Its own INT8 has eight bytes."""
+OWN_TYPE = "own_type_"
+"""Begins the placeholder of a type that DuckDB lacks. The rest is the type's name in hexadecimal."""
 _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
 
 
@@ -122,7 +124,10 @@ class QueryWriter:
             if cursor.key() in ("distinct", "all"):
                 self._copy()
             level.items, level.item_start = items, cursor.after_brackets(1) if cursor.key() == "on" else cursor.index
-        return level.in_from or key in RESHAPES or (key == "summarize" and cursor.key() not in _QUERY_HEADS)
+        if key == "summarize" and cursor.key() not in (*_QUERY_HEADS, "("):
+            self._add(" FROM ")
+            level.in_from = True
+        return level.in_from or key in RESHAPES
 
     def _end_item(self, level: _Level) -> None:
         if level.items is not None and level.item_start < self.cursor.index:
@@ -157,7 +162,7 @@ class QueryWriter:
         is_literal = cursor.at(TokenType.STRING, 1) or (key in ZONED and cursor.key(1) == "[")
         if key in CAST_TYPES and (key in _SPELLINGS or "_" in key or key in ZONED) and (is_cast or is_literal):
             type = read_type(cursor, CAST_TYPES)
-            spelled = _SPELLINGS.get(type) or '"{}"'.format(type.replace('"', '""'))
+            spelled = _SPELLINGS.get(type) or OWN_TYPE + type.encode().hex()
             self._add(f" {spelled} " if is_cast else f" CAST({cursor.typed(cursor.take())} AS {spelled}) ", origin)
         elif key == "?" or (key == "$" and cursor.is_parameter()):
             parameter = cursor.parameter()

@@ -23,7 +23,7 @@ USAGES = {
         "    [[LEFT | RIGHT] JOIN array USING (dimension, ...) | ON condition]\n"
         "    [WHERE condition] [GROUP BY key, ...] [HAVING condition]\n"
         "    [ORDER BY key [DESC], ...] [LIMIT count] [OFFSET count]",
-        "Query cells. The result stays an array while each row is one cell.",
+        "Query cells. The result stays an array while each row is one cell. Any other SELECT of DuckDB's works too.",
         "SELECT i, j, avg(v) FROM x WHERE time < 12 GROUP BY i, j;",
     ),
     "from": Usage(
@@ -40,8 +40,9 @@ USAGES = {
     "create": Usage(
         "CREATE [OR REPLACE] ARRAY [IF NOT EXISTS] name <attribute: type, ...>\n    [dimension=low:high; ...]\n"
         "CREATE [OR REPLACE] ARRAY [IF NOT EXISTS] name [(option value, ...)] AS query\n"
-        "CREATE [OR REPLACE] MODEL [IF NOT EXISTS] name AS decomposition",
-        "Store an empty array, the result of a query, or a model.",
+        "CREATE [OR REPLACE] MODEL [IF NOT EXISTS] name AS decomposition\n"
+        "CREATE [OR REPLACE] VIEW [IF NOT EXISTS] name [(column, ...)] AS query",
+        "Store an empty array, the result of a query, a model, or a query itself.",
         "CREATE ARRAY sales <n: int32 DEFAULT 0> [shop=0:9; day=0:*];\n"
         "CREATE ARRAY first (chunks [2, 2]) AS FROM x[:, :, 0];\nCREATE MODEL t AS TUCKER(x, rank => 2);",
     ),
@@ -72,9 +73,11 @@ USAGES = {
     "rename": Usage(
         "RENAME [ARRAY | MODEL] name TO new_name", "Give an array or a model another name.", "RENAME MODEL m TO best;"
     ),
-    "drop": Usage("DROP ARRAY | MODEL [IF EXISTS] name", "Delete every version.", "DROP ARRAY IF EXISTS a;"),
+    "drop": Usage("DROP ARRAY | MODEL | VIEW [IF EXISTS] name", "Delete every version.", "DROP ARRAY IF EXISTS a;"),
     "show": Usage(
-        "SHOW ARRAYS | MODELS | SETTINGS\nSHOW VERSIONS | METADATA OF name", "List what exists.", "SHOW VERSIONS OF x;"
+        "SHOW TABLES | ARRAYS | VIEWS | MODELS | SETTINGS\nSHOW VERSIONS | METADATA OF name",
+        "List what exists.",
+        "SHOW VERSIONS OF x;",
     ),
     "describe": Usage(
         "DESCRIBE array | model | query", "The dimensions and attributes, or a model's record.", "DESCRIBE x;"

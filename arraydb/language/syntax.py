@@ -220,6 +220,15 @@ class Create:
 
 
 @dataclass(frozen=True)
+class CreateView:
+    name: Name
+    text: str
+    """The query as it was typed."""
+    replace: bool = False
+    if_not_exists: bool = False
+
+
+@dataclass(frozen=True)
 class CopyFrom:
     name: Name
     path: Expression
@@ -335,7 +344,9 @@ class Explain:
     analyze: bool = False
 
 
-Statement = Planned | Rename | SetLabels | SetMetadata | Restore | Drop | Set | Show | Describe | Vacuum | Explain
+Statement = (
+    Planned | CreateView | Rename | SetLabels | SetMetadata | Restore | Drop | Set | Show | Describe | Vacuum | Explain
+)
 
 
 def children(node: Any) -> list[Any]:

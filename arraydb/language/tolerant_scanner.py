@@ -12,7 +12,8 @@ _WORDS = """
     desc describe dimension distinct drop else end exclude exists explain extract false filter first from group having
     if ilike in inner insert interval into is join keep labels last left like limit metadata model models natural not
     null nulls of offset on or order outer over partition rename replace restore right select set settings show then to
-    true try_cast update using vacuum values version table tables versions when where with
+    true try_cast update using vacuum values version table tables versions view views when where with
+    qualify union intersect except pivot unpivot full
 """
 KEYWORDS = frozenset(_WORDS.split())
 

@@ -1,23 +1,23 @@
 """`Binder`, which resolves one statement's names and turns its expressions into logical plans or constants."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from arraydb_operators.expressions.functions import FUNCTIONS
 from arraydb_operators.expressions.python_values import to_python
-from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError, Schema, Store
+from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError, Schema, Store, Version
 from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
 from ...language import syntax
+from ...language.query_text import TABLE_FUNCTIONS
 from ...options import is_whole, shown
 from ...runtime.engine import Engine
 from ..logical.fitting.loadings import Loadings
-from ..logical.fitting.models import ModelPlan, StoredModel
+from ..logical.fitting.models import ModelPlan
 from ..logical.plans import Plan, Relation, Step, TablePlan
-from ..logical.scans import Scan
 from .afl import AFL
 from .error_context import blame
 from .names import Parameters, stored_name, stored_step
@@ -26,12 +26,14 @@ from .parameters import parameter
 from .slicing import sliced
 from .sources import resolved
 from .sql.formulas import Formulas
-from .sql.routing import NeedsDuckDbError, prefers_duckdb
+from .sql.routing import NeedsDuckDbError, is_query, prefers_duckdb
 from .sql.scope import means
 from .sql.select import ONE_ROW, bind_select, bind_values
 from .to_array import MISSING
+from .views import view_query
 
 MAX_PLAN_STEPS = 2000
+Bound = TypeVar("Bound")
 
 
 @dataclass
@@ -43,10 +45,12 @@ class Binder:
     parameters: Parameters
     named: tuple[tuple[syntax.Name, Any], ...] = ()
     """The queries of enclosing WITH clauses, innermost first."""
-    steps: dict[tuple[str, int | None], Scan | StoredModel] = field(default_factory=dict)
+    steps: dict[tuple[str, int | None], Step] = field(default_factory=dict)
     sources: dict[int, tuple[syntax.Expression, Relation]] = field(default_factory=dict)
     """The sources that have been bound, by the identity of their nodes. A query may be bound twice."""
     uses_duckdb: bool = True
+    views: tuple[str, ...] = ()
+    """The names of the views whose queries are being bound."""
 
     def value(self, expression: syntax.Expression | syntax.Range | None) -> Any:
         match expression:
@@ -94,17 +98,18 @@ class Binder:
 
     def source(self, expression: syntax.Expression) -> Relation:
         """Bind what stands for a table in FROM."""
-        if isinstance(expression, syntax.Select | syntax.Values | syntax.QueryText):
+        if is_query(expression):
             return self.relation(expression)
         if isinstance(expression, syntax.Reference):  # Its meaning depends on the enclosing WITH clauses.
-            return self._operand(expression)
+            return self._operand(Binder.relation, expression)
         if id(expression) not in self.sources:
-            self.sources[id(expression)] = expression, self._operand(expression)
+            self.sources[id(expression)] = expression, self._operand(Binder.relation, expression)
         return self.sources[id(expression)][1]
 
-    def _operand(self, expression: syntax.Expression) -> Relation:
+    def _operand(self, bind: Callable[["Binder", syntax.Expression], Bound], expression: syntax.Expression) -> Bound:
+        """Our own syntax means the same wherever the query around it runs, so its errors are final."""
         try:
-            return replace(self, uses_duckdb=True).relation(expression)
+            return bind(replace(self, uses_duckdb=True), expression)
         except QueryError as error:
             error.is_final = True
             raise
@@ -133,6 +138,8 @@ class Binder:
         return stored_name(self.store, name.text, name.quoted)
 
     def _operator(self, call: syntax.Call) -> Step:
+        if call.name in TABLE_FUNCTIONS:
+            raise NeedsDuckDbError(f"{call.name} makes a table, so it can stand only in FROM")
         if call.name not in AFL:
             _check_operator(call.name)
         if call.distinct or call.filter or call.partition is not None:
@@ -177,12 +184,15 @@ class Binder:
         source = select.source
         bare = select == syntax.Select(source=source, named=select.named)
         if bare and source is not None and not isinstance(source, syntax.Aliased | syntax.Join):
-            return (
-                binder.step(source)
-                if isinstance(source, syntax.Select)
-                else replace(binder, uses_duckdb=self.uses_duckdb).step(source)
-            )
+            return binder.step(source) if is_query(source) else binder._operand(Binder.step, source)
         return bind_select(binder, select)
+
+    def _view(self, version: Version) -> Step:
+        """Its query sees the stored names, and nothing of the statement around it."""
+        query = view_query(version, self.views)
+        inner = replace(self, parameters=(), named=(), views=(*self.views, version.name))
+        _check_size(step := inner._operand(Binder.step, query))
+        return step
 
     def _reference(self, reference: syntax.Reference) -> Step:
         number = self.value(reference.version)
@@ -195,7 +205,10 @@ class Binder:
         if step is None:
             key = self.name(reference.name), None if number is None else int(number)
             if key not in self.steps:
-                self.steps[key] = stored_step(self.store.snapshot(*key))
+                snapshot = self.store.snapshot(*key)
+                self.steps[key] = (
+                    self._view(snapshot.version) if snapshot.version.kind == "view" else stored_step(snapshot)
+                )
             step = self.steps[key]
         if reference.part is None:
             return step
@@ -222,7 +235,9 @@ def _check_size(plan: Step) -> None:
     for step in steps:
         steps += step.inputs
         if len(steps) > MAX_PLAN_STEPS:
-            raise LimitError(f"a query in WITH passes the limit of {MAX_PLAN_STEPS:,} steps; store a part of it first")
+            raise LimitError(
+                f"a view or a query in WITH passes the limit of {MAX_PLAN_STEPS:,} steps; store a part of it first"
+            )
 
 
 def _schema(literal: syntax.SchemaLiteral) -> Schema:

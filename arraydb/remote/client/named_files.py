@@ -40,6 +40,8 @@ def _in_place_of_arrays(node: Any) -> Iterator[Any]:
             yield from (left, right)
         case syntax.Call(name, arguments, options) if name in OPERATORS or name in AFL:
             yield from (*arguments, options.get("init"))
+        case syntax.QueryText(sources=sources):
+            yield from sources
         case syntax.Select(named=named):
             yield from named
     yield getattr(node, "source", None)

@@ -41,15 +41,10 @@ def connect(
     limits = {"memory_limit": f"{memory}B", "threads": threads, "temp_directory": str(spill_folder or "")}
     connection = duckdb.connect(config={**_CONFINED, **limits})
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
-    connection.execute(
-        "SET enable_progress_bar = false; SET GLOBAL error_on_division_by_zero = false;"
-        "SET enable_external_access = false"
-    )
-    return connection
-
-
-def lock(connection: Connection) -> Connection:
-    connection.execute("SET errors_as_json = true; SET lock_configuration = true")
+    settings = "error_on_division_by_zero = false", "enable_external_access = false"
+    connection.execute("; ".join(f"SET GLOBAL {setting}" for setting in settings))
+    connection.execute("SET enable_progress_bar = false; SET errors_as_json = true")
+    connection.execute("SET allowed_configs = ['errors_as_json']; SET lock_configuration = true")
     return connection
 
 

@@ -80,10 +80,11 @@ def result_column(given: DuckDBPyType, column: str, zone: str) -> tuple[Type, st
     return type, f"CAST({column} AS {SQL_TYPES[type]})"
 
 
-def from_duckdb(batch: pa.RecordBatch, types: Sequence[Type]) -> list[pa.Array]:
+def from_duckdb(batch: pa.RecordBatch | pa.Table, types: Sequence[Type]) -> list[pa.Array]:
     """The columns in the Arrow types of `types`."""
     columns = []
     for column, type in zip(batch.columns, types, strict=True):
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if pa.types.is_decimal(column.type):
             column = from_decimals(column, type)
         if pa.types.is_temporal(column.type):

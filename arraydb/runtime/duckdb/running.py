@@ -21,7 +21,7 @@ from arraydb_storage.cancel import POLL_SECONDS
 from arraydb_storage.errors import io_errors
 from arraydb_storage.schema.types import Type
 
-from .connection import LEAST_MEMORY, Connection, connect, lock, our_errors
+from .connection import LEAST_MEMORY, Connection, connect, our_errors
 from .exchange import crossing_type, to_duckdb
 
 _MEMORY_PER_THREAD = 48_000_000
@@ -123,7 +123,7 @@ def run_query(
             folder = held.enter_context(tempfile.TemporaryDirectory(prefix="duckdb-", dir=run.spill_folder))
         with our_errors():
             threads = max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
-            connection = held.enter_context(closing(lock(connect(memory, threads, Path(folder), zone))))
+            connection = held.enter_context(closing(connect(memory, threads, Path(folder), zone)))
             for name, (columns, table) in inputs.items():
                 schema = stream_schema(columns, table.types, zone)
                 connection.register(name, Stream(schema, partial(scan, table, schema)))

@@ -1,6 +1,7 @@
 """What a query may ask of DuckDB. Its connection is locked too, so this is the first of two barriers."""
 
 import re
+from difflib import get_close_matches
 
 from sqlglot import exp
 
@@ -36,11 +37,17 @@ def check_table(table: exp.Table) -> None:
         raise QueryError(f"'{table.this.name}' cannot stand for a table")
 
 
+def scalar_functions() -> list[str]:
+    return [
+        name for name in function_names("scalar", "macro") if not (name[0] == "_" or _REACHES_OUTSIDE.fullmatch(name))
+    ]
+
+
 def check_known(tree: exp.Expr) -> None:
     """Name a function that does not exist. DuckDB's own message would suggest internal functions and extensions."""
     known = function_names("scalar", "macro", "aggregate", "window") | TABLE_FUNCTIONS | {*FUNCTIONS, *AGGREGATES}
     for node in tree.find_all(exp.Anonymous):
         if (name := function_name(node)) not in known:
             offered = [each for each in sorted(known) if each.isidentifier() and not _REACHES_OUTSIDE.fullmatch(each)]
-            near = [each for each in offered if each[0] == name[0] and abs(len(each) - len(name)) <= 2]
+            near = get_close_matches(name, offered, cutoff=0.75)
             raise QueryError(f"there is no function '{name}'{suggest(name, near)}")

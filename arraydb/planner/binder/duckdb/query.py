@@ -1,6 +1,8 @@
 """Binding a query for DuckDB. The largest subqueries that stay arrays run on our side, and stream their rows to it."""
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from sqlglot import exp
 
@@ -9,15 +11,16 @@ from arraydb_storage import QueryError
 
 from ....language import syntax
 from ....language.parser import parse_array_query
-from ....language.query_text import default_alias, parameter_name, source_name
+from ....language.query_text import OWN_TYPE, default_alias, parameter_name, source_name
 from ....runtime.duckdb.connection import check_syntax, planning
 from ....runtime.duckdb.exchange import result_column, session_zone
 from ....runtime.duckdb.running import Stream, stream_schema
 from ....schemas import Names
 from ...logical.duckdb import DuckDbQuery
-from ...logical.plans import Relation, TablePlan
+from ...logical.plans import Relation, Step, TablePlan
 from ...logical.rows import NumberRows
 from ..binder_protocol import BinderProtocol
+from ..operands import as_step
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope
 from . import guard, ordering
@@ -37,10 +40,16 @@ def bind_for_duckdb(binder: BinderProtocol, query: syntax.QueryText) -> TablePla
     return _QueryBinder(binder, query, unnamed).bind(tree)
 
 
+def _value(binder: BinderProtocol, parameter: syntax.Parameter) -> Any:
+    """A result of one cell stands for its value."""
+    value = binder.value(parameter)
+    return binder.scalar(parameter) if isinstance(as_step(value), Step) else value
+
+
 class _QueryBinder:
     def __init__(self, binder: BinderProtocol, query: syntax.QueryText, unnamed: set[str]) -> None:
         self._operands = {source_name(number): each for number, each in enumerate(query.sources)}
-        self._values = {parameter_name(number): binder.value(each) for number, each in enumerate(query.parameters)}
+        self._values = {parameter_name(number): _value(binder, each) for number, each in enumerate(query.parameters)}
         self._binder, self._unnamed = binder, unnamed
         self._sources: list[Source] = []
 
@@ -179,27 +188,23 @@ class _QueryBinder:
             yield source.table.name, plan
 
 
-def _own_types(tree: exp.Expr) -> list[exp.DataType]:
-    """The token pass wrote the types that DuckDB lacks as quoted names."""
-    return [each for each in tree.find_all(exp.DataType) if each.this == exp.DataType.Type.USERDEFINED]
-
-
-def _type_name(type: exp.DataType) -> str:
-    kind = type.args["kind"]
-    return kind if isinstance(kind, str) else str(kind.name)
+def _own_types(tree: exp.Expr) -> Iterator[tuple[exp.DataType, str]]:
+    """Each placeholder of a type that DuckDB lacks, and that type."""
+    for type in list(tree.find_all(exp.DataType)):
+        if found := re.fullmatch(f"{OWN_TYPE}((?:[0-9a-f]{{2}})+)", str(type.args.get("kind"))):
+            yield type, bytes.fromhex(found[1]).decode(errors="replace")
 
 
 def _in_our_sql(node: exp.Expr) -> str:
     node = node.copy()
-    for type in _own_types(node):
-        type.set("kind", exp.var(_type_name(type)))
+    for type, name in _own_types(node):
+        type.set("kind", exp.var(name))
     return sql_of(node)
 
 
 def _name_own_types(tree: exp.Expr, zone: str) -> None:
-    for type in _own_types(tree):
-        name = _type_name(type)
+    for type, name in _own_types(tree):
         if name in (f"timestamptz[{zone}]", "timestamp_ns"):
             type.replace(exp.DataType.build(name.partition("[")[0], dialect="duckdb"))
-        elif name.startswith(("timestamp", "interval")):
+        else:
             raise QueryError(f"a cast to {name} needs a formula of one array or table here; make it in a subquery")

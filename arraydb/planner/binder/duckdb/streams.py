@@ -112,10 +112,9 @@ def _compute_before(node: exp.Expr, sources: Sequence[Source], bind: BindFormula
     for source in sources:
         if (bound := _bound(node, source, bind)) and _needs_our_functions(node, bound):
             # On the optional side of an outer join, the formula must be NULL where its columns are.
-            if (
-                not _is_optional(source)
-                or (not node.find(exp.Is, exp.Case, exp.If, exp.Connector, exp.NullSafeEQ, exp.NullSafeNEQ)
-                and not any(function_name(each) in _ACCEPT_NULL for each in node.walk()))
+            if not _is_optional(source) or (
+                not node.find(exp.Is, exp.Case, exp.If, exp.Connector, exp.NullSafeEQ, exp.NullSafeNEQ)
+                and not any(function_name(each) in _ACCEPT_NULL for each in node.walk())
             ):
                 node.replace(source.column_for(bound))
             return

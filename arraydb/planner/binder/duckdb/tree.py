@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.errors import ParseError, SqlglotError
@@ -25,7 +26,7 @@ def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:
     sql = query.sql
     try:
         tokens = _DUCKDB.tokenize(sql)
-        for token, following in zip(tokens, tokens[1:], strict=False):
+        for token, following in pairwise(tokens):
             is_word = token.token_type in (TokenType.VAR, TokenType.FIRST, TokenType.RANGE, TokenType.IDENTIFIER)
             if is_word and following.token_type == TokenType.L_PAREN and _is_function(token.text):
                 token.text, token.token_type = _MARK + token.text, TokenType.VAR

@@ -15,7 +15,6 @@ from arraydb_operators.expressions.nodes import Constant, Expression, Mask, Rand
 from arraydb_operators.expressions.python_values import is_missing, vector_of
 from arraydb_operators.relational.aggregates.functions import AGGREGATES, Aggregate, aggregate
 from arraydb_storage import Block, DataError, LimitError, QueryError, Vector
-from arraydb_storage.errors import suggest
 
 from ....language import syntax
 from ....options import shown
@@ -110,13 +109,14 @@ class Formulas:
         name, arguments = node.name, node.arguments
         if name in AGGREGATES:
             return self._aggregate(node)
-        if name not in FUNCTIONS and name not in _SPECIAL:
-            known = [
-                each for each in (*FUNCTIONS, *AGGREGATES, *_SPECIAL) if each.isidentifier() and each[0] == name[0]
-            ]
-            raise NeedsDuckDbError(f"the function '{name}' is not supported here{suggest(name, known)}")
         if node.options or node.distinct or node.filter or node.partition is not None:
-            raise QueryError(f"{name} takes no options, DISTINCT, FILTER or OVER")
+            kind = QueryError if name in FUNCTIONS or name in _SPECIAL else NeedsDuckDbError
+            raise kind(f"{name} takes no options, DISTINCT, FILTER or OVER")
+        if name not in FUNCTIONS and name not in _SPECIAL:
+            operands = [self.bind(each) for each in arguments]
+            from ..duckdb.functions import duckdb_function  # Only such a function needs DuckDB.
+
+            return duckdb_function(name, operands)
         match name, arguments:
             case ("+" | "-", (time, syntax.Call("an interval", (amount, unit)))) | (
                 "+",

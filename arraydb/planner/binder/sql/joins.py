@@ -7,8 +7,9 @@ from math import prod
 import numpy as np
 
 from arraydb_operators.expressions.functions import call
-from arraydb_operators.expressions.logic import conjuncts, connect, is_null, negate
+from arraydb_operators.expressions.logic import compare, conjuncts, connect, is_null, negate
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Random, Spanning, Strict
+from arraydb_operators.relational.aggregates.functions import aggregate
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_operators.relational.tables.table import MemoryTable
 from arraydb_storage import Attribute, Dimension
@@ -21,7 +22,7 @@ from ....schemas import Names, plan_schema
 from ...logical.cells import FromRows, JoinCells, Kept, Project
 from ...logical.plans import Plan, TablePlan
 from ...logical.reshaping import transposed
-from ...logical.rows import Limit
+from ...logical.rows import AggregateRows, FilterRows, Limit
 from ...logical.scans import GivenTable
 from ..stages import stage_rows
 from ..to_array import MISSING, CellOptions, to_array
@@ -29,6 +30,7 @@ from .join_partners import MAX_SCANNED, Pair, can_look_up, has_partner, link, pa
 from .routing import NeedsDuckDbError
 from .scope import Change, Scope, following
 
+_FIRST_ROWS = 1 << 14
 Conditions = Callable[[Scope], tuple[Sequence[Expression], Sequence[Expression]]]
 """Binds, on both sides together, the join's own conditions and those of WHERE, which may help."""
 
@@ -93,6 +95,7 @@ def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine, *, whole
     dims = tuple(table.columns[key.number] for key in keys if isinstance(key, Column))
     if dims:
         rows = scope if whole else scope.filtered(connect(False, *(negate(is_null(key)) for key in keys)))[0]
+        _check_keys_differ(rows, keys, engine)
         options = CellOptions(dims, MISSING)
         names, outputs = (
             list(map(Names().free, (*table.columns, "present"))),
@@ -106,6 +109,18 @@ def _as_array(scope: Scope, keys: Sequence[Expression], engine: Engine, *, whole
     others = iter(Scope.of(array).attributes)
     columns = [fields[name].expression if name in dims else next(others) for name in table.columns]
     return scope.changed(array, lambda each: columns[each.number] if isinstance(each, Column) else None)
+
+
+def _check_keys_differ(table: Scope, keys: Sequence[Expression], engine: Engine) -> None:
+    """The first rows are tried alone, since a long log of events usually repeats a key among them."""
+    names = [f"key{number}" for number in range(len(keys) + 1)]
+    listed, counted = table.rows(names[:-1], keys), [aggregate("count", [Constant("bool", True)])]
+    for rows in (listed,) if listed.quick else (Limit(listed, _FIRST_ROWS), listed):
+        groups = AggregateRows(rows, names, len(keys), counted)
+        repeated = FilterRows(groups, compare(">", Column("int64", len(keys)), Constant("int64", 1)))
+        found = stage_rows("whether the keys of a join repeat", Limit(repeated, 1), engine)
+        if found is not None and found.shape[0]:
+            raise NeedsDuckDbError(f"the keys of {listed.name} repeat, so it cannot join as an array")
 
 
 def _with_nullable_scalars(scope: Scope) -> Scope:

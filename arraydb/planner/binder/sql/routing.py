@@ -6,7 +6,8 @@ from typing import Any
 from arraydb_storage import QueryError
 
 from ....language import syntax
-from ...logical.plans import TablePlan
+from ....language.query_text import TABLE_FUNCTIONS
+from ...logical.plans import Plan
 from ..binder_protocol import BinderProtocol
 
 _BETTER_ON_OUR_SIDE = frozenset({"median", "quantile", "quantile_cont", "quantile_disc", "random"})
@@ -19,18 +20,20 @@ class NeedsDuckDbError(QueryError):
 
 def prefers_duckdb(binder: BinderProtocol, select: syntax.Select) -> bool:
     """Whether the query computes something from tables alone, one of which may be large."""
-    if select.source is None or select.named or select == syntax.Select(source=select.source):
-        return False if not isinstance(select.source, syntax.Join) or select.named else _of_large_tables(binder, select)
-    return _of_large_tables(binder, select) and not any(name in _BETTER_ON_OUR_SIDE for name in _called(select))
-
-
-def _of_large_tables(binder: BinderProtocol, select: syntax.Select) -> bool:
-    operands = list(_operands(select.source))
-    if any(isinstance(each, syntax.Select | syntax.Values | syntax.QueryText) for each in operands):
+    is_bare = select == syntax.Select(source=select.source) and not isinstance(select.source, syntax.Join)
+    operands = [] if select.source is None or select.named or is_bare else list(_operands(select.source))
+    if not operands or any(map(is_query, operands)):
         return False
     relations = [binder.source(each) for each in operands]
-    tables = [each for each in relations if isinstance(each, TablePlan)]
-    return len(tables) == len(relations) and not all(each.quick for each in tables)
+    if any(isinstance(each, Plan) for each in relations) or all(each.quick for each in relations):
+        return False
+    return _BETTER_ON_OUR_SIDE.isdisjoint(_called(select))
+
+
+def is_query(operand: syntax.Expression) -> bool:
+    """Whether a source is SQL, as opposed to a name or an operand in our own syntax."""
+    is_function = isinstance(operand, syntax.Call) and operand.name in TABLE_FUNCTIONS
+    return is_function or isinstance(operand, syntax.Select | syntax.Values | syntax.QueryText)
 
 
 def _operands(node: Any) -> Iterator[syntax.Expression]:

@@ -57,9 +57,12 @@ class Numbered(Table):
         self._source, self.types = source, (*source.types, "int64")
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
+        import pyarrow  # It is slow to import.
+
         done = 0
         for batch in self._source.arrow_batches(range(len(self._source.types)), run):
-            yield batch.append_column("number", [np.arange(done, done := done + batch.num_rows)]).select(list(wanted))
+            numbers = pyarrow.array(np.arange(done, done := done + batch.num_rows))
+            yield batch.append_column("number", numbers).select(list(wanted))
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         done, last = 0, len(self._source.types)

@@ -1,0 +1,56 @@
+"""Views. A view is stored as an empty array whose metadata holds the text of its query."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from arraydb_storage import AccessError, QueryError, Schema, Version
+
+from ...language import syntax
+from ...language.parser import parse
+from ...runtime.engine import Engine
+
+VIEW_SCHEMA = Schema.of((0,), "bool")
+MAX_DEPTH = 32
+_QUERY = "query"
+
+
+def view_metadata(text: str) -> dict[str, Any]:
+    return {_QUERY: text}
+
+
+def view_text(version: Version) -> str:
+    return str(version.metadata[_QUERY])
+
+
+def view_query(version: Version, enclosing: Sequence[str]) -> syntax.Expression:
+    """`enclosing` has the names of the views whose queries are being bound."""
+    if version.name in enclosing:
+        raise QueryError(f"the view '{version.name}' refers to itself")
+    if len(enclosing) >= MAX_DEPTH:
+        raise QueryError(f"views are nested more than {MAX_DEPTH} deep; store one of them as an array or a table")
+    return query_in(view_text(version), version.name)
+
+
+def query_in(text: str, name: str) -> syntax.Expression:
+    match parse(text):
+        case [syntax.Query(source)]:
+            return source
+    raise QueryError(f"the view '{name}' does not hold one query")
+
+
+class _NoFiles:
+    def read(self, path: str, *_: Any) -> NoReturn:
+        raise AccessError(f"a view that is made through a server cannot read a file, such as {path!r}; import it first")
+
+    def export(self, step: Any, path: str, options: Mapping[str, Any]) -> NoReturn:
+        self.read(path)
+
+
+def check_view(bind: Callable[[], object], engine: Engine) -> None:
+    """Bind a new view's query. A client's view may name no file, since others would read it with their own rights."""
+    files = engine.files
+    engine.files = _NoFiles() if files else None
+    try:
+        bind()
+    finally:
+        engine.files = files
