@@ -1,6 +1,6 @@
 """The standard Python database interface (PEP 249), for an embedded or a remote database.
 
-Every statement commits by itself.
+Every statement commits by itself, unless the connection is opened with `autocommit=False`.
 
 >>> with connect() as connection:
 ...     connection.cursor().execute("SELECT i FROM build(<v: int32> [i=1:3], i * i) WHERE v > ?", [1]).fetchall()
@@ -10,6 +10,7 @@ Every statement commits by itself.
 import builtins
 import datetime
 import os
+from collections.abc import Callable
 from typing import Any, Self
 from weakref import WeakSet
 
@@ -75,21 +76,19 @@ def TimeFromTicks(ticks: float) -> datetime.time:
 class Connection:
     """A PEP 249 connection, which wraps an `arraydb.Connection`."""
 
-    def __init__(self, connection: DatabaseConnection) -> None:
-        self._connection = connection
+    def __init__(self, connection: DatabaseConnection, autocommit: bool = True) -> None:
+        self._connection, self._autocommit = connection, autocommit
         self._cursors: WeakSet[Cursor] | None = WeakSet()
 
     def cursor(self) -> Cursor:
-        self._open().add(cursor := self._connection.cursor())
+        self._open().add(cursor := Cursor(self._connection.sql, self._connection.database, self._begin))
         return cursor
 
     def commit(self) -> None:
-        """Each statement has committed already."""
-        self._open()
+        self._end(self._connection.database.commit)
 
     def rollback(self) -> None:
-        """There is nothing to undo: a failed statement changed nothing. pandas calls this after one."""
-        self._open()
+        self._end(self._connection.database.rollback)
 
     def close(self) -> None:
         for cursor in self._cursors or ():
@@ -101,8 +100,24 @@ class Connection:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *failure: object) -> None:
-        self.close()
+    def __exit__(self, failure: object, *details: object) -> None:
+        """Without autocommit, this commits unless the block raised, as in sqlite3 and psycopg. Then it closes."""
+        try:
+            if self._cursors is not None and not self._autocommit:
+                (self.rollback if failure else self.commit)()
+        finally:
+            self.close()
+
+    def _begin(self) -> None:
+        if not (self._autocommit or self._connection.database.in_transaction()):
+            self._connection.database.begin()
+
+    def _end(self, action: Callable[[], None]) -> None:
+        """Outside a transaction there is nothing to do. pandas calls these around every statement."""
+        self._open()
+        with standard_errors():
+            if self._connection.database.in_transaction():
+                action()
 
     def _open(self) -> WeakSet[Cursor]:
         if self._cursors is None:
@@ -110,7 +125,10 @@ class Connection:
         return self._cursors
 
 
-def connect(database: str | os.PathLike[str] | None = None, **options: Any) -> Connection:
-    """Open a connection. The arguments are those of `arraydb.connect`: a folder and settings, or a URL and a token."""
+def connect(database: str | os.PathLike[str] | None = None, *, autocommit: bool = True, **options: Any) -> Connection:
+    """Open a connection. Without `autocommit`, each statement is part of a transaction that lasts until `commit`.
+
+    The other arguments are those of `arraydb.connect`: a folder and settings, or a URL and a token.
+    """
     with standard_errors():
-        return Connection(open_database(database, **options))
+        return Connection(open_database(database, **options), autocommit)

@@ -1,6 +1,7 @@
 """`Connection`, through which a program runs SQL and stores or opens arrays and models."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from .cursor import Cursor
 from .model import Model
 from .ranks import Ranks
 from .result import Result, TableResult
+from .transactions import ending_transaction
 
 
 class Connection:
@@ -81,9 +83,19 @@ class Connection:
     def model(self, name: str) -> Model:
         return Model(self.engine, self.database.model_named(_checked(name)))
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Make the writes of a `with` block one write. It commits at the end, or rolls back if the block raises.
+
+        A transaction belongs to the connection, so it includes what other threads do with the connection meanwhile.
+        """
+        self.database.begin()
+        with ending_transaction(self.database):
+            yield
+
     def cursor(self) -> Cursor:
         """A PEP 249 cursor."""
-        return Cursor(self.sql, self.engine)
+        return Cursor(self.sql, self.database)
 
     def interrupt(self) -> None:
         """From any thread, make the statement that is running raise `CancelledError`."""

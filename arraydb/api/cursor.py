@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
+from ..execution.database import Database
 from ..planner.binder.names import Parameters
-from ..runtime.engine import Engine
 from .dbapi_errors import InterfaceError, ProgrammingError, standard_errors
 from .result import Result
+from .transactions import one_write
 
 Row = tuple[Any, ...]
 
@@ -28,8 +29,15 @@ class Cursor:
     rowcount = -1
     """Always unknown: writes do not count rows, and a query's rows have not been computed yet."""
 
-    def __init__(self, sql: Callable[[str, Parameters | None], Result], engine: Engine) -> None:
-        self._sql, self._engine, self._closed = sql, engine, False
+    def __init__(
+        self,
+        sql: Callable[[str, Parameters | None], Result],
+        database: Database,
+        before: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before` is called before each statement, and may begin a transaction."""
+        self._before = before
+        self._sql, self._database, self._closed = sql, database, False
         self._rows: Iterator[Row] | None = None
         self.description: tuple[ColumnDescription, ...] | None = None
         self.arraysize = 1
@@ -38,6 +46,7 @@ class Cursor:
         """Run a statement. The parameters are a sequence for `?`, and a mapping for `$name`."""
         self._clear()
         with standard_errors():
+            self._before()
             result = self._sql(operation, parameters)
             if result.columns:
                 self.description = tuple(map(ColumnDescription, result.columns, result.types))
@@ -45,13 +54,15 @@ class Cursor:
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
-        """Run a statement once for each set of parameters. Each run commits, so the runs before a failure stay."""
+        """Run a statement once for each set of parameters. Together they are one write, which a failure undoes."""
         self._clear()
-        check_interrupted = self._engine.interrupt_check()
+        check_interrupted = self._database.engine.interrupt_check()
         with standard_errors():
-            for parameters in seq_of_parameters:
-                check_interrupted()
-                self._sql(operation, parameters)
+            self._before()
+            with one_write(self._database):
+                for parameters in seq_of_parameters:
+                    check_interrupted()
+                    self._sql(operation, parameters)
         return self
 
     def fetchone(self) -> Row | None:

@@ -5,11 +5,12 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import Box, QueryError, Store
 from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.errors import io_errors
@@ -21,14 +22,17 @@ from ..options import read_options
 from ..planner.binder.names import Parameters, stored_name, stored_step
 from ..planner.logical.fitting.models import ModelPlan, StoredModel
 from ..planner.logical.plans import Plan, Relation
-from ..planner.logical.scans import Scan
+from ..planner.logical.scans import Scan, table_of
 from ..runtime.engine import Engine
 from ..runtime.settings import Settings
 from .outcome import Outcome
+from .transactions import Transactions
 from .writes.change import Change, array_of, commit
 
 if TYPE_CHECKING:
     from arraydb_operators.cluster.executor import Cluster
+
+    from ..language.syntax import Statement
 
 
 class Database:
@@ -38,8 +42,10 @@ class Database:
     """
 
     def __init__(self, store: Store, engine: Engine, remove: Callable[[], object] = lambda: None) -> None:
-        self._store: Store | None = store
+        self._transactions: Transactions | None = Transactions(store)
         self.engine, self._remove = engine, remove
+        self.staging = store.staging
+        self._at_exit: weakref.finalize[[], Database] | None = None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None, settings: Settings, read_only: bool, cluster: Any) -> "Database":
@@ -58,29 +64,74 @@ class Database:
             return cls(store, engine, remove)  # Not the finalizer, which may do nothing in an `atexit` handler.
 
     @property
-    def store(self) -> Store:
-        if self._store is None:
+    def transactions(self) -> Transactions:
+        if self._transactions is None:
             raise QueryError("the connection is closed")
-        return self._store
+        return self._transactions
+
+    @property
+    def store(self) -> Store:
+        return self.transactions.store
+
+    def begin(self, waits: bool = False) -> None:
+        """If it `waits`, the transaction's first write waits for other writers, as a statement by itself does."""
+        with self.engine.turn():
+            self.transactions.begin(waits=waits)
+            # A script that ends inside a transaction is told that its writes are lost.
+            self._at_exit = weakref.finalize(self, self.transactions.close)
+
+    def commit(self) -> None:
+        with self.engine.turn():
+            self._forget_exit()
+            self.transactions.commit()
+
+    def rollback(self) -> None:
+        with self.engine.turn():
+            self._forget_exit()
+            self.transactions.rollback()
+
+    def in_transaction(self) -> bool:
+        return self.transactions.is_open
+
+    def _forget_exit(self) -> None:
+        if self._at_exit is not None:
+            self._at_exit.detach()
 
     def forbid_writes(self) -> None:
-        self._store = Store(self.store.path, read_only=True)
+        self._transactions = Transactions(Store(self.store.path, read_only=True))
 
     def close(self) -> None:
         self.engine.close()
-        self._store = None
+        if self._at_exit is not None:
+            self._at_exit()
+        self._transactions = None
         self._remove()
 
     def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
+        from ..language.afl_statements import as_statement
         from ..language.parser import parse
-        from .statements import Executor
 
         statements = parse(text)
         for number, statement in enumerate(statements, 1):
             with self.engine.turn():
                 check_cancelled()
-                outcome = Executor(self.store, self.engine, parameters).execute(statement)
+                outcome = self._execute(as_statement(statement), parameters)
             yield replace(outcome, last=number == len(statements))
+
+    def _execute(self, statement: "Statement", parameters: Parameters) -> Outcome:
+        from ..language import syntax
+        from .statements import Executor, is_write
+
+        if isinstance(statement, syntax.TransactionControl):
+            getattr(self, statement.action)()
+            return Outcome(table_of("the result", {}), Run(self.engine.pool.reserve()).measured())
+        with self.transactions.writing() if is_write(statement) else nullcontext(self.store) as store:
+            return Executor(store, self.engine, parameters).execute(statement)
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[Store, Run]]:
+        with self.engine.run() as run, self.transactions.writing() as store:
+            yield store, run
 
     def names(self, like: str | None) -> list[str]:
         return self.store.names(like)
@@ -108,21 +159,21 @@ class Database:
     def create(self, name: str, source: Relation, options: Mapping[str, Any], replace: bool) -> str:
         from .writes.create import ArrayOptions, arranged, store_array
 
-        name = stored_name(self.store, name)
-        self.store.check_free(name, "array", replace=replace)
-        plan = arranged(source, read_options(ArrayOptions, options), self.engine)
-        with self.engine.run() as run:
-            store_array(self.store, name, plan, replace, run)
+        with self._writing() as (store, run):
+            name = stored_name(store, name)
+            store.check_free(name, "array", replace=replace)
+            store_array(store, name, arranged(source, read_options(ArrayOptions, options), self.engine), replace, run)
         return name
 
     def create_model(self, name: str, source: ModelPlan) -> None:
         from .writes.create import store_model
 
-        with self.engine.run() as run:
-            store_model(self.store, stored_name(self.store, name), source, True, self.engine.settings, run)
+        with self._writing() as (store, run):
+            store_model(store, stored_name(store, name), source, True, self.engine.settings, run)
 
     def drop(self, name: str) -> None:
-        self.store.drop(stored_name(self.store, name))
+        with self._writing() as (store, _):
+            store.drop(stored_name(store, name))
 
     def set_labels(self, name: str, dimension: str | int, labels: str, given: GivenLabels | None) -> None:
         from .writes.labels import set_labels
@@ -145,8 +196,8 @@ class Database:
         self._change(name, lambda target: assign(target, key, source))
 
     def _change(self, name: str, plan: Callable[[Scan], Change]) -> None:
-        with self.engine.run() as run:
-            commit(self.store, name, plan, run)
+        with self._writing() as (store, run):
+            commit(store, name, plan, run)
 
 
 def joined_cluster(given: Any) -> "Cluster":

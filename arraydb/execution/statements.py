@@ -14,7 +14,6 @@ from arraydb_storage import Labels, LimitError, NotFoundError, QueryError, Schem
 from .. import formats
 from ..labels.user_labels import GivenLabels
 from ..language import syntax
-from ..language.afl_statements import as_statement
 from ..options import NoOptions, is_whole, read_options, shown
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import find_mode
@@ -46,6 +45,15 @@ from .writes.labels import set_labels
 from .writes.update import update
 
 
+def is_write(statement: syntax.Statement) -> bool:
+    """Whether the statement may change the database."""
+    if isinstance(statement, syntax.Explain):
+        return statement.analyze and is_write(statement.statement)
+    return not isinstance(
+        statement, syntax.Query | syntax.CopyTo | syntax.Set | syntax.Show | syntax.Describe | syntax.Vacuum
+    )
+
+
 class Executor:
     """Carries out one statement."""
 
@@ -57,7 +65,7 @@ class Executor:
     def execute(self, statement: syntax.Statement) -> Outcome:
         try:
             with np.errstate(all="ignore"):  # Binding evaluates formulas too.
-                return self._execute(as_statement(statement))
+                return self._execute(statement)
         except MemoryError as error:  # What planning holds, such as labels, is outside the memory limit.
             raise LimitError("the machine ran out of memory while the statement was planned") from error
 

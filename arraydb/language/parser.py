@@ -206,6 +206,11 @@ class _Parser:
         unnamed = cursor.ended or (cursor.key() == "keep" and (cursor.at_number(1) or cursor.key(1) in ("?", "$")))
         return syntax.Vacuum(None if unnamed else cursor.name("an array's name"), self._read.after("keep"))
 
+    def transaction(self) -> syntax.TransactionControl:
+        action = _TRANSACTION_WORDS[self._cursor.key(-1)]
+        self._cursor.accept("transaction")
+        return syntax.TransactionControl(action)
+
     def explain(self) -> syntax.Explain:
         cursor = self._cursor
         analyze = cursor.accept("analyze")
@@ -231,9 +236,17 @@ class _Parser:
         return options
 
 
+_TRANSACTION_WORDS = {
+    "begin": "begin",
+    "start": "begin",
+    "commit": "commit",
+    "rollback": "rollback",
+    "abort": "rollback",
+}
 _ALSO_OPERATORS = frozenset({"insert", "rename", "show"})
-_UNSUPPORTED = frozenset({"begin", "commit", "rollback", "merge", "truncate", "pragma", "attach"})
+_UNSUPPORTED = frozenset({"merge", "truncate", "pragma", "attach"})
 _HEADS: dict[str, Callable[[_Parser], syntax.Statement]] = {
+    **dict.fromkeys(_TRANSACTION_WORDS, _Parser.transaction),
     "alter": _Parser.alter,
     "delete": _Parser.delete,
     "insert": _Parser.insert,

@@ -79,7 +79,7 @@ class Queries(Expressions):
         else:
             found = replace(self._select(), as_text=partial(_text_from, cursor.moved_to(start)))
         if not (cursor.ended or cursor.key() == ")" or cursor.at_keys("on", "conflict")):
-            raise cursor.expected("the end of the query", CLAUSES)
+            raise cursor.expected("the end of the query", () if cursor.key() in _ONLY_ON_DUCKDB else CLAUSES)
         return found
 
     def _source_operand(self) -> Expression:

@@ -87,6 +87,11 @@ USAGES = {
         "The plan. ANALYZE also runs the statement, and adds what was measured.",
         "EXPLAIN ANALYZE FROM CP(x, rank => 2);",
     ),
+    "begin": Usage(
+        "BEGIN\nCOMMIT\nROLLBACK",
+        "Make several statements one write, which others see whole or not at all.",
+        "BEGIN;\nUPDATE a SET v = 0;\nDROP MODEL m;\nROLLBACK;",
+    ),
     "set": Usage("SET setting = value", "Change a setting of this connection.", "SET memory_limit = '1GB';"),
     "vacuum": Usage(
         "VACUUM [name] [KEEP count]",

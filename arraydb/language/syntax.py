@@ -335,6 +335,12 @@ class Vacuum:
     keep: Expression | None = None
 
 
+@dataclass(frozen=True)
+class TransactionControl:
+    action: str
+    """It is "begin", "commit" or "rollback"."""
+
+
 Planned = Query | Create | CopyFrom | CopyTo | Insert | Put | Update
 
 
@@ -345,7 +351,19 @@ class Explain:
 
 
 Statement = (
-    Planned | CreateView | Rename | SetLabels | SetMetadata | Restore | Drop | Set | Show | Describe | Vacuum | Explain
+    Planned
+    | TransactionControl
+    | CreateView
+    | Rename
+    | SetLabels
+    | SetMetadata
+    | Restore
+    | Drop
+    | Set
+    | Show
+    | Describe
+    | Vacuum
+    | Explain
 )
 
 

@@ -28,6 +28,7 @@ from .schema.definition import Attribute, Dimension, Schema, Span
 from .schema.labels import Labels
 from .segments.version import Version
 from .store import Store
+from .transaction import StoreTransaction
 from .versions.column import Column
 from .versions.part_reader import Part
 from .versions.snapshot import Snapshot
@@ -37,6 +38,6 @@ __all__ = [
     "FORMAT_VERSION", "AccessError", "Attribute", "Block", "Box", "BufferPool", "CancelledError", "Checkpoint",
     "Column", "ConflictError", "ConnectionLostError", "CorruptionError", "Counters", "DataError", "Dimension", "Error",
     "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError",
-    "Report", "Reservation", "Schema", "Snapshot", "Span", "SpillFile", "Store", "Vector", "Version", "Writer",
+    "Report", "Reservation", "Schema", "Snapshot", "Span", "SpillFile", "Store", "StoreTransaction", "Vector", "Version", "Writer",
     "backup", "check",
 ]  # fmt: skip

@@ -2,13 +2,11 @@
 
 import os
 import shutil
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
 
 from xxhash import xxh3_128_hexdigest
 
@@ -40,11 +38,10 @@ from .segments.version import Version
 from .system.files import FileLock, sync_folder
 from .system.recent_cache import RecentCache
 from .versions.snapshot import LoadedVersion, Snapshot, lease_path
+from .versions.write_lock import WriteLock
 from .versions.writer import Writer
 
 _LOADED_VERSIONS = 32
-_turns = WeakValueDictionary[tuple[int, str, int], FileLock]()
-"""The writers' locks that each thread holds."""
 
 
 class Store:
@@ -137,7 +134,7 @@ class Store:
     def check_free(self, name: str, kind: str, *, replace: bool) -> bool:
         """Raise unless `create` may use this name. Returns whether it would replace something."""
         self._check_writable()
-        _check_name(name)
+        check_name(name)
         existing = self.latest(name)
         if existing and (existing.kind != kind or not replace):
             way_out = "replace or drop it" if existing.kind == kind else "drop it"
@@ -166,7 +163,7 @@ class Store:
             return head
 
         self._check_writable()
-        _check_name(new)
+        check_name(new)
         if not (_is_name(old) and self._catalog.run(move, write=True)):
             raise self._unknown(old)
 
@@ -272,13 +269,7 @@ class Store:
         """
         while True:
             head = self._existing(name)
-            wanted, folder = head.latest if number is None else number, self._arrays / head.identity
-            if not 0 < wanted <= head.latest:
-                raise NotFoundError(f"'{name}' has no version {wanted}; its latest is {head.latest}")
-            if wanted < head.oldest:
-                raise NotFoundError(
-                    f"version {wanted} of '{name}' was discarded by VACUUM; its oldest is {head.oldest}"
-                )
+            wanted, folder = self._wanted(name, head, number), self._arrays / head.identity
             lease = None
             with io_errors(f"read '{name}'"), suppress(FileNotFoundError):
                 lease = FileLock(lease_path(folder, wanted), shared=True, create=True)
@@ -288,12 +279,21 @@ class Store:
                     raise CorruptionError(f"the folder {folder}, which holds '{name}', is missing")
                 return head, lease
 
+    @staticmethod
+    def _wanted(name: str, head: Head, number: int | None) -> int:
+        wanted = head.latest if number is None else number
+        if not 0 < wanted <= head.latest:
+            raise NotFoundError(f"'{name}' has no version {wanted}; its latest is {head.latest}")
+        if wanted < head.oldest:
+            raise NotFoundError(f"version {wanted} of '{name}' was discarded by VACUUM; its oldest is {head.oldest}")
+        return wanted
+
     def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, FileLock]:
         """Take the array's write lock until `stack` closes. Return its head and a lease on its latest version."""
         while True:
             first, lease = self._lease(name)
             with lease, io_errors(f"lock '{name}'"):
-                stack.enter_context(_turn_to_write(self._arrays / first.identity, name))
+                stack.enter_context(WriteLock(self._arrays / first.identity, name))
                 head, lease = self._lease(name)
             if head.identity == first.identity:
                 check_current(self._catalog, self._arrays / head.identity)
@@ -336,19 +336,11 @@ class Store:
                     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _turn_to_write(folder: Path, name: str) -> FileLock:
-    key = threading.get_ident(), folder.name, os.stat(folder).st_ino
-    if (own := _turns.get(key)) and own.descriptor >= 0:  # It would wait for itself for ever.
-        raise ConflictError(f"this thread is already writing '{name}'; finish that first")
-    lock = _turns[key] = FileLock(folder / "writer.lock", create=True)
-    return lock
-
-
 def _is_name(name: str) -> bool:
     return name.isprintable() and 0 < len(name.encode()) <= MAX_NAME_BYTES
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
     if not _is_name(name):
         problem = LimitError if name and name.isprintable() else QueryError
         raise problem(f"a name needs 1 to {MAX_NAME_BYTES} bytes of printable text; {name[:40]!r} is not one")

@@ -148,7 +148,7 @@ def test_only_a_single_statement_is_limited_in_length():
         ("FROM a@1 QUALIFY f(a,,b)", "column 22: syntax error"),
         ("FROM a UNION FROM b[1:2:3:4]", "column 26: expected"),
         ("UPDATE a SET v = 1 FROM b", "FROM is not supported"),
-        ("BEGIN", "BEGIN is not supported"),
+        ("MERGE INTO a", "MERGE is not supported"),
         ("f(a,,b)", "column 5: expected an expression, not ','"),
         ("f(a", "the statement ends"),
         ("f(a => 1, A => 2)", "'a' is given twice"),

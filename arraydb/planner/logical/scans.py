@@ -47,7 +47,7 @@ class Scan(Plan):
     @property
     def signature(self) -> str:
         """A text that names this version, and no version of any other array or database."""
-        return f"{self.snapshot.version.identity}:{self.versioned_name}"
+        return f"{self.snapshot.version.identity}:{self.versioned_name}:{self.snapshot.version.segment}"
 
     def defining_values(self) -> Sequence[Any]:
         return [self.signature]

@@ -29,8 +29,9 @@ from .shared_folder import ServerFolder
 from .small_results import with_rows
 
 SERVER_FILE = "server:"
-_READS = frozenset(["array", "find", "model_named", "names", "read", "version"])
+_READS = frozenset(["array", "find", "in_transaction", "model_named", "names", "read", "version"])
 _WRITES = frozenset(["append", "assign", "create", "create_model", "drop", "set_labels", "set_metadata"])
+_TRANSACTION_CALLS = frozenset(["begin", "commit", "rollback"])
 _PROGRESS_SECONDS = 0.1
 
 
@@ -125,7 +126,7 @@ class ClientSession(Peer):
     def perform(self, name: str, arguments: Sequence[Any]) -> Any:
         if name in _WRITES:
             self._database.note(f"{name} {arguments[0]}")
-        if name in _WRITES or name in _READS:
+        if name in _WRITES or name in _READS or name in _TRANSACTION_CALLS:
             return getattr(self._database, name)(*arguments)
         match name:
             case "hello":

@@ -42,6 +42,11 @@ def chunk_key(part: int, key: Key) -> bytes:
     return struct.pack(f">H{len(key)}Q", part, *key)
 
 
+def split_chunk_key(key: bytes) -> tuple[int, Key]:
+    part, *position = struct.unpack(f">H{len(key) // 8}Q", key)
+    return part, tuple(position)
+
+
 def _name_key(name: str) -> bytes:
     return f"N{name.casefold()}\0{name}".encode()
 
@@ -194,6 +199,9 @@ class Transaction:
         """Whether the catalog has that version of the array, or a later one."""
         return next(self._scan(f"V{identity}".encode(), _version_key(identity, number)), None) is not None
 
+    def has_version(self, identity: str, number: int) -> bool:
+        return self._tree.has(_version_key(identity, number))
+
     def forget(self, identity: str) -> None:
         for table in "CVD":
             self.changes.update({key: None for key, _ in self._scan(f"{table}{identity}".encode())})
@@ -202,7 +210,7 @@ class Transaction:
         """Raise if the version was deleted, so that a reader without a lease does not take its deleted entries for
         empty chunks.
         """
-        if not self._tree.has(_version_key(version.identity, version.number)):
+        if not self.has_version(version.identity, version.number):
             raise CorruptionError(f"the catalog has lost version {version.number} of '{version.name}'")
 
     def _entries(self, version: Version, part: bytes = b"") -> Iterator[tuple[bytes, bytes]]:

@@ -39,9 +39,12 @@ class SurvivingRecords:
         with suppress(CorruptionError, OSError):
             self._whole = read_oldest(folder)
         self._segments = list(folder.glob("*.seg"))
-        for path in self._segments:
+        for path in list(self._segments):
             with suppress(CorruptionError, InputOutputError), SegmentReader.open(str(path)) as file:
-                found.append(Commit.decode(file.record()))
+                if record := file.record():
+                    found.append(Commit.decode(record))
+                else:  # A write of a transaction, whose record is in a later segment if it committed.
+                    self._segments.remove(path)
         # Of two with one number, the earlier was left by a writer that was killed during its commit.
         self._commits = {each.version.number: each for each in sorted(found, key=lambda each: each.version.committed)}
 

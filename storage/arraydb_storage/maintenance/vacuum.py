@@ -20,6 +20,7 @@ from ..segments.segment import SegmentReader, SegmentWriter
 from ..segments.stream import Stream
 from ..system.files import FileLock, sync_folder
 from ..versions.snapshot import lease_path
+from ..versions.write_lock import is_in_transaction
 from .rebuild import write_oldest
 from .saved_progress import Checkpoint
 
@@ -47,9 +48,9 @@ def reclaim_staging(staging: Path) -> int:
 
 
 def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
-    """Delete the folders of arrays whose first writer was killed. A live writer holds a shared lock on `arrays`."""
+    """Delete the folders of arrays whose first writer was killed. A live one has locked `arrays`, or its folder."""
     with FileLock(arrays):
-        folders = array_folders(arrays.parent)
+        folders = [each for each in array_folders(arrays.parent) if not is_in_transaction(each)]
         unknown = catalog.run(lambda records: [x for x in folders if not records.is_recorded(x.name)])
     for folder in unknown:
         check_current(catalog, folder)

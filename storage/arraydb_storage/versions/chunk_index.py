@@ -19,7 +19,9 @@ _FEW_CHUNKS = 16
 
 
 class ChunkIndex:
-    def __init__(self, catalog: Catalog, folder: str, version: Version, part: str) -> None:
+    def __init__(
+        self, catalog: Catalog, folder: str, version: Version, part: str, known: dict[Key, Chunk] | None = None
+    ) -> None:
         self.folder, self.version, self.part = folder, version, part
         self.schema = version.parts[part]
         self.full = version.present[part] == self.schema.cells
@@ -28,6 +30,8 @@ class ChunkIndex:
         self._catalog, self._number, self._count = catalog, list(version.parts).index(part), version.chunks[part]
         self._some: dict[Key, Chunk | None] = {}
         self._all: dict[Key, Chunk] | None = None
+        if known is not None:
+            self._all = {key: known[key] for key in sorted(known) if known[key].population}
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle all the entries instead of the catalog, so that another process can read the chunks."""

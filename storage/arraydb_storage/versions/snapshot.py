@@ -1,16 +1,20 @@
 """Reading one version. Nothing that a writer does afterwards, even DROP or VACUUM, changes what a snapshot sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..catalog.environment import Catalog
 from ..errors import NotFoundError, suggest
+from ..grid import Key
 from ..schema.definition import Schema
+from ..segments.index_entry import Chunk
 from ..segments.version import Version
 from ..system.files import FileLock
 from .chunk_index import ChunkIndex
 from .column import Column
 from .part_reader import Part
+
+KnownChunks = dict[str, dict[Key, Chunk]]
 
 
 def lease_path(folder: Path, number: int) -> Path:
@@ -21,9 +25,12 @@ def lease_path(folder: Path, number: int) -> Path:
 class LoadedVersion:
     """The cached indexes of a version, which its snapshots share. It holds no lease."""
 
-    def __init__(self, catalog: Catalog, folder: Path, version: Version) -> None:
-        self.version, self.folder = version, folder
-        self.indexes = {part: ChunkIndex(catalog, str(folder), version, part) for part in version.parts}
+    def __init__(self, catalog: Catalog, folder: Path, version: Version, known: KnownChunks | None = None) -> None:
+        """The chunks of an uncommitted version are `known`, since the catalog lacks them."""
+        self.version, self.folder, self._catalog, self._known = version, folder, catalog, known
+        self.indexes = {
+            part: ChunkIndex(catalog, str(folder), version, part, known and known[part]) for part in version.parts
+        }
         self.plain: Column | None = None
         """The array's only attribute, for fast reads, if its own type can represent its empty cells and NULLs."""
         if version.kind == "array" and "" in version.parts:
@@ -32,6 +39,9 @@ class LoadedVersion:
             blanks_fit = part.full or first.default is not None or first.dtype.kind == "f"
             if blanks_fit and not others and not part.nullable[0]:
                 self.plain = Column(part, 0)
+
+    def renamed(self, name: str) -> "LoadedVersion":
+        return LoadedVersion(self._catalog, self.folder, replace(self.version, name=name), self._known)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Writer:
         """The new version, once committed."""
         self.in_catalog = False
         """Whether the catalog may refer to the segment, which must then stay even if the commit seemed to fail."""
-        self._name, self._kind, self._segment = name, kind, segment
+        self.name, self._kind, self._segment = name, kind, segment
         self._entries: dict[bytes, bytes] = {}
         self._inherited: Snapshot | None = None
         self._carried: dict[Key, Callable[[], Iterable[Block]]] = {}
@@ -90,7 +90,7 @@ class Writer:
         self._check_unwritten("altered")
         old = self.parts[part]
         if schema.chunks != old.chunks or [a.type for a in schema.attributes] != [a.type for a in old.attributes]:
-            raise QueryError(f"'{self._name}' cannot change its dimensions, chunks or types in place; replace it")
+            raise QueryError(f"'{self.name}' cannot change its dimensions, chunks or types in place; replace it")
         for before, after in zip(old.dimensions, schema.dimensions, strict=True):
             if after.length < before.length or (after.length > before.length and not after.unbounded):
                 raise QueryError(
@@ -154,7 +154,7 @@ class Writer:
     ) -> None:
         schema = self.parts[part]
         if len(key) != len(schema.shape) or min(key, default=0) < 0 or not all(box := _box(key, schema)):
-            raise PositionError(f"'{self._name}' has no chunk {key}")
+            raise PositionError(f"'{self.name}' has no chunk {key}")
         if (first := next((block for block in blocks if block.count), None)) is None:
             return
         if chunk_key(list(self.parts).index(part), key) in self._entries:
@@ -190,14 +190,27 @@ class Writer:
             for key, chunk in snapshot.cells(part).index.all().items():
                 self._enter(part, key, None, chunk)
 
-    def commit(self, catalog: Catalog, folder: Path, number: int) -> Version:
-        """Make the segment durable, then add the version. The caller keeps other writers of this array out."""
-        identity = folder.name
+    @property
+    def inherits(self) -> bool:
+        """Whether the new version keeps the chunks of the last that it does not write."""
+        return self._inherited is not None
+
+    def inherited_chunks(self, part: str) -> Mapping[Key, Chunk]:
+        return self._inherited.cells(part).index.all() if self._inherited else {}
+
+    def publish_without_record(self, folder: Path, number: int) -> Commit:
+        """Make the segment durable, for a transaction that will write the commit record itself."""
+        self.version = self._finished(folder.name, number)
+        self._segment.publish(b"", folder)
+        self.in_catalog = True
+        return Commit(self.version, self._entries)
+
+    def _finished(self, identity: str, number: int) -> Version:
         # A replacement shares no labels, so it is sound whatever became of the earlier ones.
         inherited = self._inherited.version if self._inherited else None
         labels = self._shared_labels or write_labels(self.parts, inherited, self._segment, compressing=self.compress)
-        version = Version(
-            name=self._name,
+        return Version(
+            name=self.name,
             kind=self._kind,
             identity=identity,
             number=number,
@@ -211,22 +224,26 @@ class Writer:
             labels=labels,
             metadata=self.metadata,
         )
+
+    def commit(self, catalog: Catalog, folder: Path, number: int) -> Version:
+        """Make the segment durable, then add the version. The caller keeps other writers of this array out."""
+        version = self._finished(identity := folder.name, number)
         self._segment.publish(Commit(version, self._entries).encode(), folder)
         lease_path(folder, number).touch()  # A reader could make it, but not on a full disk.
 
         def add(transaction: Transaction) -> None:
-            head = transaction.head(self._name)
+            head = transaction.head(self.name)
             if (head and head.identity) != (identity if number > 1 else None):
-                raise ConflictError(f"'{self._name}' was created, dropped or renamed by another writer meanwhile")
+                raise ConflictError(f"'{self.name}' was created, dropped or renamed by another writer meanwhile")
             if head and head.latest != number - 1:
-                raise ConflictError(f"'{self._name}' was changed by another writer meanwhile; try again")
+                raise ConflictError(f"'{self.name}' was changed by another writer meanwhile; try again")
             self.in_catalog = True
             transaction.add(version, self._entries, head.oldest if head else 1)
 
         def is_absent(transaction: Transaction) -> bool:
             if number == 1:
                 return not transaction.is_recorded(identity)
-            head = transaction.head(self._name)
+            head = transaction.head(self.name)
             return head is not None and (head.identity, head.latest) == (identity, number - 1)
 
         try:
@@ -240,7 +257,7 @@ class Writer:
 
     def _check_unwritten(self, change: str) -> None:
         if self._entries:
-            raise QueryError(f"'{self._name}' can be {change} only before any chunk is written")
+            raise QueryError(f"'{self.name}' can be {change} only before any chunk is written")
 
     def _enter(self, part: str, key: Key, before: Chunk | None, after: Chunk) -> None:
         entry = after.encode()

@@ -120,7 +120,7 @@ def test_the_meanings_of_formulas_are_ours(db, events):
         ("b", 1, 2),
         ("c", 0, None),
     ]
-    with pytest.raises(DataError, match="verflow|out of range"):
+    with pytest.raises(DataError, match=r"verflow|out of range"):
         rows(db, "SELECT lat * lat * lat FROM ?", events)
 
 

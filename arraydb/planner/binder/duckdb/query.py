@@ -66,7 +66,8 @@ class _QueryBinder:
         for select in tree.find_all(exp.Select):
             if select is tree or select.args.get("limit") or select.args.get("order"):
                 ordering.order_groups(select)
-        zone = session_zone(type for plan in streams.values() for type in plan.outline.types)
+        types = [type for plan in streams.values() for type in plan.outline.types]
+        zone = session_zone([*types, *(name for _, name in _own_types(tree))])
         for placeholder in list(tree.find_all(exp.Placeholder)):
             placeholder.replace(literal(self._values[placeholder.name]))
         _name_own_types(tree, zone)

@@ -46,7 +46,7 @@ class StoredModel(ModelPlan):
         return Scan(self.snapshot, self._part_name(name, self.snapshot.version.parts))
 
     def defining_values(self) -> Sequence[Any]:
-        return [f"{self.snapshot.version.identity}@{self.snapshot.version.number}"]
+        return [f"{self.snapshot.version.identity}@{self.snapshot.version.number}:{self.snapshot.version.segment}"]
 
 
 @node

@@ -22,7 +22,7 @@ COMMANDS = (
     messages.CommandGetTableTypes,
     messages.CommandGetSqlInfo,
 )
-_TABLE_TYPES = {"model": "MODEL", "array": "TABLE"}
+_TABLE_TYPES = {"model": "MODEL", "array": "TABLE", "view": "VIEW"}
 _INFO_VALUES = {
     "string_value": pa.string(),
     "bool_value": pa.bool_(),

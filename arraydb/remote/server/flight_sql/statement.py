@@ -4,6 +4,7 @@ Preparing only parses the text, since binding may already do a statement's work.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -13,6 +14,7 @@ from arraydb_storage import DataError, LimitError, QueryError
 
 from ....api.connection import Connection
 from ....api.result import Result
+from ....api.transactions import one_write
 from ....language import syntax
 from ....language.afl_statements import as_statement
 from ....language.parser import parse
@@ -35,6 +37,7 @@ class Statement:
         self._positions = max((key + 1 for key in keys if isinstance(key, int)), default=0)
         if self._positions > _MOST_PARAMETERS:
             raise LimitError(f"a statement has at most {_MOST_PARAMETERS:,} parameters")
+        self._controls_transaction = any(isinstance(each, syntax.TransactionControl | syntax.Vacuum) for each in parsed)
         self._counts = list(map(_row_count, parsed))
         self.is_update = not isinstance(parsed[-1], syntax.Query | syntax.Show | syntax.Describe | syntax.Explain)
         self.bound: pa.Table | None = None
@@ -53,8 +56,9 @@ class Statement:
         """
         results = self._results(connection, None if self.bound is None else self.bound.to_batches())
         if self.is_update:
-            for _ in results:
-                pass
+            with self._as_one_write(connection, self.bound is not None):
+                for _ in results:
+                    pass
             return ResultStream.of(pa.table({}))
         if (first := next(results, None)) is None:
             raise QueryError("the query was given no row of parameters")
@@ -65,8 +69,12 @@ class Statement:
 
     def update(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> int:
         """Run the statement for each row of parameters, and return how many rows it wrote."""
-        times = sum(1 for _ in self._results(connection, parameters))
+        with self._as_one_write(connection, parameters is not None):
+            times = sum(1 for _ in self._results(connection, parameters))
         return UNKNOWN_COUNT if UNKNOWN_COUNT in self._counts else times * sum(self._counts)
+
+    def _as_one_write(self, connection: Connection, has_parameters: bool) -> AbstractContextManager[None]:
+        return one_write(connection.database) if has_parameters and not self._controls_transaction else nullcontext()
 
     def _results(self, connection: Connection, parameters: Iterable[pa.RecordBatch] | None) -> Iterator[Result]:
         check_interrupted = connection.engine.interrupt_check()
