@@ -68,17 +68,19 @@ class Connection:
         chunks: Sequence[int] | None = None,
         replace: bool = False,
         **options: Any,
-    ) -> Array:
+    ) -> Any:
         """Store an array, streaming it from NumPy, Zarr, HDF5, xarray, Dask, a file or a query's result.
 
-        A table, such as pandas', needs `dims`. The other options are those of CREATE ARRAY.
+        Rows, such as pandas', become an array if `dims` is given, and otherwise a table. The other options are those of
+        CREATE ARRAY.
         """
         source = resolved(data, self.engine)
         options |= {"dims": dims, "chunks": chunks}
         if options.get("default", 0) is None:
             options["default"] = np.nan
         source = source if isinstance(source, TablePlan) else as_array(source)
-        return Array(self.database, self.database.create(_checked(name), source, options, replace))
+        name = self.database.create(_checked(name), source, options, replace)
+        return self[name] if isinstance(source, TablePlan) else Array(self.database, name)
 
     def model(self, name: str) -> Model:
         return Model(self.engine, self.database.model_named(_checked(name)))
@@ -102,14 +104,14 @@ class Connection:
         self.engine.interrupt()
 
     def __getitem__(self, name: str) -> Any:
-        """Return the `Array` or the `Model` of that name, or the result of a view."""
+        """Return the `Array` or the `Model` of that name, or the rows of a table or a view."""
         name, kind = self.database.find(_checked(name))
-        if kind == "view":
+        if kind in ("table", "view"):
             return self.sql('FROM "{}"'.format(name.replace('"', '""')))
         return self.model(name) if kind == "model" else Array(self.database, name)
 
     def __setitem__(self, name: str, data: Any) -> None:
-        """Store an array or a model. Whatever had the name before stays readable as an earlier version."""
+        """Store an array, a table or a model. Whatever had the name before stays readable as an earlier version."""
         if isinstance(step := as_step(data), ModelPlan):
             self.database.create_model(_checked(name), step)
         else:

@@ -19,7 +19,7 @@ from arraydb_storage.schema.values import Values
 
 from ..labels.user_labels import GivenLabels
 from ..options import read_options
-from ..planner.binder.names import Parameters, stored_name, stored_step
+from ..planner.binder.names import Parameters, stored_name
 from ..planner.logical.fitting.models import ModelPlan, StoredModel
 from ..planner.logical.plans import Plan, Relation
 from ..planner.logical.scans import Scan, table_of
@@ -137,7 +137,7 @@ class Database:
         return self.store.names(like)
 
     def find(self, name: str) -> tuple[str, str]:
-        """Return the stored spelling of a name, and whether it names an "array" or a "model"."""
+        """Return the stored spelling of a name, and whether it names an "array", "table", "view" or "model"."""
         version = self.store.snapshot(stored_name(self.store, name)).version
         return version.name, version.kind
 
@@ -148,21 +148,28 @@ class Database:
         return array_of(self.store.snapshot(name))
 
     def model_named(self, name: str) -> ModelPlan:
-        if not isinstance(step := stored_step(self.store.snapshot(stored_name(self.store, name))), StoredModel):
-            raise QueryError(f"'{step.name}' is an array, not a model")
-        return step
+        version = (snapshot := self.store.snapshot(stored_name(self.store, name))).version
+        if version.kind != "model":
+            raise QueryError(
+                f"'{version.name}' is {'an' if version.kind == 'array' else 'a'} {version.kind}, not a model"
+            )
+        return StoredModel(snapshot)
 
     def read(self, name: str, items: tuple[int | slice, ...]) -> Values | None:
         """Read a small box, keeping all its dimensions. Return `None` if reading it takes a plan."""
         return self.engine.read(self.store, name, lambda schema: _small_box(schema.shape, items))
 
     def create(self, name: str, source: Relation, options: Mapping[str, Any], replace: bool) -> str:
-        from .writes.create import ArrayOptions, arranged, store_array
+        from .writes.create import ArrayOptions, arranged, stays_table, store_array
+        from .writes.tables import store_table, table_from
 
         with self._writing() as (store, run):
-            name = stored_name(store, name)
-            store.check_free(name, "array", replace=replace)
-            store_array(store, name, arranged(source, read_options(ArrayOptions, options), self.engine), replace, run)
+            name, layout = stored_name(store, name), read_options(ArrayOptions, options)
+            if stays_table(source, layout):
+                store_table(store, name, table_from(source), replace, run)
+            else:
+                store.check_free(name, "array", replace=replace)
+                store_array(store, name, arranged(source, layout, self.engine), replace, run)
         return name
 
     def create_model(self, name: str, source: ModelPlan) -> None:

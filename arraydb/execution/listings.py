@@ -1,7 +1,7 @@
 """The tables that SHOW and DESCRIBE give."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..planner.binder.afl import AFL
 from ..planner.binder.views import view_text
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Relation, TablePlan
+from ..planner.logical.stored_tables import column_types, own_metadata, row_count
 from ..planner.physical.fitting.models import open_model
 from ..runtime.engine import Engine
 from ..schemas import shape_text
@@ -74,12 +75,10 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
         return {"name": list(settings), "value": list(map(plain, settings.values()))}
     if name is not None and subject == "metadata":
         stored = store.snapshot(name).version
-        entries = (combined(stored.parts[""], stored.metadata) if "" in stored.parts else stored.metadata).items()
+        entries = _metadata(stored).items()
         return _columns("name value", [(key, v if isinstance(v, str) else json.dumps(v)) for key, v in entries])
     if name is not None:
-        return _columns(
-            "version committed cells", [(v.number, _time(v), sum(v.present.values())) for v in store.versions(name)]
-        )
+        return _columns("version committed cells", [(v.number, _time(v), _cells(v)) for v in store.versions(name)])
     latest = [version for name in store.names() if (version := store.latest(name)) and version.kind in _KINDS[subject]]
     if subject == "views":
         return _columns("name version query", [(each.name, each.number, view_text(each)) for each in latest])
@@ -90,7 +89,20 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
     return _columns("name version kind ranks source fit converged", [_model_row(each) for each in latest])
 
 
+def _metadata(version: Version) -> Mapping[str, Any]:
+    if version.kind == "table":
+        return own_metadata(version)
+    return combined(version.parts[""], version.metadata) if "" in version.parts else version.metadata
+
+
+def _cells(version: Version) -> int:
+    return row_count(version) if version.kind == "table" else sum(version.present.values())
+
+
 def _outline(version: Version) -> tuple[Any, ...]:
+    if version.kind == "table":
+        columns = ", ".join(f"{name}: {type}" for name, type in column_types(version).items())
+        return version.name, version.number, shape_text((row_count(version),)), f"<{columns}>"
     if version.kind == "view":
         return version.name, version.number, None, view_text(version)
     return version.name, version.number, shape_text(version.parts[""].shape), str(version.parts[""])

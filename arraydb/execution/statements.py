@@ -23,7 +23,6 @@ from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
 from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.statement_binder import Binder
-from ..planner.binder.to_array import find_column
 from ..planner.binder.views import VIEW_SCHEMA, check_view, query_in, view_metadata
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Plan
@@ -35,13 +34,16 @@ from ..planner.physical.writes import WritePlan
 from ..runtime.engine import Engine
 from . import listings
 from .outcome import EXPLANATION, Outcome
-from .writes import alter
+from .table_statements import TableStatements
+from .writes import alter, tables
 from .writes.afl import insert_into, store_into
+from .writes.assignments import bind_update
 from .writes.change import Change, array_of, commit
-from .writes.create import ArrayOptions, arranged, store_array, store_model
+from .writes.create import ArrayOptions, arranged, stays_table, store_array, store_model
 from .writes.imports import ImportOptions, import_into
 from .writes.insert import insert
 from .writes.labels import set_labels
+from .writes.on_conflict import resolving_conflicts
 from .writes.update import update
 
 
@@ -61,6 +63,10 @@ class Executor:
         self._store, self._engine = store, engine
         self._binder, self._began = Binder(store, engine, parameters), perf_counter()
         self._explains = False
+
+    @property
+    def _tables(self) -> TableStatements:
+        return TableStatements(self._store, self._binder, self._explains)
 
     def execute(self, statement: syntax.Statement) -> Outcome:
         try:
@@ -118,6 +124,8 @@ class Executor:
 
     def _plan(self, statement: syntax.Planned) -> PhysicalPlan[Any]:
         binder = self._binder
+        if plan := self._tables.plan(statement):
+            return plan
         match statement:
             case syntax.Query(source):
                 return physical(binder.step(source))
@@ -129,11 +137,8 @@ class Executor:
                 step, destination = binder.step(source), path_of(binder.value(path))
                 export = self._bind_export(step, destination, self._file_options(given))
                 return WritePlan(Write("Write", repr(destination), [step]), export)
-            case syntax.Insert(name, source, columns):
-                names = [each.text for each in columns]
-                return self._change(
-                    "Insert into", name, lambda target: insert(target, binder.relation(source), names, self._engine)
-                )
+            case syntax.Insert():
+                return self._change("Insert into", statement.name, partial(self._insert, statement))
             case syntax.Put(name, source, clears):
                 if clears and not self._store.check_free(binder.name(name), "array", replace=True):
                     return self._create(syntax.Create("array", name, source, replace=True))
@@ -141,6 +146,7 @@ class Executor:
                 return self._change(action, name, lambda target: put(target, binder.relation(source), self._engine))
             case syntax.Update(name, assignments):
                 return self._change("Update" if assignments else "Delete from", name, partial(self._update, statement))
+        raise AssertionError(statement)
 
     def _change(self, action: str, given: syntax.Name, plan: Callable[[Scan], Change]) -> WritePlan:
         """Bind after taking the write lock, so that the change sees the latest version. EXPLAIN binds without it."""
@@ -153,17 +159,15 @@ class Executor:
         inputs = bind(array_of(self._store.snapshot(name))).inputs if self._explains else ()
         return WritePlan(Write(action, name, inputs), partial(commit, self._store, name, bind))
 
+    def _insert(self, statement: syntax.Insert, target: Scan) -> Change:
+        source, names = self._binder.relation(statement.source), [each.text for each in statement.columns]
+        cells = insert(target, source, names, self._engine)
+        if statement.on_conflict:
+            cells = resolving_conflicts(target, cells, statement.on_conflict, self._binder)
+        return cells.change(target)
+
     def _update(self, statement: syntax.Update, target: Scan) -> Change:
-        formulas = Formulas(self._binder, Scope.of(target, target.name), "UPDATE or DELETE")
-        values, order = {}, len(target.shape)
-        for each in statement.assignments:
-            number = find_column(each.name.text, target.columns, target.name) - order
-            if number < 0 or number in values:
-                raise QueryError(
-                    f"UPDATE cannot set '{each.name.text}' {'twice' if number >= 0 else 'as it is a dimension'}"
-                )
-            values[number] = formulas.bind(each.expression)
-        return update(target, values, formulas.condition(statement.where) if statement.where else None)
+        return update(target, *bind_update(self._binder, statement, target))
 
     def _create(self, statement: syntax.Create) -> WritePlan:
         store, kind, replace = self._store, statement.kind, statement.replace
@@ -203,6 +207,12 @@ class Executor:
         options = read_options(ImportOptions, {key: given.pop(key) for key in own & given.keys()})
         if options.append and options.replace:
             raise QueryError("append and replace contradict each other")
+        if self._tables.is_table(statement.name):
+            if options.arranges_cells:
+                raise QueryError(f"{name} is a table, so it takes none of dims, chunks, default and aggregate")
+            rows = read_file(path, given, self._engine)
+            into = partial(tables.import_rows, source=rows, append=options.append, replace=options.replace)
+            return self._tables.change("Copy into", statement.name, into)
         exists = self._store.check_free(name, "array", replace=True)
         dims = options.dims or (array_of(self._store.snapshot(name)).schema.dims if exists else ())
         source = read_file(path, given, self._engine, dims)
@@ -212,6 +222,8 @@ class Executor:
                 statement.name,
                 lambda target: import_into(target, source, options, given.get("along"), self._engine),
             )
+        if stays_table(source, options):
+            return self._tables.storing(name, tables.table_from(source), False)
         return self._array_write(name, arranged(source, options, self._engine), False)
 
     def _bind_export(self, step: Any, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
@@ -227,11 +239,15 @@ class Executor:
 
     def _administer(self, statement: syntax.Statement) -> Mapping[str, Any] | None:
         store, binder = self._store, self._binder
+        if plan := self._tables.plan(statement):
+            self._perform(plan)
+            return None
         match statement:
             case syntax.Drop(kind, target, if_exists):
                 name = binder.name(target)
                 existing = store.latest(name)
-                if existing and kind and existing.kind != kind:
+                # Pandas and drivers say TABLE for an array too.
+                if existing and kind and existing.kind != kind and (kind, existing.kind) != ("table", "array"):
                     raise NotFoundError(f"there is no {kind} '{name}'; use DROP {existing.kind.upper()}")
                 if existing or not if_exists:
                     store.drop(name)

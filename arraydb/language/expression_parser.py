@@ -15,7 +15,7 @@ from arraydb_storage import LimitError
 
 from .query_text import RESHAPES
 from .schema_parser import CAST_TYPES, ZONED, read_type, schema_literal
-from .syntax import Aliased, Call, Cast, Expression, List, Literal, Order, Range, Reference, Star, Subscript
+from .syntax import Aliased, Call, Cast, Expression, Frame, List, Literal, Order, Range, Reference, Star, Subscript
 from .token_cursor import MAX_NESTING, TokenCursor
 
 MAX_HEIGHT = 256
@@ -214,10 +214,30 @@ class Expressions(ABC):
         if cursor.accept("over"):
             cursor.expect("(")
             call = replace(call, partition=cursor.several(self.formula) if cursor.accept("partition", "by") else ())
-            if cursor.key() in ("order", "rows", "range", "groups"):
-                raise cursor.error("ORDER BY and frames are not supported in OVER; use cumulate or window")
+            call = replace(call, frame=self._frame()) if cursor.accept("order", "by") else call
             cursor.expect(")")
         return call
+
+    def _frame(self) -> Frame:
+        cursor, order = self._cursor, self.ordered(self.formula())
+        if not cursor.accept("rows"):
+            return Frame(order)
+        if not cursor.accept("between"):
+            return Frame(order, self._frame_edge("preceding"))
+        start = self._frame_edge("preceding")
+        cursor.expect("and")
+        return Frame(order, start, self._frame_edge("following"))
+
+    def _frame_edge(self, open_side: str) -> int | None:
+        cursor = self._cursor
+        if cursor.accept("current", "row"):
+            return 0
+        if cursor.accept("unbounded", open_side):
+            return None
+        if not cursor.at_number():
+            raise cursor.expected("a number of rows")
+        rows = cursor.integer("a number of rows")
+        return -rows if cursor.expect("preceding", "following") == "preceding" else rows
 
     def _argument(self, arguments: list[Expression], options: dict[str, Expression]) -> None:
         cursor, first = self._cursor, self._cursor.peek()

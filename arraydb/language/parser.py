@@ -10,7 +10,7 @@ from arraydb_storage import LimitError, QueryError
 
 from . import syntax
 from .query_parser import CLAUSES, Queries
-from .schema_parser import schema_literal
+from .schema_parser import CAST_TYPES, read_type, schema_literal
 from .token_cursor import TokenCursor, located
 from .tokens import statements
 
@@ -74,11 +74,11 @@ class _Parser:
             raise cursor.error(f"{cursor.key().upper()} is not supported")
         raise cursor.expected("a statement", ["select", "from", *_HEADS])
 
-    def create(self) -> syntax.Create | syntax.CreateView:
+    def create(self) -> syntax.Create | syntax.CreateTable | syntax.CreateView:
         cursor = self._cursor
         if replace := cursor.accept("or"):
             cursor.expect("replace")
-        kind, first = cursor.expect("array", "model", "view"), cursor.peek()
+        kind, first = cursor.expect("array", "model", "table", "view"), cursor.peek()
         if if_not_exists := cursor.accept("if", "not"):
             cursor.expect("exists")
             if replace:
@@ -86,12 +86,29 @@ class _Parser:
         name = cursor.name(f"the {kind}'s name")
         if kind == "view":
             return syntax.CreateView(name, self._view_query(), replace, if_not_exists)
+        if kind == "table" and cursor.accept("("):
+            return syntax.CreateTable(name, None, cursor.items(self._column, ")"), replace, if_not_exists)
+        if kind == "table" and cursor.expect("as"):
+            return syntax.CreateTable(name, self._read.source(), (), replace, if_not_exists)
         if kind == "array" and cursor.key() == "<":
             return syntax.Create(kind, name, schema_literal(cursor), {}, replace, if_not_exists)
         options = self._options() if kind == "array" else {}
         if not cursor.accept("as"):
             raise cursor.expected("AS or a schema" if kind == "array" and not options else "AS", ["as"])
         return syntax.Create(kind, name, self._read.source(), options, replace, if_not_exists)
+
+    def _column(self) -> tuple[str, str]:
+        cursor = self._cursor
+        if cursor.key() in _CONSTRAINTS and cursor.key(1) not in CAST_TYPES:
+            raise cursor.error(_NO_CONSTRAINTS)
+        name, type = cursor.word("a column's name").text, read_type(cursor, CAST_TYPES)
+        if type == "text" and cursor.accept("("):  # As in DuckDB, the length has no effect.
+            cursor.integer("the length")
+            cursor.expect(")")
+        cursor.accept("null")
+        if cursor.key() in _CONSTRAINTS:
+            raise cursor.error(_NO_CONSTRAINTS)
+        return name, type
 
     def _view_query(self) -> str:
         cursor = self._cursor
@@ -119,15 +136,32 @@ class _Parser:
 
     def insert(self) -> syntax.Insert:
         cursor = self._cursor
-        cursor.accept("or", "replace")
+        ignores = not cursor.accept("or", "replace") and cursor.accept("or", "ignore")
         cursor.expect("into")
         name = cursor.name("an array's name")
         listed = cursor.key() == "(" and not self._read.at_query(1)
         columns = cursor.names("a column's name") if listed else ()
-        return syntax.Insert(name, self._read.source(), columns)
+        source = self._read.source()
+        return syntax.Insert(name, source, columns, syntax.OnConflict((), ()) if ignores else self._on_conflict())
+
+    def _on_conflict(self) -> syntax.OnConflict | None:
+        cursor = self._cursor
+        if not cursor.accept("on", "conflict"):
+            return None
+        keys = cursor.names("a dimension's name") if cursor.key() == "(" else ()
+        cursor.expect("do")
+        if cursor.expect("nothing", "update") == "nothing":
+            return syntax.OnConflict(keys, ())
+        return syntax.OnConflict(keys, self._assignments(), self._read.after("where"))
 
     def update(self) -> syntax.Update:
-        cursor, name = self._cursor, self._cursor.name("an array's name")
+        name, assignments = self._cursor.name("an array's name"), self._assignments()
+        if self._cursor.key() == "from":
+            raise self._cursor.error("UPDATE ... FROM is not supported; INSERT the result of a join instead")
+        return syntax.Update(name, assignments, self._read.after("where"))
+
+    def _assignments(self) -> tuple[syntax.Aliased, ...]:
+        cursor = self._cursor
         cursor.expect("set")
 
         def assignment() -> syntax.Aliased:
@@ -135,10 +169,7 @@ class _Parser:
             cursor.expect("=")
             return syntax.Aliased(self._read.formula(), attribute)
 
-        assignments = cursor.several(assignment)
-        if cursor.key() == "from":
-            raise cursor.error("UPDATE ... FROM is not supported; INSERT the result of a join instead")
-        return syntax.Update(name, assignments, self._read.after("where"))
+        return cursor.several(assignment)
 
     def delete(self) -> syntax.Update:
         self._cursor.expect("from")
@@ -147,14 +178,14 @@ class _Parser:
     def rename(self) -> syntax.Rename:
         cursor = self._cursor
         if cursor.key(1) != "to":
-            cursor.expect("array", "model", "view")
+            cursor.expect("array", "model", "table", "view")
         name = cursor.name("a name")
         cursor.expect("to")
         return syntax.Rename(name, cursor.name("the new name"))
 
     def alter(self) -> syntax.Rename | syntax.SetLabels | syntax.SetMetadata | syntax.Restore:
         cursor = self._cursor
-        name = cursor.name(f"the {cursor.expect('array', 'model')}'s name")
+        name = cursor.name(f"the {cursor.expect('array', 'model', 'table')}'s name")
         action = cursor.expect("rename", "set", "drop", "restore")
         if action == "restore":
             cursor.expect("version")
@@ -178,9 +209,7 @@ class _Parser:
         return syntax.SetLabels(name, dimension, labels, self._read.formula(), keyed)
 
     def drop(self) -> syntax.Drop:
-        kind = self._cursor.expect("array", "model", "table", "view").replace(
-            "table", "array"
-        )  # As pandas and drivers say it.
+        kind = self._cursor.expect("array", "model", "table", "view")
         if if_exists := self._cursor.key() == "if" and not self._cursor.at(TokenType.SENTINEL, 1):
             self._cursor.take()
             self._cursor.expect("exists")
@@ -243,6 +272,10 @@ _TRANSACTION_WORDS = {
     "rollback": "rollback",
     "abort": "rollback",
 }
+_CONSTRAINTS = frozenset(
+    {"not", "default", "primary", "primary key", "unique", "check", "foreign", "foreign key", "references"}
+)
+_NO_CONSTRAINTS = "a table has no constraints or defaults; for unique keys, make them the dimensions of an array"
 _ALSO_OPERATORS = frozenset({"insert", "rename", "show"})
 _UNSUPPORTED = frozenset({"merge", "truncate", "pragma", "attach"})
 _HEADS: dict[str, Callable[[_Parser], syntax.Statement]] = {

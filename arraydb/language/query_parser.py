@@ -43,7 +43,7 @@ class Queries(Expressions):
         return self._or_as_text(self._array_query)
 
     def _or_as_text(self, read: Callable[[], Expression]) -> Expression:
-        """If `read` fails, the query may still be DuckDB's. Otherwise the error of the parser that came further wins."""
+        """If `read` fails, the query may still be DuckDB's. Otherwise the error that comes later in it wins."""
         start, nesting, height = self._cursor.index, self._nesting, self._height
         try:
             return read()
@@ -167,8 +167,8 @@ class Queries(Expressions):
                 source = Join(source, self._table())
                 continue
             natural = cursor.accept("natural")
-            kind = cursor.expect(cursor.key()) if cursor.key() in ("inner", "left", "right") else None
-            if kind in ("left", "right"):
+            kind = cursor.expect(cursor.key()) if cursor.key() in ("inner", "left", "right", "full") else None
+            if kind in ("left", "right", "full"):
                 cursor.accept("outer")
             if not (natural or kind or cursor.key() == "join"):
                 return source

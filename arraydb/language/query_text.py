@@ -120,7 +120,8 @@ class QueryWriter:
         level.in_from = key in ("from", "join")
         if key == "select":
             self._add(f" /* {len(self._lists)} */ ")
-            self._lists.append(items := [])
+            self._lists.append([])
+            items = self._lists[-1]
             if cursor.key() in ("distinct", "all"):
                 self._copy()
             level.items, level.item_start = items, cursor.after_brackets(1) if cursor.key() == "on" else cursor.index

@@ -65,6 +65,16 @@ class Call:
     filter: "Expression | None" = None
     partition: tuple["Expression", ...] | None = None
     """The PARTITION BY list of an OVER clause."""
+    frame: "Frame | None" = None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The ORDER BY of an OVER clause, with its first and last row counted from the current one. `None` is unbounded."""
+
+    order: "Order"
+    start: int | None = None
+    stop: int | None = 0
 
 
 @dataclass(frozen=True)
@@ -220,6 +230,17 @@ class Create:
 
 
 @dataclass(frozen=True)
+class CreateTable:
+    """It has either a `source` or `columns`, which are pairs of a name and a type."""
+
+    name: Name
+    source: Expression | None
+    columns: tuple[tuple[str, str], ...] = ()
+    replace: bool = False
+    if_not_exists: bool = False
+
+
+@dataclass(frozen=True)
 class CreateView:
     name: Name
     text: str
@@ -247,6 +268,16 @@ class Insert:
     name: Name
     source: Expression
     columns: tuple[Name, ...] = ()
+    on_conflict: "OnConflict | None" = None
+
+
+@dataclass(frozen=True)
+class OnConflict:
+    """What an INSERT does with a cell that exists. Without `assignments` it leaves that cell as it is."""
+
+    keys: tuple[Name, ...]
+    assignments: tuple[Aliased, ...]
+    where: Expression | None = None
 
 
 @dataclass(frozen=True)
@@ -341,7 +372,7 @@ class TransactionControl:
     """It is "begin", "commit" or "rollback"."""
 
 
-Planned = Query | Create | CopyFrom | CopyTo | Insert | Put | Update
+Planned = Query | Create | CreateTable | CopyFrom | CopyTo | Insert | Put | Update
 
 
 @dataclass(frozen=True)

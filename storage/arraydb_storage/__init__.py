@@ -38,6 +38,7 @@ __all__ = [
     "FORMAT_VERSION", "AccessError", "Attribute", "Block", "Box", "BufferPool", "CancelledError", "Checkpoint",
     "Column", "ConflictError", "ConnectionLostError", "CorruptionError", "Counters", "DataError", "Dimension", "Error",
     "Grid", "InputOutputError", "Labels", "LimitError", "NotFoundError", "Page", "Part", "PositionError", "QueryError",
-    "Report", "Reservation", "Schema", "Snapshot", "Span", "SpillFile", "Store", "StoreTransaction", "Vector", "Version", "Writer",
+    "Report", "Reservation", "Schema", "Snapshot", "Span", "SpillFile", "Store", "StoreTransaction",
+    "Vector", "Version", "Writer",
     "backup", "check",
 ]  # fmt: skip

@@ -3,8 +3,8 @@
 It sees the names and versions of the moment when it began, and its own writes. Each write goes into a segment without a
 commit record, and its index entries stay in memory. The commit gives every changed array one new version.
 
-It takes an array's write lock at its first write, without waiting, and keeps it. So two transactions never wait for each
-other, and the second to change an array gets a `ConflictError`.
+It takes an array's write lock at its first write, without waiting, and keeps it. So two transactions never wait for
+each other, and the second to change an array gets a `ConflictError`.
 """
 
 import os

@@ -52,7 +52,7 @@ def insert_into(target: Scan, source: Relation, engine: Engine) -> Change:
         empty = not target.outline.population
         dimensions = (_comparable(*pair, empty) for pair in zip(ours.dimensions, theirs.dimensions, strict=True))
         source = Renamed(source, replace(theirs, dimensions=tuple(dimensions)))
-    return insert(target, source, (), engine)
+    return insert(target, source, (), engine).change(target)
 
 
 def _comparable(ours: Dimension, theirs: Dimension, empty: bool) -> Dimension:

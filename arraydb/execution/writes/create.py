@@ -33,6 +33,10 @@ from ...runtime.settings import Settings
 class ArrayOptions(CellOptions):
     chunks: Shape | None = option(list_of(positive), "the shape of a chunk", None)
 
+    @property
+    def arranges_cells(self) -> bool:
+        return any(each is not None for each in (self.dims, self.chunks, self.default, self.aggregate))
+
     def schema(self, source: Schema) -> Schema:
         names = source.dims if self.dims is None else self.dims
         if len(names) != len(source.dims):
@@ -44,6 +48,11 @@ class ArrayOptions(CellOptions):
         named = zip(source.attributes, stored_names([each.name for each in source.attributes], names), strict=True)
         attributes = tuple(replace(each, name=name, **default) for each, name in named)  # type: ignore[arg-type]
         return Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
+
+
+def stays_table(source: Relation, options: ArrayOptions) -> bool:
+    """Whether rows are stored as a table, since nothing says how they would become cells."""
+    return not (isinstance(source, Plan) or options.arranges_cells)
 
 
 def same_names(names: Sequence[str], others: Sequence[str]) -> bool:

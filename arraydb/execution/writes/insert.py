@@ -31,7 +31,7 @@ from .create import in_order_of, write_plan
 from .rechunk import rechunking
 
 
-def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engine) -> Change:
+def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engine) -> "NewCells":
     """Plan an INSERT into the target's `columns`, by default all of them.
 
     A source that is an array need not list its dimensions.
@@ -51,7 +51,7 @@ def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engin
         raise QueryError(f"INSERT needs a value for the dimension '{missing[0]}'")
     for number, each in enumerate(schema.attributes, len(schema.dims)):
         values.setdefault(number, null_of(each.type) if each.default is None else Constant(each.type, each.default))
-    return new_cells(target, schema, scope, [values[number] for number in sorted(values)], engine).change(target)
+    return new_cells(target, schema, scope, [values[number] for number in sorted(values)], engine)
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,12 @@ class NewCells:
     plan: Plan
     region: Box | None = None
     """Where the cells lie in the array, unless `plan` has the shape of the whole array."""
+    resolved: Plan | None = None
+    """What ON CONFLICT writes in place of `plan`. It has the same shape, and some of the same cells."""
 
     def change(self, target: Scan) -> Change:
         clears = self.region is None and not target.outline.population
-        return Change(self.schema, [self.plan], partial(self._write, target), clears=clears)
+        return Change(self.schema, [self.resolved or self.plan], partial(self._write, target), clears=clears)
 
     def _write(self, target: Scan, writer: Writer, run: Run) -> None:
         with ExitStack() as held:
@@ -77,7 +79,7 @@ class NewCells:
                 assert isinstance(self.plan, FromRows)
                 rows = held.enter_context(physical(self.plan.rows).open(run))
                 held.enter_context(rechunking(target, added, occupied_by_rows(rows, run), writer, run))
-            write_plan(self.plan, writer, run, self.region)
+            write_plan(self.resolved or self.plan, writer, run, self.region)
 
 
 def new_cells(

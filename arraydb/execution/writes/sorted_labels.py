@@ -10,10 +10,10 @@ from arraydb_storage import Dimension
 from arraydb_storage.schema.values import Values
 
 from ...labels.matching import value_text
-from ...planner.binder.afl.aligning import Places, moved
 from ...planner.binder.afl.combining import overlaid
 from ...planner.binder.afl.reshaping import conformed
 from ...planner.binder.slicing import take
+from ...planner.binder.sql.aligning import Places, moved
 from ...planner.logical.cells import FromRows
 from ...planner.logical.scans import Scan
 from .change import Change

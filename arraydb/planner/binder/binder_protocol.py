@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from arraydb_operators.expressions.nodes import Expression
+
 from ...language import syntax
 from ...runtime.engine import Engine
 from ..logical.plans import Plan, Relation
@@ -23,6 +25,8 @@ class BinderProtocol(Protocol):
     def naming(self, name: syntax.Name, value: Any, columns: Sequence[syntax.Name] = ()) -> "BinderProtocol": ...
 
     def for_subquery(self, parameters: Parameters) -> "BinderProtocol": ...
+
+    def duckdb_function(self, name: str, operands: Sequence[Expression]) -> Expression: ...
 
     def array(self, expression: syntax.Expression) -> Plan: ...
 

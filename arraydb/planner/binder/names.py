@@ -1,4 +1,4 @@
-"""Finding the stored array or model that a name refers to."""
+"""Finding the stored array, table or model that a name refers to."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +8,10 @@ from arraydb_storage import QueryError, Snapshot, Store
 from ...modes import matching
 from ..logical.fitting.models import StoredModel
 from ..logical.scans import Scan
+from ..logical.stored_tables import ScanTable
 
 Parameters = Mapping[str, Any] | Sequence[Any]
+_STEPS: dict[str, type[Scan | ScanTable | StoredModel]] = {"array": Scan, "table": ScanTable, "model": StoredModel}
 
 
 def stored_name(store: Store, name: str, quoted: bool = False) -> str:
@@ -20,5 +22,5 @@ def stored_name(store: Store, name: str, quoted: bool = False) -> str:
     return found[0] if found else name
 
 
-def stored_step(snapshot: Snapshot) -> Scan | StoredModel:
-    return StoredModel(snapshot) if snapshot.version.kind == "model" else Scan(snapshot)
+def stored_step(snapshot: Snapshot) -> Scan | ScanTable | StoredModel:
+    return _STEPS[snapshot.version.kind](snapshot)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from arraydb_operators.expressions.functions import FUNCTIONS
+from arraydb_operators.expressions.nodes import Expression
 from arraydb_operators.expressions.python_values import to_python
 from arraydb_storage import Attribute, Block, Dimension, LimitError, QueryError, Schema, Store, Version
 from arraydb_storage.errors import suggest
@@ -126,6 +127,11 @@ class Binder:
         """A binder for a part of a query that runs on DuckDB. It refuses what would need DuckDB again."""
         return replace(self, parameters=parameters, uses_duckdb=False)
 
+    def duckdb_function(self, name: str, operands: Sequence[Expression]) -> Expression:
+        from .duckdb.functions import duckdb_function  # Only such a function needs DuckDB.
+
+        return duckdb_function(name, operands)
+
     def array(self, expression: syntax.Expression) -> Plan:
         return as_array(self.step(expression))
 
@@ -153,9 +159,9 @@ class Binder:
 
     def _select(self, select: syntax.Select) -> Any:
         """Our own operators take a query if they can, unless it is one of large tables. DuckDB takes the rest."""
-        if select.as_text is None:
+        if (as_text := select.as_text) is None:
             return self._on_arrays(select)
-        ways = [partial(self._on_arrays, select), lambda: self._on_duckdb(select.as_text())]
+        ways: list[Callable[[], Any]] = [lambda: self._on_arrays(select), lambda: self._on_duckdb(as_text())]
         if prefers_duckdb(self, select):
             ways = ways[::-1] if self.uses_duckdb else ways[1:]
         errors = []
@@ -213,7 +219,9 @@ class Binder:
         if reference.part is None:
             return step
         if not isinstance(step, ModelPlan):
-            raise QueryError(f"{step.name} is an array, and only a model has parts such as '{reference.part.text}'")
+            raise QueryError(
+                f"{step.name} is {'an array' if isinstance(step, Plan) else 'a table'}, and only a model has parts such as '{reference.part.text}'"
+            )
         return step.part(reference.part.text)
 
 

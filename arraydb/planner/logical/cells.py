@@ -116,6 +116,8 @@ class JoinPartitions(CellOperation):
     source: Plan
     totals: Plan
     links: Sequence[Link]
+    covered: bool
+    """Whether no link leads outside the totals. Those of `lag` and `lead` do."""
 
     keeps_metadata = False
 
@@ -123,10 +125,10 @@ class JoinPartitions(CellOperation):
         return [self.source, self.totals]
 
     def operator(self, cells: CellArray, totals: CellArray) -> CellArray:
-        return Joined(cells, totals, self.links, outer=True, covered=True)
+        return Joined(cells, totals, self.links, outer=True, covered=self.covered)
 
     def describe(self) -> str:
-        return "Look up each cell's partition"
+        return "Look up each cell's partition" if self.covered else "Look up each cell's neighbour"
 
 
 @node

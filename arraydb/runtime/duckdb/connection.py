@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -38,7 +39,11 @@ def connect(
     memory: int = LEAST_MEMORY, threads: int = 1, spill_folder: Path | None = None, zone: str = "UTC"
 ) -> Connection:
     """An empty database in memory. Its settings are locked, and it has no access to files, URLs or extensions."""
-    limits = {"memory_limit": f"{memory}B", "threads": threads, "temp_directory": str(spill_folder or "")}
+    limits: dict[str, Any] = {
+        "memory_limit": f"{memory}B",
+        "threads": threads,
+        "temp_directory": str(spill_folder or ""),
+    }
     connection = duckdb.connect(config={**_CONFINED, **limits})
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     settings = "error_on_division_by_zero = false", "enable_external_access = false"

@@ -64,7 +64,8 @@ def result_column(given: DuckDBPyType, column: str, zone: str) -> tuple[Type, st
     if given.id in ("interval", "time"):
         has_months = f"date_part('year', {column}) <> 0 OR date_part('month', {column}) <> 0"
         count = f"date_part('day', {column}) * {_MICROSECONDS_IN_A_DAY}::BIGINT + " if given.id == "interval" else ""
-        count += f"(date_part('hour', {column}) * 60 + date_part('minute', {column})) * 60000000 + date_part('microseconds', {column})"
+        count += f"(date_part('hour', {column}) * 60 + date_part('minute', {column})) * 60000000"
+        count += f" + date_part('microseconds', {column})"
         refusal = "error('a duration cannot hold months; cast the interval to text')"
         return (
             "interval",

@@ -29,7 +29,8 @@ class LoadedVersion:
         """The chunks of an uncommitted version are `known`, since the catalog lacks them."""
         self.version, self.folder, self._catalog, self._known = version, folder, catalog, known
         self.indexes = {
-            part: ChunkIndex(catalog, str(folder), version, part, known and known[part]) for part in version.parts
+            part: ChunkIndex(catalog, str(folder), version, part, known[part] if known else None)
+            for part in version.parts
         }
         self.plain: Column | None = None
         """The array's only attribute, for fast reads, if its own type can represent its empty cells and NULLs."""

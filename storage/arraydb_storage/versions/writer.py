@@ -75,7 +75,7 @@ class Writer:
             if field.type not in NUMBERS:
                 raise QueryError(
                     f"attribute '{field.name}' is {field.type}, but an array stores only numbers and booleans; "
-                    "cast it, leave it out, or make it a dimension"
+                    "cast it, leave it out, make it a dimension, or use CREATE TABLE"
                 )
         for each in parts.values():
             _check_chunk_size(each)

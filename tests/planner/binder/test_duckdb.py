@@ -19,7 +19,8 @@ pytestmark = pytest.mark.served_too
 @pytest.fixture
 def db(db):
     db.sql("""
-        CREATE ARRAY air (chunks [20, 3, 2]) AS build(<t: double> [time=0:59; lat=-1:1; lon=0:1], 9 * sin(time / 8) - lat / 7 + lon);
+        CREATE ARRAY air (chunks [20, 3, 2]) AS build(<t: double> [time=0:59; lat=-1:1; lon=0:1], 9
+            * sin(time / 8) - lat / 7 + lon);
         ALTER ARRAY air SET LABELS OF time = DATE '2001-01-01' + time;
         CREATE ARRAY days AS build(<n: int8> [t=0:3], 100 + t);
         ALTER ARRAY days SET LABELS OF t = TIMESTAMP_NOLEAP '2000-02-27' + INTERVAL (t) DAY;
@@ -52,14 +53,17 @@ def plan(db, text):
         "PIVOT air ON lat, lon USING max(t) GROUP BY time ORDER BY time LIMIT 3",
         "UNPIVOT (SELECT min(t) AS low, max(t) AS high FROM air) ON low, high",
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 3) FROM r",
-        "WITH a AS (SELECT lat, min(t) AS t FROM air GROUP BY lat) SELECT lat, (SELECT count(*) FROM air WHERE air.t < a.t + 1) FROM a ORDER BY 1",
+        "WITH a AS (SELECT lat, min(t) AS t FROM air GROUP BY lat) SELECT lat, (SELECT count(*) "
+        "FROM air WHERE air.t < a.t + 1) FROM a ORDER BY 1",
         "SELECT lat, count(t) FROM air FULL JOIN range(3) AS r(lat) USING (lat) GROUP BY ROLLUP (lat) ORDER BY 1",
         "SELECT count(*), count(b.t) FROM air a LEFT JOIN air b ON a.t < b.t - 17 WHERE b.lon IS NULL OR b.lon = 1",
         "SELECT count(*) FROM air a ANTI JOIN air b ON a.t < b.t WHERE lat = -1",
-        "SELECT a.time, b.time FROM air a ASOF JOIN (FROM air WHERE lat = 0 AND lon = 0 AND day(time) = 5) b USING (time) WHERE a.lon = 1 ORDER BY 1",
+        "SELECT a.time, b.time FROM air a ASOF JOIN (FROM air WHERE lat = 0 AND lon = 0 AND "
+        "day(time) = 5) b USING (time) WHERE a.lon = 1 ORDER BY 1",
         "SELECT DISTINCT ON (lat) * EXCLUDE (lon) REPLACE (-t AS t) FROM air ORDER BY lat, air.t",
         "SELECT z, max(COLUMNS('l..')) FROM air, unnest([1, 2]) AS u(z) WHERE z > lat GROUP BY z ORDER BY z",
-        "SELECT lat, string_agg(lon::text, '' ORDER BY t) FILTER (WHERE t > 8.9), mode(lon ORDER BY lon) FROM air GROUP BY 1 ORDER BY 1",
+        "SELECT lat, string_agg(lon::text, '' ORDER BY t) FILTER (WHERE t > 8.9), mode(lon ORDER BY "
+        "lon) FROM air GROUP BY 1 ORDER BY 1",
         "SELECT regexp_replace(strftime(time, '%d'), '^0', ''), lgamma(lon + 3) FROM air ORDER BY ALL",
     ],
 )
@@ -78,7 +82,8 @@ def test_our_operands_stand_for_tables(db, events):
 
 def test_a_table_becomes_an_array_that_can_be_decomposed(db):
     db.sql(
-        "CREATE ARRAY both (dims ['lat', 'lon']) AS SELECT lat, lon, 1.0 + lon AS v FROM air UNION SELECT lat, 2, 3 FROM air"
+        "CREATE ARRAY both (dims ['lat', 'lon']) AS SELECT lat, lon, 1.0 + lon AS v FROM air UNION "
+        "SELECT lat, 2, 3 FROM air"
     )
     assert db["both"][:].tolist() == [[1, 2, 3]] * 3 and arraydb.cp(db["both"], 1).fit > 1 - 1e-9
 
@@ -90,7 +95,8 @@ def test_array_subqueries_and_conditions_stay_before_the_boundary(db):
     assert above.startswith("Run on DuckDB") and "avg" not in above and "avg" in below
     text = plan(
         db,
-        "SELECT lat FROM air WHERE time < '2001-01-11' UNION SELECT lon FROM air AS a SEMI JOIN range(9) r(lat) USING (lat) WHERE lon = 1",
+        "SELECT lat FROM air WHERE time < '2001-01-11' UNION SELECT lon FROM air AS a SEMI JOIN "
+        "range(9) r(lat) USING (lat) WHERE lon = 1",
     )
     assert "Slice [0:10, :, :]" in text and "Slice [:, :, 1:2]" in text and '"stream 2": lat, lon\n' in text
 
@@ -145,7 +151,8 @@ def test_times_of_a_model_calendar_keep_their_meaning(db):
 
 def test_zones_and_durations_cross_both_ways(db):
     text = """SELECT t, hour(t), t - first(t) OVER (ORDER BY t), TIME '01:30', [1, 2]
-              FROM (VALUES (timestamptz[Asia/Tokyo] '2024-01-01 09:00'), (timestamptz[Asia/Tokyo] '2024-01-02 21:00')) v(t)"""
+              FROM (VALUES (timestamptz[Asia/Tokyo] '2024-01-01 09:00'), (timestamptz[Asia/Tokyo]
+                  '2024-01-02 21:00')) v(t)"""
     assert db.sql(text).types[0] == "timestamptz[Asia/Tokyo]"
     assert rows(db, text)[1][1:] == (21, timedelta(hours=36), timedelta(minutes=90), "[1, 2]")
     with pytest.raises(DataError, match="months"):

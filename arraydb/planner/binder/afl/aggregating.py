@@ -1,13 +1,12 @@
 """Aggregates over whole dimensions, over blocks, over moving windows and along a dimension."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from arraydb_operators.expressions.functions import call
 from arraydb_operators.expressions.nodes import Along, Constant
-from arraydb_operators.relational.aggregates.functions import Aggregate
+from arraydb_operators.relational.aggregates.functions import Aggregate, arguments_of, reading
 from arraydb_operators.relational.grouping.window import Windowed
 from arraydb_operators.relational.tables.keys import SortKey
 from arraydb_storage import Attribute, Dimension, QueryError
@@ -21,11 +20,11 @@ from ...logical.plans import Plan
 from ...logical.reshaping import transposed
 from ...logical.rows import RunningTotals, Sort
 from ...logical.windows import SparseWindow, Window
+from ..sql.aligning import columns_in, is_sparse, moved, named_apart
 from ..sql.grouping import Axis, aggregated
 from ..sql.scope import Scope
 from ..sql.units import aggregated_attribute
 from ..to_array import columns_of
-from .aligning import columns_in, is_sparse, moved, named_apart
 from .arguments import Arguments, is_aggregate, with_attributes, written
 from .reshaping import reshaped
 
@@ -150,7 +149,7 @@ def _numbers_and_aggregates(
 def _check_streaming(totals: Mapping[str, Aggregate]) -> None:
     """Refuse the aggregates that need all of a window's values at once."""
     for each in totals.values():
-        if not each.streams:
+        if not each.streams or len(each.arguments) > 1:
             kind = "DISTINCT" if each.distinct else f"{each.name.split()[0]} of {each.argument.type}"
             raise QueryError(f"{kind} is not supported here; use count, sum, avg, min, max, var or stdev of numbers")
 
@@ -167,5 +166,5 @@ def _fields(source: Plan, totals: Mapping[str, Aggregate]) -> tuple[tuple[Dimens
 
 def _arguments(scope: Scope, totals: Sequence[Aggregate]) -> tuple[Plan, list[Aggregate]]:
     """Return an array of the aggregates' arguments, and the aggregates rewritten to read that array."""
-    plan = with_attributes(scope, [f"argument{n}" for n in range(len(totals))], [each.argument for each in totals])
-    return plan, [replace(each, argument=x) for each, x in zip(totals, Scope.of(plan).attributes, strict=True)]
+    plan = with_attributes(scope, [f"argument{n}" for n in range(len(arguments_of(totals)))], arguments_of(totals))
+    return plan, reading(totals, Scope.of(plan).attributes)

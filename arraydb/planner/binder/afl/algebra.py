@@ -21,9 +21,9 @@ from ...logical.plans import Plan
 from ...logical.products import BlockProduct, Multiply, Operand, SingularFactor, WeightedSum, is_mostly_zero
 from ...logical.reshaping import transposed
 from ...logical.scans import Renamed
+from ..sql.aligning import named_apart, reschemed, shared
 from ..sql.scope import Scope
-from .aligning import named_apart, shared
-from .arguments import Arguments, reschemed, with_attributes, written
+from .arguments import Arguments, with_attributes, written
 
 _FACTORS = {"u": "u", "left": "u", "s": "sigma", "sigma": "sigma", "values": "sigma", "vt": "v", "right": "v"}
 """The attribute that each name of a factor gives."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from arraydb_operators.expressions.functions import FUNCTIONS
 from arraydb_operators.expressions.nodes import Along, Column, Expression
@@ -199,7 +199,3 @@ def with_attributes(scope: Scope, names: Sequence[str], outputs: Sequence[Expres
     dimensions = scope.array.schema.dimensions
     meanings = [meaning(each, mode) for mode, each in enumerate(dimensions)]
     return project(scope, [*scope.array.schema.dims, *names], [*meanings, *outputs])
-
-
-def reschemed(source: Plan, **changes: Any) -> Plan:
-    return Renamed(source, replace(source.schema, **changes))

@@ -17,9 +17,9 @@ from ...logical.plans import Plan
 from ...logical.reshaping import Concatenate, Merge
 from ...logical.rows import ListPositions
 from ..sql import joins
+from ..sql.aligning import columns_in, extended, is_sparse, moved, named_apart, reschemed, shared, united
 from ..sql.scope import Scope, ScopeField
-from .aligning import columns_in, extended, is_sparse, moved, named_apart, shared, united
-from .arguments import Arguments, Origin, reschemed, with_attributes, written
+from .arguments import Arguments, Origin, with_attributes, written
 from .redimension import first_rows
 
 

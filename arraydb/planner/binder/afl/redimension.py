@@ -19,11 +19,11 @@ from ....runtime.engine import Engine
 from ...logical.plans import Plan, TablePlan
 from ...logical.reshaping import transposed
 from ...logical.rows import RunningTotals, Sort
+from ..sql.aligning import moved, named_apart
 from ..sql.grouping import grouped_rows
 from ..sql.scope import Scope, ScopeField
 from ..to_array import columns_of, into_schema
 from .aggregating import by_dimensions
-from .aligning import moved, named_apart
 from .arguments import Arguments, with_attributes, written
 from .reshaping import conformed
 
@@ -170,7 +170,7 @@ def _numbered(rows: TablePlan, count: int) -> TablePlan:
     """Add a last column that numbers, from 1, the rows that agree in the first `count` columns."""
     keys, names = range(count), [*rows.columns, "number"]
     rows = Scope.of(rows).rows(names, [*columns_of(rows), Constant("bool", True)])
-    total = Aggregate("count", Constant("bool", True), Count())
+    total = Aggregate("count", (Constant("bool", True),), Count())
     rows = Sort(rows, list(map(SortKey, keys))) if keys else rows
     rows = RunningTotals(rows, [*names, "count"], keys, [(total, len(names) - 1)])
     *columns, _, number = columns_of(rows)

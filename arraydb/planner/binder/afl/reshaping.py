@@ -19,11 +19,11 @@ from ...logical.plans import Plan, TablePlan
 from ...logical.reshaping import Reshape, transposed
 from ...logical.rows import Sort
 from ...logical.scans import Renamed
+from ..sql.aligning import columns_in, is_sparse, named_apart, relisted
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope
 from ..stages import open_stage
 from ..to_array import columns_of
-from .aligning import columns_in, is_sparse, named_apart, relisted
 from .arguments import Arguments, with_attributes, written
 
 

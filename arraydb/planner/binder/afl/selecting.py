@@ -19,10 +19,10 @@ from ....options import is_whole, shown
 from ...logical.coordinates import meaning
 from ...logical.plans import Plan
 from ..slicing import sliced, take
+from ..sql.aligning import moved, reschemed
 from ..sql.formulas import Formulas
 from ..sql.select import ONE_ROW
-from .aligning import moved
-from .arguments import Arguments, distinct_names, reschemed, with_attributes, written
+from .arguments import Arguments, distinct_names, with_attributes, written
 
 
 @written("scan(array)", "The array itself.", "scan(a);")

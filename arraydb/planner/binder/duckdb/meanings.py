@@ -4,7 +4,7 @@ NaN is NULL, whole numbers are computed as int64, and a literal with a fraction 
 DuckDB has no operators for these, so casts and NULLIF go where a rough inference of types says that they are needed.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from sqlglot import exp
 
@@ -21,18 +21,8 @@ _MAKE_NAN = frozenset({
     "regr_slope", "regr_intercept", "regr_r2", "weighted_avg", "wavg", "gamma", "lgamma", "fmod", "skewness",
 })  # fmt: skip
 _MAKE_DOUBLES = _MAKE_NAN | {
-    "exp",
-    "cbrt",
-    "atan",
-    "atan2",
-    "sinh",
-    "cosh",
-    "tanh",
-    "radians",
-    "degrees",
-    "random",
-    "pi",
-}
+    "exp", "cbrt", "atan", "atan2", "sinh", "cosh", "tanh", "radians", "degrees", "random", "pi",
+}  # fmt: skip
 _KEEP_TYPE = frozenset({
     "abs", "min", "max", "coalesce", "ifnull", "nullif", "least", "greatest", "first", "last", "any_value", "lag",
     "lead", "first_value", "last_value", "arg_min", "arg_max", "round", "floor", "ceil", "trunc", "sum",
@@ -69,13 +59,9 @@ class _Types:
             return self._of_arithmetic(node, [self.of(each) for each in operands(node)])
         if (name := function_name(node)) in _KEEP_TYPE and (arguments := operands(node)):
             type = self.of(arguments[0])
-            return (
-                {"float32": "float64"}.get(type, type)
-                if name == "sum" and type in _FLOATS
-                else None
-                if name == "sum"
-                else type
-            )
+            if name == "sum":
+                return "float64" if type in _FLOATS else None
+            return type
         return "float64" if name in _MAKE_DOUBLES else "interval" if isinstance(node, exp.Interval) else None
 
     def _of_arithmetic(self, node: exp.Expr, types: list[Type | None]) -> Type | None:
@@ -96,9 +82,9 @@ def operands(node: exp.Expr) -> list[exp.Expr]:
     return list(node.expressions) if isinstance(node, exp.Anonymous) else list(node.iter_expressions())
 
 
-def with_our_meanings(tree: exp.Expr, columns: Mapping[str, Type] | Iterable[tuple[str, Type]]) -> None:
+def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]]) -> None:
     """`columns` has the name and the type of each column of the streams."""
-    types = _Types(tree, columns)  # type: ignore[arg-type]
+    types = _Types(tree, columns)
     for node in reversed(list(tree.walk())):  # A node's operands come before it.
         if isinstance(node, exp.Literal):
             _as_double(node)
@@ -152,9 +138,8 @@ def _is_argument(node: exp.Expr) -> bool:
     """Whether the node is an argument, after the first, of a function that may want a 32-bit integer."""
     while isinstance(node.parent, (*_ARITHMETIC, exp.Paren)):
         node = node.parent
-    return (
-        function_name(node.parent) in ("round", "lpad", "rpad", "trunc") and bool(node.index) if node.parent else False
-    )
+    call = node.parent
+    return call is not None and function_name(call) in ("round", "lpad", "rpad", "trunc") and bool(node.index)
 
 
 def _narrow_constants(node: exp.Expr, types: _Types) -> None:
@@ -171,7 +156,7 @@ def _narrow_constants(node: exp.Expr, types: _Types) -> None:
 
 def _may_make_nan(node: exp.Expr, types: _Types) -> bool:
     if isinstance(node, exp.Cast):
-        return (types.of(node) in _FLOATS and types.of(node.this) is None and sql_of(node.this) != "'nan'") or False
+        return types.of(node) in _FLOATS and types.of(node.this) is None and sql_of(node.this) != "'nan'"
     is_arithmetic = isinstance(node, (*_ARITHMETIC, exp.Div, exp.Pow)) and bool(
         node.find(exp.Column, exp.Div, exp.Mod, exp.Pow, exp.Func)
     )

@@ -1,4 +1,4 @@
-"""The order of a query's rows. DuckDB's sorts are not stable and its groups come in any order, whereas ours are fixed."""
+"""The order of a query's rows. Ours is fixed, but DuckDB's sorts are not stable and its groups come in any order."""
 
 from sqlglot import exp
 
@@ -47,7 +47,7 @@ def sees_order(select: exp.Select) -> bool:
 
 def orders_by_all(query: exp.Expr) -> bool:
     order = query.args.get("order")
-    return bool(order) and any(isinstance(each.this, exp.Var) for each in order.expressions)
+    return order is not None and any(isinstance(each.this, exp.Var) for each in order.expressions)
 
 
 def add_keys(query: exp.Expr, keys: list[exp.Expr]) -> None:
@@ -60,7 +60,9 @@ def order_groups(select: exp.Select) -> None:
     """Groups and distinct rows come in the order of their keys, after any ORDER BY."""
     group, distinct = select.args.get("group"), select.args.get("distinct")
     has_star = any(item.is_star or item.find(exp.Columns, exp.Explode, exp.Unnest) for item in select.expressions)
-    positions = {number: exp.Literal.number(number) for number in range(1, len(select.expressions) + 1)}
+    positions: dict[int, exp.Expr] = {
+        number: exp.Literal.number(number) for number in range(1, len(select.expressions) + 1)
+    }
     if distinct and not distinct.args.get("on"):
         add_keys(select, [exp.var("ALL")] * (not select.args.get("order")) if has_star else list(positions.values()))
     elif distinct or not group:

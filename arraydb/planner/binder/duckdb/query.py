@@ -114,8 +114,7 @@ class _QueryBinder:
         if isinstance(node, exp.Table):
             self._resolve(node, binder, tables)
         for child in list(node.iter_expressions()):
-            relation = self._on_our_side(child, binder, tables) if isinstance(child, exp.Select) else None
-            if relation is not None:
+            if isinstance(child, exp.Select) and (relation := self._on_our_side(child, binder, tables)):
                 self._replace_subquery(child, relation)
             elif child is not clause:
                 self._find_sources(child, binder, tables)

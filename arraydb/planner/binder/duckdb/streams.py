@@ -1,7 +1,7 @@
 """The streams of rows that DuckDB reads: which columns each needs, and which conditions and formulas run before it.
 
-A condition on one source runs on our side, where it skips chunks. So does a formula that DuckDB would get wrong or could
-not compute, such as one of a time in a model calendar.
+A condition on one source runs on our side, where it skips chunks. So does a formula that DuckDB would get wrong or
+could not compute, such as one of a time in a model calendar.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -88,8 +88,11 @@ def names_in(tree: exp.Expr) -> set[str]:
     identifiers = (
         each for each in tree.find_all(exp.Identifier) if not isinstance(each.parent, exp.TableAlias | exp.Table)
     )
-    qualifies = lambda each: isinstance(each.parent, exp.Column) and each.arg_key != "this"  # noqa: E731
-    return {each.name.casefold() for each in identifiers if not qualifies(each) and each.arg_key != "alias"}
+    return {each.name.casefold() for each in identifiers if not _is_qualifier(each) and each.arg_key != "alias"}
+
+
+def _is_qualifier(name: exp.Identifier) -> bool:
+    return isinstance(name.parent, exp.Column) and name.arg_key != "this"
 
 
 def push_down(select: exp.Select, sources: Sequence[Source], bind: BindFormula) -> None:

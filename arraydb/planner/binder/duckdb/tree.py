@@ -18,7 +18,7 @@ _OWN_SYNTAX = frozenset({
     "cast", "try_cast", "try", "extract", "trim", "substring", "position", "overlay", "columns", "unnest", "exists",
     "lag", "lead", "first_value", "last_value", "nth_value", "count", "grouping", "if",
 })  # fmt: skip
-"""The functions whose calls may hold keywords. sqlglot would rename or rearrange others, so it is not told their names."""
+"""The functions whose calls may hold keywords. sqlglot is not told of others, since it would rewrite them."""
 
 
 def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:

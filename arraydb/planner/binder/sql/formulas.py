@@ -24,6 +24,7 @@ from ..binder_protocol import BinderProtocol
 from ..operands import as_step
 from ..parameters import plain_number
 from ..stages import Pending, stage_rows, stop_if_shape_is_pending
+from .ordered_windows import RANKS, SHIFTS, OrderedWindowCall, frame_call, shift_call
 from .routing import NeedsDuckDbError
 from .scope import Scope, as_table
 
@@ -42,7 +43,7 @@ class AggregateCall(Expression):
 
 @dataclass(frozen=True)
 class WindowCall(AggregateCall):
-    """An aggregate with OVER. Its operands are its argument, and then what it is partitioned by."""
+    """An aggregate with OVER. Its operands are its arguments, and then what it is partitioned by."""
 
 
 def _would_be_rounded(integer: int) -> bool:
@@ -107,16 +108,15 @@ class Formulas:
 
     def _call(self, node: syntax.Call) -> Expression:
         name, arguments = node.name, node.arguments
+        if node.frame is not None:
+            return self._ordered_window(node, node.frame)
         if name in AGGREGATES:
             return self._aggregate(node)
         if node.options or node.distinct or node.filter or node.partition is not None:
             kind = QueryError if name in FUNCTIONS or name in _SPECIAL else NeedsDuckDbError
             raise kind(f"{name} takes no options, DISTINCT, FILTER or OVER")
         if name not in FUNCTIONS and name not in _SPECIAL:
-            operands = [self.bind(each) for each in arguments]
-            from ..duckdb.functions import duckdb_function  # Only such a function needs DuckDB.
-
-            return duckdb_function(name, operands)
+            return self.binder.duckdb_function(name, [self.bind(each) for each in arguments])
         match name, arguments:
             case ("+" | "-", (time, syntax.Call("an interval", (amount, unit)))) | (
                 "+",
@@ -157,12 +157,30 @@ class Formulas:
         if node.filter is not None and operands:
             operands[0] = case(inner.condition(node.filter), operands[0], null_of("null"))
         total, keys = aggregate(node.name, operands, node.distinct), [inner.bind(each) for each in node.partition or ()]
-        nested = AggregateCall if node.partition is None else WindowCall
-        if any(isinstance(part, nested) for each in (total.argument, *keys) for part in each.walk()):
+        nested = (AggregateCall if node.partition is None else WindowCall), OrderedWindowCall
+        if any(isinstance(part, nested) for each in (*total.arguments, *keys) for part in each.walk()):
             raise QueryError(f"an aggregate cannot stand in another, such as {node.name}")
         if node.partition is None:
-            return AggregateCall(total.type, total, may_be_null=node.name != "count")
-        return WindowCall(total.type, total, operands=(total.argument, *keys), may_be_null=node.name != "count")
+            return AggregateCall(total.type, total, may_be_null=total.name != "count")
+        return WindowCall(total.type, total, operands=(*total.arguments, *keys), may_be_null=total.name != "count")
+
+    def _ordered_window(self, node: syntax.Call, frame: syntax.Frame) -> Expression:
+        if self.clause is not None:
+            raise QueryError(f"a window function such as {node.name} cannot stand in {self.clause}")
+        keys = [self.bind(each) for each in (*(node.partition or ()), frame.order.expression)]
+        descending, is_plain = frame.order.descending, not (node.options or node.distinct or node.filter)
+        window: Expression
+        if node.name in SHIFTS and is_plain:
+            window = shift_call(node.name, [self.bind(each) for each in node.arguments], keys, descending)
+        elif node.name in RANKS and is_plain and not node.arguments:
+            window = OrderedWindowCall("int64", node.name, 0, descending, (0, 0), operands=tuple(keys))
+        elif node.name in AGGREGATES and isinstance(whole := self._aggregate(replace(node, frame=None)), WindowCall):
+            window = frame_call(whole.aggregate, keys, descending, (frame.start, frame.stop))
+        else:
+            raise NeedsDuckDbError(f"{node.name} with OVER runs only on DuckDB")
+        if any(isinstance(part, WindowCall | OrderedWindowCall) for each in window.operands for part in each.walk()):
+            raise QueryError(f"a window function cannot stand in another, such as {node.name}")
+        return window
 
     def _among(self, operand: syntax.Expression, members: syntax.Expression) -> Expression:
         if isinstance(members, syntax.List):

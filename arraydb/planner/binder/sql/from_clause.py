@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from arraydb_operators.expressions.logic import compare
-from arraydb_operators.expressions.nodes import Expression
+from arraydb_operators.expressions.nodes import Along, Expression
 from arraydb_storage import Error
 
 from ....language import syntax
 from ....language.query_text import default_alias
 from ..binder_protocol import BinderProtocol
 from .formulas import Formulas
+from .full_joins import cells_of_either
 from .joins import join
 from .scope import Scope, ScopeField
 
@@ -35,6 +36,9 @@ def _bind_join(binder: BinderProtocol, node: syntax.Join, where: syntax.Expressi
     using = [name for name in shared if (found := right.find(name)) and found.shown] if node.natural else node.using
     keys = [(left.fields.index(left.need(name)), right.fields.index(right.need(name))) for name in using]
 
+    if node.kind == "full":
+        return _full_join(binder, left, right, keys if node.on is None else [])
+
     def sides(scope: Scope) -> tuple[list[ScopeField], list[ScopeField]]:
         fields, count = list(scope.fields), len((right if swapped else left).fields)
         return (fields[count:], fields[:count]) if swapped else (fields[:count], fields[count:])
@@ -47,6 +51,32 @@ def _bind_join(binder: BinderProtocol, node: syntax.Join, where: syntax.Expressi
     first, second = (right, left) if swapped else (left, right)
     scope = join(first, second, conditions, node.kind != "inner", binder.engine)
     return replace(scope, fields=_merged(*sides(scope), keys, swapped))
+
+
+def _full_join(binder: BinderProtocol, left: Scope, right: Scope, keys: Keys) -> Scope:
+    """The dimensions of USING are shown once, and each side's own are NULL where that side has no cell."""
+    either, modes = cells_of_either(left, right, [(left.fields[ours], right.fields[theirs]) for ours, theirs in keys])
+    places = {each.index.mode: each for each in Scope.of(either).fields if isinstance(each.index, Along)}
+    scope = replace(Scope.of(either), fields=tuple(places[mode] for mode in modes))
+    for at, side in enumerate((left, right)):
+        numbers = [len(scope.fields) + pair[at] for pair in keys]
+
+        def equal(both: Scope, numbers: Sequence[int] = numbers) -> tuple[list[Expression], list[Expression]]:
+            return [
+                compare("=", both.fields[key].expression, both.fields[n].expression) for key, n in enumerate(numbers)
+            ], []
+
+        scope = join(scope, side, equal, True, binder.engine)
+    count = len(keys) + len(left.fields)
+    shown, ours, theirs = (
+        scope.fields[: len(keys)],
+        [[x] for x in scope.fields[len(keys) : count]],
+        list(scope.fields[count:]),
+    )
+    for standing, (first, second) in zip(shown, keys, strict=True):
+        ours[first] = [replace(standing, name=ours[first][0].name), replace(ours[first][0], shown=False, merged=True)]
+        theirs[second] = replace(theirs[second], shown=False, merged=True)
+    return replace(scope, fields=(*(each for place in ours for each in place), *theirs))
 
 
 def _equalities(formulas: Formulas, where: syntax.Expression | None) -> list[Expression]:

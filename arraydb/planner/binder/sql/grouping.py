@@ -9,7 +9,7 @@ import numpy as np
 from arraydb_operators.expressions.chunk_skipping import MAX_TESTED, in_batches, values_at
 from arraydb_operators.expressions.nodes import Along, Column, Constant, Expression, Random, columns_like
 from arraydb_operators.relational.aggregates.folds import Count
-from arraydb_operators.relational.aggregates.functions import Aggregate, aggregate
+from arraydb_operators.relational.aggregates.functions import Aggregate, aggregate, arguments_of, reading
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.grouping.aggregated import Aggregated, Grouping, largest_group
 from arraydb_operators.relational.joins.lookup import Mapped
@@ -77,7 +77,7 @@ def _listed_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | Non
         key: Labels("", key.type, each.values[examples], metadata=units_of(key, ()))
         for key, each in zip(keys, vectors, strict=True)
     }
-    return Axis(numbers, _dimension(dimension.name, list(values.values())), dict(values))
+    return Axis(numbers, dimension_of(dimension.name, list(values.values())), dict(values))
 
 
 def _long_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | None:
@@ -100,7 +100,7 @@ def _long_axis(dimension: Dimension, keys: Sequence[Expression]) -> Axis | None:
     if not parts:
         position = Mapped("int64", lambda vector: vector.values - run.start, operands=(key,))
         return Axis(position, Dimension(dimension.name, len(run), run.start), {key: None})
-    groups = _dimension(dimension.name, [Labels("", key.type, distinct(np.concatenate(parts)))])
+    groups = dimension_of(dimension.name, [Labels("", key.type, distinct(np.concatenate(parts)))])
     return Axis(position_in(groups, key), groups, {key: None})
 
 
@@ -112,7 +112,7 @@ def _extended(run: range, values: Values) -> range | None:
     return range(min(low, run.start), max(stop, run.stop)) if run else range(low, stop)
 
 
-def _dimension(name: str, keys: list[Labels]) -> Dimension:
+def dimension_of(name: str, keys: list[Labels]) -> Dimension:
     values = keys[0].values
     if len(keys) == 1 and keys[0].type == "int64" and len(values) and int(values[-1]) - int(values[0]) < len(values):
         return Dimension(name, len(values), int(values[0]))
@@ -179,11 +179,11 @@ def grouped_rows(
     scope: Scope, keys: Sequence[Expression], totals: Sequence[Aggregate], names: Sequence[str] = ()
 ) -> TablePlan:
     """Plan a row for each group, with its keys and then its aggregates."""
-    inputs = [*keys, *(each.argument for each in totals)]
+    inputs = [*keys, *arguments_of(totals)]
     names = names or [f"column{number}" for number in range(len(inputs))]
     columns = columns_like(each.type for each in inputs)
-    moved = [replace(each, argument=column) for each, column in zip(totals, columns[len(keys) :], strict=True)]
-    return AggregateRows(scope.rows(names, inputs, ordered=False), names, len(keys), moved)
+    rows = scope.rows(names, inputs, ordered=False)
+    return AggregateRows(rows, names[: len(keys) + len(totals)], len(keys), reading(totals, columns[len(keys) :]))
 
 
 def group(

@@ -8,13 +8,15 @@ from arraydb_operators.expressions.chunk_skipping import MAX_TESTED, listed, pos
 from arraydb_operators.expressions.logic import connect
 from arraydb_operators.expressions.nodes import Along, Constant, Expression, Random, Spanning
 from arraydb_operators.relational.cells.rows import attributes_of
+from arraydb_operators.relational.joins.lookup import Link
 from arraydb_storage import Labels, QueryError, Schema
 from arraydb_storage.errors import suggest
 from arraydb_storage.schema.label_placement import complete_spans
 from arraydb_storage.schema.values import Values
 
 from ....language.syntax import Name, Reference
-from ...logical.cells import Filter
+from ....schemas import Names
+from ...logical.cells import Filter, JoinPartitions
 from ...logical.coordinates import meaning
 from ...logical.plans import Plan, Relation, TablePlan
 from ...logical.rows import FilterRows, ListCells, ProjectRows
@@ -178,6 +180,15 @@ class Scope:
     def where(self, predicate: Expression) -> "Scope":
         """The cells of an array for which a condition does not hold become empty."""
         return replace(self, source=rewritten(Filter(self.array, predicate)))
+
+    def beside(self, other: Plan, links: Sequence[Link], *, covered: bool) -> "Scope":
+        """For OVER: each cell also gets the attributes of the cell of `other` that the links lead to."""
+        taken, schema = Names(), self.array.schema
+        for name in (*schema.dims, *(each.name for each in schema.attributes)):
+            taken.free(name)
+        attributes = [*schema.attributes, *(replace(x, name=taken.free(x.name)) for x in other.schema.attributes)]
+        plan = JoinPartitions(self.array, other, links, covered, attributes=attributes)
+        return replace(self, source=plan, filled=self.filled | {*range(len(schema.attributes), len(attributes))})
 
     def rows(
         self, names: Sequence[str], outputs: Sequence[Expression], *, ordered: bool = True, limit: int | None = None

@@ -24,7 +24,8 @@ from ..to_array import columns_of
 from .formulas import AggregateCall, Formulas, WindowCall
 from .from_clause import bind_source
 from .grouping import group, grouped_rows
-from .projection import project
+from .ordered_windows import OrderedWindowCall
+from .replaced_dimensions import project_replacing
 from .scope import Change, Scope, means, qualified
 from .windows import with_windows
 
@@ -88,7 +89,7 @@ def bind_select(binder: BinderProtocol, select: syntax.Select) -> Relation:
         _count(binder, node, clause) for node, clause in ((select.limit, "LIMIT"), (select.offset, "OFFSET"))
     )
     if cells and not listing:
-        return project(scope, names, used)
+        return project_replacing(scope, names, used, binder.engine.settings)
     names = list(map(Names().free, names))
     return _table(scope, names, used, [key for _, key in sorting], select.distinct, limit, offset or 0)
 
@@ -164,7 +165,7 @@ def _aggregates(expression: Expression) -> bool:
 
 
 def _plain(expression: Expression, clause: str) -> Expression:
-    if any(isinstance(each, AggregateCall) for each in expression.walk()):
+    if any(isinstance(each, AggregateCall | OrderedWindowCall) for each in expression.walk()):
         raise QueryError(f"an aggregate or OVER cannot stand in {clause}; filter the result of a subquery")
     return expression
 
@@ -172,7 +173,8 @@ def _plain(expression: Expression, clause: str) -> Expression:
 def _also_in_totals(change: Change) -> Change:
     def deeper(each: Expression) -> Expression | None:
         if isinstance(each, AggregateCall) and not isinstance(each, WindowCall):
-            return replace(each, aggregate=replace(each.aggregate, argument=each.aggregate.argument.substitute(change)))
+            arguments = tuple(argument.substitute(change) for argument in each.aggregate.arguments)
+            return replace(each, aggregate=replace(each.aggregate, arguments=arguments))
         return change(each)
 
     return deeper
@@ -191,7 +193,8 @@ def _keys(formulas: Formulas, nodes: Sequence[syntax.Expression], outputs: Seque
         return [
             each
             for each in outputs
-            if not isinstance(each, Constant) and not any(isinstance(part, AggregateCall) for part in each.walk())
+            if not isinstance(each, Constant)
+            and not any(isinstance(part, AggregateCall | OrderedWindowCall) for part in each.walk())
         ]
     return [_plain(_by_position(node, outputs, "GROUP BY") or formulas.bind(node), "GROUP BY") for node in nodes]
 

@@ -13,7 +13,20 @@ from ....metadata import Metadata, in_units_of, shared_labels
 
 _ONE_OF_ITS_OPERANDS = frozenset(["coalesce", "least", "greatest"])
 _LIKE_ITS_FIRST_OPERAND = frozenset(["abs", "neg", "round", "floor", "ceil", "trunc", "cast", "try_cast", "exactly"])
-_AGGREGATES_IN_THE_SAME_UNITS = ("sum", "avg", "mean", "min", "max", "any_value", "median", "quantile", "std")
+_AGGREGATES_IN_THE_SAME_UNITS = (
+    "sum",
+    "avg",
+    "mean",
+    "min",
+    "max",
+    "any_value",
+    "median",
+    "quantile",
+    "std",
+    "weighted_avg",
+    "wavg",
+    "arg",
+)
 
 
 def computed_attribute(attribute: Attribute, formula: Expression, sources: Sequence[Attribute]) -> Attribute:

@@ -11,13 +11,13 @@ from arraydb_operators.relational.tables.table import row_bytes
 from arraydb_storage import Block, LimitError
 
 from ....runtime.engine import Engine
-from ....schemas import Names
-from ...logical.cells import AggregateCells, JoinPartitions, Kept
+from ...logical.cells import AggregateCells, Kept
 from ...logical.plans import Plan
 from ...logical.rows import Limit
 from ..stages import Pending, stage_rows
 from .formulas import WindowCall
 from .grouping import aggregated, axes_of, grouped_rows
+from .ordered_windows import OrderedWindowCall, with_ordered_window
 from .scope import Change, Scope
 
 
@@ -25,29 +25,23 @@ def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tu
     """Return a scope that has the totals of every window in `used`, and how the formulas change to read them."""
     partitions: dict[tuple[Expression, ...], list[WindowCall]] = {}
     for window in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, WindowCall)):
-        partitions.setdefault(tuple(dict.fromkeys(window.operands[1:])), []).append(window)
+        partitions.setdefault(tuple(dict.fromkeys(window.operands[len(window.aggregate.arguments) :])), []).append(
+            window
+        )
     first, found = scope, dict[Expression, Expression]()
     for keys, windows in partitions.items():
-        totals = [replace(each.aggregate, argument=each.operands[0]) for each in windows]
+        totals = [replace(each.aggregate, arguments=each.operands[: len(each.aggregate.arguments)]) for each in windows]
         axes = axes_of(first.source, keys, engine.settings) if isinstance(first.source, Plan) else None
         if axes is None:
             found |= dict(zip(windows, _matched(first, keys, totals, engine), strict=True))
         else:
             plan = aggregated(first, axes, totals, [f"total{n}" for n in range(len(totals))], engine.settings)
             links = [Link(mode, 0 if isinstance(axis.grouping, bool) else axis.grouping) for mode, axis in axes.items()]
-            scope = _beside(scope, Kept(plan) if isinstance(plan, AggregateCells) else plan, links)
+            scope = scope.beside(Kept(plan) if isinstance(plan, AggregateCells) else plan, links, covered=True)
             found |= dict(zip(windows, scope.attributes[-len(totals) :], strict=True))
+    for ordered in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, OrderedWindowCall)):
+        scope, found[ordered] = with_ordered_window(scope, first, ordered, engine.settings)
     return scope, found.get
-
-
-def _beside(scope: Scope, totals: Plan, links: list[Link]) -> Scope:
-    source = scope.array
-    taken, schema = Names(), source.schema
-    for name in (*schema.dims, *(each.name for each in schema.attributes)):
-        taken.free(name)
-    attributes = [*schema.attributes, *(replace(each, name=taken.free(each.name)) for each in totals.schema.attributes)]
-    plan = JoinPartitions(source, totals, links, attributes=attributes)
-    return replace(scope, source=plan, filled=scope.filled | {*range(len(schema.attributes), len(attributes))})
 
 
 def _matched(

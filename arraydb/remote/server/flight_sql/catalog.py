@@ -22,7 +22,7 @@ COMMANDS = (
     messages.CommandGetTableTypes,
     messages.CommandGetSqlInfo,
 )
-_TABLE_TYPES = {"model": "MODEL", "array": "TABLE", "view": "VIEW"}
+_TABLE_TYPES = {"model": "MODEL", "array": "TABLE", "table": "TABLE", "view": "VIEW"}
 _INFO_VALUES = {
     "string_value": pa.string(),
     "bool_value": pa.bool_(),
@@ -43,7 +43,9 @@ def listing(command: messages.Message, connection: Connection, read_only: bool) 
             schema = pa.schema([("catalog_name", pa.string()), _required("db_schema_name")])
             return _table(schema, [("", "")] if _is_ours(command) else [])
         case messages.CommandGetTableTypes():
-            return _table(pa.schema([_required("table_type")]), [(each,) for each in _TABLE_TYPES.values()])
+            return _table(
+                pa.schema([_required("table_type")]), [(each,) for each in dict.fromkeys(_TABLE_TYPES.values())]
+            )
     return _table(pa.schema([_required("catalog_name")]), [("",)])
 
 
@@ -87,7 +89,7 @@ def _sql_info(wanted: list[int], read_only: bool) -> pa.Table:
         11: ("bool_value", False),  # FLIGHT_SQL_SERVER_INGEST_TRANSACTIONS_SUPPORTED
         500: ("bool_value", False),  # SQL_DDL_CATALOG
         501: ("bool_value", False),  # SQL_DDL_SCHEMA
-        502: ("bool_value", False),  # SQL_DDL_TABLE: it is CREATE ARRAY here
+        502: ("bool_value", True),  # SQL_DDL_TABLE
         504: ("string_value", '"'),  # SQL_IDENTIFIER_QUOTE_CHAR
         506: ("bool_value", True),  # SQL_ALL_TABLES_ARE_SELECTABLE
     }

@@ -13,6 +13,7 @@ from arraydb_operators.relational.tables.decimals import Bounds
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Attribute, ConflictError, Dimension, NotFoundError, QueryError, Schema
 from arraydb_storage.grid import automatic_chunks
+from arraydb_storage.schema.definition import MAX_ORDER
 from arraydb_storage.schema.types import NUMBERS
 
 from ....api.array import Array
@@ -30,8 +31,8 @@ from .upload_spool import Upload
 _PREFIX = "arraydb."
 
 
-def check_target(command: CommandStatementIngest, connection: Connection) -> Array | None:
-    """Return the existing array of that name, or `None`. Raise if the command's options do not allow for that case."""
+def check_target(command: CommandStatementIngest, connection: Connection) -> str | None:
+    """Return "array" or "table" if one has that name. Raise if the command's options do not allow for the case."""
     name, wishes = command.table, command.table_definition_options
     if command.temporary or command.catalog or command.schema:
         raise QueryError("there are no catalogs, schemas or temporary tables; ingest under a plain name")
@@ -39,23 +40,42 @@ def check_target(command: CommandStatementIngest, connection: Connection) -> Arr
         if wishes.if_not_exist != messages.CREATE_IF_MISSING:
             raise NotFoundError(f"there is no array '{name}' to append to")
         return None
-    if not isinstance(target := connection[name], Array):
-        raise ConflictError(f"'{name}' is a model; choose another name")
+    if (kind := connection.database.find(name)[1]) not in ("array", "table"):
+        raise ConflictError(f"'{name}' is a {kind}; choose another name")
     if wishes.if_exists not in (messages.APPEND_IF_EXISTS, messages.REPLACE_IF_EXISTS):
-        raise ConflictError(f"the array '{name}' already exists; append to it, replace it or choose another name")
-    return target
+        raise ConflictError(f"the {kind} '{name}' already exists; append to it, replace it or choose another name")
+    return kind
 
 
 def ingest(command: CommandStatementIngest, upload: Upload, connection: Connection) -> None:
-    target, options = check_target(command, connection), _options(command, upload.schema)
-    columns = upload.schema.names
-    if target is not None and command.table_definition_options.if_exists == messages.APPEND_IF_EXISTS:
+    kind, options = check_target(command, connection), _options(command, upload.schema)
+    columns, appends = upload.schema.names, command.table_definition_options.if_exists == messages.APPEND_IF_EXISTS
+    if kind == "table" and appends:
+        name, *names = (
+            '"{}"'.format(each.replace('"', '""')) for each in (connection.database.find(command.table)[0], *columns)
+        )
+        connection.sql(f"INSERT INTO {name} ({', '.join(names)}) FROM ?", [_rows(upload)])
+        return
+    if kind == "table" or not (kind or options or _can_be_numbered(upload)):
+        connection.create(command.table, _rows(upload), replace=kind is not None, **options)
+        return
+    target: Array | None = connection[command.table] if kind else None
+    if target is not None and appends:
         _append(target, upload)
         return
     if "dims" not in options and target is not None and all(matching(name, columns) for name in target.dims):
         options = {"dims": target.dims, "default": target.schema.attributes[0].default, **options}
     rows = _rows(upload) if "dims" in options else _numbered(upload, connection.engine)
     connection.create(command.table, rows, replace=target is not None, **{"default": None, **options})
+
+
+def _can_be_numbered(upload: Upload) -> bool:
+    """An array needs a column of numbers, and its labels are few and never NULL."""
+    types = [our_type(each) for each in upload.schema.types]
+    labels = [number for number, type in enumerate(types) if type not in NUMBERS]
+    if not len(labels) < min(len(types), MAX_ORDER):
+        return False
+    return not any(batch.column(number).null_count for batch in upload.batches() for number in labels)
 
 
 def _numbered(upload: Upload, engine: Engine) -> Plan:

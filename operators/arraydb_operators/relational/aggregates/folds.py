@@ -33,11 +33,11 @@ class RunningTotal(NamedTuple):
         return groups.fold(self.function, values, self.dtype, self.identity)
 
 
-_COUNT, _SUM = RunningTotal(np.add, _INT64), RunningTotal(np.add, _FLOAT64)
+COUNT, SUM = RunningTotal(np.add, _INT64), RunningTotal(np.add, _FLOAT64)
 
 
 def count(groups: Groups, counted: Mask) -> Values:
-    return groups.sizes() if counted is None else _COUNT.of(groups, counted)
+    return groups.sizes() if counted is None else COUNT.of(groups, counted)
 
 
 class Fold(ABC):
@@ -45,8 +45,11 @@ class Fold(ABC):
     totals: Sequence[RunningTotal]
 
     @abstractmethod
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
-        """The state of each group of a block. It is also run on symbols, to compile it for large arrays."""
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        """The state of each group of a block, from the vector of each argument.
+
+        It is also run on symbols, to compile it for large arrays.
+        """
 
     @abstractmethod
     def finish(self, state: State) -> Vector: ...
@@ -73,9 +76,10 @@ class Fold(ABC):
 
 
 class Count(Fold):
-    type, totals = "int64", (_COUNT,)
+    type, totals = "int64", (COUNT,)
 
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        (vector,) = vectors
         return [count(groups, both(present, known(vector.nulls())))]
 
     def finish(self, state: State) -> Vector:
@@ -86,19 +90,20 @@ def _count_and_sum(groups: Groups, vector: Vector, present: Mask) -> tuple[Mask,
     """The counted cells, their number and their sum. NULLs are looked for only if the sum is NaN."""
     counted = both(present, known(vector.null))
     # Multiplying by the mask is quicker than np.where.
-    total = _SUM.of(groups, vector.values if counted is None else scratch.apply(np.multiply, vector.values, counted))
+    total = SUM.of(groups, vector.values if counted is None else scratch.apply(np.multiply, vector.values, counted))
     if np.isnan(total).any():
         counted = both(counted, known(vector.nulls()))
-        total = _SUM.of(groups, vector.values, counted)
+        total = SUM.of(groups, vector.values, counted)
     return counted, count(groups, counted), total
 
 
 @dataclass
 class RealSum(Fold):
     average: bool
-    type, totals = "float64", (_COUNT, _SUM)
+    type, totals = "float64", (COUNT, SUM)
 
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        (vector,) = vectors
         return _count_and_sum(groups, vector, present)[1:]
 
     def finish(self, state: State) -> Vector:
@@ -114,12 +119,13 @@ class WholeSum(Fold):
 
     def __init__(self, source: Type) -> None:
         self.type, self._narrow = "uint64" if source == "uint64" else "int64", DTYPES[source].itemsize < 8
-        self.totals = _COUNT, RunningTotal(np.add, DTYPES[self.type]), _SUM
+        self.totals = COUNT, RunningTotal(np.add, DTYPES[self.type]), SUM
 
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        (vector,) = vectors
         counted = both(present, known(vector.null))
         exact = self.totals[1].of(groups, vector.values, counted)
-        rough = exact.astype(float) if self._narrow else _SUM.of(groups, vector.values, counted)
+        rough = exact.astype(float) if self._narrow else SUM.of(groups, vector.values, counted)
         return count(groups, counted), exact, rough
 
     def finish(self, state: State) -> Vector:
@@ -135,8 +141,9 @@ class DurationSum(WholeSum):
         super().__init__("int64")
         self.type = type
 
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
-        return super().start(groups, Vector(vector.values.view(np.int64), vector.null), present)
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        (vector,) = vectors
+        return super().start(groups, [Vector(vector.values.view(np.int64), vector.null)], present)
 
     def finish(self, state: State) -> Vector:
         counts, null = super().finish(state)
@@ -163,13 +170,14 @@ class Extreme(Fold):
         else:
             limits = np.iinfo(self._held)
             self.totals = [
-                _COUNT,
+                COUNT,
                 RunningTotal(np.maximum, self._held, limits.min)
                 if largest
                 else RunningTotal(np.minimum, self._held, limits.max),
             ]
 
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        (vector,) = vectors
         counted = both(present, known(vector.null))
         extreme = self.totals[-1].of(groups, vector.values.view(self._held), counted)
         return [extreme] if len(self.totals) == 1 else [count(groups, counted), extreme]
@@ -180,34 +188,69 @@ class Extreme(Fold):
         return with_nulls(np.where(state[0], state[1], 0).astype(self._held).view(DTYPES[self.type]), state[0] == 0)
 
 
-@dataclass
-class Variance(Fold):
-    """Squares are summed about each part's own mean, and parts merged as by Chan, Golub and LeVeque."""
+class Product(Fold):
+    type, totals = "float64", (COUNT, RunningTotal(np.multiply, _FLOAT64, 1))
 
-    sample: bool
-    root: bool
-    type, totals = "float64", (_COUNT, _SUM, _SUM)
-
-    def start(self, groups: Groups, vector: Vector, present: Mask) -> State:
-        counted, number, total = _count_and_sum(groups, vector, present)
-        mean = as_values(total / np.maximum(number, 1))
-        deviations = scratch.apply(np.subtract, vector.values, groups.spread(mean))
-        return number, mean, _SUM.of(groups, as_values(scratch.apply(np.square, deviations)), counted)
-
-    def merge(self, groups: Groups, state: State) -> State:
-        numbers, means, squares = state
-        number = _COUNT.of(groups, numbers)
-        mean = _SUM.of(groups, numbers / np.maximum(groups.spread(number), 1) * means)
-        return number, mean, _SUM.of(groups, squares + numbers * (means - groups.spread(mean)) ** 2)
-
-    def join(self, first: State, second: State, out: State) -> None:
-        (number, mean, squares), (more_number, more_mean, more_squares) = first, second
-        divisor, gap = np.maximum(number + more_number, 1), more_mean - mean
-        share = more_number / divisor
-        np.add(squares, more_squares + number * share * gap * gap, out=out[2])
-        np.add(number / divisor * mean, share * more_mean, out=out[1])
-        np.add(number, more_number, out=out[0])
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        (vector,) = vectors
+        counted = both(present, known(vector.nulls()))
+        return count(groups, counted), self.totals[1].of(groups, vector.values, counted)
 
     def finish(self, state: State) -> Vector:
-        variance = state[2] / (state[0] - self.sample)
-        return with_nulls(np.asarray(np.sqrt(variance) if self.root else variance), state[0] <= self.sample)
+        return with_nulls(state[1], state[0] == 0)
+
+
+class Comoments(Fold):
+    """The count, each argument's mean, and for some pairs of arguments the sum of the products of their deviations.
+
+    Deviations are from each part's own mean, and parts are merged as by Chan, Golub and LeVeque. Several arguments
+    must be NULL in the same cells, or those cells must not be `present`.
+    """
+
+    type = "float64"
+
+    def __init__(self, arguments: int, pairs: Sequence[tuple[int, int]]) -> None:
+        self._pairs, self._first_sum = pairs, 1 + arguments
+        self.totals = COUNT, *[SUM] * (arguments + len(pairs))
+
+    def start(self, groups: Groups, vectors: Sequence[Vector], present: Mask) -> State:
+        sums = [_count_and_sum(groups, vector, present) for vector in vectors]
+        counted, number, _ = sums[0]
+        means = [as_values(total / np.maximum(number, 1)) for _, _, total in sums]
+        gaps = [
+            scratch.apply(np.subtract, x.values, groups.spread(mean)) for x, mean in zip(vectors, means, strict=True)
+        ]
+        products = (as_values(scratch.apply(np.multiply, gaps[a], gaps[b])) for a, b in self._pairs)
+        return number, *means, *(SUM.of(groups, each, counted) for each in products)
+
+    def merge(self, groups: Groups, state: State) -> State:
+        numbers, own_means, sums = state[0], state[1 : self._first_sum], state[self._first_sum :]
+        number = COUNT.of(groups, numbers)
+        shares = numbers / np.maximum(groups.spread(number), 1)
+        means = [SUM.of(groups, shares * each) for each in own_means]
+        gaps = [own - groups.spread(mean) for own, mean in zip(own_means, means, strict=True)]
+        pairs = zip(sums, self._pairs, strict=True)
+        return number, *means, *(SUM.of(groups, own + numbers * gaps[a] * gaps[b]) for own, (a, b) in pairs)
+
+    def join(self, first: State, second: State, out: State) -> None:
+        number, divisor = first[0], np.maximum(first[0] + second[0], 1)
+        share, gaps = second[0] / divisor, [second[at] - first[at] for at in range(1, self._first_sum)]
+        for at, (a, b) in enumerate(self._pairs, self._first_sum):
+            np.add(first[at], second[at] + number * share * gaps[a] * gaps[b], out=out[at])
+        for at in range(1, self._first_sum):
+            np.add(number / divisor * first[at], share * second[at], out=out[at])
+        np.add(number, second[0], out=out[0])
+
+    def finish(self, state: State) -> Vector:
+        """The last pair's sum."""
+        return with_nulls(state[-1], state[0] == 0)
+
+
+class Variance(Comoments):
+    def __init__(self, sample: bool, root: bool) -> None:
+        super().__init__(1, [(0, 0)])
+        self._sample, self._root = sample, root
+
+    def finish(self, state: State) -> Vector:
+        variance = super().finish(state).values / (state[0] - self._sample)
+        return with_nulls(np.asarray(np.sqrt(variance) if self._root else variance), state[0] <= self._sample)

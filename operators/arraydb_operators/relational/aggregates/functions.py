@@ -1,7 +1,7 @@
 """The table of aggregate functions."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from arraydb_storage.schema.types import DTYPES, DURATIONS, NUMBERS, Type
 from arraydb_storage.schema.values import Values
 
 from ...expressions.casts import cast, typed
-from ...expressions.nodes import Constant, Expression, may_be_null, with_nulls
-from .folds import Count, DurationMean, DurationSum, Extreme, Fold, RealSum, Variance, WholeSum
+from ...expressions.logic import case, connect, is_null, negate
+from ...expressions.nodes import Constant, Expression, may_be_null, null_of, with_nulls
+from .folds import Count, DurationMean, DurationSum, Extreme, Fold, Product, RealSum, Variance, WholeSum
+from .pair_folds import PAIR_STATISTICS, ArgExtreme, PairStatistic, WeightedMean
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,14 @@ class Quantile:
 @dataclass(frozen=True)
 class Aggregate:
     name: str
-    argument: Expression
+    arguments: tuple[Expression, ...]
     method: Fold | Quantile = field(compare=False)
     distinct: bool = False
+
+    @property
+    def argument(self) -> Expression:
+        """The first argument, which is the only one of most aggregates."""
+        return self.arguments[0]
 
     @property
     def type(self) -> Type:
@@ -50,11 +57,21 @@ class Aggregate:
     @property
     def masked(self) -> bool:
         """Whether a group that has cells can be NULL in a type other than a float."""
-        return DTYPES[self.type].kind != "f" and may_be_null(self.argument) and not isinstance(self.method, Count)
+        return DTYPES[self.type].kind != "f" and may_be_null(*self.arguments) and not isinstance(self.method, Count)
 
     @property
     def streams(self) -> bool:
         return isinstance(self.method, Fold) and not self.distinct
+
+
+def reading(aggregates: Sequence[Aggregate], columns: Iterable[Expression]) -> list[Aggregate]:
+    """The same aggregates, with `columns` in place of the formulas that `arguments_of` lists."""
+    remaining = iter(columns)
+    return [replace(each, arguments=tuple(next(remaining) for _ in each.arguments)) for each in aggregates]
+
+
+def arguments_of(aggregates: Iterable[Aggregate]) -> list[Expression]:
+    return [argument for each in aggregates for argument in each.arguments]
 
 
 def _extreme(type: Type, largest: bool) -> Fold | Quantile:
@@ -74,6 +91,13 @@ _ANY_TYPE: dict[str, Callable[..., Fold | Quantile]] = {
     "quantile": partial(Quantile, interpolates=False),
     "quantile_disc": partial(Quantile, interpolates=False),
 }
+_OF_PAIRS: dict[str, Callable[..., Fold]] = {
+    **{name: lambda *types, formula=formula: PairStatistic(formula) for name, formula in PAIR_STATISTICS.items()},
+    **dict.fromkeys(("weighted_avg", "wavg"), lambda *types: WeightedMean()),
+    **dict.fromkeys(("arg_min", "argmin", "min_by"), partial(ArgExtreme, largest=False)),
+    **dict.fromkeys(("arg_max", "argmax", "max_by"), partial(ArgExtreme, largest=True)),
+}
+_PICKS = frozenset({"arg_min", "argmin", "min_by", "arg_max", "argmax", "max_by"})
 AGGREGATES: dict[str, Callable[..., Fold | Quantile]] = {
     **_ANY_TYPE,
     "sum": lambda type: RealSum(False) if DTYPES[type].kind == "f" else WholeSum(type),
@@ -82,6 +106,9 @@ AGGREGATES: dict[str, Callable[..., Fold | Quantile]] = {
     **dict.fromkeys(("stddev_samp", "stddev", "stdev"), lambda type: Variance(True, True)),
     "var_pop": lambda type: Variance(False, False),
     "stddev_pop": lambda type: Variance(False, True),
+    "product": lambda type: Product(),
+    "regr_count": lambda type: Count(),
+    **_OF_PAIRS,
     "quantile_cont": _quantile,
     "count_if": WholeSum,
     "bool_and": lambda type: Extreme("bool", False),
@@ -93,11 +120,16 @@ _OF_DURATIONS: dict[str, Callable[[Type], Fold]] = {"sum": DurationSum, "avg": D
 def aggregate(name: str, operands: Sequence[Expression], distinct: bool = False) -> Aggregate:
     """With no operand, `count` counts the rows."""
     operands = operands or [Constant("bool", True)] * (name == "count")
-    if len(operands) != (count := 2 if name.startswith("quantile") else 1):
+    if len(operands) != (count := 2 if name.startswith(("quantile", "regr_")) or name in _OF_PAIRS else 1):
         raise QueryError(f"{name} takes {count} argument(s), not {len(operands)}")
+    if name == "regr_count":
+        is_complete = negate(connect(True, *map(is_null, operands)))
+        return aggregate("count", [case(is_complete, Constant("bool", True), null_of("bool"))], distinct)
+    if name in _OF_PAIRS:
+        return _of_pair(name, list(map(typed, operands)), distinct)
     argument = typed(operands[0])
     if argument.type in DURATIONS and name in _OF_DURATIONS:
-        return Aggregate(name, argument, _OF_DURATIONS[name](argument.type), distinct)
+        return Aggregate(name, (argument,), _OF_DURATIONS[name](argument.type), distinct)
     if name not in _ANY_TYPE and argument.type not in NUMBERS:
         raise QueryError(f"{name} takes numbers, not {argument.type}")
     shares: list[Any] = [
@@ -107,4 +139,14 @@ def aggregate(name: str, operands: Sequence[Expression], distinct: bool = False)
         raise QueryError(f"the second argument of {name} is a number from 0 to 1")
     argument = cast(argument, "bool") if name.startswith(("bool", "count_if")) else argument
     method = AGGREGATES[name](argument.type, *map(float, shares))
-    return Aggregate(" ".join([name, *map(str, shares)]), argument, method, distinct)
+    return Aggregate(" ".join([name, *map(str, shares)]), (argument,), method, distinct)
+
+
+def _of_pair(name: str, operands: Sequence[Expression], distinct: bool) -> Aggregate:
+    if distinct:
+        raise QueryError(f"{name} takes no DISTINCT here")
+    for each in operands:
+        if each.type == "text" or (name not in _PICKS and each.type not in NUMBERS):
+            raise QueryError(f"{name} takes numbers, not {each.type}")
+    arguments = tuple(each if name in _PICKS else cast(each, "float64") for each in operands)
+    return Aggregate(name, arguments, _OF_PAIRS[name](*(each.type for each in arguments)))

@@ -18,7 +18,7 @@ from .groups import AxisGroups
 
 def singles(fold: Fold, block: Block, attribute: int) -> State:
     """The state of the fold for each cell alone."""
-    return fold.start(AxisGroups(block.shape, []), block.vectors[attribute], block.present)
+    return fold.start(AxisGroups(block.shape, []), [block.vectors[attribute]], block.present)
 
 
 def part(state: State, index: Any) -> State:

@@ -1,6 +1,7 @@
 """GROUP BY an array's dimensions, or by functions of one dimension each. The result is computed a box at a time."""
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
@@ -14,7 +15,7 @@ from ...expressions.chunk_skipping import regular
 from ...expressions.nodes import Constant
 from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold, State
-from ..aggregates.functions import Aggregate, Quantile
+from ..aggregates.functions import Aggregate, Quantile, arguments_of
 from ..aggregates.groups import WHOLE, AxisGroups, Groups, RowGroups
 from ..cell_array import CellArray, Visit, Wanted
 from ..cells.filter_and_project import Computed
@@ -40,7 +41,14 @@ class Aggregated(CellArray):
 
     def __init__(self, source: CellArray, groupings: Sequence[Grouping], aggregates: Sequence[Aggregate]) -> None:
         self._source, self._groupings, self._aggregates = source, groupings, aggregates
-        self._arguments = Computed(source, [*(each.argument for each in aggregates), Constant("bool", True)])
+        self._arguments = Computed(source, [*arguments_of(aggregates), Constant("bool", True)])
+        ends = list(accumulate([*(len(each.arguments) for each in aggregates), 1], initial=0))
+        self._taken = [range(start, stop) for start, stop in pairwise(ends)]
+        """The attributes of `_arguments` that each aggregate takes, and last those that the count of cells does."""
+        self._width = sum(
+            max(1, len(each.method.totals) // 3) if isinstance(each.method, Fold) else 1 for each in aggregates
+        )
+        """The size of a group's state, in units of three numbers."""
         self._kept = [mode for mode, each in enumerate(groupings) if each is not False]
         self.shape = tuple(
             length if isinstance(each, bool) else int(each.max(initial=-1)) + 1
@@ -78,15 +86,20 @@ class Aggregated(CellArray):
 
     def pages(self, box: Box, wanted: Wanted, run: Run) -> Iterable[Page]:
         part = self._part(self._arguments, box)[0]
-        return (page for each in part.boxes(whole(part.shape), run) for page in part.pages(each, wanted, run))
+        return (
+            page for each in part.boxes(whole(part.shape), run) for page in part.pages(each, self._inputs(wanted), run)
+        )
 
     def task_bytes(self, wanted: Wanted, run: Run) -> int:
-        states = 48 * prod(self.grid(run).largest) * max(1, len(wanted))
-        return self._arguments.task_bytes(wanted, run) + min(states, run.reservation.pool.capacity // 8)
+        states = 48 * prod(self.grid(run).largest) * max(1, self._width)
+        return self._arguments.task_bytes(self._inputs(wanted), run) + min(states, run.reservation.pool.capacity // 8)
+
+    def _inputs(self, wanted: Wanted) -> Wanted:
+        return [attribute for number in wanted for attribute in self._taken[number]]
 
     def _box_cells(self, run: Run) -> int:
         if all(each.streams for each in self._aggregates):
-            return max(1, min(run.block_cells, run.chunk_cells // (2 * len(self.types) + 2)))
+            return max(1, min(run.block_cells, run.chunk_cells // (2 * self._width + 2)))
         return max(
             1, min(4 * run.block_cells, run.chunk_cells) // max(1, largest_group(self._source.shape, self._groupings))
         )
@@ -116,7 +129,7 @@ class Aggregated(CellArray):
             folds[marker] = Count()
         states, kept = {number: fold.blank(shape) for number, fold in folds.items()}, self._kept
         if (folding := self._block_folds.get(tuple(folds))) is None:
-            folding = self._block_folds[tuple(folds)] = block_folds(self._arguments, folds)
+            folding = self._block_folds[tuple(folds)] = block_folds(self._arguments, folds, self._taken)
         (part, groupings), inputs = self._part(folding.source, box), folding.wanted
 
         def start(block: Block) -> tuple[Any, dict[int, State]]:
@@ -131,8 +144,8 @@ class Aggregated(CellArray):
         def quantile(number: int, method: Quantile) -> Vector:
             arguments = self._part(self._arguments, box)[0]
             if kept:
-                return dense_quantile(arguments, number, groupings, method, run)
-            return selected_quantile(arguments, number, method, run)
+                return dense_quantile(arguments, self._taken[number][0], groupings, method, run)
+            return selected_quantile(arguments, self._taken[number][0], method, run)
 
         if folds and not (run.scan_on_workers and run.scan_on_workers(part, inputs, start, add, run)):
             part.scan(run, inputs, start, add, stage="Aggregating")

@@ -4,8 +4,9 @@ The compiled loop also takes in the filters and formulas below the aggregates, a
 is taken depends only on the query and the array, so a result does not depend on what has been compiled before.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,14 +59,14 @@ class BlockFolds:
 
     source: CellArray
     folds: Mapping[int, Fold]
-    arguments: Mapping[int, Expression]
+    arguments: Mapping[int, Sequence[Expression]]
     where: Expression | None = None
     compiles: bool = False
     _compiled: dict[Signature, _Compiled | None] = field(default_factory=dict)
 
     @property
     def wanted(self) -> Wanted:
-        formulas = [*self.arguments.values(), *filter(None, [self.where])]
+        formulas = [*chain(*self.arguments.values()), *filter(None, [self.where])]
         return sorted(frozenset[int]().union(*(each.columns for each in formulas)))
 
     def start(self, groups: Groups, block: Block) -> dict[int, State]:
@@ -86,7 +87,8 @@ class BlockFolds:
     def _evaluate(self, groups: Groups, block: Block) -> dict[int, State]:
         present = block.present if self.where is None else both(block.present, self.where.holds(block, block.present))
         return {
-            n: fold.start(groups, self.arguments[n].evaluate(block, present), present) for n, fold in self.folds.items()
+            n: fold.start(groups, [each.evaluate(block, present) for each in self.arguments[n]], present)
+            for n, fold in self.folds.items()
         }
 
     def _for(self, signature: Signature) -> _Compiled | None:
@@ -115,20 +117,20 @@ def _arrays(block: Block) -> list[Any]:
     return [each for vector in (*block.vectors.values(), [block.present]) for each in vector if each is not None]
 
 
-def block_folds(arguments: Computed, folds: Mapping[int, Fold]) -> BlockFolds:
-    """Each fold takes the attribute of its number."""
+def block_folds(arguments: Computed, folds: Mapping[int, Fold], taken: Sequence[Wanted]) -> BlockFolds:
+    """`taken` has the attributes that each fold takes, at the fold's number."""
     is_large = arguments.population >= COMPILED_CELLS and not arguments.sparse
     layers = [arguments] if is_large else []
     while layers and (merged := layers[-1].merged()):
         layers.append(merged)
     for layer in reversed(layers):
-        if fused := _fused(layer, folds):
+        if fused := _fused(layer, folds, taken):
             return fused
     columns = attributes_of(arguments)
-    return BlockFolds(arguments, folds, {number: columns[number] for number in folds}, compiles=is_large)
+    return BlockFolds(arguments, folds, {n: [columns[each] for each in taken[n]] for n in folds}, compiles=is_large)
 
 
-def _fused(layer: Computed, folds: Mapping[int, Fold]) -> BlockFolds | None:
+def _fused(layer: Computed, folds: Mapping[int, Fold], taken: Sequence[Wanted]) -> BlockFolds | None:
     """The folds with the formulas of `layer` in their loop, if those can be traced."""
     inputs: dict[Expression, Column] = {}
 
@@ -139,9 +141,13 @@ def _fused(layer: Computed, folds: Mapping[int, Fold]) -> BlockFolds | None:
         return None
 
     where = layer.where and layer.where.substitute(as_input)
-    arguments = {number: layer.outputs[number].substitute(as_input) for number in folds}
+    arguments = {n: [layer.outputs[each].substitute(as_input) for each in taken[n]] for n in folds}
     leaves = (
-        each for formula in (*arguments.values(), where) if formula for each in formula.walk() if not each.operands
+        each
+        for formula in chain(*arguments.values(), [where])
+        if formula
+        for each in formula.walk()
+        if not each.operands
     )
     if not all(isinstance(each, Column | Constant) for each in leaves):
         return None

@@ -55,6 +55,12 @@ def to_record_batch(rows: Block, types: Sequence[Type], wanted: Sequence[int]) -
     return pa.record_batch([to_arrow(rows.vectors[number], types[number]) for number in wanted], list(map(str, wanted)))
 
 
+def from_record_batch(batch: pa.RecordBatch, types: Sequence[Type], wanted: Sequence[int]) -> Block:
+    """The batch has the `wanted` columns of a table of these types."""
+    columns = zip(wanted, batch.columns, strict=True)
+    return Block((batch.num_rows,), {number: from_arrow(each, types[number]) for number, each in columns})
+
+
 def from_arrow(array: pa.Array | pa.ChunkedArray, type: Type) -> Vector:
     """The array's values as `type`. One that the type cannot hold is refused."""
     if isinstance(array, pa.ChunkedArray):

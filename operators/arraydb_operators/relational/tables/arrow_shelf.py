@@ -10,7 +10,7 @@ from arraydb_storage.schema.types import Type
 
 from ...runtime.run import Run
 from ..cell_array import Wanted
-from .arrow import from_arrow
+from .arrow import from_record_batch
 from .spool import Place, Spool
 from .table import Table
 
@@ -33,11 +33,10 @@ class ArrowShelf(Table):
         self._batches.append(self._spool.write_arrow(batch) if self._spool else batch)
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator[pa.RecordBatch]:
-        for batch in self._batches:
-            if batch := self._spool.read_arrow(batch) if self._spool and isinstance(batch, Place) else batch:
+        for kept in self._batches:
+            batch: pa.RecordBatch = self._spool.read_arrow(kept) if self._spool and isinstance(kept, Place) else kept
+            if batch.num_rows:
                 yield batch.select(list(wanted))
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        for batch in self.arrow_batches(wanted, run):
-            columns = zip(wanted, batch.columns, strict=True)
-            yield Block((batch.num_rows,), {number: from_arrow(each, self.types[number]) for number, each in columns})
+        return (from_record_batch(batch, self.types, wanted) for batch in self.arrow_batches(wanted, run))

@@ -15,7 +15,7 @@ from ...expressions.nodes import Expression, columns_like
 from ...kernels.fillers import filler
 from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold
-from ..aggregates.functions import Aggregate, Quantile
+from ..aggregates.functions import Aggregate, Quantile, arguments_of, reading
 from ..aggregates.groups import RowGroups
 from ..cell_array import Wanted
 from .filter_and_project import ComputedTable, needed
@@ -39,12 +39,10 @@ class Grouped(Table):
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         count, room = len(self._keys), run.spare_bytes // 4
         if "text" in self.types[:count]:
-            inputs = ComputedTable(self._source, [*self._keys, *(each.argument for each in self._aggregates)])
+            inputs = ComputedTable(self._source, [*self._keys, *arguments_of(self._aggregates)])
             coded = Coded(inputs, range(count), room)
             columns = columns_like(coded.types)
-            moved = [
-                replace(each, argument=column) for each, column in zip(self._aggregates, columns[count:], strict=True)
-            ]
+            moved = reading(self._aggregates, columns[count:])
             # Every row is read before the first group is given, so this fails before then or not at all.
             with suppress(TooManyTexts), run.reservation.hold(room, "the distinct keys"):
                 for rows in _InOrder(coded, columns[:count], moved).batches(wanted, run):
@@ -74,7 +72,7 @@ class _InOrder(Grouped):
                 for number, each in aggregates.items()
                 if not each.streams
             }
-            groups = self._folded([each.argument for each in aggregates.values()], folds, run)
+            groups = self._folded([each.arguments for each in aggregates.values()], folds, run)
             if any(each.type == "text" for each in aggregates.values()):
                 groups = _few_at_a_time(groups, max(16, batch_bytes(run) // _ASSUMED_TEXT_BYTES))
             for rows, states in groups:
@@ -95,9 +93,11 @@ class _InOrder(Grouped):
             values = ComputedTable(self._source, both, negate(is_null(aggregate.argument)))
             return Sorted(values, list(map(SortKey, range(count + 1))))
         *keys, value = columns_like(each.type for each in both)
-        return _InOrder(_InOrder(self._source, both, []), keys, [replace(aggregate, argument=value, distinct=False)])
+        return _InOrder(
+            _InOrder(self._source, both, []), keys, [replace(aggregate, arguments=(value,), distinct=False)]
+        )
 
-    def _folded(self, arguments: list[Expression], folds: list[Fold], run: Run) -> _Groups:
+    def _folded(self, arguments: Sequence[Sequence[Expression]], folds: list[Fold], run: Run) -> _Groups:
         count, keys = len(self._keys), range(len(self._keys))
         types = [*self.types[:count], *(total.dtype.name for fold in folds for total in fold.totals)]
         ends = list(accumulate((len(fold.totals) for fold in folds), initial=count))
@@ -111,7 +111,9 @@ class _InOrder(Grouped):
             if started:
                 states = [fold.merge(groups, state) for fold, state in zip(folds, states_of(rows), strict=True)]
             else:
-                states = [fold.start(groups, rows.vectors[count + at], None) for at, fold in enumerate(folds)]
+                given = (rows.vectors[number] for number in range(count, len(inputs)))
+                pairs = zip(folds, arguments, strict=True)
+                states = [fold.start(groups, [next(given) for _ in own], None) for fold, own in pairs]
             vectors = [rows.vectors[key].pick(rows.shape, examples) for key in keys]
             return Block(examples.shape, dict(enumerate(vectors + [Vector(v) for state in states for v in state])))
 
@@ -119,7 +121,7 @@ class _InOrder(Grouped):
             vectors = {at: each.evaluate(rows, None).pick(rows.shape, ...) for at, each in enumerate(inputs)}
             return regroup(Block(rows.shape, vectors), started=False)
 
-        inputs = [*self._keys, *arguments]
+        inputs = [*self._keys, *(each for own in arguments for each in own)]
         with Sorter(types, list(map(SortKey, keys)), run) as sorter:
             for rows in self._source.mapped(needed(inputs, range(len(inputs))), run, start):
                 sorter.add(rows)

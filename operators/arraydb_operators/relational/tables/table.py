@@ -34,7 +34,7 @@ class Table(ABC):
         """
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
-        """The same rows, with each column in the Arrow type of its type. A table that holds Arrow gives that as it is."""
+        """The same rows, with each column in the Arrow type of its type. A table that holds Arrow copies nothing."""
         from .arrow import to_record_batch  # Arrow is slow to import.
 
         return (to_record_batch(rows, self.types, wanted) for rows in self.batches(wanted, run))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,16 @@ from ...logical.cells import FromRows
 from ...logical.coordinates import grown, positions_of
 from ...logical.plans import Plan
 from ...logical.reshaping import Embed, Reorder
+from ...logical.scans import Renamed
 from ..slicing import take
-from ..sql.scope import Scope
-from .arguments import reschemed
+from .scope import Scope
 
 Places = int | Values
 """The new position for each old position, or one offset to add to them all."""
+
+
+def reschemed(source: Plan, **changes: Any) -> Plan:
+    return Renamed(source, replace(source.schema, **changes))
 
 
 def is_sparse(plan: Plan) -> bool:
