@@ -33,9 +33,11 @@ def contend(seed, path):
     context = multiprocessing.get_context("fork")
     with connect(path) as db, ThreadPoolExecutor(1) as beside:
         db.create("a", np.zeros(SHAPE), chunks=(1, *SHAPE[1:]))
+        db["b"] = db["c"] = np.zeros(1)
         for action in ACTIONS:  # A child would wait for ever for a module that another thread was importing.
             action(db, "warm", random.Random(seed))
         done = Counter({("row", row): int(count) for row, count in enumerate(db["a"][:, 0, 0]) if row})
+        done["transfers committed"] = int(db["b"][0])
         result, reports = db.sql("FROM a"), context.Queue()
         own = beside.submit(crowd, db, f"{seed}_parent")
         children = [
@@ -53,7 +55,8 @@ def contend(seed, path):
         del result
         rows = [done.pop(("row", row), 0) for row in range(1, SHAPE[0])]
         values = np.broadcast_to(np.reshape([sum(rows), *rows], (-1, 1, 1)), SHAPE)
-        db.sql("VACUUM a KEEP 1")
+        assert db["b"][0] == db["c"][0] == done["transfers committed"], "a transaction's update was lost"
+        db.sql("DROP ARRAY b; DROP ARRAY c; VACUUM a KEEP 1")
         check_recovery(db, {"a": Entry("array", {sum(rows) + 1: values})})
     return done
 
@@ -95,6 +98,21 @@ def update(db, name, chance):
     return [("row", row)]
 
 
+def transfer(db, name, chance):
+    """A transaction reads the counter `b` and writes it back plus 1, as it does with `c`, and updates `a`."""
+    with connect(db.database.store.path) as own, suppress(arraydb.ConflictError):
+        with own.transaction():
+            for counter in "bc":
+                own[counter][0] = own[counter][0] + 1
+            written = update(own, name, chance)
+        return [*written, "transfers committed"]
+
+
+def read_counters(db, name, chance):
+    with connect(db.database.store.path) as own, own.transaction():
+        assert own["b"][0] == own["c"][0], "a transaction saw a part of another"
+
+
 def read(db, name, chance):
     number, values = db["a"].version, db["a"][:]
     assert is_whole(values) and values[0, 0, 0] >= number - 1, "a read saw a torn or a stale version"
@@ -125,4 +143,4 @@ def is_whole(values):
     return (values == values[:, :1, :1]).all() and (values[0] == values[1:].sum(axis=0)).all()
 
 
-ACTIONS = update, update, read, read_late, vacuum, copy_and_drop
+ACTIONS = update, update, read, read_late, vacuum, copy_and_drop, transfer, transfer, read_counters

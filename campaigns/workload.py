@@ -40,7 +40,20 @@ def without(state, name):
 class Workload:
     """Each method plans one step after `state`. Files to import are put in the folder `inputs`."""
 
-    KINDS = ("import", "update", "update", "assign", "model", "vacuum", "vacuum", "drop", "rename", "restore")
+    KINDS = (
+        "import",
+        "update",
+        "update",
+        "assign",
+        "model",
+        "vacuum",
+        "vacuum",
+        "drop",
+        "rename",
+        "restore",
+        "transaction",
+        "transaction",
+    )
 
     def __init__(self, seed, inputs):
         self.random, self.state = np.random.default_rng(seed), {}
@@ -54,6 +67,27 @@ class Workload:
 
     def _pick(self, choices):
         return choices[self.random.integers(len(choices))]
+
+    def _transaction(self, _):
+        """Several writes, of several arrays, that are all kept or all undone."""
+        before = self.state
+        steps = [self.step(self._pick(("import", "import", "update", "assign", "model", "drop"))) for _ in range(3)]
+        commits = self.random.random() < 0.85
+
+        def act(db):
+            db.sql("BEGIN")
+            for step in steps:
+                step.act(db)
+            db.sql("COMMIT" if commits else "ROLLBACK")
+
+        after = {}
+        for name, entry in self.state.items():  # A transaction adds one version to each name that it writes.
+            lasts = name in before and all(name in step.after for step in steps)
+            is_unchanged = lasts and entry is before[name]
+            after[name] = (
+                entry if is_unchanged else written(before if lasts else {}, name, entry.latest, entry.kind)[name]
+            )
+        return act, after if commits else before
 
     def _import(self, _):
         name, values = self._pick("abc"), self.random.random(SHAPE)

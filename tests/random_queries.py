@@ -34,6 +34,9 @@ class World:
         self.kinds = {"i": "int", "j": draw.choice(["int", "text"]), "k": draw.choice(["int", "time"]), "l": "int"}
         self.longest = draw.choice([3, 6, 6, 12])
         self.columns = {name: self._create(name, *layout) for name, layout in ARRAYS.items()}
+        for each in self.ours, self.theirs:
+            each.sql("CREATE TABLE t AS SELECT j, k, v, n, p FROM a")
+        self.columns["t"] = {name: kind for name, kind in self.columns["a"].items() if name != "i"}
 
     def _create(self, name, dims, attributes):
         draw, declared, values = self.random, [], {}
@@ -121,6 +124,19 @@ class Queries:
         text = form.format(**{k: self.formula(any_kind if k == "U" else k, columns, 1) for k in ("int", "float", "U")})
         return text + (f" FILTER (WHERE {self.formula('bool', columns, 0)})" if self.coin(0.1) else ""), kind
 
+    def ordered_window(self, source, exact):
+        """The dimensions tell a stored array's rows apart. Those of other sources may tie, and so get no ROWS."""
+        pick, (last, *others) = self.pick, self.world.random.sample(source.dims, len(source.dims))
+        order = [last + pick(["", "", " DESC"]), *([others.pop()] if others and self.coin(0.2) else [])]
+        over = f"{'PARTITION BY ' * bool(others)}{', '.join(others)} ORDER BY {', '.join(order)}"
+        if self.coin(0.15):
+            return f"{pick(['rank', 'dense_rank'])}() OVER ({over})", "int"
+        if source.text in ARRAYS and self.coin(0.4):
+            value, kind = self.any_formula(source.columns, 1)
+            return pick(SHIFTS).format(value, self.literal(kind)) + f" OVER ({over})", kind
+        total, kind = self.aggregate(source.columns, exact)
+        return f"{total} OVER ({over} {pick(FRAMES) if source.text in ARRAYS else ''})", kind
+
     def keys(self, source):
         keys = {}
         for _ in range(self.pick([0, 1, 1, 2, 2, 3])):
@@ -142,21 +158,28 @@ class Queries:
         if choice < 0.65:
             name = self.pick("aaabcd")
             return Source(name, world.columns[name], list(ARRAYS[name][0]))
+        if choice < 0.69:
+            return Source("t", world.columns["t"])
         left, right = world.random.sample("abcd", 2)
         own, other = (ARRAYS[name][0] for name in (left, right))
         shared = [dim for dim in own if dim in other]
         kinds = ["", "", *["LEFT"] * (len(shared) == len(other)), *["RIGHT"] * (len(shared) == len(own))]
+        kinds = ["LEFT", "RIGHT", "FULL", "FULL", "SEMI", "ANTI"] if self.coin(0.3) else kinds
         kind, columns = self.pick(kinds), world.columns[left] | world.columns[right]
         if self.coin():
             join = (
                 f"NATURAL {kind} JOIN {right}" if self.coin(0.2) else f"{kind} JOIN {right} USING ({', '.join(shared)})"
             )
+            if kind in ("SEMI", "ANTI"):
+                return Source(f"{left} {join}", world.columns[left], list(own))
             return Source(f"{left} {join}", columns, list(dict.fromkeys(own + other)))
         shifts = {dim: " + 1" if world.kinds[dim] == "int" and self.coin(0.2) else "" for dim in shared}
         conditions = [f"{left}.{dim} = {right}.{dim}{shift}" for dim, shift in shifts.items()]
         columns = {f"{name}.{column}": k for name in (left, right) for column, k in world.columns[name].items()}
-        conditions += [self.formula("bool", columns, 1)] if not kind and self.coin(0.3) else []
-        dims = [f"{name}.{dim}" for name in (left, right) for dim in ARRAYS[name][0]]
+        conditions += [self.formula("bool", columns, 1)] if self.coin(0.1 if kind else 0.3) else []
+        sides = [left] if kind in ("SEMI", "ANTI") else [left, right]
+        columns = {name: k for name, k in columns.items() if name[0] in sides}
+        dims = [f"{name}.{dim}" for name in sides for dim in ARRAYS[name][0]]
         return Source(f"{left} {kind} JOIN {right} ON {' AND '.join(conditions)}", columns, dims)
 
     def select(self, depth, exact=False):
@@ -164,7 +187,7 @@ class Queries:
         columns, clauses = source.columns, ""
         if coin(0.6):
             conditions = [self.formula("bool", columns, pick([0, 0, 1, 2])) for _ in range(pick([1, 1, 2]))]
-            if coin(0.08):
+            if coin(0.15):
                 conditions.append(pick(SUBQUERIES).format(self.formula("int", columns, 0)))
             clauses += f" WHERE {' AND '.join(conditions)}"
         limited = coin(0.25)
@@ -172,6 +195,9 @@ class Queries:
         if coin(0.45):
             keys = self.keys(source)
             items = [*keys.items(), *(self.aggregate(columns, exact) for _ in range(pick([1, 1, 2, 3])))]
+            if not exact and coin(0.1):  # DuckDB's own takes no FILTER or OVER.
+                value, weight = self.formula("float", columns, 1), self.formula("int", columns, 0)
+                items.append((f"weighted_avg({value}, abs({weight}) + 1)", "float"))
             spelled = [str(at + 1) if coin(0.3) else key for at, key in enumerate(keys)]
             clauses += f" GROUP BY {'ALL' if coin(0.1) else ', '.join(spelled)}" if keys else ""
             if coin(0.25):
@@ -188,6 +214,8 @@ class Queries:
             for _ in range(pick([0, 0, 0, 1, 2])):
                 (total, kind), keys = self.aggregate(columns, exact), ", ".join(self.keys(source))
                 items.append((f"{total} OVER ({keys and 'PARTITION BY '}{keys})", kind))
+            if source.dims and coin(0.3):
+                items.append(self.ordered_window(source, exact))
             dims = set(source.dims)
         names = [f"x{depth}{at}" for at in range(len(items))]
         listed = ", ".join(f"{text} AS {name}" for (text, _), name in zip(items, names, strict=True))
@@ -203,19 +231,26 @@ class Queries:
 
     def query(self):
         """Its text, and whether its rows have an order."""
+        if self.coin(0.08):
+            kind, sources = self.pick(["int", "float", "bool"]), (self.source(1), self.source(1))
+            first, second = (f"SELECT {self.formula(kind, each.columns, 1)} FROM {each.text}" for each in sources)
+            return f"{first} {self.pick(['UNION', 'INTERSECT', 'EXCEPT'])} {self.pick(['', 'ALL'])} {second}", False
         if self.coin(0.1):
             inner = self.select(1, exact=True)
-            return f"WITH t AS ({inner.text}) SELECT * FROM t WHERE {self.formula('bool', inner.columns, 1)}", False
+            return (
+                f"WITH named AS ({inner.text}) SELECT * FROM named WHERE {self.formula('bool', inner.columns, 1)}",
+                False,
+            )
         text = self.select(2).text
         return text, " ORDER BY x2" in text
 
     def change(self):
-        name = self.pick("abcd")
+        name = self.pick("abcdt")
         columns = self.world.columns[name]
         where = f" WHERE {self.formula('bool', columns, self.pick([0, 1]))}"
         if self.coin(0.2):
             return f"DELETE FROM {name}{where} AND {self.formula('bool', columns, 0)}"
-        attribute, kind = self.pick(list(ARRAYS[name][1].items()))
+        attribute, kind = self.pick(list(ARRAYS.get(name, ARRAYS["a"])[1].items()))
         value = self.formula(kind, columns, 1) + {"int": " % 7", "float": " % 8", "bool": ""}[kind]
         return f"UPDATE {name} SET {attribute} = {value}{where}"
 
@@ -259,11 +294,19 @@ EXACT_AGGREGATES = [
     ("count(*)", "int"), ("count({U})", "int"), ("sum({int})", "int"), ("sum({float})", "float"), ("min({U})", "U"),
     ("max({U})", "U"), ("count(DISTINCT {U})", "int"), ("sum(DISTINCT {int})", "int"), ("median({float})", "float"),
     ("quantile_disc({int}, 0.25)", "int"), ("quantile_cont({float}, 0.75)", "float"),
+    ("regr_count({int}, {float})", "int"), ("arg_min(2 * {int}, {int})", "int"), ("arg_max({U}, {U})", "U"),
 ]  # fmt: skip
 ROUNDED_AGGREGATES = [
     ("avg({int})", "float"), ("avg({float})", "float"), ("stddev({float})", "float"), ("var_pop({int})", "float"),
     ("variance({float})", "float"), ("stddev_pop({float})", "float"), ("quantile_cont({int}, 0.3)", "float"),
-    ("quantile({float}, 0.7)", "float"),
+    ("quantile({float}, 0.7)", "float"), ("corr({float}, {int})", "float"), ("covar_pop({float}, {int})", "float"),
+    ("covar_samp({int}, {float})", "float"), ("regr_slope({float}, {int})", "float"), ("product({int} / 4)", "float"),
+    ("regr_intercept({float}, {int})", "float"), ("regr_r2({int}, {float})", "float"),
+]  # fmt: skip
+SHIFTS = ["lag({0})", "lead({0})", "lag({0}, 2, {1})", "lead({0}, 3)", "first_value({0})"]
+FRAMES = [
+    "", "", "ROWS 2 PRECEDING", "ROWS BETWEEN 1 PRECEDING AND 3 FOLLOWING", "ROWS BETWEEN 3 PRECEDING AND 1 PRECEDING",
+    "ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING",
 ]  # fmt: skip
 OF_A_DIMENSION = {
     "int": [("{} // 2", "int"), ("{} % 3", "int"), ("{} > 1", "bool"), ("nullif({}, 1)", "int")],
@@ -272,5 +315,6 @@ OF_A_DIMENSION = {
 }
 SUBQUERIES = [
     "{} IN (SELECT m FROM b)", "{} NOT IN (SELECT q FROM d WHERE l > 0)", "{} < (SELECT max(n) FROM a)",
-    "({} > 0 OR EXISTS (SELECT * FROM c WHERE u > 4))",
+    "({} > 0 OR EXISTS (SELECT * FROM c WHERE u > 4))", "EXISTS (SELECT * FROM (SELECT m AS z FROM b) WHERE z = {})",
+    "(SELECT count(*) FROM (SELECT q AS z FROM d) WHERE z < {}) > 1",
 ]  # fmt: skip

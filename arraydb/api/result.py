@@ -1,7 +1,7 @@
 """What a statement returns: an array or a table, which is computed when it is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -109,12 +109,11 @@ class Result(ABC):
     def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
         import pyarrow  # Deferred for start-up time.
 
-        from arraydb_operators.relational.tables.arrow import arrow_type, to_arrow
+        from arraydb_operators.relational.tables.arrow import to_arrow
 
         rows = self._rows()
         types = rows.outline.types
-        shown = ["text" if type in CALENDARS else type for type in types]
-        schema = pyarrow.schema(zip(self.columns, map(arrow_type, shown), strict=True))
+        shown, schema = list(map(_exported_type, types)), arrow_schema(self.columns, types)
         batches = (
             pyarrow.record_batch(
                 [to_arrow(readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
@@ -171,6 +170,19 @@ def structured(columns: Mapping[str, Values]) -> Values:
     for name, values in columns.items():
         out[name] = values
     return out
+
+
+def _exported_type(type: str) -> str:
+    return "text" if type in CALENDARS else type
+
+
+def arrow_schema(columns: Sequence[str], types: Sequence[str]) -> "pyarrow.Schema":
+    """The schema of a result's rows. Arrow has no model calendars, so their times are text."""
+    import pyarrow  # Deferred for start-up time.
+
+    from arraydb_operators.relational.tables.arrow import arrow_type
+
+    return pyarrow.schema(zip(columns, map(arrow_type, map(_exported_type, types)), strict=True))
 
 
 class TableResult(Result):

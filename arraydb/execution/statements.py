@@ -23,7 +23,7 @@ from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
 from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.statement_binder import Binder
-from ..planner.binder.views import VIEW_SCHEMA, check_view, query_in, view_metadata
+from ..planner.binder.views import VIEW_SCHEMA, query_in, view_metadata, without_files
 from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Plan
 from ..planner.logical.scans import Scan, table_of
@@ -285,7 +285,8 @@ class Executor:
         ):
             return
         binder = Binder(store, self._engine, (), views=(name,))
-        check_view(lambda: binder.relation(query_in(statement.text, name)), self._engine)
+        with without_files(self._engine):  # Others would read a client's file with their own rights.
+            binder.relation(query_in(statement.text, name))
         with store.create(
             name, VIEW_SCHEMA, kind="view", metadata=view_metadata(statement.text), replace=statement.replace
         ):

@@ -38,7 +38,7 @@ def test_faults(preloaded, tmp_path):
     assert outcomes["refused"] + outcomes["succeeded"] == 15 > outcomes["succeeded"]
 
 
-@pytest.mark.parametrize("kind", ["update", "import"])
+@pytest.mark.parametrize("kind", ["update", "import", "transaction"])
 def test_a_survivor_builds_on_a_writer_that_died_at_any_write(preloaded, kind, tmp_path):
     landings = preloaded(kills.kill_at_each_call, 0, tmp_path, kind)
     assert landings == sorted(landings) and set(landings) == {0, 1}

@@ -101,7 +101,7 @@ def test_a_write_runs_once_for_each_row_of_parameters(cursor, db, server, client
         writer.done_writing()
         assert answers.read().to_pybytes() == field(1, 2)
     assert fetched(client, server, command("CommandStatementQuery", "DELETE FROM w WHERE i = 0")).shape == (0, 0)
-    assert db["w"].version == 8
+    assert db["w"].version == 6
 
 
 def test_refusals(cursor, server, tmp_path):
@@ -131,7 +131,9 @@ def test_the_catalog(adbc, db, server, client):
     assert set(tables) == set(db) and [tables[each]["table_type"] for each in ("x", "fitted")] == ["TABLE", "MODEL"]
     assert [each["column_name"] for each in tables["x"]["table_columns"]] == ["i", "j", "k", "v"]
     assert adbc.adbc_get_table_schema(name) == pa.schema({"d0": pa.int64(), "v": pa.int16()})
-    assert adbc.adbc_get_table_types() == ["MODEL", "TABLE"] and adbc.adbc_get_info()["vendor_name"] == "arraydb"
+    assert (
+        adbc.adbc_get_table_types() == ["MODEL", "TABLE", "VIEW"] and adbc.adbc_get_info()["vendor_name"] == "arraydb"
+    )
 
     def names(*filters):
         return fetched(client, server, command("CommandGetTables", *filters))["table_name"].to_pylist()
@@ -246,10 +248,10 @@ def test_a_ticket_is_one_connection_s_snapshot_and_is_used_once(client, server, 
         client.get_flight_info(command("CommandStatementQuery", "FROM changing"), bearer(server)).endpoints[0].ticket
     )
     db["changing"] = [2.0]
-    with flight.connect(server.url) as other, pytest.raises(flight.FlightServerError, match="another connection"):
+    with flight.connect(server.url) as other, pytest.raises(KeyError, match="another connection"):
         other.do_get(ticket, bearer(server)).read_all()
     assert client.do_get(ticket, bearer(server)).read_all()["v"].to_pylist() == [1.0]
-    with pytest.raises(flight.FlightServerError, match="was used"):
+    with pytest.raises(KeyError, match="was used"):
         client.do_get(ticket, bearer(server)).read_all()
     assert server.log().count("FROM changing") == 1
 
@@ -309,3 +311,48 @@ def test_zones_and_durations_go_both_ways(cursor):
     given = pa.table({"t": pa.array([0], pa.timestamp("us", "Asia/Tokyo")), "lag": pa.array([-5], pa.duration("us"))})
     cursor.execute("SELECT ? AS t, ? AS lag", given.to_batches()[0])
     assert cursor.fetch_arrow_table() == given
+
+
+def test_preparing_gives_the_types_of_the_parameters_and_the_columns(cursor):
+    cursor.execute("CREATE OR REPLACE TABLE visits (who text, day date, n int)")
+    text = "SELECT who, n * ? AS more FROM visits WHERE day BETWEEN ? AND ? AND who <> lower(?) LIMIT ?"
+    assert cursor.adbc_prepare(text).types == [pa.float64(), pa.date32(), pa.date32(), pa.null(), pa.int64()]
+    assert cursor.adbc_prepare("INSERT INTO visits (n, who) VALUES (?, ?)").types == [pa.int32(), pa.string()]
+    for query in ("SELECT i, avg(v) FROM x WHERE j = ? GROUP BY i", "SELECT who FROM visits UNION SELECT ?::text"):
+        cursor.adbc_prepare(query)
+        promised = cursor.adbc_statement.execute_schema()
+        assert pa.schema(promised) == cursor.execute(query, [1]).fetch_arrow_table().schema
+
+
+@pytest.mark.parametrize(("text", "status"), [("FROM nothing", "NOT_FOUND"), ("SELECT 1 +", "INVALID_ARGUMENT")])
+def test_an_error_has_its_status_and_no_traceback(cursor, text, status):
+    with pytest.raises(Error, match=status) as raised:
+        cursor.execute(text)
+    assert ".py" not in str(raised.value)
+
+
+def test_a_driver_has_transactions_only_by_begin(server, db, cursor):
+    cursor.execute("CREATE OR REPLACE TABLE log (n int)")
+    for end, count in (("ROLLBACK", 0), ("COMMIT", 1)):
+        cursor.execute("BEGIN")
+        cursor.execute("INSERT INTO log VALUES (1)")
+        assert cursor.execute("FROM log").fetchall() == [(1,)] and not db["log"].fetchall()
+        cursor.execute(end)
+        assert len(db["log"].fetchall()) == count
+
+
+def test_ingest_makes_a_table_of_rows_that_no_array_can_hold(db, cursor):
+    names = pa.table({"name": ["a", None], "n": [1, 2]})
+    cursor.adbc_ingest("names", names)
+    cursor.adbc_ingest("names", names.select(["n", "name"]), mode="append")
+    assert db["names"].fetchall() == [("a", 1), (None, 2)] * 2
+
+
+def test_an_idle_transaction_is_undone_and_its_driver_is_told(tmp_path):
+    known = sessions.DriverSessions(lambda peer: arraydb.connect(tmp_path / "db"))
+    with known.of("a") as session:
+        session.connection.sql("BEGIN; CREATE TABLE t (n int)")
+    known.expire(time.monotonic() + 2 * sessions.SESSION_SECONDS)
+    with known.of("a") as session, pytest.raises(arraydb.QueryError, match="idle for ten minutes"):
+        session.connection.sql("CREATE TABLE u (n int)")
+    known.close()

@@ -64,10 +64,10 @@ def test_every_call_needs_the_token(server, header):
 def test_errors_carry_no_traceback(server):
     with flight.connect(server.url) as client:
         for call in calls(client, bearer(server)):
-            with pytest.raises(flight.FlightServerError, match=r"Flight SQL|does not support") as raised:
+            with pytest.raises((flight.FlightServerError, ValueError), match=r"Flight SQL|does not support") as raised:
                 call()
             assert "Traceback" not in str(raised.value) and ".py" not in str(raised.value)
-        with pytest.raises(flight.FlightServerError, match="no array or model 'ééé"):
+        with pytest.raises(KeyError, match="no array or model 'ééé"):
             client.get_flight_info(command("CommandStatementQuery", f'FROM "{"é" * 20_000}"'), bearer(server))
         with pytest.raises(OSError, match="does not support GetSchema") as raised:
             client.get_schema(command("CommandStatementQuery", "SELECT 1"), bearer(server))

@@ -1,6 +1,6 @@
 """The interface of the statement's `Binder`, which the code for clauses and operators uses without importing it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from arraydb_operators.expressions.nodes import Expression
@@ -13,6 +13,7 @@ from .names import Parameters
 
 class BinderProtocol(Protocol):
     engine: Engine
+    outer_names: frozenset[str]
 
     def value(self, expression: syntax.Expression) -> Any: ...
 
@@ -25,6 +26,8 @@ class BinderProtocol(Protocol):
     def naming(self, name: syntax.Name, value: Any, columns: Sequence[syntax.Name] = ()) -> "BinderProtocol": ...
 
     def for_subquery(self, parameters: Parameters) -> "BinderProtocol": ...
+
+    def inside(self, names: Iterable[str]) -> "BinderProtocol": ...
 
     def duckdb_function(self, name: str, operands: Sequence[Expression]) -> Expression: ...
 

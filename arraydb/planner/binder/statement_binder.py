@@ -1,6 +1,6 @@
 """`Binder`, which resolves one statement's names and turns its expressions into logical plans or constants."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -50,6 +50,8 @@ class Binder:
     sources: dict[int, tuple[syntax.Expression, Relation]] = field(default_factory=dict)
     """The sources that have been bound, by the identity of their nodes. A query may be bound twice."""
     uses_duckdb: bool = True
+    outer_names: frozenset[str] = frozenset()
+    """The columns of the enclosing queries, in lower case."""
     views: tuple[str, ...] = ()
     """The names of the views whose queries are being bound."""
 
@@ -127,6 +129,10 @@ class Binder:
         """A binder for a part of a query that runs on DuckDB. It refuses what would need DuckDB again."""
         return replace(self, parameters=parameters, uses_duckdb=False)
 
+    def inside(self, names: Iterable[str]) -> "Binder":
+        """A binder for a subquery in a formula, which could refer to these columns of the query around it."""
+        return replace(self, outer_names=self.outer_names | {name.casefold() for name in names})
+
     def duckdb_function(self, name: str, operands: Sequence[Expression]) -> Expression:
         from .duckdb.functions import duckdb_function  # Only such a function needs DuckDB.
 
@@ -196,7 +202,7 @@ class Binder:
     def _view(self, version: Version) -> Step:
         """Its query sees the stored names, and nothing of the statement around it."""
         query = view_query(version, self.views)
-        inner = replace(self, parameters=(), named=(), views=(*self.views, version.name))
+        inner = replace(self, parameters=(), named=(), outer_names=frozenset(), views=(*self.views, version.name))
         _check_size(step := inner._operand(Binder.step, query))
         return step
 
@@ -219,9 +225,8 @@ class Binder:
         if reference.part is None:
             return step
         if not isinstance(step, ModelPlan):
-            raise QueryError(
-                f"{step.name} is {'an array' if isinstance(step, Plan) else 'a table'}, and only a model has parts such as '{reference.part.text}'"
-            )
+            kind = "an array" if isinstance(step, Plan) else "a table"
+            raise QueryError(f"{step.name} is {kind}, and only a model has parts such as '{reference.part.text}'")
         return step.part(reference.part.text)
 
 

@@ -1,6 +1,7 @@
 """Views. A view is stored as an empty array whose metadata holds the text of its query."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from arraydb_storage import AccessError, QueryError, Schema, Version
@@ -46,11 +47,12 @@ class _NoFiles:
         self.read(path)
 
 
-def check_view(bind: Callable[[], object], engine: Engine) -> None:
-    """Bind a new view's query. A client's view may name no file, since others would read it with their own rights."""
+@contextmanager
+def without_files(engine: Engine) -> Iterator[None]:
+    """On a server, binding may read no file within this block."""
     files = engine.files
     engine.files = _NoFiles() if files else None
     try:
-        bind()
+        yield
     finally:
         engine.files = files

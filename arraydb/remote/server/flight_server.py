@@ -3,15 +3,27 @@
 Our Python client uses one DoExchange call for its whole connection, and every other call is Flight SQL.
 """
 
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 from weakref import WeakSet
 
 import pyarrow as pa
 from pyarrow import flight
 
-from arraydb_storage import InputOutputError
+from arraydb_storage import (
+    AccessError,
+    ConflictError,
+    CorruptionError,
+    DataError,
+    Error,
+    InputOutputError,
+    LimitError,
+    NotFoundError,
+    QueryError,
+)
 
 from ..protocol.wire import Wire
 from .access import Address, TokenCheck
@@ -20,7 +32,17 @@ from .flight_sql.upload_spool import Context, Incoming
 from .session import ClientSession
 from .shared_database import SharedDatabase
 
-_MESSAGE_BYTES = 1000  # An error travels in gRPC's metadata, escaped and twice over, and clients accept 8 KiB of that.
+_MESSAGE_BYTES = 500
+"""An error travels in gRPC's metadata, escaped and up to four times over, and clients accept 8 KiB of that."""
+
+_STATUSES: list[tuple[Any, type[Exception]]] = [
+    (NotFoundError, KeyError),  # NOT_FOUND
+    (QueryError | DataError | ConflictError | LimitError, ValueError),  # INVALID_ARGUMENT
+    (AccessError, flight.FlightUnauthorizedError),
+    (CorruptionError | InputOutputError, flight.FlightInternalError),
+    (Error, flight.FlightServerError),  # Never FlightCancelledError, which pyarrow's client takes for Ctrl-C.
+]
+"""The exception that makes pyarrow send each status. It offers none for ALREADY_EXISTS or RESOURCE_EXHAUSTED."""
 
 
 class _Gate(TokenCheck):
@@ -38,6 +60,7 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
 
     def __init__(self, shared: SharedDatabase, address: Address, token: str, *, read_only: bool) -> None:
         self._shared, self._sql = shared, FlightSql(shared.connect, shared.open_results, read_only)
+        sys.tracebacklimit = 0  # pyarrow sends a client the traceback of any exception that is not Flight's own.
         self._sessions, self._lock = WeakSet[ClientSession](), threading.Lock()
         try:
             super().__init__(
@@ -116,14 +139,12 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
 
     @contextmanager
     def _public_errors(self) -> Iterator[None]:
-        """Turn any failure into a Flight error, since Flight sends the traceback of every other exception to the
-        client.
-        """
+        """Give any failure its Flight status, and only the text that a client may see."""
         try:
             yield
         except GeneratorExit:
             raise
         except BaseException as error:
-            # Never FlightCancelledError, which pyarrow's client turns into a KeyboardInterrupt.
-            message = str(self._shared.public(error)).encode(errors="replace")[:_MESSAGE_BYTES]
-            raise flight.FlightServerError(message.decode(errors="ignore")) from None
+            public = self._shared.public(error)
+            message = str(public).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+            raise next(status for kind, status in _STATUSES if isinstance(public, kind))(message) from None

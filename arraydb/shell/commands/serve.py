@@ -4,6 +4,8 @@ import logging
 import os
 import signal
 import socket
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -108,6 +110,10 @@ class _LogFormat(logging.Formatter):
     def __init__(self, token: str) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
         self._token = token
+
+    def formatException(self, error: Any) -> str:
+        """The server hides tracebacks from its clients by `sys.tracebacklimit`, which must not apply to its log."""
+        return "".join(traceback.format_exception(*error, limit=sys.maxsize)).rstrip()
 
     def format(self, record: logging.LogRecord) -> str:
         lines = super().format(record).replace(self._token, "[token]").split("\n")

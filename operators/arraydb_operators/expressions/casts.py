@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,10 @@ def _parse(text: str, type: Type) -> Any:
         return None if value is None else value[()]
     if type == "bool":
         return _TRUTHS.get(text.strip().lower())
-    for read in (float,) if DTYPES[type].kind == "f" else (int, lambda text: round(float(text))):
-        with suppress(ValueError, OverflowError):
+    for read in (
+        (float,) if DTYPES[type].kind == "f" else (int, lambda text: int(Decimal(text).quantize(1, ROUND_HALF_UP)))
+    ):
+        with suppress(ValueError, ArithmeticError):
             return DTYPES[type].type(read(text))
     return None
 

@@ -103,13 +103,26 @@ def _half_away(values: Values) -> Values:
     return np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole)
 
 
+def _rounded_product(values: Values, scale: Values) -> Values:
+    """The exact product decides: 2.675 is held as a little less, although its product with 100 rounds to 267.5."""
+
+    def halves(number: Values) -> tuple[Values, Values]:
+        spread = number * np.float64(2**27 + 1)
+        return (high := spread - (spread - number)), number - high
+
+    product, ((a, b), (c, d)) = values * scale, map(halves, (values, scale))
+    error = a * c - product + a * d + b * c + b * d  # By Dekker's method, this is exact.
+    is_false_tie = (np.abs(product - np.trunc(product)) == 0.5) & (error * product < 0)
+    return np.where(is_false_tie, np.trunc(product), _half_away(product))
+
+
 def _to_digits(values: Values, digits: Values) -> Any:
     digits = np.maximum(digits, -309)
     if values.dtype.kind != "f":
         unit = 10 ** np.clip(-digits, 0, 18)
         return np.sign(values) * ((np.abs(values) + unit // 2) // unit * unit) * (digits >= -18)
     scale = 10.0 ** np.abs(digits)
-    rounded = np.where(digits < 0, _half_away(values / scale) * scale, _half_away(values * scale) / scale)
+    rounded = np.where(digits < 0, _half_away(values / scale) * scale, _rounded_product(values, scale) / scale)
     return np.where(np.isfinite(rounded), rounded, np.where(np.isfinite(values) & (digits < -308), 0, values))
 
 

@@ -290,3 +290,21 @@ def test_statements_that_stay_arrays_do_not_import_duckdb():
         f"import sys, arraydb; arraydb.connect().sql({statements!r}).fetchall(); assert 'duckdb' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_weighted_mean_takes_filter_and_over_on_both_sides(db):
+    mean = "weighted_avg(nullif(lat, 0), lon + 1) FILTER (WHERE lat + lon <> 2) OVER (PARTITION BY time)"
+    on_arrays, on_duckdb = (rows(db, f"SELECT {mean} FROM air {more} LIMIT 1") for more in ("", "QUALIFY true"))
+    assert on_arrays == on_duckdb == [(-0.5,)]
+
+
+def test_a_column_of_the_enclosing_query_comes_before_a_hidden_dimension(db):
+    text = "SELECT count(*) FROM air WHERE EXISTS (FROM (SELECT lon AS z FROM air) AS s WHERE z = {})"
+    assert rows(db, text.format("lat")) == [(240,)] and rows(db, text.format("s.lat")) == [(360,)]
+
+
+def test_casts_and_rounding_follow_duckdb(db):
+    texts = "'2.5'::int, '-0.5'::int, '1e2'::int, TRY_CAST('inf' AS int), (2.5::double)::int"
+    rounded = ", ".join(f"round({x}::double, 2)" for x in (2.675, 1.005, 0.125, -8.345, 1e15 + 0.125))
+    for items in texts, rounded:
+        assert rows(db, f"SELECT {items}") == duckdb.sql(f"SELECT {items}").fetchall()

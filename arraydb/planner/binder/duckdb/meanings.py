@@ -18,7 +18,7 @@ _NARROW = frozenset({"int8", "int16", "int32", "uint8", "uint16", "uint32"})
 _FLOATS = frozenset({"float32", "float64"})
 _MAKE_NAN = frozenset({
     "sqrt", "ln", "log", "log2", "log10", "pow", "power", "sin", "cos", "tan", "asin", "acos", "acosh", "atanh", "corr",
-    "regr_slope", "regr_intercept", "regr_r2", "weighted_avg", "wavg", "gamma", "lgamma", "fmod", "skewness",
+    "regr_slope", "regr_intercept", "regr_r2", "gamma", "lgamma", "fmod", "skewness",
 })  # fmt: skip
 _MAKE_DOUBLES = _MAKE_NAN | {
     "exp", "cbrt", "atan", "atan2", "sinh", "cosh", "tanh", "radians", "degrees", "random", "pi",
@@ -84,6 +84,9 @@ def operands(node: exp.Expr) -> list[exp.Expr]:
 
 def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]]) -> None:
     """`columns` has the name and the type of each column of the streams."""
+    for each in reversed(list(tree.find_all(exp.Anonymous))):
+        if function_name(each) in ("weighted_avg", "wavg") and len(each.expressions) == 2:
+            _as_two_sums(each)
     types = _Types(tree, columns)
     for node in reversed(list(tree.walk())):  # A node's operands come before it.
         if isinstance(node, exp.Literal):
@@ -95,10 +98,25 @@ def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]]) -> No
         if isinstance(node, exp.Binary | exp.In | exp.Between):
             _narrow_constants(node, types)
         if _may_make_nan(node, types) and not _passes_nan_on(node.parent, types):
-            outermost = node
-            while isinstance(outermost.parent, exp.Window | exp.Filter) and outermost.arg_key == "this":
-                outermost = outermost.parent
-            wrap(outermost, lambda inner: call("nullif", inner, cast(exp.Literal.string("nan"), "REAL")))
+            wrap(_with_its_clauses(node), lambda inner: call("nullif", inner, cast(exp.Literal.string("nan"), "REAL")))
+
+
+def _as_two_sums(mean: exp.Anonymous) -> None:
+    """DuckDB's weighted mean is a macro, which takes neither FILTER nor OVER."""
+    value, weight = (cast(each.copy(), "DOUBLE") for each in mean.expressions)
+    counted = exp.Case().when(exp.Is(this=value.copy(), expression=exp.Null()), exp.Null()).else_(weight.copy())
+    outermost, sums = _with_its_clauses(mean), []
+    for argument in exp.Mul(this=value, expression=weight), counted:
+        mean.set("this", "sum")
+        mean.set("expressions", [argument])
+        sums.append(outermost.copy())
+    outermost.replace(exp.Paren(this=exp.Div(this=sums[0], expression=sums[1])))
+
+
+def _with_its_clauses(node: exp.Expr) -> exp.Expr:
+    while isinstance(node.parent, exp.Window | exp.Filter) and node.arg_key == "this":
+        node = node.parent
+    return node
 
 
 def _as_double(literal: exp.Literal) -> None:

@@ -59,6 +59,8 @@ class _QueryBinder:
                 tree if isinstance(tree, exp.Subquery) else exp.Subquery(this=tree), copy=False
             )
         self._find_sources(tree, self._binder, frozenset())
+        for source in self._sources:
+            source.yield_to(self._shown_around(source, tree))
         for select in list(tree.find_all(exp.Select)):
             if own := [source for source in self._sources if source.query is select]:
                 push_down(select, own, self._formula)
@@ -152,6 +154,7 @@ class _QueryBinder:
         """The plan of a subquery, if it needs nothing of DuckDB or of the query around it."""
         if not isinstance(query, exp.Select) or not query.find(exp.Table):
             return None
+        binder = binder.inside(names_in(query)) if _may_be_correlated(query) else binder
         query = query.copy()
         for table in query.find_all(exp.Table):
             if table.name.casefold() in tables:
@@ -171,6 +174,17 @@ class _QueryBinder:
         binder = self._binder.for_subquery(self._values)
         return Formulas(binder, scope, "a formula").bind(parse_array_query(_in_our_sql(node)))
 
+    def _shown_around(self, source: Source, tree: exp.Expr) -> set[str]:
+        """The names that the queries around a correlated subquery show, unless they stand qualified with its source."""
+        if source.query is None or not _may_be_correlated(source.query):
+            return set()
+        around = [other for other in self._sources if other.query and other.query is not source.query]
+        around = [x for x in around if x.query and any(node is source.query for node in x.query.find_all(exp.Select))]
+        own = {
+            x.name.casefold() for x in tree.find_all(exp.Column) if x.table.casefold() == source.table.alias.casefold()
+        }
+        return {each.name.casefold() for other in around for each in other.scope.fields if each.shown} - own
+
     def _streams(self, tree: exp.Expr) -> Iterator[tuple[str, TablePlan]]:
         names = names_in(tree)
         for source, fields in [(source, source.fields(names)) for source in self._sources]:
@@ -186,6 +200,19 @@ class _QueryBinder:
                 source.hide([_ROW_NUMBER])
                 ordering.add_keys(select, [exp.Column(this=quoted(_ROW_NUMBER))])
             yield source.table.name, plan
+
+
+def _may_be_correlated(query: exp.Expr) -> bool:
+    """Whether a query lies inside a formula or a lateral join of another."""
+    holders = (exp.Subquery, exp.From, exp.CTE, exp.With, exp.SetOperation, exp.Select)
+    while (parent := query.parent) is not None:
+        is_joined = isinstance(parent, exp.Join) and query.arg_key == "this"
+        if query.arg_key == "expressions" and isinstance(parent, exp.Select):
+            return True
+        if not (is_joined or isinstance(parent, holders)):
+            return True
+        query = parent
+    return False
 
 
 def _own_types(tree: exp.Expr) -> Iterator[tuple[exp.DataType, str]]:

@@ -5,7 +5,7 @@ could not compute, such as one of a time in a model calendar.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
@@ -45,6 +45,11 @@ class Source:
     def column_for(self, formula: Expression) -> exp.Column:
         name = self.formulas.setdefault(formula, f"{self.table.name}, formula {len(self.formulas)}")
         return exp.Column(this=quoted(name), table=quoted(self.table.alias))
+
+    def yield_to(self, outer: set[str]) -> None:
+        """A column of an enclosing query comes before a hidden field of the same name."""
+        fields = (each for each in self.scope.fields if each.shown or each.name.casefold() not in outer)
+        self.scope = replace(self.scope, fields=tuple(fields))
 
     def fields(self, names: set[str]) -> list[ScopeField]:
         """Those that the query may use, given all the names in it."""

@@ -18,7 +18,7 @@ from arraydb_storage import Block, DataError, LimitError, QueryError, Vector
 
 from ....language import syntax
 from ....options import shown
-from ...logical.plans import Plan, TablePlan
+from ...logical.plans import Plan, Relation, TablePlan
 from ...logical.rows import AggregateRows, Limit
 from ..binder_protocol import BinderProtocol
 from ..operands import as_step
@@ -91,6 +91,8 @@ class Formulas:
                 found = self.scope.find(name)
                 unseen = found is None or found.yields or (found.index is not None and not found.shown)
                 alias = self.aliases.get(name.text.casefold()) if unseen else None
+                if not alias and found and not found.shown and name.text.casefold() in self.binder.outer_names:
+                    raise NeedsDuckDbError(f"'{name.text}' means a column of the enclosing query")
                 return alias or self.scope.need(name).expression
             case syntax.Cast(operand, type, lenient):
                 return cast(self.bind(operand), type, lenient=lenient)
@@ -137,7 +139,7 @@ class Formulas:
             case "is among", (operand, members):
                 return self._among(operand, members)
             case "is any", (query,):
-                table = Limit(as_table(self.binder.relation(query), ordered=False), 1)
+                table = Limit(as_table(self._subquery(query), ordered=False), 1)
                 rows = stage_rows("whether a subquery has a row", table, self.binder.engine)
                 return Pending("bool", table) if rows is None else Constant("bool", bool(rows.shape[0]))
         if name in _SPECIAL:
@@ -207,8 +209,11 @@ class Formulas:
             raise DataError("a subquery or a parameter that stands for one value has more than one row")
         return Constant.of(rows.vectors[0], type) if rows.shape[0] else null_of(type)
 
+    def _subquery(self, node: syntax.Expression) -> Relation:
+        return self.binder.inside(each.name for each in self.scope.fields if each.shown).relation(node)
+
     def _one_column(self, node: syntax.Expression) -> TablePlan:
-        relation = self.binder.relation(node)
+        relation = self._subquery(node)
         if isinstance(relation, Plan) and prod(relation.shape) == 1 and relation.visible is None:
             return Scope.of(relation).rows(
                 ["v"], [Scope.of(relation).need(syntax.Name(relation.attribute.name, True)).expression]

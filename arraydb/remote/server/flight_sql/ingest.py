@@ -70,10 +70,10 @@ def ingest(command: CommandStatementIngest, upload: Upload, connection: Connecti
 
 
 def _can_be_numbered(upload: Upload) -> bool:
-    """An array needs a column of numbers, and its labels are few and never NULL."""
+    """An array has few dimensions, and their labels are never NULL."""
     types = [our_type(each) for each in upload.schema.types]
     labels = [number for number, type in enumerate(types) if type not in NUMBERS]
-    if not len(labels) < min(len(types), MAX_ORDER):
+    if len(labels) >= MAX_ORDER:
         return False
     return not any(batch.column(number).null_count for batch in upload.batches() for number in labels)
 

@@ -98,6 +98,7 @@ class ActionCreatePreparedStatementRequest(Message):
 
 class ActionCreatePreparedStatementResult(Message):
     prepared_statement_handle = proto.Field(proto.BYTES, number=1)
+    dataset_schema = proto.Field(proto.BYTES, number=2)
     parameter_schema = proto.Field(proto.BYTES, number=3)
     is_update = proto.Field(proto.BOOL, number=4, optional=True)
 

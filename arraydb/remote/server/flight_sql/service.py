@@ -26,7 +26,7 @@ from .stream import ResultStream, resized
 from .upload_spool import Context, Incoming, Upload, received
 
 ACTIONS = {
-    "CreatePreparedStatement": "Check a statement's syntax, and keep it to be run with parameters.",
+    "CreatePreparedStatement": "Describe a statement, and keep it to be run with parameters.",
     "ClosePreparedStatement": "Forget a prepared statement.",
     "CancelFlightInfo": "Stop a query.",
     "CloseSession": "Free this connection's settings, prepared statements and tickets.",
@@ -98,12 +98,19 @@ class FlightSql:
     def act(self, context: Context, action: flight.Action) -> list[bytes]:
         body = action.body.to_pybytes()
         if action.type == "CloseSession":
-            self._sessions.end(context.peer())
+            if self._sessions.end(context.peer()):
+                raise QueryError("the connection was closed inside a transaction, so its writes were undone")
             return [encode(messages.CloseSessionResult(status=messages.CLOSED))]
         with self._sessions.of(context.peer()) as session:
             match action.type:
                 case "CreatePreparedStatement":
-                    return [pack(_prepare(unpack(body, messages.ActionCreatePreparedStatementRequest).query, session))]
+                    return [
+                        pack(
+                            _prepare(
+                                unpack(body, messages.ActionCreatePreparedStatementRequest).query, session, context
+                            )
+                        )
+                    ]
                 case "ClosePreparedStatement":
                     request = unpack(body, messages.ActionClosePreparedStatementRequest)
                     session.statements.pop(request.prepared_statement_handle)
@@ -133,11 +140,14 @@ def _statement(command: messages.Message, session: DriverSession) -> Statement:
     return session.statements.get(command.prepared_statement_handle)
 
 
-def _prepare(text: str, session: DriverSession) -> messages.ActionCreatePreparedStatementResult:
+def _prepare(text: str, session: DriverSession, context: Context) -> messages.ActionCreatePreparedStatementResult:
     statement = Statement(text)
+    with session.working(context.is_cancelled) as connection, connection.engine.turn():
+        parameters, result = statement.schemas(connection)
     return messages.ActionCreatePreparedStatementResult(
         prepared_statement_handle=session.statements.add(statement),
-        parameter_schema=statement.parameter_schema.serialize().to_pybytes(),
+        dataset_schema=b"" if result is None else result.serialize().to_pybytes(),
+        parameter_schema=parameters.serialize().to_pybytes(),
         is_update=statement.is_update,
     )
 
@@ -150,7 +160,7 @@ def _bind(statement: Statement, session: DriverSession, context: Context, reader
 
 
 def _update(statement: Statement, session: DriverSession, context: Context, reader: Incoming) -> int:
-    if not statement.parameter_schema.names:  # Some drivers then send not even a schema.
+    if not statement.parameter_names:  # Some drivers then send not even a schema.
         with session.working(context.is_cancelled) as connection:
             return statement.update(connection, None)
     with _received(session, context, reader) as upload, session.working(context.is_cancelled) as connection:

@@ -16,6 +16,8 @@ from .stream import ResultStream
 
 MOST_SESSIONS, MOST_STATEMENTS, MOST_TICKETS = 512, 256, 64
 SESSION_SECONDS, TICKET_SECONDS = 3600.0, 300.0
+TRANSACTION_SECONDS = 600.0
+"""A driver that has died cannot be told from an idle one, and its transaction would keep other writers out."""
 
 
 class DriverSession:
@@ -46,6 +48,10 @@ class DriverSession:
             finally:
                 with self._changing:
                     self._is_cancelled = None
+
+    @property
+    def in_transaction(self) -> bool:
+        return not self.ended and self.connection.database.in_transaction()
 
     def poll(self) -> None:
         with self._changing:
@@ -86,19 +92,26 @@ class DriverSessions:
                     if session.ended:
                         session.connection.close()
 
-    def end(self, peer: str) -> None:
+    def end(self, peer: str) -> bool:
+        """Return whether the session had a transaction open."""
         with self._lock:
-            if session := self._by_peer.pop(peer, None):
-                session.ended = True
-                if not session.calls:
-                    session.connection.close()
+            if (session := self._by_peer.pop(peer, None)) is None:
+                return False
+            was_in_transaction, session.ended = session.in_transaction, True
+            if not session.calls:
+                session.connection.close()
+            return was_in_transaction
 
     def expire(self, now: float) -> None:
         with self._lock:
             for peer, session in list(self._by_peer.items()):
                 session.tickets.expire(now)
                 session.statements.expire(now)
-                if not session.calls and now - session.used >= SESSION_SECONDS:
+                idle = 0 if session.calls else now - session.used
+                # A session outlives its transaction, or else the driver's next writes would commit one by one.
+                if session.in_transaction and idle >= TRANSACTION_SECONDS:
+                    session.connection.database.transactions.undo("it was idle for ten minutes")
+                elif idle >= SESSION_SECONDS:
                     self.end(peer)
 
     def close(self) -> None:
@@ -111,10 +124,10 @@ class DriverSessions:
 
     def _make_room(self) -> None:
         if len(self._by_peer) >= MOST_SESSIONS:
-            idle = [(session.used, peer) for peer, session in self._by_peer.items() if not session.calls]
+            idle = [(each.in_transaction, each.used, peer) for peer, each in self._by_peer.items() if not each.calls]
             if not idle:
                 raise LimitError(f"the server is busy with {MOST_SESSIONS:,} connections; try again later")
-            self.end(min(idle)[1])
+            self.end(min(idle)[-1])
 
     def _watch(self) -> None:
         swept = time.monotonic()

@@ -1,15 +1,12 @@
-"""A driver's SQL statement and its parameters.
-
-Preparing only parses the text, since binding may already do a statement's work.
-"""
+"""A driver's SQL statement and its parameters."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
-from typing import Any
 
 import pyarrow as pa
 
+from arraydb_operators.relational.tables.arrow import arrow_type
 from arraydb_storage import DataError, LimitError, QueryError
 
 from ....api.connection import Connection
@@ -19,6 +16,7 @@ from ....language import syntax
 from ....language.afl_statements import as_statement
 from ....language.parser import parse
 from ....planner.binder.names import Parameters
+from .preparing import nodes_of, parameter_types, result_schema
 from .stream import ResultStream
 
 UNKNOWN_COUNT = -1
@@ -32,22 +30,35 @@ class Statement:
         parsed = [as_statement(each) for each in parse(text)]
         if not parsed:
             raise QueryError("there is no statement to run")
-        keys = list(dict.fromkeys(_parameter_keys(parsed)))
+        keys = list(dict.fromkeys(node.key for node in nodes_of(parsed) if isinstance(node, syntax.Parameter)))
         self._text, self._names = text, [key for key in keys if isinstance(key, str)]
         self._positions = max((key + 1 for key in keys if isinstance(key, int)), default=0)
         if self._positions > _MOST_PARAMETERS:
             raise LimitError(f"a statement has at most {_MOST_PARAMETERS:,} parameters")
         self._controls_transaction = any(isinstance(each, syntax.TransactionControl | syntax.Vacuum) for each in parsed)
+        self._parsed = parsed
         self._counts = list(map(_row_count, parsed))
         self.is_update = not isinstance(parsed[-1], syntax.Query | syntax.Show | syntax.Describe | syntax.Explain)
         self.bound: pa.Table | None = None
         """The parameters of a prepared query, a row for each time that it is to run."""
 
     @property
-    def parameter_schema(self) -> pa.Schema:
-        """A parameter takes the type of its value, which Arrow's null type stands for."""
-        names = self._names or [f"${number + 1}" for number in range(self._positions)]
-        return pa.schema([(name, pa.null()) for name in names])
+    def parameter_names(self) -> list[str]:
+        return self._names or [f"${number + 1}" for number in range(self._positions)]
+
+    def schemas(self, connection: Connection) -> tuple[pa.Schema, pa.Schema | None]:
+        """The schemas of the parameters and, unless this is an update, of the result.
+
+        A parameter whose type is not known has Arrow's null type. Any parameter accepts a value of another type too.
+        """
+        known, keys = parameter_types(self._parsed, connection), self._names or range(self._positions)
+        types = [arrow_type(known[key]) if key in known else pa.null() for key in keys]
+        parameters = pa.schema(zip(self.parameter_names, types, strict=True))
+        if self.is_update:
+            return parameters, None
+        values = [1 if pa.types.is_integer(each) else 1.0 if pa.types.is_floating(each) else None for each in types]
+        stand_ins = dict(zip(self._names, values, strict=True)) if self._names else values
+        return parameters, result_schema(self._parsed[-1], stand_ins, connection)
 
     def query(self, connection: Connection) -> ResultStream:
         """Run the statement for each row of parameters, and chain the results.
@@ -84,11 +95,11 @@ class Statement:
             yield connection.sql(self._text, row)
 
     def _rows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[Parameters]:
-        expected = self.parameter_schema.names
+        expected = self.parameter_names
         for batch in batches:
             if batch.num_columns != len(expected):
                 raise QueryError(f"the statement takes {len(expected)} parameters, and was given {batch.num_columns}")
-            # Most drivers make up the columns' names, and go by the order of `parameter_schema`.
+            # Most drivers make up the columns' names, and go by the order of the parameters' schema.
             names = batch.schema.names if set(batch.schema.names) == set(expected) else expected
             for row in zip(*batch.columns, strict=True):
                 try:
@@ -108,12 +119,3 @@ def _as(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
 def _row_count(statement: syntax.Statement) -> int:
     listed = statement.source if isinstance(statement, syntax.Insert) else None
     return len(listed.rows) if isinstance(listed, syntax.Values) else UNKNOWN_COUNT
-
-
-def _parameter_keys(statements: list[syntax.Statement]) -> Iterator[str | int]:
-    pending: list[Any] = statements[::-1]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, syntax.Parameter):
-            yield node.key
-        pending += reversed(syntax.children(node))

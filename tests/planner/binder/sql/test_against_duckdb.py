@@ -6,7 +6,7 @@ from math import isclose
 import pytest
 
 from arraydb_operators.relational.grouping import block_folds
-from random_queries import ARRAYS, Queries, World
+from random_queries import Queries, World
 
 PER_WORLD = 40
 WORLDS = int(os.environ.get("QUERIES", "600")) // PER_WORLD
@@ -26,7 +26,8 @@ def in_order(rows):
 
 
 def check(world, text, ordered):
-    ours, theirs = world.ours.sql(text).fetchall(), world.theirs.sql(text).fetchall()
+    ours = world.ours.sql(text).fetchall()
+    theirs = [tuple(None if each != each else each for each in row) for row in world.theirs.sql(text).fetchall()]
     ours, theirs = (ours, theirs) if ordered else (in_order(ours), in_order(theirs))
     assert len(ours) == len(theirs), text
     for own, expected in zip(ours, theirs, strict=True):
@@ -43,7 +44,7 @@ def test_random_queries(seed):
             change = queries.change()
             world.ours.sql(change)
             world.theirs.sql(change)
-    for name in ARRAYS:
+    for name in world.columns:
         check(world, f"FROM {name}", ordered=False)
     world.close()
 
