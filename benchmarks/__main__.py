@@ -14,9 +14,9 @@ import arraydb_storage
 from .measure import describe_machine, timed
 
 NAMES = [
-    "interfaces", "small", "shell", "stores", "queries", "sparse", "remote", "cluster", "analysis", "real", "products",
-    "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory", "memory_holes",
-    "out_of_core", "compiled", "paper", "crowd", "gpu",
+    "interfaces", "small", "shell", "stores", "queries", "tables", "sparse", "remote", "cluster", "analysis", "real",
+    "products", "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory",
+    "memory_holes", "out_of_core", "compiled", "paper", "crowd", "gpu",
 ]  # fmt: skip
 
 

@@ -20,7 +20,7 @@ CREATE MODEL m AS CP(x, rank => 2);"""
 USAGES = {
     "select": Usage(
         "[WITH name AS (query), ...]\nSELECT [DISTINCT] formula [AS name], ... FROM array\n"
-        "    [[LEFT | RIGHT] JOIN array USING (dimension, ...) | ON condition]\n"
+        "    [[LEFT | RIGHT | FULL] JOIN array USING (dimension, ...) | ON condition]\n"
         "    [WHERE condition] [GROUP BY key, ...] [HAVING condition]\n"
         "    [ORDER BY key [DESC], ...] [LIMIT count] [OFFSET count]",
         "Query cells. The result stays an array while each row is one cell. Any other SELECT of DuckDB's works too.",
@@ -40,9 +40,10 @@ USAGES = {
     "create": Usage(
         "CREATE [OR REPLACE] ARRAY [IF NOT EXISTS] name <attribute: type, ...>\n    [dimension=low:high; ...]\n"
         "CREATE [OR REPLACE] ARRAY [IF NOT EXISTS] name [(option value, ...)] AS query\n"
+        "CREATE [OR REPLACE] TABLE [IF NOT EXISTS] name (column type, ...) | AS query\n"
         "CREATE [OR REPLACE] MODEL [IF NOT EXISTS] name AS decomposition\n"
         "CREATE [OR REPLACE] VIEW [IF NOT EXISTS] name [(column, ...)] AS query",
-        "Store an empty array, the result of a query, a model, or a query itself.",
+        "Store an empty array, the result of a query, a table, a model, or a query itself.",
         "CREATE ARRAY sales <n: int32 DEFAULT 0> [shop=0:9; day=0:*];\n"
         "CREATE ARRAY first (chunks [2, 2]) AS FROM x[:, :, 0];\nCREATE MODEL t AS TUCKER(x, rank => 2);",
     ),
@@ -52,8 +53,9 @@ USAGES = {
         "COPY a TO 'a.npy';\nCOPY b FROM 'a.npy' (dims ['row', 'col']);",
     ),
     "insert": Usage(
-        "INSERT INTO name [(column, ...)] VALUES (value, ...), ...\nINSERT INTO name [(column, ...)] query",
-        "Write cells where their coordinates or labels say.",
+        "INSERT INTO name [(column, ...)] VALUES (value, ...), ...\nINSERT INTO name [(column, ...)] query\n"
+        "INSERT ... ON CONFLICT DO NOTHING\nINSERT ... ON CONFLICT DO UPDATE SET attribute = formula, ...",
+        "Write cells where their coordinates or labels say, or add rows to a table.",
         "INSERT INTO a VALUES (0, 1, 2.5);",
     ),
     "update": Usage(
@@ -73,7 +75,7 @@ USAGES = {
     "rename": Usage(
         "RENAME [ARRAY | MODEL] name TO new_name", "Give an array or a model another name.", "RENAME MODEL m TO best;"
     ),
-    "drop": Usage("DROP ARRAY | MODEL | VIEW [IF EXISTS] name", "Delete every version.", "DROP ARRAY IF EXISTS a;"),
+    "drop": Usage("DROP ARRAY | TABLE | VIEW | MODEL [IF EXISTS] name", "Delete every version.", "DROP ARRAY IF EXISTS a;"),
     "show": Usage(
         "SHOW TABLES | ARRAYS | VIEWS | MODELS | SETTINGS\nSHOW VERSIONS | METADATA OF name",
         "List what exists.",
@@ -87,10 +89,13 @@ USAGES = {
         "The plan. ANALYZE also runs the statement, and adds what was measured.",
         "EXPLAIN ANALYZE FROM CP(x, rank => 2);",
     ),
-    "begin": Usage(
-        "BEGIN\nCOMMIT\nROLLBACK",
-        "Make several statements one write, which others see whole or not at all.",
-        "BEGIN;\nUPDATE a SET v = 0;\nDROP MODEL m;\nROLLBACK;",
+    **dict.fromkeys(
+        ("begin", "start", "commit", "rollback", "abort"),
+        Usage(
+            "BEGIN\nCOMMIT\nROLLBACK",
+            "Make several statements one write, which others see whole or not at all.",
+            "BEGIN;\nUPDATE a SET v = 0;\nDROP MODEL m;\nROLLBACK;",
+        ),
     ),
     "set": Usage("SET setting = value", "Change a setting of this connection.", "SET memory_limit = '1GB';"),
     "vacuum": Usage(

@@ -13,7 +13,8 @@ _WORDS = """
     if ilike in inner insert interval into is join keep labels last left like limit metadata model models natural not
     null nulls of offset on or order outer over partition rename replace restore right select set settings show then to
     true try_cast update using vacuum values version table tables versions view views when where with
-    begin commit rollback qualify union intersect except pivot unpivot full
+    begin commit rollback transaction qualify union intersect except pivot unpivot full conflict do nothing ignore rows
+    row current unbounded preceding following
 """
 KEYWORDS = frozenset(_WORDS.split())
 

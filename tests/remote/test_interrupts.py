@@ -30,7 +30,7 @@ def test_an_interrupt_stops_executemany(db):
     with pytest.raises(dbapi.OperationalError, match="cancelled"):
         db.cursor().executemany("INSERT INTO e VALUES (?, 1)", parameters())
     db.cursor().executemany("INSERT INTO e VALUES (?, 1)", [[8], [9]])
-    assert db.sql("SELECT i FROM e").fetchall() == [(0,), (1,), (2,), (8,), (9,)]
+    assert db.sql("SELECT i FROM e").fetchall() == [(8,), (9,)]
 
 
 def test_an_interrupt_stops_a_script(db):

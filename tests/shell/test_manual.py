@@ -69,7 +69,7 @@ def test_the_scan_ends_statements_where_the_parser_does(text):
     ("text", "offered"),
     [
         ("sel|", ["select"]),
-        ("SHOW |", ["ARRAYS", "METADATA", "MODELS", "SETTINGS", "TABLES", "VERSIONS"]),
+        ("SHOW |", ["ARRAYS", "METADATA", "MODELS", "SETTINGS", "TABLES", "VERSIONS", "VIEWS"]),
         ("create or replace m|", ["model"]),
         ("DROP ARRAY a; EXPLAIN FROM tu|", ["TUCKER("]),
         ("UPDATE |", ["a", "x", "m"]),

@@ -50,6 +50,8 @@ class Binder:
     sources: dict[int, tuple[syntax.Expression, Relation]] = field(default_factory=dict)
     """The sources that have been bound, by the identity of their nodes. A query may be bound twice."""
     uses_duckdb: bool = True
+    leaves_large_tables: bool = True
+    """Whether a query of large tables goes to DuckDB even if our operators could run it."""
     outer_names: frozenset[str] = frozenset()
     """The columns of the enclosing queries, in lower case."""
     views: tuple[str, ...] = ()
@@ -112,7 +114,7 @@ class Binder:
     def _operand(self, bind: Callable[["Binder", syntax.Expression], Bound], expression: syntax.Expression) -> Bound:
         """Our own syntax means the same wherever the query around it runs, so its errors are final."""
         try:
-            return bind(replace(self, uses_duckdb=True), expression)
+            return bind(replace(self, uses_duckdb=True, leaves_large_tables=True), expression)
         except QueryError as error:
             error.is_final = True
             raise
@@ -168,8 +170,10 @@ class Binder:
         if (as_text := select.as_text) is None:
             return self._on_arrays(select)
         ways: list[Callable[[], Any]] = [lambda: self._on_arrays(select), lambda: self._on_duckdb(as_text())]
-        if prefers_duckdb(self, select):
+        if self.leaves_large_tables and prefers_duckdb(self, select):
             ways = ways[::-1] if self.uses_duckdb else ways[1:]
+        if self.uses_duckdb:  # A subquery of tables may need a type or a function that DuckDB lacks.
+            ways.append(lambda: replace(self, leaves_large_tables=False)._on_arrays(select))
         errors = []
         for way in ways:
             try:

@@ -21,7 +21,7 @@ from ..interpreter import COMMANDS
 from .database_names import DatabaseNames, Described
 
 _BEFORE_SOURCES = frozenset({"from", "join", "describe", "copy"})
-_BEFORE_NAMES = frozenset({"into", "update", "array", "model", "of", "vacuum", "exists"})
+_BEFORE_NAMES = frozenset({"into", "update", "array", "table", "view", "model", "of", "vacuum", "exists"})
 _OPEN_WITH_KEYWORDS = frozenset({"create", "drop", "alter", "rename", "show", "insert", "delete"})
 _FEW_ARRAYS = 8
 _OPERATORS = {f"{name}(": CALLS[name.lower()].meaning for name in (*NAMED["operators"], *NAMED["afl"])}

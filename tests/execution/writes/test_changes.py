@@ -133,7 +133,7 @@ def test_rows_become_an_array(db, tmp_path):
     log = pd.DataFrame({"User": ["bo", "al", "bo", "bo"], "item": [30, 10, 10, 30], "n": [1, 2, 3, 4]})
     log.to_csv(path := tmp_path / "log.csv", index=False)
     for options, message in [
-        ("replace", "name its dimension columns"),
+        ("default 0", "name its dimension columns"),
         ("dims ['user', 'itme']", "did you mean 'item'"),
         ("dims ['user', 'item'], default 0", r"two rows give the cell \(user='bo', item=30\)"),
         ("dims ['user', 'item'], aggregate 'sum'", "only 3 of 4 cells.*default 0"),

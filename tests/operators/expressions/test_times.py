@@ -79,9 +79,8 @@ def test_formulas(db, formula, expected):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("INTERVAL 1 MONTH", "no fixed length"),
-        ("year(INTERVAL 1 DAY)", "a duration has no year"),
-        ("INTERVAL 1 DAY = 1", "cannot mix"),
+        ("INTERVAL 1 MONTH", "cannot hold months"),
+        ("INTERVAL 1 DAY = 1", "INTEGER -> INTERVAL"),
         ("INTERVAL 1 DAY * 1e9", "outside the range"),
         ("CAST(INTERVAL 200000 DAY AS interval_ns)", "cannot be cast"),
         ("TIMESTAMP '280000-01-01' - TIMESTAMP '-280000-01-01'", "outside the range"),

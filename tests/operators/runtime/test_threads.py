@@ -1,4 +1,5 @@
 import os
+import gc
 import sys
 import threading
 from itertools import count
@@ -59,6 +60,7 @@ def test_ctrl_c_at_every_call_and_return_ends_the_map():
         if event in ("call", "c_return") and next(events) == moment:
             raise KeyboardInterrupt
 
+    gc.collect()  # Python ignores an interrupt in the callback of a weak reference, which earlier tests' garbage has.
     for moment in count():
         events = count()
         try:

@@ -7,27 +7,25 @@ from sqlglot import exp
 
 from arraydb_operators.expressions.casts import cast as our_cast
 from arraydb_storage import Block
-from arraydb_storage.schema.types import zone_of
+from arraydb_storage.schema.types import DURATIONS, zone_of
 
 from ....runtime.duckdb.exchange import SQL_TYPES
-from ..sql.formulas import constant
+from ..sql.formulas import check_exact, constant
 from .tree import call, cast
 
 
 def literal(value: Any) -> exp.Expr:
     if isinstance(value, list | tuple | set) or np.ndim(value):
         return exp.Array(expressions=[literal(each) for each in value])
+    check_exact(value)
     bound = constant(value)
     if bound.value is None:
         return exp.Null()
     if bound.type == "bool":
         return exp.Boolean(this=bool(bound.value))
-    if "int" in bound.type and bound.type != "interval":
-        return (
-            exp.Paren(this=exp.Literal.number(int(bound.value)))
-            if bound.value < 0
-            else exp.Literal.number(int(bound.value))
-        )
+    if bound.type.startswith(("int", "uint")) and bound.type not in DURATIONS:
+        number = exp.Literal.number(int(bound.value))
+        return exp.Paren(this=number) if bound.value < 0 else number
     if bound.type == "interval":
         return call("to_microseconds", exp.Literal.number(int(bound.value.astype(np.int64))))
     text = our_cast(bound, "text").evaluate(Block.dense((range(1),), {}), None).values.item()

@@ -50,6 +50,11 @@ def _would_be_rounded(integer: int) -> bool:
     return not -(1 << 63) <= integer < 1 << 64 and Decimal(repr(float(integer))) != integer != int(float(integer))
 
 
+def check_exact(parameter: Any) -> None:
+    if isinstance(parameter, int) and _would_be_rounded(parameter):
+        raise QueryError(f"no type holds the integer {shown(parameter)}; pass a float to have it rounded")
+
+
 def constant(value: Any) -> Constant:
     if is_missing(value):
         return null_of("null")
@@ -82,8 +87,8 @@ class Formulas:
         match node:
             case syntax.Literal() | syntax.Parameter():
                 value = self.binder.value(node)
-                if isinstance(node, syntax.Parameter) and isinstance(value, int) and _would_be_rounded(value):
-                    raise QueryError(f"no type holds the integer {shown(value)}; pass a float to have it rounded")
+                if isinstance(node, syntax.Parameter):
+                    check_exact(value)
                 return self._one_value(node) if isinstance(as_step(value), Plan | TablePlan) else constant(value)
             case syntax.Reference(owner, None, syntax.Name() as name):
                 return self.scope.need(name, owner).expression

@@ -10,7 +10,7 @@ from arraydb_storage.schema.types import Type
 
 from ...runtime.run import Run
 from ..cell_array import Wanted
-from .arrow import from_record_batch
+from .arrow import small_blocks
 from .spool import Place, Spool
 from .table import Table
 
@@ -39,4 +39,5 @@ class ArrowShelf(Table):
                 yield batch.select(list(wanted))
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        return (from_record_batch(batch, self.types, wanted) for batch in self.arrow_batches(wanted, run))
+        for batch in self.arrow_batches(wanted, run):
+            yield from small_blocks(batch, self.types, wanted, run)

@@ -71,11 +71,10 @@ class StoredTable(Table):
                 yield self.group(number, entry, wanted, run)
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        from .arrow import from_record_batch
+        from .arrow import small_blocks
 
         for batch in self.arrow_batches(wanted, run):
-            rows = from_record_batch(batch, self.types, wanted)
-            yield from split_rows(rows, batch_rows(len(wanted), run), batch_bytes(run))
+            yield from small_blocks(batch, self.types, wanted, run)
 
     def _read(self, part: str, groups: range, span: range, run: Run) -> Values:
         cells, box = self._snapshot.cells(part), (groups, span)
