@@ -11,7 +11,7 @@ import xarray as xr
 import arraydb
 from arraydb_operators.runtime.threads import default_threads
 
-from .measure import scratch_folder, seconds, table
+from .measure import in_own_process, scratch_folder, seconds, table
 
 EVENTS = 5_000_000
 TABLE_QUERIES = [
@@ -25,8 +25,39 @@ ALONG_TIME = "PARTITION BY lat, lon ORDER BY time"
 ARRAY_QUERIES = {
     f"SELECT t - lag(t) OVER ({ALONG_TIME}) FROM air": lambda air: air - air.shift(time=1),
     f"SELECT sum(t) OVER ({ALONG_TIME}) FROM air": lambda air: air.cumsum("time"),
-    f"SELECT avg(t) OVER ({ALONG_TIME} ROWS 11 PRECEDING) FROM air": lambda air: air.rolling(time=12, min_periods=1).mean(),
-    "SELECT lat, lon, regr_slope(t, time) FROM air GROUP BY lat, lon": lambda air: air.polyfit("time", 1).polyfit_coefficients[0],
+    f"SELECT avg(t) OVER ({ALONG_TIME} ROWS 11 PRECEDING) FROM air": lambda air: air.rolling(
+        time=12, min_periods=1
+    ).mean(),
+    "SELECT lat, lon, regr_slope(t, time) FROM air GROUP BY lat, lon": lambda air: air.polyfit(
+        "time", 1
+    ).polyfit_coefficients[0],
+}
+LARGE_DATA = """
+    CREATE ARRAY air AS build(<t: double> [time=0:1999; lat=0:499; lon=0:499], random());
+    CREATE TABLE log AS SELECT i AS id, i * 7919 % 42000000 AS partner, v
+        FROM build(<v: double> [i=0:41999999], random());
+    CREATE ARRAY seen (dims ['who', 'item'], default 0, aggregate 'count') AS
+        SELECT id % 100000 AS who, floor(1000 * v * v)::int AS item FROM (FROM log LIMIT 2000000);
+    CREATE MODEL m AS CP(seen, rank => 5, max_iter => 5)
+"""
+LARGE_QUERIES = {
+    "A moving mean": (4, "256MB", f"SELECT avg(t) OVER ({ALONG_TIME} ROWS 11 PRECEDING) FROM air"),
+    "A running sum": (4, "256MB", f"SELECT sum(t) OVER ({ALONG_TIME}) FROM air"),
+    "`lag`": (4, "256MB", f"SELECT t - lag(t) OVER ({ALONG_TIME}) FROM air"),
+    "`regr_slope`": (4, "256MB", "SELECT lat, lon, regr_slope(t, time) FROM air GROUP BY lat, lon"),
+    "A join of tables": (1, "100MB", "SELECT sum(a.v * b.v) FROM log AS a JOIN log AS b ON a.partner = b.id"),
+    "A sort of a table": (1, "100MB", "FROM log ORDER BY v"),
+    "A window on a table": (
+        1,
+        "100MB",
+        "SELECT max(d) FROM (SELECT v - lag(v) OVER (PARTITION BY id % 1000 ORDER BY partner) AS d FROM log)",
+    ),
+    "Five unseen items of 1,000 for each of 100,000 users": (
+        0.8,
+        "256MB",
+        "FROM RECONSTRUCT(m) AS r ANTI JOIN seen USING (who, item) "
+        "QUALIFY row_number() OVER (PARTITION BY who ORDER BY v DESC) <= 5",
+    ),
 }
 
 
@@ -58,7 +89,9 @@ def against_duckdb(db, folder):
     compare("To a sparse array, against GROUP BY", partial(db.sql, counting), grouping)
     db.sql(f"CREATE TABLE log AS FROM '{path}'")
     for text in TABLE_QUERIES:
-        compare(f"`{text.format('log')}`", lambda text=text: db.sql(text.format("log")).to_arrow(), text.format(f"'{path}'"))
+        compare(
+            f"`{text.format('log')}`", lambda text=text: db.sql(text.format("log")).to_arrow(), text.format(f"'{path}'")
+        )
 
 
 def against_xarray(db):
@@ -81,8 +114,19 @@ def model_calendar(db):
     row(*times, times[0] / times[1])
 
 
+def under_a_limit(database):
+    row = table("Under a memory limit", "Work", "Data (GB)", "Limit", "Seconds", "Peak RSS (MB)")
+    with arraydb.connect(database, memory_limit="1GB") as db:
+        db.sql(LARGE_DATA)
+    for name, (gigabytes, limit, text) in LARGE_QUERIES.items():
+        stats = in_own_process(database, limit, f"EXPLAIN ANALYZE {text}")
+        row(name, gigabytes, limit, stats["seconds"], round(stats["resident"] / 1e6))
+
+
 def main():
-    with scratch_folder(2) as folder, arraydb.connect(folder / "db") as db:
-        against_duckdb(db, folder)
-        against_xarray(db)
-        model_calendar(db)
+    with scratch_folder(9) as folder:
+        with arraydb.connect(folder / "db") as db:
+            against_duckdb(db, folder)
+            against_xarray(db)
+            model_calendar(db)
+        under_a_limit(folder / "large")

@@ -216,6 +216,11 @@ class Queries:
                 items.append((f"{total} OVER ({keys and 'PARTITION BY '}{keys})", kind))
             if source.dims and coin(0.3):
                 items.append(self.ordered_window(source, exact))
+            if source.text in ARRAYS and coin(0.2):  # The last dimension breaks the ties.
+                *keys, last = sorted(source.dims, key=lambda dim: columns[dim] == "int")
+                order = f"coalesce({self.formula('int', columns, 1)}, 0) * 100 + {last} {pick(['', 'DESC'])}"
+                over = f"PARTITION BY {', '.join(keys)} ORDER BY {order}"
+                clauses += f" QUALIFY row_number() OVER ({over}) <= 2" if columns[last] == "int" else ""
             dims = set(source.dims)
         names = [f"x{depth}{at}" for at in range(len(items))]
         listed = ", ".join(f"{text} AS {name}" for (text, _), name in zip(items, names, strict=True))

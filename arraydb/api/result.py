@@ -109,15 +109,11 @@ class Result(ABC):
     def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
         import pyarrow  # Deferred for start-up time.
 
-        from arraydb_operators.relational.tables.arrow import to_arrow
-
         rows = self._rows()
         types = rows.outline.types
-        shown, schema = list(map(_exported_type, types)), arrow_schema(self.columns, types)
+        schema = arrow_schema(self.columns, types)
         batches = (
-            pyarrow.record_batch(
-                [to_arrow(readable(batch.vectors[n], type), shown[n]) for n, type in enumerate(types)], schema=schema
-            )
+            pyarrow.record_batch([_exported(batch.vectors[n], type) for n, type in enumerate(types)], schema=schema)
             for batch in self._batches(rows, short=True)
         )
         return pyarrow.RecordBatchReader.from_batches(schema, batches)
@@ -172,8 +168,15 @@ def structured(columns: Mapping[str, Values]) -> Values:
     return out
 
 
-def _exported_type(type: str) -> str:
-    return "text" if type in CALENDARS else type
+def _exported(vector: Vector, type: str) -> "pyarrow.Array":
+    """Each distinct time of a model calendar is written as text only once."""
+    from arraydb_operators.relational.tables.arrow import to_arrow  # Deferred for start-up time.
+
+    column = to_arrow(vector, type)
+    if type not in CALENDARS:
+        return column
+    coded = column.dictionary_encode()
+    return to_arrow(readable(Vector(coded.dictionary.to_numpy()), type), "text").take(coded.indices)
 
 
 def arrow_schema(columns: Sequence[str], types: Sequence[str]) -> "pyarrow.Schema":
@@ -182,7 +185,7 @@ def arrow_schema(columns: Sequence[str], types: Sequence[str]) -> "pyarrow.Schem
 
     from arraydb_operators.relational.tables.arrow import arrow_type
 
-    return pyarrow.schema(zip(columns, map(arrow_type, map(_exported_type, types)), strict=True))
+    return pyarrow.schema(zip(columns, (arrow_type("text" if x in CALENDARS else x) for x in types), strict=True))
 
 
 class TableResult(Result):

@@ -112,6 +112,7 @@ class Queries(Expressions):
         where = self.after("where")
         group = cursor.several(self._key) if cursor.accept("group", "by") else ()
         having = self.after("having")
+        select = replace(select, qualify=self.after("qualify"))
         order: tuple[Order, ...] = (
             cursor.several(lambda: self.ordered(self._key())) if cursor.accept("order", "by") else ()
         )
@@ -167,7 +168,11 @@ class Queries(Expressions):
                 source = Join(source, self._table())
                 continue
             natural = cursor.accept("natural")
-            kind = cursor.expect(cursor.key()) if cursor.key() in ("inner", "left", "right", "full") else None
+            kind = (
+                cursor.expect(cursor.key())
+                if cursor.key() in ("inner", "left", "right", "full", "semi", "anti")
+                else None
+            )
             if kind in ("left", "right", "full"):
                 cursor.accept("outer")
             if not (natural or kind or cursor.key() == "join"):

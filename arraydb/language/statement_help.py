@@ -75,7 +75,9 @@ USAGES = {
     "rename": Usage(
         "RENAME [ARRAY | MODEL] name TO new_name", "Give an array or a model another name.", "RENAME MODEL m TO best;"
     ),
-    "drop": Usage("DROP ARRAY | TABLE | VIEW | MODEL [IF EXISTS] name", "Delete every version.", "DROP ARRAY IF EXISTS a;"),
+    "drop": Usage(
+        "DROP ARRAY | TABLE | VIEW | MODEL [IF EXISTS] name", "Delete every version.", "DROP ARRAY IF EXISTS a;"
+    ),
     "show": Usage(
         "SHOW TABLES | ARRAYS | VIEWS | MODELS | SETTINGS\nSHOW VERSIONS | METADATA OF name",
         "List what exists.",
@@ -92,9 +94,10 @@ USAGES = {
     **dict.fromkeys(
         ("begin", "start", "commit", "rollback", "abort"),
         Usage(
-            "BEGIN\nCOMMIT\nROLLBACK",
+            "BEGIN | START TRANSACTION\nCOMMIT\nROLLBACK | ABORT",
             "Make several statements one write, which others see whole or not at all.",
-            "BEGIN;\nUPDATE a SET v = 0;\nDROP MODEL m;\nROLLBACK;",
+            "BEGIN;\nUPDATE a SET v = 0;\nDROP MODEL m;\nROLLBACK;\n"
+            "START TRANSACTION;\nDELETE FROM a;\nABORT;\nBEGIN;\nDROP MODEL m;\nCOMMIT;",
         ),
     ),
     "set": Usage("SET setting = value", "Change a setting of this connection.", "SET memory_limit = '1GB';"),

@@ -166,6 +166,7 @@ class Select:
     limit: "Expression | None" = None
     offset: "Expression | None" = None
     distinct: bool = False
+    qualify: "Expression | None" = None
     named: tuple[Aliased, ...] = ()
     """The named queries of the WITH clause."""
     as_text: Callable[[], QueryText] | None = field(default=None, compare=False, repr=False)

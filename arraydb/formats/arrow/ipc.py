@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from arraydb_operators.relational.tables.arrow_batches import split_batch
 from arraydb_operators.relational.tables.decimals import Bounds
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.errors import io_errors
@@ -17,7 +18,7 @@ from ..files.atomic_write import replacing
 from ..files.source import Source
 from ..options import ReadOptions, WriteOptions
 from .ipc_messages import copy_uncompressed, is_file_format, largest_batch
-from .long_form import arrow_schema, decimal_bounds, long_form, record_batches, split_batch
+from .long_form import arrow_schema, decimal_bounds, long_form, record_batches
 
 _SMALL_BATCH_BYTES = 1 << 20
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,12 +13,13 @@ from arraydb_operators.relational.tables.arrow import (
     arrow_type,
     from_arrow,
     our_type,
-    text_lengths,
+    record_batch,
     to_arrow,
     value_type,
 )
+from arraydb_operators.relational.tables.arrow_batches import split_batch
 from arraydb_operators.relational.tables.decimals import Bounds, decimal_type, type_depends_on_values
-from arraydb_operators.relational.tables.table import Table, batch_bytes, batch_rows, slices_by_size, split_rows
+from arraydb_operators.relational.tables.table import Table, batch_bytes, batch_rows, split_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, Vector
 from arraydb_storage.schema.types import CALENDARS, NUMBERS, Type
@@ -81,42 +81,37 @@ def _columns_of(own: Description) -> dict[str, Type]:
 
 
 class _Columns(Table):
+    holds_arrow = True
+
     def __init__(self, schema: pa.Schema, types: tuple[Type, ...], read: Reader, guard: Guard) -> None:
         self._schema, self.types, self._read, self._guard = schema, types, read, guard
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        numbers = sorted(set(wanted))
         with self._guard():
-            for field in map(self._schema.field, numbers):
-                if kind := _unsupported_type(field):
-                    way_out = _WAYS_OUT.get(kind, "leave it out")
-                    raise DataError(f"the column '{field.name}' has the unsupported type {kind}; {way_out}")
-            for batch in self._read(numbers, run):
-                for piece in split_batch(batch if numbers else batch.select([]), run):
-                    columns = zip(numbers, piece.columns, strict=False)
-                    yield Block((piece.num_rows,), {number: self._vector(column, number) for number, column in columns})
+            for count, columns in self._pieces(wanted, run):
+                yield Block((count,), {number: self._vector(column, number) for number, column in columns.items()})
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator[pa.RecordBatch]:
-        """Numbers and text need no checks, so they stay as they are."""
-        if not all(self._is_plain(number) for number in wanted):
-            yield from super().arrow_batches(wanted, run)
-            return
-        numbers = sorted(set(wanted))
         with self._guard():
-            for batch in self._read(numbers, run):
-                for piece in split_batch(batch, run):
-                    columns = [
-                        piece.column(numbers.index(number)).cast(arrow_type(self.types[number])) for number in wanted
-                    ]
-                    yield pa.record_batch(columns, list(map(str, wanted)))
+            for count, columns in self._pieces(wanted, run):
+                yield record_batch([self._checked(columns[number], number) for number in wanted], wanted, count)
 
-    def _is_plain(self, number: int) -> bool:
-        field, type = self._schema.field(number), self.types[number]
-        return (
-            not _unsupported_type(field)
-            and (type == "text" or type in NUMBERS)
-            and field.type in (arrow_type(type), pa.large_string())
-        )
+    def _pieces(self, wanted: Wanted, run: Run) -> Iterator[tuple[int, dict[int, pa.Array]]]:
+        numbers = sorted(set(wanted))
+        for field in map(self._schema.field, numbers):
+            if kind := _unsupported_type(field):
+                way_out = _WAYS_OUT.get(kind, "leave it out")
+                raise DataError(f"the column '{field.name}' has the unsupported type {kind}; {way_out}")
+        for batch in self._read(numbers, run):
+            for piece in split_batch(batch if numbers else batch.select([]), run):
+                yield piece.num_rows, dict(zip(numbers, piece.columns, strict=False))
+
+    def _checked(self, column: pa.Array, number: int) -> pa.Array:
+        """Numbers and text need no checks, so they stay as they are."""
+        type = self.types[number]
+        if (type == "text" or type in NUMBERS) and column.type in (arrow_type(type), pa.large_string()):
+            return column.cast(arrow_type(type))
+        return to_arrow(self._vector(column, number), type)
 
     def _vector(self, column: pa.Array, number: int) -> Vector:
         type = self.types[number]
@@ -126,25 +121,6 @@ class _Columns(Table):
             return from_arrow(column, type)
         except DataError as error:
             raise DataError(f"in the column '{self._schema.field(number).name}', {error}") from error
-
-
-def split_batch(batch: pa.RecordBatch, run: Run) -> Iterator[pa.RecordBatch]:
-    """Slices that are within `batch_rows` and `batch_bytes`."""
-    size = batch_rows(batch.num_columns, run)
-    texts = [number for number, type in enumerate(batch.schema.types) if is_text(type)]
-    # The other layouts store a text once for many rows.
-    repeats = any(batch.column(number).type not in (pa.string(), pa.large_string()) for number in texts)
-    for start in range(0, batch.num_rows, size):
-        part = batch.slice(start, size)
-        if texts and (repeats or part.select(texts).nbytes > batch_bytes(run)):
-            sizes = sum((text_lengths(part.column(number)) for number in texts), np.zeros(part.num_rows, np.int64))
-            yield from (part[each] for each in slices_by_size(sizes, size, batch_bytes(run)))
-        else:
-            yield part
-
-
-def is_text(type: pa.DataType) -> bool:
-    return value_type(type) in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _unsupported_type(field: pa.Field) -> str | None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arraydb_operators.relational.tables.arrow import text_lengths
+from arraydb_operators.relational.tables.arrow_batches import is_text
 from arraydb_operators.relational.tables.decimals import Bounds
 from arraydb_operators.relational.tables.table import batch_bytes, batch_rows, slices_by_size
 from arraydb_operators.runtime.run import Run
@@ -21,7 +22,7 @@ from ..files.atomic_write import replacing
 from ..files.source import Source
 from ..options import ReadOptions, WriteOptions
 from .batch_file import BatchFile
-from .long_form import arrow_schema, decimal_bounds, is_text, joined_batches, long_form, record_batches
+from .long_form import arrow_schema, decimal_bounds, joined_batches, long_form, record_batches
 from .metadata import named_range_index
 
 _BUFFER_BYTES = 1 << 16  # Without a buffer, a row group's whole column is read at once.

@@ -1,6 +1,7 @@
 """`Binder`, which resolves one statement's names and turns its expressions into logical plans or constants."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -172,8 +173,6 @@ class Binder:
         ways: list[Callable[[], Any]] = [lambda: self._on_arrays(select), lambda: self._on_duckdb(as_text())]
         if self.leaves_large_tables and prefers_duckdb(self, select):
             ways = ways[::-1] if self.uses_duckdb else ways[1:]
-        if self.uses_duckdb:  # A subquery of tables may need a type or a function that DuckDB lacks.
-            ways.append(lambda: replace(self, leaves_large_tables=False)._on_arrays(select))
         errors = []
         for way in ways:
             try:
@@ -182,6 +181,9 @@ class Binder:
                 if error.is_final:
                     raise
                 errors.append(error)
+        if self.uses_duckdb and isinstance(errors[0], NeedsDuckDbError):
+            with suppress(QueryError):  # A subquery of large tables may need a type that DuckDB lacks.
+                return replace(self, leaves_large_tables=False)._on_arrays(select)
         raise _most_telling(errors)
 
     def _on_duckdb(self, query: syntax.QueryText) -> TablePlan:

@@ -101,16 +101,14 @@ class Survey:
         """
         outputs, order = [*dims.values(), *attributes], len(dims)
         with open_stage("the coordinates of a table's rows", table, engine) as (source, run):
-            rows = (
-                ComputedTable(source, outputs)
-                if combine is None
-                else Grouped(source, outputs[:order], [aggregate(combine, [each]) for each in attributes])
-            )
-            coded = Coded(rows, range(order))
-            shelf = Shelf(coded.types, run, min(_KEPT_BYTES, run.spare_bytes // 8))
+            coded = Coded(ComputedTable(source, outputs), range(order))
+            columns = columns_like(coded.types)
+            totals = [aggregate(combine, [each]) for each in columns[order:]] if combine else []
+            rows = Grouped(coded, columns[:order], totals) if combine else coded
+            shelf = Shelf(rows.types, run, min(_KEPT_BYTES, run.spare_bytes // 8))
             found = [[np.empty(0, DTYPES[type])] for type in coded.types[:order]]
             nullable = [False] * len(attributes)
-            for batch in coded.batches(range(len(outputs)), run):
+            for batch in rows.batches(range(len(outputs)), run):
                 shelf.put(batch)
                 for mode, (name, parts) in enumerate(zip(dims, found, strict=True)):
                     if (null := batch.vectors[mode].nulls()) is not None and null.any():

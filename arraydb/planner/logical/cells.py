@@ -10,6 +10,7 @@ from arraydb_operators.relational.cells.blank import Blank
 from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.grouping.aggregated import Aggregated, Grouping
+from arraydb_operators.relational.grouping.contenders import Contenders
 from arraydb_operators.relational.joins.joined import Expanded, Joined
 from arraydb_operators.relational.joins.lookup import Link
 from arraydb_storage import Schema
@@ -41,6 +42,22 @@ class Filter(UnaryOperation):
 
     def describe(self) -> str:
         return "Filter"
+
+
+@node
+class KeepContenders(UnaryOperation):
+    """Most cells that are not among the `count` with the least key in their group become empty."""
+
+    key: Expression
+    kept: Sequence[int]
+    """The modes in which the cells of a group agree."""
+    count: int
+
+    def operator(self, array: CellArray) -> CellArray:
+        return Contenders(array, self.key, self.kept, self.count)
+
+    def describe(self) -> str:
+        return f"Keep the first {self.count} of each group in each block"
 
 
 @node

@@ -2,11 +2,12 @@
 
 import textwrap
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from arraydb_operators.relational.tables.arrow_shelf import ArrowShelf
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
+from arraydb_storage import LimitError
 
 from ...runtime.duckdb.exchange import from_duckdb
 from ...runtime.duckdb.running import run_query
@@ -30,10 +31,13 @@ class DuckDbQueryPlan(PhysicalTable[DuckDbQuery]):
     @contextmanager
     def open(self, run: Run) -> Iterator[Table]:
         if self._rows is None:
-            self._rows = self._computed(run)
+            with suppress(LimitError):
+                self._rows = self._computed(run, frugal=False)
+        if self._rows is None:
+            self._rows = self._computed(run, frugal=True)
         yield self._rows
 
-    def _computed(self, run: Run) -> ArrowShelf:
+    def _computed(self, run: Run, *, frugal: bool) -> ArrowShelf:
         node, rows = self.node, ArrowShelf(self.node.types, min(_KEPT_BYTES, run.spare_bytes // 8))
         with ExitStack() as held:
             inputs = {
@@ -47,6 +51,7 @@ class DuckDbQueryPlan(PhysicalTable[DuckDbQuery]):
                 lambda batch: rows.put(from_duckdb(batch, node.types), run),
                 len(node.types),
                 run,
+                frugal,
             )
         return rows
 

@@ -14,7 +14,7 @@ from arraydb_storage import CancelledError, DataError, Error, InputOutputError, 
 
 Connection = duckdb.DuckDBPyConnection
 LEAST_MEMORY = 64_000_000
-"""DuckDB gets this much under any memory limit. It cannot join or sort in less."""
+"""DuckDB gets this much beside its share of the memory limit."""
 
 _CONFINED = {
     "allow_community_extensions": False,
@@ -36,15 +36,24 @@ class DuckDbSyntaxError(QueryError):
 
 
 def connect(
-    memory: int = LEAST_MEMORY, threads: int = 1, spill_folder: Path | None = None, zone: str = "UTC"
+    memory: int = LEAST_MEMORY,
+    threads: int = 1,
+    spill_folder: Path | None = None,
+    zone: str = "UTC",
+    frugal: bool = False,
 ) -> Connection:
-    """An empty database in memory. Its settings are locked, and it has no access to files, URLs or extensions."""
+    """An empty database in memory. Its settings are locked, and it has no access to files, URLs or extensions.
+
+    If it is `frugal`, it ranks the rows of each group by a sort, since its quicker way cannot spill.
+    """
     limits: dict[str, Any] = {
         "memory_limit": f"{memory}B",
         "threads": threads,
         "temp_directory": str(spill_folder or ""),
     }
     connection = duckdb.connect(config={**_CONFINED, **limits})
+    if frugal:
+        connection.execute("SET GLOBAL disabled_optimizers = 'top_n_window_elimination'")
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     settings = "error_on_division_by_zero = false", "enable_external_access = false"
     connection.execute("; ".join(f"SET GLOBAL {setting}" for setting in settings))

@@ -24,7 +24,7 @@ from arraydb_storage.schema.types import Type
 from .connection import LEAST_MEMORY, Connection, connect, our_errors
 from .exchange import crossing_type, to_duckdb
 
-_MEMORY_PER_THREAD = 48_000_000
+_MEMORY_PER_THREAD = 96_000_000
 """With less, DuckDB's threads leave each other no room to spill."""
 
 
@@ -99,8 +99,12 @@ def run_query(
     consume: Callable[[pa.RecordBatch], None],
     width: int,
     run: Run,
+    frugal: bool,
 ) -> None:
-    """`inputs` has the columns and the rows of each name in the query. The result has `width` columns."""
+    """`inputs` has the columns and the rows of each name in the query. The result has `width` columns.
+
+    A `frugal` run is slower, but needs less memory.
+    """
     errands, share = _Errands(), max(0, run.spare_bytes * 3 // 4)
     with ExitStack() as held:
 
@@ -118,12 +122,12 @@ def run_query(
             for batch in connection.sql(sql).to_arrow_reader(batch_rows(width, run)):
                 errands.ask(partial(consume, batch))
 
-        memory = max(LEAST_MEMORY, held.enter_context(run.reservation.hold_up_to(share, "DuckDB")))
+        memory = LEAST_MEMORY + held.enter_context(run.reservation.hold_up_to(share, "DuckDB"))
         with io_errors("make a folder for DuckDB to spill to"):
             folder = held.enter_context(tempfile.TemporaryDirectory(prefix="duckdb-", dir=run.spill_folder))
         with our_errors():
-            threads = max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
-            connection = held.enter_context(closing(connect(memory, threads, Path(folder), zone)))
+            threads = 1 if frugal else max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
+            connection = held.enter_context(closing(connect(memory, threads, Path(folder), zone, frugal)))
             for name, (columns, table) in inputs.items():
                 schema = stream_schema(columns, table.types, zone)
                 connection.register(name, Stream(schema, partial(scan, table, schema)))

@@ -138,7 +138,8 @@ def parse(text: str, type: Type) -> Values | None:
 
 def to_text(times: Values, type: Type) -> Values:
     """As `parse` reads them, with no more decimals than they need. A time with a zone ends in its offset from UTC."""
-    flat, suffixes = times.ravel(), [""] * times.size
+    flat, places = np.unique(times.ravel(), return_inverse=True)
+    suffixes = [""] * len(flat)
     if zone := zone_of(type):
         offsets = zones.utc_offsets(flat, zone)
         flat, suffixes = flat + offsets, list(map(zones.offset_text, offsets.view(np.int64).tolist()))
@@ -149,4 +150,4 @@ def to_text(times: Values, type: Type) -> Values:
         f"{year:04}-{month:02}-{day:02}" + ("" if type == "date" else f" {clock_text(nanosecond)}{suffix}")
         for (year, month, day, nanosecond), suffix in rows
     ]
-    return np.array(texts, object).reshape(times.shape)
+    return np.array(texts, object)[places].reshape(times.shape)

@@ -17,8 +17,8 @@ from .tree import call, cast
 def literal(value: Any) -> exp.Expr:
     if isinstance(value, list | tuple | set) or np.ndim(value):
         return exp.Array(expressions=[literal(each) for each in value])
-    check_exact(value)
     bound = constant(value)
+    check_exact(value)
     if bound.value is None:
         return exp.Null()
     if bound.type == "bool":

@@ -180,7 +180,9 @@ class Formulas:
         if node.name in SHIFTS and is_plain:
             window = shift_call(node.name, [self.bind(each) for each in node.arguments], keys, descending)
         elif node.name in RANKS and is_plain and not node.arguments:
-            window = OrderedWindowCall("int64", node.name, 0, descending, (0, 0), operands=tuple(keys))
+            window = OrderedWindowCall(
+                "int64", node.name, 0, descending, (0, 0), None, frame.order.nulls_first, operands=tuple(keys)
+            )
         elif node.name in AGGREGATES and isinstance(whole := self._aggregate(replace(node, frame=None)), WindowCall):
             window = frame_call(whole.aggregate, keys, descending, (frame.start, frame.stop))
         else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from arraydb_operators.expressions.logic import compare
+from arraydb_operators.expressions.logic import compare, is_null, negate
 from arraydb_operators.expressions.nodes import Along, Expression
 from arraydb_storage import Error
 
@@ -14,6 +14,7 @@ from ..binder_protocol import BinderProtocol
 from .formulas import Formulas
 from .full_joins import cells_of_either
 from .joins import join
+from .routing import NeedsDuckDbError
 from .scope import Scope, ScopeField
 
 Keys = Sequence[tuple[int, int]]
@@ -50,7 +51,18 @@ def _bind_join(binder: BinderProtocol, node: syntax.Join, where: syntax.Expressi
 
     first, second = (right, left) if swapped else (left, right)
     scope = join(first, second, conditions, node.kind != "inner", binder.engine)
+    if node.kind in ("semi", "anti"):
+        return _tested(scope, *sides(scope), keeps_matches=node.kind == "semi")
     return replace(scope, fields=_merged(*sides(scope), keys, swapped))
+
+
+def _tested(scope: Scope, ours: list[ScopeField], theirs: list[ScopeField], *, keeps_matches: bool) -> Scope:
+    """A SEMI or ANTI JOIN is a LEFT JOIN, in which the right side's coordinates are NULL where it has no cell."""
+    if not (coordinate := next((each.index for each in theirs if each.index), None)):
+        raise NeedsDuckDbError("a SEMI or ANTI JOIN with a table runs only on DuckDB")
+    return replace(scope, fields=tuple(ours)).where(
+        negate(is_null(coordinate)) if keeps_matches else is_null(coordinate)
+    )
 
 
 def _full_join(binder: BinderProtocol, left: Scope, right: Scope, keys: Keys) -> Scope:

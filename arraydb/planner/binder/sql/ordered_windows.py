@@ -36,6 +36,7 @@ class OrderedWindowCall(Expression):
     span: tuple[int | None, int | None]
     """The first and the last row that it takes in, counted from the current row. `None` is the partition's end."""
     aggregate: Aggregate | None = None
+    nulls_first: bool = False
 
     def evaluate(self, block: Block, active: Mask) -> Vector:
         raise NotImplementedError
@@ -115,7 +116,7 @@ def _direction(source: Plan, keys: Sequence[Expression], order: Expression, sett
     if (mode := order.only_mode) is None or mode in modes or None in modes:
         raise NeedsDuckDbError("the window is not ordered along one dimension")
     for other, length in enumerate(source.shape):
-        if other != mode and length > 1 and not (other in modes and _tells_apart(source, modes[other], settings)):
+        if other != mode and length > 1 and not (other in modes and tells_apart(source, modes[other], settings)):
             raise NeedsDuckDbError("the window is not partitioned by every other dimension")
     if _is_coordinate(order):
         return mode, True
@@ -129,7 +130,7 @@ def _is_coordinate(key: Expression) -> bool:
     return isinstance(key, Along) and key.labels is None
 
 
-def _tells_apart(source: Plan, key: Expression, settings: Settings) -> bool:
+def tells_apart(source: Plan, key: Expression, settings: Settings) -> bool:
     if _is_coordinate(key):
         return True
     return (values := listed_values(source, key, settings)) is not None and not has_repeats(values)

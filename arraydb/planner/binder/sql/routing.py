@@ -20,7 +20,9 @@ class NeedsDuckDbError(QueryError):
 
 def prefers_duckdb(binder: BinderProtocol, select: syntax.Select) -> bool:
     """Whether the query computes something from tables alone, one of which may be large."""
-    is_bare = select == syntax.Select(source=select.source) and not isinstance(select.source, syntax.Join)
+    only_picks = all(isinstance(x, syntax.Star) or isinstance(x.expression, syntax.Reference) for x in select.items)
+    plain = syntax.Select(select.items, select.source, limit=select.limit, offset=select.offset)
+    is_bare = only_picks and select == plain and not isinstance(select.source, syntax.Join)
     operands = [] if select.source is None or select.named or is_bare else list(_operands(select.source))
     if not operands or any(map(is_query, operands)):
         return False

@@ -27,6 +27,7 @@ from .grouping import group, grouped_rows
 from .ordered_windows import OrderedWindowCall
 from .replaced_dimensions import project_replacing
 from .scope import Change, Scope, means, qualified
+from .top_of_groups import row_number_in, top_of_groups
 from .windows import with_windows
 
 ONE_ROW = Scope.of(GivenTable("one row", [], MemoryTable([], Block((1,), {}))))
@@ -57,15 +58,19 @@ def bind_select(binder: BinderProtocol, select: syntax.Select) -> Relation:
     formulas = Formulas(binder, scope, None, aliases)
     keys = _keys(replace(formulas, clause="GROUP BY"), select.group, outputs)
     having = [_having(formulas, select.having, keys)] if select.having else []
+    qualify = [formulas.condition(select.qualify)] if select.qualify else []
     sorting = [each for key in select.order for each in _sort_keys(formulas, key, names, outputs)]
     where = _plain(replace(formulas, clause="WHERE").condition(select.where), "WHERE") if select.where else None
-    used, cells = [*outputs, *(expression for expression, _ in sorting), *having], isinstance(scope.source, Plan)
+    used, cells = (
+        [*outputs, *(expression for expression, _ in sorting), *qualify, *having],
+        isinstance(scope.source, Plan),
+    )
 
     def apply(change: Change) -> None:
         used[:] = [each.substitute(change) for each in used]
 
     grouped = bool(keys or having) or any(_aggregates(each) for each in used)
-    listing = bool(select.distinct or select.order or select.limit or select.offset)
+    listing = bool(select.distinct or select.order or select.limit or select.offset or qualify)
     # Only the dimensions that the result shows need to shrink to the positions that have cells.
     modes = [key.only_mode for key in keys] if grouped else range(MAX_ORDER)
     shown_modes = [] if listing or None in modes else [mode for mode in modes if mode is not None]
@@ -82,8 +87,11 @@ def bind_select(binder: BinderProtocol, select: syntax.Select) -> Relation:
     if having:
         scope, change = scope.filtered(_plain(used.pop(), "HAVING"))
         apply(change)
-    scope, change = with_windows(scope, used, binder.engine)
+    scope, change = with_windows(scope, used, binder.engine, row_number_in(used[-1])[0] if qualify else None)
     apply(change)
+    if qualify:
+        scope, change = top_of_groups(scope, used.pop(), used, binder.engine.settings)
+        apply(change)
     used = list(map(typed, used))
     limit, offset = (
         _count(binder, node, clause) for node, clause in ((select.limit, "LIMIT"), (select.offset, "OFFSET"))

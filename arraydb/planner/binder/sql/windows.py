@@ -21,8 +21,13 @@ from .ordered_windows import OrderedWindowCall, with_ordered_window
 from .scope import Change, Scope
 
 
-def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tuple[Scope, Change]:
-    """Return a scope that has the totals of every window in `used`, and how the formulas change to read them."""
+def with_windows(
+    scope: Scope, used: Sequence[Expression], engine: Engine, left: Expression | None
+) -> tuple[Scope, Change]:
+    """Return a scope that has the totals of every window in `used`, and how the formulas change to read them.
+
+    The window that is `left` stays as it is.
+    """
     partitions: dict[tuple[Expression, ...], list[WindowCall]] = {}
     for window in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, WindowCall)):
         partitions.setdefault(tuple(dict.fromkeys(window.operands[len(window.aggregate.arguments) :])), []).append(
@@ -40,7 +45,8 @@ def with_windows(scope: Scope, used: Sequence[Expression], engine: Engine) -> tu
             scope = scope.beside(Kept(plan) if isinstance(plan, AggregateCells) else plan, links, covered=True)
             found |= dict(zip(windows, scope.attributes[-len(totals) :], strict=True))
     for ordered in dict.fromkeys(part for each in used for part in each.walk() if isinstance(part, OrderedWindowCall)):
-        scope, found[ordered] = with_ordered_window(scope, first, ordered, engine.settings)
+        if ordered != left:
+            scope, found[ordered] = with_ordered_window(scope, first, ordered, engine.settings)
     return scope, found.get
 
 

@@ -1,6 +1,6 @@
 """Vectors to and from Arrow's arrays. Importing this module imports pyarrow, which is slow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +11,7 @@ from arraydb_storage.schema.types import DTYPES, NUMBERS, Type, has_nanoseconds,
 from arraydb_storage.schema.values import Values
 
 from ...expressions.calendars import MAX_YEAR
-from ...runtime.run import Run
 from .decimals import decimal_type, from_decimals
-from .table import batch_bytes, batch_rows, slices_by_size
 
 
 def arrow_type(type: Type) -> pa.DataType:
@@ -54,21 +52,22 @@ def to_arrow(vector: Vector, type: Type) -> pa.Array:
 
 
 def to_record_batch(rows: Block, types: Sequence[Type], wanted: Sequence[int]) -> pa.RecordBatch:
-    return pa.record_batch([to_arrow(rows.vectors[number], types[number]) for number in wanted], list(map(str, wanted)))
+    return record_batch([to_arrow(rows.vectors[number], types[number]) for number in wanted], wanted, rows.shape[0])
+
+
+def record_batch(columns: Sequence[pa.Array], wanted: Sequence[int], count: int) -> pa.RecordBatch:
+    """It has `count` rows even if it has no column."""
+    return (
+        pa.record_batch(columns, list(map(str, wanted)))
+        if columns
+        else pa.record_batch([pa.nulls(count)], [""]).select([])
+    )
 
 
 def from_record_batch(batch: pa.RecordBatch, types: Sequence[Type], wanted: Sequence[int]) -> Block:
     """The batch has the `wanted` columns of a table of these types."""
     columns = zip(wanted, batch.columns, strict=True)
     return Block((batch.num_rows,), {number: from_arrow(each, types[number]) for number, each in columns})
-
-
-def small_blocks(batch: pa.RecordBatch, types: Sequence[Type], wanted: Sequence[int], run: Run) -> Iterator[Block]:
-    """The same rows, in the sizes that `Table.batches` promises."""
-    texts = [text_lengths(each) for number, each in zip(wanted, batch.columns, strict=True) if types[number] == "text"]
-    sizes = np.sum(texts, axis=0) if texts else np.zeros(batch.num_rows, np.int64)
-    for part in slices_by_size(sizes, batch_rows(len(wanted), run), batch_bytes(run)):
-        yield from_record_batch(batch[part], types, wanted)
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray, type: Type) -> Vector:

@@ -10,13 +10,15 @@ from arraydb_storage.schema.types import Type
 
 from ...runtime.run import Run
 from ..cell_array import Wanted
-from .arrow import small_blocks
+from .arrow_batches import small_blocks, split_batch
 from .spool import Place, Spool
 from .table import Table
 
 
 class ArrowShelf(Table):
     """The first `room` bytes stay in memory, outside the memory limit, and the rest go to a spool."""
+
+    holds_arrow = True
 
     def __init__(self, types: Sequence[Type], room: int) -> None:
         self.types, self._room = tuple(types), room
@@ -25,12 +27,12 @@ class ArrowShelf(Table):
 
     def put(self, columns: Sequence[pa.Array], run: Run) -> None:
         """The columns have the Arrow types of `types`."""
-        batch = pa.record_batch(columns, list(map(str, range(len(columns)))))
-        self._room -= batch.get_total_buffer_size()
+        whole = pa.record_batch(columns, list(map(str, range(len(columns)))))
+        self._room -= whole.get_total_buffer_size()
         if self._room < 0 and self._spool is None:
             self._spool = Spool(self.types, run)
             finalize(self, self._spool.close)
-        self._batches.append(self._spool.write_arrow(batch) if self._spool else batch)
+        self._batches += map(self._spool.write_arrow, split_batch(whole, run)) if self._spool else [whole]
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator[pa.RecordBatch]:
         for kept in self._batches:

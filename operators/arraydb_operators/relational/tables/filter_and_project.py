@@ -1,6 +1,7 @@
 """WHERE and the SELECT list, on a table."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,13 +30,27 @@ class ComputedTable(Table):
     def __init__(self, source: Table, outputs: Sequence[Expression], where: Expression | None = None) -> None:
         self._source, self._outputs, self._where = source, outputs, where
         self.types = tuple(each.type for each in outputs)
+        self.holds_arrow = source.holds_arrow and where is None
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
         """Columns that are only selected pass through as Arrow."""
-        numbers = [each.number for each in (self._outputs[number] for number in wanted) if isinstance(each, Column)]
-        if self._where is None and len(numbers) == len(wanted):
-            return self._source.arrow_batches(numbers, run)
-        return super().arrow_batches(wanted, run)
+        if not self.holds_arrow:
+            yield from super().arrow_batches(wanted, run)
+            return
+        from .arrow import from_record_batch, record_batch, to_arrow  # Arrow is slow to import.
+
+        formulas = [number for number in wanted if not isinstance(self._outputs[number], Column)]
+        read, used, done = needed(self._outputs, wanted), needed(self._outputs, formulas), 0
+        for batch in self._source.arrow_batches(read, run):
+            rows = from_record_batch(batch.select(list(map(read.index, used))), self._source.types, used)
+            rows = replace(rows, listed=(np.arange(done, done := done + batch.num_rows),) if formulas else ())
+            columns = [
+                batch.column(read.index(each.number))
+                if isinstance(each, Column)
+                else to_arrow(each.evaluate(rows, None).pick(rows.shape, ...), each.type)
+                for each in map(self._outputs.__getitem__, wanted)
+            ]
+            yield record_batch(columns, wanted, batch.num_rows)
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         done = 0

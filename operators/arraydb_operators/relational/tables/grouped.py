@@ -47,7 +47,7 @@ class Grouped(Table):
             with suppress(TooManyTexts), run.reservation.hold(room, "the distinct keys"):
                 for rows in _InOrder(coded, columns[:count], moved).batches(wanted, run):
                     texts = {
-                        n: Vector(coded.texts(n)[each.values], each.null)
+                        n: Vector(coded.decoded(n, each), each.null)
                         for n, each in rows.vectors.items()
                         if n in coded.codes
                     }

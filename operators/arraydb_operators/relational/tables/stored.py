@@ -19,7 +19,7 @@ from arraydb_storage.schema.values import Values
 from ...expressions.nodes import Expression, choose
 from ...runtime.run import Run
 from ..cell_array import Wanted
-from .table import Table, batch_bytes, batch_rows, split_rows
+from .table import Table
 
 if TYPE_CHECKING:
     import pyarrow
@@ -41,6 +41,8 @@ def table_parts(columns: int) -> dict[str, Schema]:
 
 
 class StoredTable(Table):
+    holds_arrow = True
+
     def __init__(self, snapshot: Snapshot, types: Sequence[Type]) -> None:
         self._snapshot, self.types = snapshot, tuple(types)
 
@@ -53,16 +55,14 @@ class StoredTable(Table):
         """Read some columns of a group, given its entry in the index."""
         import pyarrow as pa  # Arrow is slow to import.
 
-        from .arrow import arrow_type
+        from .arrow import arrow_type, record_batch
 
         columns, edges = [], [0, *entry[1:].tolist()]
         for column in wanted:
             data = self._read(_BYTES, range(number, number + 1), range(edges[column], edges[column + 1]), run)
             schema = pa.schema([("", arrow_type(self.types[column]))])
             columns.append(pa.ipc.read_record_batch(pa.py_buffer(data), schema).column(0))
-        if not columns:
-            return pa.record_batch([pa.nulls(entry[0])], [""]).select([])
-        return pa.record_batch(columns, list(map(str, wanted)))
+        return record_batch(columns, wanted, int(entry[0]))
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
         for number, entry in enumerate(self.index(run)):
@@ -71,7 +71,7 @@ class StoredTable(Table):
                 yield self.group(number, entry, wanted, run)
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        from .arrow import small_blocks
+        from .arrow_batches import small_blocks
 
         for batch in self.arrow_batches(wanted, run):
             yield from small_blocks(batch, self.types, wanted, run)

@@ -24,6 +24,8 @@ BATCHES_PER_ROUND = 4
 
 class Table(ABC):
     types: tuple[Type, ...]
+    holds_arrow = False
+    """Whether `arrow_batches` costs less than `batches`, which makes a Python object of each text."""
 
     @abstractmethod
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:

@@ -134,3 +134,29 @@ def test_a_formula_replaces_the_dimension_whose_name_it_takes(db):
     np.testing.assert_array_equal(shifted, VALUES)
     same_as_duckdb(db, "SELECT lon % 180 AS lon, -lat AS lat, lon AS old, t FROM air")
     assert db.sql("SELECT i + 5 AS i, v FROM build(<v: int> [i=0:2], i)").fetchall() == [(5, 0), (6, 1), (7, 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_array"),
+    [
+        ("FROM air QUALIFY row_number() OVER (PARTITION BY lon ORDER BY t DESC) <= 3", True),
+        ("SELECT lat, t, row_number() OVER (PARTITION BY lon, lat ORDER BY t) AS n FROM air QUALIFY n < 3", True),
+        ("SELECT t, t - avg(t) OVER () FROM air QUALIFY row_number() OVER (ORDER BY abs(t - 280)) = 2", True),
+        (
+            "SELECT time, lat, avg(t) AS m FROM air GROUP BY 1, 2 "
+            "QUALIFY row_number() OVER (PARTITION BY lat ORDER BY m) = 1",
+            True,
+        ),
+        (
+            "FROM air ANTI JOIN (FROM air WHERE t > 283) USING (time, lat, lon) WHERE t > 0 "
+            "QUALIFY row_number() OVER (PARTITION BY lat ORDER BY t DESC) <= 2 ORDER BY t LIMIT 5",
+            True,
+        ),
+        ("FROM air SEMI JOIN (FROM plane WHERE t > 280) USING (lat, lon)", True),
+        ("SELECT t FROM air QUALIFY row_number() OVER (PARTITION BY lon ORDER BY t NULLS FIRST) <= 3", False),
+        ("SELECT t FROM air QUALIFY row_number() OVER (PARTITION BY year(time) ORDER BY t) <= 3", False),
+    ],
+)
+def test_the_first_rows_of_each_group(db, text, is_array):
+    db.sql("CREATE ARRAY plane AS FROM air[3]")
+    same_as_duckdb(db, text, is_array)
