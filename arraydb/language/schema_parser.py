@@ -78,11 +78,13 @@ def schema_literal(cursor: TokenCursor) -> SchemaLiteral:
 def _attribute(cursor: TokenCursor) -> AttributeSpec:
     name = cursor.word("an attribute's name").text
     cursor.expect(":")
-    type = read_type(cursor, _TYPES)
+    type = read_type(cursor, CAST_TYPES)
     default: float | None = None
     not_null = _not_null(cursor)
     if cursor.at(TokenType.VAR):
         cursor.expect("default")
+        if type not in NUMBERS and cursor.key() != "null":
+            raise cursor.error(f"an attribute of the type {type} has no default")
         if cursor.key() in ("true", "false"):
             default = cursor.expect("true", "false") == "true"
         elif not cursor.accept("null"):

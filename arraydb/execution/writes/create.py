@@ -11,6 +11,7 @@ from arraydb_operators.relational.cells.write_cells import store_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Box, QueryError, Schema, Store, Writer
 from arraydb_storage.grid import Shape
+from arraydb_storage.schema.types import NUMBERS
 
 from ...metadata import marked_separate
 from ...modes import matching
@@ -46,7 +47,9 @@ class ArrayOptions(CellOptions):
         )
         default = {} if self.default is None else {"default": None if self.default == MISSING else self.default}
         named = zip(source.attributes, stored_names([each.name for each in source.attributes], names), strict=True)
-        attributes = tuple(replace(each, name=name, **default) for each, name in named)  # type: ignore[arg-type]
+        attributes = tuple(
+            replace(each, name=name, **(default if each.type in NUMBERS else {})) for each, name in named
+        )  # type: ignore[arg-type]
         return Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
 
 

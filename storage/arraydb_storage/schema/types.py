@@ -9,7 +9,7 @@ import numpy as np
 Type = str
 
 NUMBERS = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64")
-"""All that a stored attribute can be. Labels and the columns of a query can also be text, times or durations."""
+"""The types that a tensor can have. Attributes, labels and columns can also be text, times or durations."""
 
 CALENDARS = ("timestamp_360_day", "timestamp_noleap", "timestamp_all_leap", "timestamp_julian", "timestamp_standard")
 """Times in the CF calendars other than the proleptic Gregorian one.

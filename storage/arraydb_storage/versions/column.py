@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..buffer.pool import BufferPool, Reservation
-from ..errors import LimitError
+from ..errors import LimitError, QueryError
 from ..grid import Box, Grid, Key, Overlap, Shape, check_box, shape_of, whole, within
 from ..schema.block import Block
 from ..schema.definition import Attribute
 from ..schema.row_major import index_of
+from ..schema.types import NUMBERS
 from ..schema.values import Values
 from ..segments.stream import StreamPage
 from .part_reader import Part
@@ -39,6 +40,8 @@ class Column:
     def __init__(self, part: Part, number: int | None) -> None:
         self.part, self.schema, self.full = part, part.schema, part.full
         self.attribute = _PRESENCE if number is None else self.schema.attributes[number]
+        if self.attribute.type not in NUMBERS:
+            raise QueryError(f"'{self.attribute.name}' is {self.attribute.type}, not a number; read it from the cells")
         self._wanted = [] if number is None else [number]
         self._dtype = self.attribute.dtype
         self._tiled = number is not None and not part.sparse

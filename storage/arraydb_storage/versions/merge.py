@@ -75,7 +75,9 @@ def overlay(
             continue
         window = _Window(layout.run(done, reservation.pool.chunk_cells), done, attributes)
         if old:
-            old.read(clip(window.box, whole(old.schema.shape)), range(len(attributes)), reservation, window.lay_dense)
+            old.read_coded(
+                clip(window.box, whole(old.schema.shape)), range(len(attributes)), reservation, window.lay_dense
+            )
         while batch and batch.first <= window.last:
             window.lay(batch, erase=erase)
             if batch.last > window.last:
@@ -117,7 +119,7 @@ def stored_batches(old: Part, layout: RowMajor, reservation: Reservation) -> Ite
         copies.append(Batch.listed(layout.offsets(block), dict(block.to_listed(positions=False).vectors)).kept(layout))
 
     for box in old.boxes(clip(layout.box, whole(old.schema.shape)), reservation.pool):
-        old.read(box, range(len(old.schema.attributes)), reservation, keep)
+        old.read_coded(box, range(len(old.schema.attributes)), reservation, keep)
         while copies:
             yield copies.pop(0)
 

@@ -13,12 +13,14 @@ from ..buffer.pool import BufferPool, Reservation
 from ..grid import Box, Grid, Key, Shape, chunk_box, clip, refined_sides, shape_of, within
 from ..schema.block import Block, Vector
 from ..schema.row_major import RowMajor, index_of, inside
+from ..schema.types import NUMBERS
 from ..schema.values import Values
 from ..segments.index_entry import FENCE_CELLS, Chunk
 from ..segments.segment import segment_path
 from ..segments.stream import Stream, StreamPage
 from ..system.files import FileLock
 from .chunk_index import ChunkIndex
+from .coding import coded, decoded
 
 _BOOL = np.dtype(bool)
 _SPARSE_RATIO = 16
@@ -61,6 +63,8 @@ class Part:
     def __init__(self, index: ChunkIndex, lease: FileLock | None) -> None:
         self.index, self._lease = index, lease
         self.schema, self.full = index.schema, index.full
+        self._coded = coded(self.schema.attributes)
+        self.holds_numbers = all(each.type in NUMBERS for each in self.schema.attributes)
         self.population = index.version.present[index.part]
         """How many cells are not empty."""
         self.nullable = tuple(map(bool, index.version.nulls[index.part]))
@@ -102,6 +106,16 @@ class Part:
 
     def read(self, box: Box, wanted: Sequence[int], reservation: Reservation, visit: Callable[[Block], object]) -> None:
         """Visit disjoint blocks that hold all the cells of `box`. Each is read-only, and valid only during the call."""
+
+        def decode(block: Block) -> None:
+            visit(decoded(block, self.schema.attributes, self.index.version.parts))
+
+        self.read_coded(box, wanted, reservation, visit if self.holds_numbers else decode)
+
+    def read_coded(
+        self, box: Box, wanted: Sequence[int], reservation: Reservation, visit: Callable[[Block], object]
+    ) -> None:
+        """As `read`, but text and times stay the numbers that the chunks hold."""
         for slab in self._slabs(box, wanted, reservation.pool):
             places = slab.places
             crowded = len(places) > 1 and sum([place.page.nbytes for place in places]) > reservation.pool.capacity // 4
@@ -119,7 +133,9 @@ class Part:
         return [place.page for slab in self._slabs(box, wanted, pool) for place in slab.places]
 
     def bounds(self, box: Box, attribute: int) -> tuple[Any, Any] | None:
-        """Values that enclose those in `box`, from the index alone. `None` if it can hold nothing but NULL."""
+        """Values that enclose those in `box`, from the index alone. `None` unless it holds a number."""
+        if self.schema.attributes[attribute].type not in NUMBERS:
+            return None
         columns = [chunk.columns[attribute] for _, chunk in self.index.meeting(box)]
         columns = [column for column in columns if column.low is not None]
         return (min(each.low for each in columns), max(each.high for each in columns)) if columns else None
@@ -138,7 +154,7 @@ class Part:
 
     def _find_slabs(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> Iterator[_Slab]:
         """Yield the steps of a read. Their extents do not depend on `box`, so that different reads share pages."""
-        attributes = self.schema.attributes
+        attributes = self._coded
         cell_bytes = sum([attributes[number].dtype.itemsize + self.nullable[number] for number in wanted])
         for chunk, layout, part in self._meeting(box):
             position_bytes = 8 * len(box) if chunk.sparse else 0
@@ -193,7 +209,7 @@ class Part:
             streams.append((chunk.cells, np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL))
         for number in wanted:
             column = chunk.columns[number]
-            streams.append((column.values, self.schema.attributes[number].dtype))
+            streams.append((column.values, self._coded[number].dtype))
             if column.null:
                 streams.append((column.null, _BOOL))
         return [self._place(chunk, stream, dtype, start, stop) for stream, dtype in streams]

@@ -38,7 +38,7 @@ class LoadedVersion:
             part = Part(self.indexes[""], None)
             first, *others = part.schema.attributes
             blanks_fit = part.full or first.default is not None or first.dtype.kind == "f"
-            if blanks_fit and not others and not part.nullable[0]:
+            if part.holds_numbers and blanks_fit and not others and not part.nullable[0]:
                 self.plain = Column(part, 0)
 
     def renamed(self, name: str) -> "LoadedVersion":

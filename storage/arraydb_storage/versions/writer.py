@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, product
 from math import prod
 from pathlib import Path
@@ -20,12 +21,12 @@ from ..grid import MAX_CELLS_IN_CHUNK, Box, Key, chunk_box, chunks_along, clip, 
 from ..schema.block import Block, Vector
 from ..schema.definition import Schema
 from ..schema.row_major import RowMajor, index_of
-from ..schema.types import NUMBERS
 from ..segments.commit_record import Commit
 from ..segments.index_entry import Chunk
 from ..segments.label_runs import new_lineage, write_labels
 from ..segments.segment import SegmentWriter
 from ..segments.version import StoredLabels, Version
+from .coding import Coder, coded, with_texts
 from .encoding import ChunkEncoder
 from .merge import interleave, overlay, stored_batches
 from .snapshot import Snapshot, lease_path
@@ -70,17 +71,11 @@ class Writer:
     def clear(self, schema: Schema | Mapping[str, Schema]) -> None:
         """Start from an empty array instead of the last version. The new version may then have any schema."""
         self._check_unwritten("cleared")
-        parts = {"": schema} if isinstance(schema, Schema) else dict(schema)
-        for field in (field for each in parts.values() for field in each.attributes):
-            if field.type not in NUMBERS:
-                raise QueryError(
-                    f"attribute '{field.name}' is {field.type}, but an array stores only numbers and booleans; "
-                    "cast it, leave it out, make it a dimension, or use CREATE TABLE"
-                )
+        parts = with_texts({"": schema} if isinstance(schema, Schema) else schema)
         for each in parts.values():
             _check_chunk_size(each)
         self.parts: Mapping[str, Schema] = parts
-        self._inherited = None
+        self._coder, self._inherited = Coder(parts), None
         self._shared_labels: tuple[StoredLabels, ...] = ()
         self._present, self._chunks = dict.fromkeys(parts, 0), dict.fromkeys(parts, 0)
         self._nulls = {part: [0] * len(each.attributes) for part, each in parts.items()}
@@ -164,9 +159,12 @@ class Writer:
         if erase and before is None:
             return
 
-        layout, attributes = RowMajor(box), schema.attributes
+        layout, attributes = RowMajor(box), coded(schema.attributes)
+        code = partial(self._coder.coded, attributes=() if erase else schema.attributes)
         encoder = ChunkEncoder(layout, attributes, self._segment, compressing=self.compress)
-        cells = batches(chain([first], blocks), layout, () if erase else attributes, reservation.pool.chunk_cells)
+        cells = batches(
+            map(code, chain([first], blocks)), layout, () if erase else attributes, reservation.pool.chunk_cells
+        )
         bound = 0 if erase else layout.cells if at_most is None else at_most
         if old and before and (erase or first.count < layout.cells):
             bound += before.population
@@ -175,7 +173,7 @@ class Writer:
             else:
                 cells = overlay(cells, layout, attributes, reservation, old, erase=erase)
         elif carried := self._carried.pop(key, None):
-            kept = batches(iter(carried()), layout, attributes, reservation.pool.chunk_cells)
+            kept = batches(map(code, carried()), layout, attributes, reservation.pool.chunk_cells)
             cells, bound = interleave(cells, kept, layout, erase=False), layout.cells
         self._enter(part, key, before, encoder.encode(cells, reservation, bound))
 
@@ -206,6 +204,7 @@ class Writer:
         return Commit(self.version, self._entries)
 
     def _finished(self, identity: str, number: int) -> Version:
+        self.parts = self._coder.finished(self.parts)
         # A replacement shares no labels, so it is sound whatever became of the earlier ones.
         inherited = self._inherited.version if self._inherited else None
         labels = self._shared_labels or write_labels(self.parts, inherited, self._segment, compressing=self.compress)

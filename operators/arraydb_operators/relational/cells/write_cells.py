@@ -1,14 +1,15 @@
 """Writing an array's cells into a new version of a stored array. Cells that the source lacks keep their values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import groupby, product
 from math import prod
 
-from arraydb_storage import Block, Box, Writer
+from arraydb_storage import Block, Box, DataError, Schema, Writer
 from arraydb_storage.grid import Key, chunk_box, chunks_along, clip, shape_of, slices, whole, within
 from arraydb_storage.schema.row_major import index_of
+from arraydb_storage.schema.types import NUMBERS, Type
 from arraydb_storage.versions.write_batches import check_population
 
 from ...arrays.chunked import check_chunk_count
@@ -38,6 +39,7 @@ def store(
     With `erase`, its cells become empty instead.
     """
     schema, wanted = writer.parts[part], range(0 if erase else len(array.types))
+    _check_times(array.types[: len(wanted)], schema)
     target, only = whole(array.shape) if region is None else region, whole(array.shape) if only is None else only
     if array.sparse and array.order:
         positions = [
@@ -82,11 +84,20 @@ def store(
         run.map(write, tasks, task_bytes=task_bytes, stage="Storing")
 
 
+def _check_times(types: Sequence[Type], schema: Schema) -> None:
+    """The writer sees only NumPy's types, which tell neither calendars nor time zones apart."""
+    for type, attribute in zip(types, schema.attributes, strict=False):
+        is_alike = type == attribute.type or (type, attribute.type) == ("date", "timestamp")
+        if not (is_alike or (type in NUMBERS and attribute.type in NUMBERS)):
+            raise DataError(f"'{attribute.name}' is {attribute.type}, but was given {type}; cast it in a SELECT")
+
+
 def store_rows(
     rows: Table, count: int, describe: Describe, writer: Writer, run: Run, *, part: str = "", erase: bool = False
 ) -> None:
     """At most `count` rows, which have a position for each mode and then the attributes."""
     schema = writer.parts[part]
+    _check_times(rows.types[len(schema.shape) :], schema)
     with closing(by_chunk(rows, schema.shape, schema.chunks, describe, run)) as ordered:  # type: ignore[type-var]
         for key, group in groupby(ordered, lambda pair: pair[0]):
             writer.write_chunk(key, (block for _, block in group), run.reservation, part, at_most=count, erase=erase)
