@@ -165,4 +165,4 @@ def _contents(store, name, capacity):
 
 def _bytes(block):
     arrays = [block.present, *block.listed, *(array for vector in block.vectors.values() for array in vector)]
-    return block.box, [None if array is None else array.tobytes() for array in arrays]
+    return block.box, [None if x is None else x.tolist() if x.dtype == object else x.tobytes() for x in arrays]

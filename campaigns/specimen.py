@@ -33,7 +33,7 @@ def unpack(folder, archive=ARCHIVE):
 
 def build(path):
     store, memory = Store(path), BufferPool(1 << 25).reserve()
-    for write in _types, _labels, _streams, _sparse, _growing, _history, _models, _dropped:
+    for write in _types, _labels, _streams, _sparse, _growing, _history, _models, _tables, _dropped:
         write(store, memory)
 
 
@@ -130,6 +130,15 @@ def _models(store, memory):
         db["cube"] = np.einsum("i,j,k->ijk", [1.0, 2], [1.0, 2, 3], [1.0, 4])
         db.sql("CREATE MODEL cp AS CP(cube, rank => 1)")
         db.sql("CREATE MODEL tucker AS TUCKER(cube, rank => [1, 1, 1])")
+
+
+def _tables(store, memory):
+    """A table, a view, and attributes of text and times, from one transaction."""
+    with arraydb.connect(store.path, threads=1) as db, db.transaction():
+        db.sql("""CREATE TABLE log (i int, word text, day date);
+                  INSERT INTO log VALUES (0, '雪', '2024-02-29'), (1, NULL, NULL);
+                  CREATE ARRAY words (dims ['i']) AS FROM log;
+                  CREATE VIEW same AS FROM words""")
 
 
 def _dropped(store, memory):

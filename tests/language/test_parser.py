@@ -145,7 +145,7 @@ def test_only_a_single_statement_is_limited_in_length():
         ("SELECT v FORM a", "did you mean FROM"),
         ("FROM a WHER v > 0", "did you mean WHERE"),
         ("FROM a UNION SELECT 1 +", "column 23: syntax error"),
-        ("FROM a@1 QUALIFY f(a,,b)", "column 22: syntax error"),
+        ("FROM a@1 QUALIFY f(a,,b)", "column 22: expected an expression"),
         ("FROM a UNION FROM b[1:2:3:4]", "column 26: expected"),
         ("UPDATE a SET v = 1 FROM b", "FROM is not supported"),
         ("MERGE INTO a", "MERGE is not supported"),

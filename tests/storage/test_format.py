@@ -1,5 +1,7 @@
 """Every later release must open the archived databases whole."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -24,7 +26,7 @@ def archived(tmp_path):
 )
 def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, origin):
     archived = specimen.unpack(tmp_path, specimen.ARCHIVE.with_name(f"format-{format}.tar.xz"))
-    versions = VERSIONS | ({"labelled": 1, "packed": 1} if format > 1 else {})
+    versions = VERSIONS | (dict.fromkeys(["labelled", "packed", "log", "words", "same"], 1) if format > 1 else {})
     path = archived if origin == "archived" else tmp_path / origin
     if origin == "new":
         specimen.build(path)
@@ -76,6 +78,8 @@ def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, orig
         read("History", 4)
 
     with arraydb.connect(path) as db:
+        for name in ("log", "words", "same") if format > 1 else ():
+            assert db.sql(f"FROM {name}").fetchall() == [(0, "雪", date(2024, 2, 29)), (1, None, None)]
         cube = np.einsum("i,j,k->ijk", [1, 2], [1, 2, 3], [1, 4])
         assert_array_equal(db["cube"][:], cube)
         for model in "cp", "tucker":

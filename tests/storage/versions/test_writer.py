@@ -253,10 +253,11 @@ def test_a_chunk_too_large_to_be_dense_is_refused_only_when_it_is_filled(store, 
 
 
 @pytest.mark.parametrize("type", ["text", "timestamp"])
-def test_only_numbers_are_stored_as_attributes(store, type):
-    with pytest.raises(QueryError, match=f"'w' is {type}"), store.create("x", Schema((), (Attribute("w", type),), ())):
+def test_only_numbers_are_read_as_a_tensor(store, type):
+    with store.create("x", Schema((), (Attribute("w", type),), ())):
         pass
-    assert (store.names(), files(store)) == ([], {})
+    with pytest.raises(QueryError, match=f"'w' is {type}"):
+        store.snapshot("x").column()
 
 
 @pytest.mark.parametrize(
