@@ -1,6 +1,7 @@
 """`Array`, the Python handle on a stored array."""
 
 from collections.abc import Mapping
+from datetime import date, timedelta
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from arraydb_storage import QueryError, Schema
 from arraydb_storage.grid import Shape
+from arraydb_storage.schema.types import NUMBERS
 from arraydb_storage.schema.values import Values
 
 from ..execution.database import Database
@@ -101,7 +103,7 @@ class Array:
 
     def append(self, data: Any, along: str | int | None = None) -> None:
         """Add to the end of the unbounded dimension, or of the one named. One slice may leave that dimension out."""
-        source = resolved(data, self.engine)
+        source = resolved(data, self.engine) if isinstance(data, str) else self._new_values(data)
         source = source if isinstance(source, TablePlan) else as_array(source)
         self._database.append(self.name, source, along)
 
@@ -121,8 +123,18 @@ class Array:
 
     def __setitem__(self, key: Any, values: Any) -> None:
         """Write cells atomically, as a new version. `values` broadcast as in NumPy, and NaN or `None` is NULL."""
-        source = as_array(resolved(np.nan if values is None else values, self.engine))
-        self._database.assign(self.name, key, source)
+        self._database.assign(self.name, key, as_array(self._new_values(np.nan if values is None else values)))
+
+    def _new_values(self, data: Any) -> Any:
+        """For an array of numbers, text is a path. For any other array, it is a value."""
+        attributes = self.schema.attributes
+        if any(each.type not in NUMBERS for each in attributes):
+            from .text_and_times import as_cells, has_text_or_times  # Deferred for start-up time.
+
+            is_plain = isinstance(data, list | tuple | str | date | timedelta) or hasattr(data, "calendar")
+            if (is_plain or has_text_or_times(data)) and (cells := as_cells(data, self.engine, attributes)):
+                return cells
+        return resolved(data, self.engine)
 
     def __len__(self) -> int:
         return len(np.broadcast_to(False, self.shape[:1]))

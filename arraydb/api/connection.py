@@ -74,7 +74,10 @@ class Connection:
         Rows, such as pandas', become an array if `dims` is given, and otherwise a table. The other options are those of
         CREATE ARRAY.
         """
-        source = resolved(data, self.engine)
+        from .text_and_times import as_cells, has_text_or_times  # Deferred for start-up time.
+
+        cells = as_cells(data, self.engine) if has_text_or_times(data) else None
+        source = cells or resolved(data, self.engine)
         options |= {"dims": dims, "chunks": chunks}
         if options.get("default", 0) is None:
             options["default"] = np.nan

@@ -17,7 +17,7 @@ from ..language import syntax
 from ..options import NoOptions, is_whole, read_options, shown
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import find_mode
-from ..planner.binder.sources import path_of, read_file
+from ..planner.binder.sources import path_of
 from ..planner.binder.sql.formulas import Formulas
 from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
@@ -40,7 +40,7 @@ from .writes.afl import insert_into, store_into
 from .writes.assignments import bind_update
 from .writes.change import Change, array_of, commit
 from .writes.create import ArrayOptions, arranged, stays_table, store_array, store_model
-from .writes.imports import ImportOptions, import_into
+from .writes.imports import ImportOptions, import_into, read_as_declared
 from .writes.insert import insert
 from .writes.labels import set_labels
 from .writes.on_conflict import resolving_conflicts
@@ -210,12 +210,17 @@ class Executor:
         if self._tables.is_table(statement.name):
             if options.arranges_cells:
                 raise QueryError(f"{name} is a table, so it takes none of dims, chunks, default and aggregate")
-            rows = read_file(path, given, self._engine)
+            target = tables.table_in(self._store.snapshot(name))
+            types = dict(zip(target.columns, target.outline.types, strict=True))
+            rows = read_as_declared(path, given, types, options, self._engine)
             into = partial(tables.import_rows, source=rows, append=options.append, replace=options.replace)
             return self._tables.change("Copy into", statement.name, into)
         exists = self._store.check_free(name, "array", replace=True)
-        dims = options.dims or (array_of(self._store.snapshot(name)).schema.dims if exists else ())
-        source = read_file(path, given, self._engine, dims)
+        schema = array_of(self._store.snapshot(name)).schema if exists else None
+        types = {each.name: each.type for each in schema.attributes} if schema else {}
+        source = read_as_declared(
+            path, given, types, options, self._engine, options.dims or (schema.dims if schema else ())
+        )
         if exists:
             return self._change(
                 "Copy into",

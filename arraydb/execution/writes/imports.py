@@ -1,13 +1,17 @@
 """COPY ... FROM into an array that exists."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from arraydb_storage import ConflictError, DataError, Dimension, QueryError, Schema
+from arraydb_storage.schema.types import CALENDARS, NUMBERS, Type, zone_of
 
+from ...formats.options import ReadOptions
 from ...labels.reshaping import named_labels
-from ...options import flag, option
+from ...options import flag, option, read_options
+from ...planner.binder.sources import read_file
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, columns_for, into_schema
 from ...planner.logical.cells import FromRows
@@ -17,12 +21,37 @@ from ...runtime.engine import Engine
 from .append import append, check_same_units
 from .change import Change
 from .create import ArrayOptions, arranged, crossed, in_order_of, same_names, write_plan
+from .stored_types import as_stored
 
 
 @dataclass(frozen=True)
 class ImportOptions(ArrayOptions):
     append: bool = option(flag, "add to an array that already has data", False)
     replace: bool = option(flag, "write a new version of an array that already has data", False)
+
+
+def read_as_declared(
+    path: str,
+    given: Mapping[str, Any],
+    types: Mapping[str, Type],
+    options: ImportOptions,
+    engine: Engine,
+    dims: Sequence[str] = (),
+) -> Relation:
+    """Read a file for columns of these types. A text file's own guess would turn the text 1.50 into 1.5."""
+    source = read_file(path, given, engine, dims)
+    if not isinstance(source, TablePlan):
+        return source
+    from_text = ("text",) if options.replace or "dateformat" in given else ("text", *CALENDARS)
+    declared = {name.casefold(): type for name, type in types.items() if type in from_text}
+    found = zip(source.columns, source.outline.types, strict=True)
+    if misread := [
+        str.__str__(name) for name, type in found if type not in ("text", declared.get(name.casefold(), type))
+    ]:
+        chosen = read_options(ReadOptions, given).text_columns
+        with suppress(QueryError):  # A format that records its types refuses the option.
+            return read_file(path, {**given, "text_columns": [*chosen, *misread]}, engine, dims)
+    return source
 
 
 def import_into(target: Scan, source: Relation, options: ImportOptions, along: str | None, engine: Engine) -> Change:
@@ -84,7 +113,12 @@ def _first(*defaults: Any) -> Any:
 
 
 def _cells(source: TablePlan, schema: Schema, combine: str | None, engine: Engine) -> Plan:
-    return into_schema(source, columns_for(source, schema, combine, declared=True), schema, combine, engine, empty=True)
+    columns = list(columns_for(source, schema, combine, declared=True))
+    for number, each in enumerate(schema.attributes, len(schema.dims)):
+        loses_zone = zone_of(columns[number].type) and not zone_of(each.type)  # The writer refuses that.
+        if not (each.type in NUMBERS or combine or loses_zone):
+            columns[number] = as_stored(columns[number], each.type, each.name)
+    return into_schema(source, columns, schema, combine, engine, empty=True)
 
 
 def _says_where(source: Plan, schema: Schema) -> bool:

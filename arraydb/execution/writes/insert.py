@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from arraydb_operators.expressions.casts import exactly
 from arraydb_operators.expressions.chunk_skipping import regular
 from arraydb_operators.expressions.nodes import Along, Constant, Expression, null_of
 from arraydb_operators.relational.cells.sparse_chunk_shape import occupied_by_box, occupied_by_rows
@@ -29,6 +28,7 @@ from ...runtime.engine import Engine
 from .change import Change
 from .create import in_order_of, write_plan
 from .rechunk import rechunking
+from .stored_types import as_stored
 
 
 def insert(target: Scan, source: Relation, columns: Sequence[str], engine: Engine) -> "NewCells":
@@ -103,7 +103,7 @@ def new_cells(
     typed = zip(columns[order:], schema.attributes, strict=True)
     columns = [
         *columns[:order],
-        *(x if combine else exactly(x, each.type, f", as '{each.name}' needs") for x, each in typed),
+        *(x if combine else as_stored(x, each.type, each.name) for x, each in typed),
     ]
     if isinstance(source := scope.source, Plan) and not source.outline.sparse and len(source.shape) == order:
         array = project(scope, target.columns, columns)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from arraydb_operators.expressions.casts import exactly
 from arraydb_operators.expressions.logic import case, connect, is_null
 from arraydb_operators.expressions.nodes import Constant
 from arraydb_operators.relational.cells.rows import attributes_of
@@ -16,11 +15,12 @@ from ...language import syntax
 from ...planner.binder.binder_protocol import BinderProtocol
 from ...planner.binder.sql.formulas import Formulas
 from ...planner.binder.sql.scope import Scope, ScopeField
-from ...planner.logical.cells import Filter, JoinCells, Project
+from ...planner.logical.cells import Filter, FromRows, JoinCells, Project
 from ...planner.logical.scans import Scan
 from .assignments import bind_assignments
 from .create import same_names
 from .insert import NewCells
+from .stored_types import as_stored
 
 
 def resolving_conflicts(target: Scan, cells: NewCells, clause: syntax.OnConflict, binder: BinderProtocol) -> NewCells:
@@ -28,6 +28,9 @@ def resolving_conflicts(target: Scan, cells: NewCells, clause: syntax.OnConflict
     dims, attributes, count = target.schema.dims, target.schema.attributes, len(target.schema.attributes)
     if clause.keys and not same_names([each.text for each in clause.keys], dims):
         raise QueryError(f"cells conflict on all the dimensions of {target.name}: {', '.join(dims)}")
+    if isinstance(cells.plan, FromRows):
+        message = "two new rows give the cell {}; combine them first, with GROUP BY"
+        cells = replace(cells, plan=cells.plan.changed(duplicate_message=message))
     joined = _with_existing(target, cells)
     *columns, marker = attributes_of(joined.outline)
     new, existing, is_new = columns[:count], columns[count:], is_null(marker)
@@ -45,7 +48,7 @@ def resolving_conflicts(target: Scan, cells: NewCells, clause: syntax.OnConflict
     if not target.outline.population:
         return cells
     outputs = [
-        case(is_new, new[number], exactly(values.get(number, existing[number]), each.type, f", as '{each.name}' needs"))
+        case(is_new, new[number], as_stored(values.get(number, existing[number]), each.type, each.name))
         for number, each in enumerate(attributes)
     ]
     written = joined if values and where is None else Filter(joined, connect(True, is_new, where) if where else is_new)

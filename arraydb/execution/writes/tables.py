@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from arraydb_operators.expressions.casts import exactly
 from arraydb_operators.expressions.nodes import Expression, null_of
 from arraydb_operators.relational.tables.stored import RowGroupWriter, change_rows, table_parts
 from arraydb_operators.runtime.run import Run
@@ -18,6 +17,7 @@ from ...planner.binder.to_array import find_column
 from ...planner.logical.plans import Plan, Relation, Step, TablePlan
 from ...planner.logical.stored_tables import ScanTable, column_types, row_count, table_record
 from ...planner.physical.plans import physical
+from .stored_types import as_stored
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def import_rows(target: ScanTable, source: Relation, *, append: bool, replace: b
 
 
 def _as_column(value: Expression, target: ScanTable, number: int) -> Expression:
-    return exactly(value, target.outline.types[number], f", as '{target.columns[number]}' needs")
+    return as_stored(value, target.outline.types[number], target.columns[number])
 
 
 def update_rows(target: ScanTable, values: Mapping[int, Expression], where: Expression | None) -> TableChange:

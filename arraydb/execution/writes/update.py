@@ -1,6 +1,6 @@
 """UPDATE, DELETE, and assigning with NumPy's brackets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from arraydb_operators.arrays.broadcast import Broadcast
 from arraydb_operators.arrays.slicing import Selection, Sliced, ascending
-from arraydb_operators.expressions.casts import exactly
 from arraydb_operators.expressions.chunk_skipping import split_condition
 from arraydb_operators.expressions.nodes import Expression
 from arraydb_operators.kernels.cell_numbers import ravel
+from arraydb_operators.relational.cells.dense import dense
 from arraydb_operators.relational.cells.filter_and_project import Computed
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.cells.sparse_chunk_shape import occupied_by_box, occupied_by_rows
@@ -21,7 +21,9 @@ from arraydb_operators.relational.reshaping.selected import enclosing
 from arraydb_operators.relational.tables.table import MemoryTable
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Block, DataError, QueryError, Schema, Vector, Writer
-from arraydb_storage.grid import shape_of
+from arraydb_storage.grid import shape_of, whole
+from arraydb_storage.schema.types import NUMBERS, Type
+from arraydb_storage.schema.values import Values
 
 from ...labels.matching import matched
 from ...planner.binder.indexing import is_basic, positions_of
@@ -32,13 +34,14 @@ from ...planner.physical.plans import physical
 from .change import Change
 from .create import crossed
 from .rechunk import rechunking
+from .stored_types import as_stored
 
 
 def update(target: Scan, values: Mapping[int, Expression], where: Expression | None) -> Change:
     """Plan an UPDATE or, without `values`, a DELETE. Only the chunks in which a cell changes are written."""
     outputs, attributes = attributes_of(target.outline), target.schema.attributes
     for number, value in values.items():
-        outputs[number] = exactly(value, attributes[number].type, f", as '{attributes[number].name}' needs")
+        outputs[number] = as_stored(value, attributes[number].type, attributes[number].name)
     if where is None and not values:
         return Change(target.schema, clears=True)
     array = Computed(target.outline, outputs, where)
@@ -47,8 +50,12 @@ def update(target: Scan, values: Mapping[int, Expression], where: Expression | N
 
 
 def assign(target: Scan, key: Any, source: Plan) -> Change:
-    _ = target.attribute
-    write = _assign_box if is_basic(key) else _assign_cells
+    first, *others = target.schema.attributes
+    if others or first.type in NUMBERS:
+        _ = target.attribute
+        write = _assign_box if is_basic(key) else _assign_cells
+    else:
+        write = _assign_text_or_times
     return Change(target.schema, [source], lambda writer, run: write(target, writer, key, source, run))
 
 
@@ -93,9 +100,42 @@ def _assign_cells(target: Scan, writer: Writer, key: Any, source: Plan, run: Run
     positions = positions_of(schema, key)
     _check_fit(source.shape, positions[0].shape)
     with physical(source).values(run, "the values") as values:
-        columns = [each.ravel()[::-1] for each in (*positions, np.broadcast_to(values, positions[0].shape))]
-        last = np.unique(ravel(columns[:-1], schema.shape), return_index=True)[1]
-        rows = Block(last.shape, {number: Vector(each[last]) for number, each in enumerate(columns)})
-    table = MemoryTable([each.dtype.name for each in columns], rows)
-    with rechunking(target, len(last), occupied_by_rows(table, run), writer, run):
-        store_rows(table, len(last), str, writer, run)
+        table, count = _last_values(schema, positions, Vector(values), values.dtype.name)
+    _store_cells(target, writer, table, count, run)
+
+
+def _assign_text_or_times(target: Scan, writer: Writer, key: Any, source: Plan, run: Run) -> None:
+    schema, attribute = writer.parts[""], target.schema.attributes[0]
+    if len(source.schema.attributes) > 1:
+        raise QueryError(f"{source.name} has several attributes, and {target.name} has one; select one")
+    positions = positions_of(schema, key)
+    _check_fit(source.shape, positions[0].shape)
+    if is_basic(key):
+        _check_labels(source, schema, select(schema, key))
+    with physical(source).cells(run) as array:
+        value = as_stored(attributes_of(array)[0], attribute.type, attribute.name)
+        block = dense(Computed(array, [value], None), whole(source.shape), [0], run)
+        values, null = block.vectors[0]
+        if block.present is not None:
+            null = ~block.present if null is None else null | ~block.present
+        table, count = _last_values(schema, positions, Vector(values, null), attribute.type)
+    _store_cells(target, writer, table, count, run)
+
+
+def _last_values(schema: Schema, positions: Sequence[Values], given: Vector, type: Type) -> tuple[MemoryTable, int]:
+    """Return a row for each cell, with its positions and the last value that it is given, and the number of rows."""
+
+    def backwards(values: Values) -> Values:
+        return np.broadcast_to(values, positions[0].shape).ravel()[::-1]
+
+    columns = list(map(backwards, positions))
+    last = np.unique(ravel(columns, schema.shape), return_index=True)[1]
+    null = None if given.null is None else backwards(given.null)[last]
+    vectors = [*(Vector(each[last]) for each in columns), Vector(backwards(given.values)[last], null)]
+    types = [*(each.dtype.name for each in columns), type]
+    return MemoryTable(types, Block(last.shape, dict(enumerate(vectors)))), len(last)
+
+
+def _store_cells(target: Scan, writer: Writer, table: MemoryTable, count: int, run: Run) -> None:
+    with rechunking(target, count, occupied_by_rows(table, run), writer, run):
+        store_rows(table, count, str, writer, run)

@@ -74,3 +74,53 @@ def test_another_type_is_refused(db, tmp_path):
     db.sql("INSERT INTO t VALUES (0, '2024-01-01')")
     with pytest.raises(arraydb.Error):
         db["t"][0] = 5
+
+
+@pytest.mark.parametrize(
+    "kind", ["TABLE t (i int, day date, lag interval)", "ARRAY t <day: date, lag: interval> [i=0:*]"]
+)
+def test_a_column_of_nulls_fits_any_type(db, tmp_path, kind):
+    (tmp_path / "t.csv").write_text("i,day,lag\n0,,\n")
+    db.sql(f"CREATE {kind}; COPY t FROM ?", [str(tmp_path / "t.csv")])
+    db.sql("INSERT INTO t VALUES (1, NULL, NULL); INSERT INTO t SELECT 2, ?, ?", [None, None])
+    for values in "(3, NULL, NULL), (4, 5, NULL)", "(3, timestamp '2024-01-01 10:00', NULL)":
+        with pytest.raises(DataError, match="cannot be held as date"):
+            db.sql(f"INSERT INTO t VALUES {values}")
+    assert rows(db, "FROM t") == [(i, None, None) for i in range(3)]
+
+
+@pytest.mark.parametrize(
+    "kind", ["TABLE t (i int, code text, day timestamp_noleap)", "ARRAY t <code: text, day: timestamp_noleap> [i=0:*]"]
+)
+def test_a_csv_is_read_as_declared(db, tmp_path, kind):
+    (tmp_path / "t.csv").write_text("i,code,day\n0,1.50,2024-03-01\n1,2,\n")
+    db.sql(f"CREATE {kind}; COPY t FROM ?", [str(tmp_path / "t.csv")])
+    assert rows(db, "FROM t") == [(0, "1.50", "2024-03-01 00:00:00"), (1, "2", None)]
+
+
+def test_python_creates_assigns_and_appends_text(db):
+    words = db.create("words", np.array([["a", "b"], ["c", "d"]]))
+    words[0, 0] = "x.csv"
+    words[1] = ["y", None]
+    words[[0], [1]] = None
+    words.append([["e", "f"]], along=0)
+    assert words[:].tolist() == [["x.csv", None], ["y", None], ["e", "f"]]
+    db["copy"] = db["a"][:]
+    assert rows(db, "FROM copy WHERE d0 IN (0, 1, 4)") == ROWS
+
+
+def test_python_creates_assigns_and_appends_times(db):
+    xarray = pytest.importorskip("xarray")
+    days = np.array(["2024-01-01", "NaT", "NaT"], "M8[ns]")
+    peaks = db.create("peaks", xarray.DataArray(days, {"site": ["a", "b", "c"]}, "site"))
+    peaks[1] = date(2020, 2, 3)
+    peaks.append(xarray.DataArray(days[:1], {"site": ["d"]}, "site"))
+    first = datetime(2024, 1, 1)
+    assert rows(db, "FROM peaks") == [("a", first), ("b", datetime(2020, 2, 3)), ("c", None), ("d", first)]
+
+
+def test_times_of_a_zone_are_written_as_they_were_read(db):
+    times = pd.date_range("2024", periods=2, tz="Asia/Tokyo")
+    zoned = db.create("zoned", pd.DataFrame({"i": [0, 1], "at": times}), dims=["i"])
+    zoned[:] = zoned[:][::-1]
+    assert rows(db, "FROM zoned") == [(0, times[1]), (1, times[0])]
