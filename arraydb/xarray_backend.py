@@ -19,6 +19,7 @@ from .connecting import connect
 from .formats.names import distinct
 from .formats.objects.xarray import to_xarray
 from .labels.reshaping import named_labels
+from .planner.binder.operands import as_array
 from .planner.logical.cells import Project
 from .planner.logical.plans import Plan
 from .runtime.engine import Engine
@@ -60,7 +61,7 @@ class Backend(BackendEntrypoint):
             db = stack.enter_context(connect(filename_or_obj, **options))
             if arrays is None:
                 arrays = [name for name, *_ in db.sql("SHOW ARRAYS")]
-            scans = [db[name].__arraydb_plan__() for name in ([arrays] if isinstance(arrays, str) else arrays)]
+            scans = [as_array(db[name]) for name in ([arrays] if isinstance(arrays, str) else arrays)]
             dataset = xarray.Dataset(_variables(scans, db.engine)).drop_vars(drop_variables or [], errors="ignore")
             dataset.set_close(stack.pop_all().close)
         return dataset

@@ -14,6 +14,13 @@ def test_names_that_collide_keep_both_variables(tmp_path):
         assert sorted(each.values[0] for each in dataset.values()) == [1, 2, 3]
 
 
+def test_a_table_is_refused(tmp_path):
+    with arraydb.connect(tmp_path) as db:
+        db.sql("CREATE TABLE t (n int)")
+    with pytest.raises(arraydb.QueryError, match="is a table"):
+        xr.open_dataset(tmp_path, engine=Backend, arrays="t")
+
+
 def test_a_failure_closes_the_database(tmp_path, monkeypatch):
     db = arraydb.connect(tmp_path)
     monkeypatch.setattr("arraydb.xarray_backend.connect", lambda *_, **__: db)

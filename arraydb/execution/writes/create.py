@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 from arraydb_operators.relational.cells.sparse_chunk_shape import FEW_CELLS, dense_chunks, is_vast
 from arraydb_operators.relational.cells.write_cells import store as store_cells
@@ -45,11 +46,10 @@ class ArrayOptions(CellOptions):
         dimensions = tuple(
             replace(each, name=str.__str__(name)) for each, name in zip(source.dimensions, names, strict=True)
         )
-        default = {} if self.default is None else {"default": None if self.default == MISSING else self.default}
+        value = None if self.default == MISSING else self.default
+        default: dict[str, Any] = {} if self.default is None else {"default": value}
         named = zip(source.attributes, stored_names([each.name for each in source.attributes], names), strict=True)
-        attributes = tuple(
-            replace(each, name=name, **(default if each.type in NUMBERS else {})) for each, name in named
-        )  # type: ignore[arg-type]
+        attributes = tuple(replace(x, name=name, **(default if x.type in NUMBERS else {})) for x, name in named)
         return Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
 
 

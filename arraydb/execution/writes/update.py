@@ -109,12 +109,16 @@ def _assign_text_or_times(target: Scan, writer: Writer, key: Any, source: Plan, 
     if len(source.schema.attributes) > 1:
         raise QueryError(f"{source.name} has several attributes, and {target.name} has one; select one")
     positions = positions_of(schema, key)
-    _check_fit(source.shape, positions[0].shape)
+    _check_fit(source.shape, positions[0].shape if positions else ())
     if is_basic(key):
         _check_labels(source, schema, select(schema, key))
     with physical(source).cells(run) as array:
         value = as_stored(attributes_of(array)[0], attribute.type, attribute.name)
-        block = dense(Computed(array, [value], None), whole(source.shape), [0], run)
+        converted = Computed(array, [value], None)
+        if not positions:  # An array without dimensions is its one cell.
+            store(converted, writer, run)
+            return
+        block = dense(converted, whole(source.shape), [0], run)
         values, null = block.vectors[0]
         if block.present is not None:
             null = ~block.present if null is None else null | ~block.present

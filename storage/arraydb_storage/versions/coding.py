@@ -34,7 +34,7 @@ def with_texts(parts: Mapping[str, Schema]) -> dict[str, Schema]:
 
 
 def _listing(texts: Sequence[str]) -> Schema:
-    labels = Labels("", "text", np.fromiter(texts, object))
+    labels = Labels("", "text", np.fromiter(map(str, texts), object))
     return Schema((Dimension("code", len(texts), unbounded=True, labels=(labels,)),), (Attribute(type="bool"),), (1,))
 
 

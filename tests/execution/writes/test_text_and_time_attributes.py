@@ -105,6 +105,8 @@ def test_python_creates_assigns_and_appends_text(db):
     words[[0], [1]] = None
     words.append([["e", "f"]], along=0)
     assert words[:].tolist() == [["x.csv", None], ["y", None], ["e", "f"]]
+    db.create("one", np.array("a"))[()] = "b"
+    assert rows(db, "FROM one") == [("b",)] and type(words[0, 0]) is str
     db["copy"] = db["a"][:]
     assert rows(db, "FROM copy WHERE d0 IN (0, 1, 4)") == ROWS
 
