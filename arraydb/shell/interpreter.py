@@ -129,12 +129,12 @@ class Interpreter:
         self._most_rows = int(count) if count else None
 
     def _tables(self, _: str) -> None:
-        self.run("SHOW ARRAYS")
+        self.run("SHOW TABLES")
         if (models := self.db.sql("SHOW MODELS")).fetchone():
             self._show(models)
 
     def _schema(self, name: str) -> None:
-        self.run(f"DESCRIBE {name}" if name else "SHOW ARRAYS")
+        self.run(f"DESCRIBE {name}" if name else "SHOW TABLES")
 
     def _read(self, path: str) -> None:
         if self._depth == _DEEPEST_READ:
@@ -164,8 +164,8 @@ class Command(NamedTuple):
 
 COMMANDS = {
     ".help": Command("[TOPIC]", "This list, or help with an example", Interpreter._help),
-    ".tables": Command("", "List the arrays and the models", Interpreter._tables),
-    ".schema": Command("[NAME]", "Describe an array or a model, or list all schemas", Interpreter._schema),
+    ".tables": Command("", "List the arrays, tables, views and models", Interpreter._tables),
+    ".schema": Command("[NAME]", "Describe what has that name, or list all schemas", Interpreter._schema),
     ".mode": Command("|".join(WRITERS), "How results are shown", Interpreter._set_mode),
     ".maxrows": Command("[COUNT]", "The rows to show; by default, a windowful", Interpreter._set_most_rows),
     ".timer": Command("on|off", "Show how long each statement takes", Interpreter._set_timer),

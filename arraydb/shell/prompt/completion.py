@@ -132,7 +132,7 @@ class _CursorContext:
         if typed[:1] == "'":
             return self._modes()
         if last in _BEFORE_NAMES and not (keys[0] == "alter" and last == "of"):
-            kind = last if last in ("array", "model") else ""
+            kind = last if last in ("array", "view", "model") else ""
             stored = {name: what for name, what in self._names.stored.items() if kind in what}
             return _as_names(stored) | _keywords({"if"} if keys[0] in ("create", "drop") else (), typed)
         if last in _BEFORE_SOURCES or (last == "(" and len(keys) > 1 and keys[-2] in CALLS.keys() - NAMED["functions"]):
@@ -200,7 +200,7 @@ class _CursorContext:
         """The dimensions and columns of the arrays that the statement names or, before its FROM is typed, of all arrays
         if they are few.
         """
-        arrays = [name for name, kind in self._names.stored.items() if kind.startswith("array")]
+        arrays = [name for name, kind in self._names.stored.items() if not kind.endswith("model")]
         unnamed = arrays if len(arrays) <= _FEW_ARRAYS and self._keys[0] in ("select", "with") else []
         named = self._stored(self._statement) or unnamed
         return {member: role for name in named for member, role in self._names.members(name).items()}

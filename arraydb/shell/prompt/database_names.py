@@ -5,7 +5,7 @@ They are cached until the next statement, since a server may be slow to reach.
 
 from functools import cached_property
 
-from arraydb_storage import CorruptionError
+from arraydb_storage import CorruptionError, NotFoundError, QueryError
 
 from ...api.array import Array
 from ...api.connection import Connection
@@ -23,18 +23,25 @@ class DatabaseNames:
 
     @cached_property
     def stored(self) -> Described:
-        arrays = {name: f"array, {shape}" for name, _, shape, *_ in self._db.sql("SHOW ARRAYS")}
-        return arrays | {name: f"{kind} model" for name, _, kind, *_ in self._db.sql("SHOW MODELS")}
+        listed = self._db.sql("SHOW TABLES")
+        others = {name: f"array, {shape}" if kind == "array" else kind for name, _, shape, _, kind in listed}
+        return others | {name: f"{kind} model" for name, _, kind, *_ in self._db.sql("SHOW MODELS")}
 
     def members(self, name: str) -> Described:
-        """An array's dimensions, labels and attributes, or a model's parts and the columns of those."""
+        """An array's dimensions, labels and attributes, a table's columns, or a model's parts and their columns."""
         if name not in self._members:
             try:
-                found = self._db[name]
-                self._members[name] = _of_model(found) if isinstance(found, Model) else _of_array(found)
-            except CorruptionError:  # The other arrays still complete.
+                self._members[name] = self._read_members(name)
+            except (CorruptionError, NotFoundError, QueryError):  # A damaged array or a stale view spoils no other.
                 self._members[name] = {}
         return self._members[name]
+
+    def _read_members(self, name: str) -> Described:
+        if self.stored.get(name) in ("table", "view"):
+            quoted = name.replace('"', '""')
+            return {column: type for column, _, type, *_ in self._db.sql(f'DESCRIBE "{quoted}"')}
+        found = self._db[name]
+        return _of_model(found) if isinstance(found, Model) else _of_array(found)
 
 
 def _of_array(array: Array) -> Described:
