@@ -299,13 +299,14 @@ EXACT_AGGREGATES = [
     ("count(*)", "int"), ("count({U})", "int"), ("sum({int})", "int"), ("sum({float})", "float"), ("min({U})", "U"),
     ("max({U})", "U"), ("count(DISTINCT {U})", "int"), ("sum(DISTINCT {int})", "int"), ("median({float})", "float"),
     ("quantile_disc({int}, 0.25)", "int"), ("quantile_cont({float}, 0.75)", "float"),
-    ("regr_count({int}, {float})", "int"), ("arg_min(2 * {int}, {int})", "int"), ("arg_max({U}, {U})", "U"),
+    ("arg_min(2 * {int}, {int})", "int"), ("arg_max({U}, {U})", "U"),
 ]  # fmt: skip
 ROUNDED_AGGREGATES = [
     ("avg({int})", "float"), ("avg({float})", "float"), ("stddev({float})", "float"), ("var_pop({int})", "float"),
     ("variance({float})", "float"), ("stddev_pop({float})", "float"), ("quantile_cont({int}, 0.3)", "float"),
     ("quantile({float}, 0.7)", "float"), ("corr({float}, {int})", "float"), ("covar_pop({float}, {int})", "float"),
     ("covar_samp({int}, {float})", "float"), ("regr_slope({float}, {int})", "float"), ("product({int} / 4)", "float"),
+    ("regr_count({int}, {float})", "int"),
     ("regr_intercept({float}, {int})", "float"), ("regr_r2({int}, {float})", "float"),
 ]  # fmt: skip
 SHIFTS = ["lag({0})", "lead({0})", "lag({0}, 2, {1})", "lead({0}, 3)", "first_value({0})"]

@@ -44,6 +44,7 @@ from .writes.imports import ImportOptions, import_into, read_as_declared
 from .writes.insert import insert
 from .writes.labels import set_labels
 from .writes.on_conflict import resolving_conflicts
+from .writes.stored_types import inserted_rows
 from .writes.update import update
 
 
@@ -160,7 +161,7 @@ class Executor:
         return WritePlan(Write(action, name, inputs), partial(commit, self._store, name, bind))
 
     def _insert(self, statement: syntax.Insert, target: Scan) -> Change:
-        source, names = self._binder.relation(statement.source), [each.text for each in statement.columns]
+        source, names = inserted_rows(self._binder, statement, target), [each.text for each in statement.columns]
         cells = insert(target, source, names, self._engine)
         if statement.on_conflict:
             cells = resolving_conflicts(target, cells, statement.on_conflict, self._binder)

@@ -13,6 +13,7 @@ from ..planner.logical.writes import Write
 from ..planner.physical.writes import WritePlan
 from .writes import tables
 from .writes.assignments import bind_update
+from .writes.stored_types import inserted_rows
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ class TableStatements:
         match statement:
             case syntax.CreateTable():
                 return self._create(statement)
-            case syntax.Insert(name, source, columns, on_conflict) if self.is_table(name):
+            case syntax.Insert(name, _, columns, on_conflict) if self.is_table(name):
                 if on_conflict:
                     raise QueryError(f"ON CONFLICT needs the dimensions of an array, and {name.text} is a table")
                 names = [each.text for each in columns]
-                return self.change("Insert into", name, lambda x: tables.insert_rows(x, binder.relation(source), names))
+                return self.change(
+                    "Insert into", name, lambda x: tables.insert_rows(x, inserted_rows(binder, statement, x), names)
+                )
             case syntax.Update(name, assignments) if self.is_table(name):
                 action = "Update" if assignments else "Delete from"
                 return self.change(action, name, lambda x: tables.update_rows(x, *bind_update(binder, statement, x)))

@@ -72,7 +72,9 @@ def test_rows_without_dims_become_a_table(db, tmp_path):
     ("text", "error", "message"),
     [
         ("INSERT INTO t (n) VALUES (1), (2.5)", DataError, "as 'n' needs"),
-        ("INSERT INTO t (day) VALUES ('soon')", DataError, "cannot be cast to date"),
+        ("INSERT INTO t (n) VALUES ('2.5')", DataError, "as 'n' needs"),
+        ("INSERT INTO t (day) VALUES ('soon')", DataError, "cannot be cast"),
+        ("INSERT INTO t (day) VALUES ('2020-01-01 10:00')", DataError, "as 'day' needs"),
         ("UPDATE t SET n = n * 1000000000000", DataError, "int32"),
         ("INSERT INTO t VALUES (1)", QueryError, "one value for each"),
         ("INSERT INTO t (n) VALUES (1) ON CONFLICT DO NOTHING", QueryError, "is a table"),
@@ -88,6 +90,11 @@ def test_a_refused_statement_changes_nothing(db, text, error, message):
     with pytest.raises(error, match=message):
         db.sql(text).fetchall()
     assert list(db) == ["t"] and rows(db, "FROM t") == FIRST
+
+
+def test_text_beside_a_number_stays_as_it_was_typed(db):
+    db.sql("DELETE FROM t; INSERT INTO t (n, name) VALUES ('2.0', '007'), ('3', 8), (NULL, NULL), ('1e1', ?)", [1.5])
+    assert rows(db, "SELECT n, name FROM t") == [(2, "007"), (3, "8"), (None, None), (10, "1.5")]
 
 
 def test_a_transaction_covers_tables(db):
@@ -153,7 +160,7 @@ def test_on_conflict_takes_a_dense_region_and_an_empty_array(db):
         db.sql(f"INSERT INTO a FROM {source} ON CONFLICT DO UPDATE SET v = v + excluded.v + i / 10")
     db.sql("INSERT OR IGNORE INTO a VALUES (0, 5), (7, 5)")
     assert db["a"][:].tolist() == [0, 1, 2, 13.3, 14.4, 10, 10, 5]
-    with pytest.raises(DataError, match="two rows"):
+    with pytest.raises(DataError, match="two new rows"):
         db.sql("INSERT INTO a VALUES (0, 1), (0, 2) ON CONFLICT DO UPDATE SET v = v + excluded.v")
     with pytest.raises(QueryError, match="all the dimensions"):
         db.sql("INSERT INTO a VALUES (0, 1) ON CONFLICT (v) DO NOTHING")
