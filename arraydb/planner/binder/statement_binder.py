@@ -244,6 +244,8 @@ def _most_telling(errors: Sequence[QueryError]) -> QueryError:
 def _check_operator(name: str) -> None:
     from .operator_table import OPERATORS  # Slow to import, and most statements need none of them.
 
+    if name.startswith("read_") or name.endswith("_scan"):
+        raise QueryError(f"there is no operator '{name}'; read a file with FROM 'file' or read('file', ...)")
     if name not in OPERATORS:
         raise QueryError(f"there is no operator '{name}'{suggest(name, [*map(str.upper, OPERATORS), *AFL])}")
 

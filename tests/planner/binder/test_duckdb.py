@@ -65,6 +65,15 @@ def plan(db, text):
         "SELECT lat, string_agg(lon::text, '' ORDER BY t) FILTER (WHERE t > 8.9), mode(lon ORDER BY "
         "lon) FROM air GROUP BY 1 ORDER BY 1",
         "SELECT regexp_replace(strftime(time, '%d'), '^0', ''), lgamma(lon + 3) FROM air ORDER BY ALL",
+        "SELECT COLUMNS('.*') FROM air ORDER BY t, time",
+        "SELECT to_json(a) FROM air a ORDER BY t LIMIT 1",
+        "SELECT TRY(time::text::int), regexp_split_to_table(time::text, '-') FROM air ORDER BY ALL",
+        "SELECT string_agg(DISTINCT lat::text, '|' ORDER BY lat::text), length(string_agg(DISTINCT lon, '|')) FROM air",
+        "SELECT percentile_disc(0.25) WITHIN GROUP (ORDER BY t DESC), approx_quantile(lon, 0.9) FROM air",
+        "SELECT last(nullif(lat, 0) IGNORE NULLS) OVER w, any_value(lat) OVER (ORDER BY lat DESC) FROM air "
+        "WINDOW w AS (ORDER BY time, lat, lon) ORDER BY ALL",
+        "SELECT chr(65 + lon::int), make_date(2000, 1, 1) + (lat::int - 1) FROM air, range(1) ORDER BY ALL",
+        "PIVOT air ON lat || '_' || lon USING max(t) GROUP BY time ORDER BY time LIMIT 3",
     ],
 )
 def test_a_query_gives_duckdbs_rows(db, text):
@@ -147,6 +156,15 @@ def test_times_of_a_model_calendar_keep_their_meaning(db):
     ]
     with pytest.raises(QueryError):
         rows(db, "SELECT day(t) FROM (SELECT t FROM days UNION SELECT t FROM days)")
+
+
+def test_a_time_of_a_model_calendar_meets_text_as_a_time(db):
+    twice = "(FROM days UNION FROM days)"
+    assert rows(db, f"SELECT n FROM {twice} WHERE t > '2000-02-28' ORDER BY n") == [(102,), (103,)]
+    assert rows(db, "SELECT month(t), count(*) FROM days, range(2) GROUP BY t") == [(2, 2), (2, 2), (3, 2), (3, 2)]
+    assert db.sql("PIVOT days ON t USING sum(n)").to_arrow().column_names[2] == "2000-03-01 00:00:00"
+    with pytest.raises(QueryError, match="cannot become text here"):
+        rows(db, f"SELECT t::text FROM {twice}")
 
 
 def test_zones_and_durations_cross_both_ways(db):

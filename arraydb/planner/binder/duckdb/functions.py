@@ -27,6 +27,8 @@ from .literals import literal
 from .tree import call, cast, quoted, sql_of
 
 _OPERATORS = {"is like": "like_escape", "is ilike": "ilike_escape"}
+_NOT_OF_VALUES = frozenset({"alias", "columns", "regexp_split_to_table", "try", "unlist", "unnest", "unpack"})
+"""These look like scalar functions, but act on their argument's syntax, or make several rows."""
 _TABLE = "arguments"
 
 
@@ -72,6 +74,8 @@ def _wanted(active: Values, shape: tuple[int, ...]) -> Values:
 
 def duckdb_function(name: str, operands: Sequence[Expression]) -> Expression:
     """Raises `NeedsDuckDbError` unless it is a scalar function of types that both sides have."""
+    if name in _NOT_OF_VALUES:
+        raise NeedsDuckDbError(f"the function '{name}' can stand only in a query")
     if not operands or any(each.type not in (*SQL_TYPES, "null") or each.type == "interval" for each in operands):
         raise NeedsDuckDbError(
             f"the function '{name}' cannot take {', '.join(each.type for each in operands) or 'nothing'} here"

@@ -31,7 +31,7 @@ _RENAMED = {"stdev": "stddev", "var": "variance", "any_value": "min", "iif": "if
 _TYPE_NAMES = {name: type for type, name in SQL_TYPES.items()} | {"INT": "int32", "REAL": "float32", "TEXT": "text"}
 
 
-class _Types:
+class Types:
     """The type of a formula where that is plain to see. A name counts if it has one type throughout the query."""
 
     def __init__(self, tree: exp.Expr, columns: Iterable[tuple[str, Type]]) -> None:
@@ -82,19 +82,19 @@ def operands(node: exp.Expr) -> list[exp.Expr]:
     return list(node.expressions) if isinstance(node, exp.Anonymous) else list(node.iter_expressions())
 
 
-def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]]) -> None:
-    """`columns` has the name and the type of each column of the streams."""
+def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]], *, widen: bool = True) -> None:
+    """`columns` has the name and the type of each column of the streams. `widen` computes integers as int64."""
     for each in reversed(list(tree.find_all(exp.Anonymous))):
         if function_name(each) in ("weighted_avg", "wavg") and len(each.expressions) == 2:
             _as_two_sums(each)
-    types = _Types(tree, columns)
+    types = Types(tree, columns)
     for node in reversed(list(tree.walk())):  # A node's operands come before it.
         if isinstance(node, exp.Literal):
             _as_double(node)
         elif isinstance(node, exp.Anonymous):
             node = _as_duckdb_function(node)
         elif isinstance(node, _ARITHMETIC):
-            _widen(node, types)
+            _widen(node, types, widen)
         if isinstance(node, exp.Binary | exp.In | exp.Between):
             _narrow_constants(node, types)
         if _may_make_nan(node, types) and not _passes_nan_on(node.parent, types):
@@ -122,7 +122,13 @@ def _with_its_clauses(node: exp.Expr) -> exp.Expr:
 def _as_double(literal: exp.Literal) -> None:
     """DuckDB would take 2.5 for a decimal."""
     is_count = isinstance(literal.parent, exp.TableSample | exp.Limit | exp.DataTypeParam)
-    if not (literal.is_string or is_count) and "." in literal.name and "e" not in literal.name.lower():
+    holder = literal.parent.parent if isinstance(literal.parent, exp.Array) else literal.parent
+    refuses_doubles = holder is not None and function_name(holder) == "approx_quantile"
+    if (
+        not (literal.is_string or is_count or refuses_doubles)
+        and "." in literal.name
+        and "e" not in literal.name.lower()
+    ):
         literal.set("this", literal.name + "e0")
 
 
@@ -132,18 +138,18 @@ def _as_duckdb_function(node: exp.Anonymous) -> exp.Expr:
         return wrap(
             node, lambda _: exp.Paren(this=exp.Is(this=exp.Paren(this=node.expressions[0]), expression=exp.Null()))
         )
-    if not (name == "any_value" and node.find(exp.Order)):
+    if not (name == "any_value" and _with_its_clauses(node).find(exp.Order)):
         node.set("this", _RENAMED.get(name, node.this))
     return node
 
 
-def _widen(node: exp.Expr, types: _Types) -> None:
+def _widen(node: exp.Expr, types: Types, widen: bool) -> None:
     found = {id(each): types.of(each) for each in operands(node)}
     are_constants = all(isinstance(each, exp.Literal) for each in operands(node))
     # DuckDB adds only a 32-bit integer to a date, and its functions take no wider one for a length or a position.
     if "date" in found.values():
         wanted, converted = "INT", {"int64"}
-    elif (isinstance(node, exp.Neg) and are_constants) or _is_argument(node):
+    elif not widen or (isinstance(node, exp.Neg) and are_constants) or _is_argument(node):
         return
     else:
         wanted, converted = "BIGINT", set(_NARROW) if set(found.values()) <= _NARROW | {"int64"} else set()
@@ -160,7 +166,7 @@ def _is_argument(node: exp.Expr) -> bool:
     return call is not None and function_name(call) in ("round", "lpad", "rpad", "trunc") and bool(node.index)
 
 
-def _narrow_constants(node: exp.Expr, types: _Types) -> None:
+def _narrow_constants(node: exp.Expr, types: Types) -> None:
     if "float32" in map(types.of, operands(node)):
         for each in operands(node):
             is_constant = not each.find(exp.Column, exp.Anonymous, exp.Query, exp.Cast)
@@ -172,7 +178,7 @@ def _narrow_constants(node: exp.Expr, types: _Types) -> None:
                 wrap(each, lambda inner: cast(inner, "REAL"))
 
 
-def _may_make_nan(node: exp.Expr, types: _Types) -> bool:
+def _may_make_nan(node: exp.Expr, types: Types) -> bool:
     if isinstance(node, exp.Cast):
         return types.of(node) in _FLOATS and types.of(node.this) is None and sql_of(node.this) != "'nan'"
     is_arithmetic = isinstance(node, (*_ARITHMETIC, exp.Div, exp.Pow)) and bool(
@@ -181,7 +187,7 @@ def _may_make_nan(node: exp.Expr, types: _Types) -> bool:
     return function_name(node) in _MAKE_NAN or (is_arithmetic and types.of(node) in _FLOATS)
 
 
-def _passes_nan_on(parent: exp.Expr | None, types: _Types) -> bool:
+def _passes_nan_on(parent: exp.Expr | None, types: Types) -> bool:
     """One test after a whole calculation is enough."""
     while isinstance(parent, exp.Paren):
         parent = parent.parent

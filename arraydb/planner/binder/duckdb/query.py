@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from sqlglot import exp
 
 from arraydb_operators.expressions.nodes import Expression
 from arraydb_storage import QueryError
+from arraydb_storage.schema.types import Type
 
 from ....language import syntax
 from ....language.parser import parse_array_query
@@ -26,6 +28,7 @@ from ..sql.scope import Scope
 from . import guard, ordering
 from .literals import literal
 from .meanings import with_our_meanings
+from .opaque_times import adapt_opaque_times
 from .pivots import list_pivot_values
 from .streams import Source, names_in, push_down
 from .tree import parse, quoted, sql_of
@@ -74,8 +77,20 @@ class _QueryBinder:
             placeholder.replace(literal(self._values[placeholder.name]))
         _name_own_types(tree, zone)
         columns = [pair for plan in streams.values() for pair in zip(plan.columns, plan.outline.types, strict=True)]
-        with_our_meanings(tree, columns)
-        list_pivot_values(tree, lambda query: self._planned(query, streams, zone), self._binder.engine)
+        adapt_opaque_times(tree, columns, zone)
+        try:
+            return self._finished(tree.copy(), columns, streams, zone, widen=True)
+        except QueryError as error:
+            if "BIGINT" not in str(error):
+                raise
+        # Some functions take only 32-bit integers. DuckDB's narrow arithmetic is exact too, or else fails.
+        return self._finished(tree, columns, streams, zone, widen=False)
+
+    def _finished(
+        self, tree: exp.Expr, columns: list[tuple[str, Type]], streams: dict[str, TablePlan], zone: str, *, widen: bool
+    ) -> DuckDbQuery:
+        with_our_meanings(tree, columns, widen=widen)
+        list_pivot_values(tree, lambda query: self._planned(query, streams, zone), self._binder.engine, zone)
         return self._planned(tree, streams, zone)
 
     def _planned(self, tree: exp.Expr, streams: dict[str, TablePlan], zone: str) -> DuckDbQuery:
@@ -125,7 +140,7 @@ class _QueryBinder:
         guard.check_table(table)
         if isinstance(table.this, exp.Identifier) and table.name.casefold() not in tables:
             operand = self._operands.get(table.name) or syntax.Reference(syntax.Name(table.name, table.this.quoted))
-            self._add_source(table, binder.source(operand), default_alias(operand))
+            self._add_source(table, binder.source(operand), default_alias(operand) or _file_stem(operand))
 
     def _replace_subquery(self, select: exp.Select, relation: Relation) -> None:
         holder = select.parent
@@ -195,11 +210,18 @@ class _QueryBinder:
                 and select.args.get("order")
                 and not ordering.orders_by_all(select)
                 and ordering.is_of_one_source(select)
+                and not source.shows_extra_columns()
             ):
                 plan = NumberRows(plan, [*plan.columns, _ROW_NUMBER])
                 source.hide([_ROW_NUMBER])
                 ordering.add_keys(select, [exp.Column(this=quoted(_ROW_NUMBER))])
             yield source.table.name, plan
+
+
+def _file_stem(operand: syntax.Expression) -> str | None:
+    """DuckDB calls a file without an alias by its name."""
+    is_path = isinstance(operand, syntax.Literal) and isinstance(operand.value, str)
+    return PurePath(operand.value).name.partition(".")[0] if isinstance(operand, syntax.Literal) and is_path else None
 
 
 def _may_be_correlated(query: exp.Expr) -> bool:

@@ -12,7 +12,7 @@ from sqlglot import exp
 from arraydb_operators.expressions.casts import typed
 from arraydb_operators.expressions.logic import condition, connect
 from arraydb_operators.expressions.nodes import Constant, Expression
-from arraydb_storage import QueryError
+from arraydb_storage import DataError, QueryError
 from arraydb_storage.schema.types import CALENDARS, DURATIONS, zone_of
 
 from ....language.syntax import Name
@@ -56,6 +56,15 @@ class Source:
         takes_all = self.query is None or any(map(_stands_for_any_column, own_nodes(self.query)))
         takes_all |= self.table.alias.casefold() in names - {each.name.casefold() for each in self.scope.fields}
         return [each for each in self.scope.fields if each.name.casefold() in names or (takes_all and each.shown)]
+
+    def shows_extra_columns(self) -> bool:
+        """Whether the query takes the row as a whole or matches its names, so that `hide` cannot hide a column."""
+        is_table = all(each.name.casefold() != self.table.alias.casefold() for each in self.scope.fields)
+        return self.query is not None and any(
+            (isinstance(x, exp.Columns) and not isinstance(x.this, exp.Star | exp.Array))
+            or (is_table and isinstance(x, exp.Column) and x.name.casefold() == self.table.alias.casefold())
+            for x in self.query.walk()
+        )
 
     def stream(self, fields: Sequence[ScopeField], *, ordered: bool) -> TablePlan:
         names, outputs = (
@@ -119,13 +128,30 @@ def push_down(select: exp.Select, sources: Sequence[Source], bind: BindFormula) 
 def _compute_before(node: exp.Expr, sources: Sequence[Source], bind: BindFormula) -> None:
     for source in sources:
         if (bound := _bound(node, source, bind)) and _needs_our_functions(node, bound):
+            if source.shows_extra_columns():
+                return
             # On the optional side of an outer join, the formula must be NULL where its columns are.
             if not _is_optional(source) or (
                 not node.find(exp.Is, exp.Case, exp.If, exp.Connector, exp.NullSafeEQ, exp.NullSafeNEQ)
                 and not any(function_name(each) in _ACCEPT_NULL for each in node.walk())
             ):
-                node.replace(source.column_for(bound))
+                column = source.column_for(bound)
+                if source.query and _is_fixed_in_groups(node, source.query):
+                    source.query.args["group"].append("expressions", column.copy())
+                node.replace(column)
             return
+
+
+def _is_fixed_in_groups(formula: exp.Expr, select: exp.Select) -> bool:
+    """Whether all its columns are keys of GROUP BY, so that it can be a key too without dividing a group."""
+    items, keys = select.expressions, []
+    for key in select.args["group"].expressions if select.args.get("group") else ():
+        keys.append(items[key.to_py() - 1].unalias() if key.is_int and 0 < key.to_py() <= len(items) else key)
+    columns = [(x.table.casefold(), x.name.casefold()) for x in keys if isinstance(x, exp.Column)]
+    return bool(columns) and all(
+        any(name == x.name.casefold() and (not table or x.table.casefold() in ("", table)) for table, name in columns)
+        for x in formula.find_all(exp.Column)
+    )
 
 
 _ACCEPT_NULL = frozenset({"coalesce", "ifnull", "iif", "is_null", "isnan", "concat", "least", "greatest"})
@@ -146,7 +172,7 @@ def _bound(node: exp.Expr, source: Source, bind: BindFormula) -> Expression | No
         return None
     try:
         return bind(node, source.scope)
-    except QueryError:
+    except (QueryError, DataError):
         return None
 
 

@@ -42,7 +42,26 @@ def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:
             node.set("this", node.this.removeprefix(_MARK))
         if isinstance(node, exp.Select):
             names.update(_name_items(node, query))
+    for each in list(tree.find_all(exp.Anonymous)):
+        _keep_call_as_written(each)
     return tree, names
+
+
+def _keep_call_as_written(node: exp.Anonymous) -> None:
+    """Put right the calls with DISTINCT, IGNORE NULLS or WITHIN GROUP that sqlglot would write with another meaning."""
+    name, first = function_name(node), node.expressions[0] if node.expressions else None
+    distinct = first.this if isinstance(first, exp.Order) else first
+    if isinstance(distinct, exp.Distinct) and len(distinct.expressions) > 1:
+        head, *rest = distinct.expressions
+        if isinstance(first, exp.Order):
+            first.set("this", rest.pop())
+            rest.append(first)
+        node.set("expressions", [exp.Distinct(expressions=[head]), *rest, *node.expressions[1:]])
+    elif isinstance(first, exp.IgnoreNulls | exp.RespectNulls) and name in ("first", "last"):
+        node.replace(type(first)(this=(exp.FirstValue if name == "first" else exp.LastValue)(this=first.this)))
+    elif isinstance(node.parent, exp.WithinGroup) and name in ("percentile_cont", "percentile_disc"):
+        node.set("this", name.replace("percentile", "quantile"))
+        node.set("expressions", [node.parent.expression.expressions[0].this.copy(), *node.expressions])
 
 
 def _is_function(word: str) -> bool:
