@@ -66,6 +66,7 @@ def plan(db, text):
         "lon) FROM air GROUP BY 1 ORDER BY 1",
         "SELECT regexp_replace(strftime(time, '%d'), '^0', ''), lgamma(lon + 3) FROM air ORDER BY ALL",
         "SELECT COLUMNS('.*') FROM air ORDER BY t, time",
+        "SELECT geomean(lon + 1) > 1 FROM air ORDER BY 1",
         "SELECT to_json(a) FROM air a ORDER BY t LIMIT 1",
         "SELECT TRY(time::text::int), regexp_split_to_table(time::text, '-') FROM air ORDER BY ALL",
         "SELECT string_agg(DISTINCT lat::text, '|' ORDER BY lat::text), length(string_agg(DISTINCT lon, '|')) FROM air",
@@ -139,6 +140,24 @@ def test_the_meanings_of_formulas_are_ours(db, events):
         rows(db, "SELECT lat * lat * lat FROM ?", events)
 
 
+def test_a_file_keeps_its_order_and_its_whole_numbers(db, events):
+    text = f"SELECT who, count(*) OVER (PARTITION BY who), floor(events.lat * 8388608 + 1), 1 FROM '{events}'"
+    result = db.sql(f"{text} QUALIFY true")
+    assert [row[:3] for row in result.fetchall()] == [
+        ("a", 2, 1),
+        ("b", 1, 2**23 + 1),
+        ("c", 1, 2**23 + 1),
+        ("a", 2, 2**53 + 1),
+    ]
+    assert result.to_arrow().schema.types[3] == "int64"
+
+
+def test_a_ratio_of_aggregates_is_null_also_beside_a_timestamp(db):
+    ratios = "sum(lat) / sum(lat), (count(*) - 360) / 0, (avg(lon) - 0.5) / stddev(lon * 0)"
+    text = f"SELECT count(COLUMNS(*)) FROM (SELECT {ratios} FROM air, range(1) WHERE time::timestamp > '2000-01-01')"
+    assert rows(db, text) == [(0, 0, 0)]
+
+
 def test_a_join_whose_keys_repeat_gives_a_table(db, events):
     assert rows(db, "SELECT who, count(*) FROM ? JOIN air USING (lat) GROUP BY who", events) == [
         (who, 120) for who in "abc"
@@ -162,6 +181,7 @@ def test_a_time_of_a_model_calendar_meets_text_as_a_time(db):
     twice = "(FROM days UNION FROM days)"
     assert rows(db, f"SELECT n FROM {twice} WHERE t > '2000-02-28' ORDER BY n") == [(102,), (103,)]
     assert rows(db, "SELECT month(t), count(*) FROM days, range(2) GROUP BY t") == [(2, 2), (2, 2), (3, 2), (3, 2)]
+    assert rows(db, "SELECT month(t) + 1, count(*) FROM days, range(2) GROUP BY month(t)") == [(3, 4), (4, 4)]
     assert db.sql("PIVOT days ON t USING sum(n)").to_arrow().column_names[2] == "2000-03-01 00:00:00"
     with pytest.raises(QueryError, match="cannot become text here"):
         rows(db, f"SELECT t::text FROM {twice}")

@@ -15,14 +15,21 @@ from .tree import call, cast, function_name, sql_of, wrap
 
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.IntDiv, exp.Mod, exp.Neg)
 _NARROW = frozenset({"int8", "int16", "int32", "uint8", "uint16", "uint32"})
+_INTEGERS = _NARROW | {"int64"}
 _FLOATS = frozenset({"float32", "float64"})
 _MAKE_NAN = frozenset({
     "sqrt", "ln", "log", "log2", "log10", "pow", "power", "sin", "cos", "tan", "asin", "acos", "acosh", "atanh", "corr",
     "regr_slope", "regr_intercept", "regr_r2", "gamma", "lgamma", "fmod", "skewness",
 })  # fmt: skip
 _MAKE_DOUBLES = _MAKE_NAN | {
-    "exp", "cbrt", "atan", "atan2", "sinh", "cosh", "tanh", "radians", "degrees", "random", "pi",
+    "exp", "cbrt", "atan", "atan2", "sinh", "cosh", "tanh", "radians", "degrees", "random", "pi", "epoch",
+    "stddev", "stddev_pop", "stddev_samp", "variance", "var_pop", "var_samp", "covar_pop", "covar_samp",
 }  # fmt: skip
+_MAKE_INTEGERS = frozenset({
+    "count", "count_if", "row_number", "rank", "dense_rank", "length", "date_diff", "datediff", "year", "month", "day",
+    "hour", "minute", "dayofyear",
+})  # fmt: skip
+_AVERAGES = frozenset({"avg", "mean", "median", "quantile_cont"})
 _KEEP_TYPE = frozenset({
     "abs", "min", "max", "coalesce", "ifnull", "nullif", "least", "greatest", "first", "last", "any_value", "lag",
     "lead", "first_value", "last_value", "arg_min", "arg_max", "round", "floor", "ceil", "trunc", "sum",
@@ -38,7 +45,9 @@ class Types:
         self._named: dict[str, set[Type | None]] = {}
         for name, type in columns:
             self._named.setdefault(name.casefold(), set()).add(type)
-        self.has_durations = any("interval" in types or "timestamp" in types for types in self._named.values())
+        self.has_durations = any(
+            type and type.startswith(("interval", "timestamp")) for types in self._named.values() for type in types
+        )
         self.has_durations |= bool(tree.find(exp.Interval)) or any(
             self.of(each) in ("interval", "timestamp") for each in tree.find_all(exp.Cast)
         )
@@ -48,7 +57,7 @@ class Types:
     def of(self, node: exp.Expr) -> Type | None:
         if isinstance(node, exp.Column):
             types = self._named.get(node.name.casefold(), {None})
-            return next(iter(types)) if len(types) == 1 else "int32" if types <= _NARROW | {"int64"} else None
+            return next(iter(types)) if len(types) == 1 else "int32" if types <= _INTEGERS else None
         if isinstance(node, exp.Literal) and not node.is_string:
             return "float64" if not node.name.isdigit() else "int32" if int(node.name) < 1 << 31 else None
         if isinstance(node, exp.Cast):
@@ -57,25 +66,33 @@ class Types:
             return self.of(node.this)
         if isinstance(node, (*_ARITHMETIC, exp.Div, exp.Pow)):
             return self._of_arithmetic(node, [self.of(each) for each in operands(node)])
-        if (name := function_name(node)) in _KEEP_TYPE and (arguments := operands(node)):
+        if isinstance(node, exp.Case):
+            branches = [*(each.args["true"] for each in node.args["ifs"]), node.args.get("default")]
+            types = {self.of(each) for each in branches if each and not isinstance(each, exp.Null)}
+            return "int32" if types <= _INTEGERS else "float64" if types <= _INTEGERS | {"float64"} else None
+        if (name := function_name(node)) in _MAKE_INTEGERS:
+            return "int64"
+        if name in _KEEP_TYPE | _AVERAGES and (arguments := operands(node)):
             type = self.of(arguments[0])
             if name == "sum":
-                return "float64" if type in _FLOATS else None
+                return "float64" if type in _FLOATS else "int64" if type in _INTEGERS else None
+            if name in _AVERAGES and not (type == "float32" and name in ("median", "quantile_cont")):
+                return "float64" if type in _FLOATS | _INTEGERS else None
             return type
         return "float64" if name in _MAKE_DOUBLES else "interval" if isinstance(node, exp.Interval) else None
 
     def _of_arithmetic(self, node: exp.Expr, types: list[Type | None]) -> Type | None:
-        if "interval" in types or "timestamp" in types:
+        if any(type and type.startswith(("interval", "timestamp")) for type in types):
             return None
         if "date" in types:
-            return "date" if set(types) - {"date"} <= _NARROW | {"int64"} and len(set(types)) == 2 else None
+            return "date" if set(types) - {"date"} <= _INTEGERS and len(set(types)) == 2 else None
         if "float32" in types and "float64" not in types:
             return "float32"
         if "float64" in types and (None not in types or not self.has_durations):
             return "float64"
         if isinstance(node, exp.Div | exp.Pow):
             return "float64" if types[0] or not self.has_durations else None
-        return "int64" if set(types) <= _NARROW | {"int64"} else None
+        return "int64" if set(types) <= _INTEGERS else None
 
 
 def operands(node: exp.Expr) -> list[exp.Expr]:
@@ -91,6 +108,11 @@ def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]], *, wi
     for node in reversed(list(tree.walk())):  # A node's operands come before it.
         if isinstance(node, exp.Literal):
             _as_double(node)
+            is_selected = isinstance(node.parent, exp.Alias) and isinstance(node.parent.parent, exp.Select)
+            if widen and is_selected and types.of(node) == "int32":
+                wrap(node, lambda inner: cast(inner, "BIGINT"))
+        elif isinstance(node, exp.Anonymous) and _is_whole_function(node, types):
+            node = _as_whole(node, widen)
         elif isinstance(node, exp.Anonymous):
             node = _as_duckdb_function(node)
         elif isinstance(node, _ARITHMETIC):
@@ -132,6 +154,17 @@ def _as_double(literal: exp.Literal) -> None:
         literal.set("this", literal.name + "e0")
 
 
+def _is_whole_function(node: exp.Anonymous, types: Types) -> bool:
+    is_unary = function_name(node) in ("abs", "floor", "ceil", "ceiling") and len(node.expressions) == 1
+    return is_unary and not isinstance(node.parent, exp.Dot) and types.of(node.expressions[0]) in _INTEGERS
+
+
+def _as_whole(node: exp.Anonymous, widen: bool) -> exp.Expr:
+    """DuckDB would round a whole number as a double, and take its absolute value in its own narrow type."""
+    operand = wrap(node.expressions[0], lambda inner: cast(inner, "BIGINT") if widen else exp.Paren(this=inner))
+    return node if function_name(node) == "abs" else wrap(node, lambda _: operand)
+
+
 def _as_duckdb_function(node: exp.Anonymous) -> exp.Expr:
     name = function_name(node)
     if name in ("isnan", "is_null") and len(node.expressions) == 1:
@@ -152,7 +185,7 @@ def _widen(node: exp.Expr, types: Types, widen: bool) -> None:
     elif not widen or (isinstance(node, exp.Neg) and are_constants) or _is_argument(node):
         return
     else:
-        wanted, converted = "BIGINT", set(_NARROW) if set(found.values()) <= _NARROW | {"int64"} else set()
+        wanted, converted = "BIGINT", set(_NARROW) if set(found.values()) <= _INTEGERS else set()
     for each in operands(node):
         if found[id(each)] in converted:
             wrap(each, lambda inner: cast(inner, wanted))

@@ -7,15 +7,22 @@ from arraydb_operators.relational.aggregates.functions import AGGREGATES
 from ....runtime.duckdb.connection import function_names
 from .tree import function_name, own_nodes
 
+_AGGREGATE_MACROS = frozenset(
+    {"geomean", "geometric_mean", "json_group_array", "json_group_object", "json_group_structure", "wavg"}
+)
 _SEE_ORDER = frozenset({"first", "last", "arbitrary", "list", "array_agg", "string_agg", "group_concat", "listagg"})
 
 
 def has_aggregate(node: exp.Expr) -> bool:
     for each in own_nodes(node):
         name = function_name(each)
-        if name and not _is_window_function(each) and (name in AGGREGATES or name in function_names("aggregate")):
+        if name and not _is_window_function(each) and _is_aggregate(name):
             return True
     return False
+
+
+def _is_aggregate(name: str) -> bool:
+    return name in AGGREGATES or name in _AGGREGATE_MACROS or name in function_names("aggregate")
 
 
 def _is_window_function(node: exp.Expr) -> bool:
@@ -43,6 +50,15 @@ def sees_order(select: exp.Select) -> bool:
         if is_positional or is_unordered_window or function_name(node) in _SEE_ORDER:
             return True
     return is_of_one_source(select)
+
+
+def needs_row_numbers(select: exp.Select) -> bool:
+    """Whether DuckDB would disturb the order of the one source: by a sort, or by a window without an order."""
+    windows = [node for node in own_nodes(select) if isinstance(node, exp.Window)]
+    only_partitions = select.parent is None and bool(windows) and not any(each.args.get("order") for each in windows)
+    return (
+        (bool(select.args.get("order")) or only_partitions) and not orders_by_all(select) and is_of_one_source(select)
+    )
 
 
 def orders_by_all(query: exp.Expr) -> bool:

@@ -25,12 +25,9 @@ def list_pivot_values(tree: exp.Expr, plan: Callable[[exp.Expr], TablePlan], eng
         for key in list(pivot.expressions) if is_statement else ():
             if not isinstance(key, exp.In):
                 values = _values(pivot, key.unalias(), plan, engine, zone)
-                wrap(
-                    key,
-                    lambda inner: exp.In(
-                        this=exp.Paren(this=inner) if isinstance(inner, exp.Binary) else inner, expressions=values
-                    ),
-                )  # noqa: B023
+                if isinstance(key, exp.Binary):  # IN would bind to its last operand.
+                    key = wrap(key, lambda inner: exp.Paren(this=inner))
+                wrap(key, lambda inner: exp.In(this=inner, expressions=values))  # noqa: B023
 
 
 def _values(

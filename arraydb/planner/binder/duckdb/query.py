@@ -205,13 +205,7 @@ class _QueryBinder:
         for source, fields in [(source, source.fields(names)) for source in self._sources]:
             select = source.query
             plan = source.stream(fields, ordered=select is None or ordering.sees_order(select))
-            if (
-                select
-                and select.args.get("order")
-                and not ordering.orders_by_all(select)
-                and ordering.is_of_one_source(select)
-                and not source.shows_extra_columns()
-            ):
+            if select and ordering.needs_row_numbers(select) and not source.shows_extra_columns():
                 plan = NumberRows(plan, [*plan.columns, _ROW_NUMBER])
                 source.hide([_ROW_NUMBER])
                 ordering.add_keys(select, [exp.Column(this=quoted(_ROW_NUMBER))])
@@ -220,8 +214,9 @@ class _QueryBinder:
 
 def _file_stem(operand: syntax.Expression) -> str | None:
     """DuckDB calls a file without an alias by its name."""
-    is_path = isinstance(operand, syntax.Literal) and isinstance(operand.value, str)
-    return PurePath(operand.value).name.partition(".")[0] if isinstance(operand, syntax.Literal) and is_path else None
+    if isinstance(operand, syntax.Literal) and isinstance(operand.value, str):
+        return PurePath(operand.value).name.partition(".")[0]
+    return None
 
 
 def _may_be_correlated(query: exp.Expr) -> bool:

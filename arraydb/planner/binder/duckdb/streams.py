@@ -120,12 +120,13 @@ def push_down(select: exp.Select, sources: Sequence[Source], bind: BindFormula) 
                 source.conditions.append(condition(bound))
                 if len(sources) == 1 and not any(isinstance(node, exp.Join) for node in own_nodes(select)):
                     part.replace(exp.true())
+    keys = _group_keys(select, sources)
     for node in list(own_nodes(select)):
         if _is_formula(node) and node.find_ancestor(exp.Select) is select:
-            _compute_before(node, sources, bind)
+            _compute_before(node, sources, bind, keys)
 
 
-def _compute_before(node: exp.Expr, sources: Sequence[Source], bind: BindFormula) -> None:
+def _compute_before(node: exp.Expr, sources: Sequence[Source], bind: BindFormula, keys: Sequence[exp.Expr]) -> None:
     for source in sources:
         if (bound := _bound(node, source, bind)) and _needs_our_functions(node, bound):
             if source.shows_extra_columns():
@@ -136,22 +137,31 @@ def _compute_before(node: exp.Expr, sources: Sequence[Source], bind: BindFormula
                 and not any(function_name(each) in _ACCEPT_NULL for each in node.walk())
             ):
                 column = source.column_for(bound)
-                if source.query and _is_fixed_in_groups(node, source.query):
+                if source.query and keys and node not in keys and _is_fixed_by(node, keys):
                     source.query.args["group"].append("expressions", column.copy())
                 node.replace(column)
             return
 
 
-def _is_fixed_in_groups(formula: exp.Expr, select: exp.Select) -> bool:
-    """Whether all its columns are keys of GROUP BY, so that it can be a key too without dividing a group."""
+def _group_keys(select: exp.Select, sources: Sequence[Source]) -> list[exp.Expr]:
+    """Copies of the keys of GROUP BY, with formulas in place of positions and aliases."""
     items, keys = select.expressions, []
+    fields = {each.name.casefold() for source in sources for each in source.scope.fields}
+    named = {item.alias.casefold(): item for item in items if item.alias.casefold() not in fields}
     for key in select.args["group"].expressions if select.args.get("group") else ():
-        keys.append(items[key.to_py() - 1].unalias() if key.is_int and 0 < key.to_py() <= len(items) else key)
-    columns = [(x.table.casefold(), x.name.casefold()) for x in keys if isinstance(x, exp.Column)]
-    return bool(columns) and all(
-        any(name == x.name.casefold() and (not table or x.table.casefold() in ("", table)) for table, name in columns)
-        for x in formula.find_all(exp.Column)
-    )
+        if key.is_int and 0 < key.to_py() <= len(items):
+            key = items[key.to_py() - 1]
+        elif isinstance(key, exp.Column) and not key.table:
+            key = named.get(key.name.casefold(), key)
+        keys.append(key.unalias().copy())
+    return keys
+
+
+def _is_fixed_by(formula: exp.Expr, keys: Sequence[exp.Expr]) -> bool:
+    """Whether it is a function of the keys, so that it can be a key too without dividing a group."""
+    if formula in keys:
+        return True
+    return not isinstance(formula, exp.Column) and all(_is_fixed_by(each, keys) for each in formula.iter_expressions())
 
 
 _ACCEPT_NULL = frozenset({"coalesce", "ifnull", "iif", "is_null", "isnan", "concat", "least", "greatest"})
