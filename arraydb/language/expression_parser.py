@@ -4,6 +4,7 @@ sqlglot's parser misreads our operands (`x@3`, `x[::2]`, schemas, calls and name
 much that is wrong, so only its tokens are used.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -265,6 +266,8 @@ class Expressions(ABC):
         text = cursor.take().text.strip()
         amount, _, unit = text.partition(" ")
         if ":" in text or len(text.split()) > 2 or amount[-1:].isalpha():  # Such as '1 day 06:00:00' or '6h'.
+            if re.search("mon|year", text, re.IGNORECASE):
+                raise cursor.error("an INTERVAL that has months or years among other units runs only on DuckDB")
             return Cast(Literal(text), "interval")
         return Call("an interval", (Literal(amount), Literal(unit.strip() or cursor.word("a unit, such as DAY").text)))
 

@@ -346,3 +346,13 @@ def test_casts_and_rounding_follow_duckdb(db):
     rounded = ", ".join(f"round({x}::double, 2)" for x in (2.675, 1.005, 0.125, -8.345, 1e15 + 0.125))
     for items in texts, rounded:
         assert rows(db, f"SELECT {items}") == duckdb.sql(f"SELECT {items}").fetchall()
+
+
+def test_nan_is_null_whatever_its_type_comes_from(db):
+    unknown = "FROM (SELECT unnest([0.0, 1e308 * 10, -1e308 * 10]), INTERVAL 0 DAY) AS v(x, lag)"
+    text = f"SELECT count(x - x), count(x / x), count(x % x), sum(x) IS NULL, max(lag + lag) {unknown}"
+    assert rows(db, text) == [(1, 0, 0, True, timedelta(0))]
+
+
+def test_an_interval_of_months_and_days(db):
+    assert rows(db, "SELECT TIMESTAMP '2024-03-03' - INTERVAL '1 month 2 days'") == [(datetime(2024, 2, 1),)]

@@ -1,7 +1,7 @@
 """Rewriting a query so that DuckDB gives its formulas our meanings.
 
 NaN is NULL, whole numbers are computed as int64, and a literal with a fraction is a double, or a float32 beside one.
-DuckDB has no operators for these, so casts and NULLIF go where a rough inference of types says that they are needed.
+DuckDB has no operators for these, so casts and NULLIF go where a rough inference of types says that they may be needed.
 """
 
 from collections.abc import Iterable
@@ -30,6 +30,8 @@ _MAKE_INTEGERS = frozenset({
     "hour", "minute", "dayofyear",
 })  # fmt: skip
 _AVERAGES = frozenset({"avg", "mean", "median", "quantile_cont"})
+_ADD_UP = frozenset({"sum", "avg", "mean", "product"})
+"""These give NaN for infinities of both signs."""
 _KEEP_TYPE = frozenset({
     "abs", "min", "max", "coalesce", "ifnull", "nullif", "least", "greatest", "first", "last", "any_value", "lag",
     "lead", "first_value", "last_value", "arg_min", "arg_max", "round", "floor", "ceil", "trunc", "sum",
@@ -79,6 +81,8 @@ class Types:
             if name in _AVERAGES and not (type == "float32" and name in ("median", "quantile_cont")):
                 return "float64" if type in _FLOATS | _INTEGERS else None
             return type
+        if name == "regr_count":
+            return "uint32"
         return "float64" if name in _MAKE_DOUBLES else "interval" if isinstance(node, exp.Interval) else None
 
     def _of_arithmetic(self, node: exp.Expr, types: list[Type | None]) -> Type | None:
@@ -114,13 +118,25 @@ def with_our_meanings(tree: exp.Expr, columns: Iterable[tuple[str, Type]], *, wi
         elif isinstance(node, exp.Anonymous) and _is_whole_function(node, types):
             node = _as_whole(node, widen)
         elif isinstance(node, exp.Anonymous):
-            node = _as_duckdb_function(node)
+            node = _as_duckdb_function(node, types)
         elif isinstance(node, _ARITHMETIC):
             _widen(node, types, widen)
         if isinstance(node, exp.Binary | exp.In | exp.Between):
             _narrow_constants(node, types)
         if _may_make_nan(node, types) and not _passes_nan_on(node.parent, types):
-            wrap(_with_its_clauses(node), lambda inner: call("nullif", inner, cast(exp.Literal.string("nan"), "REAL")))
+            is_float = types.of(node) in _FLOATS
+            wrap(_with_its_clauses(node), _float_without_nan if is_float else _anything_without_nan)
+
+
+def _float_without_nan(value: exp.Expr) -> exp.Expr:
+    return call("nullif", value, cast(exp.Literal.string("nan"), "REAL"))
+
+
+def _anything_without_nan(value: exp.Expr) -> exp.Expr:
+    """This binds for every type, and DuckDB folds it away unless the value turns out to be a float."""
+    is_float = call("typeof", value.copy()).isin("DOUBLE", "FLOAT", copy=False)
+    is_nan = call("isnan", exp.TryCast(this=value.copy(), to=exp.DataType.build("DOUBLE")))
+    return exp.Case(ifs=[exp.If(this=exp.And(this=is_float, expression=is_nan), true=exp.Null())], default=value)
 
 
 def _as_two_sums(mean: exp.Anonymous) -> None:
@@ -165,12 +181,14 @@ def _as_whole(node: exp.Anonymous, widen: bool) -> exp.Expr:
     return node if function_name(node) == "abs" else wrap(node, lambda _: operand)
 
 
-def _as_duckdb_function(node: exp.Anonymous) -> exp.Expr:
+def _as_duckdb_function(node: exp.Anonymous, types: Types) -> exp.Expr:
     name = function_name(node)
     if name in ("isnan", "is_null") and len(node.expressions) == 1:
         return wrap(
             node, lambda _: exp.Paren(this=exp.Is(this=exp.Paren(this=node.expressions[0]), expression=exp.Null()))
         )
+    if name == "sign" and len(node.expressions) == 1 and (type := types.of(node.expressions[0])):
+        return wrap(node, lambda inner: cast(inner, "DOUBLE" if type in _FLOATS else "BIGINT"))
     if not (name == "any_value" and _with_its_clauses(node).find(exp.Order)):
         node.set("this", _RENAMED.get(name, node.this))
     return node
@@ -217,11 +235,20 @@ def _may_make_nan(node: exp.Expr, types: Types) -> bool:
     is_arithmetic = isinstance(node, (*_ARITHMETIC, exp.Div, exp.Pow)) and bool(
         node.find(exp.Column, exp.Div, exp.Mod, exp.Pow, exp.Func)
     )
-    return function_name(node) in _MAKE_NAN or (is_arithmetic and types.of(node) in _FLOATS)
+    may_be_float = types.of(node) in _FLOATS or (types.of(node) is None and not _is_plainly_no_float(node, types))
+    return function_name(node) in _MAKE_NAN or (may_be_float and (is_arithmetic or function_name(node) in _ADD_UP))
+
+
+def _is_plainly_no_float(node: exp.Expr, types: Types) -> bool:
+    """Only floats, or durations that are divided, give NaN."""
+    found = [types.of(each) for each in operands(node)]
+    return not isinstance(node, exp.Div) and any(
+        type and type.startswith(("interval", "timestamp", "date")) for type in found
+    )
 
 
 def _passes_nan_on(parent: exp.Expr | None, types: Types) -> bool:
     """One test after a whole calculation is enough."""
     while isinstance(parent, exp.Paren):
         parent = parent.parent
-    return isinstance(parent, (*_ARITHMETIC, exp.Div)) and types.of(parent) in _FLOATS
+    return isinstance(parent, (*_ARITHMETIC, exp.Div)) and _may_make_nan(parent, types)
