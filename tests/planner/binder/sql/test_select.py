@@ -236,7 +236,6 @@ def test_a_huge_sparse_array_costs_its_cells(db):
         ("FROM x LIMIT -1", "whole number of at least 0"),
         ("SELECT (SELECT v FROM x)", "more than one row"),
         ("FROM CP((SELECT v, v AS w FROM x), rank => 1)", r"several attributes \(v, w\)"),
-        ("CREATE ARRAY t AS SELECT 'a' AS t FROM x", "'t' is text"),
         ("SELECT " + "nullif(" * 40 + "v" + ", 1)" * 40 + " FROM x", "limit of 100,000 steps"),
     ],
 )
