@@ -65,15 +65,21 @@ def seconds(work, repeats=5):
 
 
 def per_sweep(sweep, few, many, repeats=3):
-    """The difference between a long and a short run, so that setting up counts for nobody."""
+    """The difference between a long and a short run, so that setting up counts for nobody.
+
+    Each is the quickest of its repeats, since one delay in setting up can outweigh all the sweeps.
+    """
     settle()
-    return median((timed(lambda: sweep(many))[0] - timed(lambda: sweep(few))[0]) / (many - few) for _ in range(repeats))
+    pairs = [(timed(lambda: sweep(many))[0], timed(lambda: sweep(few))[0]) for _ in range(repeats)]
+    long, short = map(min, zip(*pairs, strict=True))
+    return (long - short) / (many - few)
 
 
 def fastest(contenders, measure):
     """Each is tried once, and those near the best are measured in full. `measure` takes one and a number of repeats."""
     first = {name: measure(contender, 1) for name, contender in contenders.items()}
     near = [name for name in first if first[name] <= 1.3 * min(first.values())] or list(first)
+    near = {*near, *sorted(first, key=first.get)[:2]}  # One trial may flatter a contender.
     return min((measure(contenders[name], 3), name) for name in near)
 
 

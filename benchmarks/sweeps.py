@@ -32,7 +32,7 @@ def main():
                 ("HOOI", arraydb.tucker, start, peers.hooi_sweeps(start), ranks),
             ]:
                 ours = our_sweep(fit, array, given)
-                theirs, peer = fastest(contenders, lambda sweep, repeats: per_sweep(sweep, 1, 3, repeats))
+                theirs, peer = fastest(contenders, lambda sweep, repeats: per_sweep(sweep, 1, 4, repeats))
                 row(work, shape_text(shape), label, ours, theirs, peer, theirs / ours)
                 ratios[work, f"order {len(shape)}" if work == "CP" else "all"].append(theirs / ours)
     for (work, shapes), each in sorted(ratios.items()):
