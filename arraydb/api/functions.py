@@ -43,7 +43,7 @@ def family_function(name: str) -> Callable[..., Model]:
     if name.isidentifier() and not name.startswith("_") and not find_spec(f"arraydb.{name}"):
         from ..models.families import FAMILIES  # Deferred for start-up time.
 
-        if any(family.name == name for family in FAMILIES):
+        if any(name in family.names for family in FAMILIES):
             return lambda array, **options: _fit(name, array, options)
     raise AttributeError(f"module 'arraydb' has no attribute '{name}'")
 

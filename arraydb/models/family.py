@@ -168,6 +168,8 @@ class Family(ABC, Generic[Numbers, Options]):
 
     name: str
     """In lower case: the operator, the Python function, and what a stored model records."""
+    other_names: tuple[str, ...] = ()
+    """Further names of the operator and of the Python function."""
     title: str
     """The name as it is written in a sentence."""
     meaning: str
@@ -180,6 +182,10 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether slices and products of the reconstruction can be taken of the factors; see `FactorFamily`."""
     what_is_held = "the model"
     """What an error about the memory limit calls the numbers."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.other_names
 
     # Checks.
 

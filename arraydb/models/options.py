@@ -24,6 +24,18 @@ class GivenInit:
     value: Any = field(default=None, compare=False, repr=False)
 
 
+@dataclass(frozen=True)
+class GivenWeights:
+    """Stands for the array that `weights` gives. Only the binder looks at `value`."""
+
+    value: Any = field(default=None, compare=False, repr=False)
+
+
+def weights_option() -> Any:
+    """Declares the option `weights` for a family. Its method then finds them in `Tensor.weights`."""
+    return option(GivenWeights, "an array over some of the dimensions, which multiplies each cell's loss", None)
+
+
 def _start(value: Any) -> str | GivenInit:
     if isinstance(value, GivenInit):
         return value
@@ -49,6 +61,10 @@ class FitOptions:
     @property
     def gives_factors(self) -> bool:
         return isinstance(self.init, GivenInit)
+
+    @property
+    def given_weights(self) -> GivenWeights | None:
+        return vars(self).get("weights")
 
     @property
     def is_plain(self) -> bool:
@@ -79,6 +95,7 @@ class FitOptions:
         """The options that are set, as plain JSON data."""
         options = vars(self).copy()
         options["init"] = "given factors" if self.gives_factors else self.init
+        options["weights"] = "given weights" if self.given_weights else None
         return {name: list(v) if isinstance(v, tuple) else v for name, v in options.items() if v is not None}
 
 

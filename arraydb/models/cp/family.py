@@ -32,7 +32,7 @@ from ..factor_family import FactorFamily
 from ..family import Dimensions, ModelOutline, Problem, ReadFactors
 from ..initial_factors import with_mean_rows
 from ..method import Method
-from ..options import FactorOptions
+from ..options import FactorOptions, GivenWeights, weights_option
 from ..planning_context import PlanningContext
 from .method import CpPlanner, on_filled
 from .routes import fit_block
@@ -44,6 +44,7 @@ DEFAULT_POLISH = 5
 @dataclass(frozen=True, kw_only=True)
 class CpMethodOptions(FactorOptions):
     method: str = option(one_of("auto", "als", "2pcp"), "the algorithm", "auto")
+    weights: GivenWeights | None = weights_option()
     blocks: int | Shape | None = option(one_or_list(positive), "2PCP: the partitions of each mode", None)
     schedule: str | None = option(one_of(*SCHEDULES), "2PCP: the order of phase 2's updates", None)
     buffer: float | None = option(
@@ -69,7 +70,8 @@ class CpOptions(CpMethodOptions):
 
 class CpFamily(FactorFamily[CpOptions]):
     name, title, options, numbers = "cp", "CP", CpOptions, CpModel
-    meaning = "Fit a sum of rank-one components."
+    other_names = ("parafac",)
+    meaning = "Fit a sum of rank-one components, a model that is known as CP and as PARAFAC."
     example = "CREATE MODEL c AS CP(x, rank => 2, starts => 3);"
     leading_name, what_is_held, shares_components = "weights", "the factors", True
 

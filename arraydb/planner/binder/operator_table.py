@@ -41,13 +41,13 @@ class _OperatorTable(Mapping[str, Operator]):
     """An operator for each entry of `FAMILIES`, and then all the others."""
 
     def __getitem__(self, name: str) -> Operator:
-        return next((_fit_operator(family) for family in FAMILIES if family.name == name), None) or _OTHERS[name]
+        return next((_fit_operator(family) for family in FAMILIES if name in family.names), None) or _OTHERS[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter([*(family.name for family in FAMILIES), *_OTHERS])
+        return iter([*(name for family in FAMILIES for name in family.names), *_OTHERS])
 
     def __len__(self) -> int:
-        return len(FAMILIES) + len(_OTHERS)
+        return sum(1 for _ in self)
 
 
 OPERATORS = _OperatorTable()
@@ -148,16 +148,17 @@ _OTHERS = {
 }
 
 
+def _holds_arrays(option: str, value: Any) -> bool:
+    return option == "weights" or (option == "init" and isinstance(value, list | tuple))
+
+
 def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:
     operator = OPERATORS[name]
     with blame(name.upper()):
         if len(arguments) != len(operator.arguments):
             usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
             raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
-        options = {
-            key: resolved(v, engine) if key == "init" and isinstance(v, list | tuple) else v
-            for key, v in options.items()
-        }
+        options = {key: resolved(v, engine) if _holds_arrays(key, v) else v for key, v in options.items()}
         return operator.bind(
             engine.settings,
             read_options(operator.options, operator.complete(options)),

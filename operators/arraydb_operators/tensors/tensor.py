@@ -22,6 +22,7 @@ from ..runtime.run import Run
 from .approximation import Approximation
 from .cp_normal_equations import Mttkrps, NormalEquations
 from .dimension_tree import Node, walk
+from .weights import Weights
 
 Step = tuple[int, Values]
 """One step of a TTM chain: a mode, and the J x I matrix that multiplies it."""
@@ -57,6 +58,8 @@ class Tensor(Shaped, ABC):
     """Whether passes over float32 data are faster in float32 than in float64."""
     rounding_growth = 1.0
     """How many times larger the rounding errors of its products may be than those of BLAS."""
+    weights: Weights | None = None
+    """The weight of each cell's loss. Every observed cell has one above 0. Products and norms do not apply them."""
 
     def __init__(self, array: ChunkedArray) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype

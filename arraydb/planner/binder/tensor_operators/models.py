@@ -15,7 +15,7 @@ from ....models.cp.ranks import RanksOptions, options_by_rank
 from ....models.factor_family import FactorFamily, factor_family
 from ....models.family import Family, ModelOutline, Problem
 from ....models.initial_factors import factor_rows, paired_modes
-from ....models.options import FitOptions, GivenInit
+from ....models.options import FitOptions, GivenInit, GivenWeights
 from ....models.stored_outline import family_named
 from ....modes import mode_name
 from ....options import NoOptions, flag, option, shown
@@ -38,6 +38,7 @@ from .aligned import aligned
 from .preprocessing import check_offsets, projected, standardised
 from .products import factor_plans
 from .statistics import as_float, totals_by
+from .weights import cell_weights, sliced_weights
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,10 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
     source = as_array(array)
     if not source.shape or not source.schema.cells:
         raise QueryError(f"{source.name} has no {'cells' if source.shape else 'dimensions'} to decompose")
-    init = None
+    init = weights = None
+    if options.given_weights:
+        weights = cell_weights(source, options.given_weights.value)
+        options = replace(options, weights=GivenWeights())  # type: ignore[call-arg]
     if isinstance(options.init, GivenInit):
         if not isinstance(family, FactorFamily):
             raise QueryError(f"a {family.title} model cannot start from given factors; leave out init")
@@ -97,7 +101,7 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
     elif init is not None:
         start = StartingFactors(list(factor_plans(source, init, problem.asked_ranks).values()))
     check_offsets(source)
-    fit = FitModel(family, problem, source, start, settings)
+    fit = FitModel(family, problem, source, start, settings, weights)
     physical(fit)  # What does not fit in memory is refused now, like any other wrong option.
     return fit
 
@@ -191,10 +195,16 @@ def bind_split_half(settings: Settings, options: SplitHalfOptions, array: Any) -
     if options.gives_factors:
         raise QueryError("init can only be 'random' or 'svd' here, since halves that start alike prove nothing")
     shared = CpOptions(**{each.name: getattr(options, each.name) for each in fields(CpOptions)})
-    halves = (_half(source, (*[slice(None)] * mode, slice(at, None, 2)), settings) for at in (0, 1))
-    one, other = (bind_fit(family_named("cp"), settings, shared, half) for half in halves)
+    one, other = (_fit_half(settings, shared, source, (*[slice(None)] * mode, slice(at, None, 2))) for at in (0, 1))
     compared = compared_modes(one.outline, other.outline, other_modes(len(source.shape), [mode]))
     return MatchComponents(f"SPLIT_HALF({source.name})", one, other, compared)
+
+
+def _fit_half(settings: Settings, options: CpOptions, source: Plan, key: tuple[slice, ...]) -> FitModel:
+    if options.weights:
+        weights = sliced_weights(cell_weights(source, options.weights.value), key)
+        options = replace(options, weights=GivenWeights(weights))
+    return bind_fit(family_named("cp"), settings, options, _half(source, key, settings))
 
 
 def _half(source: Plan, key: tuple[slice, ...], settings: Settings) -> Plan:

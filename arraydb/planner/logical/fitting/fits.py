@@ -26,6 +26,15 @@ class StartingFactors:
     """For a model: in each mode, its row for each position of the array, or -1."""
 
 
+@dataclass(frozen=True, eq=False)
+class CellWeights:
+    """The array that `weights` gives, with its dimensions and positions in the order of the source's."""
+
+    plan: Plan
+    modes: Modes
+    """The modes of the source that it has."""
+
+
 @node
 class FitModel(ModelPlan):
     family: Family[Any, Any]
@@ -33,12 +42,14 @@ class FitModel(ModelPlan):
     source: Plan
     start: StartingFactors | None
     settings: Settings
+    weights: CellWeights | None = None
 
     def __post_init__(self) -> None:
         source, problem, name = self.source, self.problem, f"{self.family.name.upper()}({self.source.name})"
         known = float_type(source.dtype), recipe_of(source), problem.nonnegative, raw_units(source)
         outline = ModelOutline(name, self.family, problem.dimensions, problem.ranks, *known)
-        self.derive(name=name, inputs=[source, *(self.start.inputs if self.start else ())], outline=outline)
+        others = [*(self.start.inputs if self.start else ()), *([self.weights.plan] if self.weights else ())]
+        self.derive(name=name, inputs=[source, *others], outline=outline)
 
     @property
     def folders(self) -> frozenset[str] | None:
@@ -51,4 +62,5 @@ class FitModel(ModelPlan):
     def defining_values(self) -> Sequence[Any]:
         # The memory limit and the device are included, since they affect the choice of method.
         options, settings = self.problem.options, self.settings
-        return [self.family.name, options, self.source, self.start, settings.memory_limit, settings.device]
+        inputs = self.source, self.start, self.weights
+        return [self.family.name, options, *inputs, settings.memory_limit, settings.device]

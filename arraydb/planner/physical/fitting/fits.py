@@ -55,9 +55,9 @@ class FitModelPlan(PhysicalModel[FitModel]):
                 f"and working copies); raise memory_limit to {format_size(size * 5.4)} or lower the rank"
             )
         sweep_time = partial(family.sparse_sweep_time, problem, trees=TREE_SEARCH)
-        self._intake = Intake(source, problem.largest_rank, limit, 3 * size, sweep_time)
+        self._intake = Intake(source, problem.largest_rank, limit, 3 * size, sweep_time, node.weights)
         layout = self._intake.layout
-        self._placement = place(layout, settings) if options.may_use_gpu else None
+        self._placement = place(layout, settings) if options.may_use_gpu and not node.weights else None
         self.context = PlanningContext(
             TREE_SEARCH,
             Layout(layout.shape, layout.itemsize, self._placement.blocks) if self._placement else layout,
@@ -171,6 +171,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
             f"{node.family.name.upper()} of {shape_text(node.source.shape)}, rank {rank}, by {method.name}",
             *([intake.ways.explain()] if intake.ways else []),
             *(f"{kind}: {', '.join(names)}" for kind, names in constraints.items() if names),
+            *([f"weights over: {', '.join(dims[mode] for mode in node.weights.modes)}"] if node.weights else []),
             "first stage: a pass that finds the norm and any NULL cells",
             *([] if intake.has_holes else [f"if cells are NULL: {self._outcome(holed)}"]),
             *draw_method(method),

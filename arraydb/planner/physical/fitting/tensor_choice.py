@@ -16,12 +16,14 @@ from arraydb_operators.tensors.dense.tensor import DenseTensor, dense_tensor
 from arraydb_operators.tensors.masked.find_holes import with_holes
 from arraydb_operators.tensors.masked.pattern import Pattern
 from arraydb_operators.tensors.masked.tensor import MaskedTensor
+from arraydb_operators.tensors.masked.zero_weights import weighted
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
 from ....models.array_layout import Layout
+from ...logical.fitting.fits import CellWeights
 from ...logical.fitting.preprocessing import recipe_of
 from ...logical.plans import Plan, is_mostly_empty
 from ..plans import physical
@@ -50,8 +52,17 @@ class Prepared(NamedTuple):
 class Intake:
     """The choice of how to read a source, when the model takes `held` bytes of the memory `limit`."""
 
-    def __init__(self, source: Plan, rank: int, limit: int, held: int, sweep_time: Callable[[Layout], float]) -> None:
+    def __init__(
+        self,
+        source: Plan,
+        rank: int,
+        limit: int,
+        held: int,
+        sweep_time: Callable[[Layout], float],
+        weights: CellWeights | None = None,
+    ) -> None:
         self._source, self._limit, self.held, self._dtype = source, limit, held, float_type(source.dtype)
+        self._weights = weights
         order, self.ways = len(source.shape), None
         if order > 1 and is_mostly_empty(source):  # A vector's model is as large as the vector.
             sparse = self._sparse_layout(source.outline.population)
@@ -98,7 +109,8 @@ class Intake:
             array, steps = self._open(held, run.aside())
             held.enter_context(run.reservation.hold(self.held, "the model"))
             known = array.array.known_sum_of_squares()
-            if goes_to_cluster(run):
+            given = self._weights and held.enter_context(physical(self._weights.plan).open(run))
+            if goes_to_cluster(run) and not (given and 8 * given.cells > run.spare_bytes // 8):
                 from arraydb_operators.cluster.tensor import sharded
 
                 array = held.enter_context(sharded(array.array, run, stays=True))
@@ -107,12 +119,16 @@ class Intake:
                 array = dense_tensor(MemoryArray(held.enter_context(copy)), run)
             elif self.copy:
                 array = DenseTensor(held.enter_context(materialise(array.array, run, 0)))
-            unlisted, squares = self.has_holes, None
+            unlisted, squares, weights = self.has_holes, None, None
+            if self._weights and given:
+                checked = weighted(array, given, self._weights.modes, run, empty_is_missing=unlisted)
+                (array, weights), known = held.enter_context(checked), None
             with suppress(HasHoles):
                 squares = None if unlisted else array.squared_norm(run, known)
             if squares is None:
                 array = held.enter_context(with_holes(array, run, empty_is_missing=unlisted))
                 squares = array.squared_norm(run)
+            array.weights = weights
             yield Prepared(array, squares, steps)
 
     def _open(self, held: ExitStack, run: Run) -> tuple[Tensor, Sequence[Adjustment]]:

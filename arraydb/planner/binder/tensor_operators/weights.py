@@ -1,0 +1,72 @@
+"""Matching the weights of a fit to its array: their dimensions by name, and their positions by label."""
+
+from typing import Any
+
+import numpy as np
+
+from arraydb_operators.arrays.chunked import Modes
+from arraydb_storage import DataError, Dimension, QueryError
+
+from ....labels.matching import counterparts, rows_by_label, value_text
+from ....modes import matching
+from ....schemas import shape_text
+from ...logical.fitting.fits import CellWeights
+from ...logical.plans import Plan, Step
+from ...logical.products import ReorderedOperand
+from ...logical.reshaping import transposed
+from ...physical.sparsity import check_fillable
+from ..operands import as_array, as_step
+from ..slicing import sliced
+
+
+def cell_weights(source: Plan, given: Any) -> CellWeights:
+    if isinstance(given, CellWeights):
+        return given
+    weights = as_array(given, "weights")
+    if not isinstance(as_step(given), Step):
+        weights, modes = _by_shape(source, weights)
+    elif all(found := [matching(name, source.schema.dims) for name in weights.schema.dims]):
+        modes = tuple(source.schema.dims.index(names[0]) for names in found)
+    elif weights.shape == source.shape and not any(found):
+        modes = tuple(range(len(source.shape)))
+    else:
+        name, dims = weights.schema.dims[found.index([])], ", ".join(source.schema.dims)
+        raise QueryError(f"the weights have the dimension '{name}', which {source.name} does not have; it has {dims}")
+    check_fillable(weights)
+    for axis, mode in enumerate(modes):
+        weights = _in_order_of(source.schema.dimensions[mode], source.name, weights, axis)
+    return CellWeights(transposed(weights, tuple(np.argsort(modes).tolist())), tuple(sorted(modes)))
+
+
+def sliced_weights(weights: CellWeights, key: tuple[slice, ...]) -> CellWeights:
+    """The weights for a slice of their array. `key` has an item for each of the array's first modes."""
+    own = tuple(key[mode] if mode < len(key) else slice(None) for mode in weights.modes)
+    return CellWeights(sliced(weights.plan, own), weights.modes)
+
+
+def _by_shape(source: Plan, weights: Plan) -> tuple[Plan, Modes]:
+    """Values without names have a side for every dimension, which may be 1, or are a vector that fits only one."""
+    if len(weights.shape) == len(source.shape):
+        modes = tuple(mode for mode, side in enumerate(weights.shape) if side != 1)
+        return sliced(weights, tuple(slice(None) if mode in modes else 0 for mode in range(len(source.shape)))), modes
+    fitting = tuple(mode for mode, side in enumerate(source.shape) if (side,) == weights.shape)
+    if weights.shape and len(fitting) != 1:
+        raise QueryError(
+            f"it is not clear to which dimensions of {source.name} ({shape_text(source.shape)}) the weights "
+            f"({shape_text(weights.shape)}) belong; name their dimensions, or give them a side of 1 for each other one"
+        )
+    return weights, fitting
+
+
+def _in_order_of(ours: Dimension, source: str, weights: Plan, axis: int) -> Plan:
+    """The weights may have more labels than the array."""
+    theirs = weights.schema.dimensions[axis]
+    if (rows := rows_by_label(ours, theirs)) is None:
+        raise QueryError(
+            f"'{ours.name}' has {ours.length} positions in {source} and {theirs.length} in the weights, and no labels "
+            "to match them by"
+        )
+    if (rows < 0).any() and (pair := counterparts(ours, theirs)):
+        label = value_text(pair[0].values[rows < 0], pair[0].type)
+        raise DataError(f"the label {label} of '{ours.name}' is missing from the weights")
+    return weights if np.array_equal(rows, np.arange(theirs.length)) else ReorderedOperand(weights, axis, rows)
