@@ -3,7 +3,7 @@
 A factor has one row for each component.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from arraydb_storage.schema.values import Values
 from ..arrays.chunked import Modes
 from ..kernels.least_squares import CHOLESKY, HALS, Solver, solve, solve_nonnegative
 from ..kernels.subspaces.orthonormal import orthonormal
+from .penalties import Penalty, penalty_with_gradients
 
 
 class Constraint:
@@ -21,6 +22,7 @@ class Constraint:
     name = "unconstrained"
     is_fitted = True
     is_nonnegative = False
+    couples_entries = False
     solver: Solver = CHOLESKY
     """How CP's compiled update solves for an allowed factor."""
 
@@ -100,22 +102,40 @@ UNCONSTRAINED, NON_NEGATIVE = Constraint(), NonNegative()
 
 @dataclass(frozen=True)
 class Constraints:
-    """`constraints[mode]` is the constraint of a mode. The whole is false if no mode has one."""
+    """`constraints[mode]` is the constraint of a mode. The whole is false if no mode has one, or a penalty."""
 
     by_mode: Mapping[int, Constraint] = field(default_factory=dict, hash=False)
+    penalties: Mapping[int, Penalty] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, nonnegative: Modes = (), fixed: Modes = ()) -> "Constraints":
         return cls(dict.fromkeys(nonnegative, NON_NEGATIVE)).fixing(fixed)
 
     def fixing(self, modes: Modes) -> "Constraints":
-        return Constraints({**self.by_mode, **{mode: Fixed(self[mode]) for mode in modes}})
+        penalties = {mode: each for mode, each in self.penalties.items() if mode not in modes}
+        return Constraints({**self.by_mode, **{mode: Fixed(self[mode]) for mode in modes}}, penalties)
 
     def __getitem__(self, mode: int) -> Constraint:
         return self.by_mode.get(mode, UNCONSTRAINED)
 
     def __bool__(self) -> bool:
-        return bool(self.by_mode)
+        return bool(self.by_mode or self.penalties)
+
+    @property
+    def has_penalties(self) -> bool:
+        return bool(self.penalties)
+
+    def penalty(self, factors: Sequence[Values], data_norm: float, share: float = 1.0) -> tuple[float, list[Values]]:
+        """The sum of the penalties in the units of the squared error, and its gradient for each factor.
+
+        The factors carry the weights. `data_norm` is over the observed cells, and `share` is their share of all cells.
+        """
+        return penalty_with_gradients(self.penalties, factors, data_norm, share)
+
+    @property
+    def coupling_names(self) -> list[str]:
+        """The names of the constraints that tie a factor's entries together: all but nonnegative and fixed."""
+        return sorted({each.name for each in self.by_mode.values() if each.couples_entries})
 
     @property
     def modes(self) -> Modes:

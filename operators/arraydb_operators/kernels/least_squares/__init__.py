@@ -5,6 +5,7 @@ vector, so the rank is a run-time value, and the same code serves a shared matri
 """
 
 from .blocks import work_space
+from .differences import roughness_slope, second_differences
 from .equations import Equations, Marks, others
 from .gauss_newton_step import INNER_STEPS, StepSolver, take_step
 from .grams import fill_grams
@@ -14,5 +15,6 @@ from .update import Leap, Updater
 
 __all__ = [
     "CHOLESKY", "HALS", "INNER_STEPS", "Equations", "Leap", "Marks", "Solver", "StepSolver", "Updater", "error_terms",
-    "fill_grams", "fill_residual", "others", "solve", "solve_nonnegative", "take_step", "work_space",
+    "fill_grams", "fill_residual", "others", "roughness_slope", "second_differences", "solve", "solve_nonnegative",
+    "take_step", "work_space",
 ]  # fmt: skip
