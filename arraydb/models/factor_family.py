@@ -12,15 +12,18 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
 from arraydb_operators.fitting.constraints import Constraints
+from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Dimension, QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..modes import mode_number
 from ..schemas import COMPONENT, shape_text
-from .family import Dimensions, Family, ModelOutline, Problem
-from .initial_factors import paired_modes
+from .family import Dimensions, Family, ModelOutline, Problem, ReadEarlier
+from .initial_factors import earlier_factors, paired_modes, scaled_factors
+from .method import Method
 from .options import FactorOptions
+from .planning_context import PlanningContext
 
 Options = TypeVar("Options", bound=FactorOptions)
 
@@ -29,7 +32,7 @@ class FactorFamily(Family[Any, Options]):
     """Its numbers hold each factor transposed, as R x I."""
 
     leading_name: str
-    is_multilinear = True
+    is_multilinear = starts_from_model = True
 
     @abstractmethod
     def leading_axes(self, dimensions: Dimensions, ranks: Shape) -> list[Dimension]: ...
@@ -60,6 +63,12 @@ class FactorFamily(Family[Any, Options]):
             raise QueryError("fixed keeps modes as they are in init, so it needs a model or a list of matrices there")
         constraints = Constraints.of(tuple(mode for mode in nonnegative if mode not in fixed), fixed)
         return Problem(dimensions, options, ranks, ranks, constraints, nonnegative)
+
+    def warm_method(self, problem: Problem[Options], context: PlanningContext, earlier: ReadEarlier) -> Method:
+        def factors(run: Run) -> list[Values]:
+            return scaled_factors(earlier_factors(earlier(run)), problem)
+
+        return self.method(problem, context, factors)
 
     def parts(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
         named = zip(self.factor_names(dimensions).values(), dimensions, ranks, strict=True)

@@ -134,6 +134,35 @@ class ModelValue:
         return replace(self, numbers=self.numbers.astype(self.dtype), holes=holes, steps=steps)
 
 
+@dataclass(frozen=True)
+class EarlierModel(Generic[Numbers]):
+    """A model of the same family that a fit starts from, or whose order and signs it keeps.
+
+    The array may have gained, lost or reordered positions since. The numbers are as they were stored, in float64, with
+    NaN in the slices that had no values.
+    """
+
+    numbers: Numbers
+    modes: Modes
+    """For each of the array's modes, the earlier model's mode."""
+    rows: Sequence[Values]
+    """For each of the array's modes: the earlier position of each of its positions, or -1 for a new one."""
+
+    def moved(self, values: Values, axes: Mapping[int, int]) -> Values:
+        """One of the earlier model's arrays at the array's positions, with NaN at the new ones.
+
+        `axes` gives, for each axis of `values` that runs along a mode, that mode of the array.
+        """
+        for axis, mode in axes.items():
+            values = values.take(self.rows[mode], axis)
+            values.swapaxes(0, axis)[self.rows[mode] < 0] = np.nan
+        return values
+
+
+ReadEarlier = Callable[[Run], EarlierModel[Any]]
+"""Reads the model that `init` gives."""
+
+
 def _free() -> Constraints:
     from arraydb_operators.fitting.constraints import FREE  # Deferred for start-up time.
 
@@ -180,6 +209,8 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether there is one rank, and component r of one mode belongs with component r of every other."""
     is_multilinear = False
     """Whether slices and products of the reconstruction can be taken of the factors; see `FactorFamily`."""
+    starts_from_model = False
+    """Whether `init` may be a model of this family; see `warm_method`. If not, REFRESH MODEL fits afresh."""
     what_is_held = "the model"
     """What an error about the memory limit calls the numbers."""
 
@@ -235,6 +266,22 @@ class Family(ABC, Generic[Numbers, Options]):
     @abstractmethod
     def method(self, problem: Problem[Options], context: PlanningContext, given: ReadFactors | None) -> Method:
         """Choose how to fit. The result is both what runs and what EXPLAIN shows."""
+
+    def warm_method(self, problem: Problem[Options], context: PlanningContext, earlier: ReadEarlier) -> Method:
+        """Choose how to fit from a model of this family, which `init` or REFRESH MODEL gives.
+
+        This is called in place of `method` if `starts_from_model` is set. `problem` has been given that model's
+        outline, and must refuse ranks or modes that do not suit.
+        """
+        raise NotImplementedError
+
+    def aligned(self, numbers: Numbers, earlier: EarlierModel[Numbers], problem: Problem[Options]) -> Numbers:
+        """The same model, with its components in the order, and with the signs, of those of an earlier model.
+
+        REFRESH MODEL applies this to the finished model, whether or not the fit started from the earlier one. Either
+        may hold NaN. `component_order.py` finds the order and the signs.
+        """
+        return numbers
 
     def model_bytes(self, problem: Problem[Options]) -> int:
         """The size of the model, or of as much of it as is known before the fit."""

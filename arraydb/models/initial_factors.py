@@ -1,5 +1,7 @@
 """Adapting the factors that `init` gives to an array that may have grown or may have other samples."""
 
+from typing import Any
+
 import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
@@ -7,7 +9,7 @@ from arraydb_storage import Dimension, QueryError
 from arraydb_storage.schema.values import Values
 
 from ..labels.matching import matched
-from .family import Dimensions, ModelOutline
+from .family import Dimensions, EarlierModel, ModelOutline, Problem
 
 
 def paired_modes(dimensions: Dimensions, model: ModelOutline, name: str | None = None) -> Modes:
@@ -26,7 +28,19 @@ def factor_rows(ours: Dimension, theirs: Dimension) -> Values:
     return np.where((positions := np.arange(ours.length)) < theirs.length, positions, -1)
 
 
-def safely_scaled(factor: Values, random: "np.random.Generator | None") -> Values:
+def earlier_factors(earlier: EarlierModel[Any]) -> list[Values]:
+    """Its R x I factor for each of the array's modes, with NaN at the positions that it lacks."""
+    factors = earlier.numbers.factors
+    return [earlier.moved(factors[theirs], {1: mode}) for mode, theirs in enumerate(earlier.modes)]
+
+
+def scaled_factors(factors: list[Values], problem: Problem[Any]) -> list[Values]:
+    """The given factors as a method takes them."""
+    random, fixed = np.random.default_rng(problem.options.seed), problem.constraints.fixed
+    return [_safely_scaled(each, None if mode in fixed else random) for mode, each in enumerate(factors)]
+
+
+def _safely_scaled(factor: Values, random: "np.random.Generator | None") -> Values:
     """A copy in which each component's largest entry is 1. With a generator, components of zeros are drawn anew."""
     factor = factor.copy("K")
     for row in factor if not np.isnan(factor).all() else ():

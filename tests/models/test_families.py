@@ -13,6 +13,7 @@ from rich.console import Console
 
 import arraydb
 from arraydb.models.families import FAMILIES
+from arraydb.models.method import Method
 from arraydb.shell.output.sparklines import model_summary
 from arraydb_storage import Checkpoint
 from serving import serving
@@ -171,3 +172,24 @@ def test_nothing_outside_a_family_folder_asks_which_family_a_model_is():
         if path.parent.name not in folders and any(name in text for name in names):
             found[str(path.relative_to(root))] = questions_about_the_family(text, names)
     assert len(found) > 5 and not {path: lines for path, lines in found.items() if lines}
+
+
+def test_a_family_without_factors_starts_from_its_own_model(toy, db, monkeypatch):
+    seen = []
+
+    def warm_method(self, problem, context, earlier):
+        def fit(array, sum_of_squares, run):
+            model = earlier(run)
+            seen.append((model.modes, model.moved(model.numbers.effects[0], {0: 0})))
+            return self.method(problem, context, None).fit(array, sum_of_squares, run)
+
+        return Method("warm", fit)
+
+    monkeypatch.setattr(MeansFamily, "starts_from_model", True)
+    monkeypatch.setattr(MeansFamily, "warm_method", warm_method)
+    db["small"], db["large"] = np.arange(6.0).reshape(2, 3), np.arange(9.0).reshape(3, 3)
+    db.sql("CREATE MODEL old AS MEANS(small); CREATE MODEL new AS MEANS(large, init => old)")
+    assert seen[0][0] == (0, 1)
+    np.testing.assert_allclose(seen[0][1], [-1.5, 1.5, np.nan])
+    with pytest.raises(arraydb.QueryError, match="only from another means model"):
+        db.sql("FROM MEANS(large, init => CP(small, rank => 1))")

@@ -87,14 +87,13 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
         weights = cell_weights(source, options.given_weights.value)
         options = replace(options, weights=GivenWeights())  # type: ignore[call-arg]
     if isinstance(options.init, GivenInit):
-        if not isinstance(family, FactorFamily):
-            raise QueryError(f"a {family.title} model cannot start from given factors; leave out init")
         init, options = options.init.value, replace(options, init=GivenInit())
+        _check_start(family, init)
     dimensions = tuple(replace(each, unbounded=False) if each.unbounded else each for each in source.schema.dimensions)
     problem = family.problem(source.name, dimensions, options, init.outline if isinstance(init, ModelPlan) else None)
     start = None
     if isinstance(init, ModelPlan):
-        modes, rows = _paired_with_init(problem, init)
+        modes, rows = _paired_with_init(problem, init) if isinstance(family, FactorFamily) else _paired(problem, init)
         start = StartingFactors([init], modes, rows)
         if problem.constraints.fixed and init.outline.recipe:
             source = projected(source, init, problem.constraints.fixed, modes, rows)
@@ -104,6 +103,20 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
     fit = FitModel(family, problem, source, start, settings, weights)
     physical(fit)  # What does not fit in memory is refused now, like any other wrong option.
     return fit
+
+
+def _check_start(family: Family[Any, Any], init: Any) -> None:
+    """A family with a factor for each mode takes such factors from anywhere. Any other takes only its own models."""
+    if not family.starts_from_model:
+        raise QueryError(f"a {family.title} model cannot start from given factors; leave out init")
+    if not isinstance(family, FactorFamily) and not (isinstance(init, ModelPlan) and init.outline.family is family):
+        raise QueryError(f"a {family.title} model can start only from another {family.title} model; leave out init")
+
+
+def _paired(problem: Problem[Any], model: ModelPlan) -> tuple[tuple[int, ...], list[Values]]:
+    """For each of the array's modes: the model's mode, and the model's position for each of its positions."""
+    modes, theirs = paired_modes(problem.dimensions, model.outline, "init"), model.outline.dimensions
+    return modes, [factor_rows(ours, theirs[mode]) for ours, mode in zip(problem.dimensions, modes, strict=True)]
 
 
 def _paired_with_init(problem: Problem[Any], init: ModelPlan) -> tuple[tuple[int, ...], list[Values]]:

@@ -25,6 +25,10 @@ class StartingFactors:
     rows: Sequence[Values] = ()
     """For a model: in each mode, its row for each position of the array, or -1."""
 
+    @property
+    def model(self) -> ModelPlan | None:
+        return first if isinstance(first := self.inputs[0], ModelPlan) else None
+
 
 @dataclass(frozen=True, eq=False)
 class CellWeights:

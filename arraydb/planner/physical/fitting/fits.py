@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from arraydb_storage.system.sizes import format_size
 
 from ....models.array_layout import Layout
 from ....models.factor_family import factor_family
-from ....models.family import Dimensions, ModelValue
-from ....models.initial_factors import safely_scaled
+from ....models.family import Dimensions, EarlierModel, ModelValue
+from ....models.initial_factors import scaled_factors
 from ....models.method import Method
 from ....models.notices import notices
 from ....models.planning_context import PlanningContext
@@ -79,7 +80,10 @@ class FitModelPlan(PhysicalModel[FitModel]):
 
     def method(self, context: PlanningContext) -> Method:
         """The one place where a method is chosen, for a run and for EXPLAIN alike."""
-        return self.node.family.method(self.problem, context, self._scaled_factors if self.node.start else None)
+        family, start = self.node.family, self.node.start
+        if start and start.model and start.model.outline.family is family:
+            return family.warm_method(self.problem, context, partial(self._read_earlier, start))
+        return family.method(self.problem, context, self._scaled_factors if start else None)
 
     def prepared(self, run: Run) -> AbstractContextManager[Prepared]:
         """The first stage: a pass that finds the source's norm and its holes."""
@@ -113,9 +117,14 @@ class FitModelPlan(PhysicalModel[FitModel]):
         return given
 
     def _scaled_factors(self, run: Run) -> list[Values]:
-        random, fixed = np.random.default_rng(self.problem.options.seed), self.problem.constraints.fixed
-        factors, _ = self._read_given(run)
-        return [safely_scaled(each, None if mode in fixed else random) for mode, each in enumerate(factors)]
+        return scaled_factors(self._read_given(run)[0], self.problem)
+
+    def _read_earlier(self, start: StartingFactors, run: Run) -> EarlierModel[Any]:
+        assert start.model
+        if self._given and (kept := self._given[1]):
+            return EarlierModel(kept.numbers, start.modes, start.rows)
+        with open_model(start.model, run.host.aside()) as value:
+            return EarlierModel(value.numbers.astype(float), start.modes, start.rows)
 
     def _check_null_rows(self, kept: dict[int, Values], array: Tensor) -> None:
         """The NULL rows of fixed factors stay NULL, so they can account for no values."""
