@@ -12,6 +12,7 @@ from arraydb_storage import LimitError
 from ...runtime.duckdb.exchange import from_duckdb
 from ...runtime.duckdb.running import run_query
 from ..logical.duckdb import DuckDbQuery
+from ..logical.plans import TablePlan
 from .plans import PhysicalTable, physical, runs
 
 _KEPT_BYTES = 1 << 24
@@ -41,7 +42,7 @@ class DuckDbQueryPlan(PhysicalTable[DuckDbQuery]):
         node, rows = self.node, ArrowShelf(self.node.types, min(_KEPT_BYTES, run.spare_bytes // 8))
         with ExitStack() as held:
             inputs = {
-                name: (plan.columns, held.enter_context(physical(plan).open(run)))
+                name: (plan.columns, held.enter_context(_as_arrow(plan, run) if frugal else physical(plan).open(run)))
                 for name, plan in node.streams.items()
             }
             run_query(
@@ -58,3 +59,17 @@ class DuckDbQueryPlan(PhysicalTable[DuckDbQuery]):
     def explain(self) -> list[str]:
         streams = [f'streamed as "{name}": {", ".join(plan.columns)}' for name, plan in self.node.streams.items()]
         return ["Run on DuckDB", *textwrap.wrap(self.node.shown, _LINE_WIDTH), *streams]
+
+
+@contextmanager
+def _as_arrow(plan: TablePlan, run: Run) -> Iterator[Table]:
+    """Rows that take no working memory to read. Any that must be computed go to a temporary file first."""
+    with physical(plan).open(run) as table:
+        if table.holds_arrow:
+            yield table
+            return
+        rows = ArrowShelf(table.types, 0)
+        for batch in table.arrow_batches(range(len(table.types)), run):
+            run.check()
+            rows.put(batch.columns, run)
+    yield rows

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from arraydb_storage import CancelledError, DataError, Error, InputOutputError, LimitError, QueryError
+
+if TYPE_CHECKING:
+    import pyarrow
 
 Connection = duckdb.DuckDBPyConnection
 LEAST_MEMORY = 64_000_000
@@ -23,6 +26,7 @@ _CONFINED = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
+_FOR_EACH_CONNECTION = "SET enable_progress_bar = false; SET errors_as_json = true"
 _KINDS: list[tuple[type[Exception] | tuple[type[Exception], ...], type[Error]]] = [
     (duckdb.InterruptException, CancelledError),
     (duckdb.OutOfMemoryException, LimitError),
@@ -57,8 +61,15 @@ def connect(
     connection.execute("SET GLOBAL TimeZone = ?", [zone])
     settings = "error_on_division_by_zero = false", "enable_external_access = false"
     connection.execute("; ".join(f"SET GLOBAL {setting}" for setting in settings))
-    connection.execute("SET enable_progress_bar = false; SET errors_as_json = true")
-    connection.execute("SET allowed_configs = ['errors_as_json']; SET lock_configuration = true")
+    connection.execute(_FOR_EACH_CONNECTION)
+    connection.execute("SET allowed_configs = ['enable_progress_bar', 'errors_as_json']; SET lock_configuration = true")
+    return connection
+
+
+def cursor_of(database: Connection) -> Connection:
+    """Another connection to the same instance. What is registered on it is its own."""
+    connection = database.cursor()
+    connection.execute(_FOR_EACH_CONNECTION)
     return connection
 
 
@@ -82,9 +93,8 @@ os.register_at_fork(after_in_child=_forget_in_child)
 
 @contextmanager
 def planning() -> Iterator[Connection]:
-    """A connection for parsing and for finding types. What is registered on it is its own."""
-    with our_errors(), closing(_for_planning().cursor()) as connection:
-        connection.execute("SET errors_as_json = true")
+    """A connection for parsing and for finding types."""
+    with our_errors(), closing(cursor_of(_for_planning())) as connection:
         yield connection
 
 
@@ -108,6 +118,15 @@ def our_errors() -> Iterator[None]:
         yield
     except duckdb.Error as error:
         raise _translated(error) from None
+
+
+def result_batches(connection: Connection, sql: str, rows: int) -> Iterator["pyarrow.RecordBatch"]:
+    """Run a query. Arrow turns an error that comes after the query has begun into an `OSError`, which this undoes."""
+    try:
+        yield from connection.sql(sql).to_arrow_reader(rows)
+    except OSError as error:
+        kind = str(error).partition(" Error: ")[0].title().replace(" ", "").replace("Io", "IO")
+        raise getattr(duckdb, f"{kind}Exception", duckdb.Error)(str(error)) from None
 
 
 def _translated(error: duckdb.Error) -> Error:

@@ -4,12 +4,10 @@ DuckDB runs on a thread of its own. Whenever it wants a batch, the statement's t
 their run, their errors and their cancellation, and never run for two streams at once.
 """
 
-import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -18,14 +16,17 @@ import pyarrow as pa
 from arraydb_operators.relational.tables.table import Table, batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.cancel import POLL_SECONDS
-from arraydb_storage.errors import io_errors
 from arraydb_storage.schema.types import Type
 
-from .connection import LEAST_MEMORY, Connection, connect, our_errors
+from .connection import LEAST_MEMORY, Connection, our_errors, result_batches
 from .exchange import crossing_type, to_duckdb
+from .instances import Resources, own_connection
 
 _MEMORY_PER_THREAD = 96_000_000
 """With less, DuckDB's threads leave each other no room to spill."""
+_FRUGAL_ALLOWANCE = 88_000_000
+_UNCOUNTED_BYTES = 32_000_000
+"""About what DuckDB's allocator and the batches on their way take beyond DuckDB's own limit."""
 
 
 def stream_schema(columns: Sequence[str], types: Sequence[Type], zone: str) -> pa.Schema:
@@ -50,8 +51,14 @@ class _Errands:
         self._failure: BaseException | None = None
 
     def ask(self, call: Callable[[], Any]) -> Any:
+        return self.wait(self.send(call))
+
+    def send(self, call: Callable[[], Any]) -> SimpleQueue[Any]:
         reply: SimpleQueue[Any] = SimpleQueue()
         self._waiting.put((call, reply))
+        return reply
+
+    def wait(self, reply: SimpleQueue[Any]) -> Any:
         while self._failure is None:
             with suppress(Empty):
                 return reply.get(timeout=POLL_SECONDS)
@@ -92,6 +99,22 @@ class _Errands:
         self._waiting.put(None)
 
 
+@contextmanager
+def _memory(run: Run, frugal: bool, inputs_need_memory: bool) -> Iterator[int]:
+    """Reserve DuckDB's share of the pool, and yield its whole memory limit.
+
+    A hash join that spills divides its rows in one pass, and pins a block for each partition. So the least memory that
+    it needs grows with the square root of its size, and is about 120 MB for 1 GB. A frugal run makes room for that
+    with the part of the pool that would cache chunks, and with more of the allowance for libraries.
+    """
+    pool = run.reservation.pool
+    margin = 0 if inputs_need_memory else min(_UNCOUNTED_BYTES, pool.capacity // 4)
+    most = pool.capacity * 3 // 4 - pool.held
+    wanted = most if frugal else min(most, run.spare_bytes * 3 // 4 + margin)
+    with run.reservation.hold_up_to(max(0, wanted), "DuckDB") as granted:
+        yield max(0, granted - margin) + (_FRUGAL_ALLOWANCE if frugal else LEAST_MEMORY)
+
+
 def run_query(
     sql: str,
     inputs: Mapping[str, tuple[Sequence[str], Table]],
@@ -103,9 +126,9 @@ def run_query(
 ) -> None:
     """`inputs` has the columns and the rows of each name in the query. The result has `width` columns.
 
-    A `frugal` run is slower, but needs less memory.
+    A `frugal` run is slower, but fits larger queries. It leaves no working memory, so its inputs must hold Arrow.
     """
-    errands, share = _Errands(), max(0, run.spare_bytes * 3 // 4)
+    errands = _Errands()
     with ExitStack() as held:
 
         def converted(table: Table, schema: pa.Schema) -> Generator[pa.RecordBatch, None, None]:
@@ -115,19 +138,24 @@ def run_query(
 
         def scan(table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
             batches = errands.ask(lambda: held.enter_context(closing(converted(table, schema))))
-            while (batch := errands.ask(partial(next, batches, None))) is not None:
+            read = partial(next, batches, None)
+            if (batch := errands.ask(read)) is None:
+                return
+            yield batch
+            # The query wants more than a few rows, so from here on each batch is read while DuckDB works on the last.
+            reply = errands.send(read)
+            while (batch := errands.wait(reply)) is not None:
+                reply = errands.send(read)
                 yield batch
 
         def work() -> None:
-            for batch in connection.sql(sql).to_arrow_reader(batch_rows(width, run)):
+            for batch in result_batches(connection, sql, batch_rows(width, run)):
                 errands.ask(partial(consume, batch))
 
-        memory = LEAST_MEMORY + held.enter_context(run.reservation.hold_up_to(share, "DuckDB"))
-        with io_errors("make a folder for DuckDB to spill to"):
-            folder = held.enter_context(tempfile.TemporaryDirectory(prefix="duckdb-", dir=run.spill_folder))
+        memory = held.enter_context(_memory(run, frugal, not all(table.holds_arrow for _, table in inputs.values())))
+        threads = 1 if frugal else max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
         with our_errors():
-            threads = 1 if frugal else max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
-            connection = held.enter_context(closing(connect(memory, threads, Path(folder), zone, frugal)))
+            connection = held.enter_context(own_connection(Resources(memory, threads, run.spill_folder, zone, frugal)))
             for name, (columns, table) in inputs.items():
                 schema = stream_schema(columns, table.types, zone)
                 connection.register(name, Stream(schema, partial(scan, table, schema)))

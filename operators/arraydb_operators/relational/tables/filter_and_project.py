@@ -70,6 +70,7 @@ class Numbered(Table):
 
     def __init__(self, source: Table) -> None:
         self._source, self.types = source, (*source.types, "int64")
+        self.holds_arrow = source.holds_arrow
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
         import pyarrow  # It is slow to import.
