@@ -107,13 +107,15 @@ class Result(ABC):
             return self.to_arrow_reader().read_all()
 
     def to_arrow_reader(self) -> "pyarrow.RecordBatchReader":
+        return self._arrow_reader(arrow_schema(self.columns, self.types))
+
+    def _arrow_reader(self, schema: "pyarrow.Schema") -> "pyarrow.RecordBatchReader":
         import pyarrow  # Deferred for start-up time.
 
         rows = self._rows()
-        types = rows.outline.types
-        schema = arrow_schema(self.columns, types)
+        types = list(enumerate(zip(rows.outline.types, schema.types, strict=True)))
         batches = (
-            pyarrow.record_batch([_exported(batch.vectors[n], type) for n, type in enumerate(types)], schema=schema)
+            pyarrow.record_batch([_exported(batch.vectors[n], *pair) for n, pair in types], schema=schema)
             for batch in self._batches(rows, short=True)
         )
         return pyarrow.RecordBatchReader.from_batches(schema, batches)
@@ -123,7 +125,8 @@ class Result(ABC):
         optional("pandas", "formats")
         from ..formats.objects.tables import to_frame  # Deferred for start-up time.
 
-        return to_frame(self.to_arrow())
+        with self.engine.turn():
+            return to_frame(self._arrow_reader(arrow_schema(self.columns, self.types, large_text=True)).read_all())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow_reader().__arrow_c_stream__(requested_schema)
@@ -168,24 +171,30 @@ def structured(columns: Mapping[str, Values]) -> Values:
     return out
 
 
-def _exported(vector: Vector, type: str) -> "pyarrow.Array":
+def _exported(vector: Vector, type: str, wanted: "pyarrow.DataType") -> "pyarrow.Array":
     """Each distinct time of a model calendar is written as text only once."""
     from arraydb_operators.relational.tables.arrow import to_arrow  # Deferred for start-up time.
 
     column = to_arrow(vector, type)
     if type not in CALENDARS:
-        return column
+        return column if column.type == wanted else column.cast(wanted)
     coded = column.dictionary_encode()
-    return to_arrow(readable(Vector(coded.dictionary.to_numpy()), type), "text").take(coded.indices)
+    return to_arrow(readable(Vector(coded.dictionary.to_numpy()), type), "text").cast(wanted).take(coded.indices)
 
 
-def arrow_schema(columns: Sequence[str], types: Sequence[str]) -> "pyarrow.Schema":
-    """The schema of a result's rows. Arrow has no model calendars, so their times are text."""
+def arrow_schema(columns: Sequence[str], types: Sequence[str], *, large_text: bool = False) -> "pyarrow.Schema":
+    """The schema of a result's rows. Arrow has no model calendars, so their times are text.
+
+    `large_text` has 64-bit offsets, as pandas keeps it.
+    """
     import pyarrow  # Deferred for start-up time.
 
     from arraydb_operators.relational.tables.arrow import arrow_type
 
-    return pyarrow.schema(zip(columns, (arrow_type("text" if x in CALENDARS else x) for x in types), strict=True))
+    text = pyarrow.large_string() if large_text else arrow_type("text")
+    return pyarrow.schema(
+        zip(columns, (text if x in (*CALENDARS, "text") else arrow_type(x) for x in types), strict=True)
+    )
 
 
 class TableResult(Result):

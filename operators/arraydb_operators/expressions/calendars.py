@@ -5,6 +5,7 @@ from January 1970, and has no such gap.
 """
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -139,15 +140,19 @@ def parse(text: str, type: Type) -> Values | None:
 def to_text(times: Values, type: Type) -> Values:
     """As `parse` reads them, with no more decimals than they need. A time with a zone ends in its offset from UTC."""
     flat, places = np.unique(times.ravel(), return_inverse=True)
-    suffixes = [""] * len(flat)
     if zone := zone_of(type):
         offsets = zones.utc_offsets(flat, zone)
-        flat, suffixes = flat + offsets, list(map(zones.offset_text, offsets.view(np.int64).tolist()))
+        flat, suffixes = flat + offsets, _written(offsets.view(np.int64), zones.offset_text)
     fields = split(flat, type)
     nanoseconds = fields.microsecond * 1000 + (flat.view(np.int64) % 1000 if has_nanoseconds(type) else 0)
-    rows = zip(np.stack([*fields[:3], nanoseconds], 1).tolist(), suffixes, strict=True)
-    texts = [
-        f"{year:04}-{month:02}-{day:02}" + ("" if type == "date" else f" {clock_text(nanosecond)}{suffix}")
-        for (year, month, day, nanosecond), suffix in rows
-    ]
-    return np.array(texts, object)[places].reshape(times.shape)
+    texts = _written(fields.year, "{:04}".format) + _written(fields.month, "-{:02}".format)
+    texts += _written(fields.day, "-{:02}".format)
+    if type != "date":
+        texts += _written(nanoseconds, lambda count: f" {clock_text(count)}")
+    return np.asarray((texts + suffixes if zone else texts)[places].reshape(times.shape))
+
+
+def _written(numbers: Values, write: Callable[[int], str]) -> Values:
+    """Each distinct number is written only once."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return np.array(list(map(write, distinct.tolist())), object)[places]
