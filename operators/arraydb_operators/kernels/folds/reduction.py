@@ -17,7 +17,7 @@ from .tracing import Step
 Item = TypeVar("Item")
 LANES = 16
 """It is the same on every processor, and so are the sums."""
-_CACHE_LINE, _PREFETCH_BYTES = 64, 4096
+CACHE_LINE, _PREFETCH_BYTES = 64, 4096
 _MISMATCH = "the arrays of an aggregate do not agree in shape"
 
 
@@ -69,9 +69,9 @@ def reduce_block(
                 values[number] = start.load(LANES, mask) if varies else start.load().broadcast(LANES)
                 if varies and at < len(inputs):
                     ahead = _prefetch_distance(array, patch[-1], program.row_grouping)  # noqa: B023
-                    for offset in range(0, LANES * array.dtype.itemsize, _CACHE_LINE):
+                    for offset in range(0, LANES * array.dtype.itemsize, CACHE_LINE):
                         start.moved(ahead + offset).prefetch()
-            _evaluate(program.steps, values)
+            evaluate(program.steps, values)
             for total, fold, combine in zip(partials, folds, combines, strict=True):
                 combined = combine(total.get(), values[fold.operands[0]])
                 total.set(combined if mask is None else select(mask, combined, total))
@@ -79,12 +79,12 @@ def reduce_block(
         if program.row_grouping == "folded":
             partials = [Variable(constants[fold.operands[1]]) for fold in folds]
             for row in _nested(rows):
-                for column, mask in _vectors(length):
+                for column, mask in vectors(length):
                     accumulate(partials, row, column, mask)
             for out, total, combine in zip(totals, partials, combines, strict=True):
                 out.at(*group).store(combine(out.at(*group).load(), _across_lanes(total.get(), combine)))
         else:
-            for column, mask in _vectors(length):
+            for column, mask in vectors(length):
                 partials = [Variable(constants[fold.operands[1]]) for fold in folds]
                 for row in _nested(rows):
                     accumulate(partials, row, column, mask)
@@ -100,7 +100,7 @@ def _numbers_of(operation: str, program: Program) -> list[int]:
     return [number for number, step in enumerate(program.steps) if step.operation.split()[0] == operation]
 
 
-def _evaluate(steps: Sequence[Step], values: dict[int, Value]) -> None:
+def evaluate(steps: Sequence[Step], values: dict[int, Value]) -> None:
     for number, (operation, operands, dtype) in enumerate(steps):
         if operation == "astype":
             values[number] = values[operands[0]].astype(dtype)
@@ -149,7 +149,7 @@ def _nested(loops: Sequence[Callable[[], Iterator[Item]]]) -> Iterator[tuple[Ite
             yield (first, *rest)
 
 
-def _vectors(length: Value) -> Iterator[tuple[Value, Value | None]]:
+def vectors(length: Value) -> Iterator[tuple[Value, Value | None]]:
     """Where each vector of a row starts, and the mask of a last, partial one."""
     whole = length - length % LANES
     for column in loop(0, whole, LANES):

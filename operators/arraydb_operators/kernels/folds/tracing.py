@@ -10,6 +10,7 @@ A symbol has no values, shape or size. Code that asks for them, or that calls a 
 fails with an exception, and its caller then runs that code on real arrays.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,6 +19,8 @@ from numpy.typing import DTypeLike
 
 from arraydb_storage.schema.values import Values
 
+UNTRACEABLE = TypeError, AttributeError, LookupError, ValueError, OverflowError
+"""What code raises when it needs real arrays."""
 _MOST_STEPS = 1000
 """This bounds the time of a compilation."""
 
@@ -28,6 +31,29 @@ class Step(NamedTuple):
     operands: tuple[int, ...]
     """The numbers of earlier steps."""
     dtype: np.dtype[Any]
+
+
+class Formula(NamedTuple):
+    """A finished trace with its literals, which can be a constant of a kernel."""
+
+    steps: tuple[Step, ...]
+    literals: tuple[tuple[int, bytes], ...]
+    results: tuple[int, ...]
+
+    @property
+    def inputs(self) -> list[int]:
+        return [number for number, step in enumerate(self.steps) if step.operation == "input"]
+
+    @property
+    def types(self) -> list[np.dtype[Any]]:
+        """Those of the results."""
+        return [self.steps[number].dtype for number in self.results]
+
+
+class Output:
+    """Stands in for a ufunc's `out`, and keeps the result."""
+
+    symbol: "Symbol"
 
 
 class Trace:
@@ -67,6 +93,10 @@ class Trace:
             self._numbers[step] = self._append(step).number
         return Symbol(self, self._numbers[step])
 
+    def formula(self, results: Sequence["Symbol"]) -> Formula:
+        literals = tuple([(number, value.tobytes()) for number, value in self.literals.items()])
+        return Formula(tuple(self.steps), literals, tuple([each.number for each in results]))
+
     def _append(self, step: Step) -> "Symbol":
         if len(self.steps) == _MOST_STEPS:
             raise TypeError("the formula is too long for a kernel")
@@ -81,11 +111,13 @@ class Symbol(NDArrayOperatorsMixin):
         self._trace, self.number, self.dtype = trace, number, trace.steps[number].dtype
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **options: Any) -> "Symbol":
-        if method != "__call__" or options:
+        (out,) = options.pop("out", [Output()])
+        if method != "__call__" or options or not isinstance(out, Output):
             raise TypeError("only a plain call of a ufunc can be traced")
         *types, result = function.resolve_dtypes((*map(_type_of, operands), None))
         _check(function.__name__, *types)
-        return self._trace.record(function.__name__, result, *map(self._trace.typed, operands, types))
+        out.symbol = self._trace.record(function.__name__, result, *map(self._trace.typed, operands, types))
+        return out.symbol
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> "Symbol":
         if function is not np.where:

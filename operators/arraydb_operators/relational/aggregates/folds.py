@@ -108,7 +108,7 @@ class RealSum(Fold):
 
     def finish(self, state: State) -> Vector:
         return with_nulls(
-            np.asarray(scratch.apply(np.divide, state[1], state[0]) if self.average else state[1]), state[0] == 0
+            as_values(scratch.apply(np.divide, state[1], state[0]) if self.average else state[1]), state[0] == 0
         )
 
 
@@ -253,4 +253,4 @@ class Variance(Comoments):
 
     def finish(self, state: State) -> Vector:
         variance = super().finish(state).values / (state[0] - self._sample)
-        return with_nulls(np.asarray(np.sqrt(variance) if self._root else variance), state[0] <= self._sample)
+        return with_nulls(as_values(np.sqrt(variance) if self._root else variance), state[0] <= self._sample)

@@ -73,8 +73,13 @@ def tiles(block: Block, cells: int) -> Iterator[Block]:
     elif block.box is None:
         yield from (block.pick(slice(start, start + cells)) for start in range(0, block.shape[0], cells))
     else:
-        for parts in _tile_slices(block.shape, cells):
-            yield rearranged(block, within(block.box, parts), partial(_cut, parts))
+        yield from (part_of(block, parts) for parts in _tile_slices(block.shape, cells))
+
+
+def part_of(block: Block, parts: tuple[slice, ...]) -> Block:
+    """A view of some of a dense block."""
+    assert block.box is not None
+    return rearranged(block, within(block.box, parts), partial(_cut, parts))
 
 
 @lru_cache(256)

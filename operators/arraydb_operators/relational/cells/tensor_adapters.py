@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from arraydb_storage import Block, Box, Grid, Page, Vector
-from arraydb_storage.grid import shape_of
+from arraydb_storage.grid import shape_of, slices
 from arraydb_storage.schema.types import DTYPES, Type
 from arraydb_storage.schema.values import Values
 
@@ -62,8 +63,23 @@ class AttributeArray(ChunkedArray):
         self.shape, self.dtype = array.shape, DTYPES[tensor_type(array, default, attribute)]
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        shape, blank = shape_of(box), np.nan if self._default is None else self._default
-        out = scratch.empty(shape, self.dtype) if self._array.full else scratch.full(shape, blank, self.dtype)
+        self._fill(out := scratch.empty(shape_of(box), self.dtype), box, run)
+        return nullcontext(out)
+
+    def copy_to(self, out: Values, run: Run, stage: str | None = None) -> None:
+        if not isinstance(out, np.ndarray) or out.dtype != self.dtype:
+            return super().copy_to(out, run, stage)
+
+        def fill(box: Box) -> None:
+            index: Any = (*slices(box), ...)
+            self._fill(out[index], box, run)
+
+        return self.for_each_box(run, fill, stage=stage)
+
+    def _fill(self, out: Values, box: Box, run: Run) -> None:
+        blank = np.nan if self._default is None else self._default
+        if not self._array.full:
+            out[...] = blank
 
         def place(block: Block) -> None:
             values, null = block.vectors[self._attribute]
@@ -76,7 +92,6 @@ class AttributeArray(ChunkedArray):
 
         if out.size:
             self._array.read(box, [self._attribute], run, place)
-        return nullcontext(out)
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         if self._array.sparse:

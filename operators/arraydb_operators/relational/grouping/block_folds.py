@@ -17,7 +17,7 @@ from arraydb_storage.schema.values import Values
 
 from ...expressions.nodes import Column, Constant, Expression, Strict, both
 from ...kernels.folds.passes import Passes
-from ...kernels.folds.tracing import Trace
+from ...kernels.folds.tracing import UNTRACEABLE, Trace
 from ..aggregates.folds import Fold, State
 from ..aggregates.groups import AxisGroups, Groups
 from ..cell_array import CellArray, Wanted
@@ -95,7 +95,7 @@ class BlockFolds:
         if signature not in self._compiled:
             try:
                 self._compiled[signature] = self._traced(signature)
-            except (TypeError, AttributeError, LookupError, ValueError, OverflowError):  # It needs real arrays.
+            except UNTRACEABLE:
                 self._compiled[signature] = None
         return self._compiled[signature]
 
@@ -117,9 +117,13 @@ def _arrays(block: Block) -> list[Any]:
     return [each for vector in (*block.vectors.values(), [block.present]) for each in vector if each is not None]
 
 
+def is_worth_compiling(array: CellArray) -> bool:
+    return array.population >= COMPILED_CELLS and not array.sparse
+
+
 def block_folds(arguments: Computed, folds: Mapping[int, Fold], taken: Sequence[Wanted]) -> BlockFolds:
     """`taken` has the attributes that each fold takes, at the fold's number."""
-    is_large = arguments.population >= COMPILED_CELLS and not arguments.sparse
+    is_large = is_worth_compiling(arguments)
     layers = [arguments] if is_large else []
     while layers and (merged := layers[-1].merged()):
         layers.append(merged)

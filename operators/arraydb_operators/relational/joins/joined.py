@@ -3,19 +3,23 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from math import prod
 
 import numpy as np
 
 from arraydb_storage import Block, Box, Grid, Page, Vector
-from arraydb_storage.grid import Shape, automatic_chunks, shape_of, within
+from arraydb_storage.grid import Shape, automatic_chunks, shape_of, slices, whole, within
 
+from ...arrays.chunked import replaced
 from ...expressions.nodes import Mask, both, either, with_nulls
 from ...runtime.run import Run
 from ..cell_array import CellArray, Over, Visit, Wanted
-from ..cells.dense import pieces, rearranged, tiles
+from ..cells.dense import part_of, pieces, rearranged, tiles
 from ..cells.filter_and_project import tile_cells
 from .lookup import Link, look_up
+
+_LEAST_CUT_CELLS = 1 << 17
 
 
 class Joined(Over):
@@ -38,7 +42,8 @@ class Joined(Over):
         theirs = [number - first for number in wanted if number >= first]
 
         def join(block: Block) -> None:
-            look_up(self._right, self._links, block, theirs, run, partial(combine, block))
+            for part in self._aligned(block, run):
+                look_up(self._right, self._links, part, theirs, run, partial(combine, part))
 
         def combine(block: Block, vectors: dict[int, Vector], found: Mask) -> None:
             if self._outer and found is not None:
@@ -57,6 +62,18 @@ class Joined(Over):
     def task_bytes(self, wanted: Wanted, run: Run) -> int:
         return self._source.task_bytes(self._own(wanted), run) + self._right.task_bytes([], run)
 
+    def _aligned(self, block: Block, run: Run) -> list[Block]:
+        """Cut a large block where a shift takes it into another chunk of `right`, so that no chunk need be copied."""
+        shifts = [
+            (axis, x.mode, x.places) for axis, x in enumerate(self._links) if isinstance(x.places, int) and x.places
+        ]
+        if block.box is None or len(shifts) != 1 or not self._right.full or prod(block.shape) < _LEAST_CUT_CELLS:
+            return [block]
+        ((axis, mode, shift),) = shifts
+        cuts = np.searchsorted(block.positions(mode).ravel() + shift, self._right.grid(run).edges[axis])
+        edges, everything = np.unique([0, *cuts, block.shape[mode]]).tolist(), slices(whole(block.shape))
+        return [part_of(block, replaced(everything, mode, slice(*ends))) for ends in pairwise(edges)]
+
     def _own(self, wanted: Wanted) -> list[int]:
         return [number for number in wanted if number < self._first]
 
@@ -71,10 +88,10 @@ class Expanded(Over):
     def read(self, box: Box, wanted: Wanted, run: Run, visit: Visit) -> None:
         order, limit = self._source.order, tile_cells(run)
 
-        def repeat(whole: Block) -> None:
+        def repeat(cells: Block) -> None:
             for extra in pieces(box[order:], limit):
                 count = prod(shape_of(extra))
-                for block in tiles(whole, limit // count):
+                for block in tiles(cells, limit // count):
                     if block.box is not None:
                         visit(
                             rearranged(
