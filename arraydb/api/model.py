@@ -64,6 +64,16 @@ class Model:
         self.options: Mapping[str, Any] = dict(record["options"])
         self.stats: Mapping[str, Any] = dict(record["stats"])
 
+    def __getattr__(self, name: str) -> Values:
+        """Each part is also an attribute, as in `m.scores`."""
+        parts: Mapping[str, Values] = vars(self).get("parts", {})
+        if name not in parts:
+            raise AttributeError(f"the model has no attribute '{name}'; its parts are {', '.join(parts)}")
+        return parts[name]
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self.parts})
+
     @property
     def labels(self) -> dict[str, Values]:
         """A dimension's own labels are under its name, and its further labels are under theirs."""

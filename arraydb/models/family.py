@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:  # For start-up time: every statement needs this module, but f
     from arraydb_operators.fitting.model import FittedModel
     from arraydb_operators.relational.joins.centre_and_scale import Adjustment
     from arraydb_operators.tensors.masked.pattern import Pattern
+    from arraydb_operators.tensors.tensor import Tensor
 
     from .array_layout import Layout
     from .method import Method
@@ -45,6 +47,8 @@ Recipe = tuple[tuple[str, Modes], ...]
 """For each step of preprocessing, its kind and the modes along which its values differ."""
 ReadFactors = Callable[[Run], list[Values]]
 """Reads the starting factors that `init` gives. Each is R x I, with NaN at the positions that it lacks."""
+FirstStage = Callable[["Tensor", Run], "Tensor | None"]
+"""A family's own first pass. The tensor that it returns knows its norm; `None` asks for the usual pass after all."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class ModelOutline:
         if self.ranks is None:
             raise QueryError("a model whose ranks are chosen by error must be stored before its parts are read")
         parts = self.family.parts(self.dimensions, self.ranks)
-        return {name: derived_schema(axes, self.dtype) for name, axes in parts.items()}
+        kinds = [kind for kind, _ in self.recipe]
+        return self.family.schemas(parts, self.dtype, self.units, kinds)
 
 
 @dataclass(frozen=True)
@@ -109,8 +114,15 @@ class ModelValue:
 
     @property
     def factors(self) -> dict[int, Values]:
-        """The I x R matrix of each mode that has one."""
-        return {mode: self.parts[name] for mode, name in self.family.factor_names(self.dimensions).items()}
+        """The I x R matrix of each mode that has one. Its part may hold it transposed."""
+        return {
+            mode: self.parts[name] if self.axes[name][0] is self.dimensions[mode] else self.parts[name].T
+            for mode, name in self.family.factor_names(self.dimensions).items()
+        }
+
+    @property
+    def schemas(self) -> dict[str, Schema]:
+        return self.family.schemas(self.axes, self.dtype, self.record.get("units"), [step.kind for step in self.steps])
 
     @property
     def named_steps(self) -> dict[str, Adjustment]:
@@ -119,8 +131,7 @@ class ModelValue:
     def stored_parts(self) -> dict[str, tuple[Schema, CellArray]]:
         """The family's parts, followed by the preprocessing and the holes of the source."""
         parts: dict[str, tuple[Schema, CellArray]] = {
-            name: (derived_schema(self.axes[name], self.dtype), Cells(MemoryArray(values)))
-            for name, values in self.parts.items()
+            name: (schema, Cells(MemoryArray(self.parts[name]))) for name, schema in self.schemas.items()
         }
         for name, step in self.named_steps.items():
             parts[name] = derived_schema([self.dimensions[mode] for mode in step.modes], float), step.values
@@ -182,6 +193,8 @@ class Problem(Generic[Options]):
     constraints: Constraints = field(default_factory=_free)
     nonnegative: Modes = ()
     """Unlike the constraints, this includes modes that are also fixed."""
+    roles: Modes = ()
+    """The modes that the options single out; see `Family.roles`."""
 
     @property
     def shape(self) -> Shape:
@@ -213,10 +226,24 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether `init` may be a model of this family; see `warm_method`. If not, REFRESH MODEL fits afresh."""
     what_is_held = "the model"
     """What an error about the memory limit calls the numbers."""
+    parts_in_units: tuple[str, ...] = ()
+    """The parts that have the units of the data."""
+    roles: Modes = ()
+    """The modes that have a role of their own in one model, such as the samples of PCA, on which its parts depend.
+
+    `problem` finds them. A model's family is then a copy that has them, so compare families by `name`.
+    """
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.name, *self.other_names
+
+    def with_roles(self, roles: Sequence[int]) -> Self:
+        if tuple(roles) == self.roles:
+            return self
+        family = copy(self)
+        family.roles = tuple(roles)
+        return family
 
     # Checks.
 
@@ -243,6 +270,18 @@ class Family(ABC, Generic[Numbers, Options]):
     def dimensions_and_ranks(self, parts: Mapping[str, Schema]) -> tuple[Dimensions, Shape]:
         """The inverse of `parts`, for a model that is read back."""
 
+    def schemas(
+        self, parts: Mapping[str, Sequence[Dimension]], dtype: np.dtype[Any], units: Any, steps: Sequence[str]
+    ) -> dict[str, Schema]:
+        """`units` are those of the source before the kinds of preprocessing in `steps`."""
+        from arraydb_operators.relational.joins.centre_and_scale import SCALE  # Deferred for start-up time.
+
+        schemas = {name: derived_schema(axes, dtype) for name, axes in parts.items()}
+        for name in self.parts_in_units if units and SCALE not in steps else ():
+            attribute = replace(schemas[name].attributes[0], metadata={"units": units})
+            schemas[name] = replace(schemas[name], attributes=(attribute,))
+        return schemas
+
     def to_parts(self, numbers: Numbers) -> list[Values]:
         """The model's arrays, in the order of `parts`."""
         return numbers.arrays
@@ -262,6 +301,10 @@ class Family(ABC, Generic[Numbers, Options]):
         raise QueryError(f"a {self.title} model needs an array with its own dimensions and labels, in the same order")
 
     # The choice of method.
+
+    def first_stage(self, problem: Problem[Options], context: PlanningContext) -> FirstStage | None:
+        """A pass in place of the one that finds the norm and the holes, if the method needs a first pass anyway."""
+        return None
 
     @abstractmethod
     def method(self, problem: Problem[Options], context: PlanningContext, given: ReadFactors | None) -> Method:

@@ -36,7 +36,8 @@ def sorted_parts(parts: Mapping[str, Schema]) -> tuple[list[str], list[str], str
 
 
 def outline_of_parts(name: str, parts: Mapping[str, Schema], record: Mapping[str, Any]) -> ModelOutline:
-    family, (own, steps, holes) = family_named(migrated(record, parts)["family"]), sorted_parts(parts)
+    family = family_named(migrated(record, parts)["family"]).with_roles(record.get("roles", ()))
+    own, steps, holes = sorted_parts(parts)
     dimensions, ranks = family.dimensions_and_ranks({each: parts[each] for each in own})
     dims, dtype = [each.name for each in dimensions], parts[own[0]].attributes[0].dtype
     recipe = tuple((step.partition("_")[0], tuple(map(dims.index, parts[step].dims))) for step in steps)

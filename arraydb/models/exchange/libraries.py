@@ -51,8 +51,9 @@ def to_dataset(model: ModelValue) -> Any:
         for name, axes in grids.items()
     ]
     parts += [(name, [dimensions[n] for n in modes], each) for name, (modes, each) in step_values(model).items()]
+    metadata = {name: dict(schema.attributes[0].metadata or {}) for name, schema in model.schemas.items()}
     variables = {
-        names.free(name): to_xarray(derived_schema(grid, values.dtype), [values.copy()], {})
+        names.free(name): to_xarray(derived_schema(grid, values.dtype), [values.copy()], metadata.get(name, {}))
         for name, grid, values in parts
     }
     attrs = {name: model.record[name] for name in ("source", "fit")}

@@ -30,7 +30,8 @@ def _parts(model: ModelValue) -> Iterator[Columns]:
     factors, start = model.family.factor_names(model.dimensions), 0
     rows = loadings(model) if factors else {}
     for mode, name in factors.items():
-        count, rank, labels = model.parts[name].size, model.parts[name].shape[1], model.dimensions[mode].labels
+        factor, labels = model.factors[mode], model.dimensions[mode].labels
+        count, rank = factor.size, factor.shape[1]
         own = {column: values[start : start + count] for column, values in rows.items()}
         further = {f"label_{each.name}": to_text(each.values, each.type).repeat(rank) for each in labels if each.name}
         yield {"part": np.full(count, name), **own, **further}

@@ -216,10 +216,11 @@ class BorrowedRanks(BorrowedTable, RanksPlan):
 
 
 class BorrowedModel(Borrowed, ModelPlan):
-    def __init__(self, stored: bool, name: str, family: str, *form: Any) -> None:
+    def __init__(self, stored: bool, name: str, family: str, roles: Sequence[int], *form: Any) -> None:
         dimensions, ranks, dtype, *rest = form
         self.stored = stored
-        self.outline = ModelOutline(name, family_named(family), dimensions, ranks, np.dtype(dtype), *rest)
+        own = family_named(family).with_roles(roles)
+        self.outline = ModelOutline(name, own, dimensions, ranks, np.dtype(dtype), *rest)
 
     @contextmanager
     def open(self, run: Run) -> Iterator[ModelValue]:

@@ -54,7 +54,8 @@ class Lender:
         if isinstance(step, ModelPlan):
             model = step.outline
             form = model.dimensions, model.ranks, str(model.dtype), model.recipe, model.nonnegative, model.units
-            return "model", *known, step.stored, step.name, model.family.name, *form, model.has_holes, model.listed
+            family = model.family.name, model.family.roles
+            return "model", *known, step.stored, step.name, *family, *form, model.has_holes, model.listed
         assert isinstance(step, Plan)
         outline, signature = step.outline, step.signature if isinstance(step, Scan) else None
         cells = outline.types, outline.nullable, outline.population, outline.full, outline.sparse

@@ -100,7 +100,7 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
     elif init is not None:
         start = StartingFactors(list(factor_plans(source, init, problem.asked_ranks).values()))
     check_offsets(source)
-    fit = FitModel(family, problem, source, start, settings, weights)
+    fit = FitModel(family.with_roles(problem.roles), problem, source, start, settings, weights)
     physical(fit)  # What does not fit in memory is refused now, like any other wrong option.
     return fit
 
@@ -109,7 +109,8 @@ def _check_start(family: Family[Any, Any], init: Any) -> None:
     """A family with a factor for each mode takes such factors from anywhere. Any other takes only its own models."""
     if not family.starts_from_model:
         raise QueryError(f"a {family.title} model cannot start from given factors; leave out init")
-    if not isinstance(family, FactorFamily) and not (isinstance(init, ModelPlan) and init.outline.family is family):
+    is_own = isinstance(init, ModelPlan) and init.outline.family.name == family.name
+    if not isinstance(family, FactorFamily) and not is_own:
         raise QueryError(f"a {family.title} model can start only from another {family.title} model; leave out init")
 
 

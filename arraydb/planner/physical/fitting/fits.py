@@ -81,13 +81,15 @@ class FitModelPlan(PhysicalModel[FitModel]):
     def method(self, context: PlanningContext) -> Method:
         """The one place where a method is chosen, for a run and for EXPLAIN alike."""
         family, start = self.node.family, self.node.start
-        if start and start.model and start.model.outline.family is family:
+        if start and start.model and start.model.outline.family.name == family.name:
             return family.warm_method(self.problem, context, partial(self._read_earlier, start))
         return family.method(self.problem, context, self._scaled_factors if start else None)
 
     def prepared(self, run: Run) -> AbstractContextManager[Prepared]:
         """The first stage: a pass that finds the source's norm and its holes."""
-        return self._intake.prepared(run, self.goes_to_cluster)
+        return self._intake.prepared(
+            run, self.goes_to_cluster, self.node.family.first_stage(self.problem, self.context)
+        )
 
     def with_holes(self, context: PlanningContext, array: MaskedTensor, run: Run) -> PlanningContext:
         """The context once the first stage has found holes. Such a fit stays on the CPU."""
@@ -139,7 +141,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
     def value_of(self, result: Decomposition, run: Run, remembered: Remembered) -> ModelValue:
         family, problem = self.node.family, self.problem
         record = {"family": family.name, "source": source_text(self.node.source), "options": problem.options.recorded()}
-        record |= result.summary
+        record |= result.summary | ({"roles": list(family.roles)} if family.roles else {})
         if self.node.start and self._given and (trained := self._given[1]):
             fixed, modes = problem.constraints.fixed, self.node.start.modes
             record |= training_record(factor_family(self.node.outline), result.model, fixed, trained, modes)

@@ -23,6 +23,7 @@ from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
 from ....models.array_layout import Layout
+from ....models.family import FirstStage
 from ...logical.fitting.fits import CellWeights
 from ...logical.fitting.preprocessing import recipe_of
 from ...logical.plans import Plan, is_mostly_empty
@@ -103,8 +104,10 @@ class Intake:
         return Layout(part.shape, part.dtype.itemsize) if in_one_block else self.layout
 
     @contextmanager
-    def prepared(self, run: Run, goes_to_cluster: Callable[[Run], bool]) -> Iterator[Prepared]:
-        """Open the source and find its norm. That pass also shows whether it has holes."""
+    def prepared(
+        self, run: Run, goes_to_cluster: Callable[[Run], bool], own: FirstStage | None = None
+    ) -> Iterator[Prepared]:
+        """Open the source and find its norm. That pass also shows whether it has holes. A family may have its `own`."""
         with run.reservation.pool.long_task(), ExitStack() as held:
             array, steps = self._open(held, run.aside())
             held.enter_context(run.reservation.hold(self.held, "the model"))
@@ -123,6 +126,8 @@ class Intake:
             if self._weights and given:
                 checked = weighted(array, given, self._weights.modes, run, empty_is_missing=unlisted)
                 (array, weights), known = held.enter_context(checked), None
+            array.weights = weights
+            array = (own and own(array, run)) or array
             with suppress(HasHoles):
                 squares = None if unlisted else array.squared_norm(run, known)
             if squares is None:
