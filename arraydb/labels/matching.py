@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
-from arraydb_operators.expressions.casts import cast, common_type, each_distinct, to_text
+from arraydb_operators.expressions.casts import cast, common_type, to_text
 from arraydb_operators.expressions.nodes import Column
 from arraydb_storage import Block, DataError, Dimension, Labels, QueryError, Schema, Vector
 from arraydb_storage.schema.types import NUMBERS, Type
@@ -60,10 +61,22 @@ def counts_from(values: Values, start: int) -> bool:
     return values.dtype.kind in "iu" and np.array_equal(values, np.arange(start, start + len(values)))
 
 
+def _narrow_span(values: Values, most: int) -> range:
+    """The range of 64-bit integers or times, if it has at most `most` values. Otherwise it is empty."""
+    if values.dtype.kind not in "iMm" or values.itemsize != 8 or not values.dtype.isnative or not values.size:
+        return range(0)
+    low, high = int(values.view(np.int64).min()), int(values.view(np.int64).max())
+    return range(low, high + 1) if high - low < most else range(0)
+
+
 def distinct(values: Values) -> Values:
     """Return the distinct values in ascending order."""
     if values.dtype == object:
         return np.array(sorted(set(values.tolist())), object)
+    if span := _narrow_span(values, len(values)):
+        is_used = np.zeros(len(span), bool)
+        is_used[values.view(np.int64) - span.start] = True
+        return np.asarray((np.flatnonzero(is_used) + span.start).view(values.dtype))
     ordered = np.sort(values)  # Several times as fast as np.unique, which hashes.
     return np.asarray(ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]])
 
@@ -74,7 +87,7 @@ def finder(labels: Values, name: str) -> Callable[[Values], Values]:
     if labels.dtype == object:
         if len(places := dict(zip(labels.tolist(), range(len(labels)), strict=True))) < len(labels):
             raise repeated
-        return each_distinct(lambda text: places.get(text, -1), "int64")
+        return lambda texts: np.fromiter(map(places.get, texts.flat, repeat(-1)), np.int64).reshape(texts.shape)
     ordered = labels[order := np.argsort(labels)]
     if (ordered[1:] == ordered[:-1]).any():
         raise repeated
@@ -82,6 +95,12 @@ def finder(labels: Values, name: str) -> Callable[[Values], Values]:
     def find(values: Values) -> Values:
         if not len(labels):
             return np.full(values.shape, -1)
+        if values.dtype == labels.dtype and (span := _narrow_span(values, values.size // 4)):
+            places = search((np.arange(len(span)) + span.start).view(values.dtype))
+            return np.asarray(places.take(values.view(np.int64) - span.start))
+        return search(values)
+
+    def search(values: Values) -> Values:
         nearest = np.minimum(np.searchsorted(ordered, values), len(labels) - 1)
         return np.where(ordered[nearest] == values, order[nearest], -1)
 

@@ -80,12 +80,12 @@ def unravel(numbers: Values, shape: Sequence[int]) -> list[Values]:
 def _positions(numbers: Values, shape: Sequence[int]) -> list[Values]:
     positions = []
     for side in shape[:0:-1]:
-        numbers, at = _divided(numbers, side)
+        numbers, at = divided(numbers, side)
         positions.append(at)
     return [numbers, *positions[::-1]] if shape else []
 
 
-def _divided(numbers: Values, side: int) -> tuple[Values, Values]:
+def divided(numbers: Values, side: int) -> tuple[Values, Values]:
     """The quotients and the remainders, with no temporary array."""
     quotients = numbers // side
     remainders = quotients * -side
@@ -98,7 +98,7 @@ def split_last(numbers: Values, shape: Sequence[int]) -> tuple[Values, Values]:
     *leading, last = words_of(numbers)
     if leading and _modes_of_words(tuple(shape))[-1].start == len(shape) - 1:
         return from_words(leading), last
-    above, at = _divided(last, shape[-1])
+    above, at = divided(last, shape[-1])
     return from_words([*leading, above]), at
 
 

@@ -55,6 +55,25 @@ class RowGroups(Groups):
         return np.bincount(self._numbers, minlength=self._count)
 
 
+class SingleRows(Groups):
+    """Each row is a group of its own."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def fold(self, function: np.ufunc, values: Values, dtype: np.dtype[Any], identity: Any) -> Values:
+        values = np.broadcast_to(values, self.shape)
+        if function is np.add and values.dtype == dtype == np.int64:
+            return values
+        return np.asarray(function(np.asarray(identity, dtype), values, dtype=dtype, casting="unsafe"))
+
+    def spread(self, totals: Values) -> Values:
+        return totals
+
+    def sizes(self) -> Values:
+        return np.broadcast_to(np.int64(1), self.shape)
+
+
 class AxisGroups(Groups):
     """Each axis of a dense block gives its positions numbers from 0, leaving none out. `None` keeps them all apart."""
 

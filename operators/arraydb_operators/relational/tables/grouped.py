@@ -16,10 +16,10 @@ from ...kernels.fillers import filler
 from ...runtime.run import Run
 from ..aggregates.folds import Count, Fold
 from ..aggregates.functions import Aggregate, Quantile, arguments_of, reading
-from ..aggregates.groups import RowGroups
+from ..aggregates.groups import Groups, RowGroups, SingleRows
 from ..cell_array import Wanted
 from .filter_and_project import ComputedTable, needed
-from .keys import SortKey, group_numbers
+from .keys import SortKey, group_numbers, seem_distinct
 from .sort import Sorted, Sorter
 from .table import Table, batch_bytes, joined
 from .text_codes import Coded, TooManyTexts
@@ -106,16 +106,21 @@ class _InOrder(Grouped):
             return [[rows.vectors[n].values for n in range(*ends[at : at + 2])] for at in range(len(folds))]
 
         def regroup(rows: Block, started: bool) -> Block:
-            numbers, examples = group_numbers(rows, keys)
-            groups = RowGroups(numbers, len(examples))
+            groups: Groups
+            if not started and seem_distinct(rows, keys):
+                groups, labels = SingleRows(rows.shape), rows
+            else:
+                numbers, examples = group_numbers(rows, keys)
+                groups = RowGroups(numbers, len(examples))
+                labels = Block(rows.shape, {key: rows.vectors[key] for key in keys}).pick(examples)
             if started:
                 states = [fold.merge(groups, state) for fold, state in zip(folds, states_of(rows), strict=True)]
             else:
                 given = (rows.vectors[number] for number in range(count, len(inputs)))
                 pairs = zip(folds, arguments, strict=True)
                 states = [fold.start(groups, [next(given) for _ in own], None) for fold, own in pairs]
-            vectors = [rows.vectors[key].pick(rows.shape, examples) for key in keys]
-            return Block(examples.shape, dict(enumerate(vectors + [Vector(v) for state in states for v in state])))
+            vectors = [*(labels.vectors[key] for key in keys), *(Vector(v) for state in states for v in state)]
+            return Block(labels.shape, dict(enumerate(vectors)))
 
         def start(rows: Block) -> Block:
             vectors = {at: each.evaluate(rows, None).pick(rows.shape, ...) for at, each in enumerate(inputs)}

@@ -1,7 +1,7 @@
 """Sorting and grouping rows by key columns. Two NULLs count as equal here."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from arraydb_storage.schema.values import Values
 
 from ...runtime import scratch
 from ..cell_array import flattened
+
+_SAMPLE_SIDE = 64
 
 
 class SortKey(NamedTuple):
@@ -56,6 +58,11 @@ def _code(vector: Vector, key: SortKey, most: int) -> tuple[Values, int]:
     if null is not None:
         code, bound = np.where(null, 0 if key.nulls_first else bound, code + key.nulls_first), bound + 1
     return code, bound
+
+
+def narrowest(low: int, high: int) -> np.dtype[Any]:
+    """The smallest signed type that holds both."""
+    return np.min_scalar_type(min(low, -high - 1, -1))
 
 
 def packed(rows: Block, keys: Sequence[SortKey]) -> tuple[Values, int]:
@@ -118,9 +125,25 @@ def _cut(vector: Vector, key: SortKey, count: int) -> tuple[Values, Values]:
     return values < last, values == last
 
 
+def seem_distinct(rows: Block, columns: Sequence[int]) -> bool:
+    """Whether a sample of a large batch has so few equal keys that grouping the batch would hardly shrink it."""
+    if (count := rows.shape[0]) < 8 * _SAMPLE_SIDE**2:
+        return False
+    # Runs of neighbours find the repeats in sorted rows too.
+    sample = np.add.outer(np.arange(_SAMPLE_SIDE) * (count // _SAMPLE_SIDE), np.arange(_SAMPLE_SIDE)).ravel()
+    keys = Block(rows.shape, {column: rows.vectors[column] for column in columns}).pick(sample)
+    repeats = len(sample) - len(group_numbers(keys, columns)[1])
+    return repeats * count < len(sample) ** 2 // 8  # Equal pairs grow with the square of the number of rows.
+
+
 def group_numbers(rows: Block, columns: Sequence[int]) -> tuple[Values, Values]:
     """Each row's group, numbered in the order of the keys, and a row of each group."""
     numbers, bound = packed(rows, list(map(SortKey, columns)))
+    if bound > 4 * len(numbers) > 0 and (numbers[1:] >= numbers[:-1]).all():
+        is_last = np.append(numbers[1:] != numbers[:-1], True)
+        numbers[0] = 0
+        np.cumsum(is_last[:-1], out=numbers[1:])
+        return numbers, np.flatnonzero(is_last)
     if bound > 4 * len(numbers):
         numbers, bound = _ranks(numbers)
     examples = np.full(bound, -1)

@@ -20,6 +20,7 @@ from ...runtime import scratch
 from ...runtime.run import Run
 from ..cell_array import Wanted
 from .keys import SortKey, sort_order
+from .packed_sort import packed_sort
 from .spool import Place, Shelf, Spool
 from .table import Table, batch_bytes, batch_rows, joined, row_bytes, split_rows, text_bytes, text_bytes_by_row
 
@@ -43,6 +44,7 @@ class Sorter:
         self._row_bytes = 40 + 2 * row_bytes(types)
         self._capacity = max(256, min(1 << 24, run.spare_bytes // 3 // self._row_bytes))
         self._capacity_bytes = max(256 * self._row_bytes, run.spare_bytes // 3)
+        self._page_rows = max(16, self._capacity // _PAGES_PER_RUN)
         self._batches: list[Block] = []
         self._count = self._text_bytes = self._held_bytes = 0
         self._longest = 0
@@ -91,17 +93,24 @@ class Sorter:
             if self._limit:
                 self._worst = self._batches[0].pick([-1]).vectors[self._keys[0].column]
         elif self._count >= self._capacity or (nbytes >= self._capacity_bytes and self._count >= 2 * _FEWEST_ROWS):
-            self._runs.append(self._spill([self._sorted_buffer()]))
+            self._runs.append(self._spill_buffer())
 
     def batches(self) -> Iterator[Block]:
         if self._runs:
-            runs = [*self._runs, self._spill([self._sorted_buffer()])]
+            runs = [*self._runs, self._spill_buffer()]
             while len(runs) > _PAGES_PER_RUN // 2:
                 groups = [runs[at : at + _PAGES_PER_RUN // 2] for at in range(0, len(runs), _PAGES_PER_RUN // 2)]
                 runs = [self._spill(self._merge(group)) for group in groups]
         size = batch_rows(len(self._types), self._run)
-        for rows in self._merge(runs) if self._runs else [self._sorted_buffer()]:
+        for rows in self._merge(runs) if self._runs else self._sorted_batches(size):
             yield from split_rows(rows, size, batch_bytes(self._run), self._longest)
+
+    def _sorted_batches(self, size: int) -> Iterator[Block]:
+        """Empty the buffer. The batches may be longer than `size`."""
+        if (batches := packed_sort(self._batches, self._keys, size, self._run)) is None:
+            return iter([self._sorted_buffer()])
+        self._batches, self._count, self._text_bytes = [], 0, 0
+        return batches
 
     def _sorted_buffer(self) -> Block:
         rows = joined(self._batches, self._types, self._columns)
@@ -113,7 +122,10 @@ class Sorter:
         }
         return Block(rows.shape, vectors)
 
-    def _spill(self, batches: Iterator[Block] | list[Block]) -> _SortedRun:
+    def _spill_buffer(self) -> _SortedRun:
+        return self._spill(self._sorted_batches(8 * self._page_rows))
+
+    def _spill(self, batches: Iterator[Block]) -> _SortedRun:
         if self._spool is None:
             self._spool = Spool(self._types, self._run)
             self._resources.callback(self._spool.close)
@@ -124,7 +136,7 @@ class Sorter:
         nbytes = self._capacity_bytes // _TEXT_COPIES // _PAGES_PER_RUN
         if _FEWEST_ROWS * self._longest > nbytes:
             nbytes = max(nbytes, _FEWEST_ROWS * text_bytes(rows) // max(1, rows.shape[0]))
-        return split_rows(rows, max(16, self._capacity // _PAGES_PER_RUN), nbytes, self._longest)
+        return split_rows(rows, self._page_rows, nbytes, self._longest)
 
     def _first_keys(self, page: Block) -> Block:
         """A page's first row, with the texts that are not keys left blank."""

@@ -9,23 +9,27 @@ from weakref import finalize
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from arraydb_storage import Block, CorruptionError
+from arraydb_storage import Block, CorruptionError, Vector
 from arraydb_storage.errors import io_errors
 from arraydb_storage.schema.types import Type
 from arraydb_storage.system.files import read_at, write_at
 
 from ...runtime.run import Run
 from ..cell_array import Wanted
+from .keys import narrowest
 from .table import Table, row_bytes, text_bytes
 
 if TYPE_CHECKING:
     import pyarrow
+
+_FEWEST_NARROWED = 1 << 12
 
 
 class Place(NamedTuple):
     offset: int
     length: int
     checksum: int
+    schema: "pyarrow.Schema"
 
 
 class Spool:
@@ -38,17 +42,27 @@ class Spool:
         from . import arrow
 
         self._types, self._counters, self._arrow, self._pyarrow = types, run.reservation.counters, arrow, pyarrow
-        self._schema = pyarrow.schema([(str(number), arrow.arrow_type(type)) for number, type in enumerate(types)])
+        self._schemas: dict[tuple[pyarrow.DataType, ...], pyarrow.Schema] = {}
+        """Batches of the same Arrow types share one."""
         with io_errors("spill to a temporary file"):
             self._file = tempfile.TemporaryFile(dir=run.spill_folder, buffering=0)  # noqa: SIM115
         self._end = 0
 
     def write(self, rows: Block) -> Place:
-        return self.write_arrow(self._arrow.to_record_batch(rows, self._types, range(len(self._types))))
+        """Integers are written in the narrowest type that holds the batch's."""
+        columns = []
+        for number, type in enumerate(self._types):
+            values, null = rows.vectors[number]
+            if type == "int64" and values.size >= _FEWEST_NARROWED:
+                values = values.astype(narrowest(int(values.min()), int(values.max())), copy=False)
+                type = values.dtype.name
+            columns.append(self._arrow.to_arrow(Vector(values, null), type))
+        return self.write_arrow(self._arrow.record_batch(columns, range(len(columns)), rows.shape[0]))
 
     def write_arrow(self, batch: "pyarrow.RecordBatch") -> Place:
         data = memoryview(batch.serialize())
-        place = Place(self._end, len(data), xxh3_64_intdigest(data))
+        schema = self._schemas.setdefault(tuple(batch.schema.types), batch.schema)
+        place = Place(self._end, len(data), xxh3_64_intdigest(data), schema)
         with io_errors("spill to a temporary file"):
             write_at(self._file.fileno(), data, place.offset)
         self._end += place.length
@@ -65,7 +79,7 @@ class Spool:
             complete = read_at(self._file.fileno(), data, place.offset)
         if not complete or xxh3_64_intdigest(data.data) != place.checksum:
             raise CorruptionError("a temporary file came back damaged")
-        return self._pyarrow.ipc.read_record_batch(self._pyarrow.py_buffer(data), self._schema)
+        return self._pyarrow.ipc.read_record_batch(self._pyarrow.py_buffer(data), place.schema)
 
     def close(self) -> None:
         self._file.close()

@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import count, islice
+from operator import call
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +14,10 @@ from arraydb_storage.schema.values import Values
 
 from ...runtime.run import Run
 from ..cell_array import Wanted
-from .table import Table
+from .table import Table, batch_bytes
 
-_ENTRY_BYTES = 160
-"""About what one distinct text takes here, besides its characters."""
+_ENTRY_BYTES = 200
+"""About what one distinct text takes here, besides two copies of its characters."""
 
 
 class TooManyTexts(Exception):
@@ -30,6 +33,7 @@ class Coded(Table):
             n: defaultdict(count().__next__) for n in columns if source.types[n] == "text"
         }
         self.types = tuple("int64" if number in self.codes else type for number, type in enumerate(source.types))
+        self._bytes = dict.fromkeys(self.codes, 0)
         self._texts = {number: np.empty(0, object) for number in self.codes}
 
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
@@ -43,25 +47,27 @@ class Coded(Table):
             yield Block(rows.shape, vectors)
 
     def _from_arrow(self, wanted: Wanted, run: Run) -> Iterator[Block]:
-        """Only the distinct texts of each batch become Python objects."""
-        import pyarrow as pa  # Arrow is slow to import.
+        """Only distinct texts become Python objects. Each batch is coded while the next one is read."""
+        from .arrow_batches import small_blocks  # Arrow is slow to import.
+        from .arrow_texts import ArrowCoder
 
-        from .arrow_batches import small_blocks
-
-        for batch in self._source.arrow_batches(wanted, run):
-            for at, number in enumerate(wanted):
-                if number in self.codes:
-                    column = batch.column(at).dictionary_encode()
-                    codes = self._coded(number, column.dictionary.to_numpy(zero_copy_only=False).tolist())
-                    batch = batch.set_column(at, str(number), pa.array(codes).take(column.indices))
+        coders = {at: ArrowCoder(partial(self._coded, n)) for at, n in enumerate(wanted) if n in self.codes}
+        batches, done = self._source.arrow_batches(wanted, run), list[Any]()
+        batch = next(batches, None)
+        while batch is not None:
+            steps = [partial(next, batches, None), *(partial(x.codes, batch.column(at)) for at, x in coders.items())]
+            run.map(call, steps, lambda _, result: done.append(result), task_bytes=min(batch.nbytes, batch_bytes(run)))
+            for at in reversed(coders):
+                batch = batch.set_column(at, str(wanted[at]), done.pop())
             yield from small_blocks(batch, self.types, wanted, run)
+            batch = done.pop()
 
     def _coded(self, column: int, texts: list[str]) -> Values:
         known = len(codes := self.codes[column])
         numbers = np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
         added = len(codes) - known
-        self._room -= added * _ENTRY_BYTES + sum(map(len, islice(reversed(codes), added)))
-        if self._room < 0:
+        self._bytes[column] += added * _ENTRY_BYTES + 2 * sum(map(len, islice(reversed(codes), added)))
+        if sum(self._bytes.values()) > self._room:
             raise TooManyTexts
         return numbers
 
