@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from scipy.special import xlogy
 
 
 def g(*shape):
@@ -83,4 +84,34 @@ def real_array(name):
     return np.load(
         folder
         / {"pines": "Indian_pines_corrected.npy", "covid": "COVID19_data.npy", "il2": "IL2_Response_Tensor.npy"}[name]
+    )
+
+
+def of_rows(factors):
+    """The CP model of some R x I factors."""
+    return np.einsum(
+        *(each for mode, factor in enumerate(factors, 1) for each in (factor, [0, mode])), range(1, len(factors) + 1)
+    )
+
+
+LOSSES = {
+    "poisson": lambda x, m, delta: m - xlogy(x, m),
+    "bernoulli": lambda x, m, delta: np.log1p(m) - xlogy(x, m),
+    "gamma": lambda x, m, delta: x / m + np.log(m),
+    "huber": lambda x, m, delta: np.where(abs(x - m) <= delta, (x - m) ** 2, 2 * delta * abs(x - m) - delta**2),
+}
+"""Table 1 of Hong, Kolda and Duersch (2020)."""
+DEVIANCES = LOSSES | {
+    name: lambda x, m, delta, loss=LOSSES[name]: loss(x, m, delta) - loss(x, x, delta) for name in ("poisson", "gamma")
+}
+
+
+def drawn_under(loss, model, random):
+    """Data that suits a loss."""
+    if loss == "huber":
+        return model + random.standard_normal(model.shape) * np.where(random.random(model.shape) < 0.05, 10, 0.1)
+    if loss == "gamma":
+        return random.gamma(4, model / 4)
+    return (random.poisson(model) if loss == "poisson" else random.random(model.shape) < model / (1 + model)).astype(
+        float
     )

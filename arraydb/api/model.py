@@ -46,6 +46,9 @@ class Model:
         self.fit: float = record["fit"]
         """1 - |X - M| / |X|, against the data itself."""
         self.rms_error: float = record["rms_error"]
+        self.objective: float = properties["objective"]
+        """The loss, weighted and summed over the observed cells, without any penalties."""
+        self.huber_delta: float | None = properties.get("huber_delta")
         self.observed: int = record["observed"]
         """How many cells are not missing."""
         self.starts: int = record["starts"]

@@ -29,6 +29,7 @@ from ..schemas import derived_schema
 if TYPE_CHECKING:  # For start-up time: every statement needs this module, but few need the algorithms.
     from arraydb_operators.fitting.constraints import Constraints
     from arraydb_operators.fitting.final_model import Decomposition
+    from arraydb_operators.fitting.losses import Loss
     from arraydb_operators.fitting.model import FittedModel
     from arraydb_operators.relational.joins.centre_and_scale import Adjustment
     from arraydb_operators.tensors.masked.pattern import Pattern
@@ -70,6 +71,12 @@ class ModelOutline:
     """Whether the source is known to have holes. A fit finds that out only as it runs."""
     listed: int | None = None
     """How many cells were observed, if the model is known to keep a list of them."""
+    loss_name: str = "gaussian"
+    huber_delta: float | None = None
+
+    @property
+    def loss(self) -> Loss:
+        return self.family.loss_named(self.loss_name)
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -103,6 +110,10 @@ class ModelValue:
     def dtype(self) -> np.dtype[Any]:
         first: Values = self.numbers.arrays[0]
         return first.dtype
+
+    @property
+    def loss(self) -> Loss:
+        return self.family.loss_named(loss_name_in(self.record))
 
     @cached_property
     def axes(self) -> dict[str, Sequence[Dimension]]:
@@ -172,6 +183,10 @@ class EarlierModel(Generic[Numbers]):
 
 ReadEarlier = Callable[[Run], EarlierModel[Any]]
 """Reads the model that `init` gives."""
+
+
+def loss_name_in(record: Mapping[str, Any]) -> str:
+    return str(record.get("options", {}).get("loss", "gaussian"))
 
 
 def _free() -> Constraints:
@@ -260,6 +275,16 @@ class Family(ABC, Generic[Numbers, Options]):
     def check_memory(self, problem: Problem[Options], context: PlanningContext) -> None:
         """Refuse, before any work is done, options that the memory limit does not allow."""
 
+    def loss_named(self, name: str) -> Loss:
+        """Only a family that declares the option `loss` has other losses than the squared error."""
+        from arraydb_operators.fitting.losses import SQUARED_ERROR  # Deferred for start-up time.
+
+        return SQUARED_ERROR
+
+    def lists_nonzeros(self, problem: Problem[Options]) -> bool:
+        """Whether a dense array that is mostly zeros is worth reading once more, to fit it as a sparse one."""
+        return False
+
     # Parts.
 
     @abstractmethod
@@ -335,6 +360,10 @@ class Family(ABC, Generic[Numbers, Options]):
         """The nanoseconds of a sweep over the non-zeros, by which the planner chooses between sparse and dense."""
         rank = problem.largest_rank
         return trees.cp_time(layout, rank).per_sweep(trees.cp_tree(layout, rank, "flat", 0, False))
+
+    def dense_sweep_time(self, problem: Problem[Options]) -> float | None:
+        """The nanoseconds of a sweep over every cell, unless it is two products at the largest rank."""
+        return None
 
     def result_width(self, problem: Problem[Options]) -> int:
         """How many numbers a pass yields for each position of a mode, which a cluster would have to send."""

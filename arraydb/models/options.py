@@ -67,6 +67,10 @@ class FitOptions:
         return vars(self).get("weights")
 
     @property
+    def loss_name(self) -> str:
+        return "gaussian"
+
+    @property
     def is_plain(self) -> bool:
         """Whether the method is the textbook's, without acceleration or restarts."""
         return False

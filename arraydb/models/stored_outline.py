@@ -10,7 +10,7 @@ from arraydb_operators.tensors.masked.pattern import FORMS, OBSERVED
 from arraydb_storage import DataError, Schema
 
 from ..modes import mode_number
-from .family import Dimensions, Family, ModelOutline, ModelValue
+from .family import Dimensions, Family, ModelOutline, ModelValue, loss_name_in
 
 _STEP_NAME = re.compile(rf"({OFFSET}|{SCALE})_\d+")
 
@@ -43,7 +43,17 @@ def outline_of_parts(name: str, parts: Mapping[str, Schema], record: Mapping[str
     recipe = tuple((step.partition("_")[0], tuple(map(dims.index, parts[step].dims))) for step in steps)
     nonnegative, listed = _nonnegative_modes(record, dimensions), parts[OBSERVED].cells if OBSERVED in parts else None
     return ModelOutline(
-        name, family, dimensions, ranks, dtype, recipe, nonnegative, record.get("units"), bool(holes), listed
+        name,
+        family,
+        dimensions,
+        ranks,
+        dtype,
+        recipe,
+        nonnegative,
+        record.get("units"),
+        bool(holes),
+        listed,
+        *_loss(record),
     )
 
 
@@ -52,8 +62,22 @@ def outline_of_value(name: str, value: ModelValue) -> ModelOutline:
     nonnegative, units = _nonnegative_modes(value.record, value.dimensions), value.record.get("units")
     listed = holes.data.cells if holes and holes.form == OBSERVED else None
     return ModelOutline(
-        name, value.family, value.dimensions, value.ranks, value.dtype, recipe, nonnegative, units, bool(holes), listed
+        name,
+        value.family,
+        value.dimensions,
+        value.ranks,
+        value.dtype,
+        recipe,
+        nonnegative,
+        units,
+        bool(holes),
+        listed,
+        *_loss(value.record),
     )
+
+
+def _loss(record: Mapping[str, Any]) -> tuple[str, float | None]:
+    return loss_name_in(record), record.get("huber_delta")
 
 
 def _nonnegative_modes(record: Mapping[str, Any], dimensions: Dimensions) -> Modes:

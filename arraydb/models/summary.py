@@ -16,6 +16,8 @@ def summary(model: ModelValue) -> dict[str, Any]:
         "ranks": model.ranks,
         "fit": record["fit"],
         "rms_error": record["rms_error"],
+        "objective": record.get("objective", record["rms_error"] ** 2 * record["observed"]),
+        **({"huber_delta": record["huber_delta"]} if "huber_delta" in record else {}),
         "compression_ratio": prod(shape) / sum(part.size for part in model.parts.values()),
         "start_sweeps": len(record["lead_in"]),
         **{name: record[name] for name in ("iterations", "converged", "starts", "agreed")},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from math import sqrt
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from arraydb_operators.cp.pruning import least_loss
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.fitting.final_model import Decomposition
 from arraydb_operators.fitting.invention import OUTSIZED
+from arraydb_operators.fitting.losses import SQUARED_ERROR, Loss
 from arraydb_operators.fitting.restarts import EXACT
 from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.loss_pass import pass_nanoseconds
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_operators.two_phase.schedules import SCHEDULES
-from arraydb_storage import Dimension, LimitError, QueryError
+from arraydb_storage import DataError, Dimension, LimitError, QueryError
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
@@ -27,13 +29,14 @@ from arraydb_storage.system.sizes import format_size
 from ...formats.objects.convert import is_instance
 from ...options import number, one_of, one_or_list, option, positive, whole_number
 from ...schemas import COMPONENT
+from ..array_layout import Layout
 from ..exchange.libraries import tensorly_arrays
 from ..factor_family import FactorFamily
 from ..family import Dimensions, ModelOutline, Problem, ReadFactors
 from ..initial_factors import with_mean_rows
 from ..method import Method
-from ..options import FactorOptions, GivenWeights, weights_option
-from ..planning_context import PlanningContext
+from ..planning_context import PlanningContext, TreeSearch
+from .losses import LOSSES, LossOptions, check_constraints, generalised_method, weighted_method, with_loss_checked
 from .method import CpPlanner, on_filled
 from .routes import fit_block
 from .two_phase import TwoPhasePlan
@@ -42,9 +45,8 @@ DEFAULT_POLISH = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpMethodOptions(FactorOptions):
+class CpMethodOptions(LossOptions):
     method: str = option(one_of("auto", "als", "2pcp"), "the algorithm", "auto")
-    weights: GivenWeights | None = weights_option()
     blocks: int | Shape | None = option(one_or_list(positive), "2PCP: the partitions of each mode", None)
     schedule: str | None = option(one_of(*SCHEDULES), "2PCP: the order of phase 2's updates", None)
     buffer: float | None = option(
@@ -60,7 +62,7 @@ class CpMethodOptions(FactorOptions):
 
     @property
     def may_use_gpu(self) -> bool:
-        return self.method != "2pcp"
+        return self.method != "2pcp" and self.loss == SQUARED_ERROR.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,18 @@ class CpFamily(FactorFamily[CpOptions]):
         return [Dimension(COMPONENT, ranks[0])]
 
     def with_defaults(self, options: Mapping[str, Any], init: ModelOutline) -> Mapping[str, Any]:
-        return {**options, "rank": max(init.ranks)} if options.get("rank") is None and init.ranks else options
+        taken: dict[str, Any] = {"rank": init.ranks and max(init.ranks), "loss": init.loss_name}
+        if str(options.get("loss") or init.loss_name).lower() == init.loss_name and options.get("fixed"):
+            taken["huber_delta"] = init.huber_delta
+        return {**taken, **{name: value for name, value in options.items() if value is not None}}
+
+    def loss_named(self, name: str) -> Loss:
+        if name not in LOSSES:
+            raise DataError(f"this version of arraydb does not know the loss '{name}'; upgrade it")
+        return LOSSES[name]
+
+    def lists_nonzeros(self, problem: Problem[CpOptions]) -> bool:
+        return problem.options.loss == "poisson" and not problem.options.weights
 
     def asked_ranks(self, source: str, dimensions: Dimensions, options: CpOptions, init: ModelOutline | None) -> Shape:
         return (options.rank,) * len(dimensions)
@@ -87,7 +100,8 @@ class CpFamily(FactorFamily[CpOptions]):
     def problem(
         self, source: str, dimensions: Dimensions, options: CpOptions, init: ModelOutline | None
     ) -> Problem[CpOptions]:
-        problem = super().problem(source, dimensions, options, init)
+        problem = super().problem(source, dimensions, with_loss_checked(options), init)
+        check_constraints(options.loss, problem.constraints, [each.name for each in dimensions])
         if len(problem.constraints.fixed) == len(dimensions):
             raise QueryError("fixed leaves no mode to fit")
         for name in ("blocks", "schedule", "buffer", "polish"):
@@ -105,12 +119,32 @@ class CpFamily(FactorFamily[CpOptions]):
         if options.method == "2pcp":
             TwoPhasePlan(context, options.blocks, options.schedule, options.buffer)
 
+    def sparse_sweep_time(self, problem: Problem[CpOptions], layout: Layout, trees: TreeSearch) -> float:
+        if problem.options.loss == SQUARED_ERROR.name:
+            return super().sparse_sweep_time(problem, layout, trees)
+        return 2 * pass_nanoseconds(layout.nonzeros or 0, problem.largest_rank, is_listed=True)
+
+    def dense_sweep_time(self, problem: Problem[CpOptions]) -> float | None:
+        is_generalised = problem.options.loss != SQUARED_ERROR.name
+        return (
+            2 * pass_nanoseconds(prod(problem.shape), problem.largest_rank, is_listed=False) if is_generalised else None
+        )
+
     def model_bytes(self, problem: Problem[CpOptions]) -> int:
         rank = problem.options.rank
         return 8 * rank * (sum(problem.shape) + (len(problem.shape) + 3) * rank // 3)
 
     def method(self, problem: Problem[CpOptions], context: PlanningContext, given: ReadFactors | None) -> Method:
         options = problem.options
+        if options.loss != SQUARED_ERROR.name:
+            singular = options.init == "svd" and on_filled(Drawn(context.rank, context.seed, singular=True))
+            return generalised_method(
+                options, context, partial(_given_start, given, context) if given else singular or None
+            )
+        plan = partial(self._least_squares, options, given)
+        return weighted_method(context, plan) if options.weights else plan(context)
+
+    def _least_squares(self, options: CpOptions, given: ReadFactors | None, context: PlanningContext) -> Method:
         start: Fit[CpModel] | None = None
         if given:
             start = partial(_given_start, given, context)

@@ -35,7 +35,7 @@ def on_filled(start: Fit[CpModel]) -> Fit[CpModel]:
     """Adapt a start that cannot handle holes, by giving it the array with its holes filled."""
 
     def fit(array: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
-        if not array.missing:
+        if not array.is_masked:
             return start(array, sum_of_squares, run)
         whole = start(*array.filled(sum_of_squares), run)
         return Fitted(whole.model, lead_in=whole.as_start().lead_in)

@@ -1,6 +1,6 @@
 """The measures that CP_RANKS reports for each rank, such as core consistency and the error on held-out cells."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,15 +12,17 @@ from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.fitting.convergence import Fitted, Stopping, fixed
 from arraydb_operators.fitting.final_model import Decomposition
+from arraydb_operators.fitting.losses import SQUARED_ERROR
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.masked.held_out import HeldOut
-from arraydb_operators.tensors.masked.tensor import MaskedTensor
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage import QueryError
 
 from ...options import list_of, option, positive
+from ..family import Problem
 from ..planning_context import DEFAULT_STARTS, PlanningContext
 from .family import CpMethodOptions, CpOptions
+from .losses import LOSSES, generalised_method, weighted_method
 from .method import CpPlanner
 
 COLUMNS = {
@@ -28,6 +30,7 @@ COLUMNS = {
     "held_out_error": "float64", "degenerate": "bool", "converged": "bool", "notices": "text",
 }  # fmt: skip
 _REFIT = Stopping(1e-5, 100, tightens=True)
+_COLD_STARTS = 2
 _CELLS_PER_NUMBER = 50
 """With this many cells per number, a model cannot remember single cells, so the refit may start from it."""
 
@@ -48,20 +51,32 @@ def options_by_rank(options: RanksOptions) -> list[CpOptions]:
 
 
 def held_out_error(
-    best: Decomposition, hidden: HeldOut, context_for: Callable[[MaskedTensor, Run], PlanningContext], run: Run
+    best: Decomposition, problem: Problem[CpOptions], parts: HeldOut, context: PlanningContext, run: Run
 ) -> float:
-    """Fit again without the hidden cells, and measure how well that model predicts them."""
-    model, rest = _without_nulls(best), hidden.rest
-    is_warm = rest.observed >= _CELLS_PER_NUMBER * model.rank * sum(rest.shape)
-    context = replace(context_for(rest, run), stopping=_REFIT, asked_starts=1 if is_warm else None, searches=False)
-    refit = CpPlanner(context).method(fixed(Fitted(model)) if is_warm else None).fit
-    return hidden.error(refit(rest, rest.squared_norm(run), run.aside()).model, run)
+    """Fit again without the hidden cells, and measure by the same loss how well that model predicts them."""
+    model, rest, options = _without_nulls(best), parts.rest, problem.options
+    counted = rest.observed if rest.is_masked else 0  # Zeros say too little to keep a model from remembering cells.
+    start = fixed(Fitted(model)) if counted >= _CELLS_PER_NUMBER * model.rank * sum(rest.shape) else None
+    context = replace(context, stopping=_REFIT, asked_starts=1 if start else None, searches=False)
+    if options.loss != SQUARED_ERROR.name:
+        own = replace(
+            options, huber_delta=best.summary.get("huber_delta"), starts=1 if start else _COLD_STARTS, init=None
+        )
+        refit = generalised_method(own, context, start).fit
+    elif options.weights:
+        refit = weighted_method(context, lambda marked: CpPlanner(marked).method(start)).fit
+    else:
+        refit = CpPlanner(context).method(start).fit
+    return LOSSES[options.loss].relative_error(parts.hidden, refit(rest, rest.squared_norm(run), run.aside()), run)
 
 
-def rank_row(best: Decomposition, notices: Sequence[str], error: float, array: Tensor, run: Run) -> tuple[Any, ...]:
-    """The values of `COLUMNS`. `error` is the error on held-out cells."""
+def rank_row(
+    best: Decomposition, notices: Sequence[str], error: float, array: Tensor | None, run: Run
+) -> tuple[Any, ...]:
+    """The values of `COLUMNS`. `error` is the error on held-out cells. Core consistency needs the array."""
     model = _without_nulls(best)
-    found = {"rank": model.rank, "core_consistency": core_consistency(array, model, run), "held_out_error": error}
+    consistency = core_consistency(array, model, run) if array else np.nan
+    found = {"rank": model.rank, "core_consistency": consistency, "held_out_error": error}
     found |= {**best.summary, "degenerate": best.summary["min_congruence"] < DEGENERATE}
     return tuple(". ".join(notices) if name == "notices" else found[name] for name in COLUMNS)
 

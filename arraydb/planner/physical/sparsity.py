@@ -52,11 +52,15 @@ def ways(source: Plan, rank: int, passes: int, sparse: float, sorts: int = 1, *,
     return Ways(dense, sorts * _SORT_NANOSECONDS * nonzeros + sparse, nonzeros)
 
 
-def check_fillable(source: Plan) -> None:
+def check_fillable(source: Plan, *, visits_zeros: bool = False) -> None:
     """Refuse a dense pass over a sparse array with so many cells that it would never end."""
     default, cells = source.attribute.default, source.schema.cells
-    if is_mostly_empty(source) and default != 0 and cells > MAX_FILLED_CELLS:
-        remedy = "give it DEFAULT 0 if they are zeros" if default is None else "subtract that, to leave DEFAULT 0"
+    if is_mostly_empty(source) and (default != 0 or visits_zeros) and cells > MAX_FILLED_CELLS:
+        remedies: dict[float | None, str] = {
+            None: "give it DEFAULT 0 if they are zeros",
+            0: "choose the Gaussian or the Poisson loss",
+        }
+        remedy = remedies.get(default, "subtract that, to leave DEFAULT 0")
         raise LimitError(
             f"the empty cells of {source.name} are {'NULL' if default is None else default}, so all {cells:,} count, "
             f"which passes the limit of {MAX_FILLED_CELLS:,}; {remedy}, or take a slice"

@@ -50,7 +50,7 @@ class AlsThenGaussNewton(Als):
                 yield from gauss_newton(tensor, sum_of_squares, tree, run, start, dtype, self.stopping)
 
         first = Stage("ALS", alternating, FLOAT64, self.tree.sweeps, self.patience)
-        if tensor.missing:  # Holes make the curvature approximate, so ALS checks the result.
+        if tensor.is_masked:  # Holes make the curvature approximate, so ALS checks the result.
             return [first, Stage("Gauss-Newton", together, FLOAT64, decides=False), first._replace(patience=inf)]
         return [first, *(Stage("Gauss-Newton", together, dtype) for dtype in dtypes)]
 

@@ -104,6 +104,8 @@ class Fitted(Generic[M]):
     lead_in: list[float] = field(default_factory=list)
     """The fit after each sweep that was spent on the start, before `history` begins."""
     verdict: Verdict = Verdict.OPEN
+    parameters: dict[str, float] = field(default_factory=dict)
+    """What the method found besides the model, for its loss to score the model with."""
 
     def as_start(self) -> "Fitted[M]":
         return replace(self, history=[], lead_in=self.lead_in + self.history)

@@ -33,8 +33,8 @@ def decompose(
     fitted = method(tensor, sum_of_squares, run)
     known = {mode: slices for mode, slices in tensor.known_slices().items() if mode not in constraints.fixed}
     model = (fitted.model.zeroed_outside(known) if known else fitted.model).canonical(constraints)
-    norm, size = sqrt(sum_of_squares), tensor.relative_size(model)
-    error, of_loss = loss.score(tensor, sum_of_squares, model, fitted.estimate, run)
+    norm, size = sqrt(sum_of_squares), tensor.relative_size(loss.mean_of(model))
+    error, of_loss = loss.score(tensor, sum_of_squares, model, fitted, run)
     # Rounding to float32 moves the model by about `blur`, which must not show in the error.
     blur = float(np.finfo(np.float32).eps) * model.magnitude
     if tensor.dtype == np.float32 and (not norm or (blur < 5e-4 * error and 1e-30 < model.magnitude < 1e37)):

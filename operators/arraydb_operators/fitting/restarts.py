@@ -12,6 +12,7 @@ from ..runtime.run import Run
 from ..tensors.tensor import Tensor
 from .convergence import Fit, Fitted, M, Verdict
 from .invention import OUTSIZED, gain_from_noise
+from .losses import SQUARED_ERROR, Loss
 
 EXACT = 1e-6
 """No other fit can be noticeably better than one whose relative error is below this."""
@@ -35,6 +36,8 @@ class Search(Generic[M]):
     """Whether ordinary starts are known to fail, and even to agree on a poor fit. Only restarts then count."""
     leaves_only_noise: Callable[[Fitted[M], Tensor, float, Run], bool] = lambda *_: False
     """A check that costs far less than a restart."""
+    margin: float = _EQUALLY_GOOD
+    loss: Loss = SQUARED_ERROR
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
         best = self.first(tensor, sum_of_squares, run)
@@ -42,15 +45,15 @@ class Search(Generic[M]):
             return best
         if _error(best) < EXACT or self._is_trusted(best, tensor):
             return replace(best, verdict=Verdict.CONFIRMED)
-        is_ordinary = not (self.is_hard or _is_outsized(best, tensor))
+        is_ordinary = not (self.is_hard or self._is_outsized(best, tensor))
         if is_ordinary and self.leaves_only_noise(best, tensor, sum_of_squares, run.aside()):
             return replace(best, verdict=Verdict.CONFIRMED)
         times_found = 0 if self.is_hard else 1
         with run.phase("restarts") as stats:
             for number in range(self.most_restarts()):
                 found = self.restart(best, number)(tensor, sum_of_squares, run.aside())
-                is_wild = _is_outsized(best, tensor) and _is_outsized(found, tensor)
-                if equally_good(best, found, max(_EQUALLY_GOOD, gain_from_noise(tensor))):
+                is_wild = self._is_outsized(best, tensor) and self._is_outsized(found, tensor)
+                if equally_good(best, found, max(self.margin, gain_from_noise(tensor))):
                     times_found += not is_wild
                 elif _error(found) < _error(best):
                     times_found = 1
@@ -60,13 +63,16 @@ class Search(Generic[M]):
         return replace(best, verdict=Verdict.DOUBTFUL)
 
     def _is_trusted(self, fitted: Fitted[M], tensor: Tensor) -> bool:
-        if self.is_hard or _is_outsized(fitted, tensor):
+        if self.is_hard or self._is_outsized(fitted, tensor):
             return False
         if fitted.verdict == Verdict.PLAUSIBLE:
             return True
         if fitted.starts > 1 or not fitted.converged or len(fitted.history) > self.trusted_sweeps:
             return False
         return not fitted.model.is_degenerate
+
+    def _is_outsized(self, fitted: Fitted[M], tensor: Tensor) -> bool:
+        return tensor.relative_size(self.loss.mean_of(fitted.model)) > OUTSIZED
 
     def _better(self, best: Fitted[M], found: Fitted[M]) -> Fitted[M]:
         """Return the better of the two, with the other among its rivals."""
@@ -85,7 +91,3 @@ def _error(fitted: Fitted[M]) -> float:
 def equally_good(first: Fitted[M], second: Fitted[M], margin: float = _EQUALLY_GOOD) -> bool:
     low, high = sorted([_error(first), _error(second)])
     return high - low < margin * low + EXACT
-
-
-def _is_outsized(fitted: Fitted[M], tensor: Tensor) -> bool:
-    return tensor.relative_size(fitted.model) > OUTSIZED

@@ -22,6 +22,7 @@ from ..runtime.run import Run
 from .approximation import Approximation
 from .cp_normal_equations import Mttkrps, NormalEquations
 from .dimension_tree import Node, walk
+from .loss_pass import LossPass
 from .weights import Weights
 
 Step = tuple[int, Values]
@@ -56,6 +57,8 @@ class Tensor(Shaped, ABC):
 
     sweeps_in_float32 = True
     """Whether passes over float32 data are faster in float32 than in float64."""
+    is_masked = False
+    """Whether its cells count unequally in its normal equations, because of holes or weights."""
     rounding_growth = 1.0
     """How many times larger the rounding errors of its products may be than those of BLAS."""
     weights: Weights | None = None
@@ -110,6 +113,18 @@ class Tensor(Shaped, ABC):
     @abstractmethod
     def map_blocks(self, job: BlockJob, run: Run) -> None:
         """Apply the job's function to each block, and consume the results in order."""
+
+    @abstractmethod
+    def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
+        """The observed cells, ready for the passes of generalised CP."""
+
+    @abstractmethod
+    def times(self, weights: Weights, run: Run, room: int | None = None) -> "AbstractContextManager[Tensor]":
+        """Each value times its weight, and 0 in the holes. It is held in memory if it takes at most `room` bytes."""
+
+    def values_and_marks(self) -> "tuple[Tensor, Tensor | None, bool]":
+        """The values with 0 in the holes, a 1 at each marked cell, and whether the marked cells are the holes."""
+        return self, None, True
 
     def ttm_leaves(
         self, tree: Node, factors: Sequence[Values], dtype: np.dtype[Any], run: Run

@@ -1,7 +1,8 @@
 """`Weights`, which multiply the loss of each cell of a tensor, and may be the same along some of its modes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from arraydb_storage.system.sizes import format_size
 from ..arrays.broadcast import Broadcast
 from ..arrays.chunked import ChunkedArray, Modes
 from ..arrays.in_memory import MemoryArray
+from ..arrays.mapped import MappedArray
+from ..runtime.run import Run
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,18 @@ class Weights:
                 "memory_limit, or give weights over fewer dimensions"
             )
         return self.array.values
+
+    def root(self) -> "Weights":
+        if self.is_held:
+            return replace(self, array=MemoryArray(np.sqrt(self.values)))
+        return replace(self, array=MappedArray(np.sqrt, self.array.dtype, self.array))
+
+    def evenness(self, run: Run) -> float:
+        """Kish's effective share of the weights that are above 0. It is 1 if those are equal."""
+        parts: list[tuple[Any, ...]] = []
+        self.array.scan(run, lambda _, own: parts.append((own.sum(), np.vdot(own, own), np.count_nonzero(own))))
+        total, squares, count = np.sort(parts, axis=0).sum(0)
+        return float(total / squares * total / count)
 
     def at(self, positions: Sequence[Values]) -> Values:
         """The weights of some cells, given their positions in each mode of the tensor."""

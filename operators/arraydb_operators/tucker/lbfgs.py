@@ -4,7 +4,6 @@ Its first guess at the inverse Hessian is the update of alternating least square
 of its slice that is missing. For scattered holes that is nearly exact, and the memory learns what a pattern adds.
 """
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
 from ..fitting.convergence import FLOAT64, Estimate, Fit, Fitted, Stage, Stopping, Sweeps, converge
+from ..fitting.lbfgs import StepMemory
 from ..kernels.least_squares import solve
 from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
@@ -26,8 +26,6 @@ from .linear_combination import SumOfTerms, each_leaf, residual_of
 from .model import TuckerModel, model_bytes
 
 _MEMORY, _TRIALS = 8, 12
-Pair = tuple[Values, Values]
-"""A step, and how it changed the gradient."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +60,12 @@ def descend(
 
     memory = max(1, min(_MEMORY, run.spare_bytes // 8 // size))
     with run.reservation.hold((2 * memory + 2) * size, "the steps that L-BFGS remembers"):
-        pairs, point = deque[Pair](maxlen=memory), _flat(model.arrays)
+        pairs, point = StepMemory(memory), _flat(model.arrays)
         with residual_of(tensor, model, run) as (residual, estimate):
             downhill = _downhill(penalised(residual, model), tree, model, run)
         while True:
-            step = _direction(
-                downhill, pairs, _preconditioner(tensor, model, estimate.squared_error * tensor.squared_norm(run), kept)
-            )
+            squares = estimate.squared_error * tensor.squared_norm(run)
+            step = pairs.direction(downhill, _preconditioner(tensor, model, squares, kept))
             slope = float(step @ downhill) / (tensor.squared_norm(run) or 1)
             for _ in range(_TRIALS if slope > estimate.noise else 0):
                 trial = _shaped(point + step, model)
@@ -76,8 +73,7 @@ def descend(
                     gain = objective(estimate, model) - objective(found, trial)
                     if gain > 0.1 * slope:
                         before, downhill = downhill, _downhill(penalised(residual, trial), tree, trial, run)
-                        if step @ (change := before - downhill) > 0:
-                            pairs.append((step, change))
+                        pairs.add(step, before - downhill)
                         point, model, estimate = point + step, trial, found
                         break
                 shorter = max(0.1, slope / (2 * slope - gain))  # The lowest point of a parabola.
@@ -123,20 +119,6 @@ def _preconditioner(tensor: Tensor, model: TuckerModel, squares: float, kept: Mo
         return _flat([times(parts.core, inverse) / share, *map(for_factor, range(tensor.order), parts.factors)])
 
     return apply
-
-
-def _direction(downhill: Values, pairs: Sequence[Pair], guess: Callable[[Values], Values]) -> Values:
-    """The two-loop recursion."""
-    rest, shares = downhill.copy(), []
-    for step, change in reversed(pairs):
-        shares.append(step @ rest / (step @ change))
-        rest -= shares[-1] * change
-    direction = guess(rest)
-    for step, change in list(pairs)[-1:]:
-        direction *= step @ change / (change @ guess(change) or 1)
-    for (step, change), share in zip(pairs, reversed(shares), strict=True):
-        direction += (share - change @ direction / (step @ change)) * step
-    return direction
 
 
 def _flat(arrays: Sequence[Values]) -> Values:

@@ -51,7 +51,9 @@ class FitModel(ModelPlan):
     def __post_init__(self) -> None:
         source, problem, name = self.source, self.problem, f"{self.family.name.upper()}({self.source.name})"
         known = float_type(source.dtype), recipe_of(source), problem.nonnegative, raw_units(source)
-        outline = ModelOutline(name, self.family, problem.dimensions, problem.ranks, *known)
+        outline = ModelOutline(
+            name, self.family, problem.dimensions, problem.ranks, *known, loss_name=problem.options.loss_name
+        )
         others = [*(self.start.inputs if self.start else ()), *([self.weights.plan] if self.weights else ())]
         self.derive(name=name, inputs=[source, *others], outline=outline)
 

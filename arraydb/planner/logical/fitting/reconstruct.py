@@ -61,7 +61,10 @@ class Reconstruct(Plan):
     @property
     def is_multilinear(self) -> bool:
         """Whether the factors alone decide the values, as far as is known before the model is opened."""
-        return self.model.outline.family.is_multilinear and not (self.undoes_preprocessing or self.keeps_holes)
+        model = self.model.outline
+        return (
+            model.family.is_multilinear and model.loss.is_linear and not (self.undoes_preprocessing or self.keeps_holes)
+        )
 
     @property
     def kept_modes(self) -> Modes:

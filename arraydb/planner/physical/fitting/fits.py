@@ -36,7 +36,7 @@ from .explain_fit import draw_method, draw_sweeps
 from .gpu_choice import place
 from .models import PhysicalModel, open_model
 from .provenance import source_text
-from .tensor_choice import USUAL_SWEEPS, Intake, Prepared, Remembered
+from .tensor_choice import USUAL_SWEEPS, Intake, Prepared, Remembered, Zeros
 
 
 @runs(FitModel)
@@ -56,7 +56,23 @@ class FitModelPlan(PhysicalModel[FitModel]):
                 f"and working copies); raise memory_limit to {format_size(size * 5.4)} or lower the rank"
             )
         sweep_time = partial(family.sparse_sweep_time, problem, trees=TREE_SEARCH)
-        self._intake = Intake(source, problem.largest_rank, limit, 3 * size, sweep_time, node.weights)
+        zeros = (
+            Zeros.LIST
+            if family.lists_nonzeros(problem)
+            else Zeros.SKIP
+            if node.outline.loss.skips_zeros
+            else Zeros.VISIT
+        )
+        self._intake = Intake(
+            source,
+            problem.largest_rank,
+            limit,
+            3 * size,
+            sweep_time,
+            node.weights,
+            zeros,
+            family.dense_sweep_time(problem),
+        )
         layout = self._intake.layout
         self._placement = place(layout, settings) if options.may_use_gpu and not node.weights else None
         self.context = PlanningContext(
@@ -91,8 +107,10 @@ class FitModelPlan(PhysicalModel[FitModel]):
             run, self.goes_to_cluster, self.node.family.first_stage(self.problem, self.context)
         )
 
-    def with_holes(self, context: PlanningContext, array: MaskedTensor, run: Run) -> PlanningContext:
-        """The context once the first stage has found holes. Such a fit stays on the CPU."""
+    def context_for(self, array: Tensor, context: PlanningContext, run: Run) -> PlanningContext:
+        """The context once the first stage has shown whether there are holes. With holes, a fit stays on the CPU."""
+        if not isinstance(array, MaskedTensor):
+            return context
         values, marks = map(self._intake.layout_of, (array.values, array.marks))
         room, share = max(0, run.spare_bytes), array.observed_share
         return replace(context, layout=values, marks=marks, observed_share=share, room=room, device_room=None)
@@ -102,11 +120,11 @@ class FitModelPlan(PhysicalModel[FitModel]):
         array, constraints = source.array, self.problem.constraints
         kept = {mode: self._read_given(run)[0][mode] for mode in constraints.fixed}
         self._check_null_rows(kept, array)
-        context = self.with_holes(context, array, run) if isinstance(array, MaskedTensor) else context
+        context = self.context_for(array, context, run)
         fit = self.method(context).fit
         if self._placement and not context.marks:
             fit = partial(self._placement.fit, fit)
-        result = decompose(array, source.sum_of_squares, fit, run, constraints)
+        result = decompose(array, source.sum_of_squares, fit, run, constraints, self.node.outline.loss)
         if not kept:
             return result
         return replace(result, model=factor_family(self.node.outline).with_given_factors(result.model, kept))

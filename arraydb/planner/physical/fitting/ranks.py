@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from arraydb_operators.fitting.convergence import Fitted, fixed
 from arraydb_operators.fitting.final_model import decompose
+from arraydb_operators.fitting.losses import SQUARED_ERROR
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.masked.held_out import HeldOut, held_out
@@ -40,8 +40,11 @@ class RankSweepPlan(PhysicalRanks[RankSweep]):
     @contextmanager
     def open(self, run: Run) -> Iterator[Table]:
         if not self._rows:
-            seed = self._largest.problem.options.seed
-            with self._largest.prepared(run) as source, held_out(source.array, seed, run) as hidden:
+            seed, loss = self._largest.problem.options.seed, self._largest.node.outline.loss
+            with (
+                self._largest.prepared(run) as source,
+                held_out(source.array, seed, run, with_zeros=loss is not SQUARED_ERROR) as hidden,
+            ):
                 self._remembered = source.remembered(run)
                 self._rows = [self._row(rank, source, hidden, run) for rank in self._fits]
         yield filled_table(self.node, map(np.array, zip(*self._rows, strict=True)))
@@ -65,8 +68,12 @@ class RankSweepPlan(PhysicalRanks[RankSweep]):
         self._models[rank] = [model, *(_Rival(model, rivals, at) for at in range(len(best.rivals)))]
         for notice in value.record["notices"]:
             logging.getLogger("arraydb").warning("%s at rank %d: %s.", self.node.name, rank, notice)
-        error = held_out_error(best, hidden, partial(fit.with_holes, context), run) if hidden else np.nan
-        return rank_row(best, value.record["notices"], error, source.array, run)
+        error = (
+            held_out_error(best, fit.problem, hidden, fit.context_for(hidden.rest, context, run), run)
+            if hidden
+            else np.nan
+        )
+        return rank_row(best, value.record["notices"], error, source.array if value.loss.is_linear else None, run)
 
 
 class _Rivals:
@@ -86,9 +93,11 @@ class _Rivals:
 
     def score(self, source: Prepared, run: Run) -> None:
         array, squares, constraints = source.array, source.sum_of_squares, self._fit.problem.constraints
-        starts = with_estimates(self._starts, array, squares, run)
-        results = [decompose(array, squares, fixed(each), run, constraints) for each in starts]
-        results.sort(key=lambda each: -each.summary["fit"])
+        loss = self._fit.node.outline.loss
+        is_plain = loss is SQUARED_ERROR and not array.weights
+        starts = with_estimates(self._starts, array, squares, run) if is_plain else self._starts
+        results = [decompose(array, squares, fixed(each), run, constraints, loss) for each in starts]
+        results.sort(key=lambda each: each.summary["objective"])
         self._scored = [self._fit.value_of(each, run, self._remembered) for each in results]
 
 

@@ -41,7 +41,7 @@ class ReconstructPlan(PhysicalArray[Reconstruct]):
                 held.close()
             numbers = self._with_changed_factors(numbers, run) if node.changes else numbers
             held.enter_context(run.reservation.hold(sum(part.nbytes for part in numbers.arrays), "the model"))
-            array = without_modes(numbers.reconstruction(), node.kept_modes)
+            array = without_modes(value.loss.mean_of(numbers).reconstruction(), node.kept_modes)
             if steps:
                 array = AttributeArray(adjusted(Cells(array), steps, node.attribute.type, undo=True), None)
             yield holes.punched(array, run) if holes else array
@@ -64,7 +64,7 @@ class ReconstructPlan(PhysicalArray[Reconstruct]):
         listed = as_numbers(lasting(value.holes.data, run).values, self.node.shape)
         for start in range(0, len(listed), size := batch_size(run)):
             numbers = listed[start : start + size]
-            yield numbers, values_at(value.numbers, unravel(numbers, self.node.shape), run)
+            yield numbers, values_at(value.loss.mean_of(value.numbers), unravel(numbers, self.node.shape), run)
 
     def _with_changed_factors(self, numbers: Any, run: Run) -> Any:
         leading, *factors = numbers.arrays

@@ -38,7 +38,9 @@ class ResidualsPlan(PhysicalArray[Residuals]):
             # A model that knows of no preprocessing is taken to be in the array's own units.
             own = own if steps else []
             array = Cells(AttributeArray(array, node.source.attribute.default)) if node.fills_empty_cells else array
-            array = Residual(adjusted(adjusted(array, own, "float64", undo=True), steps, "float64"), numbers)
+            array = Residual(
+                adjusted(adjusted(array, own, "float64", undo=True), steps, "float64"), value.loss.mean_of(numbers)
+            )
             if not node.as_fitted:
                 array = adjusted(adjusted(array, scales(steps), "float64", undo=True), scales(own), "float64")
             with run.reservation.hold(sum(part.nbytes for part in numbers.arrays), "the model"):

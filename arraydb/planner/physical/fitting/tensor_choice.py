@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from enum import Enum
 from math import prod
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from arraydb_operators.tensors.masked.find_holes import with_holes
 from arraydb_operators.tensors.masked.pattern import Pattern
 from arraydb_operators.tensors.masked.tensor import MaskedTensor
 from arraydb_operators.tensors.masked.zero_weights import weighted
+from arraydb_operators.tensors.sparse.from_dense import count_nonzeros, listed
 from arraydb_operators.tensors.sparse.tensor import SparseTensor
 from arraydb_operators.tensors.tensor import Tensor
 from arraydb_storage.buffer.pool import chunk_cells
@@ -34,8 +36,19 @@ from .preprocessing import with_steps
 USUAL_SWEEPS = 20
 """The sweeps that a fit is assumed to need, when choosing between sparse and dense, or local and cluster."""
 _SMALL_CHUNK_CELLS = 1 << 14
+_LISTED_SHARE = 0.12
 Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
 """What a model keeps of its source: the holes and the preprocessing."""
+
+
+class Zeros(Enum):
+    """What a method can do about cells that are 0."""
+
+    VISIT = 0
+    """It must visit them, even in a sparse array."""
+    SKIP = 1
+    LIST = 2
+    """It gains so much by skipping them that the non-zeros of a dense array are listed, if they are few."""
 
 
 class Prepared(NamedTuple):
@@ -61,18 +74,23 @@ class Intake:
         held: int,
         sweep_time: Callable[[Layout], float],
         weights: CellWeights | None = None,
+        zeros: Zeros = Zeros.SKIP,
+        dense_sweep_time: float | None = None,
     ) -> None:
         self._source, self._limit, self.held, self._dtype = source, limit, held, float_type(source.dtype)
-        self._weights = weights
+        self._weights, self._zeros = weights, zeros
+        visits_zeros = zeros == Zeros.VISIT and source.attribute.default == 0
         order, self.ways = len(source.shape), None
-        if order > 1 and is_mostly_empty(source):  # A vector's model is as large as the vector.
+        if order > 1 and is_mostly_empty(source) and not visits_zeros:  # A vector's model is as large as the vector.
             sparse = self._sparse_layout(source.outline.population)
             self.ways = ways(source, rank, 2 * USUAL_SWEEPS, USUAL_SWEEPS * sweep_time(sparse), order, holes=True)
+            if self.ways and dense_sweep_time:
+                self.ways = self.ways._replace(dense=USUAL_SWEEPS * dense_sweep_time)
         self.is_sparse = bool(self.ways and self.ways.is_sparse)
         self.has_holes = self.is_sparse and source.attribute.default is None
         """Whether the source is known to have holes without a pass, because its empty cells are NULL."""
         if not self.is_sparse:
-            check_fillable(source)
+            check_fillable(source, visits_zeros=visits_zeros)
         room = max(0, working_bytes(limit) - held)
         self.copy, self.layout = (None, sparse) if self.is_sparse else self._dense_layout(room)
         self.room = room - (self.layout.nbytes if self.copy == "memory" else 0)
@@ -117,6 +135,8 @@ class Intake:
                 from arraydb_operators.cluster.tensor import sharded
 
                 array = held.enter_context(sharded(array.array, run, stays=True))
+            elif self._has_few_nonzeros(array, run):
+                array = SparseTensor(held.enter_context(listed(array.array, lambda values: values != 0, run)))
             elif self.copy == "memory":
                 copy = converted(array.array, self._dtype, run, "a copy", fortran=physical(self._source).fortran)
                 array = dense_tensor(MemoryArray(held.enter_context(copy)), run)
@@ -135,6 +155,10 @@ class Intake:
                 squares = array.squared_norm(run)
             array.weights = weights
             yield Prepared(array, squares, steps)
+
+    def _has_few_nonzeros(self, array: Tensor, run: Run) -> bool:
+        may_list = self._zeros == Zeros.LIST and not self.is_sparse and array.order > 1
+        return may_list and count_nonzeros(array.array, run) < _LISTED_SHARE * array.cells
 
     def _open(self, held: ExitStack, run: Run) -> tuple[Tensor, Sequence[Adjustment]]:
         """The cells and the steps come from one opening, since each opening of a step takes a pass."""

@@ -21,8 +21,11 @@ from ...runtime.run import Run
 from ..approximation import Approximation
 from ..cp_normal_equations import Mttkrps
 from ..dimension_tree import Node
+from ..loss_pass import LossPass
 from ..tensor import BlockJob, Step, Tensor
+from ..weights import Weights
 from .contraction import Contraction
+from .loss_pass import DenseLossPass
 from .mttkrps import mttkrps
 from .norms import distance, finite_sum_of_squares
 from .singular_vectors import basis_of_block, leading_basis
@@ -86,6 +89,14 @@ class DenseTensor(Tensor):
 
         with run.reservation.declare(page for view in views for page in view.pages_of(view.grid(run).boxes(), run)):
             run.map(on_a_copy, keys, job.consume, task_bytes=job.task_bytes, stage=job.stage)
+
+    def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
+        return nullcontext(DenseLossPass(self.array, weights))
+
+    def times(self, weights: Weights, run: Run, room: int | None = None) -> AbstractContextManager[Tensor]:
+        product = self.mapped(np.multiply, np.dtype(np.float64), weights.everywhere)
+        fits = product.array.nbytes <= (run.spare_bytes // 2 if room is None else room)
+        return product.materialised(run) if fits else nullcontext(product)
 
     def mapped(self, function: Callable[..., Values], dtype: np.dtype[Any], *others: ChunkedArray) -> "DenseTensor":
         """A function of this tensor's values and those of `others`, computed whenever it is read."""

@@ -12,12 +12,12 @@ from arraydb_storage.grid import Shape, slices
 from arraydb_storage.schema.values import Values, sum_of_squares
 
 from ...arrays.chunked import ChunkedArray
-from ...kernels.cell_numbers import ravel, unravel
+from ...kernels.cell_numbers import unravel
 from ...kernels.masked.cells import Tally, filled, tally
 from ...runtime.run import Run
 from ..dense.norms import check_range
 from ..dense.tensor import DenseTensor, in_memory
-from ..sparse.batches import Batch
+from ..sparse.from_dense import listed
 from ..sparse.nonzeros import Nonzeros, zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import Tensor
@@ -100,21 +100,25 @@ def _of_dense(source: DenseTensor, held: ExitStack, run: Run) -> MaskedTensor:
         known = for_marks.enter_context(run.allocate(array.shape, np.dtype(bool), "the mask of the holes"))
     survey = _surveyed(array, copy, known, run)
     share = int(survey.seen[0].sum()) / array.cells
-    listed = not array.is_small(run) and array.order > 1 and min(share, 1 - share) < _LISTED_SHARE
+    is_listed = not array.is_small(run) and array.order > 1 and min(share, 1 - share) < _LISTED_SHARE
     marks: Tensor
-    if listed:
+    if is_listed:
         for_marks.close()
         if share < 1 / 2:
             for_values.close()
-            return _of_sparse(_listed(array, False, held, run), True, held, run)
-        marks = SparseTensor(_listed(array, True, held, run))
+            return _of_sparse(held.enter_context(listed(array, _is_known, run)), True, held, run)
+        marks = SparseTensor(held.enter_context(listed(array, np.isnan, run, 1.0)))
     elif known is None:
-        observed = source.mapped(lambda found: found == found, np.dtype(bool))
+        observed = source.mapped(_is_known, np.dtype(bool))
         marks = held.enter_context(observed.materialised(run, 0))
     else:
         marks = held.enter_context(marks_in_memory(known, run))
     values = source.mapped(filled, array.dtype) if copy is None else in_memory(copy)
-    return DenseWithHoles(source, values, marks, listed, survey.observations())
+    return DenseWithHoles(source, values, marks, is_listed, survey.observations())
+
+
+def _is_known(values: Values) -> Values:
+    return np.asarray(values == values)
 
 
 def _surveyed(array: ChunkedArray, copy: Values | None, known: Values | None, run: Run) -> _Survey:
@@ -128,16 +132,3 @@ def _surveyed(array: ChunkedArray, copy: Values | None, known: Values | None, ru
     is_pure = copy is None and known is None
     array.scan(run, look, survey.merge, scratch_bytes=10 * cells, stage="Finding holes", pure=is_pure)
     return survey
-
-
-def _listed(array: ChunkedArray, holes: bool, held: ExitStack, run: Run) -> Nonzeros:
-    """A list of the holes, each with the value 1, or else of the observed cells with their values."""
-
-    def find(box: Box, values: Values) -> Batch:
-        places = np.unravel_index(np.flatnonzero(np.isnan(values) == holes), values.shape)
-        numbers = ravel([at + span.start for at, span in zip(places, box, strict=True)], array.shape)
-        return numbers, np.ones(len(numbers)) if holes else values[places].astype(float)
-
-    tensor = held.enter_context(zeros(array.shape, array.dtype, run))
-    array.scan(run, find, lambda _, batch: tensor.add(batch, run), scratch_bytes=2 * prod(array.grid(run).largest))
-    return tensor

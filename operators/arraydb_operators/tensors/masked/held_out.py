@@ -10,27 +10,26 @@ from arraydb_storage import Box, Grid, Page
 from arraydb_storage.schema.values import Values
 
 from ...arrays.chunked import ChunkedArray, Modes, float_type
+from ...arrays.picked_cells import inside, one_from_each_range, picked_values
 from ...kernels.cell_numbers import unravel
 from ...runtime.run import Run
-from ..approximation import Approximation, values_at
 from ..dense.tensor import DenseTensor
+from ..sparse.batches import Batch
+from ..sparse.folds import Folds, InFolds
 from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import Tensor
 from .find_holes import with_holes
-from .tensor import DenseWithHoles, MaskedTensor, ObservedList
+from .tensor import DenseWithHoles, ObservedList
 
 _SHARE, _MOST = 0.1, 50_000
 
 
 class HeldOut(NamedTuple):
-    rest: MaskedTensor
-    positions: list[Values]
-    values: Values
+    """Two tensors that share out the observed cells, and have the same weights."""
 
-    def error(self, model: Approximation, run: Run) -> float:
-        """The model's error at the hidden cells, relative to their norm."""
-        return float(np.linalg.norm(self.values - values_at(model, self.positions, run)) / np.linalg.norm(self.values))
+    rest: Tensor
+    hidden: Tensor
 
 
 class _Hidden(ChunkedArray):
@@ -40,18 +39,11 @@ class _Hidden(ChunkedArray):
         self._source, self._positions = source, positions
         self.shape, self.dtype = source.shape, float_type(source.dtype)
 
-    def inside(self, box: Box) -> tuple[Values, tuple[Values, ...]]:
-        """Which of the hidden cells lie in a box without steps, and their positions in it."""
-        rows = np.arange(*np.searchsorted(self._positions[0], [box[0].start, box[0].stop]))
-        for at, span in zip(self._positions[1:], box[1:], strict=True):
-            rows = rows[(at[rows] >= span.start) & (at[rows] < span.stop)]
-        return rows, tuple([at[rows] - span.start for at, span in zip(self._positions, box, strict=True)])
-
     @contextmanager
     def lend(self, box: Box, run: Run) -> Iterator[Values]:
         with self._source.lend(box, run) as values:
             copy = values.astype(self.dtype)
-        copy[self.inside(box)[1]] = np.nan
+        copy[inside(self._positions, box)[1]] = np.nan
         yield copy
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
@@ -64,50 +56,66 @@ class _Hidden(ChunkedArray):
         return self._source.pages(box, run)
 
 
-def _one_from_each_run(cells: int, count: int, random: "np.random.Generator") -> Values:
-    """One random cell from each of `count` equal ranges. NumPy's draw without replacement may list every cell."""
-    edges = np.linspace(0, cells, count + 1).astype(np.int64)
-    return random.integers(edges[:-1], edges[1:])
-
-
 @contextmanager
-def held_out(tensor: Tensor, seed: int, run: Run) -> Iterator[HeldOut | None]:
-    """Hide a tenth of the observed cells, but no more than a fair sample needs.
+def held_out(tensor: Tensor, seed: int, run: Run, *, with_zeros: bool = False) -> Iterator[HeldOut | None]:
+    """Hide a tenth of the observed cells, but no more than a fair sample needs. Gives `None` if there are too few.
 
-    Gives `None` if there are too few cells, or if most are zeros, since a sample would then hold little else.
+    A sample of a sparse tensor would hold little but zeros. It gives `None` too, unless the two parts are to be read
+    only by a loss pass `with_zeros`, which can take a whole tenth without listing them.
     """
     random, share = np.random.default_rng([seed, 2]), min(_SHARE, min(_MOST, run.chunk_cells) / tensor.observed)
     source = tensor.source if isinstance(tensor, DenseWithHoles) else tensor
     with ExitStack() as held:
         if share * tensor.observed < 1:
-            yield None
+            parts = None
         elif isinstance(source, ObservedList):
-            yield _from_listed_cells(source, share, random, held, run)
+            parts = _from_listed_cells(source, share, random, held, run)
+        elif isinstance(source, DenseTensor):
+            parts = _from_dense(source.array, share, random, held, run)
         else:
-            yield _from_dense(source.array, share, random, held, run) if isinstance(source, DenseTensor) else None
+            parts = _from_sparse(tensor, random) if with_zeros and not tensor.weights else None
+        for part in parts or ():
+            part.weights = tensor.weights
+        yield parts
+
+
+def _observed_list(batches: Iterable[Batch], like: ChunkedArray, held: ExitStack, run: Run) -> Tensor | None:
+    cells = held.enter_context(zeros(like.shape, like.dtype, run))
+    for batch in batches:
+        cells.add(batch, run)
+    return held.enter_context(with_holes(SparseTensor(cells), run, empty_is_missing=True)) if cells.count else None
 
 
 def _from_listed_cells(
     tensor: ObservedList, share: float, random: "np.random.Generator", held: ExitStack, run: Run
-) -> HeldOut:
-    rest, parts = held.enter_context(zeros(tensor.shape, tensor.dtype, run)), []
-    for numbers, found in tensor.values.array.batches(run):
-        hide = random.random(len(numbers)) < share
-        rest.add((numbers[~hide], found[~hide]), run)
-        parts.append((numbers[hide], found[hide]))
-    numbers, values = map(np.concatenate, zip(*parts, strict=True))
-    masked = held.enter_context(with_holes(SparseTensor(rest), run, empty_is_missing=True))
-    return HeldOut(masked, unravel(numbers, tensor.shape), values)
+) -> HeldOut | None:
+    parts: list[Batch] = []
+
+    def kept() -> Iterator[Batch]:
+        for numbers, found in tensor.values.array.batches(run):
+            hide = random.random(len(numbers)) < share
+            parts.append((numbers[hide], found[hide]))
+            yield numbers[~hide], found[~hide]
+
+    rest, hidden = _observed_list(kept(), tensor.array, held, run), _observed_list(parts, tensor.array, held, run)
+    return HeldOut(rest, hidden) if rest and hidden else None
 
 
-def _from_dense(array: ChunkedArray, share: float, random: "np.random.Generator", held: ExitStack, run: Run) -> HeldOut:
-    positions = unravel(_one_from_each_run(array.cells, int(share * array.cells), random), array.shape)
-    hidden, values = _Hidden(array, positions), np.empty(len(positions[0]))
+def _from_dense(
+    array: ChunkedArray, share: float, random: "np.random.Generator", held: ExitStack, run: Run
+) -> HeldOut | None:
+    numbers = one_from_each_range(array.cells, int(share * array.cells), random)
+    values = picked_values(array, positions := unravel(numbers, array.shape), run)
+    if not (hidden := _observed_list([(numbers[values == values], values[values == values])], array, held, run)):
+        return None
+    return HeldOut(held.enter_context(with_holes(DenseTensor(_Hidden(array, positions)), run)), hidden)
 
-    def gather(box: Box, lent: Values) -> None:
-        rows, places = hidden.inside(box)
-        values[rows] = lent[places]
 
-    array.scan(run, gather)
-    masked, known = held.enter_context(with_holes(DenseTensor(hidden), run)), values == values
-    return HeldOut(masked, [at[known] for at in positions], values[known])
+def _from_sparse(tensor: Tensor, random: "np.random.Generator") -> HeldOut:
+    values, holes, _ = tensor.values_and_marks()
+    assert isinstance(values, SparseTensor) and isinstance(holes, SparseTensor | None)
+    folds = Folds.drawn(tensor.shape, round(1 / _SHARE), random)
+    is_hidden = np.arange(folds.count) == 0
+    return HeldOut(
+        *(InFolds(values.array, holes.array if holes else None, folds, each) for each in (~is_hidden, is_hidden))
+    )

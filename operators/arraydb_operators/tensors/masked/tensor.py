@@ -6,7 +6,7 @@ Every sum over the observed cells is then a sum over one of the two, on the same
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from math import prod, sqrt
 from typing import Any, NamedTuple
 
@@ -21,12 +21,16 @@ from ...kernels.masked.cells import filled, plus_residual
 from ...runtime.run import Run
 from ..approximation import Approximation, values_at
 from ..cp_normal_equations import Mttkrps
+from ..dense.repeated import RepeatedTensor
 from ..dense.tensor import DenseTensor
 from ..dimension_tree import Node
+from ..loss_pass import LossPass
 from ..sparse.distance import sparse_distance
+from ..sparse.loss_pass import listed_loss_pass
 from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import BlockJob, ResidualTerms, Step, Tensor
+from ..weights import Weights
 from .pattern import MISSING, OBSERVED, Pattern
 from .row_equations import RowEquations
 
@@ -42,6 +46,8 @@ class Observations(NamedTuple):
 
 class MaskedTensor(Tensor):
     """`marks` is 1 at each observed cell or, if it `marks_holes`, at each hole. Subclasses compute the residual."""
+
+    is_masked = True
 
     def __init__(self, values: Tensor, marks: Tensor, marks_holes: bool, observations: Observations) -> None:
         super().__init__(values.array)
@@ -72,6 +78,12 @@ class MaskedTensor(Tensor):
 
     def map_blocks(self, job: BlockJob, run: Run) -> None:
         self.values.map_blocks(job, run)
+
+    def times(self, weights: Weights, run: Run, room: int | None = None) -> AbstractContextManager[Tensor]:
+        return self.values.times(weights, run, room)
+
+    def values_and_marks(self) -> tuple[Tensor, Tensor, bool]:
+        return self.values, self.marks, self.marks_holes
 
     def normal_equations(self, tree: Node, factors: Sequence[Values], dtype: np.dtype[Any], run: Run) -> RowEquations:
         of_values, of_marks = (partial(each.mttkrps, tree, run=run) for each in (self.values, self.marks))
@@ -121,6 +133,9 @@ class DenseWithHoles(MaskedTensor):
         super().__init__(values, marks, marks_holes, observations)
         self.source = source
 
+    def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
+        return self.source.loss_pass(weights, run)
+
     def distance(self, model: Approximation, run: Run) -> float:
         parts: list[float] = []
         self._lazy_residual(model).array.scan(
@@ -165,6 +180,9 @@ class ObservedList(MaskedTensor):
 
     values: SparseTensor
 
+    def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
+        return listed_loss_pass(self.values.array.batches(run), self.shape, weights, None, run)
+
     def distance(self, model: Approximation, run: Run) -> float:
         with self.completed(model, run) as (residual, _):
             return sqrt(sum(sum_of_squares(values) for _, values in residual.array.batches(run)))
@@ -187,6 +205,11 @@ class SparseWithHoles(MaskedTensor):
 
     values: SparseTensor
     marks: SparseTensor
+
+    def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
+        holes = ((numbers, np.full(len(numbers), np.nan)) for numbers, _ in self.marks.array.batches(run))
+        exposure = RepeatedTensor.of(weights, self.shape).all_mttkrps
+        return listed_loss_pass(chain(self.values.array.batches(run), holes), self.shape, weights, exposure, run)
 
     def distance(self, model: Approximation, run: Run) -> float:
         with self.residual(model, run) as residual:

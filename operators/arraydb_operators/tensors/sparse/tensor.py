@@ -1,7 +1,7 @@
 """A tensor that is zero nearly everywhere. The cost of every operation follows the number of its non-zeros."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 
 from arraydb_storage import Page
 from arraydb_storage.schema.values import Values
@@ -12,15 +12,19 @@ from ...runtime.run import Run
 from ..approximation import Approximation
 from ..cp_normal_equations import Mttkrps
 from ..dense.norms import checked_squares, total_squares
+from ..dense.repeated import RepeatedTensor
 from ..dense.singular_vectors import leading_vectors
 from ..dense.tensor import DenseTensor, one_block_at_a_time
 from ..dimension_tree import Node
+from ..loss_pass import LossPass
 from ..tensor import BlockJob, Step, Tensor
+from ..weights import Weights
 from .batches import Batch
 from .contraction import contract
 from .distance import sparse_distance
+from .loss_pass import listed_loss_pass
 from .mttkrps import sparse_mttkrps
-from .nonzeros import Nonzeros
+from .nonzeros import Nonzeros, zeros
 from .ttm import SparseChain
 from .two_phase_blocks import sparse_blocks
 from .unfolding import unfolded
@@ -73,6 +77,17 @@ class SparseTensor(Tensor):
         slow = length**3 > max(_QUICK_SIDE**3, _ITERATION_COST * self.array.count * (rank or length // 8))
         with unfolded(self.array, mode, run) as unfolding:
             return leading_vectors(unfolding, rank, discard, guess, rank == length, slow=slow)
+
+    def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
+        exposure = RepeatedTensor.of(weights, self.shape).all_mttkrps
+        return listed_loss_pass(self.array.batches(run), self.shape, weights, exposure, run)
+
+    @contextmanager
+    def times(self, weights: Weights, run: Run, room: int | None = None) -> Iterator[Tensor]:
+        with zeros(self.shape, weights.array.dtype, run) as product:
+            for numbers, values in self.array.batches(run):
+                product.add((numbers, values * weights.at(unravel(numbers, self.shape))), run)
+            yield SparseTensor(product)
 
     def map_blocks(self, job: BlockJob, run: Run) -> None:
         with closing(sparse_blocks(self.array, job.grid, job.first, run)) as blocks:

@@ -1,0 +1,1 @@
+"""Generalised CP (Hong, Kolda and Duersch, 2020): CP under the Poisson, Bernoulli, gamma and Huber losses."""
