@@ -75,6 +75,18 @@ def tucker(array: Any, rank: int | Sequence[int] | None = None, **options: Any) 
     return _fit("tucker", array, {"rank": rank, **options})
 
 
+def pca(array: Any, rank: int | None = None, mode: Any = None, **options: Any) -> Model:
+    """Find the principal components of the anomalies across `mode`, which is one dimension or a list of them.
+
+    >>> pca([[1, 2], [3, 2], [5, 2]], rank=1, mode=0).scores.round(9).ravel().tolist()
+    [-2.0, 0.0, 2.0]
+    """
+    return _fit("pca", array, {"rank": rank, "mode": mode, **options})
+
+
+eof = pca
+
+
 def ttm(array: Any, matrix: Any, mode: Any = None, **options: Any) -> ArrayResult:
     """Multiply a mode by a J x I matrix, or each of a list of modes by its own.
 

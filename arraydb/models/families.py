@@ -4,9 +4,11 @@ from typing import Any
 
 from .cp.family import CpFamily
 from .family import Family
+from .pca.family import PcaFamily
 from .tucker.family import TuckerFamily
 
 FAMILIES: list[Family[Any, Any]] = [
     CpFamily(),
     TuckerFamily(),
+    PcaFamily(),
 ]

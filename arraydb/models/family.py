@@ -241,6 +241,8 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether `init` may be a model of this family; see `warm_method`. If not, REFRESH MODEL fits afresh."""
     what_is_held = "the model"
     """What an error about the memory limit calls the numbers."""
+    strength = "weights", "weight"
+    """The part that says how strong each component is, if the model has it, and its heading in pictures."""
     parts_in_units: tuple[str, ...] = ()
     """The parts that have the units of the data."""
     roles: Modes = ()
@@ -378,6 +380,15 @@ class Family(ABC, Generic[Numbers, Options]):
     def unknowns(self, numbers: Numbers) -> int:
         """The model's degrees of freedom."""
         return sum(part.size for part in self.to_parts(numbers))
+
+    def usual_map(self, dimensions: Dimensions) -> Modes:
+        """Two modes over which the picture draws each component as an image, without being asked to."""
+        return ()
+
+    def image(self, model: ModelValue, modes: Modes, component: int, *positions: Values) -> tuple[Values, str]:
+        """A component at some positions of two modes, and a note for its title."""
+        up, across = (model.factors[mode][at, component] for mode, at in zip(modes, positions, strict=True))
+        return np.outer(up, across), ""
 
     def panels(self, model: ModelValue) -> Iterable[Callable[[Any], None]]:
         """The panels of the picture besides those of the factors. Each draws on matplotlib axes."""

@@ -48,7 +48,7 @@ def draw_model(model: ModelValue, options: PlotOptions, figure: Any) -> None:
 def _drawings(model: ModelValue, options: PlotOptions) -> Iterator[Callable[[Any], None]]:
     """The panels that show the factors."""
     dimensions = model.dimensions
-    mapped = () if options.map is None else _mapped_modes(model, options.map)
+    mapped = model.family.usual_map(dimensions) if options.map is None else _mapped_modes(model, options.map)
     coloured, labels = (None, None) if options.color is None else find_labels(dimensions, options.color)
     if coloured in mapped:
         raise QueryError(f"'{options.color}' labels a dimension of the map; colour by the labels of another")
@@ -59,7 +59,7 @@ def _drawings(model: ModelValue, options: PlotOptions) -> Iterator[Callable[[Any
             for component in range(min(factor.shape[1], _DISTINCT)):
                 yield partial(_points, dimensions[mode], factor, component, labels)
         elif mode not in mapped:
-            yield partial(_lines, dimensions[mode], factor)
+            yield partial(draw_lines, dimensions[mode], factor)
 
 
 def _mapped_modes(model: ModelValue, given: tuple[str, ...]) -> tuple[int, ...]:
@@ -78,13 +78,13 @@ def _mapped_modes(model: ModelValue, given: tuple[str, ...]) -> tuple[int, ...]:
     return tuple(modes)
 
 
-def _style(component: int) -> dict[str, Any]:
+def component_style(component: int) -> dict[str, Any]:
     if component < _DISTINCT:
         return {"color": f"C{component}", "zorder": 3 - component / _DISTINCT}
     return {"color": "0.8", "zorder": 1}
 
 
-def _lines(dimension: Dimension, factor: Values, panel: Any) -> None:
+def draw_lines(dimension: Dimension, factor: Values, panel: Any) -> None:
     order, places = lay_out(panel, dimension)
     places, factor = _thinned(places, factor[order])
     # No line reaches a row between two NULL ones.
@@ -92,7 +92,7 @@ def _lines(dimension: Dimension, factor: Values, panel: Any) -> None:
     marked = known[1:-1] & (len(factor) <= _MARKED_POINTS or ~(known[:-2] | known[2:]))
     width = 0.6 if is_categorical(dimension.meaning) else 1.3
     for component, values in enumerate(factor.T):
-        panel.plot(places, values, linewidth=width, marker="o", markersize=4, markevery=marked, **_style(component))
+        panel.plot(places, values, linewidth=width, marker="o", markersize=4, markevery=marked, **component_style(component))
     _span(panel, places)
 
 
@@ -121,21 +121,22 @@ def _points(dimension: Dimension, factor: Values, component: int, labels: Labels
 
 
 def _map(model: ModelValue, modes: tuple[int, ...], component: int, panel: Any) -> None:
-    (up, column), (across, row) = ((model.dimensions[n], model.factors[n][:, component]) for n in modes)
+    up, across = (model.dimensions[mode] for mode in modes)
     (rows, y), (columns, x) = lay_out(panel, up, "y"), lay_out(panel, across)
     rows, y, columns, x = (each[:: 1 + 4 * len(each) // _MOST_POINTS] for each in (rows, y, columns, x))
-    image = np.outer(column[rows], row[columns])
-    if model.holes:
+    image, note = model.family.image(model, modes, component, rows, columns)
+    if model.holes and set(modes) <= set(model.factors):
         image[~model.holes.seen(model.numbers.shape, modes, [rows, columns])] = np.nan
     reach = np.nanmax(np.abs(image), initial=0) or 1
     mesh = panel.pcolormesh(x, y, image, cmap="RdBu_r", vmin=-reach, vmax=reach, shading="nearest", rasterized=True)
     panel.set_facecolor("0.6")  # NULL must not look like zero, which is white.
     panel.figure.colorbar(mesh, ax=panel)
-    _name(panel, component)
+    _name(panel, component, note)
 
 
-def _name(panel: Any, component: int) -> None:
-    panel.set_title(f"component {component}", color=_style(component)["color"], fontsize="medium")
+def _name(panel: Any, component: int, note: str = "") -> None:
+    colour = component_style(component)["color"]
+    panel.set_title(f"component {component}{note}", color=colour, fontsize="medium", parse_math=False)
 
 
 def _convergence(lead_in: list[float], history: list[float], converged: bool, panel: Any) -> None:
@@ -152,14 +153,15 @@ def _convergence(lead_in: list[float], history: list[float], converged: bool, pa
 def _legend(figure: Any, model: ModelValue) -> None:
     rank, line = max(model.ranks), optional("matplotlib.lines", "plot").Line2D
     texts = [str(component) for component in range(min(rank, _DISTINCT))]
-    if has_weights := "weights" in model.parts:
-        texts = [f"{name} ({weight:.4g})" for name, weight in zip(texts, model.parts["weights"], strict=False)]
+    part, heading = model.family.strength
+    if has_weights := part in model.parts:
+        texts = [f"{name} ({weight:.4g})" for name, weight in zip(texts, model.parts[part], strict=False)]
     if rank > _DISTINCT:
         texts.append(f"{_DISTINCT} to {rank - 1}" if rank > _DISTINCT + 1 else str(_DISTINCT))
     figure.legend(
-        [line([], [], linewidth=3, **_style(component)) for component in range(len(texts))],
+        [line([], [], linewidth=3, **component_style(component)) for component in range(len(texts))],
         texts,
-        title="component (weight)" if has_weights else "component of each mode",
+        title=f"component ({heading})" if has_weights else "component of each mode",
         loc="outside lower center",
         ncols=min(len(texts), int(figure.get_figwidth() / 1.5)),
         frameon=False,

@@ -63,10 +63,11 @@ def model_summary(model: Model, width: int, most: int) -> Iterator[RenderableTyp
 
 
 def _factors(model: Model, factors: dict[int, Values], width: int, most: int) -> Table:
-    table, labels, weights = Table(box=None, pad_edge=False), model.labels, model.weights
+    part, strength = model.__arraydb_plan__().value.family.strength
+    table, labels, weights = Table(box=None, pad_edge=False), model.labels, model.parts.get(part)
     table.add_column("#", justify="right")
     if weights is not None:
-        table.add_column("weight", justify="right")
+        table.add_column(strength, justify="right")
     for mode in factors:
         name, length = model.dims[mode], model.shape[mode]
         heading = Text.assemble((shortened(printable(name), width - len(f" ({length})")), "bold"), f" ({length})")

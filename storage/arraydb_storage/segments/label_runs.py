@@ -73,7 +73,7 @@ def _all_labels(parts: Mapping[str, Schema]) -> list[tuple[StoredLabels, Labels]
     dimensions = [each for schema in parts.values() for each in schema.dimensions]
     attributes = [each for schema in parts.values() for each in schema.attributes]
     found: dict[str, tuple[StoredLabels, Labels]] = {}
-    for placed in placed_labels(dimensions, attributes):
+    for placed in _with_repeated_spans(placed_labels(dimensions, attributes), parts):
         labels = placed.labels
         details: dict[str, Any] = {"metadata": dict(labels.metadata)} if labels.metadata else {}
         details |= {} if labels.is_coordinate else {"is_coordinate": False}
@@ -86,6 +86,18 @@ def _all_labels(parts: Mapping[str, Schema]) -> list[tuple[StoredLabels, Labels]
             details["repeat"] = details.get("repeat", 0) + 1
         found[_key(blank)] = blank, labels
     return list(found.values())
+
+
+def _with_repeated_spans(placed: list[PlacedLabels], parts: Mapping[str, Schema]) -> list[PlacedLabels]:
+    """Several parts of a model may each have all the dimensions of some labels, but `placed` has only the first."""
+    listed, first = {(each.labels.name, each.modes) for each in placed}, 0
+    for schema in parts.values():
+        for own in placed_labels(schema.dimensions) if first else ():
+            modes = tuple(first + mode for mode in own.modes)
+            if (own.labels.name, modes) not in listed:
+                placed.append(own._replace(modes=modes))
+        first += len(schema.dimensions)
+    return placed
 
 
 def _flat(labels: Labels) -> Values:

@@ -142,3 +142,14 @@ def test_small_work_stays_here_unless_asked(both):
             assert "tasks" not in there.sql(query, PARAMETERS).stats
     finally:
         there.sql("SET distribute = 'always'")
+
+
+@pytest.mark.parametrize("source", ["x", "holey", "x, weights => $land"])
+def test_pca(both, source):
+    here, there, blind = both
+    for db, name in (here, "local"), (there, "remote"):
+        statement = f"CREATE OR REPLACE MODEL {name} AS PCA({source}, mode => 1, rank => 2, method => 'krylov', {FEW})"
+        stats = db.sql(statement, {"land": np.arange(70.0)}).stats
+    np.testing.assert_allclose(here["remote"].patterns, here["local"].patterns, atol=1e-9)
+    assert here["remote"].fit == pytest.approx(here["local"].fit)
+    check_traffic(stats, blind)

@@ -1,0 +1,1 @@
+"""The PCA family: its options and parts, and its picture."""

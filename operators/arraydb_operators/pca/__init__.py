@@ -1,0 +1,1 @@
+"""Principal component analysis, which climate science calls empirical orthogonal functions (EOFs)."""

@@ -1,0 +1,217 @@
+"""A dense or a sparse array as a matrix of samples by features, with the passes that PCA makes over it.
+
+Vectors are the rows of a float64 matrix. Holes count as 0 in every product.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from arraydb_storage import Box, Grid
+from arraydb_storage.grid import whole
+from arraydb_storage.schema.values import Values
+
+from ..arrays.in_memory import MemoryArray
+from ..kernels.cell_numbers import ravel, unravel
+from ..kernels.centring import centred, column_moments
+from ..kernels.dense.products import contract
+from ..runtime.run import Run
+from ..tensors.dense.tensor import DenseTensor
+from ..tensors.sparse.batches import Batch
+from ..tensors.sparse.nonzeros import zeros
+from ..tensors.sparse.tensor import SparseTensor
+from .sides import FEATURES, SAMPLES, Sides, SideWeights
+
+Middle = Callable[[Values, Callable[[Values], Values]], Values]
+"""Changes some columns of the first of two products before the second. Its second argument cuts a vector to those."""
+_LEAST_PANEL_WIDTH = 128
+
+
+class Matrix(ABC):
+    def __init__(self, sides: Sides, run: Run) -> None:
+        self.sides, self.run = sides, run
+
+    @abstractmethod
+    def times(self, vectors: Values, side: int) -> Values:
+        """Sum `side` against each of the vectors, which gives vectors over the other side."""
+
+    def there_and_back(self, vectors: Values, side: int, middle: Middle) -> tuple[Values, Values]:
+        """Multiply, apply `middle`, and multiply that by the transpose. Returns both of the last two results."""
+        there = middle(self.times(vectors, side), lambda vector: vector)
+        return there, self.times(there, 1 - side)
+
+    def has_gram(self, side: int) -> bool:
+        """Whether `gram` can be had from one read."""
+        return False
+
+    def gram(self, side: int, mean: Values, scales: SideWeights) -> Values:
+        """The Gram matrix of one side, after each feature's mean is subtracted and both sides are scaled."""
+        raise NotImplementedError
+
+
+class DenseMatrix(Matrix):
+    def __init__(self, tensor: DenseTensor, sides: Sides, run: Run, has_holes: bool = False) -> None:
+        super().__init__(sides, run)
+        self._array, self._is_local, self._has_holes = tensor.array, tensor.is_local, has_holes
+
+    @cached_property
+    def _block(self) -> Values | None:
+        """The whole matrix, if it is so small that tasks would cost more than they save."""
+        array, run = self._array, self.run
+        if not isinstance(array, MemoryArray) or array.cells > min(run.block_cells, run.chunk_cells) // 2:
+            return None
+        return self.sides.matrix(array.values.astype(array.dtype, copy=False))
+
+    @cached_property
+    def _filled_block(self) -> Values | None:
+        return None if self._block is None else _without_holes(self._block, self._has_holes)
+
+    def _scan(
+        self,
+        function: Callable[[Box, Values], Any],
+        consume: Callable[[Box, Any], object],
+        width: int,
+        grid: Grid | None = None,
+        stage: str | None = None,
+    ) -> None:
+        """`function` gets a block as a matrix, and yields `width` numbers for each of its rows and columns.
+
+        Unless it needs a `grid` of its own, it may be sent to the workers of a cluster.
+        """
+        sides, is_pure = self.sides, grid is None
+        if self._block is not None:
+            consume(box := whole(sides.shape), function(box, self._block))
+            return
+        grid = grid or self._array.grid(self.run, sides.modes[sides.shorter])
+        edges = sum(prod(grid.largest[mode] for mode in modes) for modes in sides.modes)
+        self._array.scan(
+            self.run,
+            lambda box, values: function(box, sides.matrix(values)),
+            consume,
+            grid=grid,
+            scratch_bytes=8 * (prod(grid.largest) + 3 * width * edges),
+            stage=stage,
+            pure=is_pure,
+        )
+
+    def moments(self, weights: Values | None = None, shift: Values | None = None) -> tuple[Values, Values]:
+        """`column_moments` for the whole matrix."""
+        if self._block is not None:
+            return column_moments(self._block, weights, shift)
+        sides = self.sides
+        counts, moments = np.zeros(sides.lengths[SAMPLES]), np.zeros((3, sides.lengths[FEATURES]))
+
+        def measure(box: Box, block: Values) -> tuple[Values, Values]:
+            own = sides.optional_part(weights, SAMPLES, box), sides.optional_part(shift, FEATURES, box)
+            return column_moments(block, *own)
+
+        def add(box: Box, parts: tuple[Values, Values]) -> None:
+            sides.add(counts, SAMPLES, box, parts[0])
+            sides.add(moments, FEATURES, box, parts[1])
+
+        with np.errstate(all="ignore"):  # The caller looks for infinite sums.
+            self._scan(measure, add, 3, stage="Averaging")
+        return counts, moments
+
+    def times(self, vectors: Values, side: int) -> Values:
+        if self._filled_block is not None:
+            return _product(vectors, self._filled_block, side)
+        sides, has_holes = self.sides, self._has_holes
+        total = np.zeros((len(vectors), sides.lengths[1 - side]))
+
+        def multiply(box: Box, block: Values) -> Values:
+            return _product(sides.part(vectors, side, box), _without_holes(block, has_holes), side)
+
+        self._scan(multiply, partial(sides.add, total, 1 - side), len(vectors))
+        return total
+
+    def there_and_back(self, vectors: Values, side: int, middle: Middle) -> tuple[Values, Values]:
+        """A panel that spans `side` gives both products from one read."""
+        if self._block is not None or not self._gains_from_panels(side) or (panels := self._panels(side)) is None:
+            return super().there_and_back(vectors, side, middle)
+        sides = self.sides
+        there, back = np.empty((len(vectors), sides.lengths[1 - side])), np.zeros(vectors.shape)
+
+        def multiply(box: Box, block: Values) -> Values:
+            block = _without_holes(block, self._has_holes)
+            own = middle(_product(vectors, block, side), lambda vector: sides.part(vector, 1 - side, box))
+            sides.put(there, 1 - side, box, own)
+            return _product(own, block, 1 - side)
+
+        self._scan(multiply, lambda _, part: np.add(back, part, out=back), len(vectors), panels)
+        return there, back
+
+    def _gains_from_panels(self, side: int) -> bool:
+        """Copying a panel together from several chunks pays only if it saves reading those from the disk."""
+        array, modes = self._array, self.sides.modes[side]
+        if array.in_memory or array.nbytes > self.run.reservation.pool.capacity // 2:
+            return True
+        return all(array.grid(self.run, modes).largest[mode] == array.shape[mode] for mode in modes)
+
+    def _panels(self, side: int) -> Grid | None:
+        """Blocks that span a side, or `None` if they would be too narrow, or their chunks would not stay in memory."""
+        array, run, modes = self._array, self.run, self.sides.modes
+        grid = Grid.single(array.shape) if array.in_memory else array.grid(run, modes[side])
+        for mode in modes[side]:
+            grid = grid.with_edges(mode, (0, array.shape[mode]))
+        least = _LEAST_PANEL_WIDTH * self.sides.lengths[side]
+        chunks_stay = array.in_memory or prod(grid.largest) * array.dtype.itemsize <= run.reservation.pool.capacity // 3
+        if not self._is_local or not chunks_stay or least > run.chunk_cells:
+            return None
+        return grid.refine(max(least, min(run.chunk_cells, run.block_cells) // 2), modes[1 - side])
+
+    def has_gram(self, side: int) -> bool:
+        return self._block is not None or self._panels(side) is not None
+
+    def gram(self, side: int, mean: Values, scales: SideWeights) -> Values:
+        sides, length = self.sides, self.sides.lengths[side]
+        total = np.zeros((length, length))
+
+        def square(box: Box, block: Values) -> Values:
+            own = sides.optional_part(scales[SAMPLES], SAMPLES, box), sides.optional_part(scales[1], FEATURES, box)
+            panel = centred(block, sides.optional_part(mean, FEATURES, box), own, np.float64)
+            return panel @ panel.T if side == SAMPLES else panel.T @ panel
+
+        panels = self._panels(side) if self._block is None else None
+        width = length * length // (length + _LEAST_PANEL_WIDTH) // 3
+        self._scan(square, lambda _, part: np.add(total, part, out=total), width, panels, "Covariances")
+        return total
+
+
+def _without_holes(block: Values, has_holes: bool) -> Values:
+    return centred(block, None, (None, None), block.dtype) if has_holes else block
+
+
+def _product(vectors: Values, block: Values, side: int) -> Values:
+    out = np.empty((len(vectors), block.shape[1 - side]))
+    contract(block, (side,), (vectors,), out)
+    return out
+
+
+class SparseMatrix(Matrix):
+    def __init__(self, tensor: SparseTensor, sides: Sides, run: Run) -> None:
+        """`tensor` has two modes, the samples and the features."""
+        super().__init__(sides, run)
+        self._tensor = tensor
+
+    def times(self, vectors: Values, side: int) -> Values:
+        out = np.zeros((len(vectors), self.sides.lengths[1 - side]))
+        if self._tensor.array.count:
+            self._tensor.contract((1 - side,), [vectors, vectors], out, self.run)
+        return out
+
+
+@contextmanager
+def sparse_matrix(batches: Iterable[Batch], sides: Sides, run: Run) -> Iterator[SparseMatrix]:
+    """From the non-zeros of an array of any order."""
+    with zeros(tuple(sides.lengths), np.dtype(np.float64), run) as matrix:
+        for numbers, values in batches:
+            positions = unravel(numbers, sides.shape)
+            places = [sides.numbers(positions, side) for side in (SAMPLES, FEATURES)]
+            matrix.add((ravel(places, matrix.shape), values), run)
+        yield SparseMatrix(SparseTensor(matrix), sides, run)
