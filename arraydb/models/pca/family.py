@@ -158,7 +158,9 @@ class PcaFamily(Family[PcaModel, PcaOptions]):
 
     def _pca(self, problem: Problem[PcaOptions], context: PlanningContext) -> Pca:
         options = problem.options
-        return Pca(self._sides(problem, context), options.rank, context.stopping, options.seed, options.method == "auto")
+        return Pca(
+            self._sides(problem, context), options.rank, context.stopping, options.seed, options.method == "auto"
+        )
 
     def method(self, problem: Problem[PcaOptions], context: PlanningContext, given: ReadFactors | None) -> Method:
         pca = self._pca(problem, context)
@@ -166,7 +168,9 @@ class PcaFamily(Family[PcaModel, PcaOptions]):
             return Method("an SVD if the holes are whole samples and features, or else ALS on the observed cells", pca)
         short, width = min(pca.sides.lengths), block_width(pca.rank, min(pca.sides.lengths))
         samples, features = (", ".join(each.name for each in side) for side in self._split(problem.dimensions))
-        details = [f"samples: {samples} ({pca.sides.lengths[SAMPLES]:,}); features: {features} ({pca.sides.lengths[1]:,})"]
+        details = [
+            f"samples: {samples} ({pca.sides.lengths[SAMPLES]:,}); features: {features} ({pca.sides.lengths[1]:,})"
+        ]
         details += ["centred implicitly, so that the array stays sparse"] * context.is_sparse
         details += ["if the weights differ along both samples and features: ALS"] * bool(problem.options.weights)
         patience = inf if context.is_sparse or gram_bytes(short) > context.room else pca.patience

@@ -92,7 +92,9 @@ def draw_lines(dimension: Dimension, factor: Values, panel: Any) -> None:
     marked = known[1:-1] & (len(factor) <= _MARKED_POINTS or ~(known[:-2] | known[2:]))
     width = 0.6 if is_categorical(dimension.meaning) else 1.3
     for component, values in enumerate(factor.T):
-        panel.plot(places, values, linewidth=width, marker="o", markersize=4, markevery=marked, **component_style(component))
+        panel.plot(
+            places, values, linewidth=width, marker="o", markersize=4, markevery=marked, **component_style(component)
+        )
     _span(panel, places)
 
 

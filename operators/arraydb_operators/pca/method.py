@@ -52,7 +52,9 @@ class Pca:
         steps = steps_worth_a_gram(short, long, self.rank) if self.may_use_gram else inf
         return 0 if steps <= USUAL_STEPS else steps
 
-    def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run, init: PcaModel | None = None) -> Fitted[PcaModel]:
+    def __call__(
+        self, tensor: Tensor, sum_of_squares: float, run: Run, init: PcaModel | None = None
+    ) -> Fitted[PcaModel]:
         """`init` is an earlier model to start from, at the tensor's positions."""
         if isinstance(tensor, SurveyedTensor | DenseWithHoles):
             fitted, counts = self._of_dense(tensor.source, tensor, init, run)
@@ -63,7 +65,7 @@ class Pca:
         model, sides = _with_usual_signs(fitted.model), self.sides
         if tensor.missing:
             unknown = [sides.placed(counts[side][None] == 0, side) for side in (SAMPLES, FEATURES)]
-            scarce = [int(np.count_nonzero((0 < each) & (each < self.rank + side))) for side, each in enumerate(counts)]
+            scarce = [int(np.count_nonzero((each > 0) & (each < self.rank + side))) for side, each in enumerate(counts)]
             model = replace(model, unknown=(unknown[0], unknown[1]), underdetermined=(scarce[0], scarce[1]))
         return replace(fitted, model=model, mode_order=(*model.sample_modes, *sorted(sides.modes[FEATURES])))
 
@@ -86,7 +88,9 @@ class Pca:
         self, tensor: Tensor, sum_of_squares: float, init: PcaModel | None, run: Run
     ) -> tuple[Fitted[PcaModel], Counts]:
         sides, weights, values = self.sides, self.sides.split_weights(tensor.weights), tensor.array
-        marks, marks_holes = (tensor.marks.array, tensor.marks_holes) if isinstance(tensor, MaskedTensor) else (None, True)
+        marks, marks_holes = (
+            (tensor.marks.array, tensor.marks_holes) if isinstance(tensor, MaskedTensor) else (None, True)
+        )
         assert isinstance(values, Nonzeros) and (marks is None or isinstance(marks, Nonzeros))
         counts = _sparse_counts(marks, marks_holes, sides, run)
         known = self._check_rank(counts)
@@ -128,7 +132,9 @@ class Pca:
         if any(each is not None for each in matrix.weights):  # The fit is of the data itself, without the weights.
             overlap = np.vdot(matrix.plain_times(scores, SAMPLES), patterns)
             residual = found.plain_variance - float(2 * overlap - np.vdot(scores @ scores.T, patterns @ patterns.T))
-        terms = min(found.sum_of_squares, 1e6 * found.plain_variance) + sqrt(found.sum_of_squares * found.plain_variance)
+        terms = min(found.sum_of_squares, 1e6 * found.plain_variance) + sqrt(
+            found.sum_of_squares * found.plain_variance
+        )
         estimate = Estimate.of(residual, terms, found.sum_of_squares, FLOAT64)
         errors = [sqrt(max(0.0, 1 - each / matrix.variance)) if matrix.variance else 0.0 for each in captured]
         history = _fits(errors, found.plain_variance, found.sum_of_squares)

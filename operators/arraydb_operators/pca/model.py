@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import sqrt
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -98,7 +98,8 @@ class PcaModel(FittedModel, ChunkedArray):
     def values_at(self, positions: Sequence[Values]) -> Values:
         def gathered(part: Values) -> Values:
             pairs = zip(positions, part.shape[1:], strict=True)
-            return part[(slice(None), *[at if length > 1 else np.zeros_like(at) for at, length in pairs])]
+            places: list[Any] = [slice(None), *[at if length > 1 else np.zeros_like(at) for at, length in pairs]]
+            return part[tuple(places)]
 
         anomalies = np.einsum("r...,r...->...", gathered(self.scores), gathered(self.patterns), dtype=float)
         return np.asarray(gathered(self.mean)[0] + anomalies)

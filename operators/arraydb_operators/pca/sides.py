@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -52,8 +53,8 @@ class Sides:
         target[...] = part.reshape(target.shape)
 
     def _view(self, vectors: Values, side: int, box: Box) -> Values:
-        spans = [slice(box[mode].start, box[mode].stop) for mode in self.modes[side]]
-        return vectors.reshape(vectors.shape[:-1] + self.shapes[side])[(..., *spans)]
+        spans: list[Any] = [slice(box[mode].start, box[mode].stop) for mode in self.modes[side]]
+        return vectors.reshape(vectors.shape[:-1] + self.shapes[side])[tuple([..., *spans])]
 
     def placed(self, vectors: Values, side: int) -> Values:
         """Each vector with all the array's modes, of which the other side's have the length 1."""

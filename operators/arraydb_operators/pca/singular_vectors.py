@@ -1,8 +1,8 @@
 """The leading singular vectors of the anomalies, by a randomised block Krylov method or from the Gram matrix.
 
-Both work on the shorter side. Each Krylov step multiplies a block of vectors by that side's Gram matrix, without forming
-it, and the best vectors are then taken from all the blocks so far (Musco and Musco, 2015). Their residuals are the next
-block. The steps go on until the tolerance is met, or until the Gram matrix itself would have been cheaper.
+Both work on the shorter side. Each Krylov step multiplies a block of vectors by that side's Gram matrix, without
+forming it, and the best vectors are then taken from all the blocks so far. Their residuals are the next block.
+The steps go on until the tolerance is met, or until the Gram matrix itself would have been cheaper.
 """
 
 from contextlib import ExitStack
