@@ -133,12 +133,13 @@ def _models(store, memory):
 
 
 def _tables(store, memory):
-    """A table, a view, and attributes of text and times, from one transaction."""
+    """Tables, a view, and attributes of text and times, from one transaction."""
     with arraydb.connect(store.path, threads=1) as db, db.transaction():
         db.sql("""CREATE TABLE log (i int, word text, day date);
                   INSERT INTO log VALUES (0, '雪', '2024-02-29'), (1, NULL, NULL);
                   CREATE ARRAY words (dims ['i']) AS FROM log;
-                  CREATE VIEW same AS FROM words""")
+                  CREATE VIEW same AS FROM words;
+                  CREATE TABLE compact AS SELECT i % 3 AS n, 'word ' || (i % 2) AS word FROM range(20000) AS r(i)""")
 
 
 def _dropped(store, memory):

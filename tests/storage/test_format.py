@@ -26,7 +26,9 @@ def archived(tmp_path):
 )
 def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, origin):
     archived = specimen.unpack(tmp_path, specimen.ARCHIVE.with_name(f"format-{format}.tar.xz"))
-    versions = VERSIONS | (dict.fromkeys(["labelled", "packed", "log", "words", "same"], 1) if format > 1 else {})
+    versions = VERSIONS | (
+        dict.fromkeys(["labelled", "packed", "log", "words", "same", "compact"], 1) if format > 1 else {}
+    )
     path = archived if origin == "archived" else tmp_path / origin
     if origin == "new":
         specimen.build(path)
@@ -80,6 +82,8 @@ def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, orig
     with arraydb.connect(path) as db:
         for name in ("log", "words", "same") if format > 1 else ():
             assert db.sql(f"FROM {name}").fetchall() == [(0, "雪", date(2024, 2, 29)), (1, None, None)]
+        if format > 1:
+            assert db.sql("FROM compact").fetchall() == [(i % 3, f"word {i % 2}") for i in range(20_000)]
         cube = np.einsum("i,j,k->ijk", [1, 2], [1, 2, 3], [1, 4])
         assert_array_equal(db["cube"][:], cube)
         for model in "cp", "tucker":

@@ -5,7 +5,7 @@ their run, their errors and their cancellation, and never run for two streams at
 """
 
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from arraydb_operators.relational.tables.stored_columns import DICTIONARY
 from arraydb_operators.relational.tables.table import Table, batch_rows
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.cancel import POLL_SECONDS
@@ -29,8 +30,10 @@ _UNCOUNTED_BYTES = 32_000_000
 """About what DuckDB's allocator and the batches on their way take beyond DuckDB's own limit."""
 
 
-def stream_schema(columns: Sequence[str], types: Sequence[Type], zone: str) -> pa.Schema:
-    return pa.schema([(name, crossing_type(type, zone)) for name, type in zip(columns, types, strict=True)])
+def stream_schema(columns: Sequence[str], types: Sequence[Type], zone: str, coded: Container[int] = ()) -> pa.Schema:
+    """The `coded` columns are text with a dictionary."""
+    crossing = (DICTIONARY if number in coded else crossing_type(type, zone) for number, type in enumerate(types))
+    return pa.schema(zip(columns, crossing, strict=True))
 
 
 class Stream:
@@ -156,7 +159,8 @@ def run_query(
         threads = 1 if frugal else max(1, min(run.threads, memory // _MEMORY_PER_THREAD))
         with our_errors():
             connection = held.enter_context(own_connection(Resources(memory, threads, run.spill_folder, zone, frugal)))
-            for name, (columns, table) in inputs.items():
-                schema = stream_schema(columns, table.types, zone)
+            for name, (columns, plain) in inputs.items():
+                table = plain.with_dictionaries(run)
+                schema = stream_schema(columns, table.types, zone, table.dictionary_columns)
                 connection.register(name, Stream(schema, partial(scan, table, schema)))
         errands.serve(work, connection, run)

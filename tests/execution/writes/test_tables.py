@@ -1,5 +1,6 @@
 """Stored tables, and INSERT ... ON CONFLICT."""
 
+from contextlib import closing
 from datetime import date, datetime
 
 import duckdb
@@ -10,7 +11,8 @@ import pytest
 import arraydb
 from arraydb import ConflictError, DataError, QueryError
 from arraydb_operators.relational.tables import stored
-from arraydb_storage import backup, check
+from arraydb_operators.runtime.run import Run
+from arraydb_storage import BufferPool, Store, backup, check
 
 pytestmark = pytest.mark.served_too
 
@@ -164,3 +166,37 @@ def test_on_conflict_takes_a_dense_region_and_an_empty_array(db):
         db.sql("INSERT INTO a VALUES (0, 1), (0, 2) ON CONFLICT DO UPDATE SET v = v + excluded.v")
     with pytest.raises(QueryError, match="all the dimensions"):
         db.sql("INSERT INTO a VALUES (0, 1) ON CONFLICT (v) DO NOTHING")
+
+
+@pytest.mark.parametrize("limit", ["4MB", "1GB"])
+def test_groups_with_and_without_dictionaries_read_alike(db, limit):
+    db.sql(f"SET memory_limit = '{limit}'")
+    theirs = duckdb.connect()
+    for text in (
+        "CREATE TABLE u AS SELECT i, nullif(i % 200 - 100, 7) AS n, nullif('w' || (i % 5), 'w3') AS word, "
+        "NULL::text AS nothing FROM range(30000) AS r(i)",
+        "INSERT INTO u SELECT i, i << 40, 'only ' || i, '' FROM range(30000, 45000) AS r(i)",
+        "INSERT INTO u VALUES (45000, NULL, 'w1', 'x')",
+        "UPDATE u SET n = 40000, word = 'new' WHERE i % 1000 = 0",
+        "DELETE FROM u WHERE word = 'w2'",
+    ):
+        db.sql(text)
+        theirs.sql(text)
+    for text in (
+        "FROM u",
+        "SELECT word, nothing, count(*), sum(n % 1000) FROM u WHERE i < 30010 GROUP BY ALL ORDER BY ALL",
+        "SELECT i, upper(word) FROM u WHERE word IS NULL OR word > 'w1' ORDER BY word DESC, i LIMIT 9000",
+        "SELECT count(*) FROM u AS a JOIN u AS b ON a.i = b.i + 5 AND a.word = b.word",
+    ):
+        assert rows(db, text) == theirs.sql(text).fetchall()
+    db.sql("DELETE FROM u WHERE word IS NULL; CREATE ARRAY counts (dims ['word'], aggregate 'count') AS FROM u")
+    expected = theirs.sql("SELECT word, count(*) FROM u WHERE word NOTNULL GROUP BY word ORDER BY word").fetchall()
+    assert rows(db, "FROM counts") == expected
+
+
+def test_text_that_repeats_is_stored_once_and_its_group_stays_closed(tmp_path):
+    with arraydb.connect(tmp_path / "own") as db:
+        db.sql("CREATE TABLE u AS SELECT repeat('x', 1000) AS word FROM range(2000); INSERT INTO u VALUES ('y')")
+    with closing(Store(tmp_path / "own")) as store:
+        index = stored.StoredTable(store.snapshot("u"), ["text"]).index(Run(BufferPool(10**8).reserve("lru")))
+    assert index[:, 0].tolist() == [2000, 1] and index[0, 1] < 10_000

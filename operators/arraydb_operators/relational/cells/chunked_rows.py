@@ -44,8 +44,8 @@ def by_chunk(rows: Table, shape: Shape, chunks: Shape, describe: Describe, run: 
             chunk, cells = from_words(keys[:middle]), from_words(keys[middle:])
             begins_chunk = changes(chunk)
             starts = np.append(0, np.flatnonzero(begins_chunk) + 1)
-            outer, lengths = unravel(chunk[starts], counts), np.diff(starts, append=len(cells))
-            corners = (np.repeat(at * side, lengths) for at, side in zip(outer, chunks, strict=True))
+            places, lengths = unravel(chunk[starts], counts), np.diff(starts, append=len(cells))
+            corners = (np.repeat(at * side, lengths) for at, side in zip(places, chunks, strict=True))
             listed = [np.add(corner, at, out=corner) for corner, at in zip(corners, unravel(cells, sides), strict=True)]
             is_new = np.append((chunk[0], cells[0]) != last, begins_chunk | changes(cells))
             if not is_new.all():
@@ -53,6 +53,6 @@ def by_chunk(rows: Table, shape: Shape, chunks: Shape, describe: Describe, run: 
             last = chunk[-1], cells[-1]
             attributes = {number: batch.vectors[words + number] for number in range(len(types))}
             block = Block(batch.shape, attributes, None, tuple(listed[:order]))
-            found = zip(*(at.tolist() for at in outer), strict=True)
+            found = zip(*(at.tolist() for at in places), strict=True)
             for key, (start, stop) in zip(found, pairwise([*starts, len(cells)]), strict=True):
                 yield key[:order], block.pick(slice(start, stop))

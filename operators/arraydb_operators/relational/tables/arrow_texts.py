@@ -24,7 +24,7 @@ class ArrowCoder:
     def codes(self, column: pa.Array) -> pa.Array:
         """They are null where the text is."""
         self._rows += len(column)
-        if self._rows > _ROWS_WITHOUT_KERNEL and len(column) and not column.null_count:
+        if self._rows > _ROWS_WITHOUT_KERNEL and column.type == pa.string() and not column.null_count:
             return pa.array(self._looked_up(column))
         column = column.dictionary_encode()
         return pa.array(self._looked_up(column.dictionary)).take(column.indices)

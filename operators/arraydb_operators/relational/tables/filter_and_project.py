@@ -31,6 +31,13 @@ class ComputedTable(Table):
         self._source, self._outputs, self._where = source, outputs, where
         self.types = tuple(each.type for each in outputs)
         self.holds_arrow = source.holds_arrow and where is None
+        passed = source.dictionary_columns if self.holds_arrow else ()
+        self.dictionary_columns = frozenset(
+            number for number, each in enumerate(outputs) if isinstance(each, Column) and each.number in passed
+        )
+
+    def with_dictionaries(self, run: Run) -> Table:
+        return ComputedTable(self._source.with_dictionaries(run), self._outputs) if self.holds_arrow else self
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
         """Columns that are only selected pass through as Arrow."""
@@ -70,7 +77,10 @@ class Numbered(Table):
 
     def __init__(self, source: Table) -> None:
         self._source, self.types = source, (*source.types, "int64")
-        self.holds_arrow = source.holds_arrow
+        self.holds_arrow, self.dictionary_columns = source.holds_arrow, source.dictionary_columns
+
+    def with_dictionaries(self, run: Run) -> Table:
+        return Numbered(self._source.with_dictionaries(run))
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
         import pyarrow  # It is slow to import.

@@ -1,6 +1,6 @@
 """A stored table: row groups along one hidden, growing dimension.
 
-Each row group is one row of an array of bytes, which holds an Arrow message for each column. A second array, the index,
+Each row group is one row of an array of bytes, which holds an Arrow stream for each column. A second array, the index,
 has each group's number of rows and the place where each of its columns ends. So a table has the versions, checksums
 and buffer pool of any array, a query reads only its columns, and a change rewrites only the groups that it touches.
 """
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from arraydb_storage import Block, LimitError, Schema, Snapshot, Writer
+from arraydb_storage import Block, CorruptionError, LimitError, Schema, Snapshot, Writer
+from arraydb_storage.grid import whole
 from arraydb_storage.schema.row_major import index_of
 from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
@@ -29,6 +30,8 @@ _MAX_GROUPS, _MAX_GROUP_BYTES = 1 << 36, 1 << 32
 _CHUNK_BYTES, _INDEX_CHUNK_CELLS = 1 << 18, 1 << 12
 _GROUP_ROWS, _GROUP_BYTES = 1 << 17, 1 << 23
 """A group is closed when it reaches either size."""
+_SCHEMA_BYTES = 1 << 10
+"""A column's schema takes less than this."""
 
 
 def table_parts(columns: int) -> dict[str, Schema]:
@@ -43,25 +46,47 @@ def table_parts(columns: int) -> dict[str, Schema]:
 class StoredTable(Table):
     holds_arrow = True
 
-    def __init__(self, snapshot: Snapshot, types: Sequence[Type]) -> None:
-        self._snapshot, self.types = snapshot, tuple(types)
+    def __init__(self, snapshot: Snapshot, types: Sequence[Type], dictionary_columns: Iterable[int] = ()) -> None:
+        self._snapshot, self.types, self.dictionary_columns = snapshot, tuple(types), frozenset(dictionary_columns)
+
+    def with_dictionaries(self, run: Run) -> "StoredTable":
+        """The largest group decides for all, since a reader needs the same types in every batch."""
+        if "text" not in self.types or not (index := self.index(run))[:, 0].any():
+            return self
+        from .stored_columns import has_dictionary  # Arrow is slow to import.
+
+        number = int(index[:, 0].argmax())
+        edges = [0, *index[number, 1:].tolist()]
+        coded = (
+            column
+            for column, type in enumerate(self.types)
+            if type == "text" and has_dictionary(self._bytes(number, range(*edges[column:][:2])[:_SCHEMA_BYTES], run))
+        )
+        return StoredTable(self._snapshot, self.types, coded)
 
     def index(self, run: Run) -> Values:
         """For each group, its number of rows, and then the byte at which each column ends."""
         width = len(self.types) + 1
-        return self._read(_INDEX, range(self._snapshot.version.present[_INDEX] // width), range(width), run)
+        out = np.empty((self._snapshot.version.present[_INDEX] // width, width), np.int64)
+        box = whole(out.shape)
+
+        def copy(block: Block) -> None:
+            out[index_of(block.listed if block.box is None else block.box, box)] = block.vectors[0].values
+
+        if out.size:
+            self._snapshot.cells(_INDEX).read(box, [0], run.reservation, copy)
+        return out
 
     def group(self, number: int, entry: Values, wanted: Wanted, run: Run) -> "pyarrow.RecordBatch":
         """Read some columns of a group, given its entry in the index."""
-        import pyarrow as pa  # Arrow is slow to import.
-
-        from .arrow import arrow_type, record_batch
+        from .arrow import arrow_type, record_batch  # Arrow is slow to import.
+        from .stored_columns import DICTIONARY, converted, decoded
 
         columns, edges = [], [0, *entry[1:].tolist()]
         for column in wanted:
-            data = self._read(_BYTES, range(number, number + 1), range(edges[column], edges[column + 1]), run)
-            schema = pa.schema([("", arrow_type(self.types[column]))])
-            columns.append(pa.ipc.read_record_batch(pa.py_buffer(data), schema).column(0))
+            data = self._bytes(number, range(edges[column], edges[column + 1]), run)
+            type = DICTIONARY if column in self.dictionary_columns else arrow_type(self.types[column])
+            columns.append(converted(decoded(data), type))
         return record_batch(columns, wanted, int(entry[0]))
 
     def arrow_batches(self, wanted: Wanted, run: Run) -> Iterator["pyarrow.RecordBatch"]:
@@ -73,18 +98,19 @@ class StoredTable(Table):
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
         from .arrow_batches import small_blocks
 
-        for batch in self.arrow_batches(wanted, run):
+        for batch in self.with_dictionaries(run).arrow_batches(wanted, run):
             yield from small_blocks(batch, self.types, wanted, run)
 
-    def _read(self, part: str, groups: range, span: range, run: Run) -> Values:
-        cells, box = self._snapshot.cells(part), (groups, span)
-        out = np.empty((len(groups), len(span)), cells.schema.attributes[0].dtype)
-
-        def copy(block: Block) -> None:
-            out[index_of(block.listed if block.box is None else block.box, box)] = block.vectors[0].values
-
-        if out.size:
-            cells.read(box, [0], run.reservation, copy)
+    def _bytes(self, group: int, span: range, run: Run) -> Values:
+        """Copy some bytes of a group straight from the pool's pages, which a small pool reads in parts of a chunk."""
+        cells, out = self._snapshot.cells(_BYTES), np.empty(len(span), np.uint8)
+        step = min(_CHUNK_BYTES, 1 << run.chunk_cells.bit_length() >> 1)
+        for first in range(span.start - span.start % step, span.stop, step):
+            if (place := cells.place((range(group, group + 1), range(first, first + step)), 0)) is None:
+                raise CorruptionError(f"the table '{self._snapshot.version.name}' lacks some bytes of group {group}")
+            start, stop = max(first, span.start), min(first + step, span.stop)
+            with run.reservation.pin(place.page) as data:
+                out[start - span.start : stop - span.start] = place.values(data)[start - first : stop - first]
         return out
 
 
@@ -98,15 +124,14 @@ class RowGroupWriter:
         self._changed: set[int] = set()
 
     def append(self, batches: Iterable["pyarrow.RecordBatch"]) -> None:
-        """A last group that fits one chunk is written again with the new rows, so small inserts do not pile up."""
+        """A last group smaller than a chunk is written again with the new rows, so small inserts do not pile up."""
         number, pending = len(self.index), list["pyarrow.RecordBatch"]()
         rows, size = 0, 0
-        reopens = self._earlier is not None and number > 0 and self.index[-1][-1] < _CHUNK_BYTES
+        reopens = True
         for batch in _small_batches(batches):
-            if reopens and self._earlier:
-                number, reopens = number - 1, False
-                if self.index[number][0]:
-                    pending.append(self._earlier.group(number, self.index[number], range(self._columns), self._run))
+            if reopens and (last := self._small_last_group()) is not None:
+                number, pending = number - 1, last
+            reopens = False
             pending.append(batch)
             rows, size = rows + batch.num_rows, size + batch.nbytes
             if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
@@ -115,16 +140,23 @@ class RowGroupWriter:
         if pending:
             self.put(number, pending)
 
+    def _small_last_group(self) -> list["pyarrow.RecordBatch"] | None:
+        if self._earlier is None or not self.index or (entry := self.index[-1])[-1] >= _CHUNK_BYTES:
+            return None
+        rows = [self._earlier.group(len(self.index) - 1, entry, range(self._columns), self._run)] if entry[0] else []
+        return rows if sum(batch.nbytes for batch in rows) < _CHUNK_BYTES else None
+
     def put(self, number: int, batches: Sequence["pyarrow.RecordBatch"]) -> None:
         """Replace a group, or add one after the last."""
         import pyarrow as pa
 
+        from .stored_columns import encoded
+
         self._run.check()
         rows = sum(batch.num_rows for batch in batches)
-        messages = [
-            pa.record_batch([pa.concat_arrays([batch.column(column) for batch in batches])], [""]).serialize()
-            for column in range(self._columns)
-        ]
+        compact = sum(batch.nbytes for batch in batches) >= _CHUNK_BYTES
+        columns = [pa.concat_arrays([batch.column(column) for batch in batches]) for column in range(self._columns)]
+        messages = [encoded(column, compact=compact) for column in columns]
         ends = np.cumsum([message.size if rows else 0 for message in messages])
         if (size := int(ends[-1])) > _MAX_GROUP_BYTES:
             raise LimitError("a group of rows passes the limit of 4 GiB; store shorter texts")

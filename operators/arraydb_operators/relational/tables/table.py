@@ -26,6 +26,8 @@ class Table(ABC):
     types: tuple[Type, ...]
     holds_arrow = False
     """Whether `arrow_batches` costs less than `batches`, which makes a Python object of each text."""
+    dictionary_columns: frozenset[int] = frozenset()
+    """The columns of text that `arrow_batches` gives with a dictionary. Only `with_dictionaries` makes any."""
 
     @abstractmethod
     def batches(self, wanted: Wanted, run: Run) -> Iterator[Block]:
@@ -40,6 +42,10 @@ class Table(ABC):
         from .arrow import to_record_batch  # Arrow is slow to import.
 
         return (to_record_batch(rows, self.types, wanted) for rows in self.batches(wanted, run))
+
+    def with_dictionaries(self, run: Run) -> "Table":
+        """The same table, for a reader that prefers to get text with a dictionary where it is stored with one."""
+        return self
 
     def mapped(self, wanted: Wanted, run: Run, function: Callable[[Block], Block]) -> Iterator[Block]:
         """A pure function of each batch, in order. A table that can will apply it on several threads."""

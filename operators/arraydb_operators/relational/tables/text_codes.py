@@ -52,7 +52,7 @@ class Coded(Table):
         from .arrow_texts import ArrowCoder
 
         coders = {at: ArrowCoder(partial(self._coded, n)) for at, n in enumerate(wanted) if n in self.codes}
-        batches, done = self._source.arrow_batches(wanted, run), list[Any]()
+        batches, done = self._source.with_dictionaries(run).arrow_batches(wanted, run), list[Any]()
         batch = next(batches, None)
         while batch is not None:
             steps = [partial(next, batches, None), *(partial(x.codes, batch.column(at)) for at, x in coders.items())]
