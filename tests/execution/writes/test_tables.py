@@ -1,6 +1,5 @@
 """Stored tables, and INSERT ... ON CONFLICT."""
 
-from contextlib import closing
 from datetime import date, datetime
 
 import duckdb
@@ -197,6 +196,6 @@ def test_groups_with_and_without_dictionaries_read_alike(db, limit):
 def test_text_that_repeats_is_stored_once_and_its_group_stays_closed(tmp_path):
     with arraydb.connect(tmp_path / "own") as db:
         db.sql("CREATE TABLE u AS SELECT repeat('x', 1000) AS word FROM range(2000); INSERT INTO u VALUES ('y')")
-    with closing(Store(tmp_path / "own")) as store:
-        index = stored.StoredTable(store.snapshot("u"), ["text"]).index(Run(BufferPool(10**8).reserve("lru")))
+    table = stored.StoredTable(Store(tmp_path / "own").snapshot("u"), ["text"])
+    index = table.index(Run(BufferPool(10**8).reserve("lru")))
     assert index[:, 0].tolist() == [2000, 1] and index[0, 1] < 10_000
