@@ -16,7 +16,21 @@ from arraydb_storage import LimitError
 
 from .query_text import RESHAPES
 from .schema_parser import CAST_TYPES, ZONED, read_type, schema_literal
-from .syntax import Aliased, Call, Cast, Expression, Frame, List, Literal, Order, Range, Reference, Star, Subscript
+from .syntax import (
+    Aliased,
+    Call,
+    Cast,
+    Dictionary,
+    Expression,
+    Frame,
+    List,
+    Literal,
+    Order,
+    Range,
+    Reference,
+    Star,
+    Subscript,
+)
 from .token_cursor import MAX_NESTING, TokenCursor
 
 MAX_HEIGHT = 256
@@ -100,7 +114,10 @@ class Expressions(ABC):
             raise cursor.error(f"the option '{key}' is given twice", first)
         if arrow:
             cursor.expect("=>")
-        options[key] = Literal(True) if not arrow and cursor.key() in (",", ")") else self.formula()
+        if arrow and cursor.accept("{"):
+            options[key] = self._dictionary()
+        else:
+            options[key] = Literal(True) if not arrow and cursor.key() in (",", ")") else self.formula()
 
     def ordered(self, expression: Expression) -> Order:
         cursor = self._cursor
@@ -200,6 +217,26 @@ class Expressions(ABC):
             return self._call(key)
         cursor.expect(")")
         return inner
+
+    def _dictionary(self) -> Dictionary:
+        cursor, entries = self._cursor, dict[str | int, Expression]()
+
+        def entry() -> None:
+            first, key = cursor.peek(), self._dictionary_key()
+            if key in entries:
+                raise cursor.error(f"the key '{key}' is given twice", first)
+            cursor.expect(":")
+            entries[key] = self.formula()
+
+        with self._nested():
+            cursor.items(entry, "}")
+        return Dictionary(tuple(entries), tuple(entries.values()))
+
+    def _dictionary_key(self) -> str | int:
+        cursor = self._cursor
+        if cursor.at_number(int(cursor.key() == "-")):
+            return cursor.integer("a position")
+        return cursor.take().text if cursor.at(TokenType.STRING) else cursor.word("a name").text
 
     def _call(self, name: str) -> Call:
         cursor = self._cursor

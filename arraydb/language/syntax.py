@@ -40,6 +40,14 @@ class List:
 
 
 @dataclass(frozen=True)
+class Dictionary:
+    """`{em: 0.1, 'my time': 2, 0: 3}`, as the value of an option."""
+
+    keys: tuple[str | int, ...]
+    values: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
 class Range:
     """`start:stop:step` inside brackets."""
 
@@ -205,7 +213,7 @@ class SchemaLiteral:
 
 
 Expression = (
-    Literal | Parameter | Reference | List | Subscript | Call | SchemaLiteral
+    Literal | Parameter | Reference | List | Dictionary | Subscript | Call | SchemaLiteral
     | Cast | Star | Aliased | Order | Join | Select | Values | QueryText
 )  # fmt: skip
 Options = Mapping[str, Expression]

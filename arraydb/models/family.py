@@ -25,6 +25,7 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
 from ..schemas import derived_schema
+from .constraint_options import AskedConstraints
 
 if TYPE_CHECKING:  # For start-up time: every statement needs this module, but few need the algorithms.
     from arraydb_operators.fitting.constraints import Constraints
@@ -73,6 +74,7 @@ class ModelOutline:
     """How many cells were observed, if the model is known to keep a list of them."""
     loss_name: str = "gaussian"
     huber_delta: float | None = None
+    constraints: AskedConstraints = ()
 
     @property
     def loss(self) -> Loss:

@@ -44,7 +44,7 @@ def _start(value: Any) -> str | GivenInit:
     return value.lower()
 
 
-def _modes(value: Any) -> Any:
+def all_or_modes(value: Any) -> Any:
     return bool(value) if isinstance(value, bool | np.bool_) else list_of(mode_name)(value)
 
 
@@ -105,5 +105,5 @@ class FitOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class FactorOptions(FitOptions):
-    nonnegative: Any = option(_modes, "true, or the modes whose factors may not be negative", None)
-    fixed: Any = option(_modes, "the modes that are kept as in init", None)
+    nonnegative: Any = option(all_or_modes, "true, or the modes whose factors may not be negative", None)
+    fixed: Any = option(all_or_modes, "the modes that are kept as in init", None)

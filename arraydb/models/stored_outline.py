@@ -10,6 +10,7 @@ from arraydb_operators.tensors.masked.pattern import FORMS, OBSERVED
 from arraydb_storage import DataError, Schema
 
 from ..modes import mode_number
+from .constraint_options import AskedConstraints, asked_constraints
 from .family import Dimensions, Family, ModelOutline, ModelValue, loss_name_in
 
 _STEP_NAME = re.compile(rf"({OFFSET}|{SCALE})_\d+")
@@ -53,7 +54,7 @@ def outline_of_parts(name: str, parts: Mapping[str, Schema], record: Mapping[str
         record.get("units"),
         bool(holes),
         listed,
-        *_loss(record),
+        *_objective(record, dimensions),
     )
 
 
@@ -72,12 +73,13 @@ def outline_of_value(name: str, value: ModelValue) -> ModelOutline:
         units,
         bool(holes),
         listed,
-        *_loss(value.record),
+        *_objective(value.record, value.dimensions),
     )
 
 
-def _loss(record: Mapping[str, Any]) -> tuple[str, float | None]:
-    return loss_name_in(record), record.get("huber_delta")
+def _objective(record: Mapping[str, Any], dimensions: Dimensions) -> tuple[str, float | None, AskedConstraints]:
+    asked = asked_constraints("the model", [each.name for each in dimensions], record.get("options", {}))
+    return loss_name_in(record), record.get("huber_delta"), asked
 
 
 def _nonnegative_modes(record: Mapping[str, Any], dimensions: Dimensions) -> Modes:

@@ -36,6 +36,7 @@ from ..family import Dimensions, ModelOutline, Problem, ReadFactors
 from ..initial_factors import with_mean_rows
 from ..method import Method
 from ..planning_context import PlanningContext, TreeSearch
+from .constraints import ConstraintOptions, constrained
 from .losses import LOSSES, LossOptions, check_constraints, generalised_method, weighted_method, with_loss_checked
 from .method import CpPlanner, on_filled
 from .routes import fit_block
@@ -45,7 +46,7 @@ DEFAULT_POLISH = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class CpMethodOptions(LossOptions):
+class CpMethodOptions(LossOptions, ConstraintOptions):
     method: str = option(one_of("auto", "als", "2pcp"), "the algorithm", "auto")
     blocks: int | Shape | None = option(one_or_list(positive), "2PCP: the partitions of each mode", None)
     schedule: str | None = option(one_of(*SCHEDULES), "2PCP: the order of phase 2's updates", None)
@@ -100,7 +101,7 @@ class CpFamily(FactorFamily[CpOptions]):
     def problem(
         self, source: str, dimensions: Dimensions, options: CpOptions, init: ModelOutline | None
     ) -> Problem[CpOptions]:
-        problem = super().problem(source, dimensions, with_loss_checked(options), init)
+        problem = constrained(super().problem(source, dimensions, with_loss_checked(options), init), source, init)
         check_constraints(options.loss, problem.constraints, [each.name for each in dimensions])
         if len(problem.constraints.fixed) == len(dimensions):
             raise QueryError("fixed leaves no mode to fit")
@@ -157,6 +158,8 @@ class CpFamily(FactorFamily[CpOptions]):
         return planner.method(start) if start else _default_method(planner)
 
     def notices(self, result: Decomposition, options: CpOptions) -> Iterator[str]:
+        if options.l1 and (removed := int(np.count_nonzero(result.model.weights == 0))):
+            yield f"{removed} component(s) have the weight 0, so they mean nothing; lower l1 or the rank"
         if (congruence := result.summary["min_congruence"]) < DEGENERATE:
             advice = "nonnegative prevents that, and CP_RANKS shows which ranks are sound"
             if options.runs_to_the_end and _has_surplus_component(result):

@@ -92,7 +92,8 @@ def _informed_race(context: PlanningContext, count: int, updates: Updates) -> St
     informed = (_compressed(whole) if context.constraints else None) or routes(_free(context))[0].start
     first = on_filled(informed)
     if count == 1 and context.marks and not context.is_sparse:
-        rough = Als(shared_tree(context), _race(context, 1, updates, first), _RACE, updates=updates)
+        relaxed = replace(updates, constraints=context.constraints.relaxed)
+        rough = Als(shared_tree(context), _race(context, 1, relaxed, first), _RACE, updates=relaxed)
         first = Reimputed(rough, informed)
     return _race(context, count, updates, first)
 

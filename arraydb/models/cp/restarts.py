@@ -106,9 +106,12 @@ def _shrunk(context: PlanningContext, start: Fit[CpModel], strengths: Sequence[f
 
 
 def widened(context: PlanningContext, sides: Shape | None = None, spare: int = 0) -> PlanningContext:
-    """The context with more components, as far as memory and time allow: by default ten, or half as many again."""
+    """The context with more components, as far as memory and time allow: by default ten, or half as many again.
+
+    Its constraints are relaxed, since a mode may be too short for more orthogonal components.
+    """
     rank, longest = context.rank, max(_CHEAP_SWEEP_NANOSECONDS, 2 * sweep_time(context))
-    spare = spare or max(10, rank // 2)
+    spare, context = spare or max(10, rank // 2), replace(context, constraints=context.constraints.relaxed)
     while spare:
         wide = replace(context, rank=rank + spare)
         extra = start_bytes(wide, sides or context.layout.shape)

@@ -68,6 +68,8 @@ class Binder:
                 return parameter(self.parameters, key)
             case syntax.List(items):
                 return [self.value(item) for item in items]
+            case syntax.Dictionary(keys, values):
+                return dict(zip(keys, map(self.value, values), strict=True))
             case syntax.Range(start, stop, step):
                 return slice(self.value(start), self.value(stop), self.value(step))
             case syntax.Subscript(source, items):

@@ -55,7 +55,7 @@ class Lender:
             model = step.outline
             form = model.dimensions, model.ranks, str(model.dtype), model.recipe, model.nonnegative, model.units
             family = model.family.name, model.family.roles
-            rest = model.has_holes, model.listed, model.loss_name, model.huber_delta
+            rest = model.has_holes, model.listed, model.loss_name, model.huber_delta, model.constraints
             return "model", *known, step.stored, step.name, *family, *form, *rest
         assert isinstance(step, Plan)
         outline, signature = step.outline, step.signature if isinstance(step, Scan) else None

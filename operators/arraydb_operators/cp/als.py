@@ -21,6 +21,8 @@ from ..runtime.run import Run
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .model import CpModel
+from .orientation import oriented
+from .penalty_terms import PenaltyTerms
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Als:
     def sweeps(
         self, tensor: Tensor, sum_of_squares: float, run: Run, start: Fitted[CpModel], dtype: np.dtype[Any]
     ) -> Sweeps[CpModel]:
-        model = start.model if start.is_swept else start.model.normalised()
+        model = start.model if start.is_swept else oriented(start.model, self.updates.constraints).normalised()
         with closing(als(tensor, sum_of_squares, self.tree, run, [model], dtype, self.updates)) as sweeps:
             # A sweep that overshot is not reported. The next one is not extrapolated, so it will be.
             yield from ((model, estimate) for (model,), (estimate,), (overshot,) in sweeps if not overshot)
@@ -75,33 +77,64 @@ def als(
     """
     factors, constraints = _stacked(starts), [updates.constraints[mode] for mode in range(tensor.order)]
     system = tensor.normal_equations(tree, factors, dtype, run)
-    weights, solvers = np.array([each.weights for each in starts], float), [each.solver for each in constraints]
+    weights = np.array([each.weights for each in starts], float)
+    solvers = [updates.constraints.solver(mode) for mode in range(tensor.order)]
     update = Updater(weights, system.has_marks, updates.rounds, solvers)
     momentum = Momentum(factors) if updates.extrapolates else None
     first, *_, last = [mode for mode in tree.mode_order if constraints[mode].is_fitted] * 2
     share, is_first_sweep = tensor.observed_share, True
     norm = sqrt(sum_of_squares / share) or 1.0
+    given = updates.constraints.penalties
+    penalties = PenaltyTerms(given, factors, sum_of_squares, share) if given else None
+    no_strengths = update.strengths
 
     with closing(system.each_mode()) as modes:
         for equations in modes:
             if not constraints[mode := equations.mode].is_fitted:
                 continue
+            is_first = is_first_sweep and mode == first
+            # The weights of a start may have any scale.
+            strengths = penalties.strengths(mode, None if is_first else update.weights) if penalties else no_strengths
             if updates.shrinkage:
-                update.ridge = _ridge(share, updates.shrinkage * norm, update.weights)
-            if is_first_sweep and mode == first and solvers[mode].is_iterative:
+                ridge = _ridge(share, updates.shrinkage * norm, update.weights)
+                strengths = strengths._replace(ridge=strengths.ridge + ridge)
+            update.strengths = strengths
+            if is_first and solvers[mode].is_iterative:
                 _shrink_guess(update, equations, constraints[mode], factors[mode], sum_of_squares)
             leap = Leap(momentum.solved[mode], momentum.steps) if momentum else None
             factors[mode], ahead = update(equations, factors[mode], leap, mode == last)
             if momentum:
                 momentum.solved[mode] = factors[mode]
             if mode == last:
-                estimates = estimates_of(update.terms, sum_of_squares, dtype)
+                if penalties:
+                    estimates = _penalised(penalties, update, equations, factors[mode], sum_of_squares, dtype)
+                else:
+                    estimates = estimates_of(update.terms, sum_of_squares, dtype)
                 models = [CpModel(weights, own) for weights, *own in zip(update.weights, *factors, strict=True)]
             factors[mode] = ahead
             system.place(mode, ahead)
+            if penalties:
+                penalties.place(mode, ahead)
             if mode == last:
                 yield models, estimates, _overshot(momentum, estimates, updates.shrinkage / norm, update.weights)
                 is_first_sweep = False
+
+
+def _penalised(
+    penalties: PenaltyTerms,
+    update: Updater,
+    equations: Equations,
+    factor: Values,
+    sum_of_squares: float,
+    dtype: np.dtype[Any],
+) -> list[Estimate]:
+    """The estimates at the end of a sweep, once the weights of the components that have faded are exactly 0."""
+    penalties.place(equations.mode, factor)
+    if (faded := penalties.faded(update.weights)) is not None:
+        update.weights = np.where(faded, 0, update.weights)
+        update.terms = error_terms(equations, factor, update.weights)
+    estimates = estimates_of(update.terms, sum_of_squares, dtype)
+    return list(map(Estimate.penalised, estimates, penalties.relative(update.weights)))
 
 
 def _overshot(momentum: Momentum | None, estimates: list[Estimate], shrinkage: float, weights: Values) -> list[bool]:

@@ -105,12 +105,12 @@ class CpModel(ChunkedArray, FittedModel):
     def canonical(self, constraints: Constraints = FREE) -> "CpModel":
         """Unit components, heaviest first. In every mode but one, each one's largest entry is positive.
 
-        That one is the first without a constraint. With fixed modes, the components keep their order.
+        That one is the first whose constraint allows either sign. With fixed modes, the components keep their order.
         """
         model = self.normalised()
         order = np.arange(self.rank) if constraints.fixed else np.argsort(-np.abs(model.weights), kind="stable")
         weights, factors = model.weights[order], [factor[order] for factor in model.factors]
-        free = [factor for mode, factor in enumerate(factors) if mode not in constraints.modes]
+        free = [factor for mode, factor in enumerate(factors) if constraints[mode].allows_negation]
         for factor in free[:1]:
             factor[weights < 0] *= -1
         for factor in free[1:]:

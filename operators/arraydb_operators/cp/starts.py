@@ -1,8 +1,10 @@
 """Several starts for CP, swept side by side so that they share their passes over the tensor."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from math import inf
 
 import numpy as np
@@ -16,11 +18,14 @@ from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .als import Als, Updates, als
 from .model import CpModel
+from .orientation import oriented
 from .plain_starts import random_start
 from .pruning import least_loss
 
 _TRIAL_SWEEPS = 10
 """An informed start that needs no correcting converges within this many sweeps."""
+_RELAXED_SWEEPS = 8
+"""A random start has this many sweeps before it meets the penalties, and the constraints on its shape."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Starts:
         return replace(best, lead_in=first.as_start().lead_in) if first and self.count == 1 else best
 
     def race(self, known: Sequence[CpModel], tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[CpModel]:
+        known = [oriented(each, self.updates.constraints) for each in known]
         if self.is_optional and known and self.count > 1:
             first = fixed(Fitted(rectified(known[0], self.updates.constraints.nonnegative)))
             trial = replace(self.stopping, max_iter=min(_TRIAL_SWEEPS, self.stopping.max_iter))
@@ -85,7 +91,19 @@ class Starts:
             enough=enough,
         )
         with run.host.reservation.hold(self.extra_bytes, "the starts"):
+            if not constraints.is_relaxed:
+                relax = partial(self._relaxed, tensor, sum_of_squares, run)
+                starts[len(known) :] = [each.model for each in in_groups(starts[len(known) :], self.together, relax)]
             return best_of(in_groups(starts, self.together, sweep))
+
+    def _relaxed(self, tensor: Tensor, sum_of_squares: float, run: Run, starts: list[CpModel]) -> list[Fitted[CpModel]]:
+        constraints = self.updates.constraints
+        updates = replace(self.updates, constraints=constraints.relaxed)
+        with closing(als(tensor, sum_of_squares, self.tree, run, starts, FLOAT64, updates)) as sweeps:
+            for found in islice(sweeps, _RELAXED_SWEEPS):
+                starts = found[0]
+                run.check()
+        return [Fitted(oriented(each, constraints)) for each in starts]
 
 
 def is_clear(fitted: Fitted[CpModel], sum_of_squares: float) -> bool:

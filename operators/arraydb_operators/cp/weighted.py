@@ -32,4 +32,4 @@ class Weighted:
                 fitted, estimate=UNKNOWN, parameters={"objective": own.squared_error * squares * mean_weight}
             )
 
-        return replace(scored(best, estimate), rivals=[scored(each, each.estimate) for each in best.rivals])
+        return replace(scored(best, estimate), rivals=[scored(each, each.estimate.unpenalised) for each in best.rivals])

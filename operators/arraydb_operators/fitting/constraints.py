@@ -11,9 +11,9 @@ import numpy as np
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import Modes
-from ..kernels.least_squares import CHOLESKY, HALS, Solver, solve, solve_nonnegative
+from ..kernels.least_squares import CHOLESKY, HALS, ComponentSolver, FactorSolver, Solver, solve, solve_nonnegative
 from ..kernels.subspaces.orthonormal import orthonormal
-from .penalties import Penalty, penalty_with_gradients
+from .penalties import NO_PENALTY, Penalty, penalty_with_gradients
 
 
 class Constraint:
@@ -23,8 +23,19 @@ class Constraint:
     is_fitted = True
     is_nonnegative = False
     couples_entries = False
-    solver: Solver = CHOLESKY
-    """How CP's compiled update solves for an allowed factor."""
+    """Whether the value that an entry may have depends on other entries."""
+    allows_negation = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The options that it stands for."""
+        return (self.name,)
+
+    def solver(self, penalty: Penalty) -> Solver | FactorSolver:
+        """How CP's update solves for an allowed factor."""
+        if penalty.smooth or penalty.l1:
+            return ComponentSolver(self.is_nonnegative, is_smooth=bool(penalty.smooth), is_sparse=bool(penalty.l1))
+        return HALS if self.is_nonnegative else CHOLESKY
 
     def improve(self, system: Values, right: Values, before: Values, rounds: int) -> Values:
         """The best allowed solution of the normal equations. Whatever they leave undetermined stays as `before`."""
@@ -50,7 +61,7 @@ class Constraint:
 class NonNegative(Constraint):
     name = "nonnegative"
     is_nonnegative = True
-    solver = HALS
+    allows_negation = False
 
     def improve(self, system: Values, right: Values, before: Values, rounds: int) -> Values:
         """A vector that falls to zero keeps a trace of its direction, so that it can return."""
@@ -85,7 +96,7 @@ class Fixed(Constraint):
     """The factor stays as it is in the start, which must itself meet the constraint `within`."""
 
     name = "fixed"
-    is_fitted = False
+    is_fitted = allows_negation = False
 
     def __init__(self, within: Constraint) -> None:
         self._within, self.is_nonnegative = within, within.is_nonnegative
@@ -137,9 +148,22 @@ class Constraints:
         """The names of the constraints that tie a factor's entries together: all but nonnegative and fixed."""
         return sorted({each.name for each in self.by_mode.values() if each.couples_entries})
 
+    def solver(self, mode: int) -> Solver | FactorSolver:
+        return self[mode].solver(self.penalties.get(mode, NO_PENALTY))
+
+    @property
+    def is_relaxed(self) -> bool:
+        return not (self.penalties or self.coupling_names)
+
+    @property
+    def relaxed(self) -> "Constraints":
+        """Only nonnegative and fixed. A random start finds the components more surely without the rest."""
+        looser = {mode: NON_NEGATIVE if each.couples_entries else each for mode, each in self.by_mode.items()}
+        return Constraints({mode: looser[mode] for mode in sorted({*self.nonnegative, *self.fixed})})
+
     @property
     def modes(self) -> Modes:
-        """The modes that have a constraint. Their factors may not be negated or rotated."""
+        """The modes that have a constraint. Their factors may not be rotated."""
         return tuple(self.by_mode)
 
     @property
@@ -151,10 +175,15 @@ class Constraints:
         return tuple([mode for mode, each in self.by_mode.items() if not each.is_fitted])
 
     def by_name(self) -> dict[str, list[int]]:
-        """The modes under each kind of constraint, for EXPLAIN."""
+        """The modes under each kind of constraint and each strength of a penalty, for EXPLAIN."""
         modes: dict[str, list[int]] = {}
         for mode, each in self.by_mode.items():
-            modes.setdefault(each.name, []).append(mode)
+            for name in each.names:
+                modes.setdefault(name, []).append(mode)
+        for mode, penalty in self.penalties.items():
+            for name, strength in vars(penalty).items():
+                if strength:
+                    modes.setdefault(f"{name} {strength:g}", []).append(mode)
         return modes
 
 

@@ -24,6 +24,8 @@ class Estimate(NamedTuple):
 
     squared_error: float
     noise: float
+    penalty: float = 0.0
+    """The part of `squared_error` that is due to penalties. Fits converge and are compared with that part included."""
 
     @classmethod
     def of(cls, residual: float, terms: float, sum_of_squares: float, dtype: np.dtype[Any]) -> "Estimate":
@@ -32,6 +34,13 @@ class Estimate(NamedTuple):
             return cls(inf, 0.0)
         scale = sum_of_squares or 1.0
         return cls(max(0.0, residual) / scale, _EPSILON[dtype] * terms / scale)
+
+    def penalised(self, penalty: float) -> "Estimate":
+        return Estimate(self.squared_error + penalty, self.noise, penalty)
+
+    @property
+    def unpenalised(self) -> "Estimate":
+        return Estimate(max(0.0, self.squared_error - self.penalty), self.noise) if self.penalty else self
 
     @property
     def fit(self) -> float:
@@ -169,11 +178,11 @@ def _run_stage(fitted: Fitted[M], stage: Stage[M], stopping: Stopping, run: Run)
     with closing(stage.sweeps(fitted, stage.dtype)) as sweeps:
         for done, (model, estimate) in enumerate(sweeps, 1):
             before, fitted.model, fitted.estimate = fitted.estimate, model, estimate
-            fitted.history.append(estimate.fit)
+            fitted.history.append(estimate.unpenalised.fit)
             state["sweeps"] += 1
             run.check()
             if run.progress:
-                run.report(stage.name, int(state["sweeps"]), stopping.max_iter, f"fit ~{estimate.fit:.6f}")
+                run.report(stage.name, int(state["sweeps"]), stopping.max_iter, f"fit ~{fitted.history[-1]:.6f}")
             tol = stopping.tolerance(estimate.fit)
             if before.resolution <= max(tol, 100 * estimate.resolution):
                 change, previous = abs(estimate.fit - before.fit), state["change"]

@@ -44,7 +44,7 @@ class SquaredError(Loss):
 
     def score(self, tensor: Tensor, sum_of_squares: float, model: Any, fitted: Fitted[Any], run: Run) -> Score:
         """The last sweep's estimate saves a pass over the tensor, unless rounding may have spoilt it."""
-        last = fitted.estimate
+        last = fitted.estimate.unpenalised
         if last._replace(noise=last.noise * tensor.rounding_growth).trusted:
             error = sqrt(sum_of_squares) * sqrt(last.squared_error)
         else:

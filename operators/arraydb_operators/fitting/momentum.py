@@ -49,6 +49,6 @@ class Momentum:
     def judge(self, estimates: Sequence[Estimate], penalties: Iterable[float] = repeat(0.0)) -> list[bool]:
         """Adjust the step lengths after a sweep, and return which models the extrapolation made worse."""
         found = zip(self._paces, estimates, penalties, strict=False)
-        overshot = [pace.judge(error + penalty, noise) for pace, (error, noise), penalty in found]
+        overshot = [pace.judge(each.squared_error + penalty, each.noise) for pace, each, penalty in found]
         self.steps = np.array([0.0 if pace.is_resting else pace.step for pace in self._paces])
         return overshot

@@ -63,10 +63,10 @@ def test_an_update_equals_numpys(guarded, monkeypatch, rank, length, marks, solv
     factor, previous = random.standard_normal((2, 2, rank, length))
     weights, steps = random.random((2, rank)), np.array([0.0, 0.7])
     updater = Updater(weights, marks is not None, 3, [solver, solver])
-    updater.ridge = random.random((2, rank))
+    updater.strengths = updater.strengths._replace(ridge=random.random((2, rank)))
     unit, ahead = updater(equations, factor, Leap(previous, steps), True)
 
-    penalised = matrices + updater.ridge[:, None, None] * np.eye(rank)
+    penalised = matrices + updater.strengths.ridge[:, None, None] * np.eye(rank)
     if solver is HALS:
         solution = hals(penalised, equations.right, factor * weights[..., None], 3)
     else:

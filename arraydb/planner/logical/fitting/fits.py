@@ -7,6 +7,7 @@ from typing import Any
 from arraydb_operators.arrays.chunked import Modes, float_type
 from arraydb_storage.schema.values import Values
 
+from ....models.constraint_options import asked_constraints
 from ....models.family import Family, ModelOutline, Problem
 from ....runtime.settings import Settings
 from ..plans import Plan, node
@@ -51,8 +52,15 @@ class FitModel(ModelPlan):
     def __post_init__(self) -> None:
         source, problem, name = self.source, self.problem, f"{self.family.name.upper()}({self.source.name})"
         known = float_type(source.dtype), recipe_of(source), problem.nonnegative, raw_units(source)
+        asked = asked_constraints(source.name, source.schema.dims, vars(problem.options))
         outline = ModelOutline(
-            name, self.family, problem.dimensions, problem.ranks, *known, loss_name=problem.options.loss_name
+            name,
+            self.family,
+            problem.dimensions,
+            problem.ranks,
+            *known,
+            loss_name=problem.options.loss_name,
+            constraints=asked,
         )
         others = [*(self.start.inputs if self.start else ()), *([self.weights.plan] if self.weights else ())]
         self.derive(name=name, inputs=[source, *others], outline=outline)

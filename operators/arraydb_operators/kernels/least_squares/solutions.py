@@ -10,6 +10,7 @@ from arraydb_storage.schema.values import Values
 from ...compiler import Array, Value, Variable, constant, kernel, loop, reduce_lanes, require
 from .blocks import Block, ErrorTerms, dot, work_space
 from .equations import Equations
+from .factor_solver import FactorSolver
 from .solvers import CHOLESKY, HALS, Solver
 
 _PRODUCTS_PER_CALL = 1 << 30
@@ -32,7 +33,7 @@ def _solve_one(solver: Solver, system: Values, right: Values, solution: Values, 
     return solution
 
 
-def columns_per_call(solver: Solver, count: int, rank: int, has_marks: bool, rounds: int) -> int:
+def columns_per_call(solver: Solver | FactorSolver, count: int, rank: int, has_marks: bool, rounds: int) -> int:
     products = count * rank**2 * ((rounds if solver.is_iterative else 1) + rank // 2 * has_marks)
     return max(64, _PRODUCTS_PER_CALL // max(1, products) // 64 * 64)
 

@@ -25,7 +25,7 @@ from .blocks import Block, Table, dot, zeros
 
 _MOST_GROWTH = 1e9
 """Past about this condition number, a matrix may be singular but for rounding."""
-_UNDETERMINED, _SETTLED, _UNCHECKED_ROUNDS = 1e-14, 1e-3, 3
+UNDETERMINED, SETTLED, _UNCHECKED_ROUNDS = 1e-14, 1e-3, 3
 
 
 class Solver:
@@ -33,6 +33,8 @@ class Solver:
 
     is_iterative = False
     """Whether it begins from the guess that it finds in the block's `solution`."""
+    entry_nanoseconds = 0.0
+    """What a round costs for each entry of the factor, beyond a round of HALS."""
 
     def __repr__(self) -> str:
         return type(self).__name__
@@ -98,7 +100,7 @@ class Hals(Solver):
         """Each row is divided by its diagonal entry, which is then set to 0. `probe` keeps the reciprocals."""
         for row in loop(block.rank):
             diagonal = block.matrix[row, row] + ridge[row]
-            block.probe[row] = scale = select(diagonal > 0, 1 / maximum(diagonal, _UNDETERMINED), 0.0)
+            block.probe[row] = scale = select(diagonal > 0, 1 / maximum(diagonal, UNDETERMINED), 0.0)
             for column in loop(block.rank):
                 block.prepared[row, column] = select(row == column, 0.0, -scale * block.matrix[row, column])
         return constant(True)
@@ -108,7 +110,7 @@ class Hals(Solver):
         for row in loop(block.rank):
             solution[row] = guess = self.project(solution[row])
             # An entry that the data hardly determines stays near its guess.
-            damping = maximum(_UNDETERMINED - block.matrix[row, row] - ridge[row], 0)
+            damping = maximum(UNDETERMINED - block.matrix[row, row] - ridge[row], 0)
             target[row] = (block.load(block.right, row) + damping * guess) * block.probe[row]
         done, enough = Variable(0), Variable(0.0)
         for _ in repeat_while(lambda: done < rounds):
@@ -123,7 +125,7 @@ class Hals(Solver):
                 with when(rows[1] != first):
                     self._replace(solution, rows[1], fma(pull[rows[1], first], moved, totals[1]), changes)
             change = reduce_lanes(changes.get())
-            enough.set(select(done == 0, _SETTLED**2 * change, enough))
+            enough.set(select(done == 0, SETTLED**2 * change, enough))
             done.set(select((rounds > _UNCHECKED_ROUNDS) & (change <= enough), rounds, done + 1))
 
     def _replace(self, solution: Table, row: Value, entries: Value, changes: Variable) -> Value:

@@ -4,6 +4,7 @@ It forms the matrix of the normal equations, solves them, estimates the error, n
 and computes its Gram matrix. On a small array, a NumPy call for each of these would cost more than its arithmetic.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from ...compiler import Array, Value, Variable, fma, kernel, loop, minimum, redu
 from ...runtime import scratch
 from .blocks import Block, ErrorTerms, columns_of, work_space, zeros
 from .equations import Equations
-from .grams import STRIP, add_gram, clear
-from .solutions import columns_per_call, solve_into
+from .factor_solver import FactorSolver, Strengths
+from .grams import STRIP, add_gram, clear, fill_grams
+from .solutions import columns_per_call, error_terms, solve_into
 from .solvers import Solver
 
 
@@ -29,9 +31,10 @@ class Leap(NamedTuple):
 class Updater:
     """Updates the factors of S models of rank R. It holds the weights, which pass from one mode to the next."""
 
-    def __init__(self, weights: Values, has_marks: bool, rounds: int, solvers: list[Solver]) -> None:
+    def __init__(self, weights: Values, has_marks: bool, rounds: int, solvers: Sequence[Solver | FactorSolver]) -> None:
         count, rank = weights.shape
-        self.weights, self.ridge = weights, np.zeros((count, rank))
+        self.weights, self.strengths = weights, Strengths(*[np.zeros((count, rank))] * 3)
+        """The strengths are those of the next update. Only a `FactorSolver` can apply more than the ridge."""
         self.terms = np.empty((count, 3))
         """The three sums of `ErrorTerms` for each model, from the last update that was asked to measure them."""
         self._work, self._rounds, self._solvers = work_space(rank, has_marks), rounds, solvers
@@ -43,16 +46,28 @@ class Updater:
     ) -> tuple[Values, Values]:
         """Return the new factor with unit components, and the extrapolated one, whose Gram matrix is stored."""
         solver, shape = self._solvers[equations.mode], factor.shape
+        if isinstance(solver, FactorSolver):
+            return self._update_whole(solver, equations, factor, leap, measures)
         unit, weights = scratch.empty(shape, float), np.empty(shape[:2])
         ahead = scratch.empty(shape, float) if leap else unit
-        given = factor, self.weights, self.ridge, self._rounds, leap or (factor, self._no_steps)
+        given = factor, self.weights, self.strengths.ridge, self._rounds, leap or (factor, self._no_steps)
         found, flags = (unit, weights, ahead, self.terms), (leap is not None, measures)
         if shape[2] > self._longest or not _update(equations, given, found, self._work, flags, True, solver=solver):
             # A very long factor is solved in parts, and a singular matrix needs its eigenvectors.
             np.multiply(factor, self.weights[:, :, None], out=unit)
-            solve_into(unit, solver, equations, self.ridge, self._rounds, self._work)
+            solve_into(unit, solver, equations, self.strengths.ridge, self._rounds, self._work)
             _update(equations, given, found, self._work, flags, False, solver=solver)
         self.weights = weights
+        return unit, ahead
+
+    def _update_whole(
+        self, solver: FactorSolver, equations: Equations, factor: Values, leap: Leap | None, measures: bool
+    ) -> tuple[Values, Values]:
+        unit, self.weights = solver.solve(equations, factor, self.weights, self.strengths, self._rounds)
+        if measures:
+            self.terms = error_terms(equations, unit, self.weights)
+        ahead = solver.extrapolated(unit, *leap, equations.marks and equations.marks.seen) if leap else unit
+        fill_grams(equations.grams[equations.mode], ahead)
         return unit, ahead
 
 
