@@ -1,5 +1,7 @@
 """Table work against DuckDB itself, array windows and trends against xarray, and large queries under a small limit."""
 
+import mmap
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import duckdb
@@ -103,6 +105,24 @@ def against_xarray(db):
         np.testing.assert_allclose(db.sql(text).to_numpy(), peer(air), atol=1e-9)
         times = [1e3 * seconds(work, 3) for work in (lambda text=text: db.sql(text).to_numpy(), partial(peer, air))]
         row(f"`{text}`", *times, times[1] / times[0])
+    floors(values)
+
+
+def floors(values):
+    """What any window must spend on a result of this size, with all the threads."""
+    row = table("The floor for a new result", "Work", "Time (ms)")
+    works = {
+        "Touch each page": lambda out, part: out.reshape(-1)[:: mmap.PAGESIZE // out.itemsize].fill(0),
+        "Read each value, and write it": lambda out, part: np.negative(part, out=out),
+    }
+    with ThreadPoolExecutor(default_threads()) as threads:
+
+        def into_new(work):
+            parts = (np.array_split(each, default_threads()) for each in (np.empty_like(values), values))
+            list(threads.map(work, *parts))
+
+        for name, work in works.items():
+            row(name, 1e3 * seconds(partial(into_new, work), 3))
 
 
 def model_calendar(db):

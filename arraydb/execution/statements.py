@@ -15,6 +15,7 @@ from .. import formats
 from ..labels.user_labels import GivenLabels
 from ..language import syntax
 from ..options import NoOptions, is_whole, read_options, shown
+from ..planner.binder.description import describe
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import find_mode
 from ..planner.binder.sources import path_of
@@ -278,7 +279,7 @@ class Executor:
                 values = {key: binder.value(value) for key, value in entries.items()}
                 self._perform(self._change("Describe", target, lambda scan: alter.set_metadata(scan, values)))
             case syntax.Describe(source):
-                return listings.describe(binder.step(source), self._engine)
+                return describe(binder.step(source), self._engine)
             case syntax.Show(subject, target):
                 return listings.show(subject, binder.name(target) if target else None, store, self._engine)
         return None

@@ -249,11 +249,14 @@ class Expressions(ABC):
             cursor.expect("where")
             call = replace(call, filter=self.formula())
             cursor.expect(")")
-        if cursor.accept("over"):
-            cursor.expect("(")
-            call = replace(call, partition=cursor.several(self.formula) if cursor.accept("partition", "by") else ())
-            call = replace(call, frame=self._frame()) if cursor.accept("order", "by") else call
-            cursor.expect(")")
+        return self._over(call) if cursor.accept("over") else call
+
+    def _over(self, call: Call) -> Call:
+        cursor = self._cursor
+        cursor.expect("(")
+        call = replace(call, partition=cursor.several(self.formula) if cursor.accept("partition", "by") else ())
+        call = replace(call, frame=self._frame()) if cursor.accept("order", "by") else call
+        cursor.expect(")")
         return call
 
     def _frame(self) -> Frame:

@@ -1,8 +1,9 @@
 """Parsing whole statements, such as CREATE, COPY and ALTER. `parse` is the entry point of the language."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from sqlglot.tokenizer_core import TokenType
 
@@ -155,25 +156,40 @@ class _Parser:
         return syntax.OnConflict(keys, self._assignments(), self._read.after("where"))
 
     def update(self) -> syntax.Update:
-        name, assignments = self._cursor.name("an array's name"), self._assignments()
+        name, spans = self._cursor.name("an array's name"), list[range]()
+        alias = (
+            None if self._cursor.key() == "set" or "set" not in map(self._cursor.key, (1, 2)) else self._read.alias()
+        )
+        assignments = self._assignments(spans.append)
         if self._cursor.key() == "from":
-            raise self._cursor.error("UPDATE ... FROM is not supported; INSERT the result of a join instead")
-        return syntax.Update(name, assignments, self._read.after("where"))
+            raise self._cursor.error("UPDATE ... FROM is not supported; use a correlated subquery, or INSERT a join")
+        return self._with_condition(syntax.Update(name, assignments, alias=alias), spans)
 
-    def _assignments(self) -> tuple[syntax.Aliased, ...]:
+    def _with_condition(self, update: syntax.Update, spans: list[range]) -> syntax.Update:
+        start, where = self._cursor.index + 1, self._read.after("where")
+        condition = range(start, self._cursor.index) if where else None
+        as_text = partial(self._read.changed_rows, update.alias or update.name, spans, condition)
+        return dataclasses.replace(update, where=where, as_text=as_text)
+
+    def _assignments(self, note_tokens: Callable[[range], None] = lambda span: None) -> tuple[syntax.Aliased, ...]:
         cursor = self._cursor
         cursor.expect("set")
 
         def assignment() -> syntax.Aliased:
             attribute = cursor.word("an attribute's name")
             cursor.expect("=")
-            return syntax.Aliased(self._read.formula(), attribute)
+            start, value = cursor.index, self._read.formula()
+            note_tokens(range(start, cursor.index))
+            return syntax.Aliased(value, attribute)
 
         return cursor.several(assignment)
 
     def delete(self) -> syntax.Update:
         self._cursor.expect("from")
-        return syntax.Update(self._cursor.name("an array's name"), (), self._read.after("where"))
+        name = self._cursor.name("an array's name")
+        # A mistyped WHERE must not pass for an alias, so an alias needs a condition after it.
+        alias = self._read.alias() if self._cursor.key() == "as" or self._cursor.key(1) == "where" else None
+        return self._with_condition(syntax.Update(name, (), alias=alias), [])
 
     def rename(self) -> syntax.Rename:
         cursor = self._cursor

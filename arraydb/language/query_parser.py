@@ -4,7 +4,7 @@ The SQL that arrays can answer is read here, since this is several times as fast
 are more exact. Any other query becomes a `QueryText`, which the binder parses with sqlglot's DuckDB dialect.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,10 +14,26 @@ from arraydb_storage import LimitError, QueryError
 
 from .expression_parser import Expressions
 from .query_text import RESHAPES, SET_OPERATIONS, QueryWriter
-from .syntax import Aliased, Expression, Join, Name, Order, QueryText, Reference, Select, Star, Unnamed, Values
+from .syntax import (
+    Aliased,
+    Call,
+    Describe,
+    Expression,
+    Join,
+    Name,
+    Order,
+    QueryText,
+    Reference,
+    Select,
+    Star,
+    Unnamed,
+    Values,
+)
 from .token_cursor import MAX_NESTING, RESERVED, TokenCursor, located, near_keyword
 
 MAX_COLUMNS = 10_000
+_MOST_NAMED_WINDOWS = 64
+"""Each use of a window's name reads ahead, so a query with more uses is left to DuckDB."""
 CLAUSES = ("from", "where", "group", "having", "order", "limit", "offset", "join", "using")
 _ONLY_ON_DUCKDB = SET_OPERATIONS | RESHAPES | {
     "qualify", "window", "full", "outer", "semi", "anti", "asof", "positional", "lateral", "tablesample", "fetch",
@@ -30,10 +46,16 @@ class Queries(Expressions):
     def __init__(self, cursor: TokenCursor, *, for_arrays: bool = False) -> None:
         """With `for_arrays`, a query that only DuckDB can run is an error."""
         super().__init__(cursor)
-        self._for_arrays = for_arrays
+        self._for_arrays, self._named_windows = for_arrays, 0
+
+    def at_query(self, ahead: int = 0) -> bool:
+        return super().at_query(ahead) or self._cursor.at_command("table", ahead)
 
     def source(self) -> Expression:
         cursor = self._cursor
+        if cursor.at_command("describe") and cursor.accept("describe"):
+            with self._nested():
+                return Describe(self.source())
         if self.at_query():
             return self.query()
         after = cursor.key(cursor.after_brackets() - cursor.index) if cursor.key() == "(" else ""
@@ -69,6 +91,20 @@ class Queries(Expressions):
     def _text(self) -> QueryText:
         return QueryWriter(self._cursor, self._source_operand).read()
 
+    def changed_rows(
+        self,
+        name: Name,
+        values: Sequence[range],
+        where: range | None,
+        source: Expression,
+        keys: Sequence[str],
+        numbers: Sequence[int],
+    ) -> QueryText:
+        """See `Update.as_text`. Each range has the indexes of a formula's tokens."""
+        own = Queries(self._cursor.moved_to(0))
+        writer = QueryWriter(own._cursor, own._source_operand)
+        return writer.changed_rows(source, name.text, keys, [values[each] for each in numbers], where)
+
     def _refuse(self) -> Expression:
         raise self._cursor.error("this query is not supported on arrays")
 
@@ -100,7 +136,7 @@ class Queries(Expressions):
         if cursor.accept("with", "recursive"):
             raise cursor.error("WITH RECURSIVE is not supported")
         select = Select(named=cursor.several(self._named) if cursor.accept("with") else ())
-        first = cursor.expect("select", "from")
+        first = "from" if cursor.accept("table") else cursor.expect("select", "from")
         source = self._joins() if first == "from" else None
         if first == "select" or cursor.accept("select"):
             distinct = not cursor.accept("all") and cursor.accept("distinct")
@@ -112,6 +148,8 @@ class Queries(Expressions):
         where = self.after("where")
         group = cursor.several(self._key) if cursor.accept("group", "by") else ()
         having = self.after("having")
+        if cursor.accept("window"):
+            cursor.several(self._window_definition)
         select = replace(select, qualify=self.after("qualify"))
         order: tuple[Order, ...] = (
             cursor.several(lambda: self.ordered(self._key())) if cursor.accept("order", "by") else ()
@@ -121,6 +159,30 @@ class Queries(Expressions):
         return replace(
             select, source=source, where=where, group=group, having=having, order=order, limit=limit, offset=offset
         )
+
+    def _over(self, call: Call) -> Call:
+        """A window's name stands for the brackets that follow it in this query's WINDOW clause, further on."""
+        cursor = self._cursor
+        if not cursor.at(TokenType.VAR) or self._named_windows == _MOST_NAMED_WINDOWS:
+            return super()._over(call)
+        self._named_windows += 1
+        name, resume, in_clause, depth = cursor.key(), cursor.index + 1, False, 0
+        while not (cursor.ended or (not depth and cursor.key() in (*SET_OPERATIONS, "select"))):
+            if not depth and in_clause and cursor.key(2) == "(" and cursor.accept(name, "as"):
+                with self._nested():
+                    call = super()._over(call)
+                cursor.index = resume
+                return call
+            in_clause |= not depth and cursor.key() == "window"
+            depth = max(0, depth + (cursor.key() == "(") - (cursor.key() == ")"))
+            cursor.take()
+        cursor.index = resume - 1
+        return super()._over(call)
+
+    def _window_definition(self) -> None:
+        self._cursor.name("a window's name")
+        self._cursor.expect("as")
+        super()._over(Call("", ()))
 
     def _named(self) -> Aliased:
         cursor = self._cursor
@@ -144,13 +206,13 @@ class Queries(Expressions):
             return Star(table, cursor.items(self._excluded, ")") if cursor.accept("(") else (self._excluded(),))
         expression = self.formula()
         text = cursor.text_from(first)
-        return Aliased(expression, self._alias() or Name(Unnamed(text)))
+        return Aliased(expression, self.alias() or Name(Unnamed(text)))
 
     def _excluded(self) -> tuple[Name, Name | None]:
         first = self._cursor.word("a column's name")
         return (self._cursor.word("a column's name"), first) if self._cursor.accept(".") else (first, None)
 
-    def _alias(self) -> Name | None:
+    def alias(self) -> Name | None:
         cursor = self._cursor
         bare = cursor.at(TokenType.IDENTIFIER) or (cursor.at(TokenType.VAR) and cursor.key() not in _NOT_ALIASES)
         return cursor.word("an alias") if cursor.accept("as") or bare else None
@@ -192,7 +254,7 @@ class Queries(Expressions):
             error = cursor.error(f"'{cursor.peek().text[:40]}' would be an alias, which needs AS here{hint}")
             error.is_final = True
             raise error
-        alias = self._alias()
+        alias = self.alias()
         return Aliased(source, alias, self._columns()) if alias else source
 
 

@@ -4,7 +4,7 @@ Whatever stands for a table and is not a plain name or a subquery becomes a quot
 slice, a model's part, a path or a parameter. Only brackets and a few keywords are needed to find those places.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sqlglot.tokenizer_core import TokenType
@@ -15,6 +15,7 @@ from .token_cursor import TokenCursor
 
 TABLE_FUNCTIONS = frozenset({"generate_series", "json_each", "json_tree", "range", "repeat", "unnest"})
 """DuckDB's table functions that a query may call. They read nothing but their arguments."""
+MAIN_SCHEMA = "main"
 SET_OPERATIONS = frozenset({"union", "intersect", "except"})
 RESHAPES = frozenset({"pivot", "unpivot", "pivot_wider", "pivot_longer"})
 _QUERY_HEADS = RESHAPES | {"select", "from", "with", "values", "summarize"}
@@ -34,6 +35,7 @@ _SPELLINGS = {"int8": "TINYINT", "float32": "REAL", "float64": "DOUBLE"}
 """The types that DuckDB spells otherwise. Its own INT8 has eight bytes."""
 OWN_TYPE = "own_type_"
 """Begins the placeholder of a type that DuckDB lacks. The rest is the type's name in hexadecimal."""
+_APOSTROPHE = "'"
 _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
 
 
@@ -43,6 +45,10 @@ def source_name(number: int) -> str:
 
 def parameter_name(number: int) -> str:
     return f"parameter{number}"
+
+
+def _quoted(text: str, quote: str = '"') -> str:
+    return quote + text.replace(quote, 2 * quote) + quote
 
 
 @dataclass
@@ -70,29 +76,53 @@ class QueryWriter:
     _lists: list[list[str]] = field(default_factory=list)
 
     def read(self) -> QueryText:
-        cursor, levels, wants_table = self.cursor, [_Level(True)], False
+        self._read(_Level(True))
+        return self._finished()
+
+    def changed_rows(
+        self, source: Expression, name: str, keys: Sequence[str], values: Sequence[range], where: range | None
+    ) -> QueryText:
+        """The query for some keys and the values of an UPDATE. Each range has the indexes of a formula's tokens."""
+        self._sources.append(source)
+        self._add(f'FROM "{source_name(0)}" AS {_quoted(name)} SELECT {", ".join(map(_quoted, keys))}')
+        for prefix, tokens in [(", ", each) for each in values] + ([(" WHERE ", where)] if where else []):
+            self._add(prefix)
+            self.cursor.index = tokens.start
+            self._read(_Level(False), tokens.stop)
+        return self._finished()
+
+    def _finished(self) -> QueryText:
+        pieces, lists = tuple(zip(self._pieces, self._origins, strict=True)), tuple(map(tuple, self._lists))
+        return QueryText(pieces, tuple(self._sources), tuple(self._parameters), lists, self.cursor.text)
+
+    def _read(self, outermost: _Level, stop: int | None = None) -> None:
+        cursor, levels, wants_table = self.cursor, [outermost], False
         while not (
-            cursor.ended or (len(levels) == 1 and (cursor.key() in _CLOSING or cursor.at_keys("on", "conflict")))
+            cursor.ended
+            or cursor.index == stop
+            or (len(levels) == 1 and (cursor.key() in _CLOSING or cursor.at_keys("on", "conflict")))
         ):
             level, key = levels[-1], cursor.key()
             if wants_table and self._table():
                 wants_table = False
             elif key in _OPENING:
                 self._copy()
-                is_query = key == "(" and (cursor.key() in _QUERY_HEADS or cursor.key() == "(")
-                wants_table = wants_table and cursor.key() not in _QUERY_HEADS
+                at_query = cursor.key() in _QUERY_HEADS or cursor.at_command("table")
+                is_query, wants_table = key == "(" and (at_query or cursor.key() == "("), wants_table and not at_query
                 levels.append(_Level(is_query or wants_table, in_from=wants_table))
             elif key in _CLOSING:
                 self._end_clause(levels.pop(), is_last=True)
                 self._copy()
+            elif level.is_query and level.items is None and not level.in_from and cursor.at_command("table"):
+                self._add(" FROM ")
+                cursor.take()
+                level.in_from = wants_table = True
             elif level.is_query and cursor.key(-1) not in (".", "as") and self._is_structure(level, key):
                 wants_table = self._structure(level, key)
             else:
                 wants_table = wants_table and key == "lateral"
                 self._word()
         self._end_clause(levels[0], is_last=True)
-        pieces, lists = tuple(zip(self._pieces, self._origins, strict=True)), tuple(map(tuple, self._lists))
-        return QueryText(pieces, tuple(self._sources), tuple(self._parameters), lists, cursor.text)
 
     def _is_structure(self, level: _Level, key: str) -> bool:
         cursor = self.cursor
@@ -144,7 +174,8 @@ class QueryWriter:
     def _table(self) -> bool:
         """Replace our own operand by a placeholder, if one comes next. Return whether the table has been read."""
         cursor, key = self.cursor, self.cursor.key()
-        if key == "lateral" or (key == "(" and cursor.key(cursor.after_brackets() - cursor.index) != "["):
+        is_sql = key == "(" and not cursor.at_command("describe", 1)
+        if key == "lateral" or (is_sql and cursor.key(cursor.after_brackets() - cursor.index) != "["):
             return False
         is_name = cursor.at(TokenType.VAR) or cursor.at(TokenType.IDENTIFIER)
         if (is_name and cursor.key(1) not in ("(", "[", "@", ".")) or (
@@ -164,7 +195,7 @@ class QueryWriter:
         if key in CAST_TYPES and (key in _SPELLINGS or "_" in key or key in ZONED) and (is_cast or is_literal):
             type = read_type(cursor, CAST_TYPES)
             spelled = _SPELLINGS.get(type) or OWN_TYPE + type.encode().hex()
-            self._add(f" {spelled} " if is_cast else f" CAST({cursor.typed(cursor.take())} AS {spelled}) ", origin)
+            self._add(f" {spelled} " if is_cast else f" CAST({self._taken()} AS {spelled}) ", origin)
         elif key == "?" or (key == "$" and cursor.is_parameter()):
             parameter = cursor.parameter()
             assert parameter is not None
@@ -179,7 +210,13 @@ class QueryWriter:
         if cursor.index and cursor.peek().start > cursor.peek(-1).end + 1:
             self._add(" ")
         origin = cursor.offset()
-        self._add(cursor.typed(cursor.take()), origin)
+        self._add(self._taken(), origin)
+
+    def _taken(self) -> str:
+        """The next token as it was typed, except that a string in dollar quotes gets plain ones."""
+        is_string, token = self.cursor.at(TokenType.STRING), self.cursor.take()
+        typed = self.cursor.typed(token)
+        return f" {_quoted(token.text, _APOSTROPHE)} " if is_string and typed[0] == "$" else typed
 
     def _add(self, text: str, origin: int | None = None) -> None:
         self._pieces.append(text)

@@ -59,11 +59,11 @@ USAGES = {
         "INSERT INTO a VALUES (0, 1, 2.5);",
     ),
     "update": Usage(
-        "UPDATE name SET attribute = formula, ... [WHERE condition]",
+        "UPDATE name [AS alias] SET attribute = formula, ... [WHERE condition]",
         "Change the values of cells.",
         "UPDATE a SET v = -v WHERE i = j;",
     ),
-    "delete": Usage("DELETE FROM name [WHERE condition]", "Make cells empty.", "DELETE FROM a WHERE i > j;"),
+    "delete": Usage("DELETE FROM name [AS alias] [WHERE condition]", "Make cells empty.", "DELETE FROM a WHERE i > j;"),
     "alter": Usage(
         "ALTER ARRAY name SET LABELS [name] OF dimension = list | query | formula\n"
         "ALTER ARRAY name SET LABELS [name] OF dimension FROM table\n"

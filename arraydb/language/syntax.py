@@ -1,6 +1,6 @@
 """The nodes of the syntax tree. They record what was written, and the binder works out what it means."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
@@ -182,6 +182,13 @@ class Select:
 
 
 @dataclass(frozen=True)
+class Describe:
+    """A statement, or in brackets a table."""
+
+    source: "Expression"
+
+
+@dataclass(frozen=True)
 class Values:
     rows: tuple[tuple["Expression", ...], ...]
 
@@ -214,7 +221,7 @@ class SchemaLiteral:
 
 Expression = (
     Literal | Parameter | Reference | List | Dictionary | Subscript | Call | SchemaLiteral
-    | Cast | Star | Aliased | Order | Join | Select | Values | QueryText
+    | Cast | Star | Aliased | Order | Join | Select | Values | QueryText | Describe
 )  # fmt: skip
 Options = Mapping[str, Expression]
 
@@ -305,6 +312,11 @@ class Update:
     name: Name
     assignments: tuple[Aliased, ...]
     where: Expression | None = None
+    alias: Name | None = None
+    as_text: Callable[[Expression, Sequence[str], Sequence[int]], QueryText] | None = field(
+        default=None, compare=False, repr=False
+    )
+    """Given the target's rows, the query for some of their columns and some assignments' values where they change."""
 
 
 @dataclass(frozen=True)
@@ -362,11 +374,6 @@ class Show:
 
     subject: str
     name: Name | None = None
-
-
-@dataclass(frozen=True)
-class Describe:
-    source: Expression
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ RESERVED = frozenset(
     {"and", "as", "case", "else", "false", "from", "not", "null", "or", "select", "then", "true", "when", "where"}
 )
 """The only words that need quotes to name an array."""
+_AFTER_A_NAME = frozenset(
+    {"and", "as", "asc", "between", "cross", "desc", "ilike", "in", "is", "join", "like", "not", "on", "or"}
+)
 
 
 def located(text: str, offset: int, cause: str, kind: type[Error] = QueryError) -> Error:
@@ -105,9 +108,14 @@ class TokenCursor:
         return self.text[self._start + token.start : self._start + token.end + 1]
 
     def is_parameter(self) -> bool:
-        """Whether the `$` that comes next begins a parameter, and not one of DuckDB's strings in dollar signs."""
-        is_named = self.at(TokenType.VAR, 1) and "$" not in self.key(1)
-        return (is_named or self.at(TokenType.NUMBER, 1)) and self.key(-1) != "$"
+        """Whether the `$` that comes next begins a parameter."""
+        return self.at(TokenType.VAR, 1) or self.at(TokenType.NUMBER, 1)
+
+    def at_command(self, word: str, ahead: int = 0) -> bool:
+        """Whether a word such as TABLE comes with its subject, so that it is not itself a name."""
+        is_name = self.at(TokenType.VAR, ahead + 1) and self.key(ahead + 1) not in _AFTER_A_NAME
+        is_quoted = self.at(TokenType.IDENTIFIER, ahead + 1) or self.at(TokenType.STRING, ahead + 1)
+        return self.key(ahead) == word and (is_name or is_quoted)
 
     def expect(self, *choices: str) -> str:
         """Read one of the keys, and return it."""

@@ -13,13 +13,14 @@ from sqlglot.tokens import Tokenizer
 from arraydb_storage import LimitError
 
 from .token_cursor import MAX_NESTING, TokenCursor, located
-from .tolerant_scanner import comment_end
+from .tolerant_scanner import Lexeme, comment_end, dollar_sign_end, lexemes
 
 MAX_STATEMENT = 1 << 20
 _PREVIEWED = 1 << 15
 _NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
-_PLAIN = re.compile(r"""(?:[^;()\[\]'"/-]++|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|-|/(?!\*))*+""")
-"""Matches everything up to a semicolon, a bracket or a block comment."""
+_PLAIN = re.compile(r"""(?:[^;()\[\]'"$/-]++|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|-|/(?!\*))*+""")
+"""Matches everything up to a semicolon, a bracket, a dollar sign or a block comment."""
+_DOLLAR_TAG = re.compile(r"\$\w*\$")
 _BLANK = re.compile(r"(?:\s+|--.*|/\*(?s:.*?)\*/)*+")
 
 
@@ -72,7 +73,9 @@ def _end(text: str, start: int) -> int:
         depth = max(0, depth + _NESTING.get(mark, 0))
         if depth > MAX_NESTING:
             raise located(text, at, f"nesting passes the limit of {MAX_NESTING}", LimitError)
-        at = min(stop, comment_end(text, at)[0]) if mark == "/" else at + 1
+        at = min(
+            stop, comment_end(text, at)[0] if mark == "/" else dollar_sign_end(text, at) if mark == "$" else at + 1
+        )
     if len(text) >= stop:
         raise located(
             text, start, "the statement passes the limit of 1 MB; pass large values as parameters", LimitError
@@ -81,14 +84,28 @@ def _end(text: str, start: int) -> int:
 
 
 def _tokenize(text: str, start: int, end: int, last: bool) -> list[Token]:
-    tokenizer, window = _Tokenizer(_DIALECT), text[start:end]
+    tokenizer, (window, quoted) = _Tokenizer(_DIALECT), _without_dollar_quotes(text[start:end])
     try:
-        return tokenizer.tokenize(window)
+        tokens = tokenizer.tokenize(window)
     except TokenError:
         tokens = tokenizer.tokens
-        if not last:  # The window may end inside a string.
-            return tokens
-        blank = _BLANK.match(window, tokens[-1].end + 1 if tokens else 0)
-        at = start + (blank.end() if blank else 0)
-        what = {"'": "string", '"': "quoted name", "/": "comment"}.get(text[at : at + 1], "string or comment")
-        raise located(text, at, f"this {what} is never closed") from None
+        if last:  # Any other window may end inside a string.
+            blank = _BLANK.match(window, tokens[-1].end + 1 if tokens else 0)
+            at = blank.end() if blank else 0
+            what = {"'": "string", '"': "quoted name", "/": "comment"}.get(window[at : at + 1], "string or comment")
+            raise located(text, start + at, f"this {what} is never closed") from None
+    for token in tokens if quoted else ():
+        if token.token_type is TokenType.STRING and (found := quoted.get(token.start)):
+            token.text, token.end = found.value, found.stop - 1
+    return tokens
+
+
+def _without_dollar_quotes(window: str) -> tuple[str, dict[int, Lexeme]]:
+    """Put a blank string in the place of each string in dollar quotes. sqlglot would take `$a,$b` for one too."""
+    if not _DOLLAR_TAG.search(window):
+        return window, {}
+    quoted = {each.start: each for each in lexemes(window) if each.kind == "string" and each.text[0] == "$"}
+    characters = list(window)
+    for each in quoted.values():
+        characters[each.start : each.stop] = ("''" if each.closed else "'").ljust(len(each.text))
+    return "".join(characters), quoted

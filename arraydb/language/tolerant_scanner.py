@@ -14,13 +14,14 @@ _WORDS = """
     null nulls of offset on or order outer over partition rename replace restore right select set settings show then to
     true try_cast update using vacuum values version table tables versions view views when where with
     begin commit rollback transaction qualify union intersect except pivot unpivot full conflict do nothing ignore rows
-    row current unbounded preceding following
+    row current unbounded preceding following window
 """
 KEYWORDS = frozenset(_WORDS.split())
 
 _LEXEME = re.compile(
     r"""(?P<command>^[ \t]*\.[a-z].*|^[ \t]*\.\Z) | (?P<comment>--.*|/\*)
     | (?P<string>'(?:[^']+|'')*+'?) | (?P<name>"(?:[^"]+|"")*+"?)
+    | (?P<dollars>(?<![\w$])\$(?:[^\W\d]\w*)?\$)
     | (?P<number>\d+\.?\d*(?:e[-+]?\d+)?) | (?P<word>\w+) | (?P<symbol>=>|\S)""",
     re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
@@ -49,6 +50,9 @@ class Lexeme(NamedTuple):
         """The text without its quotes."""
         if self.kind not in ("string", "name"):
             return self.text
+        if self.text[0] == "$":
+            tag = self.text.index("$", 1) + 1
+            return self.text[tag : -tag if self.closed else None]
         return self.text[1 : -1 if self.closed else None].replace(2 * self.text[0], self.text[0])
 
 
@@ -66,6 +70,8 @@ def lexemes(text: str) -> Iterator[Lexeme]:
             at = start + 1
         elif kind in ("string", "name"):
             closed = found[0].count(found[0][0]) % 2 == 0
+        elif kind == "dollars":
+            kind, (at, closed) = "string", _dollars_end(text, found)
         elif found[0] == "/*":
             at, closed = comment_end(text, start)
         elif found[0] == ";" and not depth:
@@ -74,6 +80,18 @@ def lexemes(text: str) -> Iterator[Lexeme]:
             depth = max(0, depth + (found[0] in "([") - (found[0] in ")]"))
         between = between if kind == "comment" else kind in ("end", "command")
         yield Lexeme(kind, start, text[start:at], closed)
+
+
+def _dollars_end(text: str, tag: re.Match[str]) -> tuple[int, bool]:
+    """Return where a string such as `$$it's$$` or `$tag$it's$tag$` ends, and whether it is closed."""
+    end = text.find(tag[0], tag.end())
+    return (len(text), False) if end < 0 else (end + len(tag[0]), True)
+
+
+def dollar_sign_end(text: str, start: int) -> int:
+    """Return where the string that a dollar sign opens ends, or else the offset after the sign."""
+    found = _LEXEME.match(text, start)
+    return _dollars_end(text, found)[0] if found and found.lastgroup == "dollars" else start + 1
 
 
 def comment_end(text: str, start: int) -> tuple[int, bool]:

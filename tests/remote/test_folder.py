@@ -40,7 +40,16 @@ def db(shared):
 
 
 @pytest.mark.parametrize(
-    "text", ["FROM 'a1.npy'", "FROM read('a1.npy')", "FROM ?", "COPY y FROM 'server:a1.npy'", "COPY x TO 'new.npy'"]
+    "text",
+    [
+        "FROM 'a1.npy'",
+        "FROM read('a1.npy')",
+        "FROM read_csv('key.csv')",
+        "FROM (DESCRIBE 'a1.npy')",
+        "FROM ?",
+        "COPY y FROM 'server:a1.npy'",
+        "COPY x TO 'new.npy'",
+    ],
 )
 def test_without_a_folder_every_path_is_refused(db, shared, monkeypatch, text):
     monkeypatch.chdir(shared)

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from ...execution.listings import describe, plain
 from ...metadata import combined
 from ...models.family import ModelValue
 from ...models.plots.axis import shortened
 from ...models.plots.components import PlotOptions, draw_model
 from ...models.plots.figures import Picture, save
+from ...planner.binder.description import describe, plain
 from ...planner.binder.slicing import sliced
 from ...planner.logical.plans import Plan
 from ...runtime.engine import Engine

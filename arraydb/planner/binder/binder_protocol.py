@@ -1,6 +1,7 @@
 """The interface of the statement's `Binder`, which the code for clauses and operators uses without importing it."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any, Protocol
 
 from arraydb_operators.expressions.nodes import Expression
@@ -14,6 +15,7 @@ from .names import Parameters
 class BinderProtocol(Protocol):
     engine: Engine
     outer_names: frozenset[str]
+    now: datetime
 
     def value(self, expression: syntax.Expression) -> Any: ...
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,12 +15,13 @@ from arraydb_storage.errors import suggest
 from arraydb_storage.grid import automatic_chunks
 
 from ...language import syntax
-from ...language.query_text import TABLE_FUNCTIONS
+from ...language.query_text import MAIN_SCHEMA, TABLE_FUNCTIONS
 from ...options import is_whole, shown
 from ...runtime.engine import Engine
 from ..logical.fitting.loadings import Loadings
 from ..logical.fitting.models import ModelPlan
 from ..logical.plans import Plan, Relation, Step, TablePlan
+from ..logical.scans import table_of
 from .afl import AFL
 from .error_context import blame
 from .names import Parameters, stored_name, stored_step
@@ -27,6 +29,7 @@ from .operands import as_array, as_step
 from .parameters import parameter
 from .slicing import sliced
 from .sources import resolved
+from .sql.file_functions import FILE_FUNCTIONS, as_read
 from .sql.formulas import Formulas
 from .sql.routing import NeedsDuckDbError, is_query, prefers_duckdb
 from .sql.scope import means
@@ -57,6 +60,7 @@ class Binder:
     """The columns of the enclosing queries, in lower case."""
     views: tuple[str, ...] = ()
     """The names of the views whose queries are being bound."""
+    now: datetime = field(default_factory=partial(datetime.now, UTC))
 
     def value(self, expression: syntax.Expression | syntax.Range | None) -> Any:
         match expression:
@@ -84,6 +88,12 @@ class Binder:
                 return self._on_duckdb(expression)
             case syntax.Values():
                 return bind_values(self, expression)
+            case syntax.Describe(source):
+                from .description import describe  # Deferred for start-up time.
+
+                return table_of("the description", describe(self._operand(Binder.step, source), self.engine))
+            case syntax.Call(name) if name in FILE_FUNCTIONS:
+                return self._operator(as_read(expression))
             case syntax.Call(name) if name in AFL or (name not in FUNCTIONS and name.isidentifier()):
                 return self._operator(expression)
         return self.scalar(expression)
@@ -215,6 +225,8 @@ class Binder:
         return step
 
     def _reference(self, reference: syntax.Reference) -> Step:
+        if reference.part and self._is_schema(reference.name):
+            return replace(self, named=())._reference(syntax.Reference(reference.part, reference.version))
         number = self.value(reference.version)
         if reference.version is not None and not is_whole(number):
             raise QueryError(f"a version is a whole number, not {shown(number)}")
@@ -236,6 +248,11 @@ class Binder:
             kind = "an array" if isinstance(step, Plan) else "a table"
             raise QueryError(f"{step.name} is {kind}, and only a model has parts such as '{reference.part.text}'")
         return step.part(reference.part.text)
+
+    def _is_schema(self, name: syntax.Name) -> bool:
+        """As in DuckDB, `main.t` means the stored `t`, unless `main` names something itself."""
+        is_free = means(name, MAIN_SCHEMA) and not any(means(name, each.text) for each, _ in self.named)
+        return is_free and self.store.latest(self.name(name)) is None
 
 
 def _most_telling(errors: Sequence[QueryError]) -> QueryError:

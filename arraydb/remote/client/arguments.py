@@ -32,6 +32,8 @@ def sendable(value: Any, engine: Engine, name: str = "the array") -> Any:
         value, bool | int | float | str | date | timedelta | range | np.generic | NanosecondValue
     ):
         return value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value := as_step(value), Step):

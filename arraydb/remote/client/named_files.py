@@ -12,6 +12,7 @@ from ...language.parser import parse
 from ...planner.binder.afl import AFL
 from ...planner.binder.names import Parameters
 from ...planner.binder.operator_table import OPERATORS
+from ...planner.binder.sql.file_functions import FILE_FUNCTIONS
 from ...planner.binder.statement_binder import Binder
 from ...runtime.engine import Engine
 
@@ -38,7 +39,7 @@ def _in_place_of_arrays(node: Any) -> Iterator[Any]:
             yield table
         case syntax.Join(left, right):
             yield from (left, right)
-        case syntax.Call(name, arguments, options) if name in OPERATORS or name in AFL:
+        case syntax.Call(name, arguments, options) if _is_operator(name):
             yield from (*arguments, options.get("init"))
         case syntax.QueryText(sources=sources):
             yield from sources
@@ -61,9 +62,15 @@ def _paths(node: Any, binder: Binder) -> Iterator[str]:
             )
 
 
+def _is_operator(name: str) -> bool:
+    return name in OPERATORS or name in AFL or name in FILE_FUNCTIONS
+
+
 def _is_constant(node: Any) -> bool:
     """Whether the node can be evaluated without the database and without opening a file."""
     if isinstance(node, syntax.Reference | syntax.Select | syntax.Values | syntax.Subscript | syntax.Join):
         return False
-    is_operator = isinstance(node, syntax.Call) and (node.name in OPERATORS or node.name in AFL)
+    if isinstance(node, syntax.QueryText | syntax.Describe):
+        return False
+    is_operator = isinstance(node, syntax.Call) and _is_operator(node.name)
     return not is_operator and all(map(_is_constant, syntax.children(node)))

@@ -57,6 +57,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in _RECOR
     "dict": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "...": lambda: ...,
     "unnamed": Unnamed,
+    "bytes": bytes.fromhex,
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
     "zoned": lambda text, zone: datetime.fromisoformat(text).astimezone(tzinfo_of(zone)),
@@ -104,6 +105,8 @@ def encode(value: Any, buffers: list[Values], other: Callable[[Any], Sequence[An
             return ["datetime" if isinstance(value, datetime) else "date", value.isoformat()]
         if isinstance(value, timedelta):
             return ["timedelta", value.days, value.seconds, value.microseconds]
+        if isinstance(value, bytes):
+            return ["bytes", value.hex()]
         if value is ...:
             return ["..."]
         if (parts := other(value)) is None:

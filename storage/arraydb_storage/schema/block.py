@@ -29,7 +29,7 @@ class Vector(NamedTuple):
 
 
 def _pick(values: Values, shape: Shape, index: Any) -> Values:
-    return np.asarray((values if values.shape == shape else np.broadcast_to(values, shape))[index])
+    return np.asarray((values if values.shape == shape else np.broadcast_to(values, shape))[index], values.dtype)
 
 
 @dataclass(frozen=True, slots=True)

@@ -223,7 +223,6 @@ def test_a_result_reads_the_same_each_time(db):
 @pytest.mark.parametrize(
     "text",
     [
-        "FROM read_csv('{file}')",
         "FROM read_text('{file}') UNION SELECT 1",
         "SELECT 1 UNION FROM glob('{folder}/*')",
         "SELECT 1 UNION FROM range(1), LATERAL read_blob('{file}')",
@@ -234,7 +233,6 @@ def test_a_result_reads_the_same_each_time(db):
         "SELECT 1 UNION FROM duckdb_settings()",
         "SELECT 1 UNION FROM duckdb_views",
         "SELECT 1 UNION FROM information_schema.tables",
-        "SELECT 1 UNION FROM (DESCRIBE '{file}')",
         "SELECT 1 UNION FROM (SHOW ALL TABLES)",
         "SELECT current_setting('temp_directory')",
         "SELECT ('temp_directory').current_setting() UNION SELECT 1",

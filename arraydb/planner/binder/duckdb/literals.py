@@ -15,6 +15,8 @@ from .tree import call, cast
 
 
 def literal(value: Any) -> exp.Expr:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return call("from_hex", exp.Literal.string(value.hex()))
     if isinstance(value, list | tuple | set) or np.ndim(value):
         return exp.Array(expressions=[literal(each) for each in value])
     bound = constant(value)

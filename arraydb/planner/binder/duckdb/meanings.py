@@ -195,6 +195,10 @@ def _as_duckdb_function(node: exp.Anonymous, types: Types) -> exp.Expr:
 
 
 def _widen(node: exp.Expr, types: Types, widen: bool) -> None:
+    for each in operands(node):
+        expands = each.find(exp.Columns) and not isinstance(each.unnest(), _ARITHMETIC) and not each.find(exp.Query)
+        if widen and expands and not _is_argument(node):
+            wrap(each, _widened_whatever_its_type)
     found = {id(each): types.of(each) for each in operands(node)}
     are_constants = all(isinstance(each, exp.Literal) for each in operands(node))
     # DuckDB adds only a 32-bit integer to a date, and its functions take no wider one for a length or a position.
@@ -207,6 +211,11 @@ def _widen(node: exp.Expr, types: Types, widen: bool) -> None:
     for each in operands(node):
         if found[id(each)] in converted:
             wrap(each, lambda inner: cast(inner, wanted))
+
+
+def _widened_whatever_its_type(operand: exp.Expr) -> exp.Expr:
+    """COLUMNS stands for columns of several types, so a cast would not do. This leaves floats as they are."""
+    return exp.Paren(this=exp.Mul(this=operand, expression=cast(exp.Literal.number(1), "BIGINT")))
 
 
 def _is_argument(node: exp.Expr) -> bool:

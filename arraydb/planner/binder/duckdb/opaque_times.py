@@ -1,5 +1,6 @@
 """Times that cross to DuckDB as structs, where they meet text. DuckDB would read and print the struct, not the time."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -33,6 +34,15 @@ def adapt_opaque_times(tree: exp.Expr, columns: Iterable[tuple[str, Type]], zone
                 raise QueryError(f"a {type} cannot become text here; cast it in a subquery of its own array or table")
             for text in [other for other in operands(node) if other.is_string]:
                 text.replace(opaque_literal(text.name, type))
+
+
+def explain_opaque_time(error: QueryError) -> None:
+    """If DuckDB has refused such a struct, raise an error that names the time and the way out."""
+    if found := re.search(r'STRUCT\("?((?:timestamp|interval)\S*?)"? BIGINT\)', str(error)):
+        raise QueryError(
+            f"this query can only compare, sort and group a {found[1]}; compute from it in a subquery of its own "
+            "array or table, and give a window's frame in ROWS"
+        ) from None
 
 
 def opaque_literal(text: str, type: Type) -> exp.Expr:

@@ -22,15 +22,16 @@ from ...logical.duckdb import DuckDbQuery
 from ...logical.plans import Relation, Step, TablePlan
 from ...logical.rows import NumberRows
 from ..binder_protocol import BinderProtocol
+from ..clock import CLOCK_FUNCTIONS, CLOCK_WORDS
 from ..operands import as_step
 from ..sql.formulas import Formulas
 from ..sql.scope import Scope
 from . import guard, ordering
 from .literals import literal
 from .meanings import with_our_meanings
-from .opaque_times import adapt_opaque_times
+from .opaque_times import adapt_opaque_times, explain_opaque_time
 from .pivots import list_pivot_values
-from .streams import Source, names_in, push_down
+from .streams import Source, names_in, push_down, with_pivot_keys
 from .tree import parse, quoted, sql_of
 
 _ROW_NUMBER = "number of the row"
@@ -62,6 +63,8 @@ class _QueryBinder:
                 tree if isinstance(tree, exp.Subquery) else exp.Subquery(this=tree), copy=False
             )
         self._find_sources(tree, self._binder, frozenset())
+        self._read_the_clock(tree)
+        self._sources = [with_pivot_keys(source, self._formula) for source in self._sources]
         for source in self._sources:
             source.yield_to(self._shown_around(source, tree))
         for select in list(tree.find_all(exp.Select)):
@@ -86,6 +89,19 @@ class _QueryBinder:
         # Some functions take only 32-bit integers. DuckDB's narrow arithmetic is exact too, or else fails.
         return self._finished(tree, columns, streams, zone, widen=False)
 
+    def _read_the_clock(self, tree: exp.Expr) -> None:
+        """DuckDB would give the time at which it runs the query, and in the zone of the query's columns."""
+        taken = {each.name.casefold() for source in self._sources for each in source.scope.fields}
+        taken |= {x.name.casefold() for x in tree.find_all(exp.Identifier) if not isinstance(x.parent, exp.Column)} - {
+            name.casefold() for name in self._unnamed
+        }
+        for node in list(tree.find_all(exp.Column, exp.Anonymous)):
+            name, is_word = node.name.casefold(), isinstance(node, exp.Column)
+            is_plain = not (node.args.get("table") or name in taken) if is_word else not node.expressions
+            if is_plain and (reading := (CLOCK_WORDS if is_word else CLOCK_FUNCTIONS).get(name)):
+                value = literal(reading(self._binder.now))
+                node.replace(value.as_(quoted(node.name)) if is_word and isinstance(node.parent, exp.Select) else value)
+
     def _finished(
         self, tree: exp.Expr, columns: list[tuple[str, Type]], streams: dict[str, TablePlan], zone: str, *, widen: bool
     ) -> DuckDbQuery:
@@ -105,6 +121,7 @@ class _QueryBinder:
         except QueryError as error:
             if "does not exist" in str(error) or "not in the catalog" in str(error):
                 guard.check_known(tree)
+            explain_opaque_time(error)
             raise
         types, formulas = zip(
             *(result_column(type, f"#{number}", zone) for number, type in enumerate(given, 1)), strict=True

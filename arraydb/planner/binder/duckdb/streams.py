@@ -126,6 +126,26 @@ def push_down(select: exp.Select, sources: Sequence[Source], bind: BindFormula) 
             _compute_before(node, sources, bind, keys)
 
 
+def with_pivot_keys(source: Source, bind: BindFormula) -> Source:
+    """If it is the source of a PIVOT, compute those keys of ON that need our functions. They use up their columns."""
+    if not isinstance(pivot := source.table.parent, exp.Pivot) or pivot.args.get("unpivot"):
+        return source
+    computed, used = dict[str, Expression](), set[str]()
+    for key in [each.this if isinstance(each, exp.In | exp.Alias) else each for each in pivot.expressions]:
+        if _is_formula(key) and (bound := _bound(key, source, bind)) and _needs_our_functions(key, bound):
+            used |= names_in(key)
+            computed[name := f"key {len(computed) + 1} of the pivot"] = bound
+            key.replace(exp.Column(this=quoted(name)))
+    if not computed:
+        return source
+    needed = names_in(pivot)
+    kept = [
+        x for x in source.scope.fields if x.name.casefold() in needed or (x.shown and x.name.casefold() not in used)
+    ]
+    columns = {each.name: each.expression for each in kept} | computed
+    return Source(source.table, source.scope.rows(list(columns), list(columns.values())))
+
+
 def _compute_before(node: exp.Expr, sources: Sequence[Source], bind: BindFormula, keys: Sequence[exp.Expr]) -> None:
     for source in sources:
         if (bound := _bound(node, source, bind)) and _needs_our_functions(node, bound):

@@ -10,6 +10,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from arraydb_storage import QueryError
 
+from ....language.query_text import MAIN_SCHEMA
 from ....language.syntax import QueryText, Unnamed
 
 _DUCKDB = Dialect.get_or_raise("duckdb")
@@ -19,6 +20,16 @@ _OWN_SYNTAX = frozenset({
     "lag", "lead", "first_value", "last_value", "nth_value", "count", "grouping", "if",
 })  # fmt: skip
 """The functions whose calls may hold keywords. sqlglot is not told of others, since it would rewrite them."""
+_CLOCK_TOKENS = frozenset(
+    {
+        TokenType.CURRENT_DATE,
+        TokenType.CURRENT_TIME,
+        TokenType.CURRENT_TIMESTAMP,
+        TokenType.LOCALTIME,
+        TokenType.LOCALTIMESTAMP,
+    }
+)
+"""These stay plain names, since they may be those of columns."""
 
 
 def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:
@@ -30,6 +41,9 @@ def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:
             is_word = token.token_type in (TokenType.VAR, TokenType.FIRST, TokenType.RANGE, TokenType.IDENTIFIER)
             if is_word and following.token_type == TokenType.L_PAREN and _is_function(token.text):
                 token.text, token.token_type = _MARK + token.text, TokenType.VAR
+        for token in tokens:
+            if token.token_type in _CLOCK_TOKENS:
+                token.text, token.token_type = _MARK + token.text, TokenType.VAR
         (tree,) = _DUCKDB.parser().parse(tokens, sql)
     except (SqlglotError, ValueError) as error:
         found = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
@@ -40,6 +54,8 @@ def parse(query: QueryText) -> tuple[exp.Expr, set[str]]:
     for node in list(tree.walk()):
         if isinstance(node, exp.Anonymous | exp.Identifier) and isinstance(node.this, str):
             node.set("this", node.this.removeprefix(_MARK))
+        if isinstance(node, exp.Column) and node.db.lower() == MAIN_SCHEMA and not node.catalog:
+            node.set("db", None)
         if isinstance(node, exp.Select):
             names.update(_name_items(node, query))
     for each in list(tree.find_all(exp.Anonymous)):

@@ -21,6 +21,7 @@ from ....options import shown
 from ...logical.plans import Plan, Relation, TablePlan
 from ...logical.rows import AggregateRows, Limit
 from ..binder_protocol import BinderProtocol
+from ..clock import CLOCK_FUNCTIONS, CLOCK_WORDS
 from ..operands import as_step
 from ..parameters import plain_number
 from ..stages import Pending, stage_rows, stop_if_shape_is_pending
@@ -98,6 +99,8 @@ class Formulas:
                 alias = self.aliases.get(name.text.casefold()) if unseen else None
                 if not alias and found and not found.shown and name.text.casefold() in self.binder.outer_names:
                     raise NeedsDuckDbError(f"'{name.text}' means a column of the enclosing query")
+                if not (alias or found) and (word := name.text.lower()) in CLOCK_WORDS.keys() - self.binder.outer_names:
+                    return constant(CLOCK_WORDS[word](self.binder.now))
                 return alias or self.scope.need(name).expression
             case syntax.Cast(operand, type, lenient):
                 return cast(self.bind(operand), type, lenient=lenient)
@@ -122,6 +125,8 @@ class Formulas:
         if node.options or node.distinct or node.filter or node.partition is not None:
             kind = QueryError if name in FUNCTIONS or name in _SPECIAL else NeedsDuckDbError
             raise kind(f"{name} takes no options, DISTINCT, FILTER or OVER")
+        if name in CLOCK_FUNCTIONS and not arguments:
+            return constant(CLOCK_FUNCTIONS[name](self.binder.now))
         if name not in FUNCTIONS and name not in _SPECIAL:
             return self.binder.duckdb_function(name, [self.bind(each) for each in arguments])
         match name, arguments:

@@ -147,6 +147,8 @@ def _of_pair(name: str, operands: Sequence[Expression], distinct: bool) -> Aggre
         raise QueryError(f"{name} takes no DISTINCT here")
     for each in operands:
         if each.type == "text" or (name not in _PICKS and each.type not in NUMBERS):
-            raise QueryError(f"{name} takes numbers, not {each.type}")
+            is_time = DTYPES[each.type].kind in "Mm"
+            way_out = "; use epoch(...) for seconds, or index(...) for the steps of a dimension" if is_time else ""
+            raise QueryError(f"{name} takes numbers, not {each.type}{way_out}")
     arguments = tuple(each if name in _PICKS else cast(each, "float64") for each in operands)
     return Aggregate(name, arguments, _OF_PAIRS[name](*(each.type for each in arguments)))

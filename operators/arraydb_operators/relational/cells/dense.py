@@ -58,7 +58,8 @@ def rearranged(block: Block, box: Box, change: Callable[[Values], Values]) -> Bl
     """A dense block with `change` applied to each of its arrays. They have all its axes, but some of length 1."""
 
     def apply(values: Values) -> Values:
-        return np.asarray(change(values.reshape((1,) * (len(block.shape) - values.ndim) + values.shape)))
+        # Indexing may give one bare text, which must not become NumPy's kind of string.
+        return np.asarray(change(values.reshape((1,) * (len(block.shape) - values.ndim) + values.shape)), values.dtype)
 
     vectors = {
         n: Vector(apply(values), None if null is None else apply(null)) for n, (values, null) in block.vectors.items()
