@@ -41,6 +41,7 @@ from .api.functions import (
     residuals,
     scale,
     split_half,
+    tt,
     ttm,
     ttv,
     tucker,
@@ -55,5 +56,5 @@ __all__ = [
     "CorruptionError", "DataError", "Error", "InputOutputError", "LimitError", "Model", "NotFoundError",
     "PositionError", "QueryError", "Result", "as_model", "center", "connect", "cp", "cp_ranks", "eof", "khatri_rao",
     "loadings", "match", "mttkrp", "outliers", "pca", "planner", "reconstruct", "residuals", "scale", "split_half",
-    "ttm", "ttv", "tucker",
+    "tt", "ttm", "ttv", "tucker",
 ]  # fmt: skip

@@ -30,6 +30,8 @@ def outer_sum(weights, factors):
 def full(model):
     if model.kind == "cp":
         return outer_sum(model.weights, model.factors)
+    if model.kind == "tt":
+        return reduce(lambda left, core: np.tensordot(left, core, 1), map(np.float64, model.cores))[0, ..., 0]
     x = np.float64(model.core)
     for mode, factor in enumerate(model.factors):
         x = ttm(x, np.float64(factor), mode)

@@ -87,6 +87,15 @@ def pca(array: Any, rank: int | None = None, mode: Any = None, **options: Any) -
 eof = pca
 
 
+def tt(array: Any, rank: int | Sequence[int] | None = None, **options: Any) -> Model:
+    """Fit a tensor train, of a given `rank` or within a relative `error`.
+
+    >>> [core.shape for core in tt(np.ones((2, 3, 4)), error=0.01).cores]
+    [(1, 2, 1), (1, 3, 1), (1, 4, 1)]
+    """
+    return _fit("tt", array, {"rank": rank, **options})
+
+
 def ttm(array: Any, matrix: Any, mode: Any = None, **options: Any) -> ArrayResult:
     """Multiply a mode by a J x I matrix, or each of a list of modes by its own.
 

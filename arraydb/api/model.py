@@ -42,6 +42,8 @@ class Model:
         self.weights, self.core = self.parts.get("weights"), self.parts.get("core")
         self.factors: list[Values] = list(self._value.factors.values())
         """An I x R matrix for each mode that has one."""
+        self.cores: list[Values] = [part for name, part in self.parts.items() if name.startswith("core_")]
+        """A tensor train's core for each mode, with the axes (left bond, mode, right bond)."""
         self.compression_ratio: float = properties["compression_ratio"]
         self.fit: float = record["fit"]
         """1 - |X - M| / |X|, against the data itself."""
@@ -105,7 +107,7 @@ class Model:
         return pyplot_figure(partial(draw_model, self._value, options))
 
     def to_tensorly(self) -> Any:
-        """A CPTensor or a TuckerTensor."""
+        """A CPTensor, a TuckerTensor or a TTTensor."""
         from ..models.exchange.libraries import to_tensorly
 
         return to_tensorly(self._value)
@@ -137,7 +139,7 @@ class Model:
 
 
 def as_model(model: Any) -> Model:
-    """TensorLy's CPTensor or TuckerTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
+    """TensorLy's CPTensor, TuckerTensor or TTTensor, or pyttb's ktensor or ttensor, as a `Model`. Its fit is NaN."""
     from ..planner.binder.tensor_operators import models  # Deferred for start-up time.
 
     return model if isinstance(model, Model) else Model(Engine(Settings.of({})), models.as_model(model))

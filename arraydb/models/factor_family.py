@@ -4,7 +4,7 @@ Such a model can start a fit, be projected onto, and be sliced or multiplied thr
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -91,6 +91,11 @@ class FactorFamily(Family[Any, Options]):
 
     def ranks(self, numbers: Any) -> Shape:
         return tuple(map(len, numbers.factors))
+
+    def changed_along(self, numbers: Any, mode: int, change: Callable[[Values], Values]) -> Any:
+        leading, *factors = numbers.arrays
+        factors[mode] = change(factors[mode])
+        return numbers.from_arrays([leading, *factors])
 
     def rearranged(self, numbers: Any, modes: Modes, rows: Sequence[Values | slice]) -> Any:
         leading, *factors = numbers.arrays

@@ -5,10 +5,12 @@ from typing import Any
 from .cp.family import CpFamily
 from .family import Family
 from .pca.family import PcaFamily
+from .tt.family import TtFamily
 from .tucker.family import TuckerFamily
 
 FAMILIES: list[Family[Any, Any]] = [
     CpFamily(),
     TuckerFamily(),
     PcaFamily(),
+    TtFamily(),
 ]

@@ -238,9 +238,11 @@ class Family(ABC, Generic[Numbers, Options]):
     shares_components = False
     """Whether there is one rank, and component r of one mode belongs with component r of every other."""
     is_multilinear = False
-    """Whether slices and products of the reconstruction can be taken of the factors; see `FactorFamily`."""
+    """Whether slices and products of the reconstruction can be taken of the model's parts; see `changed_along`."""
     starts_from_model = False
     """Whether `init` may be a model of this family; see `warm_method`. If not, REFRESH MODEL fits afresh."""
+    mode_parts = "factors"
+    """What EXPLAIN calls the parts that belong to one mode each."""
     what_is_held = "the model"
     """What an error about the memory limit calls the numbers."""
     strength = "weights", "weight"
@@ -324,6 +326,13 @@ class Family(ABC, Generic[Numbers, Options]):
     def factor_names(self, dimensions: Dimensions) -> dict[int, str]:
         """The parts that are I x R factors, by mode. LOADINGS, the picture and the shell show these."""
         return {}
+
+    def changed_along(self, numbers: Numbers, mode: int, change: Callable[[Values], Values]) -> Numbers:
+        """The model of the reconstruction after a slice or a product along one mode, if the family `is_multilinear`.
+
+        `change` does that slice or product to the last axis of an array.
+        """
+        raise NotImplementedError
 
     def rearranged(self, numbers: Numbers, modes: Modes, rows: Sequence[Values]) -> Numbers:
         """The model whose mode n is this model's `modes[n]`, at the positions `rows[n]`."""

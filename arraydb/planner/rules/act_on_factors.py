@@ -1,4 +1,4 @@
-"""A slice or a product of a model's reconstruction is applied to the model's factors, which are far smaller."""
+"""A slice or a product of a model's reconstruction is applied to the model's factors or cores, which are small."""
 
 from collections.abc import Callable
 

@@ -126,6 +126,10 @@ class Tensor(Shaped, ABC):
         """The values with 0 in the holes, a 1 at each marked cell, and whether the marked cells are the holes."""
         return self, None, True
 
+    def first_modes_merged(self, run: Run) -> "AbstractContextManager[Tensor]":
+        """The same cells with one mode in place of the first two, as in NumPy's reshape. It may have no holes."""
+        raise NotImplementedError
+
     def ttm_leaves(
         self, tree: Node, factors: Sequence[Values], dtype: np.dtype[Any], run: Run
     ) -> "Generator[tuple[int, Tensor], None, None]":

@@ -88,13 +88,15 @@ def test_compiled_aggregates_are_sent_to_the_workers(both, monkeypatch):
         "TUCKER(x, rank => 3, method => 'hosvd')",
         "TUCKER(exact, error => 1e-7)",
         f"TUCKER(holey, rank => 2, {FEW})",
+        "TT(x, rank => 3)",
+        "TT(four, error => 0.5)",
     ],
 )
 def test_decompositions(both, model):
     here, there, blind = both
     expected, found = (db.sql(f"FROM {model}").to_model() for db in (here, there))
     assert found.fit == pytest.approx(expected.fit, abs=1e-9) and found.mode_order == expected.mode_order
-    for ours, theirs in zip(found.factors, expected.factors, strict=True):
+    for ours, theirs in zip(found.factors + found.cores, expected.factors + expected.cores, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-9)
     check_traffic(found.stats, blind)
 

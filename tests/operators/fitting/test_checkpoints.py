@@ -48,6 +48,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
         ("CP(x, rank => 3, method => 'als', max_iter => 30)", "sweeps", 3, "after sweep"),
         ("CP(x[1:], rank => 3, init => 'random')", "sweeps", 5, "after sweep"),
         ("TUCKER(x, rank => 4, max_iter => 8)", "sweeps", 2, "after sweep 2"),
+        ("TT(x, rank => 2)", "sweeps", 2, "after sweep 2"),
+        ("TT(x, error => 0.3)", "tt_svd", 1, "after core 1"),
     ],
 )
 def test_a_killed_fit_resumes_to_the_same_model(db, caplog, call, name, count, where):

@@ -210,7 +210,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
     def _outcome(self, holed: PlanningContext) -> str:
         try:
             return f"{self.method(holed).name}, planned after that stage"
-        except LimitError as error:
+        except (DataError, LimitError) as error:
             return f"refused, since {error}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,21 +68,22 @@ class ReconstructPlan(PhysicalArray[Reconstruct]):
             yield numbers, values_at(value.loss.mean_of(value.numbers), unravel(numbers, self.node.shape), run)
 
     def _with_changed_factors(self, numbers: Any, run: Run) -> Any:
-        leading, *factors = numbers.arrays
+        family = self.node.model.outline.family
         for mode, change in self.node.changes:
             if isinstance(change, Operand):
                 with open_matrix(change, run, self.node.dtype) as matrix:
-                    factors[mode] = factors[mode] @ matrix.T
+                    numbers = family.changed_along(numbers, mode, lambda part: part @ matrix.T)
             else:
-                factors[mode] = factors[mode][:, np.array(change, np.intp, ndmin=1)]
-        return numbers.from_arrays([leading, *factors])
+                positions = np.array(change, np.intp, ndmin=1)
+                numbers = family.changed_along(numbers, mode, partial(np.take, indices=positions, axis=-1))
+        return numbers
 
     def explain(self) -> list[str]:
         node, dimensions = self.node, self.node.model.outline.dimensions
         changed = (dimensions[mode].name for mode, change in node.changes if change != range(dimensions[mode].length))
-        names = ", ".join(dict.fromkeys(changed))
+        names, parts = ", ".join(dict.fromkeys(changed)), node.model.outline.family.mode_parts
         return [
-            "Reconstruct" + (names and f", after slicing or multiplying the factors of {names}"),
+            "Reconstruct" + (names and f", after slicing or multiplying the {parts} of {names}"),
             *["in the original units"] * node.undoes_preprocessing,
             *["the source's holes stay NULL"] * node.keeps_holes,
         ]

@@ -91,6 +91,9 @@ def _from_square(
     unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, complete: bool
 ) -> Values:
     """If the basis is to be `complete`, its weakest vectors need no precision."""
+    # The largest eigenvalue is at least the mean, so this shows without a pass that the Gram matrix would not serve.
+    if not rank and discard < _GRAM_RESOLVES * (unfolding.array.known_sum_of_squares() or 0) / unfolding.height:
+        return _from_triangle(unfolding, rank, discard)
     gram = unfolding.gram()
     if guess is not None and (refined := _refine(gram, guess)) is not None:
         return refined
@@ -98,9 +101,13 @@ def _from_square(
     count = rank or _enough(energies, energies.sum(), discard)
     smallest = energies[min(count, len(energies)) - 1] if rank else discard
     if smallest < _GRAM_RESOLVES * energies[0] and not complete:
-        _, singular, vectors = lapack(np.linalg.svd, unfolding.triangle())
-        count = rank or _enough(singular**2, (singular**2).sum(), discard)
+        return _from_triangle(unfolding, rank, discard)
     return vectors[:count].copy()
+
+
+def _from_triangle(unfolding: Unfolding, rank: int | None, discard: float) -> Values:
+    _, singular, vectors = lapack(np.linalg.svd, unfolding.triangle())
+    return np.array(vectors[: rank or _enough(singular**2, 0.0, discard)])
 
 
 def _descending(symmetric: Values) -> tuple[Values, Values]:

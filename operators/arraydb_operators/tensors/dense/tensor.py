@@ -14,6 +14,7 @@ from ...arrays.chunked import ChunkedArray, Modes, float_type
 from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
 from ...arrays.materialise import materialise, to_numpy
+from ...arrays.merged import first_modes_merged
 from ...arrays.slicing import Sliced
 from ...kernels.dense.products import multiply_mode
 from ...runtime.device import CPU
@@ -70,6 +71,9 @@ class DenseTensor(Tensor):
         self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
     ) -> Values:
         return leading_basis(self.unfolding, self.shape, mode, run, rank, discard, guess)
+
+    def first_modes_merged(self, run: Run) -> AbstractContextManager[Tensor]:
+        return nullcontext(dense_tensor(first_modes_merged(self.array), run))
 
     def unfolding(self, rows: Modes, run: Run) -> Unfolding:
         return Unfolding(self.array, rows, run)

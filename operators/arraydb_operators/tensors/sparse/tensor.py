@@ -89,6 +89,14 @@ class SparseTensor(Tensor):
                 product.add((numbers, values * weights.at(unravel(numbers, self.shape))), run)
             yield SparseTensor(product)
 
+    @contextmanager
+    def first_modes_merged(self, run: Run) -> Iterator[Tensor]:
+        """Cells are numbered in row-major order, so they keep their numbers."""
+        with zeros((self.shape[0] * self.shape[1], *self.shape[2:]), self.dtype, run) as merged:
+            for batch in self.array.batches(run):
+                merged.add(batch, run)
+            yield SparseTensor(merged)
+
     def map_blocks(self, job: BlockJob, run: Run) -> None:
         with closing(sparse_blocks(self.array, job.grid, job.first, run)) as blocks:
             one_block_at_a_time(map(SparseTensor, blocks), job, run)

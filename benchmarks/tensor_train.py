@@ -1,0 +1,116 @@
+"""Wall time to a tensor train: arraydb's whole run at default options, against the fastest peer within 1e-4.
+
+The objective is the squared error, and a contender arrives if it is within a share of 1e-4 of the lowest that anyone
+reaches. Set SEED to draw other shapes, ranks and values.
+"""
+
+import os
+from functools import partial, reduce
+from math import inf, nan
+
+import numpy as np
+import pytensorlab
+from tensorly import decomposition
+
+import arraydb
+
+from .measure import chosen, mean_ratio, seconds, shape_text, table, timed
+from .race import Clock
+
+SEED = int(os.environ.get("SEED", "2028"))
+"""Draws the arrays. The method was tuned on seed 1."""
+COLUMNS = "Array", "Rank", "arraydb (s)", "Above the peers' objective", "Fastest peer (s)", "Peer", "Ratio"
+_PATIENCE, _SLOW_PEER_CELLS = 2.0, 4e6
+"""A peer gets this many seconds. LAPACK cannot be interrupted, so on larger arrays a full SVD is not started."""
+
+
+def planted(shape, rank, noise, random):
+    cores = [
+        random.standard_normal((rank if mode else 1, side, rank if mode + 1 < len(shape) else 1))
+        for mode, side in enumerate(shape)
+    ]
+    x = full(cores)
+    deviation = noise * np.linalg.norm(x) / x.size**0.5
+    for part in x:
+        part += deviation * random.standard_normal(part.shape)
+    return x
+
+
+def full(cores):
+    left, right = (reduce(partial(np.tensordot, axes=1), some) for some in (cores[:1], cores[1:]))
+    return np.tensordot(left, right, 1)[0, ..., 0]
+
+
+def objective(x, cores):
+    first, *inner, last = map(np.asarray, cores)  # pyTensorlab leaves out the bonds of length 1 at the ends.
+    residual = full([first.reshape(1, x.shape[0], -1), *inner, last.reshape(-1, x.shape[-1], 1)])
+    residual -= x
+    return float(np.vdot(residual, residual))
+
+
+def peers(x, rank):
+    """Each returns its cores. The one that is usually fastest comes first, and sets the others' time limit."""
+    ranks = [rank] * (x.ndim - 1)
+
+    def with_tensorly(svd):
+        return decomposition.tensor_train(x, [1, *ranks, 1], svd=svd, random_state=0).factors
+
+    found = {
+        "pyTensorlab tt_eig": lambda: pytensorlab.tt_eig(x, ranks).cores,
+        "TensorLy, randomized_svd": partial(with_tensorly, "randomized_svd"),
+    }
+    if x.size <= _SLOW_PEER_CELLS:
+        found["pyTensorlab tt_svd"] = lambda: pytensorlab.tt_svd(x, ranks).cores
+        found["TensorLy"] = partial(with_tensorly, "truncated_svd")
+    return found
+
+
+def run_peers(x, rank):
+    """The seconds and the objective of each peer that finishes in time. One that is near the lead is timed again."""
+    results = {}
+    for name, fit in peers(x, rank).items():
+        lead, finished = min((taken for taken, _ in results.values()), default=inf), []
+        clock = Clock(x, inf)
+        clock.run(lambda _, fit=fit, finished=finished: finished.append(timed(fit)), min(_PATIENCE, 2 * lead + 0.05))
+        if clock.failure:
+            raise clock.failure
+        for taken, cores in finished:
+            again = [timed(fit)[0] for _ in range(1 + 4 * (taken < 0.05))] if taken < 1.5 * lead else []
+            results[name] = min([taken, *again]), objective(x, cores)
+    return results
+
+
+def compare(row, label, x, rank):
+    with arraydb.connect() as db:
+        array = db.create("x", x)
+        ours, reached = seconds(lambda: arraydb.tt(array, rank), 5), objective(x, arraydb.tt(array, rank).cores)
+    results = run_peers(x, rank)
+    lowest = min((found for _, found in results.values()), default=nan)
+    target = min(reached, lowest) * (1 + 1e-4)
+    arrivals = [(taken, name) for name, (taken, found) in results.items() if found <= target]
+    theirs, peer = min(arrivals, default=(nan, "none arrived"))
+    ratio = theirs / ours if reached <= target else nan
+    row(label, rank, ours, f"{reached / lowest - 1:+.0e}", theirs, peer, ratio)
+    return ratio
+
+
+def planted_arrays():
+    """Each order meets each size and each noise. Sides and ranks are drawn."""
+    random = np.random.default_rng(SEED)
+    for column, megabytes in enumerate((1, 20, 100, 500)):
+        for row, order in enumerate((3, 4, 5)):
+            stretch, noise = random.uniform(0.7, 1.4, order), (0.01, 0.1, 0.3)[(row + column) % 3]
+            sides = stretch * (megabytes * 1e6 / 8 / stretch.prod()) ** (1 / order)
+            shape = tuple(int(side) + 1 for side in sides)
+            rank, seed = int(random.integers(4, min(17, min(shape)))), int(random.integers(1 << 30))
+            yield f"{megabytes} MB, {shape_text(shape)}, noise {noise:.0%}", shape, rank, noise, seed
+
+
+def main():
+    row = table("Tensor trains", *COLUMNS)
+    ratios = [
+        compare(row, label, planted(shape, rank, noise, np.random.default_rng(seed)), rank)
+        for label, shape, rank, noise, seed in planted_arrays()
+        if chosen(label)
+    ]
+    row("Geometric mean", "", "", "", "", "", mean_ratio(ratios))
