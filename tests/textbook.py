@@ -1,5 +1,6 @@
 """Independent references, written the slow and obvious way, and the arrays that tests decompose."""
 
+from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
 from arraydb_operators.fitting.final_model import Decomposition
-from arraydb_operators.tt.cores import core_cells, feasible_ranks
+from arraydb_operators.tt.cores import as_columns, as_rows, core_cells, feasible_ranks
 from arraydb_operators.tt.model import TtModel
 from arraydb_storage import DataError, Dimension, QueryError, Schema
 from arraydb_storage.grid import Shape
@@ -18,8 +18,9 @@ from arraydb_storage.schema.values import Values
 from ...formats.objects.convert import is_instance
 from ...options import number, one_of, one_or_list, option, positive
 from ...schemas import Names, shape_text
+from ..component_order import best_order
 from ..exchange.libraries import tensorly_arrays
-from ..family import Dimensions, Family, ModelOutline, ModelValue, Problem, ReadFactors
+from ..family import Dimensions, EarlierModel, Family, ModelOutline, ModelValue, Problem, ReadFactors
 from ..method import Method
 from ..options import FitOptions
 from ..planning_context import PlanningContext
@@ -100,6 +101,21 @@ class TtFamily(Family[TtModel, TtOptions]):
 
     def method(self, problem: Problem[TtOptions], context: PlanningContext, given: ReadFactors | None) -> Method:
         return tt_method(problem.options.method, problem.ranks, problem.options.error or 0.0, context)
+
+    def aligned(self, numbers: TtModel, earlier: EarlierModel[TtModel], problem: Problem[TtOptions]) -> TtModel:
+        """Each bond is matched by the product of the cores before it, over the positions that both models have."""
+        if earlier.modes != tuple(range(len(earlier.modes))):
+            return numbers
+        cores, overlap = list(numbers.cores), np.ones((1, 1))
+        for mode, old in enumerate(earlier.numbers.cores[:-1]):
+            old = np.nan_to_num(earlier.moved(old, {1: mode}))
+            overlap = as_columns(old).T @ (overlap @ as_rows(cores[mode])).reshape(-1, cores[mode].shape[2])
+            order = best_order(overlap)
+            signs = np.ones(len(order), cores[mode].dtype)
+            signs[np.flatnonzero(np.diagonal(overlap[:, order]) < 0)] = -1
+            cores[mode], overlap = cores[mode][:, :, order] * signs, overlap[:, order] * signs
+            cores[mode + 1] = cores[mode + 1][order] * signs[:, None, None]
+        return TtModel(cores)
 
     def model_bytes(self, problem: Problem[TtOptions]) -> int:
         return 8 * core_cells(problem.ranks or (1,) * (len(problem.shape) - 1), problem.shape)

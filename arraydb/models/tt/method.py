@@ -35,7 +35,9 @@ def tt_method(asked: str, ranks: Shape | None, error: float, context: PlanningCo
     if context.is_sparse:
         raise QueryError("method 'als' reads every cell, and this array is sparse; leave out method")
     if held > context.room:
-        raise LimitError(f"method 'als' needs {format_size(held)} for its products; raise memory_limit, or leave it out")
+        raise LimitError(
+            f"method 'als' needs {format_size(held)} for its products; raise memory_limit, or leave it out"
+        )
     start, details = unconverged(svd), ["start: TT-SVD"]
     if asked == "auto" and 8 * cells <= context.room:
         start = SampledStart(ranks, split, 8 * cells, context.seed, context.stopping.tol, start)

@@ -67,8 +67,8 @@ class TtModel(FittedModel):
 
     def lifted_squared_norm(self, scale: float, lift: Lift, gram: Callable[[Values], Any]) -> Any:
         square = lift(np.ones((1, 1)))
-        for core in map(lift, self._scaled(scale)):
-            bonds = range(square.shape[0])
+        for values in self._scaled(scale):
+            core, bonds = lift(values), range(len(values))
             images = (reduce(add, (core[other] * square[bond, other] for other in bonds)) for bond in bonds)
             terms = ((core[bond][:, :, None] * image[:, None]).sum(0) for bond, image in enumerate(images))
             square = reduce(add, terms)

@@ -75,7 +75,10 @@ class SampledStart:
         cores = with_left_updated(tensor, [*left.cores, *right.cores, right.remainder[:, :, None]], split, run)
         estimate, before = estimate_of(cores[split - 1], squares), estimate_of(right.remainder, squares)
         weakest = min(right.weakest, _weakest_of_left(cores[:split]))
-        if estimate.squared_error * squares > weakest and _strongest_outside(tensor, cores[:split], random, run) > weakest:
+        if (
+            estimate.squared_error * squares > weakest
+            and _strongest_outside(tensor, cores[:split], random, run) > weakest
+        ):
             return None
         converged = self._has_converged(before, estimate, left.gap)
         return Fitted(TtModel(cores), estimate, converged=converged, lead_in=[before.fit, estimate.fit])
@@ -84,7 +87,7 @@ class SampledStart:
         """Each pass gains at most `gap` times what the one before it did."""
         gain = gap * abs(before.squared_error - after.squared_error)
         is_negligible = gain < _NEGLIGIBLE * after.squared_error and gain < 2 * self.tol * sqrt(after.squared_error)
-        return after.trusted and is_negligible
+        return bool(after.trusted and is_negligible)
 
 
 def sampled_box(shape: Shape, ranks: Shape, split: int) -> tuple[range, ...]:
@@ -99,7 +102,9 @@ def sampled_box(shape: Shape, ranks: Shape, split: int) -> tuple[range, ...]:
     return tuple(box)
 
 
-def _truncated(values: Values, rank: int, sides: Shape, ranks: Shape, random: np.random.Generator) -> _Truncation | None:
+def _truncated(
+    values: Values, rank: int, sides: Shape, ranks: Shape, random: np.random.Generator
+) -> _Truncation | None:
     """TT-SVD of some modes of a tensor in memory, whose first axis is a bond of `rank`. `None` if a gap is not clear."""
     cores, gap, weakest = [], 0.0, np.inf
     for side, following in zip(sides, ranks, strict=True):

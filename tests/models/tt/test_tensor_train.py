@@ -135,7 +135,9 @@ def test_a_sparse_array_is_never_made_dense(db, options):
     block, random = planted((4, 5, 4, 3), 3), np.random.default_rng(0)
     places = [np.sort(random.choice(500, side, replace=False)) for side in block.shape]
     db.sql("CREATE ARRAY x <v: double DEFAULT 0> [i=0:499; j=0:499; k=0:499; l=0:499]")
-    rows = ", ".join(str((*(int(p[i]) for p, i in zip(places, at, strict=True)), float(v))) for at, v in np.ndenumerate(block))
+    rows = ", ".join(
+        str((*(int(p[i]) for p, i in zip(places, at, strict=True)), float(v))) for at, v in np.ndenumerate(block)
+    )
     db.sql(f"INSERT INTO x VALUES {rows}")
     db.sql(f"CREATE MODEL m AS TT(x, {options})")
     error = error_of([core[:, at] for core, at in zip(db["m"].cores, places, strict=True)], block)

@@ -16,6 +16,7 @@ from ...arrays.chunked import Modes, other_modes
 from ...kernels.subspaces.eigenvectors import leading_eigenpairs
 from ...kernels.subspaces.orthonormal import orthonormal
 from ...runtime.run import Run
+from .deflated_basis import deflated_basis
 from .unfolding import Unfolding, gram_of_block, lapack, unfold_block
 
 _GRAM_RESOLVES = 1e-9
@@ -147,6 +148,9 @@ def _subspace_iteration(
     random = np.random.default_rng(0)  # A fixed start: the result is meant to be the singular vectors, not a draw.
     basis = np.empty((0, length)) if guess is None else guess
     total = 0.0 if rank else unfolding.sum_of_squares()
+    if discard < _GRAM_RESOLVES * total:
+        singular, vectors, missed = deflated_basis(unfolding, discard)
+        return np.array(vectors[: _enough(singular**2, 0.0, discard - missed)])
     count, room = min(length, rank or 8), run.spare_bytes // (4 * 8 * length)
     while True:
         width = min(length, max(count, min(room, count + max(4, count // 2))))
