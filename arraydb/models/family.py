@@ -241,6 +241,8 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether slices and products of the reconstruction can be taken of the model's parts; see `changed_along`."""
     starts_from_model = False
     """Whether `init` may be a model of this family; see `warm_method`. If not, REFRESH MODEL fits afresh."""
+    loading_axes: tuple[str, ...] = ("component",)
+    """The columns of LOADINGS that tell apart the numbers of one position."""
     mode_parts = "factors"
     """What EXPLAIN calls the parts that belong to one mode each."""
     what_is_held = "the model"
@@ -326,6 +328,10 @@ class Family(ABC, Generic[Numbers, Options]):
     def factor_names(self, dimensions: Dimensions) -> dict[int, str]:
         """The parts that are I x R factors, by mode. LOADINGS, the picture and the shell show these."""
         return {}
+
+    def loading_arrays(self, model: ModelValue) -> dict[int, Values]:
+        """The arrays whose cells LOADINGS lists, by mode. Each has that mode first, and then the `loading_axes`."""
+        return model.factors
 
     def changed_along(self, numbers: Numbers, mode: int, change: Callable[[Values], Values]) -> Numbers:
         """The model of the reconstruction after a slice or a product along one mode, if the family `is_multilinear`.

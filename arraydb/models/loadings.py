@@ -26,26 +26,27 @@ def units(value: ModelValue, run: Run) -> list[Values]:
 
 def loadings_columns(model: ModelOutline) -> dict[str, Type]:
     label: dict[str, Type] = {"label": "text"} if any(each.labels for each in model.dimensions) else {}
-    return {"dimension": "text", "coordinate": "int64", **label, "component": "int64", "v": model.dtype.name}
+    further: dict[str, Type] = dict.fromkeys(model.family.loading_axes, "int64")
+    return {"dimension": "text", "coordinate": "int64", **label, **further, "v": model.dtype.name}
 
 
 def loadings(value: ModelValue, scale_by: list[Values] | None = None) -> dict[str, Values]:
     """`scale_by` holds for each mode the numbers to multiply its factor's rows by."""
-    if not (factors := value.factors):
+    if not (factors := value.family.loading_arrays(value)):
         raise QueryError(f"a {value.family.title} model has no loadings; read its parts: {', '.join(value.parts)}")
     if scale_by is not None:
-        factors = {mode: (each * scale_by[mode][:, None]).astype(each.dtype) for mode, each in factors.items()}
+        factors = {mode: (each.T * scale_by[mode]).T.astype(each.dtype) for mode, each in factors.items()}
     places: list[Any] = [
-        (value.dimensions[mode], *np.indices(each.shape).reshape(2, -1)) for mode, each in factors.items()
+        (value.dimensions[mode], *np.indices(each.shape).reshape(each.ndim, -1)) for mode, each in factors.items()
     ]
     labelled = {}
     if any(each.labels for each in value.dimensions):
-        labelled["label"] = np.concatenate([_texts(dimension)[rows] for dimension, rows, _ in places])
+        labelled["label"] = np.concatenate([_texts(dimension)[rows] for dimension, rows, *_ in places])
     return {
-        "dimension": np.concatenate([np.full(len(rows), dimension.name) for dimension, rows, _ in places]),
-        "coordinate": np.concatenate([rows + dimension.start for dimension, rows, _ in places]),
+        "dimension": np.concatenate([np.full(len(rows), dimension.name) for dimension, rows, *_ in places]),
+        "coordinate": np.concatenate([rows + dimension.start for dimension, rows, *_ in places]),
         **labelled,
-        "component": np.concatenate([columns for _, _, columns in places]),
+        **{name: np.concatenate([each[at] for each in places]) for at, name in enumerate(value.family.loading_axes, 2)},
         "v": np.concatenate([factor.ravel() for factor in factors.values()]),
     }
 

@@ -49,6 +49,7 @@ class TtFamily(Family[TtModel, TtOptions]):
     meaning = "Fit a tensor train, a chain of one core for each mode, given its ranks or the error to reach."
     example = "CREATE MODEL t AS TT(x, error => 0.01);"
     is_multilinear, mode_parts, what_is_held = True, "cores", "the cores"
+    loading_axes = "left_bond", "right_bond"
 
     def problem(
         self, source: str, dimensions: Dimensions, options: TtOptions, init: ModelOutline | None
@@ -85,6 +86,9 @@ class TtFamily(Family[TtModel, TtOptions]):
 
     def ranks(self, numbers: TtModel) -> Shape:
         return numbers.ranks
+
+    def loading_arrays(self, model: ModelValue) -> dict[int, Values]:
+        return {mode: core.swapaxes(0, 1) for mode, core in enumerate(model.numbers.cores)}
 
     def changed_along(self, numbers: TtModel, mode: int, change: Callable[[Values], Values]) -> TtModel:
         cores = list(numbers.cores)

@@ -53,7 +53,7 @@ class TtModel(FittedModel):
 
     @property
     def scratch_per_value(self) -> int:
-        return max(len(core) * core.shape[2] for core in self.cores)
+        return 4 * max(self.ranks)
 
     def values_at(self, positions: Sequence[Values]) -> Values:
         return np.asarray(self.lifted_values_at(positions, 1.0, np.asarray))
@@ -132,4 +132,4 @@ class _Reconstruction(ChunkedArray):
     def footprint(self, cells: int, run: Run) -> int:
         sides = self.grid(run).refine(max(1, cells)).largest
         copied = max(len(core) * side * core.shape[2] for core, side in zip(self._cores, sides, strict=True))
-        return (cells + self._cheapest_split(sides)[0] + copied) * self.dtype.itemsize
+        return int(cells + self._cheapest_split(sides)[0] + copied) * self.dtype.itemsize

@@ -105,7 +105,7 @@ def sampled_box(shape: Shape, ranks: Shape, split: int) -> tuple[range, ...]:
 def _truncated(
     values: Values, rank: int, sides: Shape, ranks: Shape, random: np.random.Generator
 ) -> _Truncation | None:
-    """TT-SVD of some modes of a tensor in memory, whose first axis is a bond of `rank`. `None` if a gap is not clear."""
+    """TT-SVD of some modes of a tensor in memory, whose first axis is a bond of `rank`. `None` means no clear gap."""
     cores, gap, weakest = [], 0.0, np.inf
     for side, following in zip(sides, ranks, strict=True):
         matrix = values.reshape(rank * side, -1)

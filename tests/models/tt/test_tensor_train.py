@@ -194,6 +194,8 @@ def test_a_stored_model_answers_queries(labelled):
     close(db.sql("FROM RESIDUALS(m, x)").to_numpy(), x - whole)
     close(db.sql("FROM RESIDUALS(m, x[::-2])").to_numpy(), (x - whole)[::-2])
     close(arraydb.residuals(db["m"], db["x"].to_xarray().T).to_numpy(), (x - whole).T)
+    rows = db.sql("SELECT v FROM m WHERE label = 'b' AND left_bond = 0 ORDER BY right_bond").fetchall()
+    close(np.ravel(rows), db["m"].cores[0][0, 1])
     assert "tt" in str(db.sql("DESCRIBE m").fetchall())
     assert "refused, since a tensor train needs" in str(db.sql("EXPLAIN FROM TT(x, error => 0.1)").fetchall())
 

@@ -17,7 +17,7 @@ _FEWEST_NEW_VECTORS = 16
 
 
 def deflated_basis(unfolding: Unfolding, discard: float) -> tuple[Values, Values, float]:
-    """Singular values and vectors within a span that misses at most `discard` of the squared norm, and what it misses."""
+    """Singular values and vectors in a span that misses at most `discard` of the squared norm, and what it misses."""
     run, length, put = unfolding.run.host, unfolding.height, unfolding.run.device.put
     random, basis = np.random.default_rng(0), np.empty((0, length))
     while True:
