@@ -71,6 +71,18 @@ class Positive(Planted):
         return [random.random((side, rank)) ** 2 for side in self.shape]
 
 
+class Spectra(Planted):
+    """Non-negative components that are overlapping peaks in the second mode, and sparse in the third."""
+
+    def _drawn(self, random, rank, collinearity):
+        factors = [random.random((side, rank)) ** 2 for side in self.shape]
+        centres = (np.arange(rank) + 1 + random.uniform(-0.3, 0.3, rank)) / (rank + 1)
+        distances = np.linspace(0, 1, self.shape[1])[:, None] - centres
+        factors[1] = np.exp(-((distances * rank / random.uniform(0.4, 0.9, rank)) ** 2))
+        factors[2] *= random.random(factors[2].shape) < 0.5
+        return factors
+
+
 class Holey(Planted):
     """A share of its cells, drawn at random, is NaN."""
 

@@ -1,11 +1,12 @@
-"""CP with holes and non-negative CP of 4 GB under a 512 MB limit: time, reads and peak resident size."""
+"""CP with holes and constrained CP of 4 GB under a 512 MB limit: time, reads and peak resident size."""
 
 import arraydb
 
-from .arrays import Holey, Positive
-from .measure import in_own_process, scratch_folder, table
+from .arrays import Holey, Positive, Spectra
+from .measure import chosen, in_own_process, scratch_folder, table
 
 SHAPE, RANK = (800, 800, 800), 5
+CONSTRAINED = ", nonnegative => true, unimodal => [1], smooth => {1: 10}, l1 => {2: 0.005}, l2 => 0.001"
 
 
 def main():
@@ -13,7 +14,10 @@ def main():
     for work, planted, options in (
         ("30% missing", Holey(SHAPE, RANK, missing=0.3, collinearity=0.5), ""),
         ("Non-negative", Positive(SHAPE, RANK), ", nonnegative => true"),
+        ("Unimodal, smooth, L1 and L2", Spectra(SHAPE, RANK), CONSTRAINED),
     ):
+        if not chosen(work):
+            continue
         with scratch_folder(9) as folder:
             with arraydb.connect(database := folder / "x.adb", memory_limit="512MB") as db:
                 db["x"] = planted

@@ -108,7 +108,7 @@ class Starts:
 
 def is_clear(fitted: Fitted[CpModel], sum_of_squares: float) -> bool:
     """Whether no components cancel, and each adds far more than the model leaves out of an array of this norm."""
-    model, residual = fitted.model, fitted.estimate.at_worst * sum_of_squares
+    model, residual = fitted.model, fitted.estimate.unpenalised.at_worst * sum_of_squares
     return model.magnitude**2 < 4 * sum_of_squares and 4 * residual < least_loss(model) ** 2
 
 

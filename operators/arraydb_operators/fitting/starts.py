@@ -45,10 +45,10 @@ def side_by_side(
             for found in sweeps:
                 for fitted, model, estimate, overshot in zip(racing, *found, strict=True):
                     _record(fitted, model, estimate, overshot, stopping)
-                leader, done = max(fits, key=lambda each: each.history[-1]), len(racing[0].history)
+                leader, done = max(fits, key=lambda each: each.estimate.fit), len(racing[0].history)
                 run.check()
                 if run.progress:
-                    run.report("Starts", done, stopping.max_iter, f"fit ~{leader.estimate.fit:.6f}")
+                    run.report("Starts", done, stopping.max_iter, f"fit ~{leader.history[-1]:.6f}")
                 if done >= stopping.max_iter:
                     return fits
                 if _is_decided(fits, leader, enough):
@@ -69,7 +69,7 @@ def _is_decided(fits: list[Fitted[M]], leader: Fitted[M], enough: float) -> bool
 def _unfinished(racing: list[Fitted[M]], leader: Fitted[M], most: int) -> list[Fitted[M]] | None:
     """The starts that must go on, or `None` as soon as there are known to be more than `most`."""
     left = []
-    for each in sorted(racing, key=lambda each: each.history[-1]):
+    for each in sorted(racing, key=lambda each: each.estimate.fit):
         if not (each.converged or (leader.converged and _has_joined(each, leader))):
             left.append(each)
             if len(left) > most:
@@ -80,11 +80,11 @@ def _unfinished(racing: list[Fitted[M]], leader: Fitted[M], most: int) -> list[F
 def _record(fitted: Fitted[M], model: M, estimate: Estimate, overshot: bool, stopping: Stopping) -> None:
     """Keep the result of a sweep if it is the best so far."""
     fit, history = estimate.fit, fitted.history
-    change = fit - history[-1] if history else inf
+    change = fit - fitted.estimate.fit if history else inf
     fitted.converged = not overshot and abs(change) < max(stopping.tolerance(fit), estimate.resolution)
     if change > 0:
         fitted.model, fitted.estimate = model, estimate
-    history.append(fit if change > 0 else history[-1])
+    history.append(fitted.estimate.unpenalised.fit)
 
 
 def _is_close(start: Fitted[M], leader: Fitted[M]) -> bool:

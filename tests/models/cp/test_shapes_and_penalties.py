@@ -94,6 +94,16 @@ def test_a_general_optimiser_cannot_lower_the_manual_s_objective(penalties, miss
     assert of(found) < minimize(of, found, bounds=[(0, None)] * len(found), tol=1e-13).fun + 1e-8
 
 
+@pytest.mark.parametrize("options", [{"smooth": 3}, {"unimodal": True}, {"smooth": 3, "orthogonal": True}])
+def test_a_slice_without_values_adds_no_error_and_makes_no_dent(options):
+    bump = np.exp(-(np.linspace(-1, 1, 21) ** 2))
+    x = np.einsum("i,j,k->ijk", bump, bump, bump)
+    x[10] = x[:, 9] = x[:, :, 8] = np.nan
+    model = arraydb.cp(x, 1, **options)
+    error = np.sqrt(np.nansum((x - textbook.full(model)) ** 2) / np.nansum(x**2))
+    assert model.fit == pytest.approx(1 - error, abs=1e-6) and error < 0.01
+
+
 def test_smoothing_reaches_what_a_plain_penalised_als_does():
     x, factors = spectra()
     x, bends = x.values, np.diff(np.eye(25), 2, axis=0)

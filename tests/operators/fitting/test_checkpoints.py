@@ -64,6 +64,16 @@ def test_a_killed_fit_resumes_to_the_same_model(db, caplog, call, name, count, w
     assert not list(db.database.store.path.glob("checkpoints/*"))
 
 
+def test_a_penalised_fit_resumes_unless_a_strength_has_changed(db):
+    db["x"] = planted((20, 25, 18), 3, noise=0.3, collinearity=0.7)[0]
+    call = "CP(x, rank => 3, orthogonal => 0, smooth => {d1: 0.1}, l1 => {d2: 0.01}, method => 'als', tol => 1e-11)"
+    run_until_killed(db.database.store.path, call, "sweeps", 3)
+    assert "resumed" not in db.sql(f"CREATE MODEL other AS {call.replace('0.1', '0.2')}").stats
+    assert db.sql(f"CREATE MODEL m AS {call}").stats["resumed"].startswith("after sweep")
+    db.sql(f"CREATE MODEL whole AS {call}")
+    np.testing.assert_allclose(textbook.full(db["m"]), textbook.full(db["whole"]), rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("change", ["version", "options", "damage", "vacuum"])
 def test_a_checkpoint_that_does_not_apply_is_not_used(db, change):
     db["x"], call = g(20, 20, 20), "CP(x, rank => 3, method => 'als', max_iter => 9)"

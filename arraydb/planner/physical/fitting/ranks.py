@@ -97,7 +97,8 @@ class _Rivals:
         is_plain = loss is SQUARED_ERROR and not array.weights
         starts = with_estimates(self._starts, array, squares, run) if is_plain else self._starts
         results = [decompose(array, squares, fixed(each), run, constraints, loss) for each in starts]
-        results.sort(key=lambda each: each.summary["objective"])
+        if not constraints.has_penalties:  # Otherwise they keep the order of their penalised objectives.
+            results.sort(key=lambda each: each.summary["objective"])
         self._scored = [self._fit.value_of(each, run, self._remembered) for each in results]
 
 

@@ -97,7 +97,8 @@ def _solve_sound(
 
 
 def error_terms(equations: Equations, factor: Values, weights: Values) -> Values:
-    """S x 3: the sums of `ErrorTerms` for the factor times its weights."""
+    """S x 3: the sums of `ErrorTerms` for the factor times its weights, over the slices that have observed cells."""
+    factor = factor * (equations.marks.seen > 0) if equations.marks else factor
     terms, work = np.empty((len(factor), 3)), work_space(factor.shape[1], equations.marks is not None)
     fill_residual(equations, factor, weights, 1.0, np.empty(factor.shape), terms, work)
     return terms
