@@ -17,7 +17,7 @@ NAMES = [
     "interfaces", "small", "shell", "stores", "queries", "tables", "sparse", "remote", "cluster", "analysis", "real",
     "losses", "constraints", "pca",
     "products", "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory",
-    "memory_holes", "out_of_core", "compiled", "paper", "crowd", "gpu",
+    "memory_holes", "out_of_core", "compiled", "paper", "crowd", "gpu", "parafac2",
 ]  # fmt: skip
 
 

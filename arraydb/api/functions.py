@@ -96,6 +96,16 @@ def tt(array: Any, rank: int | Sequence[int] | None = None, **options: Any) -> M
     return _fit("tt", array, {"rank": rank, **options})
 
 
+def parafac2(array: Any, rank: int | None = None, **options: Any) -> Model:
+    """Fit a PARAFAC2 model, in which each slice `across` one mode has its own profiles along the `varying` one.
+
+    >>> parafac2([[[1, 2], [0, 0]], [[0, 0], [2, 4]]], rank=1, across=0, varying=1).factors[1].round(9)[..., 0]
+    array([[1., 0.],
+           [0., 1.]])
+    """
+    return _fit("parafac2", array, {"rank": rank, **options})
+
+
 def ttm(array: Any, matrix: Any, mode: Any = None, **options: Any) -> ArrayResult:
     """Multiply a mode by a J x I matrix, or each of a list of modes by its own.
 

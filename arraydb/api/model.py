@@ -41,7 +41,7 @@ class Model:
         self.ranks: Shape = value.ranks
         self.weights, self.core = self.parts.get("weights"), self.parts.get("core")
         self.factors: list[Values] = list(self._value.factors.values())
-        """An I x R matrix for each mode that has one."""
+        """An I x R matrix for each mode that has one. PARAFAC2's varying mode has one for each slice: K x I x R."""
         self.cores: list[Values] = [part for name, part in self.parts.items() if name.startswith("core_")]
         """A tensor train's core for each mode, with the axes (left bond, mode, right bond)."""
         self.compression_ratio: float = properties["compression_ratio"]
@@ -107,7 +107,7 @@ class Model:
         return pyplot_figure(partial(draw_model, self._value, options))
 
     def to_tensorly(self) -> Any:
-        """A CPTensor, a TuckerTensor or a TTTensor."""
+        """A CPTensor, a TuckerTensor, a TTTensor or a Parafac2Tensor."""
         from ..models.exchange.libraries import to_tensorly
 
         return to_tensorly(self._value)

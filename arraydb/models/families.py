@@ -4,6 +4,7 @@ from typing import Any
 
 from .cp.family import CpFamily
 from .family import Family
+from .parafac2.family import Parafac2Family
 from .pca.family import PcaFamily
 from .tt.family import TtFamily
 from .tucker.family import TuckerFamily
@@ -13,4 +14,5 @@ FAMILIES: list[Family[Any, Any]] = [
     TuckerFamily(),
     PcaFamily(),
     TtFamily(),
+    Parafac2Family(),
 ]

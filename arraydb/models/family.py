@@ -127,9 +127,9 @@ class ModelValue:
 
     @property
     def factors(self) -> dict[int, Values]:
-        """The I x R matrix of each mode that has one. Its part may hold it transposed."""
+        """The I x R matrix of each mode that has one, or a stack of them. Its part may hold it transposed."""
         return {
-            mode: self.parts[name] if self.axes[name][0] is self.dimensions[mode] else self.parts[name].T
+            mode: self.parts[name] if self.axes[name][-2] is self.dimensions[mode] else self.parts[name].T
             for mode, name in self.family.factor_names(self.dimensions).items()
         }
 
@@ -339,6 +339,14 @@ class Family(ABC, Generic[Numbers, Options]):
         `change` does that slice or product to the last axis of an array.
         """
         raise NotImplementedError
+
+    @property
+    def stacked_across(self) -> int | None:
+        """If one factor is a K x I x R stack, with a matrix for each slice of another mode: that other mode.
+
+        Among the `loading_arrays`, that stack is I x K x R.
+        """
+        return None
 
     def rearranged(self, numbers: Numbers, modes: Modes, rows: Sequence[Values]) -> Numbers:
         """The model whose mode n is this model's `modes[n]`, at the positions `rows[n]`."""

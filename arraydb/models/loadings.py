@@ -27,6 +27,8 @@ def units(value: ModelValue, run: Run) -> list[Values]:
 def loadings_columns(model: ModelOutline) -> dict[str, Type]:
     label: dict[str, Type] = {"label": "text"} if any(each.labels for each in model.dimensions) else {}
     further: dict[str, Type] = dict.fromkeys(model.family.loading_axes, "int64")
+    if (across := model.family.stacked_across) is not None:
+        label |= {"slice": "int64", "slice_label": "text"} if model.dimensions[across].labels else {"slice": "int64"}
     return {"dimension": "text", "coordinate": "int64", **label, **further, "v": model.dtype.name}
 
 
@@ -42,12 +44,30 @@ def loadings(value: ModelValue, scale_by: list[Values] | None = None) -> dict[st
     labelled = {}
     if any(each.labels for each in value.dimensions):
         labelled["label"] = np.concatenate([_texts(dimension)[rows] for dimension, rows, *_ in places])
+    if (across := value.family.stacked_across) is not None:
+        labelled |= _slice_columns(value.dimensions[across], list(factors.values()))
+    axes = value.family.loading_axes
     return {
         "dimension": np.concatenate([np.full(len(rows), dimension.name) for dimension, rows, *_ in places]),
         "coordinate": np.concatenate([rows + dimension.start for dimension, rows, *_ in places]),
         **labelled,
-        **{name: np.concatenate([each[at] for each in places]) for at, name in enumerate(value.family.loading_axes, 2)},
+        **{name: np.concatenate([each[at] for each in places]) for at, name in enumerate(axes, -len(axes))},
         "v": np.concatenate([factor.ravel() for factor in factors.values()]),
+    }
+
+
+def _slice_columns(across: Dimension, factors: list[Values]) -> dict[str, Values]:
+    """The slice to which each entry of a stack of factors belongs. It is NULL for a factor that all slices share."""
+    names = {"slice": (np.arange(across.length) + across.start).astype(object)}
+    names |= {"slice_label": _texts(across)} if across.labels else {}
+    return {
+        column: np.concatenate(
+            [
+                np.tile(values.repeat(each.shape[2]), len(each)) if each.ndim > 2 else np.full(each.size, None)
+                for each in factors
+            ]
+        )
+        for column, values in names.items()
     }
 
 

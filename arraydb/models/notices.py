@@ -36,7 +36,7 @@ def notices(family: Family[Any, Any], problem: Problem[Any], result: Decompositi
             "little; the observed cells may be too few, or too unevenly spread, to determine it"
         )
     for mode, factor in ModelValue(family, result.model, problem.dimensions, {}).factors.items():
-        if len(unknown := np.flatnonzero(np.isnan(factor[:, 0]))):
+        if len(unknown := np.flatnonzero(np.isnan(factor[..., 0]).reshape(-1, factor.shape[-2]).all(0))):
             dimension = problem.dimensions[mode]
             slices = f"{len(unknown)} slice(s) of '{dimension.name}', the first at {dimension.start + unknown[0]},"
             yield f"{slices} have no values, so their factor rows are NULL"

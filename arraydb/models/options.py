@@ -48,6 +48,10 @@ def all_or_modes(value: Any) -> Any:
     return bool(value) if isinstance(value, bool | np.bool_) else list_of(mode_name)(value)
 
 
+def nonnegative_option() -> Any:
+    return option(all_or_modes, "true, or the modes whose factors may not be negative", None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
     method: str
@@ -105,5 +109,5 @@ class FitOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class FactorOptions(FitOptions):
-    nonnegative: Any = option(all_or_modes, "true, or the modes whose factors may not be negative", None)
+    nonnegative: Any = nonnegative_option()
     fixed: Any = option(all_or_modes, "the modes that are kept as in init", None)

@@ -31,9 +31,9 @@ def _parts(model: ModelValue) -> Iterator[Columns]:
     rows = loadings(model) if factors else {}
     for mode, name in factors.items():
         factor, labels = model.factors[mode], model.dimensions[mode].labels
-        count, rank = factor.size, factor.shape[1]
+        count, width = factor.size, factor.size // model.dimensions[mode].length
         own = {column: values[start : start + count] for column, values in rows.items()}
-        further = {f"label_{each.name}": to_text(each.values, each.type).repeat(rank) for each in labels if each.name}
+        further = {f"label_{each.name}": to_text(each.values, each.type).repeat(width) for each in labels if each.name}
         yield {"part": np.full(count, name), **own, **further}
         start += count
     for name, values in model.parts.items():

@@ -22,7 +22,7 @@ from .figures import panels
 
 _DISTINCT = 10
 """The components that get a colour or a panel of their own."""
-_MARKED_POINTS, _MOST_POINTS = 30, 4000
+_MARKED_POINTS, _MOST_POINTS, _MOST_SLICES = 30, 4000, 12
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,12 @@ def _drawings(model: ModelValue, options: PlotOptions) -> Iterator[Callable[[Any
     for component in range(min(model.ranks[0], _DISTINCT) if mapped else 0):
         yield partial(_map, model, mapped, component)
     for mode, factor in model.factors.items():
-        if labels and mode == coloured:
+        if factor.ndim > 2:
+            if mode == coloured:
+                raise QueryError(f"'{options.color}' labels the varying mode; colour by the labels of another")
+            if mode not in mapped:
+                yield partial(_stacked_lines, dimensions[mode], factor)
+        elif labels and mode == coloured:
             for component in range(min(factor.shape[1], _DISTINCT)):
                 yield partial(_points, dimensions[mode], factor, component, labels)
         elif mode not in mapped:
@@ -95,6 +100,19 @@ def draw_lines(dimension: Dimension, factor: Values, panel: Any) -> None:
         panel.plot(
             places, values, linewidth=width, marker="o", markersize=4, markevery=marked, **component_style(component)
         )
+    _span(panel, places)
+
+
+def _stacked_lines(dimension: Dimension, factors: Values, panel: Any) -> None:
+    """Evenly spaced slices' factors on top of each other, which shows how far they shift."""
+    order, places = lay_out(panel, dimension)
+    shown = factors[:: -(-len(factors) // _MOST_SLICES)]
+    for factor in shown:
+        at, thinned = _thinned(places, factor[order])
+        for component, values in enumerate(thinned.T):
+            panel.plot(at, values, linewidth=0.7, alpha=0.7, **component_style(component))
+    count = "all" if len(shown) == len(factors) else f"{len(shown)} of"
+    panel.set_title(f"{count} {len(factors)} slices", fontsize="medium")
     _span(panel, places)
 
 

@@ -55,11 +55,15 @@ def model_summary(model: Model, width: int, most: int) -> Iterator[RenderableTyp
     bands = -(-order // (room // (_NARROWEST + 2)))
     for modes in np.array_split(list(value.factors), bands) if order else ():
         yield Text()
-        yield _factors(
-            model, {mode: value.factors[mode] for mode in modes}, min(_WIDEST, room // -(-order // bands) - 2), most
-        )
+        factors = {mode: _longest(value.factors[mode]) for mode in modes}
+        yield _factors(model, factors, min(_WIDEST, room // -(-order // bands) - 2), most)
     if max(model.ranks, default=0) > most:
         yield Text(f"the first {most} components", "dim")
+
+
+def _longest(factor: Values) -> Values:
+    """Of a stack with a factor for each slice, the first that has the fewest NULL rows."""
+    return factor[np.isnan(factor[..., 0]).sum(1).argmin()] if factor.ndim > 2 else factor
 
 
 def _factors(model: Model, factors: dict[int, Values], width: int, most: int) -> Table:

@@ -21,6 +21,7 @@ from ..relational.cells.tensor_adapters import AttributeArray, Cells
 from ..runtime.run import Run
 from ..tensors.cp_normal_equations import Mttkrps
 from ..tensors.dense.contraction import Contraction
+from ..tensors.dense.fibre_sums import sum_fibres, weights_in
 from ..tensors.dense.tensor import DenseTensor
 from ..tensors.dense.ttm import computed_chain, lazy_chain
 from ..tensors.dense.unfolding import Unfolding, merge_triangles
@@ -90,6 +91,10 @@ class ShardedTensor(DenseTensor):
         with multiplied(self.array, steps).kept() as product:
             yield ShardedTensor(product)
 
+    def sum_fibres(self, mode: int, weights: Values, run: Run) -> Values:
+        sums = self.array.then(lambda box: partial(_summed_fibres, mode, weights_in(box, mode, weights)))
+        return _collect(sums, (mode,), np.empty((len(weights), self.shape[mode])), run)
+
     def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
         return ()
 
@@ -148,6 +153,10 @@ class _ShardedUnfolding(Unfolding):
         parts = columns.then(lambda box: lambda shard, run: work(Unfolding(shard, rows, run)))
         ((_, total),) = parts.sums((), 8 * self.height * width, self.run, combine)
         return np.asarray(total)
+
+
+def _summed_fibres(mode: int, weights: Values, shard: ChunkedArray, run: Run) -> Values:
+    return sum_fibres(shard, mode, weights, run)
 
 
 def _on_block(function: Callable[[Tensor, Run], Any], block: ChunkedArray, run: Run) -> Any:

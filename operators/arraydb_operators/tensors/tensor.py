@@ -97,6 +97,10 @@ class Tensor(Shaped, ABC):
         """Compute a TTM chain. The result is held in memory if it takes at most `room` bytes, and otherwise spilled."""
 
     @abstractmethod
+    def sum_fibres(self, mode: int, weights: Values, run: Run) -> Values:
+        """R weighted sums of the fibres along a mode, as R x I. `weights` has the shape (R, the other modes...)."""
+
+    @abstractmethod
     def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
         """The buffer pool pages that `ttm` pins, in order."""
 
@@ -190,6 +194,10 @@ class Tensor(Shaped, ABC):
     def observed_in_slices(self, mode: int) -> Values:
         """The number of observed cells in each slice of a mode."""
         return np.full(self.shape[mode], float(self.observed // self.shape[mode]))
+
+    def observed_in_fibres(self, mode: int, run: Run) -> Values:
+        """The number of observed cells in each fibre along a mode. The result has the other modes."""
+        return np.broadcast_to(float(self.shape[mode]), self.shape[:mode] + self.shape[mode + 1 :])
 
     def known_slices(self) -> dict[int, Values]:
         """Which slices of each mode have an observed cell. A mode may be left out if all of its slices do."""

@@ -26,6 +26,7 @@ from ..loss_pass import LossPass
 from ..tensor import BlockJob, Step, Tensor
 from ..weights import Weights
 from .contraction import Contraction
+from .fibre_sums import sum_fibres
 from .loss_pass import DenseLossPass
 from .mttkrps import mttkrps
 from .norms import distance, finite_sum_of_squares
@@ -60,6 +61,9 @@ class DenseTensor(Tensor):
     def _computed_chain(self, steps: Sequence[Step], run: Run, room: int | None) -> Iterator[Tensor]:
         with computed_chain(self.array, steps, run, room) as product:
             yield dense_tensor(product, run)
+
+    def sum_fibres(self, mode: int, weights: Values, run: Run) -> Values:
+        return sum_fibres(self.array, mode, weights, run)
 
     def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
         if self.array.in_memory:

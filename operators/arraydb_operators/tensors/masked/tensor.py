@@ -68,6 +68,9 @@ class MaskedTensor(Tensor):
     def ttm(self, steps: Sequence[Step], run: Run, room: int | None = None) -> AbstractContextManager[Tensor]:
         return self.values.ttm(steps, run, room)
 
+    def sum_fibres(self, mode: int, weights: Values, run: Run) -> Values:
+        return self.values.sum_fibres(mode, weights, run)
+
     def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
         return self.values.ttm_pages(steps, run)
 
@@ -108,6 +111,11 @@ class MaskedTensor(Tensor):
 
     def observed_in_slices(self, mode: int) -> Values:
         return self._seen[mode]
+
+    def observed_in_fibres(self, mode: int, run: Run) -> Values:
+        with self.marks.ttm([(mode, np.ones((1, self.shape[mode])))], run) as sums:
+            marked = sums.to_numpy(run).squeeze(mode)
+        return self.shape[mode] - marked if self.marks_holes else marked
 
     def known_slices(self) -> dict[int, Values]:
         return {mode: seen > 0 for mode, seen in enumerate(self._seen)}

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 
+import numpy as np
+
 from arraydb_storage import Page
 from arraydb_storage.schema.values import Values
 
@@ -66,6 +68,15 @@ class SparseTensor(Tensor):
         else:
             with chain.dense(run, room) as array:
                 yield DenseTensor(array)
+
+    def sum_fibres(self, mode: int, weights: Values, run: Run) -> Values:
+        sums = np.zeros((len(weights), self.shape[mode]))
+        for numbers, values in self.array.batches(run):
+            others = list(unravel(numbers, self.shape))
+            along = others.pop(mode)
+            for total, own in zip(sums, weights, strict=True):
+                total += np.bincount(along, own[tuple(others)] * values, len(total))
+        return sums
 
     def ttm_pages(self, steps: Sequence[Step], run: Run) -> Iterable[Page]:
         return SparseChain(self.array, steps).pages(run)
