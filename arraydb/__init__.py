@@ -36,6 +36,7 @@ from .api.functions import (
     match,
     mttkrp,
     outliers,
+    parafac,
     parafac2,
     pca,
     reconstruct,
@@ -56,6 +57,7 @@ __all__ = [
     "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",
     "CorruptionError", "DataError", "Error", "InputOutputError", "LimitError", "Model", "NotFoundError",
     "PositionError", "QueryError", "Result", "as_model", "center", "connect", "cp", "cp_ranks", "eof", "khatri_rao",
-    "loadings", "match", "mttkrp", "outliers", "parafac2", "pca", "planner", "reconstruct", "residuals", "scale",
+    "loadings", "match", "mttkrp", "outliers", "parafac", "parafac2", "pca", "planner", "reconstruct", "residuals",
+    "scale",
     "split_half", "tt", "ttm", "ttv", "tucker",
 ]  # fmt: skip

@@ -88,6 +88,12 @@ class Connection:
     def model(self, name: str) -> Model:
         return Model(self.engine, self.database.model_named(_checked(name)))
 
+    def refresh(self, name: str) -> Model:
+        """Fit a stored model again if its source has changed, as REFRESH MODEL does, and return the model."""
+        name, _ = self.database.find(_checked(name))
+        self.sql('REFRESH MODEL "{}"'.format(name.replace('"', '""')))
+        return self.model(name)
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Make the writes of a `with` block one write. It commits at the end, or rolls back if the block raises.

@@ -27,9 +27,9 @@ def _bind(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> tuple
         engine = Engine(engine.settings)
     if engine.apply_on_server:
         return engine, engine.apply_on_server(name, arguments, options)
-    from ..planner.binder.operator_table import apply  # Deferred for start-up time.
+    from ..planner.binder.operator_table import call_function  # Deferred for start-up time.
 
-    return engine, apply(name, arguments, options, engine)
+    return engine, call_function(name, arguments, options, engine)
 
 
 def _fit(name: str, array: Any, options: dict[str, Any]) -> Model:
@@ -55,6 +55,15 @@ def cp(array: Any, rank: int | None = None, **options: Any) -> Model:
     array([5.])
     """
     return _fit("cp", array, {"rank": rank, **options})
+
+
+def parafac(array: Any, rank: int | None = None, **options: Any) -> Model:
+    """Fit a CP model, under its other name.
+
+    >>> parafac([[1, 2], [2, 4]], rank=1).kind
+    'cp'
+    """
+    return _fit("parafac", array, {"rank": rank, **options})
 
 
 def cp_ranks(array: Any, ranks: Sequence[int] | None = None, **options: Any) -> Ranks:

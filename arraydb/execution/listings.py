@@ -14,6 +14,7 @@ from arraydb_storage.system.sizes import format_size
 from ..metadata import combined
 from ..models.stored_outline import outline_of_parts
 from ..planner.binder.afl import AFL
+from ..planner.binder.definitions.reads import is_behind, latest_in
 from ..planner.binder.description import Columns, columns_from, plain
 from ..planner.binder.views import view_text
 from ..planner.logical.stored_tables import column_types, own_metadata, row_count
@@ -55,7 +56,9 @@ def show(subject: str, name: str | None, store: Store, engine: Engine) -> Column
         return columns_from("name version shape schema kind", [(*_outline(each), each.kind) for each in latest])
     if subject == "arrays":
         return columns_from("name version shape schema", list(map(_outline, latest)))
-    return columns_from("name version kind ranks source fit converged", [_model_row(each) for each in latest])
+    sources = latest_in(store)
+    rows = [(*_model_row(each), is_behind(each.metadata, sources)) for each in latest]
+    return columns_from("name version kind ranks source fit converged behind", rows)
 
 
 def _metadata(version: Version) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """Running statements: each is bound to a logical plan, whose physical plan is then run or explained."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
 from time import perf_counter
@@ -79,10 +80,11 @@ class Executor:
 
     def _execute(self, statement: syntax.Statement) -> Outcome:
         if isinstance(statement, syntax.Query):
-            return Outcome(self._binder.step(statement.source))
+            return Outcome(self._binder.noted_step(statement.source, statement.text))
         if isinstance(statement, syntax.Planned):
             plan = self._plan(statement)
-            makes_model = isinstance(statement, syntax.Create) and statement.kind == "model"
+            is_create = isinstance(statement, syntax.Create) and statement.kind == "model"
+            makes_model = is_create or isinstance(statement, syntax.Refresh)
             made = self._binder.name(statement.name) if makes_model else None  # type: ignore[union-attr]
             return Outcome(table_of("the result", {}), self._perform(plan), made)
         if isinstance(statement, syntax.Explain):
@@ -133,6 +135,10 @@ class Executor:
                 return physical(binder.step(source))
             case syntax.Create():
                 return self._create(statement)
+            case syntax.Refresh(name):
+                from .writes.refresh import plan_refresh  # Deferred for start-up time.
+
+                return plan_refresh(binder.name(name), binder)
             case syntax.CopyFrom():
                 return self._import(statement)
             case syntax.CopyTo(source, path, given):
@@ -188,7 +194,7 @@ class Executor:
                 name, arranged(self._binder.relation(statement.source), options, self._engine), replace
             )
         read_options(NoOptions, given)
-        if not isinstance(source := self._binder.step(statement.source), ModelPlan):
+        if not isinstance(source := self._binder.noted_step(statement.source, statement.text), ModelPlan):
             raise QueryError(f"CREATE MODEL needs CP, TUCKER or a model, but {source.name} is an array")
         perform = partial(store_model, store, name, source, replace, self._engine.settings)
         return WritePlan(Write("Store", f"the model {name}", [source]), perform)
@@ -292,7 +298,8 @@ class Executor:
         ):
             return
         binder = Binder(store, self._engine, (), views=(name,))
-        with without_files(self._engine):  # Others would read a client's file with their own rights.
+        # Others would read a client's file with their own rights.
+        with without_files(self._engine) if self._engine.files else nullcontext():
             binder.relation(query_in(statement.text, name))
         with store.create(
             name, VIEW_SCHEMA, kind="view", metadata=view_metadata(statement.text), replace=statement.replace

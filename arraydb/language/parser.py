@@ -68,9 +68,9 @@ class _Parser:
         if cursor.key() in _HEADS and not (cursor.key() in _ALSO_OPERATORS and cursor.key(1) == "("):
             return _HEADS[cursor.take().text.lower()](self)
         if self._read.at_query() or cursor.key() == "(":
-            return syntax.Query(self._read.source())
+            return syntax.Query(*self._with_text(self._read.source))
         if cursor.at(TokenType.VAR) and cursor.key(1) == "(":
-            return syntax.Query(self._read.operand())
+            return syntax.Query(*self._with_text(self._read.operand))
         if cursor.key() in _UNSUPPORTED:
             raise cursor.error(f"{cursor.key().upper()} is not supported")
         raise cursor.expected("a statement", ["select", "from", *_HEADS])
@@ -96,7 +96,18 @@ class _Parser:
         options = self._options() if kind == "array" else {}
         if not cursor.accept("as"):
             raise cursor.expected("AS or a schema" if kind == "array" and not options else "AS", ["as"])
-        return syntax.Create(kind, name, self._read.source(), options, replace, if_not_exists)
+        source, text = self._with_text(self._read.source)
+        return syntax.Create(kind, name, source, options, replace, if_not_exists, text)
+
+    def refresh(self) -> syntax.Refresh:
+        self._cursor.expect("model")
+        return syntax.Refresh(self._cursor.name("the model's name"))
+
+    def _with_text(self, read: Callable[[], syntax.Expression]) -> tuple[syntax.Expression, str]:
+        """Read a source, and return it with the text of a query that means the same."""
+        start, source = self._cursor.offset(), read()
+        text = self._cursor.text[start : self._cursor.offset()].strip()
+        return source, text if isinstance(source, syntax.Select | syntax.Values | syntax.QueryText) else f"FROM {text}"
 
     def _column(self) -> tuple[str, str]:
         cursor = self._cursor
@@ -116,14 +127,12 @@ class _Parser:
         columns = cursor.names("a column's name") if cursor.key() == "(" else ()
         cursor.expect("as")
         start = cursor.offset()
-        source = self._read.source()
+        source, text = self._with_text(self._read.source)
         nodes: list[object] = [source]
         for node in nodes:
             nodes += syntax.children(node)
             if isinstance(node, syntax.Parameter):
                 raise located(cursor.text, start, "the query of a view cannot have parameters")
-        text = cursor.text[start : cursor.offset()].strip()
-        text = text if isinstance(source, syntax.Select | syntax.Values | syntax.QueryText) else f"FROM {text}"
         names = ", ".join('"{}"'.format(each.text.replace('"', '""')) for each in columns)
         return f"FROM ({text}) AS query ({names})" if columns else text
 
@@ -306,6 +315,7 @@ _HEADS: dict[str, Callable[[_Parser], syntax.Statement]] = {
     "describe": _Parser.describe,
     "drop": _Parser.drop,
     "explain": _Parser.explain,
+    "refresh": _Parser.refresh,
     "set": _Parser.set,
     "show": _Parser.show,
     "vacuum": _Parser.vacuum,

@@ -47,6 +47,11 @@ USAGES = {
         "CREATE ARRAY sales <n: int32 DEFAULT 0> [shop=0:9; day=0:*];\n"
         "CREATE ARRAY first (chunks [2, 2]) AS FROM x[:, :, 0];\nCREATE MODEL t AS TUCKER(x, rank => 2);",
     ),
+    "refresh": Usage(
+        "REFRESH MODEL name",
+        "Fit a model again, from its own factors, if its source has changed. Components keep their order and sign.",
+        "UPDATE x SET v = 2 * v;\nREFRESH MODEL m;",
+    ),
     "copy": Usage(
         "COPY name FROM 'file' [(option value, ...)]\nCOPY array TO 'file' [(option value, ...)]",
         "Read a file into an array, or write an array, a table or a model to a file. The suffix picks the format.",

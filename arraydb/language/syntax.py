@@ -231,6 +231,8 @@ class Query:
     """A SELECT, or an operator call alone."""
 
     source: Expression
+    text: str = field(default="", compare=False, repr=False)
+    """The query as it was typed, which a model that is fitted to its result records."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +245,13 @@ class Create:
     options: Options = field(default_factory=dict)
     replace: bool = False
     if_not_exists: bool = False
+    text: str = field(default="", compare=False, repr=False)
+    """A model's source, as the text of a query."""
+
+
+@dataclass(frozen=True)
+class Refresh:
+    name: Name
 
 
 @dataclass(frozen=True)
@@ -388,7 +397,7 @@ class TransactionControl:
     """It is "begin", "commit" or "rollback"."""
 
 
-Planned = Query | Create | CreateTable | CopyFrom | CopyTo | Insert | Put | Update
+Planned = Query | Create | CreateTable | CopyFrom | CopyTo | Insert | Put | Update | Refresh
 
 
 @dataclass(frozen=True)

@@ -17,19 +17,27 @@ def best_order(alike: Values) -> Values:
 
     Signs are ignored. Components that have no earlier partner come last.
     """
-    alike = np.abs(alike)
-    partners = alike.argmax(1)
-    if len(np.unique(partners)) < len(partners):
-        from scipy.optimize import linear_sum_assignment  # Deferred for start-up time.
-
-        _, partners = linear_sum_assignment(alike, maximize=True)
-    return np.append(partners, np.setdiff1d(np.arange(alike.shape[1]), partners))
+    return _order(alike, _pairs(alike)[1])
 
 
 def order_and_signs(earlier: Values, ours: Values) -> tuple[Values, Values]:
     """The order and signs with which `ours[order] * signs[:, None]` is most like `earlier`. Both are R x I."""
-    alike = known_cosines(earlier, ours)
-    order = best_order(alike)
-    signs = np.ones(len(ours), ours.dtype)
-    signs[np.flatnonzero(np.diagonal(alike[:, order]) < 0)] = -1
-    return order, signs
+    alike, signs = known_cosines(earlier, ours), np.ones(len(ours), ours.dtype)
+    pairs = _pairs(alike)
+    signs[np.flatnonzero(alike[pairs] < 0)] = -1
+    return _order(alike, pairs[1]), signs
+
+
+def _pairs(alike: Values) -> tuple[Values, Values]:
+    """The earlier components that have a partner, in order, and their partners."""
+    partners = np.abs(alike).argmax(1)
+    if len(set(partners.tolist())) == len(partners):
+        return np.arange(len(partners)), partners
+    from scipy.optimize import linear_sum_assignment  # Deferred for start-up time.
+
+    earlier, partners = linear_sum_assignment(np.abs(alike), maximize=True)
+    return earlier, partners
+
+
+def _order(alike: Values, partners: Values) -> Values:
+    return np.append(partners, np.setdiff1d(np.arange(alike.shape[1]), partners))

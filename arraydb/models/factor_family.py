@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
+from arraydb_operators.fitting.appended import FactorEquations
 from arraydb_operators.fitting.constraints import Constraints
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, Dimension, QueryError, Schema
@@ -19,6 +20,7 @@ from arraydb_storage.schema.values import Values
 
 from ..modes import mode_number
 from ..schemas import COMPONENT, shape_text
+from .appended_slices import after_appending
 from .family import Dimensions, Family, ModelOutline, Problem, ReadEarlier
 from .initial_factors import earlier_factors, paired_modes, scaled_factors
 from .method import Method
@@ -68,7 +70,12 @@ class FactorFamily(Family[Any, Options]):
         def factors(run: Run) -> list[Values]:
             return scaled_factors(earlier_factors(earlier(run)), problem)
 
-        return self.method(problem, context, factors)
+        usual, equations = self.method(problem, context, factors), self.factor_equations(problem)
+        return after_appending(usual, self.method, equations, problem, context, earlier) if equations else usual
+
+    def factor_equations(self, problem: Problem[Options]) -> FactorEquations[Any] | None:
+        """If the fit is by least squares, the equations with which a refresh can make do with one pass."""
+        return None
 
     def parts(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
         named = zip(self.factor_names(dimensions).values(), dimensions, ranks, strict=True)

@@ -171,6 +171,7 @@ class EarlierModel(Generic[Numbers]):
     """For each of the array's modes, the earlier model's mode."""
     rows: Sequence[Values]
     """For each of the array's modes: the earlier position of each of its positions, or -1 for a new one."""
+    record: Mapping[str, Any] = field(default_factory=dict)
 
     def moved(self, values: Values, axes: Mapping[int, int]) -> Values:
         """One of the earlier model's arrays at the array's positions, with NaN at the new ones.
@@ -369,6 +370,10 @@ class Family(ABC, Generic[Numbers, Options]):
         outline, and must refuse ranks or modes that do not suit.
         """
         raise NotImplementedError
+
+    def refreshes_from_model(self, options: Mapping[str, Any]) -> bool:
+        """Whether REFRESH MODEL passes the old model as `init`, given the other options as the user wrote them."""
+        return self.starts_from_model
 
     def aligned(self, numbers: Numbers, earlier: EarlierModel[Numbers], problem: Problem[Options]) -> Numbers:
         """The same model, with its components in the order, and with the signs, of those of an earlier model.

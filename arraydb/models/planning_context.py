@@ -77,6 +77,8 @@ class PlanningContext:
     observed_share: float = 1.0
     searches: bool = False
     """Whether a fit that is in doubt is restarted."""
+    refreshes: bool = False
+    """Whether the start is a model of an earlier version of the array, and the method is left to us."""
     avoids_invention: bool = False
     """Whether a fit may give up a trace of accuracy to keep its values in the holes small. A projection may not."""
 

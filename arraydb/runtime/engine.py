@@ -49,6 +49,8 @@ class Engine:
 
     files: FileAccess | None = None
     """Without it, a path means any file of this process."""
+    files_read = 0
+    """How many times a statement has named a file to read, by which a model knows that it depends on one."""
     apply_on_server: Callable[[str, Sequence[Any], Mapping[str, Any]], Any] | None = None
     """On a client, asks the server for the plan of an operator, given its name, arguments and options."""
 

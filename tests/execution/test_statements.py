@@ -44,7 +44,7 @@ def test_show_describe_set_and_drop(db):
     db.create("x", g(4, 5), dims=["i", "j"], chunks=[2, 5])[0] = 1
     db.sql("CREATE MODEL m AS TUCKER(x, rank => [2, 2]); CREATE MODEL IF NOT EXISTS m AS CP(x, rank => 1)")
     assert db.sql("SHOW ARRAYS").fetchall() == [("x", 2, "4 x 5", "<v: float64> [i=0:3:0:2; j=0:4:0:5]")]
-    assert db.sql("SHOW MODELS").fetchall() == [("m", 1, "tucker", "2, 2", "x@2", db["m"].fit, True)]
+    assert db.sql("SHOW MODELS").fetchall() == [("m", 1, "tucker", "2, 2", "x@2", db["m"].fit, True, False)]
     assert db.sql("SHOW VERSIONS OF x").to_numpy()["version"].tolist() == [1, 2]
     assert db.sql("DESCRIBE x").fetchall()[0] == ("i", "dimension", "int64", "0:3", "2", "")
     assert {"ranks", "compression_ratio", "rms_error"} < set(dict(db.sql("DESCRIBE m").fetchall()))

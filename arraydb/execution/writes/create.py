@@ -10,18 +10,19 @@ from arraydb_operators.relational.cells.sparse_chunk_shape import FEW_CELLS, den
 from arraydb_operators.relational.cells.write_cells import store as store_cells
 from arraydb_operators.relational.cells.write_cells import store_rows
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Box, QueryError, Schema, Store, Writer
+from arraydb_storage import Box, ConflictError, QueryError, Schema, Store, Version, Writer
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.types import NUMBERS
 
 from ...metadata import marked_separate
 from ...modes import matching
 from ...options import list_of, option, positive
+from ...planner.binder.definitions.reads import Read, for_database
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, CellOptions, stored_names, to_array
 from ...planner.logical.cells import FromRows
 from ...planner.logical.checkpoint_key import checkpoint_key
-from ...planner.logical.fitting.models import ModelPlan
+from ...planner.logical.fitting.models import ModelPlan, StoredModel
 from ...planner.logical.plans import Plan, Relation
 from ...planner.logical.reshaping import transposed
 from ...planner.logical.scans import Renamed
@@ -116,7 +117,16 @@ def store_array(store: Store, name: str, source: Plan | Schema, replace: bool, r
             write_plan(source, writer, run)
 
 
-def store_model(store: Store, name: str, source: ModelPlan, replace: bool, settings: Settings, run: Run) -> None:
+def store_model(
+    store: Store,
+    name: str,
+    source: ModelPlan,
+    replace: bool,
+    settings: Settings,
+    run: Run,
+    follows: Version | None = None,
+) -> None:
+    """If it `follows` a version, nothing is stored unless that is still the model's latest."""
     store.check_free(name, "model", replace=replace)
     work = checkpoint_key(source)
     with (
@@ -125,6 +135,10 @@ def store_model(store: Store, name: str, source: ModelPlan, replace: bool, setti
     ):
         parts = model.stored_parts()
         schemas = {part: schema for part, (schema, _) in parts.items()}
-        with store.create(name, schemas, kind="model", metadata=model.record, replace=replace) as writer:
+        is_own = isinstance(source, StoredModel) and store.path in source.snapshot.folder.parents
+        record = model.record if is_own or follows else for_database(model.record, store)
+        with store.create(name, schemas, kind="model", metadata=record, replace=replace) as writer:
             for part, (_, cells) in parts.items():
                 store_cells(cells, writer, run, part=part)
+            if follows and Read.of(follows) != ((latest := store.latest(name)) and Read.of(latest)):
+                raise ConflictError(f"'{name}' was changed or dropped while it was being refreshed; refresh it again")

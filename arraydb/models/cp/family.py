@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.cp.factor_equations import CP_EQUATIONS
 from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.cp.model import CpModel
 from arraydb_operators.cp.plain_starts import Drawn
 from arraydb_operators.cp.pruning import least_loss
+from arraydb_operators.fitting.appended import FactorEquations
 from arraydb_operators.fitting.convergence import Fit, Fitted, Stopping, fixed
 from arraydb_operators.fitting.final_model import Decomposition
 from arraydb_operators.fitting.invention import OUTSIZED
@@ -32,11 +34,12 @@ from ...schemas import COMPONENT
 from ..array_layout import Layout
 from ..exchange.libraries import tensorly_arrays
 from ..factor_family import FactorFamily
-from ..family import Dimensions, ModelOutline, Problem, ReadFactors
-from ..initial_factors import with_mean_rows
+from ..family import Dimensions, EarlierModel, ModelOutline, Problem, ReadFactors
+from ..initial_factors import earlier_factors, with_mean_rows
 from ..method import Method
 from ..planning_context import PlanningContext, TreeSearch
 from .constraints import ConstraintOptions, constrained
+from .earlier_order import in_earlier_order
 from .losses import LOSSES, LossOptions, check_constraints, generalised_method, weighted_method, with_loss_checked
 from .method import CpPlanner, on_filled
 from .routes import fit_block
@@ -157,6 +160,9 @@ class CpFamily(FactorFamily[CpOptions]):
         planner = CpPlanner(context, options.is_plain)
         return planner.method(start) if start else _default_method(planner)
 
+    def aligned(self, numbers: CpModel, earlier: EarlierModel[CpModel], problem: Problem[CpOptions]) -> CpModel:
+        return in_earlier_order(numbers, earlier_factors(earlier), problem.constraints)
+
     def notices(self, result: Decomposition, options: CpOptions) -> Iterator[str]:
         if options.l1 and (removed := int(np.count_nonzero(result.model.weights == 0))):
             yield f"{removed} component(s) have the weight 0, so they mean nothing; lower l1 or the rank"
@@ -165,6 +171,9 @@ class CpFamily(FactorFamily[CpOptions]):
             if options.runs_to_the_end and _has_surplus_component(result):
                 advice = "one component explains no more than noise would, so lower the rank"
             yield f"two components cancel each other (congruence {congruence:.3f}), so they mean little; {advice}"
+
+    def factor_equations(self, problem: Problem[CpOptions]) -> FactorEquations[CpModel] | None:
+        return CP_EQUATIONS if problem.options.loss == SQUARED_ERROR.name else None
 
     def row_map(self, new: CpModel, old: CpModel, mode: int) -> Values:
         return np.diag(np.divide(new.weights, old.weights, where=old.weights != 0, out=np.zeros(new.rank)))

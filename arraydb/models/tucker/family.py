@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.fitting.appended import FactorEquations
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tucker.cores import grams_of, times, unfold
+from arraydb_operators.tucker.factor_equations import TUCKER_EQUATIONS
 from arraydb_operators.tucker.hosvd import Hosvd
 from arraydb_operators.tucker.model import TuckerModel, model_bytes
 from arraydb_storage import Dimension, QueryError
@@ -19,10 +21,11 @@ from ...formats.objects.convert import is_instance
 from ...options import number, one_of, one_or_list, option, positive
 from ...schemas import COMPONENT
 from ..array_layout import Layout
+from ..component_order import order_and_signs
 from ..exchange.libraries import tensorly_arrays
 from ..factor_family import FactorFamily
-from ..family import Dimensions, ModelOutline, Problem, ReadFactors
-from ..initial_factors import paired_modes
+from ..family import Dimensions, EarlierModel, ModelOutline, Problem, ReadFactors
+from ..initial_factors import earlier_factors, paired_modes
 from ..method import Method
 from ..options import FactorOptions
 from ..planning_context import PlanningContext, TreeSearch
@@ -116,6 +119,25 @@ class TuckerFamily(FactorFamily[TuckerOptions]):
         if options.iterates:
             return planner.method(hosvd)
         return Method("HOSVD", hosvd, ["passes over the array: at least 2"])
+
+    def refreshes_from_model(self, options: Mapping[str, Any]) -> bool:
+        """An HOSVD takes no start, and `error` may need other ranks than before."""
+        return options.get("error") is None and str(options.get("method")).lower() != "hosvd"
+
+    def aligned(
+        self, numbers: TuckerModel, earlier: EarlierModel[TuckerModel], problem: Problem[TuckerOptions]
+    ) -> TuckerModel:
+        core, factors = numbers.core, list(numbers.factors)
+        for mode, old in enumerate(earlier_factors(earlier)):
+            order, signs = order_and_signs(old, factors[mode])
+            core, factors[mode] = core.take(order, mode), factors[mode][order]
+            if mode not in problem.constraints.modes:
+                core.swapaxes(mode, -1)[...] *= signs
+                factors[mode] *= signs[:, None]
+        return TuckerModel(core, factors)
+
+    def factor_equations(self, problem: Problem[TuckerOptions]) -> FactorEquations[TuckerModel] | None:
+        return TUCKER_EQUATIONS
 
     def row_map(self, new: TuckerModel, old: TuckerModel, mode: int) -> Values:
         """The core was fitted anew, so each of its slices is expressed in the old core's by least squares."""

@@ -14,6 +14,7 @@ from ...models.family import Family
 from ...options import NoOptions, read_options
 from ...runtime.engine import Engine
 from ..logical.plans import Step
+from .definitions.recording import noted_call
 from .error_context import blame
 from .sources import resolved
 from .tensor_operators import models, preprocessing, products
@@ -32,16 +33,17 @@ class Operator:
 
 
 @cache
-def _fit_operator(family: Family[Any, Any]) -> Operator:
+def _fit_operator(family: Family[Any, Any], name: str) -> Operator:
     bind, complete = partial(models.bind_fit, family), partial(models.with_given_start, family)
-    return Operator(("array",), family.options, bind, family.meaning, family.example, complete)
+    example = family.example.replace(f"{family.name.upper()}(", f"{name.upper()}(")
+    return Operator(("array",), family.options, bind, family.meaning, example, complete)
 
 
 class _OperatorTable(Mapping[str, Operator]):
     """An operator for each entry of `FAMILIES`, and then all the others."""
 
     def __getitem__(self, name: str) -> Operator:
-        return next((_fit_operator(family) for family in FAMILIES if name in family.names), None) or _OTHERS[name]
+        return next((_fit_operator(each, name) for each in FAMILIES if name in each.names), None) or _OTHERS[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter([*(name for family in FAMILIES for name in family.names), *_OTHERS])
@@ -164,3 +166,8 @@ def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engin
             read_options(operator.options, operator.complete(options)),
             *(resolved(each, engine) for each in arguments),
         )
+
+
+def call_function(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:
+    """`apply` for a Python function, which notes on the plan how it was made."""
+    return noted_call(partial(apply, name, arguments, options, engine), name, arguments, options, engine)

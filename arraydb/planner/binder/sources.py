@@ -52,6 +52,7 @@ def path_of(value: Any) -> str:
 
 
 def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
+    engine.files_read += 1
     read = engine.files.read if engine.files else read_local_file
     return read(path, options, engine, dims)
 

@@ -23,6 +23,8 @@ from ..logical.fitting.models import ModelPlan
 from ..logical.plans import Plan, Relation, Step, TablePlan
 from ..logical.scans import table_of
 from .afl import AFL
+from .definitions.reads import Read
+from .definitions.recording import noted_query
 from .error_context import blame
 from .names import Parameters, stored_name, stored_step
 from .operands import as_array, as_step
@@ -60,6 +62,8 @@ class Binder:
     """The columns of the enclosing queries, in lower case."""
     views: tuple[str, ...] = ()
     """The names of the views whose queries are being bound."""
+    reads: list[Read] = field(default_factory=list)
+    """The stored versions that the result depends on."""
     now: datetime = field(default_factory=partial(datetime.now, UTC))
 
     def value(self, expression: syntax.Expression | syntax.Range | None) -> Any:
@@ -108,6 +112,10 @@ class Binder:
         value = as_step(self.value(expression))
         value = value if isinstance(expression, syntax.List) else resolved(value, self.engine, name)
         return value if isinstance(value, ModelPlan | TablePlan) else as_array(value, name)
+
+    def noted_step(self, source: syntax.Expression, text: str) -> Relation | ModelPlan:
+        """Bind a statement's whole query, and note on the plan how it was made."""
+        return noted_query(partial(self.step, source), text, source, self.parameters, self.reads, self.engine)
 
     def relation(self, expression: syntax.Expression) -> Relation:
         """Bind an array or a table. A model stands for the table of its loadings."""
@@ -174,9 +182,17 @@ class Binder:
         if call.name not in AFL:
             from .operator_table import apply  # Deferred for start-up time.
 
-            return apply(call.name, list(map(self.value, call.arguments)), self.options(call.options), self.engine)
+            arguments = list(map(self.value, call.arguments))
+            options = self.options({name: each for name, each in call.options.items() if name != "init"})
+            if "init" in call.options:
+                options["init"] = self._start(call.options["init"])
+            return apply(call.name, arguments, options, self.engine)
         with blame(call.name):
             return AFL[call.name](self, call)
+
+    def _start(self, expression: syntax.Expression) -> Any:
+        """Bind `init`. It is not a source, so a model is not behind when that changes."""
+        return replace(self, steps=dict(self.steps), sources={}, reads=[]).value(expression)
 
     def _select(self, select: syntax.Select) -> Any:
         """Our own operators take a query if they can, unless it is one of large tables. DuckDB takes the rest."""
@@ -238,6 +254,7 @@ class Binder:
             key = self.name(reference.name), None if number is None else int(number)
             if key not in self.steps:
                 snapshot = self.store.snapshot(*key)
+                self.reads.append(Read.of(snapshot.version, pinned=number is not None))
                 self.steps[key] = (
                     self._view(snapshot.version) if snapshot.version.kind == "view" else stored_step(snapshot)
                 )

@@ -13,6 +13,7 @@ from ...runtime.engine import Engine
 VIEW_SCHEMA = Schema.of((0,), "bool")
 MAX_DEPTH = 32
 _QUERY = "query"
+_THROUGH_A_SERVER = "a view that is made through a server cannot read a file, such as"
 
 
 def view_metadata(text: str) -> dict[str, Any]:
@@ -40,18 +41,20 @@ def query_in(text: str, name: str) -> syntax.Expression:
 
 
 class _NoFiles:
+    def __init__(self, refusal: str) -> None:
+        self._refusal = refusal
+
     def read(self, path: str, *_: Any) -> NoReturn:
-        raise AccessError(f"a view that is made through a server cannot read a file, such as {path!r}; import it first")
+        raise AccessError(f"{self._refusal} {path!r}; import it first")
 
     def export(self, step: Any, path: str, options: Mapping[str, Any]) -> NoReturn:
         self.read(path)
 
 
 @contextmanager
-def without_files(engine: Engine) -> Iterator[None]:
-    """On a server, binding may read no file within this block."""
-    files = engine.files
-    engine.files = _NoFiles() if files else None
+def without_files(engine: Engine, refusal: str = _THROUGH_A_SERVER) -> Iterator[None]:
+    """Binding may read no file within this block. The error for one that tries is `refusal` and the path."""
+    files, engine.files = engine.files, _NoFiles(refusal)
     try:
         yield
     finally:

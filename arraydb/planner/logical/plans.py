@@ -33,7 +33,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Protocol, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -58,6 +58,13 @@ def node(cls: type[T]) -> type[T]:
     return dataclass(frozen=True, eq=False, repr=False)(cls)
 
 
+class Definition(Protocol):
+    """How a statement or a Python function made a plan; see `binder/definitions`."""
+
+    def recorded(self) -> Mapping[str, Any]:
+        """The JSON data that a model keeps."""
+
+
 class Step(ABC):
     """A node of a logical plan."""
 
@@ -72,6 +79,8 @@ class Step(ABC):
     """Whether the result is memory that the caller may change."""
     stored_as = ""
     """The name with its version, if the result is read from the database."""
+    definition: Definition | None = None
+    """Only the plans that are handed to the user have one."""
 
     def derive(self, **values: Any) -> None:
         """In `__post_init__`, set the attributes that follow from the fields, such as `inputs` and `schema`."""

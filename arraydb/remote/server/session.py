@@ -15,7 +15,7 @@ from arraydb_storage.cancel import POLL_SECONDS
 
 from ...execution.outcome import Outcome
 from ...formats.contents import LongForm
-from ...planner.binder.operator_table import apply
+from ...planner.binder.operator_table import call_function
 from ...planner.binder.sources import planned
 from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Relation, TablePlan
@@ -137,7 +137,7 @@ class ClientSession(Peer):
                 return self._step(*arguments)
             case "apply":
                 self._database.note(arguments[0])
-                return apply(arguments[0], arguments[1], arguments[2], self.engine)
+                return call_function(arguments[0], arguments[1], arguments[2], self.engine)
         return super().perform(name, arguments)
 
     def _hello(self, protocol: int, settings: Mapping[str, Any], read_only: bool) -> None:

@@ -22,7 +22,7 @@ from .database_names import DatabaseNames, Described
 
 _BEFORE_SOURCES = frozenset({"from", "join", "describe", "copy"})
 _BEFORE_NAMES = frozenset({"into", "update", "array", "table", "view", "model", "of", "vacuum", "exists"})
-_OPEN_WITH_KEYWORDS = frozenset({"create", "drop", "alter", "rename", "show", "insert", "delete"})
+_OPEN_WITH_KEYWORDS = frozenset({"create", "drop", "alter", "rename", "show", "insert", "delete", "refresh"})
 _FEW_ARRAYS = 8
 _OPERATORS = {f"{name}(": CALLS[name.lower()].meaning for name in (*NAMED["operators"], *NAMED["afl"])}
 _FUNCTIONS = {f"{name}(": kind[:-1] for kind in ("aggregates", "functions") for name in NAMED[kind]}

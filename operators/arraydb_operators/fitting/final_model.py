@@ -42,6 +42,7 @@ def decompose(
     summary = {
         "fit": 1 - error / norm if norm else 1.0,
         "rms_error": error / sqrt(tensor.observed),
+        "norm": norm,
         "observed": tensor.observed,
         "iterations": len(fitted.history),
         "converged": fitted.converged,

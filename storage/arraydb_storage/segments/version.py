@@ -56,6 +56,8 @@ class Version:
     """For each part and attribute, how many integers or booleans are NULL."""
     labels: tuple[StoredLabels, ...]
     metadata: Mapping[str, Any]
+    stamp: str = ""
+    """Differs after every write, also between the writes of a transaction, which share a number. Format 1 has none."""
 
     def label_runs(self) -> list[LabelRun]:
         return [run for labels in self.labels for run in (*labels.runs, *labels.null_runs)]

@@ -222,6 +222,7 @@ class Writer:
             nulls=self._nulls,
             labels=labels,
             metadata=self.metadata,
+            stamp=self._segment.name,
         )
 
     def commit(self, catalog: Catalog, folder: Path, number: int) -> Version:

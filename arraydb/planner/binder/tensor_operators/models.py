@@ -93,7 +93,9 @@ def bind_fit(family: Family[Any, Any], settings: Settings, options: FitOptions, 
     problem = family.problem(source.name, dimensions, options, init.outline if isinstance(init, ModelPlan) else None)
     start = None
     if isinstance(init, ModelPlan):
-        modes, rows = _paired_with_init(problem, init) if isinstance(family, FactorFamily) else _paired(problem, init)
+        modes, rows = (
+            _paired_with_init(problem, init) if isinstance(family, FactorFamily) else paired_positions(problem, init)
+        )
         start = StartingFactors([init], modes, rows)
         if problem.constraints.fixed and init.outline.recipe:
             source = projected(source, init, problem.constraints.fixed, modes, rows)
@@ -114,7 +116,7 @@ def _check_start(family: Family[Any, Any], init: Any) -> None:
         raise QueryError(f"a {family.title} model can start only from another {family.title} model; leave out init")
 
 
-def _paired(problem: Problem[Any], model: ModelPlan) -> tuple[tuple[int, ...], list[Values]]:
+def paired_positions(problem: Problem[Any], model: ModelPlan) -> tuple[tuple[int, ...], list[Values]]:
     """For each of the array's modes: the model's mode, and the model's position for each of its positions."""
     modes, theirs = paired_modes(problem.dimensions, model.outline, "init"), model.outline.dimensions
     return modes, [factor_rows(ours, theirs[mode]) for ours, mode in zip(problem.dimensions, modes, strict=True)]

@@ -48,6 +48,10 @@ class FitModel(ModelPlan):
     start: StartingFactors | None
     settings: Settings
     weights: CellWeights | None = None
+    refreshes: bool = False
+    """Whether `start` is the model that this fit replaces."""
+
+    is_fit = True
 
     def __post_init__(self) -> None:
         source, problem, name = self.source, self.problem, f"{self.family.name.upper()}({self.source.name})"

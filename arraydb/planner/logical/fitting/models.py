@@ -18,6 +18,8 @@ class ModelPlan(Step):
 
     outline: ModelOutline
     stored = False
+    is_fit = False
+    """Whether the plan fits the model. A model that exists already has its definition in its record."""
 
     def part(self, name: str) -> Plan:
         return ModelPart(self, self._part_name(name, self.outline.schemas()))

@@ -90,6 +90,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
             constraints=problem.constraints,
             asked_starts=options.starts,
             searches=options.searches,
+            refreshes=node.refreshes and options.runs_to_the_end,
             avoids_invention=options.runs_to_the_end and not problem.constraints.fixed,
         )
         family.check_memory(problem, self.context)
@@ -142,9 +143,9 @@ class FitModelPlan(PhysicalModel[FitModel]):
     def _read_earlier(self, start: StartingFactors, run: Run) -> EarlierModel[Any]:
         assert start.model
         if self._given and (kept := self._given[1]):
-            return EarlierModel(kept.numbers, start.modes, start.rows)
+            return EarlierModel(kept.numbers, start.modes, start.rows, kept.record)
         with open_model(start.model, run.host.aside()) as value:
-            return EarlierModel(value.numbers.astype(float), start.modes, start.rows)
+            return EarlierModel(value.numbers.astype(float), start.modes, start.rows, value.record)
 
     def _check_null_rows(self, kept: dict[int, Values], array: Tensor) -> None:
         """The NULL rows of fixed factors stay NULL, so they can account for no values."""

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from arraydb_operators.arrays.chunked import ChunkedArray
@@ -14,7 +15,7 @@ from arraydb_operators.tensors.masked.pattern import Pattern
 from ....models.family import ModelOutline, ModelValue
 from ....models.stored_outline import migrated, sorted_parts
 from ...logical.fitting.models import GivenModel, ModelPart, ModelPlan, RanksPlan, StoredModel
-from ...logical.plans import Plan
+from ...logical.plans import Definition, Plan
 from ..plans import PhysicalArray, PhysicalPlan, PhysicalTable, physical, runs
 
 ModelNode = TypeVar("ModelNode", bound=ModelPlan)
@@ -37,11 +38,22 @@ class PhysicalRanks(PhysicalTable[RanksNode]):
 
 
 def open_model(model: ModelPlan, run: Run) -> AbstractContextManager[ModelValue]:
-    return cast(PhysicalModel[Any], physical(model)).open(run)
+    opened = cast(PhysicalModel[Any], physical(model)).open(run)
+    return _defined(opened, model.definition) if model.definition else opened
+
+
+@contextmanager
+def _defined(opened: AbstractContextManager[ModelValue], definition: Definition) -> Iterator[ModelValue]:
+    with opened as value:
+        yield replace(value, record={**value.record, "definition": definition.recorded()})
 
 
 def models_by_rank(ranks: RanksPlan) -> dict[int, list[ModelPlan]]:
-    return cast(PhysicalRanks[Any], physical(ranks)).models()
+    """The models share the definition of the table, and each supplies its own rank."""
+    models = cast(PhysicalRanks[Any], physical(ranks)).models()
+    for model in (each for starts in models.values() for each in starts) if ranks.definition else ():
+        model.derive(definition=ranks.definition)
+    return models
 
 
 @contextmanager

@@ -10,8 +10,8 @@ u           3  1 x 2            <v: float64> [day=0:0:0:1; site=0:1:0:2]
 
 list('models');
 ---
-name  version  kind  ranks  source  fit  converged
-----  -------  ----  -----  ------  ---  ---------
+name  version  kind  ranks  source  fit  converged  behind
+----  -------  ----  -----  ------  ---  ---------  ------
 
 list('operators');
 ---
@@ -27,6 +27,7 @@ cp           CP(array)
 cp_ranks     CP_RANKS(array)
 cross_join   cross_join(left [AS a], right [AS b], a.dimension, b.dimension, ...)
 cumulate     cumulate(array, aggregate(attribute) [AS name], ... [, dimension])
+eof          EOF(array)
 filter       filter(array, condition)
 gemm         gemm(a, b [, c], transa => false, transb => false, alpha => 1, beta => 1)
 gesvd        gesvd(matrix, 'U' | 'S' | 'VT')
@@ -39,6 +40,8 @@ match        MATCH(model, model)
 merge        merge(first, second, ...)
 mttkrp       MTTKRP(array, factors)
 outliers     OUTLIERS(model, array)
+parafac      PARAFAC(array)
+pca          PCA(array)
 project      project(array, attribute, ...)
 read         read(path, option => value, ...)
 reconstruct  RECONSTRUCT(model)
