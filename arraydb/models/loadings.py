@@ -60,15 +60,11 @@ def _slice_columns(across: Dimension, factors: list[Values]) -> dict[str, Values
     """The slice to which each entry of a stack of factors belongs. It is NULL for a factor that all slices share."""
     names = {"slice": (np.arange(across.length) + across.start).astype(object)}
     names |= {"slice_label": _texts(across)} if across.labels else {}
-    return {
-        column: np.concatenate(
-            [
-                np.tile(values.repeat(each.shape[2]), len(each)) if each.ndim > 2 else np.full(each.size, None)
-                for each in factors
-            ]
-        )
-        for column, values in names.items()
-    }
+
+    def spread(values: Values, factor: Values) -> Values:
+        return np.tile(values.repeat(factor.shape[2]), len(factor)) if factor.ndim > 2 else np.full(factor.size, None)
+
+    return {column: np.concatenate([spread(values, each) for each in factors]) for column, values in names.items()}
 
 
 def _texts(dimension: Dimension) -> Values:
