@@ -17,6 +17,7 @@ from ..tensors.loss_pass import Sample
 from ..tensors.tensor import Tensor
 from .descent import Descent
 from .losses import GeneralisedLoss
+from .multiplicative import maximised
 from .objective import Objective
 from .starts import allowed_start, is_clear, overfactored_start, random_start, rescaled
 
@@ -73,9 +74,10 @@ class GeneralisedCp:
 
         def start(number: int, run: Run) -> Fitted[CpModel]:
             if known and not number:
-                return Fitted(self._adapted(known.model, objective), lead_in=known.as_start().lead_in)
+                return Fitted(maximised(objective, self._adapted(known.model, objective), run)[0], lead_in=known.as_start().lead_in)
             if self.given or not self.least_squares:
-                return Fitted(random_start(objective, self.rank, [self.seed, number], known.model if known else None))
+                drawn = random_start(objective, self.rank, [self.seed, number], known.model if known else None)
+                return Fitted(maximised(objective, drawn, run)[0])
             return overfactored_start(objective, self.rank, [self.seed, number], run)
 
         def from_start(number: int) -> Fit[CpModel]:
@@ -97,7 +99,7 @@ class GeneralisedCp:
             return first(tensor, objective.sum_of_squares, run)
         affordable = int(_RESTARTS_NANOSECONDS / _RESTART_PASSES / objective.cells.nanoseconds(self.rank))
         most = max(_FEWEST_RESTARTS, min(_MOST_RESTARTS, affordable))
-        search = Search(first, restart, lambda: most, 0, self.starts, margin=_EQUALLY_GOOD, loss=self.loss)
+        search = Search(first, restart, lambda: most, 0, self.starts, margin=_EQUALLY_GOOD, is_wary=True, loss=self.loss)
         return search(tensor, objective.sum_of_squares, run)
 
     def _adapted(self, model: CpModel, objective: Objective) -> CpModel:

@@ -1,6 +1,7 @@
 """The starts of generalised CP, and the check that tells whether one start is enough."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod, sqrt
 
 import numpy as np
@@ -14,10 +15,12 @@ from ..fitting.convergence import Fitted, Stopping
 from ..runtime.run import Run
 from .curvature import Curvature, uses_pairs
 from .descent import Descent, balanced
-from .merging import merged
+from .merging import merged, split
+from .multiplicative import maximised
 from .objective import Objective
 
 _WIDE = Stopping(1e-9, 30, relative=1e-4)
+_REAL_GAIN = 1e-4
 _LIFT = 1e-3
 """The share of a component's mean entry that is added to each, so that the model is nowhere 0."""
 
@@ -53,7 +56,7 @@ def random_start(objective: Objective, rank: int, seed: Sequence[int], like: CpM
     """The fixed factors are those of `like`."""
     random, constraints = np.random.default_rng(seed), objective.constraints
     factors = [
-        0.05 + random.random((rank, side)) if mode in constraints.nonnegative else random.standard_normal((rank, side))
+        0.05 + random.exponential(1, (rank, side)) if mode in constraints.nonnegative else random.standard_normal((rank, side))
         for mode, side in enumerate(objective.shape)
     ]
     for mode in constraints.fixed:
@@ -66,9 +69,29 @@ def overfactored_start(objective: Objective, rank: int, seed: Sequence[int], run
     """A brief fit with spare components, reduced to the rank. It misses a component far less often than a plain one."""
     room = run.spare_bytes // (32 * 8 * sum(objective.shape))
     width = max(rank, min(rank + max(3, rank // 2), room))
-    wide = Descent(objective, _WIDE)(lambda: Fitted(random_start(objective, width, seed)), run.aside())
+    model, is_settled = maximised(objective, random_start(objective, width, seed), run)
+    if is_settled:
+        model = merged(model, rank)
+        return Fitted(_regrouped(objective, model, seed, run) if 2 * rank <= room else model)
+    wide = Descent(objective, _WIDE)(partial(Fitted, model), run.aside())
     reduce = merged if len(objective.constraints.nonnegative) == len(objective.shape) else most_useful
-    return Fitted(allowed_start(reduce(wide.model, rank), objective), lead_in=wide.history)
+    return Fitted(maximised(objective, allowed_start(reduce(wide.model, rank), objective), run)[0], lead_in=wide.history)
+
+
+def _regrouped(objective: Objective, model: CpModel, seed: Sequence[int], run: Run) -> CpModel:
+    """For counts in clusters: split every component and merge back to the rank, for as long as that gains."""
+
+    def improved(start: CpModel) -> tuple[float, CpModel]:
+        found = maximised(objective, start, run)[0]
+        return objective.evaluate(balanced(found, objective), run)[0], found
+
+    random, (value, model) = np.random.default_rng([*seed, 1]), improved(model)
+    for _ in range(model.rank):
+        lower, other = improved(merged(maximised(objective, split(model, random), run)[0], model.rank))
+        if not lower < value * (1 - _REAL_GAIN):
+            return other if lower < value else model
+        value, model = lower, other
+    return model
 
 
 def is_clear(fitted: Fitted[CpModel], objective: Objective, run: Run) -> bool:

@@ -12,6 +12,9 @@ from arraydb_storage.schema.values import Values
 from ..kernels.losses.formulas import Formula
 from ..runtime.run import Run
 
+Exposure = Callable[[Sequence[Values], Run], list[Values]]
+"""For some factors, the MTTKRPs of the tensor that holds the weight of every cell, listed or not."""
+
 
 class Domain(NamedTuple):
     """The values that a loss accepts."""
@@ -61,6 +64,8 @@ class LossPass(ABC):
     """Whether it goes through a list of cells, and not through whole chunks."""
     visited: int
     """How many cells a pass visits."""
+    exposure: Exposure | None = None
+    """It is set if the cells that a pass does not visit are zeros."""
 
     @abstractmethod
     def sums(

@@ -28,6 +28,7 @@ from ...compiler import (
     splat,
     stack_array,
 )
+from ...runtime import scratch
 from .formulas import Formula, cell_terms
 
 _BATCH, _AHEAD = 128, 16
@@ -49,7 +50,7 @@ def padded_rows(factor: Values) -> Values:
 
 def padded_zeros(length: int, width: int) -> Values:
     """A matrix that begins on a cache line."""
-    memory = np.zeros(length * width + 8)
+    memory = scratch.full((length * width + 8,), 0.0, np.float64)
     first = -memory.ctypes.data % 64 // 8
     return memory[first : first + length * width].reshape(length, width)
 

@@ -4,7 +4,7 @@ If the other cells are zeros, the loss must be Poisson's. A zero's loss is then 
 cells comes from the factors alone, and each listed cell adds only what its own loss differs from that.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,12 +18,10 @@ from ...kernels.cell_numbers import unravel
 from ...kernels.losses.formulas import Formula
 from ...kernels.losses.listed import add_sums, padded_rows, padded_zeros
 from ...runtime.run import Run
-from ..loss_pass import Domain, LossPass, Sample, Totals
+from ..loss_pass import Domain, Exposure, LossPass, Sample, Totals
 from ..weights import Weights
 from .batches import Batch, Packed
 
-Exposure = Callable[[Sequence[Values], Run], list[Values]]
-"""For some factors, the MTTKRPs of the tensor that holds the weight of every cell, listed or not."""
 _LEAST_TASK_CELLS, _MOST_TASKS = 40_000, 32
 
 
@@ -38,7 +36,7 @@ class ListedLossPass(LossPass):
     is_listed = True
 
     def __init__(self, shape: tuple[int, ...], is_weighted: bool, exposure: Exposure | None) -> None:
-        self._shape, self._is_weighted, self._exposure = shape, is_weighted, exposure
+        self._shape, self._is_weighted, self.exposure = shape, is_weighted, exposure
         self._pages: list[tuple[Packed, int]] = []
         self.visited = 0
 
@@ -62,7 +60,7 @@ class ListedLossPass(LossPass):
             for piece in pieces:
                 run.check()
                 with self._cells(piece, run) as cells:
-                    deviance += add_sums(cells, rows, others, outs, formula, parameter, less_model=bool(self._exposure))
+                    deviance += add_sums(cells, rows, others, outs, formula, parameter, less_model=bool(self.exposure))
             return deviance, outs
 
         def add(_: object, found: tuple[float, list[Values]]) -> None:
@@ -74,9 +72,9 @@ class ListedLossPass(LossPass):
         with run.reservation.declare(page.page for page, _ in self._pages):
             run.map(of_task, self._tasks(), add, task_bytes=max(1 << 18, 8 * width * sum(self._shape)))
         outs = [total.T[: len(against[0])] for total in totals]
-        if not self._exposure or formula.derivative > 1:
+        if not self.exposure or formula.derivative > 1:
             return sum(deviances), outs
-        exposed = self._exposure(factors, run)
+        exposed = self.exposure(factors, run)
         return sum(deviances) + float(np.vdot(exposed[0], factors[0])), list(map(np.add, exposed, outs))
 
     def totals(self, domain: Domain, run: Run) -> Totals:
@@ -86,9 +84,9 @@ class ListedLossPass(LossPass):
                 parts.append(Totals.of(values, weights, domain, lambda at, own=positions: [each[at] for each in own]))  # type: ignore[misc]
                 listed_weight += count if weights is None else float(weights.sum())
         found = Totals.merged(parts)
-        if not self._exposure:
+        if not self.exposure:
             return found
-        whole = float(self._exposure([np.ones((1, side)) for side in self._shape], run)[0].sum())
+        whole = float(self.exposure([np.ones((1, side)) for side in self._shape], run)[0].sum())
         return found._replace(weight=whole - (listed_weight - found.weight))
 
     def sample(self, count: int, random: "np.random.Generator", run: Run) -> Sample:
