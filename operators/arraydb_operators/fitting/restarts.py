@@ -37,8 +37,8 @@ class Search(Generic[M]):
     leaves_only_noise: Callable[[Fitted[M], Tensor, float, Run], bool] = lambda *_: False
     """A check that costs far less than a restart."""
     margin: float = _EQUALLY_GOOD
-    is_wary: bool = False
-    """Whether the best fit must be found a third time, once two fits have differed."""
+    finds_needed: Callable[[Fitted[M]], int] = lambda first: 2
+    """How many times the best fit must be found, given the first fit."""
     loss: Loss = SQUARED_ERROR
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
@@ -50,15 +50,15 @@ class Search(Generic[M]):
         is_ordinary = not (self.is_hard or self._is_outsized(best, tensor))
         if is_ordinary and self.leaves_only_noise(best, tensor, sum_of_squares, run.aside()):
             return replace(best, verdict=Verdict.CONFIRMED)
-        times_found, needed = 0 if self.is_hard else 1, 2
+        times_found, needed = 0 if self.is_hard else 1, self.finds_needed(best)
         with run.phase("restarts") as stats:
             for number in range(self.most_restarts()):
                 found = self.restart(best, number)(tensor, sum_of_squares, run.aside())
                 is_wild = self._is_outsized(best, tensor) and self._is_outsized(found, tensor)
                 if equally_good(best, found, max(self.margin, gain_from_noise(tensor))):
                     times_found += not is_wild
-                else:
-                    times_found, needed = 1 if _error(found) < _error(best) else times_found, 2 + self.is_wary
+                elif _error(found) < _error(best):
+                    times_found = 1
                 best, stats["count"] = self._better(best, found), number + 1
                 if times_found == needed or _error(best) < EXACT:
                     return replace(best, verdict=Verdict.CONFIRMED)

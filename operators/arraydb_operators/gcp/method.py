@@ -22,8 +22,9 @@ from .objective import Objective
 from .starts import allowed_start, is_clear, overfactored_start, random_start, rescaled
 
 _EQUALLY_GOOD = 2e-5
-_TRUSTED_STEPS = 40
-_FEWEST_RESTARTS, _MOST_RESTARTS, _RESTARTS_NANOSECONDS, _RESTART_PASSES = 1, 8, 20e9, 150
+_QUICK_STEPS = 20
+"""A fit that takes more steps has shown that the data do not settle its components, which leaves room for other optima."""
+_FEWEST_RESTARTS, _MOST_RESTARTS, _RESTARTS_NANOSECONDS, _RESTART_PASSES = 1, 15, 20e9, 150
 _DELTA_PER_MEDIAN = 1.345 * 1.4826
 """Huber's choice of 1.345 standard deviations, which loses 5% of the efficiency if the noise is normal."""
 _SAMPLED_CELLS, _DELTA_ROUNDS = 50_000, 10
@@ -72,34 +73,37 @@ class GeneralisedCp:
     def _search(self, objective: Objective, known: Fitted[CpModel] | None, tensor: Tensor, run: Run) -> Fitted[CpModel]:
         descend = Descent(objective, self.stopping)
 
-        def start(number: int, run: Run) -> Fitted[CpModel]:
+        def start(number: int, is_wide: bool, run: Run) -> Fitted[CpModel]:
             if known and not number:
-                return Fitted(maximised(objective, self._adapted(known.model, objective), run)[0], lead_in=known.as_start().lead_in)
-            if self.given or not self.least_squares:
-                drawn = random_start(objective, self.rank, [self.seed, number], known.model if known else None)
-                return Fitted(maximised(objective, drawn, run)[0])
-            return overfactored_start(objective, self.rank, [self.seed, number], run)
+                model, lead_in = self._adapted(known.model, objective), known.as_start().lead_in
+                return Fitted(maximised(objective, model, run)[0], lead_in=lead_in)
+            if is_wide and self.least_squares and not self.given:
+                return overfactored_start(objective, self.rank, [self.seed, number], run)
+            model = random_start(objective, self.rank, [self.seed, number], known.model if known else None)
+            return Fitted(maximised(objective, model, run)[0])
 
-        def from_start(number: int) -> Fit[CpModel]:
-            return lambda tensor, squares, run: descend(partial(start, number, run), run)
+        def from_start(number: int, *, is_easy: bool = False) -> Fit[CpModel]:
+            """Spare components keep a clear one from being missed. Among unclear ones, they favour the same optimum."""
+            is_wide = is_easy or number < 2 or number % 3 == 0
+            return lambda tensor, squares, run: descend(partial(start, number, is_wide, run), run)
 
         def first(tensor: Tensor, squares: float, run: Run) -> Fitted[CpModel]:
             if (self.starts or 1) > 1:
                 fits = (from_start(number)(tensor, squares, run.aside()) for number in range(self.starts or 1))
                 return descend(lambda: best_of(fits, confirms=_is_as_good), run)
             fitted = from_start(0)(tensor, squares, run)
-            is_quick = self.searches and known and len(fitted.history) <= _TRUSTED_STEPS
+            is_quick = self.searches and known and len(fitted.history) <= _QUICK_STEPS
             is_trusted = is_quick and is_clear(fitted, objective, run)
             return replace(fitted, verdict=Verdict.PLAUSIBLE) if is_trusted else fitted
 
         def restart(best: Fitted[CpModel], number: int) -> Fit[CpModel]:
-            return from_start((self.starts or 1) + number)
+            return from_start((self.starts or 1) + number, is_easy=len(best.history) <= _QUICK_STEPS)
 
         if not self.searches:
             return first(tensor, objective.sum_of_squares, run)
         affordable = int(_RESTARTS_NANOSECONDS / _RESTART_PASSES / objective.cells.nanoseconds(self.rank))
         most = max(_FEWEST_RESTARTS, min(_MOST_RESTARTS, affordable))
-        search = Search(first, restart, lambda: most, 0, self.starts, margin=_EQUALLY_GOOD, is_wary=True, loss=self.loss)
+        search = Search(first, restart, lambda: most, 0, self.starts, margin=_EQUALLY_GOOD, finds_needed=_finds_needed, loss=self.loss)
         return search(tensor, objective.sum_of_squares, run)
 
     def _adapted(self, model: CpModel, objective: Objective) -> CpModel:
@@ -131,6 +135,10 @@ class GeneralisedCp:
         for rival in fitted.rivals:
             rival.parameters = fitted.parameters
         return fitted
+
+
+def _finds_needed(first: Fitted[CpModel]) -> int:
+    return 2 if len(first.history) <= _QUICK_STEPS else 4
 
 
 def _is_as_good(best: Fitted[CpModel], rival: Fitted[CpModel]) -> bool:
