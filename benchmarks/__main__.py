@@ -15,9 +15,9 @@ from .measure import describe_machine, timed
 
 NAMES = [
     "interfaces", "small", "shell", "stores", "queries", "tables", "sparse", "remote", "cluster", "analysis", "real",
-    "losses", "constraints", "pca",
+    "losses", "constraints", "parafac2", "pca",
     "products", "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory",
-    "memory_holes", "out_of_core", "compiled", "paper", "crowd", "gpu", "parafac2",
+    "memory_families", "out_of_core", "compiled", "paper", "crowd", "gpu",
 ]  # fmt: skip
 
 
@@ -35,7 +35,7 @@ def passes(name):
 def main():
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
-        epilog="In analysis, answer, compiled and real, the variable ROWS picks rows by a regular expression.",
+        epilog="In most comparisons of fits, the variable ROWS picks rows by a regular expression.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {NAMES}; by default all")
     names = parser.parse_args().names or NAMES

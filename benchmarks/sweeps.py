@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import arraydb
 
 from .arrays import HALF_GIGABYTE, bases, stored
-from .measure import fastest, per_sweep, shape_text, table
+from .measure import chosen, fastest, per_sweep, shape_text, table
 from .peers import Peers
 
 
@@ -24,6 +24,8 @@ def main():
     row = table("Sweeps", "Work", "Shape", "Rank", "arraydb (s)", "Fastest peer (s)", "Peer", "Ratio")
     ratios = defaultdict(list)
     for shape, rank in HALF_GIGABYTE:
+        if not chosen(shape_text(shape)):
+            continue
         with stored(shape, rank) as (x, array, factors):
             peers, start = Peers(x), bases(factors)
             ranks = shape_text([basis.shape[1] for basis in start])

@@ -23,7 +23,7 @@ from .starts import allowed_start, is_clear, overfactored_start, random_start, r
 
 _EQUALLY_GOOD = 2e-5
 _QUICK_STEPS = 20
-"""A fit that takes more steps has shown that the data do not settle its components, which leaves room for other optima."""
+"""A fit that takes more steps has shown that the data hardly settle its components, so it may have other optima."""
 _FEWEST_RESTARTS, _MOST_RESTARTS, _RESTARTS_NANOSECONDS, _RESTART_PASSES = 1, 15, 20e9, 150
 _DELTA_PER_MEDIAN = 1.345 * 1.4826
 """Huber's choice of 1.345 standard deviations, which loses 5% of the efficiency if the noise is normal."""
@@ -103,7 +103,16 @@ class GeneralisedCp:
             return first(tensor, objective.sum_of_squares, run)
         affordable = int(_RESTARTS_NANOSECONDS / _RESTART_PASSES / objective.cells.nanoseconds(self.rank))
         most = max(_FEWEST_RESTARTS, min(_MOST_RESTARTS, affordable))
-        search = Search(first, restart, lambda: most, 0, self.starts, margin=_EQUALLY_GOOD, finds_needed=_finds_needed, loss=self.loss)
+        search = Search(
+            first,
+            restart,
+            lambda: most,
+            0,
+            self.starts,
+            margin=_EQUALLY_GOOD,
+            finds_needed=_finds_needed,
+            loss=self.loss,
+        )
         return search(tensor, objective.sum_of_squares, run)
 
     def _adapted(self, model: CpModel, objective: Objective) -> CpModel:

@@ -37,7 +37,9 @@ def maximised(objective: Objective, model: CpModel, run: Run) -> tuple[CpModel, 
             break
         old, joined = objective.factors(joined), np.empty(joined.shape)
         growth = np.ones((len(joined), 1))
-        for new, factor, slope, exposed in zip(objective.factors(joined), old, objective.factors(gradient), exposure(old, run), strict=True):
+        for new, factor, slope, exposed in zip(
+            objective.factors(joined), old, objective.factors(gradient), exposure(old, run), strict=True
+        ):
             np.subtract(1, slope / (exposed + 1e-300), out=new)
             new *= factor
             np.maximum(new, _LEAST_SHARE * new.mean(1, keepdims=True) + 1e-60, out=new)

@@ -56,7 +56,9 @@ def random_start(objective: Objective, rank: int, seed: Sequence[int], like: CpM
     """The fixed factors are those of `like`."""
     random, constraints = np.random.default_rng(seed), objective.constraints
     factors = [
-        0.05 + random.exponential(1, (rank, side)) if mode in constraints.nonnegative else random.standard_normal((rank, side))
+        0.05 + random.exponential(1, (rank, side))
+        if mode in constraints.nonnegative
+        else random.standard_normal((rank, side))
         for mode, side in enumerate(objective.shape)
     ]
     for mode in constraints.fixed:
@@ -75,7 +77,9 @@ def overfactored_start(objective: Objective, rank: int, seed: Sequence[int], run
         return Fitted(_regrouped(objective, model, seed, run) if 2 * rank <= room else model)
     wide = Descent(objective, _WIDE)(partial(Fitted, model), run.aside())
     reduce = merged if len(objective.constraints.nonnegative) == len(objective.shape) else most_useful
-    return Fitted(maximised(objective, allowed_start(reduce(wide.model, rank), objective), run)[0], lead_in=wide.history)
+    return Fitted(
+        maximised(objective, allowed_start(reduce(wide.model, rank), objective), run)[0], lead_in=wide.history
+    )
 
 
 def _regrouped(objective: Objective, model: CpModel, seed: Sequence[int], run: Run) -> CpModel:

@@ -239,3 +239,17 @@ def test_held_out_cells_are_scored_by_the_same_loss(loss, scale):
     errors = ranks.to_numpy()["held_out_error"]
     assert errors.argmin() == 1 and errors[1] < 1
     assert ranks.model(3, 1).objective == pytest.approx(objective(loss, x, ranks.model(3, 1)))
+
+
+def test_penalties_apply_under_any_loss():
+    x, _ = planted("poisson")
+    plain, smooth, sparse = (
+        arraydb.cp(x, 2, loss="poisson", **each) for each in ({}, {"smooth": {2: 10}}, {"l2": 0.1})
+    )
+    roughness = [np.sum(np.diff(each.factors[2], 2, axis=0) ** 2) for each in (plain, smooth)]
+    assert roughness[1] < roughness[0] / 10 and sparse.weights.sum() < 0.9 * plain.weights.sum()
+    assert smooth.objective == pytest.approx(objective("poisson", x, smooth)) and smooth.objective > plain.objective
+    with pytest.raises(QueryError, match="unimodal is a constraint for the Gaussian loss only"):
+        arraydb.cp(x, 2, loss="poisson", unimodal=[0])
+    with pytest.raises(QueryError, match="l1 needs 'd1' to be nonnegative"):
+        arraydb.cp(x, 2, loss="huber", l1={1: 0.1})

@@ -103,3 +103,13 @@ def test_ranks_and_halves_take_weights():
     errors = arraydb.cp_ranks(x, [1, 2, 5], weights=weights).to_numpy()["held_out_error"]
     assert errors.argmin() == 1
     assert arraydb.split_half(x, 2, mode=0, weights=weights).to_numpy()["congruence"].min() > 0.9
+
+
+def test_weights_together_with_every_constraint():
+    x, weights = noisy(), np.exp(np.random.default_rng(1).standard_normal(SHAPE))
+    constraints = {"unimodal": [1], "orthogonal": [0], "smooth": {1: 0.1}, "l1": {2: 0.01}, "l2": 0.001}
+    model = arraydb.cp(x, 2, weights=weights, nonnegative=True, **constraints)
+    errors = x - arraydb.reconstruct(model).to_numpy()
+    assert model.objective == pytest.approx(np.sum(weights * errors**2)) and model.fit > 0.5
+    np.testing.assert_allclose(model.factors[0].T @ model.factors[0], np.eye(2), atol=1e-12)
+    assert min(each.min() for each in model.factors) >= 0

@@ -105,3 +105,11 @@ def test_a_sensitive_run_resumes_to_the_very_same_digits(db, count):
     assert "resumed" in db.sql(f"CREATE MODEL m AS {call}").stats
     db.sql(f"CREATE MODEL whole AS {call}")
     assert db["m"].history == db["whole"].history
+
+
+@pytest.mark.parametrize("option", ["loss => 'gamma'", "loss => 'huber'", "weights => x, init => 'random'"])
+def test_a_killed_fit_under_another_loss_resumes_to_the_same_objective(db, option):
+    db["x"], call = np.abs(planted((30, 24, 28), 2, noise=0.3)[0]), f"CP(x, rank => 2, {option}, starts => 1)"
+    run_until_killed(db.database.store.path, call, "sweeps", 2)
+    assert db.sql(f"CREATE MODEL m AS {call}").stats["resumed"].startswith("after sweep")
+    assert db["m"].objective == pytest.approx(db.sql(f"FROM {call}").to_model().objective, rel=1e-3)
