@@ -14,7 +14,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, QueryError
 
 from ..options import read_options
-from .contents import Gridded, LongForm, prepared
+from .contents import Gridded, LongForm
 from .files.paths import checked, dataset_files, matches, split_suffix
 from .files.source import Scratch, Source, each_source, failures
 from .options import ReadOptions, WriteOptions
@@ -63,13 +63,15 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     chosen = read_options(ReadOptions, options)
     if chosen.along and chosen.stack:
         raise QueryError("give along or stack, not both")
+    if chosen.pad and not chosen.stack:
+        raise QueryError("pad needs stack, as in stack 'trial', pad true")
     path = checked(path)
     paths = _files(path, chosen.format)
     name = chosen.format or _format_of(paths[0])
     for other in paths if not chosen.format else ():
         if _format_of(other) != name:
             raise DataError(f"'{other}' is not in the format of '{paths[0]}'; narrow the glob")
-    _refuse_others(options, name, (*FORMATS[name].reading, "along", "stack", "drop_labels"))
+    _refuse_others(options, name, (*FORMATS[name].reading, "along", "stack", "pad", "drop_labels"))
     module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
     sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
     if hasattr(module, "read_all"):
@@ -79,7 +81,7 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     # Files that are stacked as arrays stay arrays.
     if FORMATS[name].rows and paths != [path] and not (parts[0].schema and (chosen.stack or chosen.along)):
         parts = with_partitions(path, paths, parts) if isinstance(parts[0], LongForm) else parts
-    return joined(paths, [prepared(each, chosen.drop_labels) for each in parts], chosen, dims)
+    return joined(paths, parts, chosen, dims, lengths_are_known=name != "tns")
 
 
 def _files(path: str, format: str | None) -> list[str]:

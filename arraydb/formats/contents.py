@@ -35,6 +35,10 @@ class LongForm:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Matches(dict[str, tuple[str, Gridded | LongForm]]):
+    """What a glob of variables finds in one file: for each label in order, the variable's path and its contents."""
+
+
 def prepared(contents: Gridded | LongForm, unwanted: Sequence[str]) -> Gridded | LongForm:
     """Move each attribute's metadata to that attribute in what a reader returned, and drop the `unwanted` labels."""
     if unwanted and not isinstance(contents, Gridded):

@@ -56,9 +56,10 @@ def _version(value: Any) -> str:
 @dataclass(frozen=True)
 class ReadOptions:
     format: str | None = option(_format, "the format, where the suffix does not tell", None)
-    variable: tuple[str, ...] | None = option(_names, "the variables to read, each an attribute", None)
+    variable: tuple[str, ...] | None = option(_names, "the variables to read, each an attribute; globs too", None)
     along: str | None = option(_name, "the dimension along which to join a glob's files", None)
     stack: str | None = option(_name, "the name of a new first dimension, with a position for each file", None)
+    pad: bool = option(flag, "true to stack arrays of different lengths, with NULL where one is shorter", False)
     decode_times: bool = option(flag, "false to keep times as the numbers that the file holds", True)
     default_fill: bool = option(flag, "false to keep values that equal NetCDF's default fill for their type", True)
     drop_labels: tuple[str, ...] = option(_names, "the dimensions or coordinates whose labels are left out", ())

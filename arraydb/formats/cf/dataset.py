@@ -13,10 +13,11 @@ from arraydb_storage.system.sizes import format_size
 
 from ...labels.matching import counts_from
 from ...metadata import separated
-from ..contents import Gridded
+from ..contents import Gridded, Matches
 from ..globs.common_types import widened
 from ..names import choose, distinct, last_part, listing
 from ..schema_json import KEY, Description, automatic_schema, described, named_schema
+from ..variable_globs import attribute_names, globs_in, matching_paths
 from .coordinates import label_dims, read_labels
 from .decoded_variables import decoded_cells
 from .masking_and_packing import NumberDecoder
@@ -43,9 +44,24 @@ class Dataset:
     def references(self) -> References:
         return References(self.variables, self.attrs, self.coordinates)
 
+    def read_or_match(self, reading: Reading) -> Gridded | Matches:
+        """Read the chosen variables, or each of those that a glob matches."""
+        if not (globs := globs_in(reading.options.variable, self.variables)):
+            return self.read(reading)
+        matches = Matches()
+        for label, paths in matching_paths(globs, self.references.arrays).items():
+            found = self._read(paths, None, reading)
+            names = distinct([*found.schema.dims, *attribute_names(globs)])[len(found.schema.dims) :]
+            attributes = [replace(each, name=name) for each, name in zip(found.schema.attributes, names, strict=True)]
+            matches[label] = paths[0], replace(found, schema=replace(found.schema, attributes=tuple(attributes)))
+        return matches
+
     def read(self, reading: Reading) -> Gridded:
         own = described(self.attrs.get(KEY))
         names = choose(reading.options.variable, self.variables, self.references.arrays, own.names if own else ())
+        return self._read(names, own, reading)
+
+    def _read(self, names: Sequence[str], own: Description | None, reading: Reading) -> Gridded:
         chosen = [self.variables[name] for name in names]
         for name, variable in zip(names, chosen, strict=True):
             if not variable.numeric:

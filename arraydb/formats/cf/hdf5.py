@@ -13,7 +13,7 @@ import numpy as np
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, InputOutputError
 
-from ..contents import Gridded
+from ..contents import Gridded, Matches
 from ..dense_export import copy_chunks
 from ..extras import optional
 from ..files.atomic_write import replacing
@@ -37,8 +37,8 @@ def file_opener(source: Source) -> Opener:
     return opener(source, lambda path: h5py.File(path, "r"))
 
 
-def _read(source: Source, reading: Reading) -> Gridded:
-    return _dataset(source, ()).read(reading)
+def _read(source: Source, reading: Reading) -> Gridded | Matches:
+    return _dataset(source, ()).read_or_match(reading)
 
 
 read_all = reading_all(_read)

@@ -12,7 +12,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
 from arraydb_storage.grid import ceil_div
 
-from ..contents import Gridded
+from ..contents import Gridded, Matches
 from ..dense_export import copy_chunks
 from ..extras import optional
 from ..files.atomic_write import replacing
@@ -26,13 +26,13 @@ from .safe_close import created
 from .variable import Variable
 
 
-def _read(source: Source, reading: Reading) -> Gridded:
+def _read(source: Source, reading: Reading) -> Gridded | Matches:
     opened = opener(source, optional("netCDF4", "formats").Dataset)
     with opened() as file:
         # The library reads zeros past the end of a classic file.
         if file.data_model.startswith("NETCDF3") and source.size < (needed := _least_size(file)):
             raise DataError(f"it is cut off: it has {source.size:,} bytes of at least {needed:,}")
-    return dataset(opened).read(reading)
+    return dataset(opened).read_or_match(reading)
 
 
 read_all = reading_all(_read)

@@ -9,7 +9,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import Labels
 
 from ...runtime.turns import turns
-from ..contents import Gridded
+from ..contents import Gridded, Matches
 from ..files.source import Source, each_source
 from ..options import ReadOptions
 
@@ -62,10 +62,10 @@ class Reading:
             )
 
 
-def reading_all(read: Callable[[Source, Reading], Gridded]) -> Callable[[Sequence[Source], ReadOptions, Run], Any]:
+def reading_all(read: Callable[[Source, Reading], Gridded | Matches]) -> Callable[[Sequence[Source], ReadOptions, Run], Any]:
     """Turn a function that reads one file into a format's `read_all`, which reads a list of files."""
 
-    def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded]:
+    def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded | Matches]:
         reading = Reading(options, run, len(sources))
         return each_source(sources, lambda source: read(source, reading), run)
 

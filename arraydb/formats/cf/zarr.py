@@ -18,7 +18,7 @@ from arraydb_storage import DataError, InputOutputError
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.files import opened, start_writing
 
-from ..contents import Gridded
+from ..contents import Gridded, Matches
 from ..dense_export import copy_chunks
 from ..extras import optional
 from ..files.atomic_write import replacing_folder
@@ -35,7 +35,7 @@ _MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _DIMS = "_ARRAY_DIMENSIONS"
 
 
-def _read(source: Source, reading: Reading) -> Gridded:
+def _read(source: Source, reading: Reading) -> Gridded | Matches:
     zarr = optional("zarr", "formats")
     if not _is_store(source.absolute):
         raise DataError(f"it is not a Zarr store: it has none of {', '.join(_MARKERS)}")
@@ -47,7 +47,7 @@ def _read(source: Source, reading: Reading) -> Gridded:
     groups = {name: dict(each.attrs) for name, each in members if isinstance(each, zarr.Group)}
     # A store that is one array has only that array's attributes, among which an export's description may be.
     attrs = {key: value for key, value in root.attrs.items() if isinstance(root, zarr.Group) or key == KEY}
-    return Dataset(scoped, attrs, group_attrs=groups).read(reading)
+    return Dataset(scoped, attrs, group_attrs=groups).read_or_match(reading)
 
 
 read_all = reading_all(_read)

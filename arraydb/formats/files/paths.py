@@ -36,7 +36,7 @@ def matches(path: str) -> list[str]:
         return [path]
     if not (found := set(glob.glob(path, recursive=True))):
         raise InputOutputError(f"no file matches '{path}'")
-    return sorted(found, key=_natural)
+    return sorted(found, key=natural_key)
 
 
 def dataset_files(folder: str) -> list[str]:
@@ -61,10 +61,10 @@ def dataset_files(folder: str) -> list[str]:
         found += [os.path.join(parent, name) for name in files if is_data(name)]
     if not found:
         raise InputOutputError(f"the folder '{folder}' holds no files to read")
-    return sorted(found, key=_natural)
+    return sorted(found, key=natural_key)
 
 
-def _natural(path: str) -> tuple[list[int | str], str]:
+def natural_key(path: str) -> tuple[list[int | str], str]:
     parts = re.split(r"([0-9]+)", path.casefold())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
 

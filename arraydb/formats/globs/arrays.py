@@ -27,15 +27,18 @@ from ..contents import Gridded
 from ..decoded import Decoded, Decoder
 from ..schema_json import automatic_schema
 from .common_types import common_type, file_dimension, widened
+from .padding import padded
 
 Files = Mapping[str, Gridded]
 """Each file's array, by path."""
 
 
-def stacked(files: Files, name: str) -> Gridded:
+def stacked(files: Files, name: str, labels: Sequence[str], pad: bool) -> Gridded:
+    _check_dimension_names(files)
+    files = padded(files) if pad else files
     _check_grids(files, None)
     first = next(iter(files.values())).schema
-    dimension = file_dimension(name, files, [*first.dims, *(each.name for each in first.attributes)])
+    dimension = file_dimension(name, labels, [*first.dims, *(each.name for each in first.attributes)])
     parts = {
         path: ((Dimension(name, 1), *each.schema.dimensions), each.schema.attributes) for path, each in files.items()
     }
@@ -60,6 +63,7 @@ def along(files: Files, name: str, dims: Sequence[str]) -> Gridded:
     if not (found := [value for key, value in known.items() if key.casefold() == name.casefold()]):
         raise NotFoundError(f"'{path}' has no dimension '{name}'{suggest(name, known)}")
     mode, key = found[0]
+    _check_dimension_names(files)
     _check_grids(files, mode)
     order, dimension = _joined_dimension({path: each.schema.dimensions[mode] for path, each in files.items()}, key)
     attributes, arrays = _unified({path: files[path] for path in order})
@@ -89,15 +93,23 @@ def _joined_schema(
     return automatic_schema(*with_joined_labels(dimensions, attributes, mode, quoted))
 
 
-def _check_grids(files: Files, joined: int | None) -> None:
+def _check_dimension_names(files: Files) -> None:
     (first, head), *others = files.items()
     for path, other in others:
-        lead = f"'{path}' is on another grid than '{first}'"
         if [dim.casefold() for dim in other.schema.dims] != [dim.casefold() for dim in head.schema.dims]:
-            raise DataError(f"{lead}: its dimensions are {list(other.schema.dims)}, not {list(head.schema.dims)}")
+            raise DataError(
+                f"'{path}' is on another grid than '{first}': "
+                f"its dimensions are {list(other.schema.dims)}, not {list(head.schema.dims)}"
+            )
+
+
+def _check_grids(files: Files, joined: int | None) -> None:
+    (first, head), *others = files.items()
+    way_out = "; to stack them with NULL at the positions that an array lacks, give pad true" * (joined is None)
+    for path, other in others:
         for mode, (ours, theirs) in enumerate(zip(head.schema.dimensions, other.schema.dimensions, strict=True)):
             if mode != joined and (difference := _difference(ours, theirs)):
-                raise DataError(f"{lead}: '{ours.name}' {difference}")
+                raise DataError(f"'{path}' is on another grid than '{first}': '{ours.name}' {difference}{way_out}")
     for mode, name in enumerate(head.schema.dims):
         labelled = {f"'{name}' of '{path}'": each.schema.dimensions[mode].own_labels for path, each in files.items()}
         check_units({where: labels for where, labels in labelled.items() if labels}, "read them apart")

@@ -11,8 +11,6 @@ from arraydb_storage import DataError, Dimension, Labels, QueryError, Vector
 from arraydb_storage.schema.types import DTYPES, DURATIONS, NUMBERS, Type, zone_of
 from arraydb_storage.schema.values import cast_exactly
 
-from ..files.paths import stems
-
 
 def family(type: Type) -> str:
     """Return the name of a type's family. Types of one family can be compared and joined."""
@@ -48,7 +46,7 @@ def widened(vector: Vector, type: Type) -> Vector:
     return Vector(np.where(null, np.nan, values)) if null is not None and dtype.kind == "f" else Vector(values, null)
 
 
-def file_dimension(name: str, paths: Collection[str], taken: Collection[str]) -> Dimension:
+def file_dimension(name: str, labels: Collection[str], taken: Collection[str]) -> Dimension:
     if name.casefold() in map(str.casefold, taken):
         raise QueryError(f"stack needs a new name, and the files already have '{name}'")
-    return Dimension(name, len(paths), labels=(Labels("", "text", np.array(stems(list(paths)), object)),))
+    return Dimension(name, len(labels), labels=(Labels("", "text", np.array(list(labels), object)),))

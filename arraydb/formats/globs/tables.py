@@ -20,10 +20,10 @@ from ..schema_json import automatic_schema
 from .common_types import common_type, file_dimension, widened
 
 
-def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:
+def chained(files: Mapping[str, LongForm], stack: str | None, labels: Sequence[str]) -> LongForm:
     """Concatenate tables, matching columns by name.
 
-    `stack` names a new first column that says which file a row is from.
+    `stack` names a new first column that says which file a row is from, by that file's entry in `labels`.
     """
     (first, head), *_ = files.items()
     folded, numbers = [name.casefold() for name in head.names], {}
@@ -36,7 +36,7 @@ def chained(files: Mapping[str, LongForm], stack: str | None) -> LongForm:
         name: common_type(name, {path: each.table.types[numbers[path][at]] for path, each in files.items()})
         for at, name in enumerate(head.names)
     }
-    added = [file_dimension(stack, files, head.names)] if stack else []
+    added = [file_dimension(stack, labels, head.names)] if stack else []
     table = _Chained([(each.table, numbers[path]) for path, each in files.items()], list(types.values()), added)
     for name in head.names:
         check_units(

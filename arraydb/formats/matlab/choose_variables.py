@@ -35,14 +35,18 @@ def descend(root: MatValue, path: str) -> list[tuple[str, MatValue]]:
     first, *rest = path.split("/")
     steps = [(first, root)]
     for part in rest:
-        node = steps[-1][1]
-        children = node.fields() or {str(number): each for number, each in enumerate(node.elements(), 1)}
-        if (name := _match(part, children)) is None:
+        known = children(steps[-1][1])
+        if (name := _match(part, known)) is None:
             above = "/".join(name for name, _ in steps)
-            has = suggest(part, children) or (f"; it has {listing(children)}" if children else "")
+            has = suggest(part, known) or (f"; it has {listing(known)}" if known else "")
             raise NotFoundError(f"'{above}' has no field '{part}'{has}")
-        steps.append((name, children[name]))
+        steps.append((name, known[name]))
     return steps
+
+
+def children(node: MatValue) -> Mapping[str, MatValue]:
+    """The fields of a struct, or else the elements of a cell or struct array, numbered from 1."""
+    return node.fields() or {str(number): each for number, each in enumerate(node.elements(), 1)}
 
 
 def _match(name: str, known: Mapping[str, object]) -> str | None:
@@ -79,13 +83,13 @@ def _arrays_of(file: MatFile) -> dict[str, ValueHead]:
                 arrays.update(_arrays_under(name, node))
         elif head.has_fields:
             arrays[name] = _WRAPPED  # Choosing it explains how much memory it needs.
-        elif _is_array(head):
+        elif is_array(head):
             arrays[name] = head
     return arrays
 
 
 def _arrays_under(path: str, node: MatValue) -> Iterator[tuple[str, ValueHead]]:
-    if _is_array(node.head):
+    if is_array(node.head):
         yield path, node.head
     elif is_wrapped_array(fields := node.fields()):
         yield path, _WRAPPED
@@ -97,7 +101,7 @@ def _arrays_under(path: str, node: MatValue) -> Iterator[tuple[str, ValueHead]]:
             yield from _arrays_under(f"{path}/{name}", field)
 
 
-def _is_array(head: ValueHead) -> bool:
+def is_array(head: ValueHead) -> bool:
     return head.is_numeric or head.kind in ("sparse", "complex array")
 
 

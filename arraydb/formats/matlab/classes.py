@@ -40,4 +40,6 @@ def size_of(size: Values) -> Shape:
 def not_an_array(path: str, kind: str, parts: Sequence[str] = ()) -> DataError:
     """Return the error for a value that is not an array. `parts` are the names of its fields or elements."""
     way_out = f"name a part of it, as in variable '{path}/{parts[0]}'" if parts else "save its numbers as a variable"
+    if kind == "cell" and parts:
+        way_out += f", or stack them all, as in variable '{path}/*', stack 'trial'"
     return DataError(f"'{path}' is a MATLAB {kind}, not a real array, tensor, sptensor or DataSet; {way_out}")

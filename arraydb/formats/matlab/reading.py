@@ -13,17 +13,19 @@ from arraydb_storage.grid import Shape
 from arraydb_storage.schema.types import Type
 from arraydb_storage.schema.values import Values
 
-from ..contents import Gridded, LongForm
+from ..contents import Gridded, LongForm, Matches
 from ..files.source import Scratch, Source, each_source
 from ..names import distinct, last_part, listing
 from ..options import ReadOptions
 from ..schema_json import KEY, Description, described, from_tensors, named_schema, unnamed
 from ..sparse_entries import SpilledEntries
+from ..variable_globs import attribute_names, globs_in, matching_paths
 from . import version5, version73
 from .axis_labels import Annotations, split_rest
 from .choose_variables import choose_paths, descend, is_wrapped_array
 from .classes import DATASET, SPTENSOR, TENSOR, TYPES, not_an_array, size_of, true_shape
 from .dataset_object import claimed_shape, dataset_annotations
+from .glob_variables import matching_values
 from .struct_labels import annotations_beside
 from .values import Entries, MatFile, MatValue
 
@@ -35,7 +37,7 @@ class _Sparse(NamedTuple):
     type: Type
 
 
-def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded | LongForm]:
+def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded | LongForm | Matches]:
     """The files of a glob share one notice of what was left out."""
     results = each_source(sources, lambda source: _read(source, options, run), run)
     if left_out := {source.path: names for source, (_, names) in zip(sources, results, strict=True) if names}:
@@ -45,11 +47,13 @@ def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[
     return [contents for contents, _ in results]
 
 
-def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | LongForm, list[str]]:
+def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | LongForm | Matches, list[str]]:
     """Return the array, and the names of what was left out."""
     with open(source.absolute, "rb") as stream:
         is_hdf5 = os.pread(stream.fileno(), 4, version73.USER_BLOCK) == b"\x89HDF"
     file: MatFile = version73.Version73File(source, run) if is_hdf5 else version5.Version5File(source, run)
+    if globs := globs_in(options.variable, file.heads):
+        return _read_matches(file, globs, source.scratch)
     own = _description(file)
     paths = choose_paths(file, options.variable, own.names if own else ())
     names, arrays, notes = distinct(map(_attribute_name, paths)), [], []
@@ -61,6 +65,32 @@ def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | Lon
         notes.append(annotations)
     left_out = [name for each in notes if each for name in each.left_out]
     left_out += _other_variables(file, paths, arrays[0].shape, all_of_them=not options.variable)
+    return _assembled(paths, names, arrays, notes, own), left_out
+
+
+def _read_matches(file: MatFile, globs: Sequence[str], scratch: Scratch) -> tuple[Matches, list[str]]:
+    """Each variable is opened once for each glob, however many of its elements match."""
+    leaves = attribute_names(globs)
+    read = {
+        path: _read_path(steps, [f"{path.rpartition('/')[0]}/{leaf}" for leaf in leaves], None, scratch)
+        for glob in globs
+        for path, steps in matching_values(file, glob)
+    }
+    matches = Matches()
+    for label, paths in matching_paths(globs, read).items():
+        arrays, notes = zip(*(read[path] for path in paths), strict=True)
+        matches[label] = paths[0], _assembled(paths, distinct(leaves), arrays, notes, None)
+    return matches, [name for _, notes in read.values() if notes for name in notes.left_out]
+
+
+def _assembled(
+    paths: Sequence[str],
+    names: Sequence[str],
+    arrays: Sequence[ChunkedArray | _Sparse],
+    notes: Sequence[Annotations | None],
+    own: Description | None,
+) -> Gridded | LongForm:
+    """One array, with an attribute for each path."""
     if annotations := next(filter(None, notes), None):
         own = Description(named_schema(annotations.dimensions, names[:1], ["float64"]), annotations.metadata)
     for path, name, array in zip(paths, names, arrays, strict=True):
@@ -68,10 +98,10 @@ def _read(source: Source, options: ReadOptions, run: Run) -> tuple[Gridded | Lon
             if len(paths) > 1:
                 raise QueryError(f"'{path}' is sparse, and must be read alone")
             known = own if own and name in own.names else None
-            return array.gathered.long_form(array.shape, array.base, name, array.type, known), left_out
+            return array.gathered.long_form(array.shape, array.base, name, array.type, known)
     _check_same_labels(paths, notes)
     dense = {name: array for name, array in zip(names, arrays, strict=True) if isinstance(array, ChunkedArray)}
-    return from_tensors(dense, own), left_out
+    return from_tensors(dense, own)
 
 
 def _description(file: MatFile) -> Description | None:

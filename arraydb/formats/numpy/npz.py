@@ -13,21 +13,22 @@ import numpy as np
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
 
-from ..contents import Gridded
+from ..contents import Gridded, Matches
 from ..dense_export import check_names, renamed, tensors
 from ..files.atomic_write import replacing
 from ..files.row_major import DenseArray
 from ..files.source import Source
-from ..names import choose, last_part
+from ..names import choose, distinct, last_part
 from ..options import ReadOptions, WriteOptions
 from ..schema_json import KEY, Description, described, from_tensors
+from ..variable_globs import attribute_names, globs_in, matching_paths
 from . import npy
 
 _PIECE_BYTES = 1 << 18
 _LOCAL_HEADER = struct.Struct("<26xHH")  # It ends in the lengths of the name and the extra field, which follow it.
 
 
-def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
+def read(source: Source, options: ReadOptions, run: Run) -> Gridded | Matches:
     with zipfile.ZipFile(source.absolute) as archive:
         members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
         headers = {}
@@ -39,6 +40,13 @@ def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
             own = described(archive.read(members[KEY])[headers[KEY].size :])
         numeric = [name for name, header in headers.items() if header.dtype.kind in "biufc"]
         arrays = [name for name in numeric if headers[name].shape] or numeric
+        if globs := globs_in(options.variable, members):
+            matches = Matches()
+            for label, paths in matching_paths(globs, arrays).items():
+                tensors = (_member(source, archive, members[path], headers[path]) for path in paths)
+                named = dict(zip(distinct(attribute_names(globs)), tensors, strict=True))
+                matches[label] = paths[0], from_tensors(named, None)
+            return matches
         names = choose(options.variable, members, arrays, own.names if own else ())
         found = {name: _member(source, archive, members[name], headers[name]) for name in names}
     return from_tensors({"v" if name == "arr_0" else last_part(name): each for name, each in found.items()}, own)
