@@ -9,6 +9,7 @@ STATEMENTS = {
     "COPY": "COPY x FROM '{file}'",
     "CP, rank 10": "CREATE MODEL m AS CP(x, rank => 10)",
     "TUCKER, rank 10": "CREATE MODEL t AS TUCKER(x, rank => 10)",
+    "TT, rank 10": "CREATE OR REPLACE MODEL t AS TT(x, rank => 10)",
 }
 
 

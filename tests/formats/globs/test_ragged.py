@@ -9,6 +9,7 @@ import zarr
 
 import arraydb
 from arraydb import DataError, NotFoundError, QueryError
+from formats.matlab.test_structs import put
 
 LENGTHS = {1: 3, 2: 5, 10: 2}
 TRIALS = {f"t{n}": n + np.arange(1.0, 1 + 2 * length).reshape(length, 2) for n, length in LENGTHS.items()}
@@ -145,6 +146,12 @@ def test_a_glob_of_variables(db, suffix):
         imported(db, f"s.{suffix}", "variable 'trials/*'")
     with pytest.raises(NotFoundError, match=r"matches 'trails/\*'"):
         imported(db, f"s.{suffix}", f"variable 'trails/*', {PAD}")
+
+
+def save_73(path, variables):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, each in variables.items():
+            put(file, name, each)
 
 
 @pytest.mark.parametrize("version", ["5", "7.3", "sparse"])
