@@ -62,7 +62,9 @@ class Reading:
             )
 
 
-def reading_all(read: Callable[[Source, Reading], Gridded | Matches]) -> Callable[[Sequence[Source], ReadOptions, Run], Any]:
+def reading_all(
+    read: Callable[[Source, Reading], Gridded | Matches],
+) -> Callable[[Sequence[Source], ReadOptions, Run], Any]:
     """Turn a function that reads one file into a format's `read_all`, which reads a list of files."""
 
     def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Gridded | Matches]:

@@ -94,7 +94,9 @@ def _union(labelled: Mapping[str, Labels], longest: str, name: str, by_position:
         if len(new := np.flatnonzero(matched(each, union, name) < 0)):
             union = concatenated([union, each.take(new)])
         if len(union.values) > _MOST_GROWTH * most:
-            raise DataError(f"the arrays share almost no labels of '{name}', so most cells would be NULL; {by_position}")
+            raise DataError(
+                f"the arrays share almost no labels of '{name}', so most cells would be NULL; {by_position}"
+            )
     if len(union.values) >= _NOTICED_GROWTH * most:
         logging.getLogger("arraydb").warning(
             "The arrays share few labels of '%s', so it has %s positions, and no array more than %s; %s.",

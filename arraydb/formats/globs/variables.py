@@ -41,7 +41,9 @@ def _with_common_names(parts: Sequence[Gridded | LongForm]) -> Sequence[Gridded 
     by_mode = [set(names) for names in zip(*(each.schema.dims for each in grids), strict=True)]
     if sum(map(len, by_mode)) > len(set().union(*by_mode)):  # Some variable is transposed.
         return parts
-    stems = [names if len(names) == 1 else {name.rstrip("0123456789").rstrip("_-") for name in names} for names in by_mode]
+    stems = [
+        names if len(names) == 1 else {name.rstrip("0123456789").rstrip("_-") for name in names} for names in by_mode
+    ]
     if any(len(each) > 1 for each in stems):
         return parts
     taken = [each.name for each in grids[0].schema.attributes]
