@@ -141,8 +141,8 @@ class Parafac2Family(Family[Parafac2Model, Parafac2Options]):
     def model_bytes(self, problem: Problem[Parafac2Options]) -> int:
         """The planner allows for three times this, which must cover the compression, and ADMM's copies."""
         (count, length, width), rank = (problem.shape[mode] for mode in problem.roles), problem.options.rank
-        copies = 2 + (problem.roles[1] in problem.nonnegative)
-        return 8 * rank * (copies * count * length + 8 * count * rank + 4 * width)
+        copies = 6 if problem.roles[1] in problem.nonnegative else 4
+        return 8 * rank * (copies * count * length // 3 + 8 * count * rank + 4 * width)
 
     def result_width(self, problem: Problem[Parafac2Options]) -> int:
         return 2 * problem.options.rank * min(problem.shape[mode] for mode in problem.roles[:2])

@@ -7,9 +7,7 @@ Holes are filled from the model in each sweep, as in expectation maximisation.
 """
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
 from math import inf
 from typing import Any
 
@@ -30,7 +28,7 @@ from .nonnegative_profiles import NonNegativeFit, coupled, mostly_positive
 from .slices import Completed, Slices
 from .starts import Search
 
-_ROUGH_SWEEPS = 3
+_ROUGH_SWEEPS = 2
 """The sweeps that fill the holes before the starts are compared."""
 _LONGEST_STEP = 1.8
 """With holes, the residual is scaled up to stand for all the cells. From 2 on, a row without holes would diverge."""
@@ -66,7 +64,7 @@ class Parafac2Method:
         fitted = converge(fit.start, Parafac2Model, [Stage("PARAFAC2", fit.sweeps, FLOAT64)], self.stopping, run)
         if fit.has_positive_profiles:
             with slices.completed(coupled(fitted.model, run)) as data:
-                fitted.model, fitted.estimate = data.model or fitted.model, fit.estimate(data.squared_error)
+                fitted.model, fitted.estimate = data.model, fit.estimate(data.squared_error)
         fitted.model.absent = slices.absent if tensor.missing else None
         return fitted
 
@@ -79,6 +77,7 @@ class _Fit:
         amounts, shared = (NON_NEGATIVE if each.is_nonnegative else FREE for each in (self.of_amounts, self.of_shared))
         self.updates, self.random = (amounts, FREE, shared), np.random.default_rng(method.seed)
         self.width = compressed_width(self.rank, slices.width)
+        self.first_step = min(_LONGEST_STEP, 1 / slices.observed_share)
         self.is_settled = False
         """Whether the last model is the best one for its compression."""
 
@@ -90,31 +89,26 @@ class _Fit:
         self.run.report("Compressing", 0, 1)
         if self.method.earlier:
             return Fitted(self._from_earlier(self.method.earlier(self.run)))
-        with self.slices.completed(None) as data:
-            search = self._search(data, self._leading_basis(data, np.empty((0, self.slices.width))))
+        search = self._first_search(np.empty((0, self.slices.width)))
         rough = None
         if self.slices.has_holes:
             model = self._model(search, search.best_of(1, self.random, first_is_singular=True).best)
-            del search
-            with closing(self._sweeps(model, are_positive=False)) as sweeps:
-                ((model, _),) = islice(sweeps, _ROUGH_SWEEPS, _ROUGH_SWEEPS + 1)
-            with self.slices.completed(model) as data:
-                search = self._search(data, self._corrected_basis(data))
-            rough = search.finish(_factors(model))
+            for sweep in range(_ROUGH_SWEEPS):
+                del search
+                with self.slices.completed(model, self.first_step) as data:
+                    search = self._search(data)
+                rough = search.finish(_factors(model))
+                model = self._model(search, rough) if sweep + 1 < _ROUGH_SWEEPS else model
         found = search.best_of(self.method.starts, self.random, first_is_singular=self.method.first_is_singular)
         model = self._model(search, rough if rough and rough.error < found.best.error else found.best)
         return Fitted(model, starts=found.starts, agreed=found.agreed, verdict=found.verdict)
 
     def _from_earlier(self, earlier: Parafac2Model) -> Parafac2Model:
         """The amounts of new slices are solved for first, so that they cannot disturb the rest."""
-        is_new, known = (
-            np.isnan(earlier.amounts).any(0),
-            Parafac2Model.from_arrays(list(map(np.nan_to_num, earlier.arrays))),
-        )
-        known.profiles *= ~self.slices.absent[:, None]
-        with self.slices.completed(known) as data:
-            # New slices and new columns have no part in the model's gradient, so the basis comes from the data.
-            search = self._search(data, self._leading_basis(data, known.shared))
+        is_new = np.isnan(earlier.amounts).any(0)
+        known = replace(earlier, amounts=np.nan_to_num(earlier.amounts), shared=np.nan_to_num(earlier.shared))
+        # New slices and new columns have no part in the model's gradient, so the basis comes from the data.
+        search = self._first_search(known.shared)
         amounts = known.scaled_amounts
         amounts[:, is_new] = (
             np.abs(amounts[:, ~is_new]).mean(1, keepdims=True) if not is_new.all() else known.weights[:, None]
@@ -125,22 +119,23 @@ class _Fit:
         best = search.with_better_signs(search.solve_amounts(start, 20))
         return self._model(search, search.finish(best.factors))
 
-    def _leading_basis(self, data: Completed, known: Values) -> Values:
-        """One step of subspace iteration, from the `known` vectors and random ones."""
-        if self.width == self.slices.width:
-            return np.eye(self.width)
-        guess = orthonormal(
-            np.vstack([known, self.random.standard_normal((self.width - len(known), self.slices.width))])
+    def _first_search(self, known: Values) -> Search:
+        """The basis is one step of subspace iteration from the `known` vectors and random ones. Holes count as 0."""
+        slices, tensors, scale = self.slices, [self.slices.tensor], 1 / self.slices.observed_share
+        if self.width == slices.width:
+            basis = np.eye(self.width)
+        else:
+            guess = np.vstack([known, self.random.standard_normal((self.width - len(known), slices.width))])
+            basis = orthonormal(slices.summed(tensors, slices.compressed(tensors, orthonormal(guess))))
+        rows = slices.compressed(tensors, scale * basis)
+        return Search(
+            Compression(slices, rows, basis, scale**2 * slices.sum_of_squares), self.rank, self.updates, self.run
         )
-        return orthonormal(data.summed(data.compressed(guess)))
 
-    def _corrected_basis(self, data: Completed) -> Values:
-        assert data.model
-        if self.width == self.slices.width:
-            return np.eye(self.width)
-        return orthonormal(np.vstack([data.model.shared, data.right]))
-
-    def _search(self, data: Completed, basis: Values) -> Search:
+    def _search(self, data: Completed) -> Search:
+        """The basis spans the model's shared factor and its gradient."""
+        is_whole = self.width == self.slices.width
+        basis = np.eye(self.width) if is_whole else orthonormal(np.vstack([data.model.shared, data.right]))
         compression = Compression(self.slices, data.compressed(basis), basis, data.sum_of_squares)
         return Search(compression, self.rank, self.updates, self.run)
 
@@ -150,10 +145,7 @@ class _Fit:
         return Parafac2Model(np.ones(self.rank), amounts, profiles, shared, self.method.roles)
 
     def sweeps(self, fitted: Fitted[Parafac2Model], dtype: np.dtype[Any]) -> Sweeps[Parafac2Model]:
-        return self._sweeps(fitted.model, are_positive=self.has_positive_profiles)
-
-    def _sweeps(self, model: Parafac2Model, *, are_positive: bool) -> Sweeps[Parafac2Model]:
-        step, before, admm = min(_LONGEST_STEP, 1 / self.slices.observed_share), inf, None
+        model, are_positive, step, before, admm = fitted.model, self.has_positive_profiles, self.first_step, inf, None
         while True:
             with self.slices.completed(model, step) as data:
                 error = data.squared_error
@@ -162,7 +154,7 @@ class _Fit:
                     step, before = (1 + step) / 2 if error > before else step, error
                 if self.is_settled and not (are_positive or self.slices.has_holes):
                     yield from self._last_step(data)
-                search = self._search(data, self._corrected_basis(data))
+                search = self._search(data)
             if are_positive:
                 admm = admm or NonNegativeFit(self._mostly_positive(model), self.of_amounts, self.of_shared)
                 model = admm.improve(search.compression, _ADMM_TOLERANCE, _ADMM_STEPS, self.run)
@@ -173,7 +165,6 @@ class _Fit:
     def _last_step(self, data: Completed) -> Sweeps[Parafac2Model]:
         """An update of the shared factor needs no further pass. If it gains next to nothing, it counts as a sweep."""
         model = data.model
-        assert model
         shared = self.of_shared.improve(system := model.loadings_gram, data.right, model.shared, 10)
         estimate = self.estimate(self.slices.sum_of_squares + float(np.vdot(system @ shared - 2 * data.right, shared)))
         if estimate.fit - self.estimate(data.squared_error).fit < self.method.stopping.tolerance(estimate.fit) / 2:

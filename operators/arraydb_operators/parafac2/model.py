@@ -65,6 +65,10 @@ class Parafac2Model(ChunkedArray, FittedModel):
     def scaled_amounts(self) -> Values:
         return np.asarray(self.weights[:, None] * self.amounts)
 
+    def scores(self, across: slice = slice(None), varying: slice = slice(None)) -> Values:
+        """Some of the profiles times their amounts and weights, so that only the shared factor is left to multiply."""
+        return np.asarray((self.amounts[:, across].T * self.weights)[:, :, None] * self.profiles[across, :, varying])
+
     @cached_property
     def own_cross_products(self) -> Values:
         """K x R x R, for each slice's profiles."""
@@ -165,7 +169,7 @@ class Parafac2Model(ChunkedArray, FittedModel):
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         across, varying, shared = (slices(box)[mode] for mode in self.roles)
-        scaled = self.profiles[across, :, varying].mT * (self.amounts[:, across].T * self.weights)[:, None]
+        scaled = self.scores(across, varying).mT
         out = scratch.empty(tuple([shape_of(box)[mode] for mode in self.roles]), self.dtype)
         rows = len(out) * out.shape[1]
         np.matmul(scaled.reshape(rows, self.rank), self.shared[:, shared], out=out.reshape(rows, out.shape[2]))

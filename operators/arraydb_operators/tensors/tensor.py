@@ -209,6 +209,11 @@ class Tensor(Shaped, ABC):
         return 1.0
 
     @property
+    def dense_with_nulls(self) -> ChunkedArray | None:
+        """If it has holes and is dense: the array that has NaN in them, for a kernel that skips them itself."""
+        return None
+
+    @property
     def missing(self) -> int:
         """The number of holes."""
         return self.cells - self.observed

@@ -15,7 +15,7 @@ import numpy as np
 from arraydb_storage import Page
 from arraydb_storage.schema.values import Values, sum_of_squares
 
-from ...arrays.chunked import Modes
+from ...arrays.chunked import ChunkedArray, Modes
 from ...kernels.cell_numbers import unravel
 from ...kernels.masked.cells import filled, plus_residual
 from ...runtime.run import Run
@@ -140,6 +140,10 @@ class DenseWithHoles(MaskedTensor):
     ) -> None:
         super().__init__(values, marks, marks_holes, observations)
         self.source = source
+
+    @property
+    def dense_with_nulls(self) -> ChunkedArray:
+        return self.source.array
 
     def loss_pass(self, weights: Weights | None, run: Run) -> AbstractContextManager[LossPass]:
         return self.source.loss_pass(weights, run)
