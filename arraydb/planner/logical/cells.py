@@ -8,6 +8,7 @@ from arraydb_operators.relational.aggregates.functions import Aggregate
 from arraydb_operators.relational.cell_array import CellArray, Outline
 from arraydb_operators.relational.cells.blank import Blank
 from arraydb_operators.relational.cells.filter_and_project import Computed
+from arraydb_operators.relational.cells.retiled import Retiled
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.grouping.aggregated import Aggregated, Grouping
 from arraydb_operators.relational.grouping.contenders import Contenders
@@ -135,6 +136,8 @@ class JoinPartitions(CellOperation):
     links: Sequence[Link]
     covered: bool
     """Whether no link leads outside the totals. Those of `lag` and `lead` do."""
+    in_tiles_of_totals: bool = False
+    """Whether the totals have the source's shape, and are cheapest to compute in their own tiles."""
 
     keeps_metadata = False
 
@@ -142,6 +145,7 @@ class JoinPartitions(CellOperation):
         return [self.source, self.totals]
 
     def operator(self, cells: CellArray, totals: CellArray) -> CellArray:
+        cells = Retiled(cells, totals) if self.in_tiles_of_totals else cells
         return Joined(cells, totals, self.links, outer=True, covered=self.covered)
 
     def describe(self) -> str:

@@ -75,6 +75,13 @@ def test_empty_cells_are_left_out(db, calls):
     assert calls
 
 
+def test_thin_chunks_are_taken_several_at_a_time(db, calls):
+    db.create("x", values := np.random.default_rng(3).random((LENGTH, 5)), dims=("time", "site"), chunks=(1, 5))
+    found = db.sql(query("v - avg(v)", 3, 0)).to_numpy()
+    np.testing.assert_allclose(found, values - frames_of(values, np.mean, 3, 0), atol=1e-15)
+    assert len(calls) < LENGTH / 4
+
+
 def test_a_large_value_affects_only_its_own_frames(db):
     values = np.ones((LENGTH, 4))
     values[10], values[40] = 1e30, np.inf

@@ -106,7 +106,7 @@ def with_ordered_window(
     total = replace(window.aggregate, arguments=arguments)
     reaches = [(-start, stop) if each == mode else (0, 0) for each in range(len(source.shape))]
     schema = plan_schema(source.schema.dimensions, [Attribute("total of the frame", total.type)])
-    scope = scope.beside(Window(source, reaches, [total], schema), links, covered=True)
+    scope = scope.beside(Window(source, reaches, [total], schema), links, covered=True, in_its_tiles=True)
     return scope, scope.attributes[-1]
 
 

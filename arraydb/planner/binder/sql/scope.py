@@ -181,13 +181,13 @@ class Scope:
         """The cells of an array for which a condition does not hold become empty."""
         return replace(self, source=rewritten(Filter(self.array, predicate)))
 
-    def beside(self, other: Plan, links: Sequence[Link], *, covered: bool) -> "Scope":
+    def beside(self, other: Plan, links: Sequence[Link], *, covered: bool, in_its_tiles: bool = False) -> "Scope":
         """For OVER: each cell also gets the attributes of the cell of `other` that the links lead to."""
         taken, schema = Names(), self.array.schema
         for name in (*schema.dims, *(each.name for each in schema.attributes)):
             taken.free(name)
         attributes = [*schema.attributes, *(replace(x, name=taken.free(x.name)) for x in other.schema.attributes)]
-        plan = JoinPartitions(self.array, other, links, covered, attributes=attributes)
+        plan = JoinPartitions(self.array, other, links, covered, in_its_tiles, attributes=attributes)
         return replace(self, source=plan, filled=self.filled | {*range(len(schema.attributes), len(attributes))})
 
     def rows(
