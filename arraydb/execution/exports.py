@@ -16,8 +16,8 @@ from ..formats.files.atomic_write import replacing
 from ..formats.files.paths import check_replaceable, checked, split_suffix
 from ..formats.files.source import failures
 from ..labels.numpy_values import as_numpy
-from ..models.exchange.files import WRITERS
-from ..models.exchange.long_form import long_form
+from ..models.files.long_form import long_form
+from ..models.files.writing import WRITERS
 from ..models.plots.components import PlotOptions, draw_model
 from ..models.plots.figures import PICTURE_FORMATS, save
 from ..models.plots.ranks import draw_ranks

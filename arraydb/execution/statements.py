@@ -13,13 +13,14 @@ from arraydb_operators.runtime.run import Run
 from arraydb_storage import Labels, LimitError, NotFoundError, QueryError, Schema, Store
 
 from .. import formats
+from ..formats.schema_json import MODEL_KEY
 from ..labels.user_labels import GivenLabels
 from ..language import syntax
 from ..options import NoOptions, is_whole, read_options, shown
 from ..planner.binder.description import describe
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import find_mode
-from ..planner.binder.sources import path_of
+from ..planner.binder.sources import path_of, read_model_file
 from ..planner.binder.sql.formulas import Formulas
 from ..planner.binder.sql.scope import Scope
 from ..planner.binder.sql.units import units_of
@@ -27,7 +28,7 @@ from ..planner.binder.stages import StageNeededError, recording_stages
 from ..planner.binder.statement_binder import Binder
 from ..planner.binder.views import VIEW_SCHEMA, query_in, view_metadata, without_files
 from ..planner.logical.fitting.models import ModelPlan
-from ..planner.logical.plans import Plan
+from ..planner.logical.plans import Plan, TablePlan
 from ..planner.logical.scans import Scan, table_of
 from ..planner.logical.writes import Write
 from ..planner.physical.explain import draw_plan, draw_stage, draw_stats
@@ -196,8 +197,7 @@ class Executor:
         read_options(NoOptions, given)
         if not isinstance(source := self._binder.noted_step(statement.source, statement.text), ModelPlan):
             raise QueryError(f"CREATE MODEL needs CP, TUCKER or a model, but {source.name} is an array")
-        perform = partial(store_model, store, name, source, replace, self._engine.settings)
-        return WritePlan(Write("Store", f"the model {name}", [source]), perform)
+        return self._model_write(name, source, replace)
 
     def _array_write(self, name: str, source: Plan | Schema, replace: bool) -> WritePlan:
         schema, inputs = (source, []) if isinstance(source, Schema) else (source.schema, [source])
@@ -223,7 +223,13 @@ class Executor:
             rows = read_as_declared(path, given, types, options, self._engine)
             into = partial(tables.import_rows, source=rows, append=options.append, replace=options.replace)
             return self._tables.change("Copy into", statement.name, into)
-        exists = self._store.check_free(name, "array", replace=True)
+        existing = self._store.latest(name)
+        # Options that pick or arrange arrays say that the file is wanted as an array.
+        may_be_model = (not existing or existing.kind == "model") and not options.arranges_cells
+        is_whole_file = may_be_model and given.keys() <= {"format"}
+        if is_whole_file and (model := read_model_file(path, given.get("format"), self._engine)):
+            return self._model_import(name, model, options)
+        exists = not may_be_model and self._store.check_free(name, "array", replace=True)
         schema = array_of(self._store.snapshot(name)).schema if exists else None
         types = {each.name: each.type for each in schema.attributes} if schema else {}
         source = read_as_declared(
@@ -235,9 +241,25 @@ class Executor:
                 statement.name,
                 lambda target: import_into(target, source, options, given.get("along"), self._engine),
             )
+        if may_be_model and isinstance(source, TablePlan) and MODEL_KEY in source.columns:
+            from .writes.model_imports import model_in_rows  # Deferred for start-up time.
+
+            return self._model_import(name, model_in_rows(source, path, self._engine), options)
+        if existing:
+            raise QueryError(f"'{name}' is a model, but {path!r} holds none; choose another name")
         if stays_table(source, options):
             return self._tables.storing(name, tables.table_from(source), False)
         return self._array_write(name, arranged(source, options, self._engine), False)
+
+    def _model_import(self, name: str, model: ModelPlan, options: ImportOptions) -> WritePlan:
+        if options.append:
+            raise QueryError("the file holds a model, which cannot be appended; leave out append")
+        self._store.check_free(name, "model", replace=options.replace)
+        return self._model_write(name, model, options.replace)
+
+    def _model_write(self, name: str, source: ModelPlan, replace: bool) -> WritePlan:
+        perform = partial(store_model, self._store, name, source, replace, self._engine.settings)
+        return WritePlan(Write("Store", f"the model {name}", [source]), perform)
 
     def _bind_export(self, step: Any, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         from .exports import bind_export  # Deferred for start-up time.

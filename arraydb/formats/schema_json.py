@@ -22,6 +22,8 @@ from .names import distinct
 
 KEY = "arraydb"
 """The name of the attribute, variable or comment that holds the description."""
+MODEL_KEY = "arraydb_model"
+"""The name of the variable or the column that describes a model; see `models/files/description.py`."""
 
 
 class Description(NamedTuple):

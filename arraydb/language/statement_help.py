@@ -54,7 +54,7 @@ USAGES = {
     ),
     "copy": Usage(
         "COPY name FROM 'file' [(option value, ...)]\nCOPY array TO 'file' [(option value, ...)]",
-        "Read a file into an array, or write an array, a table or a model to a file. The suffix picks the format.",
+        "Read or write a file that holds an array, a table or a model. The suffix picks the format.",
         "COPY a TO 'a.npy';\nCOPY b FROM 'a.npy' (dims ['row', 'col']);",
     ),
     "insert": Usage(

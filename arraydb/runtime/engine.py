@@ -37,6 +37,9 @@ class FileAccess(Protocol):
     def read(self, path: str, options: Mapping[str, Any], engine: "Engine", dims: Sequence[str] = ()) -> Any:
         """Return the plan that reads the file."""
 
+    def read_model(self, path: str, format: str, engine: "Engine") -> Any:
+        """Return the plan of the model that the file holds, or `None`."""
+
     def export(self, step: Any, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         """Return a function that writes the plan `step` to the file."""
 

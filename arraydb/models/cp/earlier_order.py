@@ -19,7 +19,7 @@ def in_earlier_order(model: CpModel, earlier: Sequence[Values], constraints: Con
     alike = np.array(list(map(known_cosines, earlier, model.factors)))
     order = best_order(np.square(alike).sum(0))
     factors = [factor[order] for factor in model.factors]
-    free = [mode for mode in range(model.order) if mode not in constraints.modes]
+    free = [mode for mode in range(model.order) if constraints[mode].allows_negation]
     for component, partner in enumerate(order if free else ()):
         cosines = alike[free, component, partner]
         negated = cosines < 0

@@ -1,1 +1,1 @@
-"""Models in and out: as other libraries' objects, and as files."""
+"""Models in and out as other libraries' objects."""

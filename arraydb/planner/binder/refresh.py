@@ -12,8 +12,9 @@ from ...models.family import Family
 from ..logical.fitting.fits import FitModel, StartingFactors
 from ..logical.fitting.models import StoredModel
 from ..logical.fitting.refresh import RefreshedModel
+from .definitions.queries import outer_call
 from .definitions.reads import KEY, latest_in, reads_of
-from .definitions.recording import definition_of, outer_call
+from .definitions.recording import definition_of
 from .definitions.values import decoded
 from .operator_table import apply
 from .statement_binder import Binder

@@ -1,5 +1,6 @@
 """Making plans that read files and other libraries' objects."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,12 @@ from ... import formats
 from ...formats.contents import Gridded, LongForm, prepared
 from ...options import shown
 from ...runtime.engine import Engine
+from ..logical.fitting.models import GivenModel, ModelPlan
 from ..logical.plans import Plan, Relation, Step
 from ..logical.scans import Given, GivenCells, GivenTable
 from .operands import COPIED_BYTES, as_step
+
+_MODEL_FORMATS = "npz", "mat", "netcdf"
 
 
 def resolved(value: Any, engine: Engine, name: str = "the array") -> Any:
@@ -60,6 +64,23 @@ def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Seque
 def read_local_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
     with engine.run() as run:
         return planned(formats.read(path, options, run, dims), repr(path), engine)
+
+
+def read_model_file(path: str, format: Any, engine: Engine) -> ModelPlan | None:
+    """The model in a file of arrays, or `None` if it holds none. A file of rows says so by its columns instead."""
+    name = format.lower() if isinstance(format, str) else None
+    suffix = os.path.splitext(path)[1].lower()
+    name = name or next((key for key in _MODEL_FORMATS if suffix in formats.FORMATS[key].suffixes), None)
+    if name is None or name not in _MODEL_FORMATS:
+        return None
+    return (engine.files.read_model if engine.files else read_local_model)(path, name, engine)
+
+
+def read_local_model(path: str, format: str, engine: Engine) -> ModelPlan | None:
+    from ...models.files.reading import read_model  # Deferred for start-up time.
+
+    model = read_model(path, format, engine.settings.memory_limit)
+    return GivenModel(model) if model else None
 
 
 def planned(contents: Gridded | LongForm, name: str, engine: Engine) -> Relation:

@@ -23,8 +23,8 @@ from ..logical.fitting.models import ModelPlan
 from ..logical.plans import Plan, Relation, Step, TablePlan
 from ..logical.scans import table_of
 from .afl import AFL
+from .definitions.queries import noted_query
 from .definitions.reads import Read
-from .definitions.recording import noted_query
 from .error_context import blame
 from .names import Parameters, stored_name, stored_step
 from .operands import as_array, as_step

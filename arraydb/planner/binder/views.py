@@ -47,6 +47,8 @@ class _NoFiles:
     def read(self, path: str, *_: Any) -> NoReturn:
         raise AccessError(f"{self._refusal} {path!r}; import it first")
 
+    read_model = read
+
     def export(self, step: Any, path: str, options: Mapping[str, Any]) -> NoReturn:
         self.read(path)
 

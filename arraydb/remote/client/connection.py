@@ -22,7 +22,7 @@ from ...execution.outcome import Outcome
 from ...formats.contents import LongForm
 from ...planner.binder.error_context import blame
 from ...planner.binder.names import Parameters
-from ...planner.binder.sources import planned, resolved
+from ...planner.binder.sources import planned, read_local_model, resolved
 from ...planner.logical.plans import Step
 from ...planner.logical.scans import GivenTable
 from ...runtime.engine import Engine
@@ -135,6 +135,9 @@ class Client(Peer):
     def perform(self, name: str, arguments: Sequence[Any]) -> Any:
         if name == "read_file":
             return self._read_file(*arguments)
+        if name == "read_model":
+            _check_named(arguments[0], writing=False)
+            return read_local_model(arguments[0], arguments[1], self.engine)
         return self._write_file(*arguments) if name == "write_file" else super().perform(name, arguments)
 
     def _read_file(self, path: str, options: Mapping[str, Any], dims: Sequence[str]) -> Any:

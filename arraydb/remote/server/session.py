@@ -62,6 +62,11 @@ class _ClientFiles:
         with engine.run() as run, physical(cast(TablePlan, plan)).open(run) as table:
             return planned(LongForm(plan.columns, table, schema, metadata), repr(path), engine)
 
+    def read_model(self, path: str, format: str, engine: Engine) -> ModelPlan | None:
+        if path.startswith(SERVER_FILE):
+            return self._folder.read_model(path, format, engine)
+        return cast(ModelPlan | None, self._session.call("read_model", path, format))
+
     def export(self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         if path.startswith(SERVER_FILE):
             return self._folder.export(step, path, options)

@@ -15,7 +15,7 @@ from ...formats.cf.library_lock import exclusive
 from ...formats.extras import optional
 from ...formats.files.paths import checked, matches, split_suffix
 from ...formats.files.source import failures
-from ...planner.binder.sources import read_local_file
+from ...planner.binder.sources import read_local_file, read_local_model
 from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Relation
 from ...runtime.engine import Engine
@@ -36,6 +36,14 @@ class ServerFolder:
         self._hidden, self._read_only = [Path(os.path.realpath(each)) for each in hidden], read_only
 
     def read(self, path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
+        relation = read_local_file(self._readable(path, options), options, engine, dims)
+        return relation.changed(name=repr(path.removeprefix("server:")))  # Plans and models show it.
+
+    def read_model(self, path: str, format: str, engine: Engine) -> ModelPlan | None:
+        return read_local_model(self._readable(path, {"format": format}), format, engine)
+
+    def _readable(self, path: str, options: Mapping[str, Any]) -> str:
+        """Check the file or the glob that a client names, and return its path on the server."""
         folder, path = self._locate(path)
         if os.path.lexists(located := str(folder / path)):
             files = [located]
@@ -47,8 +55,7 @@ class ServerFolder:
                     _refuse_symbolic_links(file)
                 elif _linking_format(file, options) and os.path.isfile(file):
                     _refuse_references(file)
-        relation = read_local_file(located, options, engine, dims)
-        return relation.changed(name=repr(path))  # Plans and models show it.
+        return located
 
     def export(self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
         folder, path = self._locate(path)

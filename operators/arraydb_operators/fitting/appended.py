@@ -19,7 +19,7 @@ import numpy as np
 from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import other_modes, replaced
+from ..arrays.chunked import Modes, other_modes, replaced
 from ..arrays.materialise import materialise
 from ..arrays.slicing import Sliced
 from ..runtime.run import Run
@@ -51,10 +51,6 @@ class FactorEquations(Generic[M]):
     right: Callable[[Tensor, M, int, Run], Values]
 
 
-def core_shape(shape: Shape, ranks: Shape, mode: int) -> Shape:
-    return tuple(side if n == mode else min(side, 2 * ranks[n]) for n, side in enumerate(shape))
-
-
 @dataclass(frozen=True)
 class AfterAppending(Generic[M]):
     growth: Callable[[Run], Growth | None]
@@ -66,7 +62,7 @@ class AfterAppending(Generic[M]):
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
         growth = self.growth(run) if isinstance(tensor, DenseTensor) and tensor.is_local else None
-        if growth is None or not growth.sum_of_squares or not self._has_room(tensor, growth, run):
+        if growth is None or not (modes := _compressed_modes(tensor, growth, run)):
             return self.usual(tensor, sum_of_squares, run)
         own, mode = run.aside(), growth.mode
         added = range(growth.model.shape[mode], tensor.shape[mode])
@@ -78,6 +74,8 @@ class AfterAppending(Generic[M]):
             rows, bases = self._from_new_slices(new, growth, own)
             new_squares, new_error = new.squared_norm(own, strict=False), new.distance(rows, own) ** 2
         start = _with_factor(growth.model, mode, np.hstack([growth.model.factors[mode], rows.factors[mode]]))
+        if mode in modes:
+            bases[mode] = _split_basis(start.factors[mode], added.start)
         if not isclose(growth.sum_of_squares + new_squares, sum_of_squares, rel_tol=1e-9):
             return self.fit_from(start.factors, None)(tensor, sum_of_squares, run)
         expected = (growth.squared_error + new_error) / sum_of_squares
@@ -94,10 +92,6 @@ class AfterAppending(Generic[M]):
             return self.fit_from(fitted.model.factors, None)(tensor, sum_of_squares, run)
         return Fitted(fitted.model, fitted.estimate, [fitted.estimate.fit], converged=True, lead_in=fitted.lead_in)
 
-    def _has_room(self, tensor: Tensor, growth: Growth, run: Run) -> bool:
-        cells = prod(core_shape(tensor.shape, tuple(map(len, growth.model.factors)), growth.mode))
-        return 8 * cells <= run.spare_bytes // 2 and cells <= tensor.cells // 4
-
     def _from_new_slices(self, new: Tensor, growth: Growth, run: Run) -> tuple[Any, dict[int, Values]]:
         """The model of the new slices alone, and the basis of each of the other modes."""
         mode, equations = growth.mode, self.equations
@@ -105,14 +99,14 @@ class AfterAppending(Generic[M]):
         inverse = np.linalg.pinv(equations.system(model, mode), 1e-13, hermitian=True)
         model = _with_factor(model, mode, inverse @ equations.right(new, model, mode, run))
         spanning = {n: [model.factors[n], equations.right(new, model, n, run)] for n in other_modes(new.order, [mode])}
-        return model, {n: np.linalg.qr(np.vstack(rows).T).Q.T for n, rows in spanning.items()}
+        return model, {n: _basis(*rows) for n, rows in spanning.items()}
 
     def _on_bases(
         self, tensor: Tensor, sum_of_squares: float, start: Any, bases: dict[int, Values], run: Run
     ) -> tuple[Fitted[Any], Estimate]:
         """The best model within the bases, and the error of the start."""
         order = chain_order(tensor.shape, {mode: len(basis) for mode, basis in bases.items()})
-        with tensor.ttm([(mode, np.ascontiguousarray(bases[mode])) for mode in order], run) as product:
+        with tensor.ttm([(mode, bases[mode]) for mode in order], run) as product:
             core = in_memory(product.to_numpy(run).astype(float, copy=False))
         inside = core.squared_norm(run, strict=False)
 
@@ -125,6 +119,26 @@ class AfterAppending(Generic[M]):
             fitted = self.fit_from(small.factors, core.shape)(core, inside, run)
         lead_in = fitted.as_start().lead_in
         return Fitted(_multiplied(fitted.model, bases), estimate(fitted.model), lead_in=lead_in), estimate(small)
+
+
+def _compressed_modes(tensor: Tensor, growth: Growth, run: Run) -> Modes:
+    """The mode that has grown is left whole if there is room. There are none if no core is small enough."""
+    for modes in other_modes(tensor.order, [growth.mode]), tuple(range(tensor.order)):
+        pairs = enumerate(zip(tensor.shape, growth.model.factors, strict=True))
+        cells = prod(min(side, 2 * len(factor)) if mode in modes else side for mode, (side, factor) in pairs)
+        if 8 * cells <= run.spare_bytes // 2 and cells <= tensor.cells // 4:
+            return modes
+    return ()
+
+
+def _basis(*rows: Values) -> Values:
+    return np.ascontiguousarray(np.linalg.qr(np.vstack(rows).T).Q.T)
+
+
+def _split_basis(factor: Values, old: int) -> Values:
+    """A basis in which the old positions of a factor and the new ones can move apart."""
+    is_old = np.arange(factor.shape[1]) < old
+    return _basis(factor * is_old, factor * ~is_old)
 
 
 def _with_factor(model: Any, mode: int, factor: Values) -> Any:

@@ -1,6 +1,7 @@
 """A model's definition: how it was made, as JSON data in its record, so that REFRESH MODEL can make it again.
 
-`recording.py` writes a definition, `../refresh.py` binds it again, and `reads.py` tells whether its sources changed.
+`recording.py` and `queries.py` write a definition, `../refresh.py` binds it again, and `reads.py` tells whether its
+sources have changed.
 A definition is `{"term": term, "reads": [...]}`, or `{"obstacle": text}` for a model that cannot be made again.
 
 | Term | Meaning |

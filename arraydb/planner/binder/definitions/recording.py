@@ -5,22 +5,19 @@ becomes JSON only when a model is fitted.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from arraydb_storage import NotFoundError
 
-from ....language import syntax
 from ....runtime.engine import Engine
 from ...logical.fitting.models import ModelPlan
 from ...logical.plans import Step
 from ...logical.scans import Scan
-from ..names import Parameters
 from ..operands import ReadAtOnce, as_step
-from ..parameters import parameter
 from .reads import Read
 
 Bound = TypeVar("Bound", bound=Step)
@@ -30,7 +27,7 @@ _MOST_VALUES = 1 << 15
 _PLAIN = frozenset([type(None), bool, int, float, str])
 
 
-class _Note:
+class Note:
     """It implements `Definition`."""
 
     def term(self, reads: list[Read]) -> Any:
@@ -55,7 +52,7 @@ def definition_of(term: Any, reads: Iterable[Read]) -> Mapping[str, Any]:
 
 
 @dataclass(frozen=True)
-class _Outside(_Note):
+class _Outside(Note):
     """Something that the database does not keep."""
 
     what: str
@@ -73,7 +70,7 @@ IN_MEMORY, IN_A_FILE = _Outside("an array in memory"), _Outside("a file")
 
 
 @dataclass(frozen=True)
-class _Stored(_Note):
+class _Stored(Note):
     read: Read
 
     def term(self, reads: list[Read]) -> Any:
@@ -82,7 +79,7 @@ class _Stored(_Note):
 
 
 @dataclass(frozen=True)
-class _Applied(_Note):
+class _Applied(Note):
     operator: str
     arguments: Sequence[Any]
     options: Mapping[str, Any]
@@ -90,83 +87,32 @@ class _Applied(_Note):
     def term(self, reads: list[Read]) -> Any:
         return {
             "operator": self.operator,
-            "arguments": [_term(each, reads) for each in self.arguments],
-            "options": {name: _term(each, reads) for name, each in self.options.items()},
+            "arguments": [term_of(each, reads) for each in self.arguments],
+            "options": {name: term_of(each, reads) for name, each in self.options.items()},
         }
 
     def recorded(self) -> Mapping[str, Any]:
         """A refresh starts from the model itself, so the model's own `init` is left out."""
         options = {name: each for name, each in self.options.items() if name != "init"}
-        return _Note.recorded(replace(self, options=options))
+        return Note.recorded(replace(self, options=options))
 
 
-@dataclass(frozen=True)
-class _Queried(_Note):
-    text: str
-    source: syntax.Expression
-    parameters: Parameters
-    reads: Sequence[Read]
-    keeps_init: bool = True
-
-    def term(self, reads: list[Read]) -> Any:
-        """A `?` counts from the start of the script, and the text is only a part of that, so its keys may differ."""
-        from ..views import query_in  # The Python functions need no parser, which is slow to import.
-
-        reads += self.reads
-        trees = query_in(self.text, "the query"), self.source
-        keys = zip(*(_parameter_keys(each if self.keeps_init else without_init(each)) for each in trees), strict=True)
-        values = {new: _term(parameter(self.parameters, old), reads) for new, old in keys}
-        return {"query": self.text, "parameters": list(map(list, values.items()))}
-
-    def recorded(self) -> Mapping[str, Any]:
-        return _Note.recorded(replace(self, keeps_init=False))
-
-
-class OuterCall(NamedTuple):
-    call: syntax.Call
-    named: tuple[syntax.Aliased, ...]
-    """The queries of the WITH clauses around it, outermost first."""
-
-
-def outer_call(source: syntax.Expression) -> OuterCall | None:
-    """The operator whose result a query returns as it is."""
-    named: tuple[syntax.Aliased, ...] = ()
-    while isinstance(source, syntax.Select) and source.source is not None:
-        named, source = (*named, *source.named), source.source
-    return OuterCall(source, named) if isinstance(source, syntax.Call) else None
-
-
-def without_init(source: syntax.Expression) -> Any:
-    """The parts of a query that defines a model, apart from the model's `init`."""
-    if (outer := outer_call(source)) is None:
-        return source
-    return outer.named, outer.call.arguments, {key: v for key, v in outer.call.options.items() if key != "init"}
-
-
-def _parameter_keys(node: Any) -> Iterator[str | int]:
-    nodes = [node]
-    for each in nodes:
-        nodes += syntax.children(each)
-        if isinstance(each, syntax.Parameter):
-            yield each.key
-
-
-def _term(value: Any, reads: list[Read]) -> Any:
+def term_of(value: Any, reads: list[Read]) -> Any:
     from .values import encoded  # Deferred for start-up time.
 
-    return value.term(reads) if isinstance(value, _Note) else encoded(value, lambda each: _term(each, reads))
+    return value.term(reads) if isinstance(value, Note) else encoded(value, lambda each: term_of(each, reads))
 
 
-def _kept(value: Any) -> Any:
+def kept(value: Any) -> Any:
     """The value as it is now, without holding on to a plan or to much of the caller's memory."""
     if type(value) in _PLAIN:
         return value
     if isinstance(value, list | tuple | set | range) and not hasattr(value, "__arraydb_plan__"):
-        return IN_MEMORY if len(value) > _MOST_VALUES else (tuple if type(value) is tuple else list)(map(_kept, value))
+        return IN_MEMORY if len(value) > _MOST_VALUES else (tuple if type(value) is tuple else list)(map(kept, value))
     if isinstance(value, np.ndarray):
         return IN_MEMORY if value.size > _MOST_VALUES else value.copy()
     if type(value) is dict:
-        return {key: _kept(each) for key, each in value.items()}
+        return {key: kept(each) for key, each in value.items()}
     try:
         step = as_step(value) if hasattr(type(value), "__arraydb_plan__") else value
     except NotFoundError:  # An array that has been dropped is an error only where a statement uses it.
@@ -188,24 +134,13 @@ def noted_call(
     The operands are noted first. If an array changes in between, a model then seems behind, and never falsely current.
     """
     if isinstance(arguments[0], np.ndarray | ReadAtOnce):
-        return _noted(bind, lambda: IN_MEMORY, engine)
-    given = {name: _kept(each) for name, each in options.items() if each is not None}
-    note = _Applied(operator, list(map(_kept, arguments)), given)
-    return _noted(bind, lambda: note, engine)
+        return noted(bind, lambda: IN_MEMORY, engine)
+    given = {name: kept(each) for name, each in options.items() if each is not None}
+    note = _Applied(operator, list(map(kept, arguments)), given)
+    return noted(bind, lambda: note, engine)
 
 
-def noted_query(
-    bind: Callable[[], Bound], text: str, source: syntax.Expression, parameters: Any, reads: list[Read], engine: Engine
-) -> Bound:
-    """Bind a query, which adds to `reads`, and note it on its plan."""
-    if hasattr(parameters, "keys"):
-        kept: Parameters = {name: _kept(parameters[name]) for name in parameters.keys()}
-    else:
-        kept = list(map(_kept, parameters))
-    return _noted(bind, lambda: _Queried(text, source, kept, tuple(reads)), engine)
-
-
-def _noted(bind: Callable[[], Bound], note: Callable[[], _Note], engine: Engine) -> Bound:
+def noted(bind: Callable[[], Bound], note: Callable[[], Note], engine: Engine) -> Bound:
     """A plan that was passed in may have a note already, and a model that exists has one in its record."""
     files_read, step = engine.files_read, bind()
     if step.definition is None and (not isinstance(step, ModelPlan) or step.is_fit):

@@ -15,7 +15,7 @@ from ...arrays.chunked import ChunkedArray, Modes, other_modes, replaced
 from ...arrays.detached import lasting, lasting_zeros
 from ...arrays.in_memory import MemoryArray
 from ...arrays.mapped import MappedArray
-from ...kernels.cell_numbers import as_numbers, ravel, split_last, unravel, word_count
+from ...kernels.cell_numbers import as_numbers, changes, ravel, split_last, unravel, word_count
 from ...runtime.run import Run
 
 BITS, OBSERVED, MISSING = FORMS = "observed_bits", "observed_cells", "missing_cells"
@@ -44,6 +44,19 @@ class Pattern:
 
     def lasting(self, run: Run) -> "Pattern":
         return replace(self, data=lasting(self.data, run))
+
+    def suits(self, shape: Shape) -> bool:
+        """Whether a pattern from outside is one that an array of this shape could have. It must be in memory."""
+        assert isinstance(self.data, MemoryArray)
+        data, mode = self.data.values, _packed_mode(shape)
+        if self.form == BITS:
+            return bool(data.dtype == np.uint8 and data.shape == replaced(shape, mode, ceil_div(shape[mode], 8)))
+        if data.dtype != np.int64 or data.ndim != 1 or len(data) % word_count(shape):
+            return False
+        numbers = as_numbers(data, shape)
+        positions = zip(unravel(numbers, shape), shape, strict=True)
+        is_inside = all(((at >= 0) & (at < side)).all() for at, side in positions)
+        return is_inside and np.array_equal(np.sort(numbers), numbers) and bool(changes(numbers).all())
 
     def punched(self, array: ChunkedArray, run: Run) -> ChunkedArray:
         """`array` with NULL in the holes."""

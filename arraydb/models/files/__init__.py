@@ -1,0 +1,1 @@
+"""A model's own files: writing them, and reading them back."""
