@@ -16,7 +16,7 @@ from ..fitting.convergence import FLOAT64, Fit, Fitted, Stage, Stopping, Sweeps,
 from ..kernels.subspaces.orthonormal import orthonormal
 from ..runtime.run import Run
 from ..tensors.tensor import Tensor
-from .cores import as_columns, core_of, left_orthogonal, right_interface, right_orthogonal
+from .cores import core_of, left_orthogonal, right_interface, right_orthogonal
 from .model import TtModel
 from .projections import times_left, times_right
 from .svd import estimate_of
@@ -42,16 +42,19 @@ class TtAls:
     def _sweeps(self, tensor: Tensor, squares: float, run: Run, fitted: Fitted[TtModel], _: object) -> Sweeps[TtModel]:
         cores, split = fitted.model.cores, self.split
         while True:
-            *left, centre = left_orthogonal(cores[:split])
-            left.append(core_of(orthonormal(as_columns(centre).T), len(centre)))
-            right = updated(times_left(tensor.array, left, run), right_orthogonal(cores[split:]))
-            cores = with_left_updated(tensor, [*left, *right], split, run)
+            cores = with_left_updated(tensor, with_right_updated(tensor, cores, split, run), split, run)
             yield TtModel(cores), estimate_of(cores[split - 1], squares)
 
 
 def unconverged(start: Fit[TtModel]) -> Fit[TtModel]:
     """The same method, as a start that sweeps may improve."""
     return lambda tensor, squares, run: replace(start(tensor, squares, run), converged=False)
+
+
+def with_right_updated(tensor: Tensor, cores: Sequence[Values], split: int, run: Run) -> list[Values]:
+    """The first half of a sweep. Afterwards the last core is the only one that is not orthonormal."""
+    left = left_orthogonal(cores[: split + 1])[:split]
+    return [*left, *updated(times_left(tensor.array, left, run), right_orthogonal(cores[split:]))]
 
 
 def with_left_updated(tensor: Tensor, cores: Sequence[Values], split: int, run: Run) -> list[Values]:

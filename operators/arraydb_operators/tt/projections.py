@@ -10,15 +10,17 @@ from math import prod
 import numpy as np
 
 from arraydb_storage import Box
-from arraydb_storage.grid import Shape, slices
+from arraydb_storage.grid import Shape, slices, whole
 from arraydb_storage.schema.values import Values
 
 from ..arrays.chunked import ChunkedArray, Modes
 from ..kernels.dense.products import multiply_mode
 from ..runtime import scratch
 from ..runtime.run import Run
+from ..tensors.dense.partial_sums import Place
 from .cores import as_rows, in_box, left_interface, right_interface
 
+_ONE_BLOCK_CELLS = 1 << 18
 _SHRINKAGE = 6
 """Enough cores are multiplied together first that their product makes a chunk this many times smaller."""
 
@@ -26,34 +28,38 @@ _SHRINKAGE = 6
 def times_left(array: ChunkedArray, cores: Sequence[Values], run: Run) -> Values:
     """Sum the first modes against their cores. The result has the axes (bond, the other modes...)."""
     count = len(cores)
-    out = scratch.empty((cores[-1].shape[2], *array.shape[count:]), float)
-    _add_up(array, partial(_left_of_chunk, cores), tuple(range(count)), out, lambda box: (..., *box[count:]), run)
-    return out
+    shape, multiply = (cores[-1].shape[2], *array.shape[count:]), partial(_left_of_chunk, cores)
+    return _added_up(array, multiply, tuple(range(count)), shape, lambda box: (slice(None), *box[count:]), run)
 
 
 def times_right(array: ChunkedArray, cores: Sequence[Values], run: Run) -> Values:
     """Sum the last modes against their cores. The result has the axes (the other modes..., bond)."""
     kept = array.order - len(cores)
-    out = scratch.empty((*array.shape[:kept], len(cores[0])), float)
-    _add_up(array, partial(_right_of_chunk, cores), tuple(range(kept, array.order)), out, lambda box: box[:kept], run)
-    return out
+    shape, multiply = (*array.shape[:kept], len(cores[0])), partial(_right_of_chunk, cores)
+    return _added_up(array, multiply, tuple(range(kept, array.order)), shape, lambda box: box[:kept], run)
 
 
-def _add_up(
+def _added_up(
     array: ChunkedArray,
     multiply: Callable[[Box, Values], Values],
     summed: Modes,
-    out: Values,
-    place: Callable[[tuple[slice, ...]], tuple[object, ...]],
+    shape: Shape,
+    place: Callable[[Place], Place],
     run: Run,
-) -> None:
+) -> Values:
+    """`place` gives the part of the result to which a box's product is added."""
+    grid = array.grid(run, summed)
+    if grid.count == 1 and array.cells <= _ONE_BLOCK_CELLS and not run.cluster:
+        with array.lend(box := whole(array.shape), run) as values:
+            return multiply(box, values)
+
     def add(box: Box, part: Values) -> None:
-        target = out[place(slices(box))]  # type: ignore[index]
+        target = out[place(slices(box))]
         target += part
 
-    out[...] = 0
-    grid = array.grid(run, summed)
+    out = scratch.full(shape, 0, float)
     array.scan(run, multiply, add, grid=grid, scratch_bytes=12 * prod(grid.largest), pure=True)
+    return out
 
 
 def _left_of_chunk(cores: Sequence[Values], box: Box, values: Values) -> Values:

@@ -22,7 +22,7 @@ from ..kernels.subspaces.orthonormal import orthonormal
 from ..runtime import scratch
 from ..runtime.run import Run
 from ..tensors.tensor import Tensor
-from .als import with_left_updated
+from .als import with_left_updated, with_right_updated
 from .cores import core_of, left_interface
 from .model import TtModel
 from .projections import times_left
@@ -31,6 +31,8 @@ from .svd import estimate_of
 _CLEAR_GAP = 0.3
 """The largest ratio of the first squared singular value that is dropped to the last that is kept."""
 _COLUMNS_PER_RANK, _FEWEST_COLUMNS_PER_RANK, _SAMPLED_SHARE, _FEWEST_SLICES = 200, 8, 1 / 24, 4
+_WHOLE_CELLS = 1 << 18
+"""A smaller array is its own sample, which costs less than the further passes that a rough start needs."""
 _PROBES, _OVERSAMPLING, _MOST_POWER_STEPS = 16, 3, 8
 _NEGLIGIBLE = 1e-5
 """No sweep follows if it is predicted to remove less than this share of the squared error."""
@@ -75,13 +77,16 @@ class SampledStart:
         cores = with_left_updated(tensor, [*left.cores, *right.cores, right.remainder[:, :, None]], split, run)
         estimate, before = estimate_of(cores[split - 1], squares), estimate_of(right.remainder, squares)
         weakest = min(right.weakest, _weakest_of_left(cores[:split]))
-        if (
-            estimate.squared_error * squares > weakest
-            and _strongest_outside(tensor, cores[:split], random, run) > weakest
-        ):
+        # Only a residual that is stronger than the weakest component can hide a better one.
+        may_hide = sample.size < tensor.cells and estimate.squared_error * squares > weakest
+        if may_hide and _strongest_outside(tensor, cores[:split], random, run) > weakest:
             return None
-        converged = self._has_converged(before, estimate, left.gap)
-        return Fitted(TtModel(cores), estimate, converged=converged, lead_in=[before.fit, estimate.fit])
+        fits = [before.fit, estimate.fit]
+        if not self._has_converged(before, estimate, left.gap):
+            cores = with_right_updated(tensor, cores, split, run)
+            before, estimate = estimate, estimate_of(cores[-1], squares)
+            fits.append(estimate.fit)
+        return Fitted(TtModel(cores), estimate, converged=self._has_converged(before, estimate, left.gap), lead_in=fits)
 
     def _has_converged(self, before: Estimate, after: Estimate, gap: float) -> bool:
         """Each pass gains at most `gap` times what the one before it did."""
@@ -92,6 +97,8 @@ class SampledStart:
 
 def sampled_box(shape: Shape, ranks: Shape, split: int) -> tuple[range, ...]:
     """Evenly spaced slices of the modes after the split. Earlier modes are thinned first, to keep long runs."""
+    if prod(shape) <= _WHOLE_CELLS:
+        return tuple(map(range, shape))
     columns, rank = prod(shape[split:]), ranks[split - 1]
     wanted = max(_FEWEST_COLUMNS_PER_RANK * rank, min(_COLUMNS_PER_RANK * rank, _SAMPLED_SHARE * columns))
     box = list(map(range, shape[:split]))
