@@ -21,8 +21,7 @@ def joined(
     lengths_are_known: bool,
 ) -> Gridded | LongForm:
     """`found` has what was read from each path. A list of non-zeros may not record its array's lengths."""
-    labels = stems(paths) if options.stack or found[1:] else list(paths)
-    what, paths, labels, contents = flattened(paths, labels, found)
+    what, paths, labels, contents = flattened(paths, stems(paths) if options.stack else paths, found)
     parts = [prepared(each, options.drop_labels) for each in contents]
     if len(parts) == 1 and parts[0].schema and options.along in dims:
         return parts[0]

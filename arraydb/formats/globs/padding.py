@@ -73,7 +73,8 @@ def _common_axis(parts: Mapping[str, Dimension]) -> tuple[Dimension, dict[str, P
             types = f"{labelled[path].type} in '{path}', but with {labelled[longest].type} in '{longest}'"
             raise DataError(f"'{first.name}' is labelled with {types}; {by_position}")
     check_units({f"'{first.name}' of '{path}'": each for path, each in labelled.items()}, "read them apart")
-    labels, placements = labelled[longest], dict[str, Placement].fromkeys(parts, 0)
+    labels = labelled[longest]
+    placements: dict[str, Placement] = dict.fromkeys(parts, 0)
     if not all(_begins_with(labels, each) for each in labelled.values()):
         labels = _union(labelled, longest, first.name, by_position)
         placements |= {path: _placement(each, labels, first.name) for path, each in labelled.items()}

@@ -23,6 +23,7 @@ from .approximation import Approximation
 from .cp_normal_equations import Mttkrps, NormalEquations
 from .dimension_tree import Node, walk
 from .loss_pass import LossPass
+from .truncation import NOTHING, Discard
 from .weights import Weights
 
 Step = tuple[int, Values]
@@ -106,12 +107,12 @@ class Tensor(Shaped, ABC):
 
     @abstractmethod
     def leading_basis(
-        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+        self, mode: int, run: Run, rank: int | None, *, discard: Discard = NOTHING, guess: Values | None = None
     ) -> Values:
         """Orthonormal rows that span the leading left singular vectors of a mode's unfolding, strongest first.
 
-        There are `rank` of them or, if that is `None`, the fewest whose omitted squared singular values sum to at most
-        `discard`. HOOI passes the basis that it is updating as a `guess`.
+        There are `rank` of them or, if that is `None`, the fewest that `discard` allows.
+        HOOI passes the basis that it is updating as a `guess`.
         """
 
     @abstractmethod

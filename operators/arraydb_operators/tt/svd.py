@@ -17,6 +17,7 @@ from ..arrays.materialise import load
 from ..fitting.convergence import FLOAT64, Estimate, Fitted
 from ..runtime.run import Run
 from ..tensors.tensor import Tensor
+from ..tensors.truncation import Discard
 from .cores import core_cells, core_of, feasible_ranks
 from .model import TtModel
 
@@ -57,7 +58,7 @@ class TtSvd:
         elif rank == rows:
             basis = np.eye(rows)
         else:
-            basis = tensor.leading_basis(0, run, rank, discard=self._share(tensor, bond, squares, run))
+            basis = tensor.leading_basis(0, run, rank, discard=self._discard(tensor, bond, squares, run))
         core = core_of(basis, earlier[-1].shape[2] if earlier else 1)
         if bond >= len(saved) and run.checkpoint and run.checkpoint.due:
             run.checkpoint.save("tt_svd", {}, [*earlier, core])
@@ -87,7 +88,7 @@ class TtSvd:
     def _trimmed(self, model: TtModel, remainder: Tensor, squares: float, run: Run) -> TtModel:
         """Lower the ranks with the error that is left over, by a TT-SVD of the first remainder.
 
-        Noise makes the early bonds exceed their equal shares, so they keep vectors that the later bonds make useless.
+        A bond that is held to its equal share may keep vectors that the later bonds make useless.
         """
         allowed = (_ERROR_MARGIN * self.error) ** 2
         left_over = (allowed - estimate_of(model.cores[-1], squares).squared_error) * squares
@@ -103,12 +104,16 @@ class TtSvd:
         fits = estimate_of(others[-1], squares).squared_error <= allowed
         return TtModel([model.cores[0] @ turn[0], *others]) if fits else model
 
-    def _share(self, remainder: Tensor, bond: int, squares: float, run: Run) -> float:
-        """How much of the squared norm a bond may discard: an equal part of what the earlier bonds have not used."""
+    def _discard(self, remainder: Tensor, bond: int, squares: float, run: Run) -> Discard:
+        """An equal part of the squared error that the earlier bonds have not used.
+
+        The noise that one bond drops is gone for the later ones too, so a bond may use more than its part on noise.
+        """
         allowed, bonds_left = (_ERROR_MARGIN * self.error) ** 2 * squares, remainder.order - 1
-        if not bond or allowed <= _RESOLVED * squares:
-            return allowed / (bond + bonds_left)
-        return max(0.0, allowed - (squares - remainder.squared_norm(run, strict=False))) / bonds_left
+        if allowed <= _RESOLVED * squares:
+            return Discard(allowed / (bond + bonds_left))
+        left = max(0.0, allowed - (squares - remainder.squared_norm(run, strict=False))) if bond else allowed
+        return Discard(left / bonds_left, left)
 
     def _verified(self, tensor: Tensor, model: TtModel, estimate: Estimate, squares: float, run: Run) -> Estimate:
         """A small error is lost in a difference of norms, so one more pass measures it cell by cell."""

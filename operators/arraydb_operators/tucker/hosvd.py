@@ -13,6 +13,7 @@ from ..arrays.materialise import load
 from ..fitting.convergence import FLOAT64, Fitted
 from ..runtime.run import Run
 from ..tensors.tensor import Tensor
+from ..tensors.truncation import Discard
 from .hooi import estimate_of
 from .model import TuckerModel
 
@@ -43,7 +44,7 @@ def hosvd(
     with ExitStack() as held:
         for mode, rank in ranks.items():
             run.report("HOSVD", len(bases), len(ranks))
-            bases.append(tensor.leading_basis(mode, run, rank, discard=discard))
+            bases.append(tensor.leading_basis(mode, run, rank, discard=Discard(discard)))
             with held.pop_all():
                 # Half the room stays free for the next mode's Gram matrix and result.
                 tensor = held.enter_context(tensor.ttm([(mode, bases[-1])], run, run.spare_bytes // 2))

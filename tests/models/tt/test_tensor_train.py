@@ -87,7 +87,7 @@ def test_an_error_just_above_the_noise_finds_the_planted_ranks():
     assert arraydb.tt(planted((9, 8, 7, 6), 3), error=1e-10).ranks == (3, 3, 3)
 
 
-@pytest.mark.parametrize("options", ["rank => 3", "error => 0.05"])
+@pytest.mark.parametrize("options", ["rank => 3", "error => 0.0105"])
 def test_an_array_that_passes_the_limit_is_read_twice(tmp_path, options):
     x = planted((120, 100, 110), 3, 0.01)
     with arraydb.connect(tmp_path / "test.adb", memory_limit="4MB") as db:

@@ -16,6 +16,7 @@ from ...arrays.chunked import Modes, other_modes
 from ...kernels.subspaces.eigenvectors import leading_eigenpairs
 from ...kernels.subspaces.orthonormal import orthonormal
 from ...runtime.run import Run
+from ..truncation import Discard
 from .deflated_basis import deflated_basis
 from .unfolding import Unfolding, gram_of_block, lapack, unfold_block
 
@@ -35,7 +36,7 @@ def leading_basis(
     mode: int,
     run: Run,
     rank: int | None,
-    discard: float,
+    discard: Discard,
     guess: Values | None,
 ) -> Values:
     """`Tensor.leading_basis` for a dense tensor, from the unfolding or its transpose, whichever has fewer rows."""
@@ -71,7 +72,7 @@ def basis_of_block(values: Values, mode: int, rank: int, has_guess: bool) -> Val
 def leading_vectors(
     unfolding: Unfolding,
     rank: int | None,
-    discard: float,
+    discard: Discard,
     guess: Values | None,
     complete: bool,
     *,
@@ -89,26 +90,26 @@ def leading_vectors(
 
 
 def _from_square(
-    unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, complete: bool
+    unfolding: Unfolding, rank: int | None, discard: Discard, guess: Values | None, complete: bool
 ) -> Values:
     """If the basis is to be `complete`, its weakest vectors need no precision."""
     # The largest eigenvalue is at least the mean, so this shows without a pass that the Gram matrix would not serve.
-    if not rank and discard < _GRAM_RESOLVES * (unfolding.array.known_sum_of_squares() or 0) / unfolding.height:
+    if not rank and discard.share < _GRAM_RESOLVES * (unfolding.array.known_sum_of_squares() or 0) / unfolding.height:
         return _from_triangle(unfolding, rank, discard)
     gram = unfolding.gram()
     if guess is not None and (refined := _refine(gram, guess)) is not None:
         return refined
     energies, vectors = (leading_eigenpairs(gram, min(rank, len(gram))) if rank else None) or _descending(gram)
-    count = rank or _enough(energies, energies.sum(), discard)
-    smallest = energies[min(count, len(energies)) - 1] if rank else discard
+    count = rank or _enough(energies, discard)
+    smallest = energies[min(count, len(energies)) - 1] if rank else discard.share
     if smallest < _GRAM_RESOLVES * energies[0] and not complete:
         return _from_triangle(unfolding, rank, discard)
     return vectors[:count].copy()
 
 
-def _from_triangle(unfolding: Unfolding, rank: int | None, discard: float) -> Values:
+def _from_triangle(unfolding: Unfolding, rank: int | None, discard: Discard) -> Values:
     _, singular, vectors = lapack(np.linalg.svd, unfolding.triangle())
-    return np.array(vectors[: rank or _enough(singular**2, 0.0, discard)])
+    return np.array(vectors[: rank or _enough(singular**2, discard)])
 
 
 def _descending(symmetric: Values) -> tuple[Values, Values]:
@@ -117,9 +118,9 @@ def _descending(symmetric: Values) -> tuple[Values, Values]:
     return np.maximum(energies[::-1], 0), vectors.T[::-1]
 
 
-def _enough(energies: Values, total: float, discard: float) -> int:
-    omitted = np.cumsum(energies[::-1])[::-1] + max(0.0, total - energies.sum())
-    return max(1, int(np.count_nonzero(omitted > discard)))
+def _enough(energies: Values, discard: Discard) -> int:
+    """The rank, given all the squared singular values."""
+    return discard.rank(energies, 0.0, len(energies)) or len(energies)
 
 
 def _refine(gram: Values, guess: Values) -> Values | None:
@@ -141,16 +142,16 @@ def _refine(gram: Values, guess: Values) -> Values | None:
 
 
 def _subspace_iteration(
-    unfolding: Unfolding, rank: int | None, discard: float, guess: Values | None, passes: int
+    unfolding: Unfolding, rank: int | None, discard: Discard, guess: Values | None, passes: int
 ) -> Values:
     """Without a rank, the subspace widens until it holds all but `discard`."""
     run, length = unfolding.run.host, unfolding.height
     random = np.random.default_rng(0)  # A fixed start: the result is meant to be the singular vectors, not a draw.
     basis = np.empty((0, length)) if guess is None else guess
     total = 0.0 if rank else unfolding.sum_of_squares()
-    if discard < _GRAM_RESOLVES * total:
-        singular, vectors, missed = deflated_basis(unfolding, discard)
-        return np.array(vectors[: _enough(singular**2, 0.0, discard - missed)])
+    if discard.share < _GRAM_RESOLVES * total:
+        singular, vectors, missed = deflated_basis(unfolding, discard.share)
+        return np.array(vectors[: _enough(singular**2, Discard(discard.share - missed))])
     count, room = min(length, rank or 8), run.spare_bytes // (4 * 8 * length)
     while True:
         width = min(length, max(count, min(room, count + max(4, count // 2))))
@@ -166,8 +167,8 @@ def _subspace_iteration(
                     break
         if rank:
             return np.array(basis[:rank])
-        if total - energies.sum() <= discard or width == length:
-            return np.array(basis[: _enough(energies, total, discard)])
+        if enough := discard.rank(energies, total, length):
+            return np.array(basis[:enough])
         # No further vector is stronger than these, so this many more are needed at least.
-        needed = (total - energies.sum() - discard) / 2 / energies[count - 1] if energies[count - 1] else 0
+        needed = (total - energies.sum() - discard.share) / 2 / energies[count - 1] if energies[count - 1] else 0
         count = width + max(1, width // 8, int(min(length, needed)))

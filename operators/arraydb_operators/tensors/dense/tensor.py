@@ -24,6 +24,7 @@ from ..cp_normal_equations import Mttkrps
 from ..dimension_tree import Node
 from ..loss_pass import LossPass
 from ..tensor import BlockJob, Step, Tensor
+from ..truncation import NOTHING, Discard
 from ..weights import Weights
 from .contraction import Contraction
 from .fibre_sums import sum_fibres
@@ -72,7 +73,7 @@ class DenseTensor(Tensor):
         return stage.pages_of(stage.grid(run).boxes(), run)
 
     def leading_basis(
-        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+        self, mode: int, run: Run, rank: int | None, *, discard: Discard = NOTHING, guess: Values | None = None
     ) -> Values:
         return leading_basis(self.unfolding, self.shape, mode, run, rank, discard, guess)
 
@@ -138,7 +139,7 @@ class OneBlockTensor(DenseTensor):
         return nullcontext(OneBlockTensor(MemoryArray(values)))
 
     def leading_basis(
-        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+        self, mode: int, run: Run, rank: int | None, *, discard: Discard = NOTHING, guess: Values | None = None
     ) -> Values:
         found = basis_of_block(self._values, mode, rank, guess is not None) if rank else None
         return super().leading_basis(mode, run, rank, discard=discard, guess=guess) if found is None else found

@@ -30,6 +30,7 @@ from ..sparse.loss_pass import listed_loss_pass
 from ..sparse.nonzeros import zeros
 from ..sparse.tensor import SparseTensor
 from ..tensor import BlockJob, ResidualTerms, Step, Tensor
+from ..truncation import NOTHING, Discard
 from ..weights import Weights
 from .pattern import MISSING, OBSERVED, Pattern
 from .row_equations import RowEquations
@@ -75,7 +76,7 @@ class MaskedTensor(Tensor):
         return self.values.ttm_pages(steps, run)
 
     def leading_basis(
-        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+        self, mode: int, run: Run, rank: int | None, *, discard: Discard = NOTHING, guess: Values | None = None
     ) -> Values:
         return self.values.leading_basis(mode, run, rank, discard=discard, guess=guess)
 

@@ -20,6 +20,7 @@ from ..dense.tensor import DenseTensor, one_block_at_a_time
 from ..dimension_tree import Node
 from ..loss_pass import LossPass
 from ..tensor import BlockJob, Step, Tensor
+from ..truncation import NOTHING, Discard
 from ..weights import Weights
 from .batches import Batch
 from .contraction import contract
@@ -82,7 +83,7 @@ class SparseTensor(Tensor):
         return SparseChain(self.array, steps).pages(run)
 
     def leading_basis(
-        self, mode: int, run: Run, rank: int | None, *, discard: float = 0.0, guess: Values | None = None
+        self, mode: int, run: Run, rank: int | None, *, discard: Discard = NOTHING, guess: Values | None = None
     ) -> Values:
         length = self.shape[mode]
         slow = length**3 > max(_QUICK_SIDE**3, _ITERATION_COST * self.array.count * (rank or length // 8))
