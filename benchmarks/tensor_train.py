@@ -1,7 +1,9 @@
 """Wall time to a tensor train: arraydb's whole run at default options, against the fastest peer within 1e-4.
 
 The objective is the squared error, and a contender arrives if it is within a share of 1e-4 of the lowest that anyone
-reaches. Set SEED to draw other shapes, ranks and values.
+reaches.
+
+Set SEED to draw other shapes, ranks and values, and ROWS to a regular expression to pick rows.
 """
 
 import os
@@ -20,7 +22,8 @@ from .race import Clock
 SEED = int(os.environ.get("SEED", "2028"))
 """Draws the arrays. The method was tuned on seed 1."""
 COLUMNS = "Array", "Rank", "arraydb (s)", "Above the peers' objective", "Fastest peer (s)", "Peer", "Ratio"
-_PATIENCE, _SLOW_PEER_CELLS = 2.0, 4e6
+_WITHIN = 1 + 1e-4
+_PATIENCE, _SLOW_PEER_CELLS = 3.0, 1e6
 """A peer gets this many seconds. LAPACK cannot be interrupted, so on larger arrays a full SVD is not started."""
 
 
@@ -49,7 +52,7 @@ def objective(x, cores):
 
 
 def peers(x, rank):
-    """Each returns its cores. The one that is usually fastest comes first, and sets the others' time limit."""
+    """Each returns its cores. The two that are fastest on large arrays come first."""
     ranks = [rank] * (x.ndim - 1)
 
     def with_tensorly(svd):
@@ -65,30 +68,34 @@ def peers(x, rank):
     return found
 
 
-def run_peers(x, rank):
-    """The seconds and the objective of each peer that finishes in time. One that is near the lead is timed again."""
+def run_peers(x, rank, reached):
+    """The seconds and the objective of each peer that finishes in time. A quick one has its best of several runs.
+
+    Once a peer has come near the objective that we `reached`, the others get only a little more than its time.
+    """
     results = {}
     for name, fit in peers(x, rank).items():
-        lead, finished = min((taken for taken, _ in results.values()), default=inf), []
-        clock = Clock(x, inf)
-        clock.run(lambda _, fit=fit, finished=finished: finished.append(timed(fit)), min(_PATIENCE, 2 * lead + 0.05))
+        lead = min((taken for taken, found in results.values() if found <= reached * _WITHIN), default=inf)
+        clock, finished = Clock(x, inf), []
+        clock.run(lambda _, fit=fit, finished=finished: finished.append(timed(fit)), min(_PATIENCE, 1.5 * lead + 0.1))
         if clock.failure:
             raise clock.failure
         for taken, cores in finished:
-            again = [timed(fit)[0] for _ in range(1 + 4 * (taken < 0.05))] if taken < 1.5 * lead else []
+            again = [timed(fit)[0] for _ in range(min(5, int(0.7 / taken)))]
             results[name] = min([taken, *again]), objective(x, cores)
     return results
 
 
 def compare(row, label, x, rank):
+    """If no peer arrives, they count as taking `_PATIENCE`."""
     with arraydb.connect() as db:
         array = db.create("x", x)
         ours, reached = seconds(lambda: arraydb.tt(array, rank), 5), objective(x, arraydb.tt(array, rank).cores)
-    results = run_peers(x, rank)
+    results = run_peers(x, rank, reached)
     lowest = min((found for _, found in results.values()), default=nan)
-    target = min(reached, lowest) * (1 + 1e-4)
+    target = min(reached, lowest) * _WITHIN
     arrivals = [(taken, name) for name, (taken, found) in results.items() if found <= target]
-    theirs, peer = min(arrivals, default=(nan, "none arrived"))
+    theirs, peer = min(arrivals, default=(_PATIENCE, "none in time"))
     ratio = theirs / ours if reached <= target else nan
     row(label, rank, ours, f"{reached / lowest - 1:+.0e}", theirs, peer, ratio)
     return ratio
