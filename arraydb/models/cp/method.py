@@ -24,7 +24,7 @@ from ..method import MethodPlanner
 from ..planning_context import DEFAULT_STARTS, PlanningContext, TreeChoice
 from .restarts import searched
 from .routes import compressed_start, on_core, routes
-from .sweeps import finish, shared_tree, start_bytes, sweep_time, updates_for
+from .sweeps import finish, shaping_time, shared_tree, start_bytes, sweep_time, updates_for
 
 _SPARE_NANOSECONDS = 3e6
 """Unless a number is asked for, there are as many starts as keep a sweep of them all under this time."""
@@ -103,9 +103,11 @@ def _start_count(context: PlanningContext) -> int:
         return context.asked_starts
     racing = on_core(context) if not context.marks and compressed_start(_free(context)) else context
     fewest = 2 if context.marks and context.is_sparse else 1
+    # Two starts can still confirm each other, which costs less than a restart.
+    most = min(DEFAULT_STARTS, max(2, int(_SPARE_NANOSECONDS / max(1, shaping_time(context)))))
     return next(
         count
-        for count in range(DEFAULT_STARTS, 0, -1)
+        for count in range(most, 0, -1)
         if count == fewest or sweep_time(racing, count) <= _SPARE_NANOSECONDS
     )
 

@@ -97,11 +97,16 @@ def sweep_time(context: PlanningContext, count: int = 1) -> float:
     )
 
 
+def shaping_time(context: PlanningContext) -> float:
+    """What constraints and penalties add to one round of HALS in every mode."""
+    sides = enumerate(context.layout.shape)
+    return context.rank * sum(context.constraints.solver(mode).entry_nanoseconds * side for mode, side in sides)
+
+
 def updates_for(context: PlanningContext, *, extrapolates: bool) -> Updates:
     rank, shape = context.rank, context.layout.shape
     one_round = rank * (30 * len(shape) + (0.2 if context.marks else 0.05) * rank * sum(shape))
-    solvers = [context.constraints.solver(mode) for mode in range(len(shape))]
-    one_round += rank * sum(solver.entry_nanoseconds * side for solver, side in zip(solvers, shape, strict=True))
+    one_round += shaping_time(context)
     rounds = int(min(200, max(3, _HALS_SHARE * sweep_time(context, 1) / one_round)))
     last_free = len(context.constraints.fixed) == len(context.layout.shape) - 1
     return Updates(context.constraints, extrapolates, 200 if last_free else rounds)
