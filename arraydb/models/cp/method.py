@@ -106,9 +106,7 @@ def _start_count(context: PlanningContext) -> int:
     # Two starts can still confirm each other, which costs less than a restart.
     most = min(DEFAULT_STARTS, max(2, int(_SPARE_NANOSECONDS / max(1, shaping_time(context)))))
     return next(
-        count
-        for count in range(most, 0, -1)
-        if count == fewest or sweep_time(racing, count) <= _SPARE_NANOSECONDS
+        count for count in range(most, 0, -1) if count == fewest or sweep_time(racing, count) <= _SPARE_NANOSECONDS
     )
 
 

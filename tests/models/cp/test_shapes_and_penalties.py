@@ -157,6 +157,7 @@ def test_a_strong_l1_removes_components_and_says_so():
     assert arraydb.cp(x, 3, l1=5).fit == 0 and arraydb.cp(0 * x, 3, l1=0.1, unimodal=1).fit == 1
 
 
+@pytest.mark.served_too
 def test_sql_python_and_a_stored_model_agree(db):
     x = db.create("x", spectra()[0])
     db.sql(f"CREATE MODEL m AS CP(x, rank => 3, {IN_SQL})")
@@ -168,6 +169,7 @@ def test_sql_python_and_a_stored_model_agree(db):
         assert line in plan
 
 
+@pytest.mark.served_too
 def test_a_projection_takes_its_model_s_constraints_on_the_free_modes(db):
     x = db.create("x", spectra()[0])
     db.sql(f"CREATE MODEL m AS CP(x, rank => 3, {IN_SQL})")
@@ -181,6 +183,27 @@ def test_a_projection_takes_its_model_s_constraints_on_the_free_modes(db):
         assert np.allclose(one.factors[0] * one.weights, every.factors[0][:1] * every.weights)
 
 
+@pytest.mark.parametrize("options", [IN_SQL, "unimodal => 'em', orthogonal => 'sample', smooth => {1: 2}"])
+def test_a_refreshed_model_keeps_its_constraints_even_if_the_data_changes_sign(db, options):
+    db.create("x", spectra()[0])
+    db.sql(f"CREATE MODEL m AS CP(x, rank => 3, {options})")
+    db.sql("UPDATE x SET v = CASE WHEN sample % 3 = 0 THEN 0.2 - v ELSE v + em / 100 END")
+    db.sql("REFRESH MODEL m")
+    db.sql(f"CREATE MODEL fresh AS CP(x, rank => 3, {options})")
+    assert is_unimodal(db["m"].factors[1]) and is_orthonormal(db["m"].factors[0])
+    assert db["m"].fit > db["fresh"].fit - 0.1
+
+
+def test_a_refreshed_orthogonal_mode_keeps_its_signs(db):
+    factors = [np.array([[1.0], [2], [3]]), np.array([[1.0], [-0.9], [0.1]]), np.ones((2, 1))]
+    db.create("x", textbook.outer_sum([1], factors))
+    db.sql("CREATE MODEL m AS CP(x, rank => 1, orthogonal => 1)")
+    db.sql("UPDATE x SET v = 1.5 * v WHERE d1 = 1")
+    db.sql("REFRESH MODEL m")
+    assert np.sign(db["m"].factors[1]).ravel().tolist() == [1, -1, 1]
+
+
+@pytest.mark.served_too
 def test_cp_ranks_and_split_half_are_constrained(db):
     x = db.create("x", spectra()[0])
     table = arraydb.cp_ranks(x, [2, 3], **EVERYTHING)
