@@ -6,6 +6,7 @@ loses no more digits than storing the data in float64 does.
 """
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 
@@ -28,6 +29,24 @@ class Anomalies:
         of_features = weights[FEATURES]
         self.variance = float(found.variance.sum() if of_features is None else found.variance @ of_features)
         """The square of the matrix's norm."""
+
+    def thinned(self, side: int) -> "Anomalies | None":
+        """See `Matrix.thinned`."""
+        return self._on(self.matrix.thinned(side), self._offsets[FEATURES])
+
+    def in_float32(self) -> "Anomalies | None":
+        """The same with quicker products, for float32 data. Each block is centred first, so the mean costs no digits."""
+        if not all(1e-20 < each < 1e30 for each in (self.variance, self.survey.plain_variance)):
+            return None
+        shift = self.survey.mean.astype(np.float32)
+        return self._on(self.matrix.in_float32(shift), self.survey.mean - shift)
+
+    def _on(self, matrix: Matrix | None, mean: Values) -> "Anomalies | None":
+        if matrix is None:
+            return None
+        other = copy(self)
+        other.matrix, other._offsets = matrix, (self._offsets[SAMPLES], mean)
+        return other
 
     def times(self, vectors: Values, side: int) -> Values:
         product = self.plain_times(self._for_product(vectors, side), side)

@@ -6,6 +6,7 @@ Vectors are the rows of a float64 matrix. Holes count as 0 in every product.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -30,6 +31,8 @@ from .sides import FEATURES, SAMPLES, Sides, SideWeights
 Middle = Callable[[Values, Callable[[Values], Values]], Values]
 """Changes some columns of the first of two products before the second. Its second argument cuts a vector to those."""
 _LEAST_PANEL_WIDTH = 128
+_LEAST_THINNING, _MOST_THINNING = 5, 16
+"""A thinned matrix keeps one in so many panels."""
 
 
 class Matrix(ABC):
@@ -45,6 +48,14 @@ class Matrix(ABC):
         there = middle(self.times(vectors, side), lambda vector: vector)
         return there, self.times(there, 1 - side)
 
+    def thinned(self, side: int) -> "Matrix | None":
+        """The matrix with most of the other side set to 0, if `there_and_back` is much quicker on that."""
+        return None
+
+    def in_float32(self, shift: Values) -> "Matrix | None":
+        """The matrix less `shift` in each feature, if its data are float32. Its products are then in float32 too."""
+        return None
+
     def has_gram(self, side: int) -> bool:
         """Whether `gram` can be had from one read."""
         return False
@@ -58,6 +69,8 @@ class DenseMatrix(Matrix):
     def __init__(self, tensor: DenseTensor, sides: Sides, run: Run, has_holes: bool = False) -> None:
         super().__init__(sides, run)
         self._array, self._is_local, self._has_holes = tensor.array, tensor.is_local, has_holes
+        self._shift: Values | None = None
+        self._thinning = 1
 
     @cached_property
     def _block(self) -> Values | None:
@@ -69,7 +82,7 @@ class DenseMatrix(Matrix):
 
     @cached_property
     def _filled_block(self) -> Values | None:
-        return None if self._block is None else _without_holes(self._block, self._has_holes)
+        return None if self._block is None else _prepared(self._block, self._has_holes, None)
 
     def _scan(
         self,
@@ -89,15 +102,21 @@ class DenseMatrix(Matrix):
             return
         grid = grid or self._array.grid(self.run, sides.modes[sides.shorter])
         edges = sum(prod(grid.largest[mode] for mode in modes) for modes in sides.modes)
-        self._array.scan(
-            self.run,
-            lambda box, values: function(box, sides.matrix(values)),
-            consume,
-            grid=grid,
-            scratch_bytes=8 * (prod(grid.largest) + 3 * width * edges),
-            stage=stage,
-            pure=is_pure,
-        )
+        array, run, scratch = self._array, self.run, 8 * (prod(grid.largest) + 3 * width * edges)
+        if self._thinning == 1:
+
+            def on_matrix(box: Box, values: Values) -> Any:
+                return function(box, sides.matrix(values))
+
+            array.scan(run, on_matrix, consume, grid=grid, scratch_bytes=scratch, stage=stage, pure=is_pure)
+            return
+
+        def visit(box: Box) -> Any:
+            with array.lend(box, run) as values:
+                return function(box, sides.matrix(values))
+
+        boxes = list(grid.boxes())[self._thinning // 2 :: self._thinning]
+        run.map(visit, boxes, consume, task_bytes=array.footprint(prod(grid.largest), run) + scratch)
 
     def moments(self, weights: Values | None = None, shift: Values | None = None) -> tuple[Values, Values]:
         """`column_moments` for the whole matrix."""
@@ -120,12 +139,13 @@ class DenseMatrix(Matrix):
 
     def times(self, vectors: Values, side: int) -> Values:
         if self._filled_block is not None:
-            return _product(vectors, self._filled_block, side)
-        sides, has_holes = self.sides, self._has_holes
+            return _product(vectors, self._filled_block, side, False)
+        sides, has_holes, shift = self.sides, self._has_holes, self._shift
         total = np.zeros((len(vectors), sides.lengths[1 - side]))
 
         def multiply(box: Box, block: Values) -> Values:
-            return _product(sides.part(vectors, side, box), _without_holes(block, has_holes), side)
+            block = _prepared(block, has_holes, sides.optional_part(shift, FEATURES, box))
+            return _product(sides.part(vectors, side, box), block, side, shift is not None)
 
         self._scan(multiply, partial(sides.add, total, 1 - side), len(vectors))
         return total
@@ -134,22 +154,42 @@ class DenseMatrix(Matrix):
         """A panel that spans `side` gives both products from one read."""
         if self._block is not None or not self._gains_from_panels(side) or (panels := self._panels(side)) is None:
             return super().there_and_back(vectors, side, middle)
-        sides = self.sides
-        there, back = np.empty((len(vectors), sides.lengths[1 - side])), np.zeros(vectors.shape)
+        sides, is_single = self.sides, self._shift is not None
+        there, back = np.zeros((len(vectors), sides.lengths[1 - side])), np.zeros(vectors.shape)
 
         def multiply(box: Box, block: Values) -> Values:
-            block = _without_holes(block, self._has_holes)
-            own = middle(_product(vectors, block, side), lambda vector: sides.part(vector, 1 - side, box))
+            block = _prepared(block, self._has_holes, sides.optional_part(self._shift, FEATURES, box))
+            own = middle(_product(vectors, block, side, is_single), lambda vector: sides.part(vector, 1 - side, box))
             sides.put(there, 1 - side, box, own)
-            return _product(own, block, 1 - side)
+            return _product(own, block, 1 - side, is_single)
 
         self._scan(multiply, lambda _, part: np.add(back, part, out=back), len(vectors), panels)
         return there, back
 
+    def thinned(self, side: int) -> Matrix | None:
+        """Even a few panels would meet most of the chunks, so those must be in memory."""
+        panels = None if self._block is not None or self._exceeds_memory else self._panels(side)
+        if panels is None or panels.count < 2 * _LEAST_THINNING:
+            return None
+        thinned = copy(self)
+        thinned._thinning = min(_MOST_THINNING, panels.count // 2)
+        return thinned
+
+    def in_float32(self, shift: Values) -> Matrix | None:
+        if self._array.dtype != np.float32 or self._block is not None:
+            return None
+        single = copy(self)
+        single._shift = shift
+        return single
+
+    @property
+    def _exceeds_memory(self) -> bool:
+        return not self._array.in_memory and self._array.nbytes > self.run.reservation.pool.capacity // 2
+
     def _gains_from_panels(self, side: int) -> bool:
         """Copying a panel together from several chunks pays only if it saves reading those from the disk."""
         array, modes = self._array, self.sides.modes[side]
-        if array.in_memory or array.nbytes > self.run.reservation.pool.capacity // 2:
+        if array.in_memory or self._exceeds_memory or self._thinning > 1:
             return True
         return all(array.grid(self.run, modes).largest[mode] == array.shape[mode] for mode in modes)
 
@@ -183,12 +223,12 @@ class DenseMatrix(Matrix):
         return total
 
 
-def _without_holes(block: Values, has_holes: bool) -> Values:
-    return centred(block, None, (None, None), block.dtype) if has_holes else block
+def _prepared(block: Values, has_holes: bool, shift: Values | None) -> Values:
+    return centred(block, shift, (None, None), block.dtype) if has_holes or shift is not None else block
 
 
-def _product(vectors: Values, block: Values, side: int) -> Values:
-    out = np.empty((len(vectors), block.shape[1 - side]))
+def _product(vectors: Values, block: Values, side: int, is_single: bool) -> Values:
+    out = np.empty((len(vectors), block.shape[1 - side]), np.float32 if is_single else np.float64)
     contract(block, (side,), (vectors,), out)
     return out
 

@@ -124,18 +124,23 @@ class Pca:
 
     def _by_svd(self, matrix: Anomalies, init: PcaModel | None, run: Run) -> Fitted[PcaModel]:
         side, found = self.sides.shorter, matrix.survey
-        values, short, long, captured, converged = self._singular_vectors(matrix, side, init, run)
+        values, short, long, captured, converged, is_projection, rounding = self._singular_vectors(
+            matrix, side, init, run
+        )
         scores, patterns = (short, long) if side == SAMPLES else (long, short)
         scores, patterns = matrix.plain(scores * values[:, None], SAMPLES), matrix.plain(patterns, FEATURES)
         explained = np.minimum(values**2 / matrix.variance, 1) if matrix.variance else np.zeros(self.rank)
         residual = matrix.variance - float(values @ values)
         if any(each is not None for each in matrix.weights):  # The fit is of the data itself, without the weights.
-            overlap = np.vdot(matrix.plain_times(scores, SAMPLES), patterns)
-            residual = found.plain_variance - float(2 * overlap - np.vdot(scores @ scores.T, patterns @ patterns.T))
+            overlap = squares = float(np.vdot(scores @ scores.T, patterns @ patterns.T))
+            if not is_projection or matrix.weights[side] is not None:
+                overlap = float(np.vdot(matrix.plain_times(scores, SAMPLES), patterns))
+            residual = found.plain_variance - 2 * overlap + squares
         terms = min(found.sum_of_squares, 1e6 * found.plain_variance) + sqrt(
             found.sum_of_squares * found.plain_variance
         )
-        estimate = Estimate.of(residual, terms, found.sum_of_squares, FLOAT64)
+        terms += rounding / np.finfo(float).eps * found.plain_variance
+        estimate = Estimate.of(residual, float(terms), found.sum_of_squares, FLOAT64)
         errors = [sqrt(max(0.0, 1 - each / matrix.variance)) if matrix.variance else 0.0 for each in captured]
         history = _fits(errors, found.plain_variance, found.sum_of_squares)
         return Fitted(PcaModel.of(self.sides, scores, patterns, explained, found.mean), estimate, history, converged)

@@ -25,7 +25,9 @@ _GRAM_RESOLVES = 1e-9
 """The smallest variance, relative to the largest, that is taken from products with the Gram matrix."""
 _MOST_BLOCKS = 10
 """A larger basis is cut back to its best vectors."""
-_MOST_REFINEMENTS = 30
+_FLOAT32_ROUNDING, _FLOAT32_RESOLVES = 1e-8, 3e-4
+"""The usual error of a variance from products in float32, and the least that is taken from them, as shares of all."""
+_THINNED_STEPS, _MOST_REFINEMENTS = 2, 30
 _SQUARES = 5
 """How many matrices of the Gram matrix's size an eigendecomposition needs."""
 
@@ -38,6 +40,10 @@ class Singular(NamedTuple):
     captured: list[float]
     """The variance that the components had after each step."""
     converged: bool = True
+    is_projection: bool = False
+    """Whether `long` is the product of `short` with the matrix, divided by the values."""
+    rounding: float = _EPSILON
+    """The error of the variance that was captured, relative to the whole."""
 
 
 def block_width(rank: int, side: int) -> int:
@@ -78,7 +84,8 @@ def by_gram(matrix: Anomalies, side: int, rank: int, run: Run) -> Singular:
         # One more product gives full relative accuracy to the entries that have tiny weights.
         vectors = orthonormal(vectors @ gram)
     values = np.sqrt(variances)
-    return Singular(values, vectors, matrix.times(vectors / values[:, None], side), [float(variances.sum())])
+    long = matrix.times(vectors / values[:, None], side)
+    return Singular(values, vectors, long, [float(variances.sum())], is_projection=True)
 
 
 def _refined(matrix: Anomalies, side: int, basis: Values, rank: int, captured: list[float], run: Run) -> Singular:
@@ -171,8 +178,34 @@ class BlockKrylov:
     """After this many steps, the Gram matrix takes over."""
 
     def __call__(self, matrix: Anomalies, side: int, guess: Values | None, run: Run) -> Singular:
-        rank, length = self.rank, matrix.lengths[side]
-        width = block_width(rank, min(matrix.lengths))
+        """`guess` holds up to `rank` vectors to start from."""
+        start = np.random.default_rng(self.seed).standard_normal(
+            (block_width(self.rank, min(matrix.lengths)), matrix.lengths[side])
+        )
+        if guess is not None:
+            start[: len(guess)] = guess
+        start = orthonormal(start)
+        thinned = matrix.thinned(side)
+        if thinned is None:
+            return self._iterate(matrix, matrix, side, start, run)
+        # A part of the matrix gives a start that saves a whole step, and shows whether float32 is precise enough.
+        block = start
+        for _ in range(_THINNED_STEPS):
+            image = thinned.gram_times(block, side)[1]
+            variances, block = _descending(block @ image.T)[0], orthonormal(image)
+        start = block if guess is None and variances[-1] > _GRAM_RESOLVES * variances[0] else start
+        suffices = self.stopping.tol >= 1e-6 and variances[self.rank - 1] > 3 * _FLOAT32_RESOLVES * variances.sum()
+        if suffices and (single := matrix.in_float32()):
+            found = self._iterate(matrix, single, side, start, run)
+            if found.values[-1] ** 2 > _FLOAT32_RESOLVES * matrix.variance:
+                return found
+            run = run.aside()  # Its checkpoint holds products in float32.
+        return self._iterate(matrix, matrix, side, start, run)
+
+    def _iterate(self, matrix: Anomalies, stepped: Anomalies, side: int, start: Values, run: Run) -> Singular:
+        """`stepped` is the form of the matrix that the steps use."""
+        rank, (width, length) = self.rank, start.shape
+        rounding = _EPSILON if stepped is matrix else _FLOAT32_ROUNDING
         half_bytes, block_bytes = 8 * width * matrix.matrix.sides.lengths[1 - side], 8 * width * length
         blocks = max(3, min(_MOST_BLOCKS, (run.spare_bytes - 3 * half_bytes) // (8 * block_bytes)))
         space, converged = _restore(run), False
@@ -184,8 +217,8 @@ class BlockKrylov:
                 if ritz and len(space.basis) >= blocks * width:
                     space.cut_back(ritz.mix[: blocks // 2 * width + width // 2])
                     ritz = _Ritz.of(space.basis, space.images, width)
-                block = space.next_block(ritz, width) if ritz else self._start(guess, width, length)
-                half, image = matrix.gram_times(block, side)
+                block = space.next_block(ritz, width) if ritz else start
+                half, image = stepped.gram_times(block, side)
                 space.basis, space.images = np.concatenate([space.basis, block]), np.concatenate([space.images, image])
                 if space.halves is not None and 3 * half_bytes <= run.spare_bytes:
                     for_halves.enter_context(run.reservation.hold(half_bytes, "the Krylov vectors"))
@@ -198,36 +231,32 @@ class BlockKrylov:
                 space.captured.append(float(ritz.improved_variances[:rank].sum()))
                 steps, share = len(space.captured), space.captured[-1] / (matrix.variance or 1)
                 run.report("Krylov", steps, self.stopping.max_iter, f"explained ~{share:.6f}")
-                converged = len(space.basis) == length or (steps > 1 and self._is_close(ritz, matrix.variance))
+                allowed = max(self.stopping.tol * (1 - share), 100 * _EPSILON, rounding) * matrix.variance
+                spare = allowed - ritz.shortfall(rank)
+                converged = len(space.basis) == length or (steps > 1 and spare >= 0 and self.stopping.tol > 0)
                 if converged or steps >= min(self.stopping.max_iter, self.patience):
                     break
                 if run.checkpoint and run.checkpoint.due:
                     record = {"captured": space.captured, "stats": run.stats}
                     run.checkpoint.save("krylov", record, [space.basis, space.images])
             if converged or steps >= self.stopping.max_iter:
-                found = self._result(matrix, side, space, ritz, run)
-                return found._replace(converged=converged and found.converged)
+                found = self._result(matrix, side, space, ritz, spare, run)
+                return found._replace(converged=converged and found.converged, rounding=rounding)
         exact = by_gram(matrix, side, rank, run)
         return exact._replace(captured=space.captured + exact.captured)
 
-    def _start(self, guess: Values | None, width: int, length: int) -> Values:
-        block = np.random.default_rng(self.seed).standard_normal((width, length))
-        if guess is not None:
-            block[: len(guess)] = guess
-        return orthonormal(block)
-
-    def _is_close(self, ritz: _Ritz, variance: float) -> bool:
-        unexplained = variance - ritz.improved_variances[: self.rank].sum()
-        allowed = max(self.stopping.tol * unexplained, 100 * _EPSILON * variance)
-        return bool(self.stopping.tol) and ritz.shortfall(self.rank) <= allowed
-
-    def _result(self, matrix: Anomalies, side: int, space: _Space, ritz: _Ritz, run: Run) -> Singular:
+    def _result(self, matrix: Anomalies, side: int, space: _Space, ritz: _Ritz, spare: float, run: Run) -> Singular:
+        """`spare` is the variance by which the tolerance is more than met."""
         variances, mix = ritz.improved_variances[: self.rank], ritz.improved_mix[: self.rank]
         if not _is_resolved(variances):
             return _refined(matrix, side, ritz.mix[: len(ritz.variances)] @ space.basis, self.rank, space.captured, run)
-        values = np.sqrt(variances)
+        # A projection is half a step behind, but saves the pass that finds the fit without the weights.
+        is_projection = matrix.weights[1 - side] is not None and (variances - ritz.variances[: self.rank]).sum() < spare
+        values = np.sqrt(ritz.variances[: self.rank] if is_projection else variances)
+        mix = ritz.mix[: self.rank] / values[:, None] if is_projection else mix
         long = matrix.halves(space.mixed_halves(mix), side) if space.halves else matrix.times(mix @ space.basis, side)
-        return Singular(values, mix @ space.images / values[:, None], long, space.captured)
+        short = mix * values[:, None] @ space.basis if is_projection else mix / values[:, None] @ space.images
+        return Singular(values, short, long, space.captured, is_projection=is_projection)
 
 
 def _restore(run: Run) -> _Space | None:

@@ -223,3 +223,23 @@ def test_the_eofs_of_climate_files_are_those_of_a_plain_svd(db, file, variable, 
         assert_allclose(model.explained, explained, rtol=1e-6)
         assert_allclose(arraydb.reconstruct(model).to_numpy().reshape(best.shape), best, atol=0.01)
         assert_array_equal(np.isnan(model.patterns[0]), np.isnan(values[0]))
+
+
+@pytest.mark.parametrize("outlier", [1, 30, 1e4])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("float32", (40, 8000)), ("float32", (8000, 40)), ("float64", (40, 8000))]
+)
+def test_a_start_from_part_of_the_array_misses_nothing(dtype, shape, outlier):
+    """The limit makes many panels. The first, which holds a component of its own, is not among those of the start."""
+    matrix, weights = planted(*shape, mean=0), np.linspace(0.2, 1, shape[1])
+    matrix[:20, :20] *= outlier
+    matrix = (matrix + 280).astype(dtype)
+    matrix[:, 30:35] = np.nan
+    with arraydb.connect(memory_limit="3MB") as db:
+        db.sql(
+            "CREATE MODEL m AS PCA($x, mode => 0, rank => 2, weights => $w, method => 'krylov')",
+            {"x": matrix, "w": weights},
+        )
+        model, (explained, best) = db["m"], by_svd(matrix, 2, of_features=weights)
+    assert_allclose(model.explained, explained, rtol=2e-6)
+    assert model.rms_error == pytest.approx(np.sqrt(np.nanmean((matrix - best) ** 2)), rel=1e-4)
