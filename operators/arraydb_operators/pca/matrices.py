@@ -203,7 +203,7 @@ class DenseMatrix(Matrix):
         chunks_stay = array.in_memory or prod(grid.largest) * array.dtype.itemsize <= run.reservation.pool.capacity // 3
         if not self._is_local or not chunks_stay or least > run.chunk_cells:
             return None
-        return grid.refine(max(least, min(run.chunk_cells, run.block_cells) // 2), modes[1 - side])
+        return grid.refine(max(least, min(run.chunk_cells // 2, run.block_cells)), modes[1 - side])
 
     def has_gram(self, side: int) -> bool:
         return self._block is not None or self._panels(side) is not None
