@@ -27,8 +27,9 @@ class Anomalies:
         self._roots = [None if each is None else np.sqrt(each) for each in weights]
         self._offsets = np.minimum(found.counts[SAMPLES], 1), found.mean
         of_features = weights[FEATURES]
-        self.variance = float(found.variance.sum() if of_features is None else found.variance @ of_features)
-        """The square of the matrix's norm."""
+        with np.errstate(over="ignore"):  # The caller refuses weights that are too large.
+            self.variance = float(found.variance.sum() if of_features is None else found.variance @ of_features)
+            """The square of the matrix's norm."""
 
     def thinned(self, side: int) -> "Anomalies | None":
         """See `Matrix.thinned`."""

@@ -4,7 +4,7 @@ Vectors are the rows of a float64 matrix. Holes count as 0 in every product.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, partial
@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from arraydb_storage import Box, Grid
-from arraydb_storage.grid import whole
+from arraydb_storage.grid import shape_of, whole
 from arraydb_storage.schema.values import Values
 
+from ..arrays.chunked import check_chunk_count
 from ..arrays.in_memory import MemoryArray
 from ..kernels.cell_numbers import ravel, unravel
 from ..kernels.centring import centred, column_moments
@@ -89,34 +90,33 @@ class DenseMatrix(Matrix):
         function: Callable[[Box, Values], Any],
         consume: Callable[[Box, Any], object],
         width: int,
-        grid: Grid | None = None,
+        panels: Sequence[Box] | None = None,
         stage: str | None = None,
     ) -> None:
         """`function` gets a block as a matrix, and yields `width` numbers for each of its rows and columns.
 
-        Unless it needs a `grid` of its own, it may be sent to the workers of a cluster.
+        Unless it needs `panels`, it may be sent to the workers of a cluster.
         """
-        sides, is_pure = self.sides, grid is None
+        array, sides, run = self._array, self.sides, self.run
         if self._block is not None:
             consume(box := whole(sides.shape), function(box, self._block))
             return
-        grid = grid or self._array.grid(self.run, sides.modes[sides.shorter])
-        edges = sum(prod(grid.largest[mode] for mode in modes) for modes in sides.modes)
-        array, run, scratch = self._array, self.run, 8 * (prod(grid.largest) + 3 * width * edges)
-        if self._thinning == 1:
+        grid = array.grid(run, sides.modes[sides.shorter])
+        largest = max(map(shape_of, panels), key=prod) if panels else grid.largest
+        scratch = 8 * (prod(largest) + 3 * width * sum(prod(largest[mode] for mode in modes) for modes in sides.modes))
 
-            def on_matrix(box: Box, values: Values) -> Any:
-                return function(box, sides.matrix(values))
-
-            array.scan(run, on_matrix, consume, grid=grid, scratch_bytes=scratch, stage=stage, pure=is_pure)
-            return
+        def on_matrix(box: Box, values: Values) -> Any:
+            return function(box, sides.matrix(values))
 
         def visit(box: Box) -> Any:
             with array.lend(box, run) as values:
-                return function(box, sides.matrix(values))
+                return on_matrix(box, values)
 
-        boxes = list(grid.boxes())[self._thinning // 2 :: self._thinning]
-        run.map(visit, boxes, consume, task_bytes=array.footprint(prod(grid.largest), run) + scratch)
+        if panels is None:
+            array.scan(run, on_matrix, consume, grid=grid, scratch_bytes=scratch, stage=stage, pure=True)
+            return
+        with run.reservation.declare(array.pages_of(panels, run)):
+            run.map(visit, panels, consume, task_bytes=array.footprint(prod(largest), run) + scratch, stage=stage)
 
     def moments(self, weights: Values | None = None, shift: Values | None = None) -> tuple[Values, Values]:
         """`column_moments` for the whole matrix."""
@@ -169,10 +169,10 @@ class DenseMatrix(Matrix):
     def thinned(self, side: int) -> Matrix | None:
         """Even a few panels would meet most of the chunks, so those must be in memory."""
         panels = None if self._block is not None or self._exceeds_memory else self._panels(side)
-        if panels is None or panels.count < 2 * _LEAST_THINNING:
+        if panels is None or len(panels) < 2 * _LEAST_THINNING:
             return None
         thinned = copy(self)
-        thinned._thinning = min(_MOST_THINNING, panels.count // 2)
+        thinned._thinning = min(_MOST_THINNING, len(panels) // 2)
         return thinned
 
     def in_float32(self, shift: Values) -> Matrix | None:
@@ -193,8 +193,11 @@ class DenseMatrix(Matrix):
             return True
         return all(array.grid(self.run, modes).largest[mode] == array.shape[mode] for mode in modes)
 
-    def _panels(self, side: int) -> Grid | None:
-        """Blocks that span a side, or `None` if they would be too narrow, or their chunks would not stay in memory."""
+    def _panels(self, side: int) -> list[Box] | None:
+        """Blocks that span a side, or `None` if they would be too narrow, or their chunks would not stay in memory.
+
+        Those that share chunks follow each other.
+        """
         array, run, modes = self._array, self.run, self.sides.modes
         grid = Grid.single(array.shape) if array.in_memory else array.grid(run, modes[side])
         for mode in modes[side]:
@@ -203,7 +206,10 @@ class DenseMatrix(Matrix):
         chunks_stay = array.in_memory or prod(grid.largest) * array.dtype.itemsize <= run.reservation.pool.capacity // 3
         if not self._is_local or not chunks_stay or least > run.chunk_cells:
             return None
-        return grid.refine(max(least, min(run.chunk_cells // 2, run.block_cells)), modes[1 - side])
+        fine = grid.refine(max(least, min(run.chunk_cells // 2, run.block_cells)), modes[1 - side])
+        check_chunk_count(fine.count)
+        boxes = [fine.box(overlap.key) for box in grid.boxes() for overlap in fine.overlaps(box)]
+        return boxes[self._thinning // 2 :: self._thinning]
 
     def has_gram(self, side: int) -> bool:
         return self._block is not None or self._panels(side) is not None

@@ -63,10 +63,10 @@ class Pca:
         else:
             fitted, counts = self._of_sparse(tensor, sum_of_squares, init, run)
         model, sides = _with_usual_signs(fitted.model), self.sides
+        model = model if tensor.weights else replace(model, weighted_error=None)
         if tensor.missing:
             unknown = [sides.placed(counts[side][None] == 0, side) for side in (SAMPLES, FEATURES)]
-            scarce = [int(np.count_nonzero((each > 0) & (each < self.rank + side))) for side, each in enumerate(counts)]
-            model = replace(model, unknown=(unknown[0], unknown[1]), underdetermined=(scarce[0], scarce[1]))
+            model = replace(model, unknown=(unknown[0], unknown[1]))
         return replace(fitted, model=model, mode_order=(*model.sample_modes, *sorted(sides.modes[FEATURES])))
 
     def _of_dense(
@@ -124,6 +124,7 @@ class Pca:
 
     def _by_svd(self, matrix: Anomalies, init: PcaModel | None, run: Run) -> Fitted[PcaModel]:
         side, found = self.sides.shorter, matrix.survey
+        _check_weighted(matrix.variance)
         values, short, long, captured, converged, is_projection, rounding = self._singular_vectors(
             matrix, side, init, run
         )
@@ -143,7 +144,9 @@ class Pca:
         estimate = Estimate.of(residual, float(terms), found.sum_of_squares, FLOAT64)
         errors = [sqrt(max(0.0, 1 - each / matrix.variance)) if matrix.variance else 0.0 for each in captured]
         history = _fits(errors, found.plain_variance, found.sum_of_squares)
-        return Fitted(PcaModel.of(self.sides, scores, patterns, explained, found.mean), estimate, history, converged)
+        model = PcaModel.of(self.sides, scores, patterns, explained, found.mean)
+        model.weighted_error = max(0.0, matrix.variance - float(values @ values))
+        return Fitted(model, estimate, history, converged)
 
     def _by_least_squares(
         self,
@@ -157,19 +160,29 @@ class Pca:
         sides, guess = self.sides, None
         if init is not None and init.rank >= self.rank:
             guess = np.nan_to_num(sides.flat(init.patterns, FEATURES)[: self.rank])
-        # The loop judges the change in the error of the anomalies, which shrinks far more slowly than it has left to.
+        # The loop sees only the last sweep's gain, and the sweeps to come may add up to many times as much.
         stopping = Stopping(self.stopping.tol / 1000, self.stopping.max_iter, self.stopping.tol / 10)
         with opened as cells:
+            _check_weighted(cells.sum_of_squares)
             solver = AlternatingLeastSquares(cells, self.rank, run)
             fitted = solver.fit(guess if guess is not None and guess.any() else None, stopping, self.seed)
         weights = _side_weights(tensor, counts, sides, run)
         # The holes are taken to have the same residual variance as the observed cells.
         coverage = solver.observed_weight / (weights[SAMPLES].sum() * weights[FEATURES].sum())
         model = replace(fitted.model, mean=fitted.model.mean + sides.placed(cells.shift[None], FEATURES))
-        model = principal_axes(model, sides, weights, fitted.estimate.squared_error * solver.variance / coverage)
+        error = fitted.estimate.squared_error * solver.variance
+        model = principal_axes(model, sides, weights, error / coverage)
+        model.weighted_error = error
+        scarce = [int(np.count_nonzero((each > 0) & (each < self.rank + side))) for side, each in enumerate(counts)]
+        model.underdetermined = scarce[SAMPLES], scarce[FEATURES]
         variance = solver.variance * tensor.observed / solver.observed_weight
         history = _fits([1 - fit for fit in fitted.history], variance, sum_of_squares)
         return Fitted(model, history=history, converged=fitted.converged)
+
+
+def _check_weighted(squares: float) -> None:
+    if not squares < 1e290:
+        raise DataError("the weighted values are too large to square in float64; rescale the weights")
 
 
 def _fits(errors: list[float], variance: float, sum_of_squares: float) -> list[float]:

@@ -33,6 +33,8 @@ class PcaModel(FittedModel, ChunkedArray):
     """During a fit, the samples and the features that have no observed cell. Their numbers are 0 until it ends."""
     underdetermined: tuple[int, int] = (0, 0)
     """How many samples, and how many features, have fewer observed cells than unknowns."""
+    weighted_error: float | None = None
+    """During a fit with weights, the weighted sum of the squared residuals."""
 
     def __post_init__(self) -> None:
         self.shape = tuple(map(max, self.scores.shape[1:], self.patterns.shape[1:]))
@@ -60,6 +62,9 @@ class PcaModel(FittedModel, ChunkedArray):
     def astype(self, dtype: DTypeLike) -> Self:
         scores, patterns, explained, mean = (each.astype(dtype, order="C") for each in self.arrays[:4])
         return replace(self, scores=scores, patterns=patterns, explained=explained, mean=mean)
+
+    def summary(self) -> dict[str, Any]:
+        return {} if self.weighted_error is None else {"objective": self.weighted_error}
 
     def nulled_outside(self, known: KnownSlices) -> Self:
         """A land mask is no set of slices, so the model brings its own record of what is unknown."""

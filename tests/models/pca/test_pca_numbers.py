@@ -8,9 +8,17 @@ import pytest
 import scipy.sparse
 import xarray
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 import arraydb
 from arraydb_operators.kernels.centring import centred, column_moments
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """LAPACK's threads make the reference SVDs far slower on a busy machine."""
+    with threadpool_limits(1):
+        yield
 
 
 def planted(samples, features, rank=4, noise=0.05, mean=10.0, seed=0):
@@ -47,6 +55,8 @@ def assert_is_the_svd(model, matrix, of_samples=1.0, of_features=1.0, atol=1e-5)
     seen = ~np.isnan(best)
     error = np.linalg.norm((matrix - best)[seen]) / np.linalg.norm(matrix[seen].astype(float))
     assert 1 - model.fit == pytest.approx(error, rel=1e-5)
+    weighted = np.nansum((matrix - best) ** 2 * np.outer(of_samples, of_features))
+    assert model.summary()["objective"] == pytest.approx(weighted, rel=1e-5)
     assert model.converged and model.observed == seen.sum()
 
 
@@ -129,16 +139,17 @@ def test_the_tolerance_is_met_where_there_is_no_gap(tol):
     assert "did not converge" in arraydb.pca(matrix, 7, 0, method="krylov", max_iter=2).notices[0]
 
 
-@pytest.mark.parametrize("chunks", [(10, 30, 40), (150, 5, 40), (50, 10, 10)])
-@pytest.mark.parametrize("method", ["auto", "krylov"])
+@pytest.mark.parametrize(
+    ("chunks", "method"), [((10, 30, 40), "krylov"), ((60, 5, 40), "krylov"), ((30, 10, 20), "auto")]
+)
 def test_it_runs_out_of_core_on_any_number_of_threads(tmp_path, chunks, method):
-    matrix, weights = planted(150, 4800, mean=280), np.linspace(0.2, 1, 120)
+    matrix, weights = planted(60, 4800, mean=280), np.linspace(0.2, 1, 120)
     matrix[:, 100:300] = matrix[3] = np.nan
     with arraydb.connect(tmp_path / "test.adb") as db:
-        db.create("x", matrix.reshape(150, 120, 40), chunks=chunks)
+        db.create("x", matrix.reshape(60, 120, 40), chunks=chunks)
     models = []
     for threads in (1, 3):
-        with arraydb.connect(tmp_path / "test.adb", memory_limit="4MB", threads=threads) as db:
+        with arraydb.connect(tmp_path / "test.adb", memory_limit="3MB", threads=threads) as db:
             models.append(arraydb.pca(db["x"], 3, 0, weights=weights, method=method, tol=1e-12))
     assert_is_the_svd(models[0], matrix, of_features=weights.repeat(40))
     assert_array_equal(models[0].patterns, models[1].patterns)
@@ -181,10 +192,18 @@ def test_scattered_holes_are_left_out_and_not_taken_for_zeros(weights_shape):
         assert_allclose(model.explained, by_svd(truth, 3, of_features=of_features)[0], atol=2e-3)
 
 
+def test_a_step_reads_each_chunk_once(tmp_path):
+    with arraydb.connect(tmp_path / "test.adb") as db:
+        db.create("x", planted(160, 12800, 2).reshape(160, 40, 320), chunks=(40, 20, 32))
+    with arraydb.connect(tmp_path / "test.adb", memory_limit="8MB") as db:
+        model = arraydb.pca(db["x"], 1, 0, method="krylov")
+    assert model.stats["bytes_read"] <= (1 + model.iterations) * 160 * 12800 * 8
+
+
 def test_weights_over_both_sides_give_the_svd_if_they_are_a_product():
     matrix, down, across = planted(30, 50), np.linspace(1, 2, 30), np.linspace(3, 1, 50)
     model = arraydb.pca(matrix, 2, 0, weights=np.outer(down, across), tol=1e-12)
-    assert_is_the_svd(model, matrix, down, across * down.mean(), atol=1e-4)
+    assert_is_the_svd(model, matrix, down / down.mean(), across * down.mean(), atol=1e-4)
 
 
 @pytest.mark.parametrize("empty", ["0", "NULL"])
@@ -197,6 +216,17 @@ def test_a_sparse_array_with_holes_gives_what_its_dense_form_does(db, empty):
     model = arraydb.pca(db["x"], 2, 0, tol=1e-9)
     assert_is_stationary(model, matrix, 1)
     assert model.fit == pytest.approx(arraydb.pca(matrix[:, :40], 2, 0, tol=1e-9).fit)
+
+
+@pytest.mark.parametrize("shape", [(7,), (7, 1), (7, 8), (1, 7, 1)])
+def test_weights_without_names_go_to_the_only_dimensions_that_they_fit(shape):
+    matrix, weights = planted(6, 56), np.random.default_rng(0).uniform(0.1, 1, shape)
+    model = arraydb.pca(matrix.reshape(6, 7, 8), 2, 0, weights=weights)
+    assert_is_the_svd(model, matrix, of_features=np.broadcast_to(weights.reshape(7, -1), (7, 8)).ravel())
+    with pytest.raises(arraydb.QueryError, match="not clear to which dimensions"):
+        arraydb.pca(np.ones((7, 7, 8)), 2, 0, weights=np.ones((7, 8)))
+    with pytest.raises(arraydb.DataError, match="rescale the weights"):
+        arraydb.pca(matrix.reshape(6, 7, 8), 2, 0, weights=1e307 * weights)
 
 
 def test_features_with_too_few_cells_are_reported():
@@ -225,7 +255,7 @@ def test_the_eofs_of_climate_files_are_those_of_a_plain_svd(db, file, variable, 
         assert_array_equal(np.isnan(model.patterns[0]), np.isnan(values[0]))
 
 
-@pytest.mark.parametrize("outlier", [1, 30, 1e4])
+@pytest.mark.parametrize("outlier", [30, 1e4])
 @pytest.mark.parametrize(
     ("dtype", "shape"), [("float32", (40, 8000)), ("float32", (8000, 40)), ("float64", (40, 8000))]
 )

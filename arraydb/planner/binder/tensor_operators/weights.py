@@ -1,5 +1,6 @@
 """Matching the weights of a fit to its array: their dimensions by name, and their positions by label."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -45,17 +46,27 @@ def sliced_weights(weights: CellWeights, key: tuple[slice, ...]) -> CellWeights:
 
 
 def _by_shape(source: Plan, weights: Plan) -> tuple[Plan, Modes]:
-    """Values without names have a side for every dimension, which may be 1, or are a vector that fits only one."""
-    if len(weights.shape) == len(source.shape):
-        modes = tuple(mode for mode, side in enumerate(weights.shape) if side != 1)
-        return sliced(weights, tuple(slice(None) if mode in modes else 0 for mode in range(len(source.shape)))), modes
-    fitting = tuple(mode for mode, side in enumerate(source.shape) if (side,) == weights.shape)
-    if weights.shape and len(fitting) != 1:
+    """Values without names have a side for every dimension, or their sides fit only one choice of the dimensions.
+
+    A side of 1 stands for any dimension.
+    """
+    shape, axes = weights.shape, [axis for axis, side in enumerate(weights.shape) if side != 1]
+    if len(shape) == len(source.shape):
+        fitting = {tuple(axes)}
+    else:
+        choices = combinations(range(len(source.shape)), len(shape))
+        fitting = {
+            tuple(modes[axis] for axis in axes)
+            for modes in choices
+            if all(shape[axis] == source.shape[modes[axis]] for axis in axes)
+        }
+    if len(fitting) != 1:
         raise QueryError(
             f"it is not clear to which dimensions of {source.name} ({shape_text(source.shape)}) the weights "
             f"({shape_text(weights.shape)}) belong; name their dimensions, or give them a side of 1 for each other one"
         )
-    return weights, fitting
+    key = tuple(0 if side == 1 else slice(None) for side in shape)
+    return sliced(weights, key) if 1 in shape else weights, fitting.pop()
 
 
 def _in_order_of(ours: Dimension, source: str, weights: Plan, axis: int) -> Plan:
