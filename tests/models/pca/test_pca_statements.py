@@ -85,6 +85,21 @@ def test_a_warm_start_keeps_order_and_signs(method, holes):
     assert (np.sum(arraydb.pca(grown, 4, init=old, method=method).patterns[:3] * old.patterns, 1) > 0.8).all()
 
 
+def test_a_weighted_model_is_refreshed_in_its_own_order(db):
+    more = np.random.default_rng(1).standard_normal((60, 3)) * [1, 2, 20] @ PATTERNS + 280
+    db.sql("CREATE ARRAY x <v: double> [time=0:*; place=0:38]")
+    db["x"].append(VALUES[:, 3:])
+    db["w"] = xarray.DataArray(np.linspace(1, 2, 39), dims="place")
+    db.sql("CREATE MODEL e AS EOF(x, mode => 'time', rank => 3, weights => w)")
+    old = db["e"]
+    db["x"].append(more[:, 3:])
+    db.sql("REFRESH MODEL e")
+    new, fresh = db["e"], arraydb.pca(db["x"], 3, "time", weights=db["w"])
+    assert new.scores.shape == (80, 3) and new.explained.argmax() == 2
+    assert (np.sum(new.patterns * old.patterns * np.linspace(1, 2, 39), 1) > 0.8).all()
+    assert_allclose(np.sort(new.explained)[::-1], fresh.explained)
+
+
 @pytest.mark.parametrize("holes", [False, True])
 def test_a_fit_resumes_from_a_checkpoint(tmp_path, monkeypatch, holes):
     save, statement = Checkpoint.save, "CREATE MODEL m AS PCA(x, mode => 0, rank => 2, method => 'krylov')"
