@@ -36,7 +36,7 @@ class Anomalies:
         return self._on(self.matrix.thinned(side), self._offsets[FEATURES])
 
     def in_float32(self) -> "Anomalies | None":
-        """The same with quicker products, for float32 data. Each block is centred first, so the mean costs no digits."""
+        """The same with quicker products, for float32 data. Each block is centred first, to keep its digits."""
         if not all(1e-20 < each < 1e30 for each in (self.variance, self.survey.plain_variance)):
             return None
         shift = self.survey.mean.astype(np.float32)

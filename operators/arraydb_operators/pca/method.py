@@ -81,7 +81,8 @@ class Pca:
         self._check_rank(found.counts)
         if weights and not isinstance(tensor, MaskedTensor):
             return self._by_svd(Anomalies(matrix, found, weights), init, run), found.counts
-        cells = dense_cells(source, tensor.weights, found.mean, sides, run)
+        mask = tensor.marks if isinstance(tensor, MaskedTensor) and isinstance(tensor.marks, DenseTensor) else None
+        cells = dense_cells(source, mask, tensor.weights, found.mean, sides, run)
         return self._by_least_squares(cells, tensor, found.counts, found.sum_of_squares, init, run), found.counts
 
     def _of_sparse(

@@ -104,7 +104,7 @@ class PcaModel(FittedModel, ChunkedArray):
         def gathered(part: Values) -> Values:
             pairs = zip(positions, part.shape[1:], strict=True)
             places: list[Any] = [slice(None), *[at if length > 1 else np.zeros_like(at) for at, length in pairs]]
-            return part[tuple(places)]
+            return np.asarray(part[tuple(places)])
 
         anomalies = np.einsum("r...,r...->...", gathered(self.scores), gathered(self.patterns), dtype=float)
         return np.asarray(gathered(self.mean)[0] + anomalies)

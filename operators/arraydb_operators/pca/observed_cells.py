@@ -49,9 +49,9 @@ class ObservedCells:
 
 @contextmanager
 def dense_cells(
-    source: DenseTensor, weights: Weights | None, mean: Values, sides: Sides, run: Run
+    source: DenseTensor, mask: DenseTensor | None, weights: Weights | None, mean: Values, sides: Sides, run: Run
 ) -> Iterator[ObservedCells]:
-    """`source` has NaN in the holes."""
+    """`source` has NaN in the holes. A `mask` of the observed cells, if there is one, is quicker to read."""
     placed = np.ascontiguousarray(sides.placed(mean[None], FEATURES)[0])
     given = [weights.everywhere] if weights else []
     others = [Broadcast(MemoryArray(placed), placed.shape, sides.shape), *given]
@@ -63,7 +63,8 @@ def dense_cells(
             fits = tensor.array.nbytes <= run.spare_bytes // 2
             return DenseMatrix(held.enter_context(tensor.materialised(run)) if fits else tensor, sides, run).times
 
-        marks = product(source.mapped(_observed_weights, FLOAT64 if weights else np.dtype(bool), *given))
+        mask = mask or source.mapped(_is_observed, np.dtype(bool))
+        marks = product(mask.mapped(np.multiply, FLOAT64, *given) if weights else mask)
         values = product(source.mapped(partial(_weighted_power, 1), FLOAT64, *others))
         yield ObservedCells(sides, values, marks, mean, total)
 
@@ -77,8 +78,8 @@ def _weighted_power(power: int, values: Values, mean: Values, weights: Values | 
     return out
 
 
-def _observed_weights(values: Values, weights: Values | None = None) -> Values:
-    return np.asarray(values == values if weights is None else (values == values) * weights)
+def _is_observed(values: Values) -> Values:
+    return np.asarray(values == values)
 
 
 @contextmanager
@@ -138,9 +139,12 @@ class AlternatingLeastSquares:
         patterns = guess
         if patterns is None:
             patterns = np.random.default_rng(seed).standard_normal((block_width(rank, min(lengths)), lengths[FEATURES]))
+            is_centred = self.variance > 0.999 * cells.sum_of_squares  # The mean's part is then not worth its passes.
             for _ in range(_START_STEPS):
-                scores = orthonormal(cells.values(patterns, FEATURES) - cells.weights(patterns * mean, FEATURES))
-                patterns = cells.values(scores, SAMPLES) - cells.weights(scores, SAMPLES) * mean
+                scores = cells.values(patterns, FEATURES)
+                scores = orthonormal(scores if is_centred else scores - cells.weights(patterns * mean, FEATURES))
+                patterns = cells.values(scores, SAMPLES)
+                patterns -= 0 if is_centred else cells.weights(scores, SAMPLES) * mean
             patterns = np.linalg.eigh(patterns @ patterns.T)[1].T[::-1][:rank] @ patterns
         return Fitted(self._model(np.zeros((rank, lengths[SAMPLES])), patterns, mean))
 
@@ -156,7 +160,7 @@ class AlternatingLeastSquares:
             yield self._model(scores, patterns, mean), estimate
 
     def _regression_with_mean(self, scores: Values) -> tuple[Values, Values, float]:
-        """The ridge pulls towards the mean of a feature's observed cells, not towards 0."""
+        """The patterns, the mean, and the squares that they explain. The ridge pulls towards the observed mean."""
         ones = np.ones(scores.shape[1])
         solution, captured = self._regression(np.vstack([ones, scores]), None, SAMPLES)
         return solution[1:], self._mean + solution[0], captured + self._cells.sum_of_squares - self.variance

@@ -54,7 +54,7 @@ class Sides:
 
     def _view(self, vectors: Values, side: int, box: Box) -> Values:
         key: list[Any] = [..., *[slice(box[mode].start, box[mode].stop) for mode in self.modes[side]]]
-        return vectors.reshape(vectors.shape[:-1] + self.shapes[side])[tuple(key)]
+        return np.asarray(vectors.reshape(vectors.shape[:-1] + self.shapes[side])[tuple(key)])
 
     def placed(self, vectors: Values, side: int) -> Values:
         """Each vector with all the array's modes, of which the other side's have the length 1."""
