@@ -1,7 +1,7 @@
 """PARAFAC2: the time to a squared error within 1e-4 of the best that is known. Set SEED to draw other arrays.
 
 Every contender is stopped at a multiple of our time, so a ratio with `>` is a lower bound. Set PATIENCE for a multiple
-other than 12.
+other than 25.
 """
 
 import logging
@@ -16,7 +16,7 @@ from .parafac2_arrays import peaks, rotated
 from .parafac2_peers import contenders
 from .race import Clock, first_to_arrive
 
-SEED, PATIENCE = int(os.environ.get("SEED", "100")), float(os.environ.get("PATIENCE", "12"))
+SEED, PATIENCE = int(os.environ.get("SEED", "100")), float(os.environ.get("PATIENCE", "25"))
 _SMALL_CELLS, _SMALL_PATIENCE = 1 << 18, 1.5
 """On small arrays the peers get so many seconds, which is usually enough for them to finish."""
 CASES = [

@@ -32,7 +32,7 @@ def contenders(x, rank, nonnegative=()):
         with mock.patch.object(tensorly, "_parafac2_reconstruction_error", error):
             tensorly.parafac2(own, rank, _MANY, init=init, tol=1e-10, nn_modes=list(positive) or None, mask=masks)
 
-    def with_matcouply(clock, init, positive):
+    def with_matcouply(clock, init, positive, **start):
         def error(*arguments, measure=matcouply._cmf_reconstruction_error, **options):
             """It is called only for iterates that are feasible, after the start."""
             found = measure(*arguments, **options)
@@ -42,7 +42,7 @@ def contenders(x, rank, nonnegative=()):
 
         options = {"non_negative": dict.fromkeys(positive, True), "feasibility_tol": FEASIBLE, "mask": masks}
         with mock.patch.object(matcouply, "_cmf_reconstruction_error", error):
-            matcouply.parafac2_aoadmm(list(slices), rank, init, _MANY, tol=1e-10, **options)
+            matcouply.parafac2_aoadmm(list(slices), rank, init, _MANY, tol=1e-10, **options, **start)
 
     # Both libraries advise non-negative amounts, even where they are not asked for, against poor local optima.
     advised, found = sorted({0, *nonnegative}), {}
@@ -53,4 +53,7 @@ def contenders(x, rank, nonnegative=()):
             found["TensorLy, svd, compressed"] = partial(with_tensorly, init="svd", positive=nonnegative, compress=True)
     found["MatCoupLy"] = partial(with_matcouply, init="random", positive=advised)
     found["MatCoupLy, svd"] = partial(with_matcouply, init="threshold_svd", positive=advised)
+    if 1 in nonnegative:
+        start = {"n_iter_max": 15, "nn_modes": [mode for mode in advised if mode != 1]}
+        found["MatCoupLy, from TensorLy"] = partial(with_matcouply, init="parafac2_als", positive=advised, init_params=start)
     return found

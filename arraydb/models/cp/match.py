@@ -49,9 +49,12 @@ def compared_modes(first: ModelOutline, second: ModelOutline, asked: Sequence[st
     else:
         named = {each.name.casefold(): mode for mode, each in enumerate(second.dimensions)}
         partners = {n: named[key] for n, each in enumerate(first.dimensions) if (key := each.name.casefold()) in named}
+    partners = {ours: theirs for ours, theirs in partners.items() if _has_one(first, ours) and _has_one(second, theirs)}
     found = []
     for mode in partners if asked is None else dict.fromkeys(mode_number(first.name, first.dims, n) for n in asked):
         ours = first.dimensions[mode]
+        if not _has_one(first, mode):
+            raise QueryError(f"{first.name} has no single factor for '{ours.name}'; leave it out of modes")
         rows = rows_by_label(ours, second.dimensions[partners[mode]]) if mode in partners else None
         # Over one row alone, any two components are alike.
         if rows is not None and (rows >= 0).sum() >= min(2, ours.length):
@@ -64,6 +67,12 @@ def compared_modes(first: ModelOutline, second: ModelOutline, asked: Sequence[st
     if not found:
         raise QueryError("there is no mode to compare; one needs labels in common or, without labels, the same length")
     return found
+
+
+def _has_one(model: ModelOutline, mode: int) -> bool:
+    """Whether a mode has one factor, and not none, or one for each slice."""
+    name = model.family.factor_names(model.dimensions).get(mode)
+    return name is not None and len(model.schemas()[name].dims) == 2
 
 
 def match_columns(compared: Sequence[ComparedMode]) -> dict[str, Type]:

@@ -42,6 +42,9 @@ def test_a_model_is_exported_and_drawn(db, model, tmp_path, monkeypatch, pyplot)
     monkeypatch.chdir(tmp_path)
     for suffix in "npz", "mat", "nc", "csv":
         db.sql(f"COPY m TO 'm.{suffix}'")
+    for suffix in "npz", "mat", "nc":
+        db.sql(f"COPY from_{suffix} FROM 'm.{suffix}'")
+        assert_array_equal(db[f"from_{suffix}"].factors[1], model.factors[1])
     with xarray.open_dataset("m.nc") as file:
         product = file.weights * file.factor_sample * file.factor_time * file.factor_mass
         assert_allclose(product.sum("component", skipna=False).transpose(*RUNS.dims), values_of(model))
@@ -52,6 +55,20 @@ def test_a_model_is_exported_and_drawn(db, model, tmp_path, monkeypatch, pyplot)
     with (console := Console(width=100)).capture() as shown:
         console.print(*model_summary(model, 100, 10))
     assert "PARAFAC2 model of runs@1" in shown.get() and "time (40)" in shown.get()
+
+
+def test_models_are_matched_over_the_modes_that_do_not_vary(db, model):
+    found = db.sql("FROM MATCH(m, PARAFAC2(runs, rank => 3, nonnegative => true))").to_numpy()
+    assert "congruence_time" not in found.dtype.names and (found["congruence"] > 0.99).all()
+
+
+def test_a_refreshed_model_keeps_its_order_and_signs(db, model):
+    more = RUNS[:4].assign_coords(sample=list("abcd"))
+    lightest = model.weights[2] * model.factors[1][:4, :, 2, None] * model.factors[2][:, 2]
+    db["runs"].append(more + lightest, "sample")
+    db.sql("REFRESH MODEL m")
+    assert db["m"].weights.argmax() == 2 and db["m"].shape == (14, 40, 15)
+    assert (np.vecdot(db["m"].factors[2].T, model.factors[2].T) > 0.99).all()
 
 
 def test_conversion_to_and_from_tensorly(model):
