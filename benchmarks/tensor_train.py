@@ -52,7 +52,10 @@ def objective(x, cores):
 
 
 def peers(x, rank):
-    """Each returns its cores. The two that are fastest on large arrays come first."""
+    """Each returns its cores. The two that are fastest on large arrays come first.
+
+    TensorLy's symeig_svd is left out, since it forms the Gram matrix of the longer side.
+    """
     ranks = [rank] * (x.ndim - 1)
 
     def with_tensorly(svd):

@@ -32,9 +32,9 @@ class _Merged(ChunkedArray):
             yield merged[span.start - first : span.stop - first : span.step]
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
-        """The merged mode is whole wherever the memory limit allows."""
+        """The merged mode is whole wherever the memory limit allows. The parts of a chunk follow each other."""
         grid = Grid(((0, self.shape[0]), *self._source.grid(run, (0, 1)).edges[2:]))
-        return grid.refine(max(1, min(4 * run.block_cells, run.chunk_cells // 2)), (*range(1, self.order), 0))
+        return grid.refine(max(1, min(4 * run.block_cells, run.chunk_cells // 2)), range(self.order)[::-1])
 
     def footprint(self, cells: int, run: Run) -> int:
         return cells * self.dtype.itemsize + self._source.footprint(cells, run)

@@ -91,7 +91,7 @@ def test_an_error_just_above_the_noise_finds_the_planted_ranks():
 def test_an_array_that_passes_the_limit_is_read_twice(tmp_path, options):
     x = planted((120, 100, 110), 3, 0.01)
     with arraydb.connect(tmp_path / "test.adb", memory_limit="4MB") as db:
-        db.create("x", x, chunks=(120, 10, 11))
+        db.create("x", x, chunks=(20, 20, 22))
         assert x.nbytes < db.sql(f"CREATE MODEL m AS TT(x, {options})").stats["bytes_read"] <= 2.02 * x.nbytes
         assert error_of(db["m"].cores, x) == pytest.approx(textbook_error(x, [3, 3]), rel=1e-6)
 

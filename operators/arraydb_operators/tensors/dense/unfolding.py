@@ -45,7 +45,8 @@ class Unfolding:
         grid = array.grid(run, self.rows)
         for mode in self.rows:
             grid = grid.with_edges(mode, (0, array.shape[mode]))
-        grid = grid.refine(min(run.chunk_cells, 4 * run.block_cells), columns)
+        # The parts of a page are read one after another if the last mode is cut, so it is loaded only once.
+        grid = grid.refine(min(run.chunk_cells, 4 * run.block_cells), columns if array.in_memory else columns[::-1])
         array.scan(run, unfolded, consume, grid=grid, scratch_bytes=8 * (prod(grid.largest) + size))
 
     def sum(self, function: Callable[[Values], Values], width: int) -> Values:
