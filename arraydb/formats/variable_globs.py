@@ -1,7 +1,7 @@
 """Matching a glob such as `trials/*` against the variables of one file."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from arraydb_storage import NotFoundError, QueryError
@@ -9,9 +9,11 @@ from arraydb_storage import NotFoundError, QueryError
 from .files.paths import natural_key
 from .names import last_part, listing
 
+_WILDCARD = re.compile(r"[*?]|\[[^]]+\]")
+
 
 def is_glob(text: str) -> bool:
-    return bool(re.search(r"[*?]|\[.+\]", text))
+    return bool(_WILDCARD.search(text))
 
 
 def globs_in(asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
@@ -46,14 +48,16 @@ def matching_paths(globs: Sequence[str], arrays: Collection[str]) -> dict[str, l
 
 
 def _without_literals(glob: str, paths: Mapping[str, str]) -> dict[str, str]:
-    before, *_, after = re.split(r"[*?]|\[.+\]", "/".join(filter(is_glob, glob.split("/"))))
+    before, *_, after = _WILDCARD.split("/".join(filter(is_glob, glob.split("/"))))
     return {label[len(before) : len(label) - len(after)]: path for label, path in paths.items()}
 
 
-def attribute_names(globs: Iterable[str]) -> list[str]:
-    """A glob's values are named after its last part, without any wildcards.
+def attribute_names(globs: Sequence[str]) -> list[str]:
+    """The values are named after each glob's last part, without its wildcards. A lone glob that ends in one gives `v`.
 
-    >>> attribute_names(["trials/*", "trials/*/spikes", "lfp_*"])
-    ['v', 'spikes', 'lfp']
+    >>> attribute_names(["trial*"]), attribute_names(["trials/*/spikes"]), attribute_names(["spikes_*", "lfp_*"])
+    (['v'], ['spikes'], ['spikes', 'lfp'])
     """
-    return [re.sub(r"[*?]|\[.+\]", "", last_part(glob)).strip("_-. ") or "v" for glob in globs]
+    if len(globs) == 1 and is_glob(last_part(globs[0])):
+        return ["v"]
+    return [_WILDCARD.sub("", last_part(glob)).strip("_-. ") or "v" for glob in globs]

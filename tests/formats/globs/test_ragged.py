@@ -182,3 +182,11 @@ def test_several_globs_in_several_files(db, suffix):
     found = imported(db, f"*.{suffix}", f"variable ['trials/*/spikes', 'trials/*/lfp'], {PAD}")
     assert list(found.labels["trial"]) == [f"{day}/{name}" for day in ("mon", "tue") for name in TRIALS]
     np.testing.assert_array_equal(db.sql("SELECT -lfp FROM x").to_numpy(), expected([*TRIALS.values()] * 2))
+
+
+def test_variables_may_begin_with_the_name_of_the_new_dimension(db):
+    np.savez("s.npz", trial2=[1, 2], trial10=[3], rate2=[4, 5], rate10=[6])
+    imported(db, "s.npz", f"variable 'trial*', {PAD}")
+    assert db.sql("SELECT trial, sum(v) FROM x GROUP BY trial").fetchall() == [("trial2", 3), ("trial10", 3)]
+    imported(db, "s.npz", "variable ['trial*', 'rate*'], stack 'run', pad true")
+    assert db.sql("SELECT run, sum(trial * rate) FROM x GROUP BY run").fetchall() == [("2", 14), ("10", 18)]
