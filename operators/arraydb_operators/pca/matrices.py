@@ -22,6 +22,7 @@ from ..arrays.in_memory import MemoryArray
 from ..kernels.cell_numbers import ravel, unravel
 from ..kernels.centring import centred, column_moments
 from ..kernels.dense.products import contract
+from ..kernels.subspaces.gram import MOST_ROWS, gram_of_middle_mode
 from ..runtime.run import Run
 from ..tensors.dense.tensor import DenseTensor
 from ..tensors.sparse.batches import Batch
@@ -221,7 +222,8 @@ class DenseMatrix(Matrix):
         def square(box: Box, block: Values) -> Values:
             own = sides.optional_part(scales[SAMPLES], SAMPLES, box), sides.optional_part(scales[1], FEATURES, box)
             panel = centred(block, sides.optional_part(mean, FEATURES, box), own, np.float64)
-            return panel @ panel.T if side == SAMPLES else panel.T @ panel
+            panel = panel if side == SAMPLES else panel.T
+            return gram_of_middle_mode(panel[None]) if length <= MOST_ROWS else panel @ panel.T
 
         panels = self._panels(side) if self._block is None else None
         width = length * length // (length + _LEAST_PANEL_WIDTH) // 3

@@ -54,7 +54,7 @@ def block_width(rank: int, side: int) -> int:
 def steps_worth_a_gram(short: int, long: int, rank: int) -> float:
     """The time of the Gram method, counted in Krylov steps. The constants are nanoseconds."""
     cells, width = short * long, block_width(rank, short)
-    step = 90_000 + cells * max(0.3, 0.03 * width) + 3 * width * long
+    step = 120_000 + 600 * width**2 + cells * max(0.3, 0.03 * width) + 3 * width * long
     return (cells * (0.55 + 0.01 * short) + 0.03 * short**3 + 10 * short**2) / step
 
 
