@@ -55,5 +55,7 @@ def contenders(x, rank, nonnegative=()):
     found["MatCoupLy, svd"] = partial(with_matcouply, init="threshold_svd", positive=advised)
     if 1 in nonnegative:
         start = {"n_iter_max": 15, "nn_modes": [mode for mode in advised if mode != 1]}
-        found["MatCoupLy, from TensorLy"] = partial(with_matcouply, init="parafac2_als", positive=advised, init_params=start)
+        found["MatCoupLy, from TensorLy"] = partial(
+            with_matcouply, init="parafac2_als", positive=advised, init_params=start
+        )
     return found

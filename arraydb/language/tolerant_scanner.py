@@ -14,7 +14,7 @@ _WORDS = """
     null nulls of offset on or order outer over partition rename replace restore right select set settings show then to
     true try_cast update using vacuum values version table tables versions view views when where with
     begin commit rollback transaction qualify union intersect except pivot unpivot full conflict do nothing ignore rows
-    row current unbounded preceding following window
+    row current unbounded preceding following window refresh
 """
 KEYWORDS = frozenset(_WORDS.split())
 

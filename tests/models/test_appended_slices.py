@@ -61,3 +61,11 @@ def test_other_changes_are_not_taken_for_a_small_append(tmp_path, family, change
 
     model, fresh, _ = refreshed(tmp_path / "d", family, 3, values[:100], new, alter)
     assert model.fit > fresh.fit - 1e-4
+
+
+@pytest.mark.parametrize("family", ["cp", "tucker"])
+def test_the_grown_mode_is_compressed_too_if_memory_is_short(tmp_path, family):
+    values = planted((408, 70, 70), 9, 0.1)
+    model, fresh, reads = refreshed(tmp_path / "d", family, 9, values[:400], values[400:])
+    assert 1 - model.fit <= (1 - fresh.fit) * (1 + 1e-4)
+    assert reads <= 2

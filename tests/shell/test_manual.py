@@ -135,5 +135,6 @@ def test_completion_offers_what_fits_first(db):
     def offered(text):
         return [each.text for each in completions(text, len(text), DatabaseNames(db))]
 
-    assert offered("FROM CP(x, ")[0] == "rank => "
+    assert offered("FROM CP(x, ")[0] == offered("FROM PARAFAC(x, ")[0] == "rank => "
+    assert offered("REFRESH ") == ["MODEL"] and offered("REFRESH MODEL ") == ["m"]
     assert offered("DROP MODEL ") == ["m", "IF"] and "m" not in offered("DROP ARRAY ")

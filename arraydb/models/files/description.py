@@ -1,7 +1,8 @@
 """The description in a model's file, which holds what the file's arrays do not: labels, record and holes.
 
-It is JSON, compressed with zlib. For each part it has the schema, a checksum, and the place of the part in the file.
-The numbers themselves are only in the arrays that other programs see.
+It is JSON, compressed with zlib and written in base64. Being text, it is never taken for one of the file's arrays. For
+each part it has the schema, a checksum, and the place of the part in the file. The numbers themselves are only in the
+arrays that other programs see.
 """
 
 import json
@@ -41,7 +42,7 @@ def numbers_of(model: ModelValue) -> dict[str, Values]:
     return model.parts | {name: values for name, (_, values) in step_values(model).items()}
 
 
-def describe(model: ModelValue, places: Mapping[str, Any]) -> bytes:
+def describe(model: ModelValue, places: Mapping[str, Any]) -> str:
     """`places` has whatever the format's reader needs in order to find each part."""
     numbers, parts = numbers_of(model), dict[str, dict[str, Any]]()
     for name, (schema, _) in model.stored_parts().items():
@@ -51,13 +52,14 @@ def describe(model: ModelValue, places: Mapping[str, Any]) -> bytes:
     if model.holes:
         assert isinstance(model.holes.data, MemoryArray)
         parts[model.holes.form]["bytes"] = b64encode(model.holes.data.values.tobytes()).decode()
-    return zlib.compress(json.dumps({"format": _FORMAT, "record": dict(model.record), "parts": parts}).encode(), 1)
+    text = json.dumps({"format": _FORMAT, "record": dict(model.record), "parts": parts})
+    return b64encode(zlib.compress(text.encode(), 1)).decode()
 
 
-def described_model(description: bytes, read: ReadPart, limit: int) -> ModelValue:
+def described_model(description: str | bytes, read: ReadPart, limit: int) -> ModelValue:
     """The model, once everything that the file supplies has been checked. It may take at most `limit` bytes."""
     limit = max(limit, _LEAST_ROOM)
-    fields = json.loads(_decompressed(description, limit))
+    fields = json.loads(_decompressed(b64decode(description), limit))
     if fields["format"] != _FORMAT:
         raise DataError("a later version of arraydb wrote this model; upgrade arraydb")
     parts, record = fields["parts"], fields["record"]

@@ -1,6 +1,5 @@
 """Converting all the parts of a model to one table, for formats that hold rows, and back."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 from math import prod
@@ -39,7 +38,7 @@ def _description_column(model: ModelValue, rows: int) -> Values:
     factors = model.family.factor_names(model.dimensions)
     listed = model.family.loading_arrays(model) if factors else {}
     places = {name: _row_order(model.parts[name], listed[mode]) for mode, name in factors.items()}
-    text, column = b64encode(describe(model, places)).decode(), np.full(rows, None)
+    text, column = describe(model, places), np.full(rows, None)
     width = max(_PIECE_LENGTH, -(-len(text) // rows))
     for row, start in enumerate(range(0, len(text), width)):
         column[row] = _LEAD + text[start : start + width]
@@ -65,7 +64,7 @@ def from_long_form(columns: Sequence[Vector], limit: int) -> ModelValue:
             own.reshape(order["shape"]).transpose(order["axes"]) if order and own.size == prod(order["shape"]) else own
         )
 
-    return described_model(b64decode("".join(each.removeprefix(_LEAD) for each in listed)), part, limit)
+    return described_model("".join(each.removeprefix(_LEAD) for each in listed), part, limit)
 
 
 def _parts(model: ModelValue) -> Iterator[Columns]:

@@ -19,7 +19,7 @@ from ...formats.schema_json import MODEL_KEY
 from ..family import ModelValue
 from .description import ReadPart, described_model
 
-Opened = tuple[Callable[[], Values], ReadPart] | None
+Opened = tuple[Callable[[], str | bytes], ReadPart] | None
 """Functions that read the description and a part, or `None` if the file has no description."""
 
 
@@ -33,14 +33,14 @@ def read_model(path: str, format: str, limit: int) -> ModelValue | None:
         except Exception:  # A library fails on a damaged file in more ways than it documents.
             return None
         with failures("read", path):
-            return opened and described_model(opened[0]().tobytes(), opened[1], limit)
+            return opened and described_model(opened[0](), opened[1], limit)
 
 
 @contextmanager
 def _open_npz(path: str) -> Iterator[Opened]:
     with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream) as file:
         yield (
-            (lambda: file[MODEL_KEY], lambda name, place: _in_own_order(file[name], place))
+            (lambda: file[MODEL_KEY].item(), lambda name, place: _in_own_order(file[name], place))
             if MODEL_KEY in file.files
             else None
         )
@@ -61,10 +61,10 @@ def _open_mat(path: str) -> Iterator[Opened]:
     with open(path, "rb") as stream:
         variables: dict[str, Any] = {}
 
-        def description() -> Values:
+        def description() -> str:
             stream.seek(0)
             variables.update(scipy.io.loadmat(stream))
-            return np.asarray(variables[MODEL_KEY])
+            return str(variables[MODEL_KEY].item())
 
         def part(name: str, place: Any) -> Values:
             return _in_own_order(np.asarray(reduce(_member, place["path"], variables)), place["modes"])
@@ -85,7 +85,7 @@ def _open_netcdf(path: str) -> Iterator[Opened]:
         file.set_auto_maskandscale(False)
         found = MODEL_KEY in file.groups
         yield (
-            (lambda: file[MODEL_KEY][MODEL_KEY][...], lambda name, place: np.asarray(file[place][...]))
+            (lambda: file[MODEL_KEY].getncattr(MODEL_KEY), lambda name, place: np.asarray(file[place][...]))
             if found
             else None
         )

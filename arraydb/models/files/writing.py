@@ -23,7 +23,7 @@ def _write_npz(model: ModelValue, path: str) -> None:
     arrays: dict[str, Any] = model.parts | _steps(model)
     for name, values in labels_of(model.dimensions).items():
         arrays[f"labels_{name}"] = values.astype(str) if values.dtype == object else values  # Objects need pickle.
-    arrays[MODEL_KEY] = _description(model, _step_modes(model))
+    arrays[MODEL_KEY] = describe(model, _step_modes(model)).encode()
     with open(path, "wb") as file:
         np.savez(file, dims=[each.name for each in model.dimensions], record=json.dumps(dict(model.record)), **arrays)
 
@@ -43,7 +43,7 @@ def _write_mat(model: ModelValue, path: str) -> None:
     }
     variables = {
         **numbers,
-        MODEL_KEY: _description(model, places),
+        MODEL_KEY: describe(model, places),
         "dims": _cell(each.name for each in model.dimensions),
         "label_names": _cell(labels),
         "labels": _cell(_cell(map(str, each)) if each.dtype.kind in "OMm" else each for each in labels.values()),
@@ -59,10 +59,6 @@ def _paths(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[int, 
             yield from _paths(member, (*path, key))
     else:
         yield id(value), path
-
-
-def _description(model: ModelValue, places: Mapping[str, Any]) -> Values:
-    return np.frombuffer(describe(model, places), np.uint8)
 
 
 def _step_modes(model: ModelValue) -> dict[str, Modes]:
@@ -92,9 +88,7 @@ def _write_netcdf(model: ModelValue, path: str) -> None:
     with created(path, lambda: library.Dataset(path, "w")) as file, exclusive():
         dataset.dump_to_store(optional("xarray.backends", "formats").NetCDF4DataStore(file, lock=False))
         # In a group of its own, so that xarray does not show it.
-        group, values = file.createGroup(MODEL_KEY), _description(model, places)
-        group.createDimension("byte", len(values))
-        group.createVariable(MODEL_KEY, "u1", ("byte",), fill_value=False)[:] = values
+        file.createGroup(MODEL_KEY).setncattr(MODEL_KEY, describe(model, places))
 
 
 WRITERS: dict[str, Callable[[ModelValue, str], None]] = {"npz": _write_npz, "mat": _write_mat, "netcdf": _write_netcdf}

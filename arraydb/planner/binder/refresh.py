@@ -51,8 +51,14 @@ def bind_refresh(model: StoredModel, binder: Binder) -> RefreshedModel:
             raise
         except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
             raise DataError(f"the definition of '{model.name}' is damaged ({error}); fit the model again") from error
-        fit, fresh = _fits(family, arguments, options, model, binder)
-    earlier = StartingFactors([model], *paired_positions(fit.problem, model))
+        try:
+            fit, fresh = _fits(family, arguments, options, model, binder)
+            earlier = StartingFactors([model], *paired_positions(fit.problem, model))
+        except QueryError as error:
+            raise QueryError(
+                f"'{model.name}' cannot be refreshed, because its source no longer suits it ({error}); fit it again "
+                "with CREATE OR REPLACE MODEL"
+            ) from None
     kept = {"options": record["options"], KEY: definition_of(term, binder.reads)}
     return RefreshedModel(fit, fresh, earlier, kept)
 

@@ -16,12 +16,14 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from arraydb_storage.grid import Shape, whole
+from arraydb_storage import Box
+from arraydb_storage.grid import Shape, slices, whole
 from arraydb_storage.schema.values import Values
 
-from ..arrays.chunked import Modes, other_modes, replaced
+from ..arrays.chunked import ChunkedArray, Modes, other_modes, replaced
 from ..arrays.materialise import materialise
 from ..arrays.slicing import Sliced
+from ..kernels.dense.products import multiply_mode
 from ..runtime.run import Run
 from ..tensors.dense.tensor import DenseTensor, dense_tensor, in_memory
 from ..tensors.tensor import Tensor
@@ -105,9 +107,7 @@ class AfterAppending(Generic[M]):
         self, tensor: Tensor, sum_of_squares: float, start: Any, bases: dict[int, Values], run: Run
     ) -> tuple[Fitted[Any], Estimate]:
         """The best model within the bases, and the error of the start."""
-        order = chain_order(tensor.shape, {mode: len(basis) for mode, basis in bases.items()})
-        with tensor.ttm([(mode, bases[mode]) for mode in order], run) as product:
-            core = in_memory(product.to_numpy(run).astype(float, copy=False))
+        core = in_memory(_compressed(tensor.array, bases, run))
         inside = core.squared_norm(run, strict=False)
 
         def estimate(model: Any) -> Estimate:
@@ -126,9 +126,28 @@ def _compressed_modes(tensor: Tensor, growth: Growth, run: Run) -> Modes:
     for modes in other_modes(tensor.order, [growth.mode]), tuple(range(tensor.order)):
         pairs = enumerate(zip(tensor.shape, growth.model.factors, strict=True))
         cells = prod(min(side, 2 * len(factor)) if mode in modes else side for mode, (side, factor) in pairs)
-        if 8 * cells <= run.spare_bytes // 2 and cells <= tensor.cells // 4:
+        if 8 * cells <= run.spare_bytes // 4 and cells <= tensor.cells // 4:
             return modes
     return ()
+
+
+def _compressed(array: ChunkedArray, bases: dict[int, Values], run: Run) -> Values:
+    """The array times the bases, as a sum over its chunks. With little memory, a TTM chain may read them repeatedly."""
+    core = np.zeros([len(bases[mode]) if mode in bases else side for mode, side in enumerate(array.shape)])
+    widths, largest = {mode: len(basis) for mode, basis in bases.items()}, array.grid(run).largest
+
+    def multiply(box: Box, values: Values) -> Values:
+        for mode in chain_order(values.shape, widths):
+            values = multiply_mode(np.ascontiguousarray(bases[mode][:, slices(box)[mode]]), values, mode)
+        return values.copy()
+
+    def add(box: Box, term: Values) -> None:
+        core[tuple(slice(None) if mode in bases else part for mode, part in enumerate(slices(box)))] += term
+
+    term_cells = prod(widths.get(mode, side) for mode, side in enumerate(largest))
+    with run.reservation.hold(core.nbytes, "the compressed array"):
+        array.scan(run, multiply, add, scratch_bytes=8 * (prod(largest) + 2 * term_cells), stage="Compressing")
+    return core
 
 
 def _basis(*rows: Values) -> Values:

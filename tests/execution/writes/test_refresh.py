@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 import arraydb
 from arraydb.execution.writes import create
 
-pytestmark = pytest.mark.served_too
 RANDOM = np.random.default_rng(0)
 FACTORS = [RANDOM.random((side, 3)) ** 3 for side in (30, 8, 9)]
 X = np.einsum("ir,jr,kr->ijk", *FACTORS) + 0.003 * RANDOM.standard_normal((30, 8, 9))
@@ -53,6 +52,11 @@ def assert_refreshes_like(db, fresh):
         "TUCKER(SCALE(CENTER(x, mode => 'time'), mode => 'j'), rank => 3)",
         "TUCKER(x, error => 0.1)",
         "TUCKER(x, rank => [3, 2, 3], method => 'hosvd')",
+        "CP(x, rank => 3, loss => 'huber', huber_delta => 0.01)",
+        "CP(x, rank => 3, nonnegative => ['j'], l2 => {k: 0.001})",
+        "PARAFAC2(x, rank => 1, varying => 'k', across => 'time')",
+        "TT(x, rank => 3)",
+        "PCA(x, mode => 'time', rank => 2)",
         "CP(doubled, rank => 3)",
         "CP((SELECT time, j, k, x.v * w.v AS v FROM x JOIN w USING (j)), rank => 3)",
         "CP(x, rank => 3, weights => (SELECT j, v + 1 FROM w))",
@@ -66,6 +70,7 @@ def test_sources_in_sql(db, fit):
     assert_refreshes_like(db, lambda: db.sql(fit).to_model())
 
 
+@pytest.mark.served_too
 @pytest.mark.parametrize(
     "fit",
     [
@@ -85,6 +90,7 @@ def test_sources_in_python(db, fit):
     assert_refreshes_like(db, lambda: fit(db))
 
 
+@pytest.mark.served_too
 def test_parameters_stay_values(db):
     stored(db)
     db["x"].set_labels("j", ["a", "b", "c", "it's'); DROP ARRAY x; --", "e", "f", "g", "h"])
@@ -142,6 +148,7 @@ def test_what_makes_a_model_behind(db):
         db.refresh("pinned")
 
 
+@pytest.mark.served_too
 def test_transactions(db):
     x = stored(db)
     db.sql("CREATE MODEL m AS CP(x, rank => 3); BEGIN; UPDATE x SET v = -v; REFRESH MODEL m; ROLLBACK")
@@ -168,6 +175,7 @@ def test_explain(db):
     assert versions(db) == 2
 
 
+@pytest.mark.served_too
 def test_sources_that_the_database_does_not_keep(db, tmp_path):
     stored(db)
     np.save(path := tmp_path / "w.npy", np.ones((9, 8)))
@@ -189,6 +197,7 @@ def test_sources_that_the_database_does_not_keep(db, tmp_path):
         db.refresh("x")
 
 
+@pytest.mark.served_too
 @pytest.mark.parametrize(
     ("term", "error", "message"),
     [
@@ -230,3 +239,19 @@ def test_a_model_that_is_replaced_meanwhile_is_not_overwritten(tmp_path, monkeyp
         with pytest.raises(arraydb.ConflictError):
             db.refresh("m")
         assert db["m"].ranks == (1, 1, 1)
+
+
+def test_a_source_of_another_order_is_refused(db):
+    db["m"] = arraydb.cp(stored(db), 1)
+    db["x"] = X[0]
+    with pytest.raises(arraydb.QueryError, match="no longer suits it"):
+        db.refresh("m")
+
+
+def test_a_fresh_fit_replaces_a_poor_start(db):
+    """The old factors are orthogonal to the strong new component, so no sweep from them would find it."""
+    old, new = np.zeros((2, 3, 3, 3))
+    old[0, 0, 0], new[0, 0, 0], new[2, 2, 2] = 1, 1, 5
+    db["m"] = arraydb.cp(stored(db, old), 1)
+    db["x"][...] = new
+    assert db.refresh("m").weights == pytest.approx([5])
