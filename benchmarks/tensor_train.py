@@ -1,6 +1,6 @@
 """Wall time to a tensor train: arraydb's whole run at default options, against the fastest peer within 1e-4.
 
-The objective is the squared error, and a contender arrives if it is within a share of 1e-4 of the lowest that anyone
+The objective is the squared error, and a contender arrives if it is within a share of 1e-4 of the lowest that a peer
 reaches.
 
 Set SEED to draw other shapes, ranks and values, and ROWS to a regular expression to pick rows.
@@ -13,6 +13,7 @@ from math import inf, nan
 import numpy as np
 import pytensorlab
 from tensorly import decomposition
+from threadpoolctl import threadpool_limits
 
 import arraydb
 
@@ -23,7 +24,7 @@ SEED = int(os.environ.get("SEED", "2028"))
 """Draws the arrays. The method was tuned on seed 1."""
 COLUMNS = "Array", "Rank", "arraydb (s)", "Above the peers' objective", "Fastest peer (s)", "Peer", "Ratio"
 _WITHIN = 1 + 1e-4
-_PATIENCE, _SLOW_PEER_CELLS = 3.0, 1e6
+_PATIENCE, _SLOW_PEER_CELLS = 4.0, 1e6
 """A peer gets this many seconds. LAPACK cannot be interrupted, so on larger arrays a full SVD is not started."""
 
 
@@ -72,9 +73,10 @@ def peers(x, rank):
 
 
 def run_peers(x, rank, reached):
-    """The seconds and the objective of each peer that finishes in time. A quick one has its best of several runs.
+    """The seconds and the objective of each peer that finishes in time.
 
-    Once a peer has come near the objective that we `reached`, the others get only a little more than its time.
+    A quick one has its best of several runs, with all BLAS threads and with one. Once a peer has come near the
+    objective that we `reached`, the others get only a little more than its time.
     """
     results = {}
     for name, fit in peers(x, rank).items():
@@ -84,21 +86,23 @@ def run_peers(x, rank, reached):
         if clock.failure:
             raise clock.failure
         for taken, cores in finished:
-            again = [timed(fit)[0] for _ in range(min(5, int(0.7 / taken)))]
+            again = [timed(fit)[0] for _ in range(min(5, int(0.5 / taken)))]
+            with threadpool_limits(1, "blas"):
+                again += [timed(fit)[0] for _ in range(min(5, int(1.5 / taken)))]
             results[name] = min([taken, *again]), objective(x, cores)
     return results
 
 
 def compare(row, label, x, rank):
-    """If no peer arrives, they count as taking `_PATIENCE`."""
+    """Peers need only come near the lowest objective among themselves, even if ours is lower."""
     with arraydb.connect() as db:
         array = db.create("x", x)
         ours, reached = seconds(lambda: arraydb.tt(array, rank), 5), objective(x, arraydb.tt(array, rank).cores)
     results = run_peers(x, rank, reached)
     lowest = min((found for _, found in results.values()), default=nan)
-    target = min(reached, lowest) * _WITHIN
+    target = lowest * _WITHIN
     arrivals = [(taken, name) for name, (taken, found) in results.items() if found <= target]
-    theirs, peer = min(arrivals, default=(_PATIENCE, "none in time"))
+    theirs, peer = min(arrivals, default=(nan, "none in time"))
     ratio = theirs / ours if reached <= target else nan
     row(label, rank, ours, f"{reached / lowest - 1:+.0e}", theirs, peer, ratio)
     return ratio
