@@ -2,6 +2,7 @@
 
 The objective is the weighted variance that is left unexplained. A peer gets the fewest power iterations and the least
 oversampling with which it arrives. Its time includes taking out the land and applying the weights, which it needs done.
+scikit-learn may overwrite its input, and the copy that this needs is made outside its time.
 """
 
 import os
@@ -22,7 +23,7 @@ SEED = int(os.environ.get("SEED", "2028"))
 """Draws the arrays. The method was tuned on seed 1."""
 COLUMNS = "Array", "Rank", "arraydb (s)", "Above the best", "Fastest peer (s)", "Peer", "Ratio", "xeofs (s)"
 MEGABYTES, CLOSE = (1, 10, 100, 500), 1e-4
-PATIENCE = 0.5, 0.016
+PATIENCE = 0.7, 0.016
 """The seconds that the search among scikit-learn's settings may take for one array, and more for each megabyte."""
 
 
@@ -34,19 +35,19 @@ class Case:
     weights: np.ndarray | None = None
     """Over the second mode. An array with weights also has land."""
 
-    def prepared(self):
-        """The matrix for scikit-learn, and whether that is a copy which it may overwrite."""
-        matrix = self.x.reshape(len(self.x), -1)
+    def prepared(self, x):
+        """The array, or a copy of it, as the matrix for scikit-learn."""
+        matrix = x.reshape(len(x), -1)
         if self.weights is None:
-            return matrix, False
+            return matrix
         sea = np.flatnonzero(~np.isnan(matrix[0]))
         matrix = matrix.take(sea, 1)
         matrix *= np.sqrt(self.weights).repeat(self.x.shape[2])[sea].astype(matrix.dtype)
-        return matrix, True
+        return matrix
 
     def scorer(self):
         """A function from weighted patterns to the variance that they leave, computed in float64."""
-        anomalies = self.prepared()[0].astype(float)
+        anomalies = self.prepared(self.x).astype(float)
         anomalies -= anomalies.mean(0)
         total = np.vdot(anomalies, anomalies)
         return lambda patterns: total - np.linalg.norm(anomalies @ np.linalg.qr(patterns.T.astype(float)).Q) ** 2
@@ -87,11 +88,12 @@ def cases():
             yield Case(label, x, rank, np.cos(np.radians(np.linspace(-80, 80, side))) if kind == "ocean" else None)
 
 
-def by_sklearn(case, **settings):
-    matrix, is_copy = case.prepared()
-    model = PCA(case.rank, copy=not is_copy, random_state=0, **settings)
-    model.fit_transform(matrix)
-    return model.components_
+def by_sklearn(case, spare, **settings):
+    """Its time and its patterns."""
+    model, x = PCA(case.rank, copy=False, random_state=0, **settings), case.x
+    if case.weights is None:
+        np.copyto(x := spare, case.x)
+    return timed(lambda: model.fit_transform(case.prepared(x)))[0], model.components_
 
 
 def by_xeofs(case, iterations, surplus):
@@ -102,25 +104,26 @@ def by_xeofs(case, iterations, surplus):
     model.fit(data, "dim_0", roots)
 
 
-def quickest(work, first):
-    """The least of `first` and of as many further runs as fit in a quarter of a second."""
-    return min([first, *(timed(work)[0] for _ in range(min(20, int(0.25 / first))))])
+def quickest(measure, first=None):
+    """The least time of a first run, and of as many more as fit in a quarter of a second."""
+    first = first or measure()[0]
+    return min([first, *(measure()[0] for _ in range(min(20, int(0.25 / first))))])
 
 
 def race(case, arrives):
     """The time and name of scikit-learn's quickest setting that arrives, and its randomised setting that did so."""
     deadline = time.perf_counter() + PATIENCE[0] + PATIENCE[1] * case.x.nbytes / 1e6
-    results, randomised = [], []
+    results, randomised, spare = [], [], np.empty_like(case.x)
 
     def attempt(name, **settings):
-        seconds, patterns = timed(work := partial(by_sklearn, case, **settings))
+        seconds, patterns = (measure := partial(by_sklearn, case, spare, **settings))()
         if has_arrived := arrives(patterns):
-            results.append((quickest(work, seconds), name))
+            results.append((quickest(measure, seconds), name))
         return has_arrived
 
     most = 12
     for surplus in (max(10, case.rank + 2), 2, 5):
-        for iterations in range(1, most + 1):
+        for iterations in range(most + 1):
             if results and time.perf_counter() > deadline:
                 break
             settings = {"iterated_power": iterations, "n_oversamples": surplus, "power_iteration_normalizer": "auto"}
@@ -141,11 +144,11 @@ def compare(row, case):
         fit = partial(fit, weights=case.weights[None, :, None])
     found, best = (left(case.weighted(model.patterns)) for model in (fit(), fit(tol=1e-10)))
     settle()
-    ours = quickest(fit, timed(fit)[0])
+    ours = quickest(partial(timed, fit))
     theirs, peer, settings = race(case, lambda patterns: left(patterns) <= best * (1 + CLOSE))
     # xeofs calls the same randomised SVD after more preparation, so the largest arrays are spared its time.
     other = partial(by_xeofs, case, *settings)
-    of_xeofs = quickest(other, timed(other)[0]) if case.x.nbytes < 2e8 else float("inf")
+    of_xeofs = quickest(partial(timed, other)) if case.x.nbytes < 2e8 else float("inf")
     theirs, peer = min((theirs, f"scikit-learn {peer}"), (of_xeofs, "xeofs"))
     ratio = theirs / ours if found <= best * (1 + CLOSE) else float("nan")
     shown = of_xeofs if np.isfinite(of_xeofs) else "not run"
