@@ -64,6 +64,8 @@ class ServerFolder:
         with failures("write", path):
             if _linking_format(path, options) == "mat":
                 # With crafted values, a version 5 file could pass for HDF5.
+                if isinstance(step, ModelPlan):
+                    raise QueryError("a server writes no model to a .mat file of its own; use .npz or .nc")
                 if str(options.get("version") or "7.3") != "7.3":
                     raise QueryError("a server writes .mat files only in version '7.3'")
                 options = {**options, "version": "7.3"}
