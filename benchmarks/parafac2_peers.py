@@ -34,9 +34,9 @@ def contenders(x, rank, nonnegative=()):
 
     def with_matcouply(clock, init, positive, **start):
         def error(*arguments, measure=matcouply._cmf_reconstruction_error, **options):
-            """It is called only for iterates that are feasible, after the start."""
+            """It is called for the start, which may miss the constraints, and then only for feasible iterates."""
             found = measure(*arguments, **options)
-            if "intermediate_A_calculations" in options:
+            if options["intermediate_A_calculations"] is not None:
                 clock.report(1 - found / norm)
             return found
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from arraydb_storage.schema.values import Values
 
-from ..kernels.parafac2.direct_fitting import NON_NEGATIVE, Work, direct_sweeps, side_by_side, work_space
+from ..kernels.parafac2.direct_fitting import NON_NEGATIVE, direct_sweeps, side_by_side, work_space
 from ..kernels.parafac2.lanes import in_lanes, padded
 from ..runtime.run import Run
 from .slices import Slices
@@ -53,15 +53,18 @@ class Compression:
         # The ridge is just above the rounding errors, which could make a Gram matrix indefinite.
         ridge = (1e-14 * traces + 1e-200) * np.eye(len(basis))
         self._roots = in_lanes(np.linalg.cholesky(self.grams + ridge).mT)
-        self._bases = side_by_side(np.eye(len(basis))), side_by_side(basis)
 
     def descend(self, start: Factors, updates: tuple[int, int, int], tolerance: float, most: int, run: Run) -> Descent:
-        """Sweep until the squared error falls by less than the share `tolerance`. `updates` are for A, H and C."""
+        """Sweep until the squared error falls by less than the share `tolerance`. `updates` are for A, H and C.
+
+        C is held by its coordinates in the basis, unless it must be non-negative, which only its own entries can show.
+        """
         (rank, count), is_whole = start.amounts.shape, updates[2] == NON_NEGATIVE
         shared = start.shared if is_whole else start.shared @ self.basis.T
         factors = side_by_side(start.amounts / self.norm, start.mixing, shared)
-        work: Work = work_space(self._roots, factors)
-        arguments = self._roots, self._bases[is_whole], factors, tuple(work), np.array(updates), 1.0, tolerance
+        basis = side_by_side(self.basis if is_whole else np.eye(len(self.basis)))
+        work = work_space(self._roots, factors)
+        arguments = self._roots, basis, factors, tuple(work), np.array(updates), 1.0, tolerance
         per_call = 4 * max(1, _PRODUCTS_PER_CALL // (4 * len(self.basis) * rank * (count * rank + shared.shape[1])))
         sweeps = done = 0
         while sweeps < most and done <= 0:

@@ -17,10 +17,16 @@ from ..kernels.parafac2.direct_fitting import FIXED, FREE, NON_NEGATIVE
 from ..runtime.run import Run
 from .compression import Compression, Descent, Factors
 
-FIRST_STARTS, MOST_STARTS = 4, 24
+FIRST_STARTS, MOST_STARTS = 2, 24
 """Starts are tried this many at a time, until the best is confirmed."""
+_PLAIN_STARTS = 4
+"""The first starts, which all assume that the amounts are positive."""
 _TRUSTED_STARTS = 8
 """Fewer starts than this may agree on a poor fit."""
+_CLEAR = 4
+"""A squared singular value that is this many times the next one stands clear of the noise."""
+_THREADED_WORK = 2000
+"""Below this many slices times the squared rank, a start takes less time than handing it to a thread would save."""
 _RACE, _FINISH = (2e-4, 200), (1e-8, 4000)
 """The tolerance and the most sweeps of a start, and of the best start."""
 _SIGN_SWEEPS, _SIGN_ROUNDS, _EARLY_ROUNDS = 3, 20, 6
@@ -44,10 +50,11 @@ class Search:
     def best_of(self, asked: int | None, random: np.random.Generator, *, first_is_singular: bool) -> Found:
         """Try the starts that were `asked` for, or else as many as it takes to confirm the best."""
         raced: list[Descent] = []
+        is_threaded = self.compression.slices.count * self.rank**2 >= _THREADED_WORK
+        held = max(self.compression.descent_bytes, is_threaded << 18)
         while len(raced) < (most := asked or MOST_STARTS):
             numbers = range(len(raced), min(most, len(raced) + FIRST_STARTS))
-            starts = [(n, self._drawn(random, singular=first_is_singular and n in (0, FIRST_STARTS))) for n in numbers]
-            held = max(1 << 18, self.compression.descent_bytes)
+            starts = [(n, self._drawn(random, singular=first_is_singular and n in (0, _PLAIN_STARTS))) for n in numbers]
             self.run.map(self._raced, starts, lambda _, each: raced.append(each), task_bytes=held, stage="Starts")
             raced.sort(key=lambda each: each.error)
             if (is_confirmed := self._is_confirmed(raced)) and not asked:
@@ -95,7 +102,7 @@ class Search:
     def _raced(self, numbered: tuple[int, Factors]) -> Descent:
         """A start, taken far enough to be compared with the others."""
         (number, start), descend, of_shared = numbered, self.compression.descend, self.updates[2]
-        if number < FIRST_STARTS or number % 2:
+        if number < _PLAIN_STARTS or number % 2:
             return descend(start, (NON_NEGATIVE, FREE, of_shared), *_RACE, self.run)
         # Signs mean nothing while the profiles are orthogonal. They are then chosen before H can adapt to wrong ones.
         found = descend(start, (NON_NEGATIVE, FIXED, of_shared), *_RACE, self.run)
@@ -105,9 +112,14 @@ class Search:
         return self.with_better_signs(descend(found.factors, self.updates, *_RACE, self.run))
 
     def _is_confirmed(self, raced: Sequence[Descent]) -> bool:
-        if self._leaves_only_noise(raced[0]):
-            return True
-        return len(raced) >= _TRUSTED_STARTS and raced[1].error < 1.002 * raced[0].error
+        """A component near the level of the noise can fit that in many ways, so it takes more starts."""
+        best, spectrum = raced[0], self.compression.spectrum[0]
+        is_repeated = len(raced) > 1 and raced[1].error < 1.002 * best.error + 1e-10
+        if not self._leaves_only_noise(best):
+            return is_repeated and len(raced) >= _TRUSTED_STARTS
+        if spectrum[self.rank - 1] < _CLEAR * spectrum[self.rank :].max(initial=0):
+            return len(raced) >= _TRUSTED_STARTS
+        return len(raced) >= _PLAIN_STARTS or (is_repeated and not self._has_signs)
 
     def _leaves_only_noise(self, found: Descent) -> bool:
         """Whether free profiles would fit better by no more than their further unknowns explain of the noise."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _COLUMNS = 4
 """The columns of a product that are computed at once."""
 
 
+@cache
 def lane_count() -> int:
     """Two of the processor's vectors, so that the square roots and divisions of one overlap with those of the other."""
     return 2 * processor().lanes(float)
