@@ -8,7 +8,7 @@ Holes are filled from the model in each sweep, as in expectation maximisation.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, log
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,8 @@ from .nonnegative_profiles import NonNegativeFit, coupled, mostly_positive
 from .slices import Completed, Slices
 from .starts import Search
 
-_ROUGH_SWEEPS = 2
-"""The sweeps that fill the holes before the starts are compared."""
+_ROUGH_SWEEPS, _ROUGH_ERROR = (2, 30), 0.01
+"""Before the starts are compared, the holes are filled until about this share of their first error is left."""
 _LONGEST_STEP = 1.8
 """With holes, the residual is scaled up to stand for all the cells. From 2 on, a row without holes would diverge."""
 _ADMM_TOLERANCE, _ADMM_STEPS = 1e-6, 200
@@ -60,8 +60,10 @@ class Parafac2Method:
                 f"{self.name_of_slice(short[0])} has values at only {slices.lengths[short[0]]} position(s), which "
                 f"cannot hold {self.rank} profiles; lower the rank, or leave that slice out"
             )
-        fit = _Fit(self, slices, run)
-        fitted = converge(fit.start, Parafac2Model, [Stage("PARAFAC2", fit.sweeps, FLOAT64)], self.stopping, run)
+        fit, stopping = _Fit(self, slices, run), self.stopping
+        if stopping.tightens:  # The more holes there are, the more sweeps like the last one are still to come.
+            stopping = replace(stopping, tol=stopping.tol * slices.observed_share**4)
+        fitted = converge(fit.start, Parafac2Model, [Stage("PARAFAC2", fit.sweeps, FLOAT64)], stopping, run)
         if fit.has_positive_profiles:
             with slices.completed(coupled(fitted.model, run)) as data:
                 fitted.model, fitted.estimate = data.model, fit.estimate(data.squared_error)
@@ -93,12 +95,13 @@ class _Fit:
         rough = None
         if self.slices.has_holes:
             model = self._model(search, search.best_of(1, self.random, first_is_singular=True).best)
-            for sweep in range(_ROUGH_SWEEPS):
+            count = int(np.clip(log(_ROUGH_ERROR, 1 - self.slices.observed_share), *_ROUGH_SWEEPS))
+            for sweep in range(count):
                 del search
                 with self.slices.completed(model, self.first_step) as data:
                     search = self._search(data)
                 rough = search.finish(_factors(model))
-                model = self._model(search, rough) if sweep + 1 < _ROUGH_SWEEPS else model
+                model = self._model(search, rough) if sweep + 1 < count else model
         found = search.best_of(self.method.starts, self.random, first_is_singular=self.method.first_is_singular)
         model = self._model(search, rough if rough and rough.error < found.best.error else found.best)
         return Fitted(model, starts=found.starts, agreed=found.agreed, verdict=found.verdict)
