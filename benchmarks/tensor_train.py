@@ -94,7 +94,10 @@ def run_peers(x, rank, reached):
 
 
 def compare(row, label, x, rank):
-    """Peers need only come near the lowest objective among themselves, even if ours is lower."""
+    """Peers need only come near the lowest objective among themselves, even if ours is lower.
+
+    If none finishes, they count as taking `_PATIENCE`.
+    """
     with arraydb.connect() as db:
         array = db.create("x", x)
         ours, reached = seconds(lambda: arraydb.tt(array, rank), 5), objective(x, arraydb.tt(array, rank).cores)
@@ -102,8 +105,8 @@ def compare(row, label, x, rank):
     lowest = min((found for _, found in results.values()), default=nan)
     target = lowest * _WITHIN
     arrivals = [(taken, name) for name, (taken, found) in results.items() if found <= target]
-    theirs, peer = min(arrivals, default=(nan, "none in time"))
-    ratio = theirs / ours if reached <= target else nan
+    theirs, peer = min(arrivals, default=(_PATIENCE, "none in time"))
+    ratio = theirs / ours if reached <= target or not results else nan
     row(label, rank, ours, f"{reached / lowest - 1:+.0e}", theirs, peer, ratio)
     return ratio
 

@@ -60,7 +60,11 @@ def with_right_updated(tensor: Tensor, cores: Sequence[Values], split: int, run:
 def with_left_updated(tensor: Tensor, cores: Sequence[Values], split: int, run: Run) -> list[Values]:
     """The second half of a sweep. Afterwards the core before the split is the only one that is not orthonormal."""
     cores = right_orthogonal(cores)
-    return [*updated(times_right(tensor.array, cores[split:], run), cores[:split]), *cores[split:]]
+    product = times_right(tensor.array, cores[split:], run)
+    left = updated(product, cores[:split])
+    if split > 1:  # This side's product is the smaller one, so a second sweep over it costs little.
+        left = updated(product, right_orthogonal(left))
+    return [*left, *cores[split:]]
 
 
 def updated(values: Values, cores: Sequence[Values]) -> list[Values]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arraydb_storage.grid import Shape, shape_of
-from arraydb_storage.schema.values import Values
+from arraydb_storage.schema.values import Values, sum_of_squares
 
 from ..arrays.slicing import Sliced
 from ..fitting.convergence import Estimate, Fit, Fitted
@@ -28,7 +28,7 @@ from .model import TtModel
 from .projections import times_left
 from .svd import estimate_of
 
-_CLEAR_GAP = 0.3
+_CLEAR_GAP, _CLEAR_GAP_FOR_ITERATION = 0.6, 0.3
 """The largest ratio of the first squared singular value that is dropped to the last that is kept."""
 _COLUMNS_PER_RANK, _FEWEST_COLUMNS_PER_RANK, _SAMPLED_SHARE, _FEWEST_SLICES = 200, 8, 1 / 24, 4
 _WHOLE_CELLS = 1 << 18
@@ -41,8 +41,8 @@ _NEGLIGIBLE = 1e-5
 class _Truncation(NamedTuple):
     cores: list[Values]
     remainder: Values
-    gap: float
-    """The largest ratio, over the bonds, of the first dropped squared singular value to the last kept one."""
+    rate: float
+    """About the share of a pass's gain that the next pass can add, as judged from the gaps."""
     weakest: float
     """The least squared singular value that is kept."""
 
@@ -81,16 +81,19 @@ class SampledStart:
         may_hide = sample.size < tensor.cells and estimate.squared_error * squares > weakest
         if may_hide and _strongest_outside(tensor, cores[:split], random, run) > weakest:
             return None
-        fits = [before.fit, estimate.fit]
-        if not self._has_converged(before, estimate, left.gap):
+        # Whatever the first cores miss beyond what the sample foretold may be one component, which narrows the gap.
+        foretold = (sum_of_squares(sample) - sum_of_squares(left.remainder)) * tensor.cells / sample.size
+        missed = squares - sum_of_squares(projection) - (before.squared_error - estimate.squared_error) * squares
+        rate, fits = left.rate + max(0.0, missed - foretold) / weakest, [before.fit, estimate.fit]
+        if not self._has_converged(before, estimate, rate):
             cores = with_right_updated(tensor, cores, split, run)
             before, estimate = estimate, estimate_of(cores[-1], squares)
             fits.append(estimate.fit)
-        return Fitted(TtModel(cores), estimate, converged=self._has_converged(before, estimate, left.gap), lead_in=fits)
+        return Fitted(TtModel(cores), estimate, converged=self._has_converged(before, estimate, rate), lead_in=fits)
 
-    def _has_converged(self, before: Estimate, after: Estimate, gap: float) -> bool:
-        """Each pass gains at most `gap` times what the one before it did."""
-        gain = gap * abs(before.squared_error - after.squared_error)
+    def _has_converged(self, before: Estimate, after: Estimate, rate: float) -> bool:
+        """Each pass gains at most `rate` times what the one before it did."""
+        gain = rate * abs(before.squared_error - after.squared_error)
         is_negligible = gain < _NEGLIGIBLE * after.squared_error and gain < 2 * self.tol * sqrt(after.squared_error)
         return bool(after.trusted and is_negligible)
 
@@ -113,7 +116,7 @@ def _truncated(
     values: Values, rank: int, sides: Shape, ranks: Shape, random: np.random.Generator
 ) -> _Truncation | None:
     """TT-SVD of some modes of a tensor in memory, whose first axis is a bond of `rank`. `None` means no clear gap."""
-    cores, gap, weakest = [], 0.0, np.inf
+    cores, gaps, weakest = [], [], np.inf
     for side, following in zip(sides, ranks, strict=True):
         matrix = values.reshape(rank * side, -1)
         if (found := _leading(matrix, following, random)) is None:
@@ -121,8 +124,11 @@ def _truncated(
         basis, kept, dropped = found
         cores.append(core_of(basis, rank))
         values, rank = multiply_mode(basis, matrix, 0), following
-        gap, weakest = max(gap, dropped / kept), min(weakest, kept)
-    return _Truncation(cores, values.copy(), gap, weakest)
+        gaps.append(dropped / kept)
+        weakest = min(weakest, kept)
+    # Only the last bond depends on the other pass. The others are swept twice in memory, and each squares the gap.
+    rate = max([*(gap**4 for gap in gaps[:-1]), *gaps[-1:]], default=0.0)
+    return _Truncation(cores, values.copy(), rate, weakest)
 
 
 def _leading(matrix: Values, rank: int, random: np.random.Generator) -> tuple[Values, float, float] | None:
@@ -142,7 +148,9 @@ def _leading(matrix: Values, rank: int, random: np.random.Generator) -> tuple[Va
             if step:
                 energies, turn = _eigenpairs(image @ basis.T, rank + 1)
                 gap = energies[rank] / energies[rank - 1]
-                if not gap < _CLEAR_GAP or side * gap ** (2 * step + 1) < 1e-4:
+                if not gap < _CLEAR_GAP_FOR_ITERATION:
+                    return None
+                if side * gap ** (2 * step + 1) < 1e-4:
                     break
         vectors = orthonormal(turn[:rank] @ image)
     kept, dropped = energies[rank - 1], energies[rank:].sum()
@@ -175,4 +183,5 @@ def _strongest_outside(tensor: Tensor, cores: Sequence[Values], random: np.rando
     tensor.contract(kept, signs, probes := np.empty((_PROBES, *tensor.shape[: len(cores)])), run)
     probes, basis = probes.reshape(_PROBES, -1), orthonormal(left_interface(cores).T)
     probes -= probes @ basis.T @ basis
-    return 2 * float(np.linalg.eigvalsh(probes @ probes.T)[-1]) / _PROBES
+    energies = np.linalg.eigvalsh(probes @ probes.T)
+    return 3 * float(energies[-1] - energies[0]) / _PROBES  # Noise raises all the energies alike.

@@ -61,6 +61,13 @@ def test_a_strong_component_outside_the_sample_is_found(noise):
     assert 1 - arraydb.tt(x, 3).fit <= textbook_error(x, [3, 3]) * (1 + 1e-6)
 
 
+def test_a_weak_component_outside_the_sample_does_not_end_the_fit_early():
+    x = planted((900, 500), 8, 0.01)
+    x[:, 1] += 4 * np.random.default_rng(3).standard_normal(900)
+    best = np.linalg.norm(np.linalg.svdvals(x)[8:]) / np.linalg.norm(x)
+    assert 1 - arraydb.tt(x, 8).fit <= best * (1 + 1e-6)
+
+
 def test_a_clear_gap_needs_no_gram_matrix_of_the_array():
     model = arraydb.tt(planted((100, 110, 90), 5, 0.01), 5)
     assert model.stats["sampled_start"]["accepted"] and "tt_svd" not in model.stats and model.iterations == 0
