@@ -34,6 +34,8 @@ _COLUMNS_PER_RANK, _FEWEST_COLUMNS_PER_RANK, _SAMPLED_SHARE, _FEWEST_SLICES = 20
 _WHOLE_CELLS = 1 << 18
 """A smaller array is its own sample, which costs less than the further passes that a rough start needs."""
 _PROBES, _OVERSAMPLING, _MOST_POWER_STEPS = 16, 3, 8
+_CAUTION = 10
+"""The gaps overstate what is left to gain by at least this factor, so an exact rate is raised to match."""
 _NEGLIGIBLE = 1e-5
 """No sweep follows if it is predicted to remove less than this share of the squared error."""
 
@@ -82,9 +84,9 @@ class SampledStart:
         if may_hide and _strongest_outside(tensor, cores[:split], random, run) > weakest:
             return None
         # Whatever the first cores miss beyond what the sample foretold may be one component, which narrows the gap.
-        foretold = (sum_of_squares(sample) - sum_of_squares(left.remainder)) * tensor.cells / sample.size
+        foretold = _foretold_residual(sample, left.remainder, tensor.cells)
         missed = squares - sum_of_squares(projection) - (before.squared_error - estimate.squared_error) * squares
-        rate, fits = left.rate + max(0.0, missed - foretold) / weakest, [before.fit, estimate.fit]
+        rate, fits = left.rate + _CAUTION * max(0.0, missed - foretold) / weakest, [before.fit, estimate.fit]
         if not self._has_converged(before, estimate, rate):
             cores = with_right_updated(tensor, cores, split, run)
             before, estimate = estimate, estimate_of(cores[-1], squares)
@@ -110,6 +112,13 @@ def sampled_box(shape: Shape, ranks: Shape, split: int) -> tuple[range, ...]:
         box.append(range(step // 2, side, step))
         columns = columns // side * len(box[-1])
     return tuple(box)
+
+
+def _foretold_residual(sample: Values, remainder: Values, cells: int) -> float:
+    """The most that the first cores should miss of the whole array, allowing for overfitting and for chance."""
+    rank, columns = remainder.shape
+    allowance = columns / max(1, columns - rank) + 5 / sqrt(sample.size)
+    return float((sum_of_squares(sample) - sum_of_squares(remainder)) * cells / sample.size * allowance)
 
 
 def _truncated(
