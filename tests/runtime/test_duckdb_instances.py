@@ -70,7 +70,7 @@ def test_a_query_that_does_not_fit_runs_again_with_most_of_the_pool(tmp_path, mo
         db["x"] = values
         db.sql("CREATE TABLE t AS FROM x")
         ((total,),) = db.sql("SELECT sum(x.v) FROM x JOIN t ON x.v = t.v").fetchall()
-    assert total == pytest.approx(values.sum()) and held == [limit * 3 // 4]
+    assert total == pytest.approx(values.sum()) and held == [limit * 7 // 8]
 
 
 @pytest.mark.parametrize("formula", ["error('too late')", "(i::text || 'x')::int"])

@@ -15,19 +15,24 @@ import pyarrow as pa
 
 from arraydb_operators.relational.tables.stored_columns import DICTIONARY
 from arraydb_operators.relational.tables.table import Table, batch_rows
+from arraydb_operators.runtime import scratch
 from arraydb_operators.runtime.run import Run
 from arraydb_storage.cancel import POLL_SECONDS
 from arraydb_storage.schema.types import Type
 
+from ..resident_memory import return_free_memory
 from .connection import LEAST_MEMORY, Connection, our_errors, result_batches
 from .exchange import crossing_type, to_duckdb
 from .instances import Resources, own_connection
 
 _MEMORY_PER_THREAD = 96_000_000
 """With less, DuckDB's threads leave each other no room to spill."""
-_FRUGAL_ALLOWANCE = 88_000_000
-_UNCOUNTED_BYTES = 32_000_000
+_UNCOUNTED_BYTES = 48_000_000
 """About what DuckDB's allocator and the batches on their way take beyond DuckDB's own limit."""
+_SCRATCH_BYTES = 32_000_000
+"""What the statement's thread keeps outside the pool while it computes an input."""
+_JOIN_BYTES = 120_000_000
+"""What a join of two tables of 1 GB needs. A frugal run gives up its margin before it gets less."""
 
 
 def stream_schema(columns: Sequence[str], types: Sequence[Type], zone: str, coded: Container[int] = ()) -> pa.Schema:
@@ -104,18 +109,25 @@ class _Errands:
 
 @contextmanager
 def _memory(run: Run, frugal: bool, inputs_need_memory: bool) -> Iterator[int]:
-    """Reserve DuckDB's share of the pool, and yield its whole memory limit.
+    """Reserve DuckDB's share of the pool, and yield its whole memory limit, which leaves a margin of that share unused.
 
     A hash join that spills divides its rows in one pass, and pins a block for each partition. So the least memory that
-    it needs grows with the square root of its size, and is about 120 MB for 1 GB. A frugal run makes room for that
-    with the part of the pool that would cache chunks, and with more of the allowance for libraries.
+    it needs grows with the square root of its size. A frugal run makes room for that with the part of the pool that
+    would cache chunks, and with what the process's allocators have kept.
     """
-    pool = run.reservation.pool
-    margin = 0 if inputs_need_memory else min(_UNCOUNTED_BYTES, pool.capacity // 4)
-    most = pool.capacity * 3 // 4 - pool.held
-    wanted = most if frugal else min(most, run.spare_bytes * 3 // 4 + margin)
+    pool, wanted, least = run.reservation.pool, run.spare_bytes * 3 // 4, LEAST_MEMORY
+    if frugal:
+        margin, wanted, least = _UNCOUNTED_BYTES, pool.capacity * 7 // 8 - pool.held, _JOIN_BYTES
+        scratch.release()
+        pa.default_memory_pool().release_unused()
+        return_free_memory()
+    elif inputs_need_memory:  # They keep the rest of the working memory, so the margin comes out of DuckDB's share.
+        margin = _UNCOUNTED_BYTES + _SCRATCH_BYTES
+    else:
+        margin = min(_UNCOUNTED_BYTES, pool.capacity // 4)
+        wanted += margin
     with run.reservation.hold_up_to(max(0, wanted), "DuckDB") as granted:
-        yield max(0, granted - margin) + (_FRUGAL_ALLOWANCE if frugal else LEAST_MEMORY)
+        yield min(LEAST_MEMORY + granted, max(least, LEAST_MEMORY + granted - margin))
 
 
 def run_query(

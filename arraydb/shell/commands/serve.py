@@ -16,8 +16,8 @@ import click
 
 from arraydb_storage import Error
 
-from ...remote.server.resident_memory import return_free_memory, use_one_heap
 from ...runtime.printable import printable
+from ...runtime.resident_memory import return_free_memory, use_one_heap
 from ...runtime.settings import Settings
 
 _GRACE_SECONDS, _TIDY_SECONDS = 6.0, 0.25

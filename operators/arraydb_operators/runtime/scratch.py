@@ -22,20 +22,29 @@ _LEAST_BYTES, _KEPT_BYTES = 1 << 17, 1 << 25
 _LEAST_CELLS = _LEAST_BYTES // 8
 
 
-class _Buffers(threading.local):
+class _Buffers:
     def __init__(self) -> None:
         self.kept: list[tuple[Values, weakref.ref[Values]]] = []
         """Each buffer and the array that was last placed in it, the most recent last."""
 
 
-_buffers = _Buffers()
+_of_all_threads = weakref.WeakKeyDictionary[_Buffers, None]()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.buffers = _Buffers()
+        _of_all_threads[self.buffers] = None
+
+
+_thread = _Thread()
 
 
 def empty(shape: Shape, dtype: DTypeLike) -> Values:
     dtype = np.dtype(dtype)
     if not _LEAST_BYTES <= (nbytes := prod(shape) * dtype.itemsize) <= _KEPT_BYTES // 2 or dtype.hasobject:
         return np.empty(shape, dtype)
-    kept = _buffers.kept
+    kept = _thread.buffers.kept
     for at in reversed(range(len(kept))):
         if nbytes <= len(kept[at][0]) <= 2 * nbytes and kept[at][1]() is None:
             buffer = kept.pop(at)[0]
@@ -48,6 +57,13 @@ def empty(shape: Shape, dtype: DTypeLike) -> Values:
     array = np.frombuffer(buffer.data, dtype, nbytes // dtype.itemsize)
     kept.append((buffer, weakref.ref(array)))
     return array.reshape(shape)
+
+
+def release() -> None:
+    """Stop keeping the buffers of all threads. Those that are in use stay valid."""
+    for reference in _of_all_threads.keyrefs():
+        if buffers := reference():
+            buffers.kept = []
 
 
 def full(shape: Shape, value: Any, dtype: DTypeLike) -> Values:

@@ -1,6 +1,6 @@
-"""Keeping a server's resident size near its memory limit.
+"""Keeping the process's resident size near its memory limit.
 
-glibc gives threads heaps of their own, as Arrow's allocator does, and keeps what they have freed. With many clients
+glibc gives threads heaps of their own, as Arrow's allocator does, and keeps what they have freed. On a busy server
 that comes to hundreds of MB. Under another C library this does nothing.
 """
 
