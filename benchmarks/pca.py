@@ -14,6 +14,7 @@ import numpy as np
 import xarray
 import xeofs
 from sklearn.decomposition import PCA
+from threadpoolctl import threadpool_limits
 
 import arraydb
 
@@ -145,7 +146,11 @@ def compare(row, case):
     found, best = (left(case.weighted(model.patterns)) for model in (fit(), fit(tol=1e-10)))
     settle()
     ours = quickest(partial(timed, fit))
-    theirs, peer, settings = race(case, lambda patterns: left(patterns) <= best * (1 + CLOSE))
+    races = []
+    for threads in (None, 1) if case.x.nbytes < 2e7 else (None,):  # BLAS's threads can slow small products down.
+        with threadpool_limits(threads):
+            races.append(race(case, lambda patterns: left(patterns) <= best * (1 + CLOSE)))
+    theirs, peer, settings = min(races)
     # xeofs calls the same randomised SVD after more preparation, so the largest arrays are spared its time.
     other = partial(by_xeofs, case, *settings)
     of_xeofs = quickest(partial(timed, other)) if case.x.nbytes < 2e8 else float("inf")
