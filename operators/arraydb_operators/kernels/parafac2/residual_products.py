@@ -62,8 +62,8 @@ def _residual_products(
                         values.at(at, row + 2 * _ROWS, column + lane).prefetch()
                 for component in loop(rank):
                     entries = -shared.at(component, column).load(lanes, mask)
-                    for each, row in zip(left, rows, strict=True):
-                        each.set(fma(scores[at, component, row], entries, each))
+                    for remainder, row in zip(left, rows, strict=True):
+                        remainder.set(fma(scores[at, component, row], entries, remainder))
                 residuals = [select((each == each) & (top + n < length), each, 0.0) for n, each in enumerate(left)]
                 for number, each in enumerate(residuals):
                     work.at(number, column).store(each)
