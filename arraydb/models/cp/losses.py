@@ -12,6 +12,7 @@ from arraydb_operators.fitting.losses import SQUARED_ERROR, Loss
 from arraydb_operators.gcp.losses import GENERALISED_LOSSES
 from arraydb_operators.gcp.method import GeneralisedCp
 from arraydb_operators.runtime.run import Run
+from arraydb_operators.tensors.masked.weighted import with_weights_applied
 from arraydb_storage import QueryError
 
 from ...options import number, one_of, option
@@ -97,7 +98,7 @@ def weighted_method(context: PlanningContext, plan: Callable[[PlanningContext], 
     def method_for(share: float, run: Run) -> Fit[CpModel]:
         return plan(replace(marked, observed_share=share, room=max(0, min(marked.room, run.spare_bytes)))).fit
 
-    return replace(plan(marked), fit=Weighted(method_for))
+    return replace(plan(marked), fit=Weighted(with_weights_applied, method_for))
 
 
 def _when_needed(plan: Callable[[], Fit[CpModel]]) -> Fit[CpModel]:

@@ -25,7 +25,7 @@ from ..arrays.materialise import materialise
 from ..arrays.slicing import Sliced
 from ..kernels.dense.products import multiply_mode
 from ..runtime.run import Run
-from ..tensors.dense.tensor import DenseTensor, dense_tensor, in_memory
+from ..tensors.dense.tensor import dense_tensor, in_memory
 from ..tensors.tensor import Tensor
 from ..tensors.ttm_order import chain_order
 from .convergence import FLOAT64, Estimate, Fit, Fitted, M
@@ -63,7 +63,7 @@ class AfterAppending(Generic[M]):
     tolerance: float
 
     def __call__(self, tensor: Tensor, sum_of_squares: float, run: Run) -> Fitted[M]:
-        growth = self.growth(run) if isinstance(tensor, DenseTensor) and tensor.is_local else None
+        growth = self.growth(run) if tensor.is_local_and_dense else None
         if growth is None or not (modes := _compressed_modes(tensor, growth, run)):
             return self.usual(tensor, sum_of_squares, run)
         own, mode = run.aside(), growth.mode

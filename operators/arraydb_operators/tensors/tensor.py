@@ -210,6 +210,11 @@ class Tensor(Shaped, ABC):
         return 1.0
 
     @property
+    def is_local_and_dense(self) -> bool:
+        """Whether `array` has every cell's value, and this process reads it."""
+        return False
+
+    @property
     def dense_with_nulls(self) -> ChunkedArray | None:
         """If it has holes and is dense: the array that has NaN in them, for a kernel that skips them itself."""
         return None

@@ -52,6 +52,10 @@ class DenseTensor(Tensor):
     def mttkrps(self, tree: Node, factors: Sequence[Values], run: Run) -> Mttkrps:
         return mttkrps(self.array, tree, factors, run)
 
+    @property
+    def is_local_and_dense(self) -> bool:
+        return self.is_local
+
     def contract(self, kept: Modes, factors: Sequence[Values], out: Values, run: Run) -> None:
         Contraction(self.array, kept, len(out), out.dtype, run).into(out, factors)
 
