@@ -31,6 +31,7 @@ from .api.functions import (
     cp,
     cp_ranks,
     eof,
+    jackknife,
     khatri_rao,
     loadings,
     match,
@@ -42,6 +43,7 @@ from .api.functions import (
     reconstruct,
     residuals,
     scale,
+    scores,
     split_half,
     tt,
     ttm,
@@ -56,8 +58,7 @@ from .connecting import connect
 __all__ = [
     "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",
     "CorruptionError", "DataError", "Error", "InputOutputError", "LimitError", "Model", "NotFoundError",
-    "PositionError", "QueryError", "Result", "as_model", "center", "connect", "cp", "cp_ranks", "eof", "khatri_rao",
-    "loadings", "match", "mttkrp", "outliers", "parafac", "parafac2", "pca", "planner", "reconstruct", "residuals",
-    "scale",
-    "split_half", "tt", "ttm", "ttv", "tucker",
+    "PositionError", "QueryError", "Result", "as_model", "center", "connect", "cp", "cp_ranks", "eof",
+    "jackknife", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "parafac", "parafac2", "pca", "planner",
+    "reconstruct", "residuals", "scale", "scores", "split_half", "tt", "ttm", "ttv", "tucker",
 ]  # fmt: skip

@@ -15,7 +15,7 @@ from ..options import shown
 from ..planner.binder.names import Parameters
 from ..planner.binder.operands import as_array, as_step
 from ..planner.binder.sources import resolved
-from ..planner.logical.fitting.models import ModelPlan, RanksPlan
+from ..planner.logical.fitting.models import ModelPlan, TableOfFits
 from ..planner.logical.plans import Plan, TablePlan
 from ..planner.logical.scans import table_of
 from .array import Array
@@ -149,7 +149,7 @@ class Connection:
         step, engine = outcome.step, self.engine
         if isinstance(step, Plan):
             return ArrayResult(engine, step, outcome.rows, outcome.stats)
-        if isinstance(step, RanksPlan):
+        if isinstance(step, TableOfFits) and step.picture == "ranks":
             return Ranks(engine, step)
         if isinstance(step, TablePlan):
             made = outcome.made_model

@@ -196,13 +196,22 @@ def residuals(model: Model, array: Any) -> ArrayResult:
     return ArrayResult(*_bind("residuals", [model, array], {}))
 
 
-def outliers(model: Model, array: Any, mode: Any = None) -> ArrayResult:
-    """Each slice's `leverage` on the model, and its `residual` sum of squares.
+def scores(model: Model, array: Any = None, mode: Any = None, **options: Any) -> ArrayResult:
+    """How much of each component there is in new samples or, without an array, in the model's own.
+
+    >>> scores(cp([[3, 4], [6, 8]], rank=1), [[9, 12]], mode=0).to_numpy()
+    array([[15.]])
+    """
+    return ArrayResult(*_bind("scores", [model] if array is None else [model, array], {"mode": mode, **options}))
+
+
+def outliers(model: Model, array: Any, mode: Any = None, **options: Any) -> ArrayResult:
+    """Each sample's `leverage` on the model, its `residual` sum of squares, and a limit for each.
 
     >>> outliers(cp([[1, 2], [2, 4]], rank=1), [[1, 2], [2, 4]], mode=0).to_numpy()["leverage"]
     array([0.2, 0.8])
     """
-    return ArrayResult(*_bind("outliers", [model, array], {"mode": mode}))
+    return ArrayResult(*_bind("outliers", [model, array], {"mode": mode, **options}))
 
 
 def match(first: Model, second: Model, modes: Any = None) -> TableResult:
@@ -215,9 +224,18 @@ def match(first: Model, second: Model, modes: Any = None) -> TableResult:
 
 
 def split_half(array: Any, rank: int | None = None, mode: Any = None, **options: Any) -> TableResult:
-    """Fit CP to the even and to the odd slices of a mode, and `match` the two over the other modes.
+    """Fit CP to two halves of the slices of a mode, and `match` the two over the other modes.
 
     >>> split_half([[1, 2], [2, 4]], rank=1, mode=0).to_numpy()["congruence"]
     array([1.])
     """
     return TableResult(*_bind("split_half", [array], {"rank": rank, "mode": mode, **options}))
+
+
+def jackknife(model: Model, array: Any, mode: Any = None, **options: Any) -> TableResult:
+    """A CP model's loadings with standard errors and intervals, from refits that each leave out a sample.
+
+    >>> jackknife(cp(x := [[1, 2], [2, 4], [3, 6.1]], rank=1), x, mode=0).columns[-3:]
+    ('se', 'low', 'high')
+    """
+    return TableResult(*_bind("jackknife", [model, array], {"mode": mode, **options}))

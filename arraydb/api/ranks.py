@@ -5,9 +5,9 @@ from typing import Any
 from arraydb_operators.relational.tables.table import MemoryTable, collect
 from arraydb_storage import QueryError
 
-from ..planner.logical.fitting.models import RanksPlan
+from ..planner.logical.fitting.models import TableOfFits
 from ..planner.logical.scans import GivenTable
-from ..planner.physical.fitting.models import models_by_rank
+from ..planner.physical.fitting.models import models_behind
 from ..planner.physical.plans import physical
 from ..runtime.engine import Engine
 from .model import Model
@@ -15,11 +15,11 @@ from .result import TableResult
 
 
 class Ranks(TableResult):
-    def __init__(self, engine: Engine, plan: RanksPlan) -> None:
+    def __init__(self, engine: Engine, plan: TableOfFits) -> None:
         with engine.run() as run, physical(plan).open(run) as table:
             rows = MemoryTable(table.types, collect(table, run))
             super().__init__(engine, GivenTable(plan.name, plan.columns, rows), run.measured())
-        self._models = models_by_rank(plan)
+        self._models = models_behind(plan)
 
     def model(self, rank: int, start: int = 0) -> Model:
         """Starts count from 0, best first. Only the best was taken all the way."""

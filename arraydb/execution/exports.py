@@ -24,7 +24,7 @@ from ..models.plots.ranks import draw_ranks
 from ..options import NoOptions, read_options
 from ..planner.binder.sql.scope import as_table
 from ..planner.binder.table_metadata import as_table_metadata
-from ..planner.logical.fitting.models import ModelPlan, RanksPlan
+from ..planner.logical.fitting.models import ModelPlan, TableOfFits
 from ..planner.logical.plans import Relation, TablePlan
 from ..planner.logical.rows import ListCells
 from ..planner.logical.scans import table_of
@@ -64,7 +64,7 @@ def _bind_picture(source: Relation | ModelPlan, path: str, format: str, options:
         return partial(
             _export_model, source, path, lambda model, file: save(partial(draw_model, model, chosen), file, format)
         )
-    if not isinstance(source, RanksPlan):
+    if not isinstance(source, TableOfFits):
         raise QueryError(f"cannot draw {source.name} in '{path}': only a model or CP_RANKS has a picture")
     read_options(NoOptions, options)
 

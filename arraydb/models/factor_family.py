@@ -109,6 +109,12 @@ class FactorFamily(Family[Any, Options]):
         leading = leading if self.shares_components else np.ascontiguousarray(leading.transpose(modes))
         return numbers.from_arrays([leading, *(factors[mode][:, at] for mode, at in zip(modes, rows, strict=True))])
 
+    def sample_modes(self, dims: Sequence[str], asked: Modes) -> Modes:
+        modes = asked or tuple(mode for mode, name in enumerate(dims) if name.casefold() in ("sample", "samples"))
+        if len(modes) != 1 or len(dims) < 2:
+            raise QueryError(f"mode must name the one dimension of the samples, among two or more: {', '.join(dims)}")
+        return modes
+
     def unknowns(self, numbers: Any) -> int:
         """Slices that have no values do not count. The result is 0 if no rank could be lower."""
         leading, *factors = numbers.arrays

@@ -32,6 +32,7 @@ if TYPE_CHECKING:  # For start-up time: every statement needs this module, but f
     from arraydb_operators.fitting.final_model import Decomposition
     from arraydb_operators.fitting.losses import Loss
     from arraydb_operators.fitting.model import FittedModel
+    from arraydb_operators.fitting.projection import NewSamples
     from arraydb_operators.relational.joins.centre_and_scale import Adjustment
     from arraydb_operators.tensors.masked.pattern import Pattern
     from arraydb_operators.tensors.tensor import Tensor
@@ -41,6 +42,7 @@ if TYPE_CHECKING:  # For start-up time: every statement needs this module, but f
     from .options import FitOptions
     from .planning_context import PlanningContext, TreeSearch
 
+CELL_WEIGHTS = "cell_weights"
 Numbers = TypeVar("Numbers", bound="FittedModel")
 """The class in which a family's algorithms hold a fitted model."""
 Options = TypeVar("Options", bound="FitOptions")
@@ -75,6 +77,8 @@ class ModelOutline:
     loss_name: str = "gaussian"
     huber_delta: float | None = None
     constraints: AskedConstraints = ()
+    weight_modes: Modes | None = None
+    """The modes of the weights that it was fitted with, if any. It keeps them unless they have all the modes."""
 
     @property
     def loss(self) -> Loss:
@@ -103,6 +107,8 @@ class ModelValue:
     holes: Pattern | None = None
     steps: tuple[Adjustment, ...] = ()
     """The preprocessing of its source, in order."""
+    cell_weights: Adjustment | None = None
+    """The weights that it was fitted with, unless they are as large as its source. New samples get the same."""
 
     @property
     def ranks(self) -> Shape:
@@ -142,11 +148,11 @@ class ModelValue:
         return {f"{step.kind}_{number}": step for number, step in enumerate(self.steps, 1)}
 
     def stored_parts(self) -> dict[str, tuple[Schema, CellArray]]:
-        """The family's parts, followed by the preprocessing and the holes of the source."""
+        """The family's parts, followed by the preprocessing, the weights and the holes of the source."""
         parts: dict[str, tuple[Schema, CellArray]] = {
             name: (schema, Cells(MemoryArray(self.parts[name]))) for name, schema in self.schemas.items()
         }
-        for name, step in self.named_steps.items():
+        for name, step in (self.named_steps | ({CELL_WEIGHTS: self.cell_weights} if self.cell_weights else {})).items():
             parts[name] = derived_schema([self.dimensions[mode] for mode in step.modes], float), step.values
         if self.holes:
             parts[self.holes.form] = Schema.of(self.holes.data.shape, self.holes.data.dtype), Cells(self.holes.data)
@@ -155,7 +161,8 @@ class ModelValue:
     def lasting(self, run: Run) -> ModelValue:
         """A copy that needs neither the run nor the database."""
         holes, steps = self.holes and self.holes.lasting(run), tuple(step.lasting(run) for step in self.steps)
-        return replace(self, numbers=self.numbers.astype(self.dtype), holes=holes, steps=steps)
+        weights = self.cell_weights and self.cell_weights.lasting(run)
+        return replace(self, numbers=self.numbers.astype(self.dtype), holes=holes, steps=steps, cell_weights=weights)
 
 
 @dataclass(frozen=True)
@@ -242,6 +249,8 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether slices and products of the reconstruction can be taken of the model's parts; see `changed_along`."""
     starts_from_model = False
     """Whether `init` may be a model of this family; see `warm_method`. If not, REFRESH MODEL fits afresh."""
+    projects_by_fitting = False
+    """Whether new samples are scored by a fit in which the other modes are `fixed`, and not by `project`."""
     loading_axes: tuple[str, ...] = ("component",)
     """The columns of LOADINGS that tell apart the numbers of one position."""
     mode_parts = "factors"
@@ -268,6 +277,10 @@ class Family(ABC, Generic[Numbers, Options]):
         family = copy(self)
         family.roles = tuple(roles)
         return family
+
+    def moved_roles(self, modes: Modes) -> Modes:
+        """The roles in an array whose mode n is the model's `modes[n]`."""
+        return tuple(map(modes.index, self.roles))
 
     # Checks.
 
@@ -400,6 +413,28 @@ class Family(ABC, Generic[Numbers, Options]):
     def result_width(self, problem: Problem[Options]) -> int:
         """How many numbers a pass yields for each position of a mode, which a cluster would have to send."""
         return problem.largest_rank
+
+    # Samples, for SCORES and OUTLIERS.
+
+    def sample_modes(self, dims: Sequence[str], asked: Modes) -> Modes:
+        """Check the modes along which the user says that the samples lie, or choose them if there are none."""
+        raise QueryError(f"a {self.title} model has no mode of samples")
+
+    def modes_of_one_sample(self, samples: Modes) -> Modes:
+        """The modes in which new samples need not have the model's positions."""
+        return samples
+
+    def scores(self, model: ModelValue, samples: Modes) -> Values:
+        """The axes of the samples, and then the components."""
+        scores: Values = model.factors[samples[0]] * model.parts.get("weights", 1)
+        scores[model.record.get("underdetermined", [])] = np.nan
+        return scores
+
+    def project(
+        self, trained: EarlierModel[Numbers], new: NewSamples, samples: Modes, nonnegative: Modes, run: Run
+    ) -> Numbers:
+        """The model with new samples in place of its own, unless the family `projects_by_fitting`."""
+        raise NotImplementedError
 
     # Notices and the picture.
 

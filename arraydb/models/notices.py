@@ -23,6 +23,8 @@ def notices(family: Family[Any, Any], problem: Problem[Any], result: Decompositi
             "exist; raise starts, or compare the fits from other seeds"
         )
     yield from family.notices(result, options)
+    if few := summary.get("underdetermined"):
+        yield f"{len(few)} sample(s) have fewer observed cells than components, so their scores are NULL"
     if summary["observed"] == prod(problem.shape):
         return
     if not problem.constraints.fixed and summary["observed"] < (unknowns := family.unknowns(result.model)):

@@ -21,6 +21,19 @@ def leverage_basis(model: ModelValue, mode: int) -> Values:
     return whitening(factor)
 
 
+def training_basis(model: ModelValue, samples: Modes) -> tuple[Values, int]:
+    """The same matrix for a row of scores, and the number of training samples."""
+    training, scores = model.record.get("training"), model.family.scores(model, samples)
+    if training and (training["mode"],) == samples:
+        weights = model.parts.get("weights", 1.0)
+        return leverage_basis(model, samples[0]) / np.where(weights == 0, np.inf, weights), training.get("count", 0)
+    scores = scores.reshape(-1, scores.shape[-1])
+    # Leverage does not depend on the components' scales, but the test for a dependent one does.
+    sizes = np.fmax.reduce(np.abs(scores), initial=0)
+    sizes = np.where(sizes > 0, sizes, 1)
+    return whitening((scores / sizes).T) / sizes, int((~np.isnan(scores).any(1)).sum())
+
+
 def training_record(
     family: FactorFamily[Any], new: Any, fixed: Modes, init: ModelValue, modes: Modes
 ) -> Mapping[str, Any]:
@@ -33,4 +46,4 @@ def training_record(
         return {}
     old = family.rearranged(init.numbers.astype(float), modes, [slice(None)] * len(modes))
     basis = leverage_basis(init, modes[free[0]]) @ family.row_map(new.astype(float), old, free[0])
-    return {"training": {"mode": free[0], "basis": basis.tolist()}}
+    return {"training": {"mode": free[0], "basis": basis.tolist(), "count": training_basis(init, (modes[free[0]],))[1]}}

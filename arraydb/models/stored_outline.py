@@ -11,7 +11,7 @@ from arraydb_storage import DataError, Schema
 
 from ..modes import mode_number
 from .constraint_options import AskedConstraints, asked_constraints
-from .family import Dimensions, Family, ModelOutline, ModelValue, loss_name_in
+from .family import CELL_WEIGHTS, Dimensions, Family, ModelOutline, ModelValue, loss_name_in
 
 _STEP_NAME = re.compile(rf"({OFFSET}|{SCALE})_\d+")
 
@@ -33,7 +33,7 @@ def family_named(name: str) -> Family[Any, Any]:
 def sorted_parts(parts: Mapping[str, Schema]) -> tuple[list[str], list[str], str | None]:
     """The names of the family's own parts, of the preprocessing steps, and of the holes if there are any."""
     steps, holes = list(filter(_STEP_NAME.fullmatch, parts)), next((name for name in parts if name in FORMS), None)
-    return [name for name in parts if name not in (*steps, holes)], steps, holes
+    return [name for name in parts if name not in (*steps, holes, CELL_WEIGHTS)], steps, holes
 
 
 def outline_of_parts(name: str, parts: Mapping[str, Schema], record: Mapping[str, Any]) -> ModelOutline:
@@ -77,9 +77,12 @@ def outline_of_value(name: str, value: ModelValue) -> ModelOutline:
     )
 
 
-def _objective(record: Mapping[str, Any], dimensions: Dimensions) -> tuple[str, float | None, AskedConstraints]:
+def _objective(
+    record: Mapping[str, Any], dimensions: Dimensions
+) -> tuple[str, float | None, AskedConstraints, Modes | None]:
     asked = asked_constraints("the model", [each.name for each in dimensions], record.get("options", {}))
-    return loss_name_in(record), record.get("huber_delta"), asked
+    weighted = tuple(record["weight_modes"]) if "weight_modes" in record else None
+    return loss_name_in(record), record.get("huber_delta"), asked, weighted
 
 
 def _nonnegative_modes(record: Mapping[str, Any], dimensions: Dimensions) -> Modes:

@@ -28,7 +28,10 @@ Options = TypeVar("Options", bound=ConstraintOptions)
 
 
 def constrained(problem: Problem[Options], source: str, init: ModelOutline | None) -> Problem[Options]:
-    """Add these options' constraints to those of `nonnegative` and `fixed`. A fixed mode takes none."""
+    """Add these options' constraints to those of `nonnegative` and `fixed`.
+
+    A fixed mode takes only the penalties, which still act on the components' weights.
+    """
     dims, options, fixed = [each.name for each in problem.dimensions], problem.options, problem.constraints.fixed
     if fixed and init and init.constraints:
         options = replace(options, **_inherited(problem, init))
@@ -40,8 +43,8 @@ def constrained(problem: Problem[Options], source: str, init: ModelOutline | Non
         return problem
     by_mode, penalties = dict(problem.constraints.by_mode), {}
     for mode, dimension in enumerate(problem.dimensions):
-        if mode not in fixed and (own := {name: strength for name, at, strength in asked if at == mode}):
-            if shape := _shape(problem, dimension, set(own), mode in problem.nonnegative):
+        if own := {name: strength for name, at, strength in asked if at == mode}:
+            if mode not in fixed and (shape := _shape(problem, dimension, set(own), mode in problem.nonnegative)):
                 by_mode[mode] = shape
             if given := {name: own[name] for name in PENALTIES if name in own}:
                 penalties[mode] = Penalty(**given)

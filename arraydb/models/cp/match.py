@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from arraydb_storage.schema.values import Values
 
 from ...labels.matching import rows_by_label
 from ...modes import mode_name, mode_number
-from ...options import list_of, option
+from ...options import list_of, option, text, whole_number
 from ..family import ModelOutline, ModelValue
 from ..initial_factors import paired_modes
 from ..loadings import units
@@ -29,6 +30,20 @@ class MatchOptions:
 @dataclass(frozen=True, kw_only=True)
 class SplitHalfOptions(CpOptions):
     mode: str | int = option(mode_name, "the mode whose slices are dealt into two halves")
+    splits: int | None = option(whole_number(1, 1000), "how many different ways to deal them", None)
+    by: str | None = option(text, "labels of that mode whose equal values stay together", None)
+
+
+def halves(groups: Values, splits: int, seed: int) -> list[Values]:
+    """For each split, whether each slice is in the second half. The first split deals the groups in turn."""
+    count, random = int(groups.max()) + 1, np.random.default_rng([seed, 3])
+    if splits > (most := comb(min(count, 20), min(count, 20) // 2) // (2 - count % 2)):
+        raise QueryError(f"{count} slices or groups can be split in only {most} way(s); lower splits")
+    found = dict.fromkeys([tuple(in_turn := np.arange(count) % 2 == 1)])
+    while len(found) < splits:
+        drawn = random.permutation(in_turn)
+        found.setdefault(tuple(drawn ^ drawn[0]))
+    return [np.array(each)[groups] for each in found]
 
 
 class ComparedMode(NamedTuple):

@@ -1,4 +1,4 @@
-"""The description in a model's file, which holds what the file's arrays do not: labels, record and holes.
+"""The description in a model's file, which holds what the file's arrays do not: labels, record, holes and weights.
 
 It is JSON, compressed with zlib and written in base64. Being text, it is never taken for one of the file's arrays. For
 each part it has the schema, a checksum, and the place of the part in the file. The numbers themselves are only in the
@@ -27,7 +27,7 @@ from arraydb_storage.system.sizes import format_size
 from ...formats.schema_json import Description, described
 from ...schemas import shape_text
 from ..exchange.libraries import step_values
-from ..family import ModelOutline, ModelValue
+from ..family import CELL_WEIGHTS, ModelOutline, ModelValue
 from ..stored_outline import outline_of_parts, sorted_parts
 from .record_check import check_record
 
@@ -52,6 +52,9 @@ def describe(model: ModelValue, places: Mapping[str, Any]) -> str:
     if model.holes:
         assert isinstance(model.holes.data, MemoryArray)
         parts[model.holes.form]["bytes"] = b64encode(model.holes.data.values.tobytes()).decode()
+    if model.cell_weights:
+        assert isinstance(model.cell_weights.tensor, MemoryArray)
+        parts[CELL_WEIGHTS]["bytes"] = b64encode(model.cell_weights.tensor.values.astype("<f8").tobytes()).decode()
     text = json.dumps({"format": _FORMAT, "record": dict(model.record), "parts": parts})
     return b64encode(zlib.compress(text.encode(), 1)).decode()
 
@@ -85,8 +88,12 @@ def described_model(description: str | bytes, read: ReadPart, limit: int) -> Mod
         holes = Pattern(form, MemoryArray(data.reshape(schemas[form].shape).copy()))
         if not holes.suits(tuple(each.length for each in outline.dimensions)):
             raise DataError("its record of the missing cells does not suit the model's shape")
-    numbers = outline.family.from_parts([values[name] for name in own])
-    return ModelValue(outline.family, numbers, outline.dimensions, record, holes, steps)
+    numbers, weights = outline.family.from_parts([values[name] for name in own]), None
+    if (modes := outline.weight_modes) is not None and len(modes) < len(outline.dimensions):
+        data = np.frombuffer(b64decode(parts[CELL_WEIGHTS]["bytes"]), "<f8")
+        data = data.reshape([outline.dimensions[mode].length for mode in modes]).copy()
+        weights = Adjustment(CELL_WEIGHTS, modes, Cells(MemoryArray(data)))
+    return ModelValue(outline.family, numbers, outline.dimensions, record, holes, steps, weights)
 
 
 def _checksum(values: Values) -> str:

@@ -11,8 +11,10 @@ from arraydb_operators.arrays.chunked import Modes, other_modes
 from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.fitting.constraints import Constraints
 from arraydb_operators.fitting.final_model import Decomposition
+from arraydb_operators.fitting.projection import NewSamples
 from arraydb_operators.parafac2.method import Parafac2Method, compressed_width
 from arraydb_operators.parafac2.model import Parafac2Model, Roles
+from arraydb_operators.parafac2.projection import with_new_slices
 from arraydb_operators.parafac2.starts import FIRST_STARTS, MOST_STARTS
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Dimension, QueryError, Schema
@@ -137,6 +139,20 @@ class Parafac2Family(Family[Parafac2Model, Parafac2Options]):
         profiles = numbers.profiles[:, order] * (amount_signs * shared_signs)
         amounts, factor = numbers.amounts[order] * amount_signs, numbers.shared[order] * shared_signs
         return Parafac2Model(numbers.weights[order], amounts, profiles, factor, numbers.roles)
+
+    def sample_modes(self, dims: Sequence[str], asked: Modes) -> Modes:
+        if asked not in ((), self.roles[:1]):
+            raise QueryError(f"the samples lie along '{dims[self.roles[0]]}'; leave out mode")
+        return self.roles[:1]
+
+    def modes_of_one_sample(self, samples: Modes) -> Modes:
+        return self.roles[:2]
+
+    def project(
+        self, trained: EarlierModel[Parafac2Model], new: NewSamples, samples: Modes, nonnegative: Modes, run: Run
+    ) -> Parafac2Model:
+        model = replace(trained.numbers, roles=Roles(*self.roles))
+        return with_new_slices(model, model.shared[:, trained.rows[model.roles.shared]], new, nonnegative, run)
 
     def model_bytes(self, problem: Problem[Parafac2Options]) -> int:
         """The planner allows for three times this, which must cover the compression, and ADMM's copies."""

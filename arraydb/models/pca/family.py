@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes, other_modes
+from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.fitting.convergence import Fitted
 from arraydb_operators.fitting.final_model import Decomposition
+from arraydb_operators.fitting.projection import NewSamples, sample_equations, solved
 from arraydb_operators.pca.method import Pca
 from arraydb_operators.pca.model import PcaModel
 from arraydb_operators.pca.sides import FEATURES, SAMPLES, Sides
@@ -146,6 +148,26 @@ class PcaFamily(Family[PcaModel, PcaOptions]):
 
     def aligned(self, numbers: PcaModel, earlier: EarlierModel[PcaModel], problem: Problem[PcaOptions]) -> PcaModel:
         return _in_order_of(earlier.numbers.rearranged(earlier.modes, earlier.rows), numbers)
+
+    def moved_roles(self, modes: Modes) -> Modes:
+        return tuple(sorted(super().moved_roles(modes)))
+
+    def sample_modes(self, dims: Sequence[str], asked: Modes) -> Modes:
+        if asked not in ((), self.roles):
+            raise QueryError(f"the samples lie along {', '.join(dims[mode] for mode in self.roles)}; leave out mode")
+        return self.roles
+
+    def scores(self, model: ModelValue, samples: Modes) -> Values:
+        return model.parts["scores"]
+
+    def project(
+        self, trained: EarlierModel[PcaModel], new: NewSamples, samples: Modes, nonnegative: Modes, run: Run
+    ) -> PcaModel:
+        model, sides = trained.numbers.rearranged(trained.modes, trained.rows), Sides(new.array.shape, samples)
+        each_alone = np.eye(model.rank).reshape(-1, *[model.rank if n == samples[0] else 1 for n in range(model.order)])
+        basis = replace(model, scores=each_alone, mean=np.zeros_like(model.mean))
+        with sample_equations(new, samples, basis, MemoryArray(model.mean[0]), run) as equations:
+            return replace(model, scores=sides.placed(solved(equations).reshape(-1, model.rank).T, SAMPLES))
 
     def model_bytes(self, problem: Problem[PcaOptions]) -> int:
         return 8 * (problem.largest_rank + 1) * sum(Sides(problem.shape, problem.roles).lengths)

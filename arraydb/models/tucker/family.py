@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.arrays.chunked import Modes, replaced
 from arraydb_operators.fitting.appended import FactorEquations
+from arraydb_operators.fitting.projection import NewSamples, sample_equations, solved
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tucker.cores import grams_of, times, unfold
 from arraydb_operators.tucker.factor_equations import TUCKER_EQUATIONS
@@ -146,6 +148,15 @@ class TuckerFamily(FactorFamily[TuckerOptions]):
         weighted = unfold(times(old_core, grams, mode), mode)
         system, right = weighted @ unfold(old_core, mode).T, weighted @ unfold(new_core, mode).T
         return np.asarray(np.linalg.pinv(system, 1e-13, hermitian=True) @ right)
+
+    def project(
+        self, trained: EarlierModel[TuckerModel], new: NewSamples, samples: Modes, nonnegative: Modes, run: Run
+    ) -> TuckerModel:
+        (mode,), model = samples, self.rearranged(trained.numbers, trained.modes, trained.rows)
+        basis = self.changed_along(model, mode, lambda factor: np.eye(len(factor)))
+        with sample_equations(new, samples, basis.reconstruction(), None, run) as equations:
+            scores = solved(equations, nonnegative=mode in nonnegative)
+        return TuckerModel(model.core, list(replaced(model.factors, mode, scores.T)))
 
     def dataset_axes(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
         """Each factor's components are the core's axis for that mode."""

@@ -17,7 +17,7 @@ from ..logical.plans import Step
 from .definitions.recording import noted_call
 from .error_context import blame
 from .sources import resolved
-from .tensor_operators import models, preprocessing, products
+from .tensor_operators import models, preprocessing, products, samples, validation
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Operator:
     example: str
     complete: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     """Adds the options that follow from others, before they are checked."""
+    optional: int = 0
+    """How many of the last arguments may be left out."""
 
 
 @cache
@@ -85,7 +87,7 @@ _OTHERS = {
     "cp_ranks": Operator(
         ("array",),
         RanksOptions,
-        models.bind_cp_ranks,
+        validation.bind_cp_ranks,
         "Fit CP at several ranks, and measure each to help choose one.",
         "CP_RANKS(x, ranks => [1, 2]);",
         models.with_any_start,
@@ -125,11 +127,19 @@ _OTHERS = {
         "An array less its model.",
         "SELECT max(abs(v)) FROM RESIDUALS(m, x);",
     ),
+    "scores": Operator(
+        ("model", "array"),
+        samples.ScoresOptions,
+        samples.bind_scores,
+        "How much of each component there is in new samples or, without an array, in the model's own.",
+        "SCORES(m, x[0:2], mode => 'i');",
+        optional=1,
+    ),
     "outliers": Operator(
         ("model", "array"),
-        models.OutliersOptions,
-        models.bind_outliers,
-        "The leverage and the squared residual of each slice of a mode.",
+        samples.OutliersOptions,
+        samples.bind_outliers,
+        "The leverage and the squared residual of each sample, with their limits.",
         "OUTLIERS(m, x, mode => 'i');",
     ),
     "match": Operator(
@@ -142,22 +152,29 @@ _OTHERS = {
     "split_half": Operator(
         ("array",),
         SplitHalfOptions,
-        models.bind_split_half,
-        "Fit CP to the even and to the odd slices of a mode, and match the two.",
+        validation.bind_split_half,
+        "Fit CP to two halves of the slices of a mode, and match the two.",
         "SPLIT_HALF(x, rank => 2, mode => 'time');",
         models.with_any_start,
+    ),
+    "jackknife": Operator(
+        ("model", "array"),
+        validation.JackknifeOptions,
+        validation.bind_jackknife,
+        "Standard errors and intervals for a CP model's loadings, from refits that each leave out a sample.",
+        "JACKKNIFE(m, x, mode => 'time');",
     ),
 }
 
 
 def _holds_arrays(option: str, value: Any) -> bool:
-    return option == "weights" or (option == "init" and isinstance(value, list | tuple))
+    return option in ("weights", "training", "like") or (option == "init" and isinstance(value, list | tuple))
 
 
 def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:
     operator = OPERATORS[name]
     with blame(name.upper()):
-        if len(arguments) != len(operator.arguments):
+        if not 0 <= len(operator.arguments) - len(arguments) <= operator.optional:
             usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
             raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
         options = {key: resolved(v, engine) if _holds_arrays(key, v) else v for key, v in options.items()}

@@ -166,8 +166,17 @@ class Binder:
 
     def options(self, options: syntax.Options) -> dict[str, Any]:
         """NULL asks for an option's default, except that `default NULL` says that empty cells are missing."""
-        values = {name: self.value(value) for name, value in options.items()}
+        values = {name: self._option(value) for name, value in options.items()}
         return values | {"default": MISSING} if values.get("default", 0) is None else values
+
+    def _option(self, expression: syntax.Expression) -> Any:
+        """Here `range` is a list of whole numbers, as in Python and DuckDB."""
+        if not (isinstance(expression, syntax.Call) and expression.name == "range"):
+            return self.value(expression)
+        bounds = list(map(self.value, expression.arguments))
+        if not (1 <= len(bounds) <= 3 and all(map(is_whole, bounds))) or bounds[2:] == [0]:
+            raise QueryError("range takes whole numbers: a stop, or a start, a stop and a step other than 0")
+        return range(*bounds)
 
     def name(self, name: syntax.Name) -> str:
         return stored_name(self.store, name.text, name.quoted)

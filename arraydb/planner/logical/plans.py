@@ -79,6 +79,8 @@ class Step(ABC):
     """Whether the result is memory that the caller may change."""
     stored_as = ""
     """The name with its version, if the result is read from the database."""
+    picture = ""
+    """The kind of picture that shows the result, if it has one of its own; see `execution/pictures.py`."""
     definition: Definition | None = None
     """Only the plans that are handed to the user have one."""
 

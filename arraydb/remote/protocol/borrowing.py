@@ -24,7 +24,7 @@ from arraydb_storage.schema.values import Values
 
 from ...models.family import ModelOutline, ModelValue, Recipe
 from ...models.stored_outline import family_named, outline_of_parts
-from ...planner.logical.fitting.models import ModelPlan, RanksPlan
+from ...planner.logical.fitting.models import ModelPlan, TableOfFits
 from ...planner.logical.fitting.preprocessing import WithSteps
 from ...planner.logical.plans import Plan, Step
 from ...planner.logical.scans import Given, GivenTable
@@ -47,8 +47,8 @@ class Handle:
 class Borrowed(SelfRunning):
     origin = True
 
-    def _borrow(self, channel: Channel, number: int, name: str, lent: bool) -> None:
-        self.handle, self.name, self.lent = Handle(channel, number), name, lent
+    def _borrow(self, channel: Channel, number: int, name: str, lent: bool, picture: str) -> None:
+        self.handle, self.name, self.lent, self.picture = Handle(channel, number), name, lent, picture
 
     def exhaust(self, run: Run) -> None:
         self._measured(self.handle.channel.call("exhaust", self), run)
@@ -209,7 +209,7 @@ class BorrowedTable(Borrowed, SelfRunningTable):
         return nullcontext(_Table(self.outline.types, self))
 
 
-class BorrowedRanks(BorrowedTable, RanksPlan):
+class BorrowedFits(BorrowedTable, TableOfFits):
     def models(self) -> dict[int, list[ModelPlan]]:
         models: dict[int, list[ModelPlan]] = self.handle.channel.call("models", self)
         return models
@@ -232,7 +232,7 @@ class BorrowedModel(Borrowed, ModelPlan):
 
 
 _STAND_INS: dict[str, type[Borrowed]] = {
-    "array": BorrowedArray, "table": BorrowedTable, "ranks": BorrowedRanks, "model": BorrowedModel,
+    "array": BorrowedArray, "table": BorrowedTable, "fits": BorrowedFits, "model": BorrowedModel,
 }  # fmt: skip
 
 
@@ -243,6 +243,6 @@ def borrow(channel: Channel, kind: str, *parts: Any) -> Step:
         return Given(MemoryArray(values), name, schema, metadata=metadata)
     if kind == "rows":
         return GivenTable(parts[0], parts[1], MemoryTable(*parts[2:]))
-    step = _STAND_INS[kind](*parts[3:])
-    step._borrow(channel, *parts[:3])
+    step = _STAND_INS[kind](*parts[4:])
+    step._borrow(channel, *parts[:4])
     return step

@@ -19,11 +19,11 @@ from arraydb_storage.grid import shape_of
 from ...execution.open_plans import Reader, RowReader
 from ...planner.binder.operands import COPIED_BYTES
 from ...planner.binder.slicing import sliced
-from ...planner.logical.fitting.models import ModelPlan, RanksPlan
+from ...planner.logical.fitting.models import ModelPlan, TableOfFits
 from ...planner.logical.fitting.preprocessing import recipe_of
 from ...planner.logical.plans import Plan, Step, TablePlan
 from ...planner.logical.scans import Given, Scan
-from ...planner.physical.fitting.models import models_by_rank, open_model
+from ...planner.physical.fitting.models import models_behind, open_model
 from ...planner.physical.fitting.preprocessing import lasting_steps
 from ...planner.physical.plans import physical
 from .channel import Channel
@@ -48,14 +48,21 @@ class Lender:
             return "values", step.name, step.schema, step.metadata, step.array.values
         if isinstance(step, TablePlan) and step.in_memory:
             return "rows", step.name, step.columns, step.outline.types, step.in_memory
-        known = self.keep(step), step.name, step.borrowed
+        known = self.keep(step), step.name, step.borrowed, step.picture
         if isinstance(step, TablePlan):
-            return "ranks" if isinstance(step, RanksPlan) else "table", *known, step.columns, step.outline.types
+            return "fits" if isinstance(step, TableOfFits) else "table", *known, step.columns, step.outline.types
         if isinstance(step, ModelPlan):
             model = step.outline
             form = model.dimensions, model.ranks, str(model.dtype), model.recipe, model.nonnegative, model.units
             family = model.family.name, model.family.roles
-            rest = model.has_holes, model.listed, model.loss_name, model.huber_delta, model.constraints
+            rest = (
+                model.has_holes,
+                model.listed,
+                model.loss_name,
+                model.huber_delta,
+                model.constraints,
+                model.weight_modes,
+            )
             return "model", *known, step.stored, step.name, *family, *form, *rest
         assert isinstance(step, Plan)
         outline, signature = step.outline, step.signature if isinstance(step, Scan) else None
@@ -122,8 +129,8 @@ class Lender:
             parts = value.lasting(run).stored_parts()
             return {name: _part(name, *part) for name, part in parts.items()}, value.record, run.measured()
 
-    def models(self, plan: RanksPlan) -> dict[int, list[ModelPlan]]:
-        return models_by_rank(plan)
+    def models(self, plan: TableOfFits) -> dict[int, list[ModelPlan]]:
+        return models_behind(plan)
 
     def _reader(self, number: int, kind: Callable[..., Reader[Any]], *arguments: Any) -> Any:
         if number >= 0:

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import sqrt
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..fitting.momentum import Momentum
 from ..fitting.starts import SharedSweeps
 from ..kernels.least_squares import Equations, Leap, Updater, error_terms
 from ..runtime.run import Run
+from ..tensors.cp_normal_equations import NormalEquations
 from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .model import CpModel
@@ -62,18 +63,34 @@ class Als:
             yield from ((model, estimate) for (model,), (estimate,), (overshot,) in sweeps if not overshot)
 
 
+class HasEquations(Protocol):
+    """What ALS needs of a tensor."""
+
+    @property
+    def order(self) -> int: ...
+
+    @property
+    def observed_share(self) -> float: ...
+
+    def normal_equations(
+        self, tree: Node, factors: Sequence[Values], dtype: np.dtype[Any], run: Run
+    ) -> NormalEquations: ...
+
+
 def als(
-    tensor: Tensor,
+    tensor: HasEquations,
     sum_of_squares: float,
     tree: Node,
     run: Run,
     starts: Sequence[CpModel],
     dtype: np.dtype[Any],
     updates: Updates,
+    kept: tuple[int, Values] | None = None,
 ) -> SharedSweeps[CpModel]:
     """After each sweep, yield the models, their errors, and whether extrapolating made each worse.
 
     The starts have one rank and unit components. Passes over the array run in `dtype`, and the small solves in float64.
+    `kept` has a mode and, as S x 1 x I, a 1 for each of its slices that a model fits and a 0 for each other.
     """
     factors, constraints = _stacked(starts), [updates.constraints[mode] for mode in range(tensor.order)]
     system = tensor.normal_equations(tree, factors, dtype, run)
@@ -92,6 +109,8 @@ def als(
         for equations in modes:
             if not constraints[mode := equations.mode].is_fitted:
                 continue
+            if kept and mode == kept[0]:
+                equations = equations._replace(right=equations.right * kept[1])
             is_first = is_first_sweep and mode == first
             # The weights of a start may have any scale.
             strengths = penalties.strengths(mode, None if is_first else update.weights) if penalties else no_strengths

@@ -27,6 +27,18 @@ class Weights:
     shape: Shape
     """The tensor's."""
 
+    @classmethod
+    def along(cls, mode: int, values: Values, shape: Shape, times: "Weights | None" = None) -> "Weights":
+        """A weight for each slice of a mode, multiplied by some other weights."""
+        own = cls(MemoryArray(values), (mode,), shape)
+        if times is None:
+            return own
+        modes, product = (
+            tuple(sorted({mode, *times.modes})),
+            values.reshape(own.placed) * times.values.reshape(times.placed),
+        )
+        return cls(MemoryArray(product.reshape([shape[each] for each in modes])), modes, shape)
+
     @property
     def placed(self) -> Shape:
         """The array's shape, with a side of 1 for each mode that it lacks."""

@@ -1,23 +1,18 @@
 """Binding the operators that fit a model or take one, such as CP, RECONSTRUCT, RESIDUALS and MATCH."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from arraydb_operators.arrays.chunked import other_modes
-from arraydb_storage import DataError, Dimension, LimitError, QueryError
+from arraydb_storage import DataError, Dimension, QueryError
 from arraydb_storage.schema.values import Values
 
 from ....labels.matching import rows_by_label
-from ....models.cp.family import CpOptions
-from ....models.cp.match import MatchOptions, SplitHalfOptions, compared_modes
-from ....models.cp.ranks import RanksOptions, options_by_rank
+from ....models.cp.match import MatchOptions, compared_modes
 from ....models.factor_family import FactorFamily, factor_family
 from ....models.family import Family, ModelOutline, Problem
 from ....models.initial_factors import factor_rows, paired_modes
 from ....models.options import FitOptions, GivenInit, GivenWeights
-from ....models.stored_outline import family_named
-from ....modes import mode_name
 from ....options import NoOptions, flag, option, shown
 from ....runtime.settings import Settings
 from ....schemas import shape_text
@@ -25,20 +20,15 @@ from ...logical.fitting.fits import FitModel, StartingFactors
 from ...logical.fitting.loadings import Loadings
 from ...logical.fitting.match import MatchComponents
 from ...logical.fitting.models import ModelPlan
-from ...logical.fitting.preprocessing import Standardise
-from ...logical.fitting.ranks import RankSweep
 from ...logical.fitting.reconstruct import Reconstruct
-from ...logical.fitting.residuals import Outliers, Residuals
+from ...logical.fitting.residuals import Residuals
 from ...logical.plans import Plan
 from ...physical.plans import physical
-from ...physical.sparsity import MAX_FILLED_CELLS
-from ..operands import as_array, as_step, find_mode
-from ..slicing import sliced
+from ..operands import as_array, as_step
 from .aligned import aligned
-from .preprocessing import check_offsets, projected, standardised
+from .preprocessing import check_offsets, projected
 from .products import factor_plans
-from .statistics import as_float, totals_by
-from .weights import cell_weights, sliced_weights
+from .weights import cell_weights
 
 
 @dataclass(frozen=True)
@@ -50,11 +40,6 @@ class ReconstructOptions:
 @dataclass(frozen=True)
 class LoadingsOptions:
     original: bool = option(flag, "whether to undo SCALE", False)
-
-
-@dataclass(frozen=True)
-class OutliersOptions:
-    mode: str | int = option(mode_name, "the mode whose slices are judged")
 
 
 def as_model(value: Any) -> ModelPlan:
@@ -143,12 +128,6 @@ def _paired_with_init(problem: Problem[Any], init: ModelPlan) -> tuple[tuple[int
     return modes, found
 
 
-def bind_cp_ranks(settings: Settings, options: RanksOptions, array: Any) -> RankSweep:
-    source = as_array(array)
-    fits = [bind_fit(family_named("cp"), settings, each, source) for each in options_by_rank(options)]
-    return RankSweep(fits)
-
-
 def bind_reconstruct(settings: Settings, options: ReconstructOptions, model: Any) -> Plan:
     return Reconstruct(as_model(model), options.fill, options.original)
 
@@ -158,24 +137,10 @@ def bind_loadings(settings: Settings, options: LoadingsOptions, model: Any) -> L
 
 
 def bind_residuals(settings: Settings, options: NoOptions, model: Any, array: Any) -> Plan:
-    return _residuals(as_model(model), as_array(array), as_fitted=False)
+    return residuals_of(as_model(model), as_array(array), as_fitted=False)
 
 
-def bind_outliers(settings: Settings, options: OutliersOptions, model: Any, array: Any) -> Plan:
-    fitted, source = as_model(model), as_array(array)
-    mode = find_mode(source, options.mode)
-    factor_family(fitted.outline)
-    residuals = _residuals(fitted, source, as_fitted=True)
-    if source.outline.sparse and (cells := residuals.outline.population) > MAX_FILLED_CELLS:
-        raise LimitError(
-            f"the empty cells of {source.name} have residuals too, so all {cells:,} count, which passes the limit "
-            f"of {MAX_FILLED_CELLS:,}; take a slice"
-        )
-    squares = totals_by(residuals, (mode,), [("sum", [as_float(residuals, squared=True)])], settings)
-    return Outliers(residuals, mode, squares)
-
-
-def _residuals(model: ModelPlan, source: Plan, *, as_fitted: bool) -> Residuals:
+def residuals_of(model: ModelPlan, source: Plan, *, as_fitted: bool) -> Residuals:
     modes = paired_modes(source.schema.dimensions, model.outline)
     pairs = zip(source.schema.dimensions, modes, strict=True)
     rows = [_model_rows(ours, source.name, model.outline, mode) for ours, mode in pairs]
@@ -192,7 +157,7 @@ def _model_rows(ours: Dimension, source: str, model: ModelOutline, mode: int) ->
     if missing := int((rows < 0).sum()):
         raise DataError(
             f"{missing} of the labels of '{ours.name}' are missing from {model.name}; leave those out, or "
-            "first project the array onto the model with init and fixed"
+            "score them as new samples, with SCORES or with project => true in OUTLIERS"
         )
     return rows
 
@@ -200,31 +165,4 @@ def _model_rows(ours: Dimension, source: str, model: ModelOutline, mode: int) ->
 def bind_match(settings: Settings, options: MatchOptions, first: Any, second: Any) -> MatchComponents:
     one, other = as_model(first), as_model(second)
     compared = compared_modes(one.outline, other.outline, options.modes)
-    return MatchComponents(f"MATCH({one.name}, {other.name})", one, other, compared)
-
-
-def bind_split_half(settings: Settings, options: SplitHalfOptions, array: Any) -> MatchComponents:
-    source = as_array(array)
-    mode = find_mode(source, options.mode)
-    if source.shape[mode] < 2 or len(source.shape) < 2:
-        raise QueryError(f"{source.name} needs two slices of '{source.schema.dims[mode]}', and another mode to compare")
-    if options.gives_factors:
-        raise QueryError("init can only be 'random' or 'svd' here, since halves that start alike prove nothing")
-    shared = CpOptions(**{each.name: getattr(options, each.name) for each in fields(CpOptions)})
-    one, other = (_fit_half(settings, shared, source, (*[slice(None)] * mode, slice(at, None, 2))) for at in (0, 1))
-    compared = compared_modes(one.outline, other.outline, other_modes(len(source.shape), [mode]))
-    return MatchComponents(f"SPLIT_HALF({source.name})", one, other, compared)
-
-
-def _fit_half(settings: Settings, options: CpOptions, source: Plan, key: tuple[slice, ...]) -> FitModel:
-    if options.weights:
-        weights = sliced_weights(cell_weights(source, options.weights.value), key)
-        options = replace(options, weights=GivenWeights(weights))
-    return bind_fit(family_named("cp"), settings, options, _half(source, key, settings))
-
-
-def _half(source: Plan, key: tuple[slice, ...], settings: Settings) -> Plan:
-    """Each half is preprocessed alone, so that it knows nothing of the other."""
-    if isinstance(source, Standardise):
-        return standardised(_half(source.source, key, settings), source.kind, source.modes, settings)
-    return sliced(source, key)
+    return MatchComponents(f"MATCH({one.name}, {other.name})", [(one, other)], compared)

@@ -39,12 +39,6 @@ def cell_weights(source: Plan, given: Any) -> CellWeights:
     return CellWeights(transposed(weights, tuple(np.argsort(modes).tolist())), tuple(sorted(modes)))
 
 
-def sliced_weights(weights: CellWeights, key: tuple[slice, ...]) -> CellWeights:
-    """The weights for a slice of their array. `key` has an item for each of the array's first modes."""
-    own = tuple(key[mode] if mode < len(key) else slice(None) for mode in weights.modes)
-    return CellWeights(sliced(weights.plan, own), weights.modes)
-
-
 def _by_shape(source: Plan, weights: Plan) -> tuple[Plan, Modes]:
     """Values without names have a side for every dimension, or their sides fit only one choice of the dimensions.
 

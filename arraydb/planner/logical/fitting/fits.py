@@ -65,6 +65,7 @@ class FitModel(ModelPlan):
             *known,
             loss_name=problem.options.loss_name,
             constraints=asked,
+            weight_modes=self.weights.modes if self.weights else None,
         )
         others = [*(self.start.inputs if self.start else ()), *([self.weights.plan] if self.weights else ())]
         self.derive(name=name, inputs=[source, *others], outline=outline)

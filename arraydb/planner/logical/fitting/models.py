@@ -30,8 +30,11 @@ class ModelPlan(Step):
         return found[0]
 
 
-class RanksPlan(TablePlan):
-    """A node whose result is a table with a row for each rank that was tried, and the models behind those rows."""
+class TableOfFits(TablePlan):
+    """A node whose result is a table about several fits, and the models behind it, which its picture shows."""
+
+    defines_models = False
+    """Whether the models share the definition of the table, to which each adds its own rank."""
 
 
 @node

@@ -6,14 +6,19 @@ from ....models.cp.ranks import COLUMNS
 from ..plans import node
 from .fits import FitModel
 from .loadings import table_with
-from .models import RanksPlan
+from .models import TableOfFits
 
 
 @node
-class RankSweep(RanksPlan):
+class RankSweep(TableOfFits):
     """The fits have the same source, and differ only in rank."""
 
     fits: Sequence[FitModel]
+    folds: int | None
+    fibres: int | None
+    """The mode along which whole fibres are held out. Without one, single cells are."""
+
+    picture, defines_models = "ranks", True
 
     def __post_init__(self) -> None:
         source, outline = self.fits[0].source, table_with(COLUMNS)

@@ -1,7 +1,7 @@
 """The nodes for RESIDUALS and OUTLIERS: what a model leaves unexplained, cell by cell and slice by slice."""
 
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from arraydb_operators.arrays.chunked import Modes, float_type
 from arraydb_operators.relational.cell_array import Outline
@@ -42,17 +42,39 @@ class Residuals(Plan):
         return self.source.attribute.default is not None and not self.source.outline.full
 
 
+@dataclass(frozen=True, eq=False)
+class SampleSums:
+    """The sum of the squared residuals in each sample, and their number."""
+
+    residuals: Residuals
+    samples: Modes
+    totals: Plan = field(compare=False)
+    """See `binder/tensor_operators/statistics.py`."""
+
+
 @node
 class Outliers(Plan):
-    residuals: Residuals
-    mode: int
-    sums: Plan = field(compare=False)
-    """The sum of the squared residuals in each slice; see `binder/tensor_operators/statistics.py`."""
+    judged: SampleSums
+    model: ModelPlan
+    """The model as it was trained. The residuals of new samples are those of their projection onto it."""
+    samples: Modes
+    """For each mode of the judged samples, that model's mode."""
+    training: SampleSums | None
+    """The samples whose residuals show what is usual."""
+
+    picture = "outliers"
 
     def __post_init__(self) -> None:
-        residuals, names, dimension = self.residuals, Names(), self.residuals.schema.dimensions[self.mode]
-        names.free(dimension.name)
-        attributes = [Attribute(names.free(name)) for name in ("leverage", "residual")]
-        schema = plan_schema([names.labelled(dimension)], attributes)
-        self.derive(inputs=[residuals], name=f"OUTLIERS({residuals.model.name}, {residuals.source.name})")
-        self.derive(schema=schema, outline=Outline(schema.shape, ["float64"] * 2, [False] * 2, dimension.length, True))
+        residuals, names = self.judged.residuals, Names()
+        dimensions = [residuals.schema.dimensions[mode] for mode in self.judged.samples]
+        for each in dimensions:
+            names.free(each.name)
+        attributes = [Attribute(names.free(x)) for x in ("leverage", "residual", "leverage_limit", "residual_limit")]
+        schema = plan_schema(list(map(names.labelled, dimensions)), attributes)
+        inputs = [residuals, *([self.training.residuals] if self.training and self.are_new else ())]
+        self.derive(inputs=inputs, name=f"OUTLIERS({self.model.name}, {residuals.source.name})", schema=schema)
+        self.derive(outline=Outline(schema.shape, ["float64"] * 4, [False] * 4, schema.cells, True))
+
+    @property
+    def are_new(self) -> bool:
+        return self.judged is not self.training

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.arrays.chunked import other_modes
 from arraydb_operators.arrays.detached import room_for
 from arraydb_operators.fitting.final_model import Decomposition, decompose
 from arraydb_operators.runtime.run import Run, working_bytes
@@ -128,7 +129,14 @@ class FitModelPlan(PhysicalModel[FitModel]):
         result = decompose(array, source.sum_of_squares, fit, run, constraints, self.node.outline.loss)
         if not kept:
             return result
-        return replace(result, model=factor_family(self.node.outline).with_given_factors(result.model, kept))
+        summary, free = result.summary, other_modes(array.order, constraints.fixed)
+        if len(free) == 1:
+            counts = array.observed_in_slices(free[0])
+            if len(few := np.flatnonzero((counts > 0) & (counts < len(result.model.factors[free[0]])))):
+                summary = {**summary, "underdetermined": few.tolist()}
+        return Decomposition(
+            factor_family(self.node.outline).with_given_factors(result.model, kept), summary, result.rivals
+        )
 
     def _read_given(self, run: Run) -> tuple[list[Values], ModelValue | None]:
         """A projection keeps what it has read, since it needs the factors before, during and after the fit."""
@@ -164,6 +172,7 @@ class FitModelPlan(PhysicalModel[FitModel]):
         if self.node.start and self._given and (trained := self._given[1]):
             fixed, modes = problem.constraints.fixed, self.node.start.modes
             record |= training_record(factor_family(self.node.outline), result.model, fixed, trained, modes)
+        record |= {"weight_modes": list(self.node.weights.modes)} if self.node.weights else {}
         record |= {"units": self.node.outline.units} if self.node.outline.units else {}
         record |= {"notices": list(notices(family, problem, result)), "stats": run.measured()}
         return ModelValue(family, result.model, problem.dimensions, record, *remembered)

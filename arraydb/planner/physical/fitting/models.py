@@ -12,14 +12,14 @@ from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.masked.pattern import Pattern
 
-from ....models.family import ModelOutline, ModelValue
+from ....models.family import CELL_WEIGHTS, ModelOutline, ModelValue
 from ....models.stored_outline import migrated, sorted_parts
-from ...logical.fitting.models import GivenModel, ModelPart, ModelPlan, RanksPlan, StoredModel
+from ...logical.fitting.models import GivenModel, ModelPart, ModelPlan, StoredModel, TableOfFits
 from ...logical.plans import Definition, Plan
 from ..plans import PhysicalArray, PhysicalPlan, PhysicalTable, physical, runs
 
 ModelNode = TypeVar("ModelNode", bound=ModelPlan)
-RanksNode = TypeVar("RanksNode", bound=RanksPlan)
+FitsNode = TypeVar("FitsNode", bound=TableOfFits)
 
 
 class PhysicalModel(PhysicalPlan[ModelNode]):
@@ -31,10 +31,10 @@ class PhysicalModel(PhysicalPlan[ModelNode]):
             pass
 
 
-class PhysicalRanks(PhysicalTable[RanksNode]):
+class PhysicalFits(PhysicalTable[FitsNode]):
     @abstractmethod
     def models(self) -> dict[int, list[ModelPlan]]:
-        """Once it has run: for each rank the best model, and then the other starts as far as they were taken."""
+        """Once it has run, the models in groups, such as the starts at each rank or the halves of each split."""
 
 
 def open_model(model: ModelPlan, run: Run) -> AbstractContextManager[ModelValue]:
@@ -48,11 +48,10 @@ def _defined(opened: AbstractContextManager[ModelValue], definition: Definition)
         yield replace(value, record={**value.record, "definition": definition.recorded()})
 
 
-def models_by_rank(ranks: RanksPlan) -> dict[int, list[ModelPlan]]:
-    """The models share the definition of the table, and each supplies its own rank."""
-    models = cast(PhysicalRanks[Any], physical(ranks)).models()
-    for model in (each for starts in models.values() for each in starts) if ranks.definition else ():
-        model.derive(definition=ranks.definition)
+def models_behind(table: TableOfFits) -> dict[int, list[ModelPlan]]:
+    models, definition = cast(PhysicalFits[Any], physical(table)).models(), table.definition
+    for model in (each for group in models.values() for each in group) if definition and table.defines_models else ():
+        model.derive(definition=definition)
     return models
 
 
@@ -69,8 +68,11 @@ def assembled(
             Adjustment(kind, modes, held.enter_context(physical(part(name)).cells(run)))
             for name, (kind, modes) in zip(step_names, outline.recipe, strict=True)
         )
-        numbers = outline.family.from_parts(parts)
-        yield ModelValue(outline.family, numbers, outline.dimensions, migrated(record, names), holes, steps)
+        numbers, weights = outline.family.from_parts(parts), None
+        if CELL_WEIGHTS in names:
+            cells = held.enter_context(physical(part(CELL_WEIGHTS)).cells(run))
+            weights = Adjustment(CELL_WEIGHTS, outline.weight_modes or (), cells)
+        yield ModelValue(outline.family, numbers, outline.dimensions, migrated(record, names), holes, steps, weights)
 
 
 @runs(StoredModel)

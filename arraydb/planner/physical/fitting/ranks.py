@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from arraydb_operators.fitting.convergence import Fitted, fixed
-from arraydb_operators.fitting.final_model import decompose
+from arraydb_operators.fitting.final_model import Decomposition, decompose
 from arraydb_operators.fitting.losses import SQUARED_ERROR
 from arraydb_operators.relational.tables.table import Table
 from arraydb_operators.runtime.run import Run
-from arraydb_operators.tensors.masked.held_out import HeldOut, held_out
+from arraydb_operators.tensors.masked.held_out import FOLDS, held_out
+from arraydb_operators.tensors.tensor import Tensor
+from arraydb_storage.schema.values import Values
 
-from ....models.cp.ranks import held_out_error, rank_row, with_estimates
+from ....models.cp.ranks import COLUMNS, held_out_errors, is_plentiful, rank_row, validation_columns, with_estimates
 from ....models.family import ModelValue
 from ...logical.fitting.models import GivenModel, ModelPlan
 from ...logical.fitting.ranks import RankSweep
@@ -23,34 +25,36 @@ from ..cluster_choice import Work
 from ..plans import SelfRunning, physical, runs
 from .fits import FitModelPlan
 from .loadings import filled_table
-from .models import PhysicalModel, PhysicalRanks
+from .models import PhysicalFits, PhysicalModel
 from .tensor_choice import Prepared
 
 
 @runs(RankSweep)
-class RankSweepPlan(PhysicalRanks[RankSweep]):
+class RankSweepPlan(PhysicalFits[RankSweep]):
     def __init__(self, node: RankSweep) -> None:
         super().__init__(node)
         self._fits = {each.problem.largest_rank: cast(FitModelPlan, physical(each)) for each in node.fits}
         self._largest = self._fits[max(self._fits)]
         """Its way of reading the source serves every rank."""
         self._models: dict[int, list[ModelPlan]] = {}
-        self._rows: list[tuple[Any, ...]] = []
+        self._columns: dict[str, Any] = {}
 
     @contextmanager
     def open(self, run: Run) -> Iterator[Table]:
-        if not self._rows:
-            seed, loss = self._largest.problem.options.seed, self._largest.node.outline.loss
-            with (
-                self._largest.prepared(run) as source,
-                held_out(source.array, seed, run, with_zeros=loss is not SQUARED_ERROR) as hidden,
-            ):
+        if not self._columns:
+            with self._largest.prepared(run) as source:
                 self._remembered = source.remembered(run)
-                self._rows = [self._row(rank, source, hidden, run) for rank in self._fits]
-        yield filled_table(self.node, map(np.array, zip(*self._rows, strict=True)))
+                fits, rows = zip(*(self._fit(rank, source, run) for rank in self._fits), strict=True)
+                validated = self._cross_validated(source.array, fits, run)
+            self._columns = {
+                name: np.array([row[name] for row in rows]) for name in rows[0] if name in COLUMNS
+            } | validated
+        yield filled_table(self.node, (self._columns[name] for name in COLUMNS))
 
     def explain(self) -> list[str]:
-        return [f"CP at the ranks {list(self._fits)}"]
+        node = self.node
+        hidden = "single cells" if node.fibres is None else f"fibres along {node.fits[0].outline.dims[node.fibres]}"
+        return [f"CP at the ranks {list(self._fits)}", f"held out: {hidden}"]
 
     def work(self, run: Run) -> Work | None:
         return self._largest.work(run)
@@ -58,7 +62,7 @@ class RankSweepPlan(PhysicalRanks[RankSweep]):
     def models(self) -> dict[int, list[ModelPlan]]:
         return self._models
 
-    def _row(self, rank: int, source: Prepared, hidden: HeldOut | None, run: Run) -> tuple[Any, ...]:
+    def _fit(self, rank: int, source: Prepared, run: Run) -> tuple[Decomposition, dict[str, Any]]:
         fit, context, own = self._fits[rank], replace(self._largest.context, rank=rank), run.aside()
         best = fit.fit(source, context, own)
         value = fit.value_of(best, own, self._remembered)
@@ -68,12 +72,21 @@ class RankSweepPlan(PhysicalRanks[RankSweep]):
         self._models[rank] = [model, *(_Rival(model, rivals, at) for at in range(len(best.rivals)))]
         for notice in value.record["notices"]:
             logging.getLogger("arraydb").warning("%s at rank %d: %s.", self.node.name, rank, notice)
-        error = (
-            held_out_error(best, fit.problem, hidden, fit.context_for(hidden.rest, context, run), run)
-            if hidden
-            else np.nan
-        )
-        return rank_row(best, value.record["notices"], error, source.array if value.loss.is_linear else None, run)
+        return best, rank_row(best, value.record["notices"], source.array if value.loss.is_linear else None, run)
+
+    def _cross_validated(self, array: Tensor, fits: Sequence[Decomposition], run: Run) -> dict[str, Values]:
+        """With plenty of cells, one refit from each model will do. Otherwise each fold is refitted from the start."""
+        node, largest, ranks = self.node, self._largest, np.array(list(self._fits))
+        is_warm, errors = is_plentiful(array, max(self._fits)), [list[float]() for _ in fits]
+        count, with_zeros = node.folds or (None if is_warm else FOLDS), largest.node.outline.loss is not SQUARED_ERROR
+        with closing(
+            held_out(array, count, node.fibres, largest.problem.options.seed, run, with_zeros=with_zeros)
+        ) as folds:
+            for parts in folds:
+                for own, best, (rank, fit) in zip(errors, fits, self._fits.items(), strict=True):
+                    context = fit.context_for(parts.rest, replace(largest.context, rank=rank), run)
+                    own += held_out_errors(best, fit.problem, parts, is_warm, context, run)
+        return validation_columns(ranks, np.array(errors), is_warm * 2 * ranks * sum(array.shape) / array.observed)
 
 
 class _Rivals:
@@ -82,7 +95,12 @@ class _Rivals:
     def __init__(
         self, fit: FitModelPlan, reader: FitModelPlan, starts: Sequence[Fitted[Any]], best: ModelValue
     ) -> None:
-        self._fit, self._reader, self._starts, self._remembered = fit, reader, starts, (best.holes, best.steps)
+        self._fit, self._reader, self._starts, self._remembered = (
+            fit,
+            reader,
+            starts,
+            (best.holes, best.steps, best.cell_weights),
+        )
         self._scored: list[ModelValue] = []
 
     def best_first(self, run: Run) -> list[ModelValue]:

@@ -11,14 +11,17 @@ from arraydb_operators.expressions.casts import cast
 from arraydb_operators.fitting.residual import Residual
 from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.filter_and_project import Computed
+from arraydb_operators.relational.cells.materialise import kept
 from arraydb_operators.relational.cells.rows import attributes_of
 from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import adjusted, scales
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.tensors.dense.leverage import leverage
+from arraydb_storage.schema.values import Values
 
-from ....models.sample_leverage import leverage_basis
-from ...logical.fitting.residuals import Outliers, Residuals
+from ....models.outlier_limits import leverage_limit, residual_limits
+from ....models.sample_leverage import training_basis
+from ...logical.fitting.residuals import Outliers, Residuals, SampleSums
 from ..plans import PhysicalArray, physical, runs
 from .models import open_model
 from .preprocessing import with_steps
@@ -54,13 +57,30 @@ class ResidualsPlan(PhysicalArray[Residuals]):
 class OutliersPlan(PhysicalArray[Outliers]):
     @contextmanager
     def cells(self, run: Run) -> Iterator[CellArray]:
-        residuals, mode = self.node.residuals, self.node.mode
+        node, (residuals, samples) = self.node, (self.node.judged.residuals, self.node.judged.samples)
+        sums, counts = own = _totals(node.judged, run)
+        training = None if node.training is None else _totals(node.training, run) if node.are_new else own
+        with open_model(node.model, run.aside()) as trained:
+            basis, count = training_basis(trained, tuple(sorted(node.samples)))
+            most = leverage_limit(count, len(basis), is_new=node.are_new or "training" in trained.record)
+            limits = most, residual_limits(counts, training, trained, are_new=node.are_new)
         with open_model(residuals.model, run) as value:
-            own = residuals.modes[mode]
-            leverages = leverage(value.factors[own].T, leverage_basis(value, own))[residuals.rows[mode]]
-        with physical(residuals).cells(run) as array, folded(self.node.sums, array, run) as sums:
-            found = to_numpy(AttributeArray(sums, None), run)
-        yield Cells(MemoryArray(leverages), MemoryArray(found))
+            theirs = [residuals.modes[mode] for mode in samples]
+            scores = value.family.scores(value, tuple(sorted(theirs)))
+            scores = scores.transpose(*np.argsort(np.argsort(theirs)), -1)[
+                np.ix_(*(residuals.rows[n] for n in samples))
+            ]
+        leverages = leverage(scores.reshape(sums.size, -1).T, basis).reshape(sums.shape)
+        yield Cells(*(MemoryArray(np.broadcast_to(each, sums.shape)) for each in (leverages, sums, *limits)))
 
     def explain(self) -> list[str]:
-        return [f"Leverage and squared residuals by {self.node.schema.dims[0]}"]
+        return [f"Leverage and squared residuals by {', '.join(self.node.schema.dims)}"]
+
+
+def _totals(sums: SampleSums, run: Run) -> tuple[Values, Values]:
+    with (
+        physical(sums.residuals).cells(run) as array,
+        folded(sums.totals, array, run) as totals,
+        kept(totals, run) as held,
+    ):
+        return to_numpy(AttributeArray(held, None), run), to_numpy(AttributeArray(held, 0, 1), run)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from arraydb_operators.arrays.chunked import SMALL_CELLS, float_type
 from arraydb_operators.arrays.in_memory import MemoryArray
 from arraydb_operators.arrays.materialise import converted, materialise
-from arraydb_operators.relational.cells.tensor_adapters import AttributeArray
+from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.relational.joins.centre_and_scale import Adjustment
 from arraydb_operators.runtime.run import Run, working_bytes
 from arraydb_operators.tensors.dense.norms import HasHoles
@@ -25,7 +25,7 @@ from arraydb_storage.buffer.pool import chunk_cells
 from arraydb_storage.grid import CHUNK_CELLS, automatic_chunks
 
 from ....models.array_layout import Layout
-from ....models.family import FirstStage
+from ....models.family import CELL_WEIGHTS, FirstStage
 from ...logical.fitting.fits import CellWeights
 from ...logical.fitting.preprocessing import recipe_of
 from ...logical.plans import Plan, is_mostly_empty
@@ -37,7 +37,7 @@ USUAL_SWEEPS = 20
 """The sweeps that a fit is assumed to need, when choosing between sparse and dense, or local and cluster."""
 _SMALL_CHUNK_CELLS = 1 << 14
 _LISTED_SHARE = 0.12
-Remembered = tuple[Pattern | None, tuple[Adjustment, ...]]
+Remembered = tuple[Pattern | None, tuple[Adjustment, ...], Adjustment | None]
 """What a model keeps of its source: the holes and the preprocessing."""
 
 
@@ -60,7 +60,10 @@ class Prepared(NamedTuple):
 
     def remembered(self, run: Run) -> Remembered:
         holes = self.array.pattern(run) if isinstance(self.array, MaskedTensor) else None
-        return holes, tuple(step.lasting(run) for step in self.steps)
+        weights, kept = self.array.weights, None
+        if weights and len(weights.modes) < self.array.order:
+            kept = Adjustment(CELL_WEIGHTS, weights.modes, Cells(weights.array)).lasting(run)
+        return holes, tuple(step.lasting(run) for step in self.steps), kept
 
 
 class Intake:

@@ -28,6 +28,10 @@ _LISTED_SHARE = 1 / 50
 """Below this share of the cells, a pass over a list of them is quicker than one over the whole array."""
 
 
+class NoCellsError(DataError):
+    """No cell is observed."""
+
+
 class _Survey:
     """The counts and sums of the observed cells that a pass has read so far."""
 
@@ -54,7 +58,7 @@ class _Survey:
 
     def observations(self) -> Observations:
         if not (count := int(self.seen[0].sum())):
-            raise DataError("every cell is NULL (NaN or empty), so there is nothing to decompose")
+            raise NoCellsError("every cell is NULL (NaN or empty), so there is nothing to decompose")
         check_range(self.squares, self.any)
         return Observations(self.seen, self.squares, self.total / count)
 

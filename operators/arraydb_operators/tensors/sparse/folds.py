@@ -1,4 +1,4 @@
-"""Dividing all the cells of a sparse tensor, zeros included, into folds for cross-validation.
+"""Dividing all the cells of a tensor, even the zeros of a sparse one, into folds for cross-validation.
 
 Each position of each mode has a random number, and a cell's fold is the sum of its positions' numbers, modulo the
 number of folds. A CP model can then be summed over a fold without visiting its cells, by a cyclic convolution.
@@ -30,8 +30,10 @@ class Folds:
     numbers: Sequence[Values]
 
     @classmethod
-    def drawn(cls, shape: Shape, count: int, random: "np.random.Generator") -> "Folds":
-        return cls(count, [random.permutation(side) % count for side in shape])
+    def drawn(cls, shape: Shape, count: int, along: int | None, random: "np.random.Generator") -> "Folds":
+        """Each fibre `along` that mode lies in one fold."""
+        numbers = [random.permutation(max(side, count))[:side] % count for side in shape]
+        return cls(count, [own * (mode != along) for mode, own in enumerate(numbers)])
 
     def of_cells(self, positions: Sequence[Values]) -> Values:
         return np.asarray(sum(own[at] for own, at in zip(self.numbers, positions, strict=True)) % self.count)
