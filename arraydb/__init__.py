@@ -31,6 +31,7 @@ from .api.functions import (
     cp,
     cp_ranks,
     eof,
+    interp,
     jackknife,
     khatri_rao,
     loadings,
@@ -59,6 +60,6 @@ __all__ = [
     "AccessError", "Array", "ArrayResult", "CancelledError", "ConflictError", "Connection", "ConnectionLostError",
     "CorruptionError", "DataError", "Error", "InputOutputError", "LimitError", "Model", "NotFoundError",
     "PositionError", "QueryError", "Result", "as_model", "center", "connect", "cp", "cp_ranks", "eof",
-    "jackknife", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "parafac", "parafac2", "pca", "planner",
-    "reconstruct", "residuals", "scale", "scores", "split_half", "tt", "ttm", "ttv", "tucker",
+    "interp", "jackknife", "khatri_rao", "loadings", "match", "mttkrp", "outliers", "parafac", "parafac2", "pca",
+    "planner", "reconstruct", "residuals", "scale", "scores", "split_half", "tt", "ttm", "ttv", "tucker",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from arraydb.formats import ReadOptions, WriteOptions
 from arraydb.language.afl_statements import as_statement
 from arraydb.language.parser import parse
 from arraydb.language.syntax import Statement
-from arraydb.models.plots.components import PlotOptions
+from arraydb.models.plots.options import PlotOptions
 from arraydb.planner.binder.afl import AFL
 from arraydb.planner.binder.operator_table import OPERATORS
 from arraydb.runtime.settings import Settings

@@ -113,6 +113,14 @@ class Array:
     def to_xarray(self) -> Any:
         return self._result().to_xarray()
 
+    def sel(self, labels: Mapping[str, Any] | None = None, /, method: str | None = None, **more: Any) -> ArrayResult:
+        """Pick positions by label, as in xarray: a value, a list, or a slice that includes both its ends."""
+        return self._result().sel(labels, method, **more)
+
+    def plot(self, **options: Any) -> Any:
+        """A matplotlib figure of the array, as lines or as maps."""
+        return self._result().plot(**options)
+
     def __getitem__(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         if all([type(item) is int or type(item) is slice for item in items]):

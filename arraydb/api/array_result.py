@@ -84,6 +84,12 @@ class ArrayResult(Result):
         choices, index = touched(self._plan.schema, key)
         return arranged(self._combined(self._attributes(choices)), index)
 
+    def sel(self, labels: Mapping[str, Any] | None = None, /, method: str | None = None, **more: Any) -> "ArrayResult":
+        """Pick positions by label, as in xarray: a value, a list, or a slice that includes both its ends."""
+        from ..planner.binder.selecting_labels import by_labels  # Deferred for start-up time.
+
+        return ArrayResult(self.engine, by_labels(self._plan, {**(labels or {}), **more}, method))
+
     def __arraydb_plan__(self) -> Plan:
         return self._plan
 
@@ -144,7 +150,14 @@ class ArrayResult(Result):
             self._plan = FromRows(rows.__arraydb_plan__(), plan.schema, like.population, like.nullable, like.full)
         with self.engine.run() as run:
             detached = Settled(self._plan, steps) if (steps := lasting_steps(plan, run)) else self._plan
-        self._plan = Renamed(detached, detached.schema, plan.visible, new_metadata=plan.metadata)
+        self._plan = Renamed(
+            detached,
+            detached.schema,
+            plan.visible,
+            new_metadata=plan.metadata,
+            new_name=plan.name if plan.picture else "",
+        )
+        self._plan.derive(picture=plan.picture)
 
     def _rows(self) -> TablePlan:
         from ..planner.binder.sql.scope import as_table  # Deferred for start-up time.

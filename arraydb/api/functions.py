@@ -178,6 +178,15 @@ def scale(array: Any, mode: Any = None) -> ArrayResult:
     return ArrayResult(*_bind("scale", [array], {"mode": mode}))
 
 
+def interp(array: Any, mode: Any = None, at: Any = None, **options: Any) -> ArrayResult:
+    """Interpolate onto the labels `at`, or onto those of the array `like`. With neither, fill the holes along a mode.
+
+    >>> interp([0, 10, 30], mode=0, at=[0.5, 1.5]).to_numpy(), interp([1, np.nan, 3], mode=0).to_numpy()
+    (array([ 5., 20.]), array([1., 2., 3.]))
+    """
+    return ArrayResult(*_bind("interp", [array], {"mode": mode, "at": at, **options}))
+
+
 def loadings(model: Model, **options: Any) -> TableResult:
     """The factors in long form, as a table.
 

@@ -1,6 +1,6 @@
 """A fitted model, held in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from math import isnan
 from typing import Any
@@ -11,7 +11,6 @@ from arraydb_storage.schema.values import Values
 from ..labels.numpy_values import labels_of
 from ..models.loadings import loadings, units
 from ..models.summary import summary
-from ..options import read_options
 from ..planner.logical.fitting.models import GivenModel, ModelPlan
 from ..planner.physical.fitting.models import open_model
 from ..runtime.engine import Engine
@@ -94,17 +93,14 @@ class Model:
         """
         return loadings(self._value, self._units if original else None)
 
-    def plot(self, *, color: str | None = None, map: Sequence[str] | None = None) -> Any:
-        """A matplotlib figure of the components along each mode, against the labels, and of the fit by sweep.
+    def plot(self, **options: Any) -> Any:
+        """A matplotlib figure of the components along each mode, against the labels. The options are those of COPY."""
+        from ..models.plots.components import draw_model
+        from ..models.plots.figures import Picture, pyplot_figure
+        from ..models.plots.options import plot_options
 
-        `color` names labels by which to colour their mode's points. `map` names two dimensions, up and across, over
-        which each CP component is drawn as an image.
-        """
-        from ..models.plots.components import PlotOptions, draw_model
-        from ..models.plots.figures import pyplot_figure
-
-        options = read_options(PlotOptions, {"color": color, "map": map})
-        return pyplot_figure(partial(draw_model, self._value, options))
+        chosen = plot_options("model", options)
+        return pyplot_figure(Picture(partial(draw_model, self._value, chosen), chosen))
 
     def to_tensorly(self) -> Any:
         """A CPTensor, a TuckerTensor, a TTTensor or a Parafac2Tensor."""

@@ -19,7 +19,7 @@ class Ranks(TableResult):
         with engine.run() as run, physical(plan).open(run) as table:
             rows = MemoryTable(table.types, collect(table, run))
             super().__init__(engine, GivenTable(plan.name, plan.columns, rows), run.measured())
-        self._models = models_behind(plan)
+        self._models, self._pictured = models_behind(plan), plan
 
     def model(self, rank: int, start: int = 0) -> Model:
         """Starts count from 0, best first. Only the best was taken all the way."""
@@ -29,17 +29,20 @@ class Ranks(TableResult):
             raise QueryError(f"there is no start {start}; rank {rank} has {count}, counted from 0")
         return Model(self.engine, self._models[rank][start])
 
-    def plot(self) -> Any:
-        """A matplotlib figure of each measure against rank, with the degenerate ranks marked."""
-        from ..models.plots.figures import pyplot_figure  # Deferred for start-up time.
-
-        return pyplot_figure(self.draw)
-
     def draw(self, figure: Any) -> None:
-        """Draw the same picture on an empty figure."""
+        """Draw the picture of `plot` on an empty figure."""
         from ..models.plots.ranks import draw_ranks  # Deferred for start-up time.
 
-        draw_ranks(self._plan.name, self.to_numpy(), figure)
+        rows = self.to_numpy()
+        draw_ranks(self._plan.name, {name: rows[name] for name in self.columns}, {}, figure)
+
+    def plot(self, **options: Any) -> Any:
+        """A matplotlib figure of each measure against rank. Only the option `starts` needs the connection."""
+        from ..models.plots.figures import Picture, pyplot_figure  # Deferred for start-up time.
+        from ..models.plots.options import plot_options
+
+        chosen = plot_options("ranks", options)
+        return super().plot(**options) if chosen.starts else pyplot_figure(Picture(self.draw, chosen))
 
     def _repr_html_(self) -> str:
         from .display.notebook import ranks_html  # Deferred for start-up time.

@@ -35,6 +35,8 @@ class Result(ABC):
     """The rows of a result, at the versions that its query saw. For an array, each row is a cell that is not empty."""
 
     _model: Callable[[], Any] | None = None
+    _pictured: Plan | TablePlan | None = None
+    """The plan that has a picture of its own, if the result has been computed and has replaced that plan."""
 
     def __init__(self, engine: Engine, columns: tuple[str, ...], stats: Mapping[str, Any] | None = None) -> None:
         self.engine, self.columns, self._stats = engine, tuple(map(str.__str__, columns)), stats
@@ -71,6 +73,17 @@ class Result(ABC):
                 physical(self.__arraydb_plan__()).exhaust(run)
                 self._measured(run)
         return self._stats or {}
+
+    def plot(self, **options: Any) -> Any:
+        """A matplotlib figure, the same that COPY writes to a .png file under the same options."""
+        from ..execution.pictures import bind_picture  # Deferred for start-up time.
+        from ..models.plots.figures import pyplot_figure
+
+        if model := self.to_model():
+            return model.plot(**options)
+        with self.engine.run() as run:
+            picture = bind_picture(self._pictured or self.__arraydb_plan__(), options)(run)
+        return pyplot_figure(picture)
 
     def to_xarray(self) -> Any:
         raise QueryError("this result is a table, not an array; use to_pandas")
@@ -209,7 +222,7 @@ class TableResult(Result):
         self._plan, self._model = plan, model
         if plan.borrowed:
             self._plan = GivenTable(plan.name, plan.columns, MemoryTable(plan.outline.types, self._collected(plan)))
-            self._fixed_stats = True
+            self._fixed_stats, self._pictured = True, plan if plan.picture else None
 
     def to_numpy(self) -> Values:
         """A structured array, with one field per column."""

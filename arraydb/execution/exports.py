@@ -4,9 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from arraydb_operators.relational.tables.table import collect
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import QueryError
 
@@ -15,16 +12,13 @@ from ..formats.contents import Gridded, LongForm
 from ..formats.files.atomic_write import replacing
 from ..formats.files.paths import check_replaceable, checked, split_suffix
 from ..formats.files.source import failures
-from ..labels.numpy_values import as_numpy
 from ..models.files.long_form import long_form
 from ..models.files.writing import WRITERS
-from ..models.plots.components import PlotOptions, draw_model
-from ..models.plots.figures import PICTURE_FORMATS, save
-from ..models.plots.ranks import draw_ranks
+from ..models.plots.figures import PICTURE_FORMATS, Picture, save
 from ..options import NoOptions, read_options
 from ..planner.binder.sql.scope import as_table
 from ..planner.binder.table_metadata import as_table_metadata
-from ..planner.logical.fitting.models import ModelPlan, TableOfFits
+from ..planner.logical.fitting.models import ModelPlan
 from ..planner.logical.plans import Relation, TablePlan
 from ..planner.logical.rows import ListCells
 from ..planner.logical.scans import table_of
@@ -43,7 +37,9 @@ def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, A
     name = (given if isinstance(given, str) and given else split_suffix(checked(path))[1][1:]).lower()
     others = {key: value for key, value in options.items() if key != "format"}
     if name in PICTURE_FORMATS:
-        return _bind_picture(source, path, name, others)
+        from .pictures import bind_picture  # Deferred for start-up time.
+
+        return partial(_export_picture, bind_picture(source, others), path, name)
     if not isinstance(source, ModelPlan):
         return partial(_export, source, path, options)
     name = next((key for key, each in formats.FORMATS.items() if f".{name}" in each.suffixes), name)
@@ -58,25 +54,8 @@ def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, A
     return partial(_export_long_form, source, path, options)
 
 
-def _bind_picture(source: Relation | ModelPlan, path: str, format: str, options: Mapping[str, Any]) -> Export:
-    if isinstance(source, ModelPlan):
-        chosen = read_options(PlotOptions, options)
-        return partial(
-            _export_model, source, path, lambda model, file: save(partial(draw_model, model, chosen), file, format)
-        )
-    if not isinstance(source, TableOfFits):
-        raise QueryError(f"cannot draw {source.name} in '{path}': only a model or CP_RANKS has a picture")
-    read_options(NoOptions, options)
-
-    def export(run: Run) -> None:
-        with physical(source).open(run) as table:
-            vectors = collect(table, run).vectors
-        columns = [as_numpy(vectors[number], type) for number, type in enumerate(table.types)]
-        fields = [(name, column.dtype) for name, column in zip(source.columns, columns, strict=True)]
-        picture = partial(draw_ranks, source.name, np.rec.fromarrays(columns, fields))
-        _write(path, lambda file: save(picture, file, format))
-
-    return export
+def _export_picture(picture: Callable[[Run], Picture], path: str, format: str, run: Run) -> None:
+    _write(path, partial(save, picture(run), format=format))
 
 
 def _write(path: str, write: Callable[[str], None]) -> None:

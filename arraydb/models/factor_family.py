@@ -18,6 +18,7 @@ from arraydb_storage import DataError, Dimension, QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ..labels.geography import geographic_modes
 from ..modes import mode_number
 from ..schemas import COMPONENT, shape_text
 from .appended_slices import after_appending
@@ -114,6 +115,9 @@ class FactorFamily(Family[Any, Options]):
         if len(modes) != 1 or len(dims) < 2:
             raise QueryError(f"mode must name the one dimension of the samples, among two or more: {', '.join(dims)}")
         return modes
+
+    def usual_map(self, dimensions: Dimensions) -> Modes:
+        return geographic_modes(dimensions)
 
     def unknowns(self, numbers: Any) -> int:
         """Slices that have no values do not count. The result is 0 if no rank could be lower."""

@@ -450,12 +450,18 @@ class Family(ABC, Generic[Numbers, Options]):
         """Two modes over which the picture draws each component as an image, without being asked to."""
         return ()
 
-    def image(self, model: ModelValue, modes: Modes, component: int, *positions: Values) -> tuple[Values, str]:
-        """A component at some positions of two modes, and a note for its title."""
-        up, across = (model.factors[mode][at, component] for mode, at in zip(modes, positions, strict=True))
-        return np.outer(up, across), ""
+    def map_count(self, model: ModelValue, modes: Modes) -> int:
+        """How many images over two modes there are."""
+        if not self.shares_components:
+            raise QueryError(f"a {self.title} model has no maps; leave out map")
+        return model.ranks[0]
 
-    def panels(self, model: ModelValue) -> Iterable[Callable[[Any], None]]:
+    def image(self, model: ModelValue, modes: Modes, component: int, *positions: Values) -> tuple[Values, str]:
+        """A component at some positions of two modes, and its title."""
+        up, across = (model.factors[mode][at, component] for mode, at in zip(modes, positions, strict=True))
+        return np.outer(up, across), f"component {component}"
+
+    def panels(self, model: ModelValue) -> Iterable[Callable[[Any], object]]:
         """The panels of the picture besides those of the factors. Each draws on matplotlib axes."""
         return ()
 

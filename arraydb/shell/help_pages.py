@@ -13,7 +13,7 @@ from ..execution.writes.create import ArrayOptions
 from ..execution.writes.imports import ImportOptions
 from ..formats import ReadOptions, WriteOptions
 from ..language.statement_help import SAMPLES, USAGES, Usage
-from ..models.plots.components import PlotOptions
+from ..models.plots.options import PlotOptions
 from ..options import NoOptions, Option, declarations
 from ..planner.binder.afl import AFL
 from ..planner.binder.operator_table import OPERATORS

@@ -31,7 +31,7 @@ def texts(legend):
 
 
 def test_components_a_legend_and_convergence(m):
-    sample, dose, lat, sweeps = (figure := m.plot()).axes
+    sample, dose, lat, sweeps = (figure := m.plot(convergence=True)).axes
     figure.canvas.draw()
     np.testing.assert_array_equal(dose.lines[1].get_xydata(), np.c_[m.labels["dose"], m.factors[1][:, 1]][::-1])
     assert (dose.get_xscale(), lat.get_xscale()) == ("log", "linear")
@@ -62,7 +62,7 @@ def test_a_map_is_the_outer_product(m):
 def test_null_rows_many_components_a_long_mode_and_order_five(pyplot):
     x = g(40, 1, 2, 2, 4100)[:, :, :1]
     x[[0, 2]] = np.nan
-    first, *_, long, _ = (figure := (model := arraydb.cp(x, 12, method="als", max_iter=1)).plot()).axes
+    first, *_, long = (figure := (model := arraydb.cp(x, 12, method="als", max_iter=1)).plot(lines=["d0", "d4"])).axes
     assert first.get_xlim()[0] < 0 and np.flatnonzero(first.lines[0].get_markevery()).tolist() == [1]
     drawn = long.lines[0].get_ydata()
     assert len(drawn) < 4100 and np.ptp(drawn) == np.ptp(model.factors[4][:, 0])
@@ -99,8 +99,12 @@ def test_copy_saves_a_picture_and_leaves_no_figure(db, m, pyplot, tmp_path, stat
         ("COPY m TO ? (map ['lat', 'lat'])", "two different dimensions"),
         ("COPY m TO ? (map ['lat', 'lon'])", "no dimension 'lon'"),
         ("COPY m TO ? (map ['lat', 'sample'], color 'age')", "labels a dimension of the map"),
-        ("COPY TUCKER(x, rank => 1) TO ? (map ['lat', 'dose'])", "needs a CP model"),
-        ("COPY x TO ?", "only a model or CP_RANKS"),
+        ("COPY TT(x, rank => 1) TO ? (map ['lat', 'dose'])", "has no maps"),
+        ("COPY m TO ? (starts true)", "does not apply to this picture"),
+        ("COPY m TO ? (figsize 3)", "a width and a height"),
+        ("COPY x TO ? (style 'bars')", "take a slice"),
+        ("COPY (SELECT 'a' AS s, 'b' AS t) TO ?", "no such pair|no dimensions"),
+        ("COPY SCORES(m) TO ? (components [0, 2])", "below 2"),
     ],
 )
 def test_a_refused_picture_leaves_the_old_file(db, m, tmp_path, statement, message):
@@ -126,7 +130,7 @@ def test_convergence_shows_the_sweeps_that_a_model_made_as_a_start(pyplot):
     x = np.random.default_rng(0).random((8, 9, 10))
     x[0, 0, 0] = np.nan
     model = arraydb.cp(x, 2)
-    lead_in = model.plot().axes[-1].lines[1].get_ydata()
+    lead_in = model.plot(convergence=True).axes[-1].lines[1].get_ydata()
     assert len(lead_in) > 3 and lead_in[0] < lead_in[-2] <= lead_in[-1] + 1e-12 and lead_in[-1] == model.history[0]
 
 
@@ -140,3 +144,70 @@ def test_a_map_leaves_out_places_without_values(db, tmp_path, pyplot, shape, sha
     db.sql("CREATE MODEL sea AS CP(land, rank => 1); COPY sea TO ? (map ['lat', 'lon'])", [tmp_path / "sea.png"])
     (mesh,) = db.model("sea").plot(map=["lon", "lat"]).axes[0].collections
     np.testing.assert_array_equal(np.ma.getmaskarray(mesh.get_array()), np.isnan(x).all(0).T)
+
+
+def test_samples_are_not_joined_and_the_common_options_apply(m):
+    figure = m.plot(title="$5 $", figsize=[7, 3], dpi=80)
+    assert [panel.lines[0].get_linestyle() for panel in figure.axes] == ["None", "-", "None"]
+    assert (figure.get_suptitle(), list(figure.get_size_inches()), figure.dpi) == ("$5 $", [7, 3], 80)
+
+
+def test_a_row_for_each_component(m):
+    _, _, _, samples, dose, _ = m.plot(layout="components").axes
+    assert [bar.get_height() for bar in samples.patches] == list(m.factors[0][:, 1])
+    assert list(dose.lines[0].get_ydata()) == list(m.factors[1][::-1, 1]) and samples.get_ylabel() == "component 1"
+
+
+def test_the_maps_of_a_tucker_model_are_its_patterns(pyplot):
+    model = arraydb.tucker(xarray.DataArray(g(4, 6, 5), dims=["lon", "time", "lat"]), [3, 2, 3])
+    (mesh,) = model.plot().axes[1].collections
+    np.testing.assert_allclose(mesh.get_array(), model.factors[2] @ model.core[:, 1].T @ model.factors[0].T)
+
+
+@pytest.mark.served_too
+def test_arrays_as_lines_and_maps_with_units(db, pyplot):
+    labels = {"em": ("em", [310.0, 300, 320], {"units": "nm"}), "ex": np.arange(20.0)}
+    db["x"] = x = xarray.DataArray(g(2, 3, 20), labels, ["sample", "em", "ex"], attrs={"units": "RU"})
+    (panel,) = db.sql("FROM x[0]").plot().axes
+    (mesh,) = panel.collections
+    np.testing.assert_array_equal(mesh.get_array(), x[0].sortby("em"))
+    assert (panel.get_ylabel(), mesh.colorbar.ax.get_ylabel(), mesh.cmap.name) == ("em (nm)", "v (RU)", "viridis")
+    (mesh,) = db.sql("SELECT v - 0.3 FROM x").plot().axes[1].collections
+    assert mesh.cmap.name == "RdBu_r" and mesh.norm.vmin == -mesh.norm.vmax
+    np.testing.assert_array_equal(db["x"].sel(em=300).plot().axes[0].lines[1].get_ydata(), x[1, 1])
+
+
+def test_large_arrays_are_binned_without_losing_a_spike(db, pyplot):
+    line, image = np.zeros(300_001), np.arange(3000.0)[:, None] * np.ones(12)
+    line[[77, 123_457]], image[0] = (-3, 5), np.nan
+    db["line"], db["image"] = line, image
+    drawn = db["line"].plot(style="lines").axes[0].lines[0].get_ydata()
+    assert (drawn.min(), drawn.max()) == (-3, 5) and len(drawn) <= 4000
+    (mesh,) = db["image"].plot().axes[0].collections
+    np.testing.assert_array_equal(mesh.get_array()[:3, 0], [1, 2.5, 4.5])
+
+
+def test_tables_as_points_and_bars(db, pyplot):
+    db.sql("CREATE TABLE t AS FROM (VALUES ('b', 2.0, 1), ('a', 1.0, NULL), ('c', 3.0, 7)) AS t(name, known, found)")
+    (points,) = db.sql("FROM t").plot(x="known", y="found").axes[0].collections
+    assert np.ma.compress_rows(points.get_offsets()).tolist() == [[2, 1], [3, 7]]
+    assert [bar.get_height() for bar in db.sql("SELECT name, known FROM t").plot().axes[0].patches] == [2, 1, 3]
+
+
+@pytest.mark.served_too
+def test_the_pictures_of_diagnostics(db, pyplot):
+    x = np.einsum("ir,jr,kr->ijk", *(np.random.default_rng(n).random((n, 2)) for n in (20, 9, 8))) + g(20, 9, 8) / 100
+    x[7, 3] += 0.05
+    db.create("x", x, dims=["sample", "time", "ex"])
+    db.sql("CREATE MODEL m AS CP(x, rank => 2)")
+    (points,) = db.sql("FROM SCORES(m)").plot().axes[0].collections
+    np.testing.assert_allclose(points.get_offsets(), db["m"].factors[0] * db["m"].weights)
+    assert "7" in [each.get_text() for each in db.sql("FROM OUTLIERS(m, x)").plot().axes[0].texts]
+    overlay = db.sql("FROM SPLIT_HALF(x, rank => 2, mode => 'sample', splits => 3)").plot().axes
+    lines = np.array([each.get_ydata() for each in overlay[2].lines])
+    assert lines.shape == (6, 9) and np.ptp(lines, axis=0).max() < 0.05
+    table = db.sql("FROM JACKKNIFE(m, x)")
+    bars = np.array(table.plot().axes[0].collections[0].get_segments())
+    np.testing.assert_allclose(bars[:, 0, 1], table.to_numpy()["low"][:40:2])
+    errors = db.sql("FROM CP_RANKS(x, ranks => range(1, 3), starts => 3)").plot(starts=True).axes[4]
+    assert errors.lines[1].get_ydata()[0] == pytest.approx(1 - db["m"].fit, 1e-3)

@@ -5,7 +5,7 @@ All text from the data passes through `_text`, which escapes it.
 
 import base64
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from html import escape
 from importlib.util import find_spec
@@ -17,8 +17,9 @@ import numpy as np
 from ...metadata import combined
 from ...models.family import ModelValue
 from ...models.plots.axis import shortened
-from ...models.plots.components import PlotOptions, draw_model
+from ...models.plots.components import draw_model
 from ...models.plots.figures import Picture, save
+from ...models.plots.options import PlotOptions
 from ...planner.binder.description import describe, plain
 from ...planner.binder.slicing import sliced
 from ...planner.logical.plans import Plan
@@ -48,8 +49,8 @@ def table_html(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return _block(_table(columns, first[:_ROWS]), f"<p>The first {_ROWS} rows.</p>" * (len(first) > _ROWS))
 
 
-def ranks_html(columns: Sequence[str], rows: Iterable[Sequence[Any]], picture: Picture) -> str:
-    return _block(_table(columns, rows), _image(picture, "each measure against rank"))
+def ranks_html(columns: Sequence[str], rows: Iterable[Sequence[Any]], draw: Callable[[Any], None]) -> str:
+    return _block(_table(columns, rows), _image(draw, "each measure against rank"))
 
 
 def model_html(summary: dict[str, Any], value: ModelValue) -> str:
@@ -70,10 +71,10 @@ def _edges(plan: Plan, engine: Engine) -> str:
     return _table(preview.header, rows, keys=preview.keys) + f"<p>{_text(preview.note)}</p>" * bool(preview.note)
 
 
-def _image(picture: Picture, description: str) -> str:
+def _image(draw: Callable[[Any], None], description: str) -> str:
     if not find_spec("matplotlib"):
         return ""
-    save(picture, file := io.BytesIO(), "png", _DPI)
+    save(Picture(draw, PlotOptions(dpi=_DPI)), file := io.BytesIO(), "png")
     return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
 
 

@@ -190,7 +190,7 @@ class Parafac2Family(Family[Parafac2Model, Parafac2Options]):
             ours, theirs = (model.dimensions[mode].name for mode in (varying, across))
             raise QueryError(f"each slice has its own profiles along '{ours}', so map that together with '{theirs}'")
         image = model.factors[across][:, component, None] * model.factors[varying][:, :, component]
-        return (image if modes[0] == across else image.T)[np.ix_(*positions)], ""
+        return (image if modes[0] == across else image.T)[np.ix_(*positions)], f"component {component}"
 
     def to_tensorly(self, tensorly: Any, parts: Sequence[Any]) -> Any:
         return exchange.to_tensorly(tensorly, self.from_parts(list(map(tensorly.to_numpy, parts))))

@@ -24,6 +24,7 @@ from arraydb_storage import Dimension, QueryError, Schema
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ...labels.geography import geographic_modes
 from ...modes import mode_name, mode_number
 from ...options import Expected, list_of, number, one_of, option, positive
 from ...schemas import COMPONENT
@@ -237,17 +238,19 @@ class PcaFamily(Family[PcaModel, PcaOptions]):
         return features + numbers.rank * max(0, samples - 1 + features - numbers.rank)
 
     def usual_map(self, dimensions: Dimensions) -> Modes:
-        """The last two modes of the features."""
+        """Latitude and longitude, or else the last two modes of the features."""
         modes = [mode for mode in self._split(range(len(dimensions)))[FEATURES] if dimensions[mode].length > 1]
+        if (geographic := geographic_modes(dimensions)) and set(geographic) <= set(modes):
+            return geographic
         return tuple(modes[-2:]) if len(modes) > 1 else ()
 
     def image(self, model: ModelValue, modes: Modes, component: int, *positions: Values) -> tuple[Values, str]:
         from .panels import image  # Deferred for start-up time.
 
         values, note = image(model, modes, component)
-        return values[np.ix_(*positions)], note
+        return values[np.ix_(*positions)], f"component {component}{note}"
 
-    def panels(self, model: ModelValue) -> Iterable[Callable[[Any], None]]:
+    def panels(self, model: ModelValue) -> Iterable[Callable[[Any], object]]:
         from .panels import panels  # Deferred for start-up time.
 
         return panels(model)

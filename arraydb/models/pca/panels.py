@@ -13,7 +13,7 @@ from arraydb_storage.schema.values import Values
 
 from ..family import ModelValue
 from ..plots.axis import shortened
-from ..plots.components import component_style, draw_lines
+from ..plots.marks import component_style, draw_series
 
 
 def _names(model: ModelValue, modes: Modes) -> str:
@@ -39,13 +39,13 @@ def image(model: ModelValue, modes: Modes, component: int) -> tuple[Values, str]
     raise QueryError("map takes two dimensions of the patterns, or two of the scores, but not one of each")
 
 
-def panels(model: ModelValue) -> Iterator[Callable[[Any], None]]:
+def panels(model: ModelValue) -> Iterator[Callable[[Any], object]]:
     mapped = model.family.usual_map(model.dimensions)
     for modes, part in _sides(model.numbers):
         if modes and not {*mapped, *model.factors} & set(modes):
             values = part.reshape(len(part), -1).T
             in_order = Dimension(f"{_names(model, modes)}, in order", len(values))
-            yield partial(draw_lines, in_order if modes[1:] else model.dimensions[modes[0]], values)
+            yield partial(draw_series, in_order if modes[1:] else model.dimensions[modes[0]], values)
     yield partial(_explained, model.numbers.explained)
 
 

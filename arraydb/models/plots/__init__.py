@@ -1,1 +1,1 @@
-"""Pictures of models and of CP_RANKS. Each is a function that draws on a figure, which `figures` provides."""
+"""Pictures of models, arrays, tables and diagnostics. Each draws on a figure, which `figures` provides."""

@@ -1,15 +1,17 @@
-"""Turning a dimension and its labels into the horizontal axis of a plot."""
+"""Turning a dimension and its labels into an axis of a plot."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from arraydb_operators.expressions.casts import to_text
 from arraydb_storage import Dimension, Labels
-from arraydb_storage.schema.types import CALENDARS
+from arraydb_storage.schema.types import CALENDARS, DURATIONS
 from arraydb_storage.schema.values import Values
 
 from ...formats.extras import optional
+from ...labels.geography import is_longitude
 from ...runtime.printable import printable
 
 _MOST_NAMES, _MOST_DATES, _LONGEST_NAME = 16, 6, 20
@@ -22,10 +24,17 @@ def is_categorical(labels: Labels) -> bool:
 def lay_out(panel: Any, dimension: Dimension, side: str = "x") -> tuple[Values, Values]:
     """Name and tick an axis. Returns the positions to draw, in its order, and their places on it.
 
-    Numbers and real times are drawn to scale. Text and the times of model calendars name evenly spaced ticks.
+    Numbers and times are drawn to scale. Text names evenly spaced ticks.
     """
     labels, axis = dimension.meaning, getattr(panel, f"{side}axis")
-    axis.set_label_text(shortened(dimension.name, 40), parse_math=False)
+    axis.set_label_text(caption(dimension.name, labels.units), parse_math=False)
+    if labels.type in CALENDARS and dimension.length > 1:
+        labels = _as_real_times(labels)
+    elif labels.type in DURATIONS:
+        labels = Labels("", "float64", labels.values / np.timedelta64(1, "s"))
+        axis.set_label_text(caption(dimension.name, "s"), parse_math=False)
+    elif is_longitude(dimension, by_name=False) and np.isfinite(labels.values).all():
+        labels = Labels("", "float64", np.unwrap(labels.values, period=360))
     if is_categorical(labels) or labels.type in CALENDARS:
         places = np.arange(dimension.length)
         ticks = places[:: -(-len(places) // (_MOST_NAMES if is_categorical(labels) else _MOST_DATES))]
@@ -37,13 +46,34 @@ def lay_out(panel: Any, dimension: Dimension, side: str = "x") -> tuple[Values, 
     places = labels.values[order]
     if places.dtype.kind == "M":
         dates = optional("matplotlib.dates", "plot")
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+        locator = dates.AutoDateLocator(minticks=2, maxticks=6)
         axis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     elif _spans_decades(places):
         panel.set(**{f"{side}scale": "log"})
     elif places.dtype.kind != "f":
         panel.locator_params(side, integer=True, nbins=5, min_n_ticks=1)
     return order, places
+
+
+def _as_real_times(labels: Labels) -> Labels:
+    """Times of a model calendar, at the same share of the same month. No tick could show the difference."""
+    texts = to_text(labels.values, labels.type)
+    if not all(re.match(r"(?!0000)\d{4}-", each) for each in texts):
+        return labels
+    months, days = texts.astype("U7").astype("M8[M]"), np.array([int(each[8:10]) - 1 for each in texts])
+    into = days.astype("m8[D]") + (labels.values - labels.values.astype("M8[D]"))
+    lengths = ((months + 1).astype("M8[D]") - months).astype(float)
+    usual = 30 if "360" in labels.type else np.where(lengths < 30, 29, lengths)
+    return Labels("", "timestamp", months + (into * (lengths / usual)).astype("m8[us]"))
+
+
+def caption(name: str, units: Any) -> str:
+    """
+    >>> caption("lat", "degrees_north"), caption("v", None)
+    ('lat (°N)', 'v')
+    """
+    units = {"degrees_north": "°N", "degrees_east": "°E"}.get(str(units), units)
+    return shortened(name, 40) + ("" if units in (None, "", "1") else f" ({shortened(str(units))})")
 
 
 def _spans_decades(places: Values) -> bool:

@@ -13,8 +13,9 @@ from arraydb_storage.schema.values import Values
 from ...formats.extras import optional
 from ...modes import matching
 from .axis import is_categorical, names, shortened
+from .figures import legend_beside
 
-_MARKERS, _COLOURS, _MOST_ENTRIES, _MANY_POINTS = "os^Dv", 8, 12, 200
+_MARKERS, _COLOURS, _MOST_ENTRIES, _MANY_POINTS = "os^Dv", 8, 12, 2000
 
 
 def find_labels(dimensions: Sequence[Dimension], name: str) -> tuple[int, Labels]:
@@ -22,13 +23,20 @@ def find_labels(dimensions: Sequence[Dimension], name: str) -> tuple[int, Labels
     known = {each.name: (mode, each.meaning) for mode, each in enumerate(dimensions)}
     known |= {x.name: (mode, x) for mode, each in enumerate(dimensions) for x in each.labels if x.name}
     if not (found := matching(name, known)):
-        raise QueryError(f"the model has no labels '{name}' to colour by{suggest(name, known)}")
+        raise QueryError(f"there are no labels '{name}' to colour by{suggest(name, known)}")
     return known[found[0]]
 
 
-def scatter(panel: Any, places: Values, values: Values, labels: Labels, title: str, *, key: bool) -> None:
+def scatter(panel: Any, places: Values, values: Values, labels: Labels | None, title: str, *, key: bool) -> None:
     """One point for each label. With `key`, a legend or a colour bar stands beside the panel."""
-    style = {"s": 6 if len(values) > _MANY_POINTS else 36, "linewidths": 0, "rasterized": len(values) > _MANY_POINTS}
+    style = {
+        "s": float(np.clip(1500 / max(1, len(values)), 6, 36)),
+        "linewidths": 0,
+        "rasterized": len(values) > _MANY_POINTS,
+    }
+    if labels is None:
+        panel.scatter(places, values, **style)
+        return
     kinds, firsts, codes = np.unique(labels.values, return_index=True, return_inverse=True)
     few_numbers = labels.values.dtype.kind in "iu" and len(kinds) <= _COLOURS
     if not (is_categorical(labels) or few_numbers):
@@ -55,17 +63,4 @@ def scatter(panel: Any, places: Values, values: Values, labels: Labels, title: s
     ][:_MOST_ENTRIES]
     if key:
         title = shortened(title) + (f" ({len(handles)} of {len(kinds)})" if len(kinds) > len(handles) else "")
-        legend = panel.legend(
-            handles,
-            names(labels, firsts[: len(handles)]),
-            title=title,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-            fontsize="small",
-            frameon=False,
-            handletextpad=0,
-            borderaxespad=0,
-            labelspacing=0.2,
-        )
-        for text in (legend.get_title(), *legend.get_texts()):
-            text.set_parse_math(False)
+        legend_beside(panel, handles, names(labels, firsts[: len(handles)]), title)

@@ -12,7 +12,7 @@ from arraydb_storage.schema.values import Values
 
 from ..family import ModelValue
 from ..plots.axis import shortened
-from ..plots.components import draw_lines
+from ..plots.marks import draw_series
 
 _SHOWN_PATTERNS = 3
 
@@ -31,7 +31,7 @@ def _patterns(dimension: Dimension, unfolding: Values, panel: Any) -> None:
     _, values, vectors = np.linalg.svd(unfolding, full_matrices=False)
     shown, shares = vectors[:_SHOWN_PATTERNS], values**2 / (values @ values or 1)
     signs = np.sign(shown[np.arange(len(shown)), abs(shown).argmax(1)])
-    draw_lines(dimension, shown.T * signs, panel)
+    draw_series(dimension, shown.T * signs, panel)
     texts = [f"{share:.1%}" for share in shares[: len(shown)]]
     panel.legend(panel.lines[: len(shown)], texts, fontsize="x-small", ncols=len(shown), frameon=False)
     panel.margins(y=0.2)

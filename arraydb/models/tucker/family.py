@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from arraydb_operators.arrays.chunked import Modes, replaced
+from arraydb_operators.arrays.chunked import Modes, other_modes, replaced
 from arraydb_operators.fitting.appended import FactorEquations
 from arraydb_operators.fitting.projection import NewSamples, sample_equations, solved
 from arraydb_operators.runtime.run import Run
@@ -26,7 +27,7 @@ from ..array_layout import Layout
 from ..component_order import order_and_signs
 from ..exchange.libraries import tensorly_arrays
 from ..factor_family import FactorFamily
-from ..family import Dimensions, EarlierModel, ModelOutline, Problem, ReadFactors
+from ..family import Dimensions, EarlierModel, ModelOutline, ModelValue, Problem, ReadFactors
 from ..initial_factors import earlier_factors, paired_modes
 from ..method import Method
 from ..options import FactorOptions
@@ -157,6 +158,19 @@ class TuckerFamily(FactorFamily[TuckerOptions]):
         with sample_equations(new, samples, basis.reconstruction(), None, run) as equations:
             scores = solved(equations, nonnegative=mode in nonnegative)
         return TuckerModel(model.core, list(replaced(model.factors, mode, scores.T)))
+
+    def map_count(self, model: ModelValue, modes: Modes) -> int:
+        return prod(model.ranks[mode] for mode in other_modes(len(model.ranks), modes))
+
+    def image(self, model: ModelValue, modes: Modes, component: int, *positions: Values) -> tuple[Values, str]:
+        """The pattern that goes with one component of each other mode. If those modes are several, strongest first."""
+        rest = other_modes(len(model.ranks), modes)
+        core = model.parts["core"].transpose(*rest, *modes)
+        order = np.argsort(-np.square(core).sum((-2, -1)).ravel(), kind="stable")
+        place = np.unravel_index(order[component] if len(rest) > 1 else component, core.shape[:-2])
+        up, across = (model.factors[mode][at] for mode, at in zip(modes, positions, strict=True))
+        title = ", ".join(f"{model.dimensions[mode].name} component {at}" for mode, at in zip(rest, place, strict=True))
+        return up @ core[place] @ across.T, title
 
     def dataset_axes(self, dimensions: Dimensions, ranks: Shape) -> dict[str, Sequence[Dimension]]:
         """Each factor's components are the core's axis for that mode."""

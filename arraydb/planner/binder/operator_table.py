@@ -17,7 +17,7 @@ from ..logical.plans import Step
 from .definitions.recording import noted_call
 from .error_context import blame
 from .sources import resolved
-from .tensor_operators import models, preprocessing, products, samples, validation
+from .tensor_operators import interpolation, models, preprocessing, products, samples, validation
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,13 @@ _OTHERS = {
         preprocessing.bind_scale,
         "Divide each slice within a mode by its root mean square.",
         "SCALE(x, mode => 'j');",
+    ),
+    "interp": Operator(
+        ("array",),
+        interpolation.InterpOptions,
+        interpolation.bind_interp,
+        "Interpolate onto other labels or, if none are given, across the holes along a mode.",
+        "INTERP(x, mode => 'time', at => [0.5, 1.5]);",
     ),
     "loadings": Operator(
         ("model",),

@@ -135,7 +135,7 @@ class KhatriRaoProduct(Plan):
 
 @node
 class ReorderedOperand(Plan):
-    """A matrix or a vector, with the positions of one axis in another order."""
+    """An array that fits in memory, with the positions of one axis in another order."""
 
     source: Plan
     axis: int
@@ -143,7 +143,9 @@ class ReorderedOperand(Plan):
 
     def __post_init__(self) -> None:
         source, dimensions = self.source, self.source.schema.dimensions
-        schema = derived_schema(replaced(dimensions, self.axis, dimensions[self.axis].take(self.order)), source.dtype)
+        moved = replaced(dimensions, self.axis, dimensions[self.axis].take(self.order))
+        schema = derived_schema(moved, source.dtype, source.attribute.name)
+        schema = replace(schema, attributes=(replace(schema.attributes[0], metadata=source.attribute.metadata),))
         self.derive(inputs=[source], name=source.name, schema=schema)
 
 
