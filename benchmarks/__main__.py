@@ -15,7 +15,7 @@ from .measure import describe_machine, timed
 
 NAMES = [
     "interfaces", "small", "shell", "stores", "queries", "tables", "sparse", "remote", "cluster", "analysis", "real",
-    "refresh", "losses", "constraints", "parafac2", "pca", "tensor_train",
+    "refresh", "losses", "constraints", "parafac2", "pca", "tensor_train", "validation", "interpolation",
     "products", "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory",
     "memory_families", "out_of_core", "compiled", "paper", "crowd", "gpu",
 ]  # fmt: skip

@@ -22,8 +22,8 @@ from .als import Updates, als
 from .model import CpModel
 from .perturbation import near_model
 
-_MOST_SWEEPS, _CHECKED_EVERY = 2000, 4
-_TOLERANCE = 0.004
+_MOST_SWEEPS, _CHECKED_EVERY = 2000, 3
+_TOLERANCE = 0.012
 """The refits have converged when their deviations from the model will change by less than this share."""
 
 

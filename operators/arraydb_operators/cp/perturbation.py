@@ -8,13 +8,14 @@ residual and the changes of two factors. Those are negligible if the residual is
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import combinations, cycle
+from itertools import combinations, count
 from typing import Any
 
 import numpy as np
 
 from arraydb_storage.schema.values import Values
 
+from ..arrays.chunked import other_modes
 from ..kernels.least_squares import others
 from ..runtime.run import Run
 from ..tensors.cp_normal_equations import Mttkrps, NormalEquations
@@ -22,6 +23,7 @@ from ..tensors.dimension_tree import Node
 from ..tensors.tensor import Tensor
 from .model import CpModel
 
+_REUSED = 3
 _LEAST_SIGNAL = 25.0
 """The weakest component must explain this many times the squares that a component fitted to the residual could."""
 
@@ -42,19 +44,30 @@ class Perturbed:
         return NormalEquations(partial(self._mttkrps, tree), factors, dtype, run)
 
     def _mttkrps(self, tree: Node, stacked: Sequence[Values]) -> Mttkrps:
+        """The residual's part changes little, so it serves for several sweeps."""
+        model, from_residual = self._model, {}
+        for sweep in count():
+            for mode in tree.mode_order:
+                rest = other_modes(self.order, [mode])
+                overlaps = [stacked[other] @ model.factors[other].T for other in rest]
+                if sweep % _REUSED == 0:
+                    from_residual[mode] = self._residual_part(mode, [stacked[other] for other in rest], overlaps)
+                result = (others(overlaps) * model.weights) @ model.factors[mode]
+                result += from_residual[mode]
+                yield mode, result
+
+    def _residual_part(self, mode: int, stacked: Sequence[Values], overlaps: Sequence[Values]) -> Values:
+        """Each vector is a multiple of the model's, plus a small change. The axes are components, then models."""
         model, rank = self._model, self._model.rank
-        for mode in cycle(tree.mode_order):
-            rest = [other for other in range(self.order) if other != mode]
-            overlaps = [stacked[other] @ model.factors[other].T for other in rest]
-            result = (others(overlaps) * model.weights) @ model.factors[mode]
-            # Each vector is a multiple of the model's, plus a small change. The axes are components, then models.
-            sizes = [np.diagonal(each.reshape(-1, rank, rank), axis1=1, axis2=2).T[..., None] for each in overlaps]
-            for at, other in enumerate(rest):
-                vectors = stacked[other].reshape(-1, rank, stacked[other].shape[1]).swapaxes(0, 1)
-                changes = vectors - sizes[at] * model.factors[other][:, None] if at else vectors
-                term = (changes * others(sizes, at)) @ self._pairs[other, mode]
-                result += term.swapaxes(0, 1).reshape(result.shape)
-            yield mode, result
+        sizes = [np.diagonal(each.reshape(-1, rank, rank), axis1=1, axis2=2).T[..., None] for each in overlaps]
+        total = np.zeros((sizes[0].shape[1], rank, model.shape[mode]))
+        for at, other in enumerate(other_modes(self.order, [mode])):
+            vectors = stacked[at].reshape(-1, rank, model.shape[other]).swapaxes(0, 1)
+            changes = vectors - sizes[at] * model.factors[other][:, None] if at else vectors
+            term = changes @ self._pairs[other, mode]
+            term *= others(sizes, at)
+            total += term.swapaxes(0, 1)
+        return total.reshape(-1, model.shape[mode])
 
 
 @contextmanager
