@@ -26,17 +26,15 @@ class Format(NamedTuple):
     module: str
     suffixes: tuple[str, ...]
     reading: tuple[str, ...] = ()
-    """The read options that apply, besides `format` and the options for globs."""
+    """The read options that apply, besides `format`, `missing` and the options for globs."""
     writing: tuple[str, ...] = ()
     rows: bool = False
     """Whether the format holds a table, and so is written from rows."""
 
 
 _DATASET = ("variable", "decode_times")
-_TEXT = (
-    *("matrix", "header", "skip", "notes", "footer", "delimiter", "encoding"),
-    *("decimal", "dateformat", "calendar", "timezone", "missing", "text_columns"),
-)
+_LAYOUT = ("matrix", "header", "skip", "notes", "footer", "timezone", "text_columns")
+_TEXT = (*_LAYOUT, "delimiter", "encoding", "decimal", "dateformat", "calendar")
 FORMATS = {
     "npy": Format("numpy.npy", (".npy",)),
     "npz": Format("numpy.npz", (".npz",), ("variable",), ("variable",)),
@@ -49,6 +47,7 @@ FORMATS = {
     "arrow": Format("arrow.ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True),
     "csv": Format("csv", (".csv", ".csv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
     "tsv": Format("csv", (".tsv", ".tsv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
+    "xlsx": Format("excel", (".xlsx", ".xlsm"), ("sheet", *_LAYOUT), ("sheet", "matrix", "header"), rows=True),
 }
 
 
@@ -59,6 +58,7 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     """
     from .globs import joined  # Deferred for start-up time.
     from .globs.partitions import with_partitions
+    from .missing_values import without_missing
 
     chosen = read_options(ReadOptions, options)
     if chosen.along and chosen.stack:
@@ -71,16 +71,19 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     for other in paths if not chosen.format else ():
         if _format_of(other) != name:
             raise DataError(f"'{other}' is not in the format of '{paths[0]}'; narrow the glob")
-    _refuse_others(options, name, (*FORMATS[name].reading, "along", "stack", "pad", "drop_labels"))
+    _refuse_others(options, name, (*FORMATS[name].reading, "missing", "along", "stack", "pad", "drop_labels"))
     module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
     sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
     if hasattr(module, "read_all"):
         parts = module.read_all(sources, chosen, run)
     else:
         parts = each_source(sources, lambda source: module.read(source, chosen, run), run)
+    if chosen.missing:
+        parts = without_missing(parts, chosen.missing, is_text="text_columns" in FORMATS[name].reading)
+    is_table = FORMATS[name].rows and isinstance(parts[0], LongForm)
     # Files that are stacked as arrays stay arrays.
-    if FORMATS[name].rows and paths != [path] and not (parts[0].schema and (chosen.stack or chosen.along)):
-        parts = with_partitions(path, paths, parts) if isinstance(parts[0], LongForm) else parts
+    if is_table and paths != [path] and not (parts[0].schema and (chosen.stack or chosen.along)):
+        parts = with_partitions(path, paths, parts)
     return joined(paths, parts, chosen, dims, lengths_are_known=name != "tns")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from arraydb_operators.expressions.zones import tzinfo_of, zone_name
 from arraydb_storage import DataError
 
-from ..options import Expected, flag, list_of, one_of, option, text, whole_number
+from ..options import Expected, flag, is_whole, list_of, one_of, option, text, whole_number
 
-_format = one_of("npy", "npz", "zarr", "hdf5", "netcdf", "mat", "tns", "parquet", "arrow", "csv", "tsv")
+_format = one_of("npy", "npz", "zarr", "hdf5", "netcdf", "mat", "tns", "parquet", "arrow", "csv", "tsv", "xlsx")
 _calendar = one_of(
     "proleptic_gregorian", "standard", "gregorian", "julian", "360_day", "noleap", "365_day", "all_leap", "366_day"
 )
@@ -49,6 +49,12 @@ def _names(value: Any) -> tuple[str, ...]:
     return names
 
 
+def _sheet(value: Any) -> str | int:
+    if not (isinstance(value, str) and value) and not (is_whole(value) and value > 0):
+        raise Expected("a sheet's name, or its number counted from 1")
+    return value if isinstance(value, str) else int(value)
+
+
 def _version(value: Any) -> str:
     return one_of("5", "7.3")(str(value))
 
@@ -64,6 +70,7 @@ class ReadOptions:
     default_fill: bool = option(flag, "false to keep values that equal NetCDF's default fill for their type", True)
     drop_labels: tuple[str, ...] = option(_names, "the dimensions or coordinates whose labels are left out", ())
     base: int | None = option(whole_number(0, 1), "the first coordinate in a .tns file, 0 or 1", None)
+    sheet: str | int | None = option(_sheet, "the sheet of a workbook: its name or number, or a glob", None)
     matrix: bool | None = option(flag, "whether a CSV is a matrix, with labels in its first row and column", None)
     header: bool | None = option(flag, "whether a CSV has names or labels before its values", None)
     skip: int | None = option(whole_number(0), "the number of lines above a CSV's header", None)
@@ -75,15 +82,20 @@ class ReadOptions:
     dateformat: str | None = option(_name, "how dates are spelled, as in '%d/%m/%Y'", None)
     calendar: str = option(_calendar, "the calendar of a CSV's dates", "proleptic_gregorian")
     timezone: str | None = option(_timezone, "the time zone of a CSV's times, as in 'Europe/Oslo' or '+09:00'", None)
-    missing: tuple[str, ...] = option(list_of(str), "further spellings of NULL", ())
+    missing: tuple[str, ...] = option(list_of(str), "values or spellings that stand for NULL, as in missing -999", ())
     encoding: str = option(_encoding, "the text encoding", "utf-8")
+
+    @property
+    def is_matrix(self) -> bool:
+        return bool(self.along or self.stack) if self.matrix is None else self.matrix
 
 
 @dataclass(frozen=True)
 class WriteOptions:
     format: str | None = option(_format, "the format, where the suffix does not tell", None)
     variable: tuple[str, ...] | None = option(_names, "the name in the file of each attribute", None)
-    matrix: bool = option(flag, "whether to write a CSV as a matrix", False)
+    sheet: str | None = option(_name, "the name of a workbook's sheet", None)
+    matrix: bool = option(flag, "whether to write a CSV or a sheet as a matrix", False)
     header: bool | None = option(flag, "false for a CSV of values alone; true for pyttb's header in .tns", None)
     delimiter: str | None = option(_delimiter, "what separates a CSV's fields", None)
     zarr_format: int = option(whole_number(2, 3), "2 or 3", 3)

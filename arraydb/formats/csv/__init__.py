@@ -18,7 +18,7 @@ __all__ = ["read_all", "write"]
 
 def read_all(sources: Sequence[Source], options: ReadOptions, run: Run) -> Sequence[Gridded | LongForm]:
     """Read the files of a glob together, so that each column gets one type in all of them."""
-    matrix = bool(options.along or options.stack) if options.matrix is None else options.matrix
+    matrix = options.is_matrix
     sheets = [Sheet(source, options, matrix=matrix) for source in sources]
     found = read_matrices(sheets, options, run) if matrix else read_tables(sheets, options, run)
     notice_layouts(sheets, options)

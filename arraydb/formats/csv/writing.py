@@ -7,17 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arraydb_operators.relational.cells.dense import dense
 from arraydb_operators.relational.tables.arrow import to_arrow
 from arraydb_operators.relational.tables.table import batch_rows, row_bytes
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Block, DataError, Vector
+from arraydb_storage import Block, Vector
 from arraydb_storage.schema.types import DURATIONS, TIMES, Type
 from arraydb_storage.schema.values import Values
 
 from ..contents import Gridded, LongForm
-from ..dense_export import check_numbers, check_room, only_attribute, with_default
 from ..files.atomic_write import replacing_text
+from ..matrix_export import check_matrix, corner_name, matrix_rows
 from ..options import WriteOptions
 from ..spreadsheet_escaping import NULL, guarded
 from .layout.delimiters import DELIMITERS
@@ -34,7 +33,7 @@ _GROWTH = 12
 def write(path: str, content: Gridded | LongForm, options: WriteOptions, run: Run) -> None:
     delimiter, header = options.delimiter or ",", options.header is not False
     if isinstance(content, Gridded):
-        _check_matrix(content, path)
+        check_matrix(content, path)
     with replacing_text(path) as file:
         if isinstance(content, Gridded):
             file.writelines(_matrix_lines(content, delimiter, header, run))
@@ -144,27 +143,15 @@ def _row_lines(rows: LongForm, delimiter: str, header: bool, run: Run) -> Iterat
     yield from in_parallel_batches(finish, batches, task_bytes, run)
 
 
-def _check_matrix(gridded: Gridded, path: str) -> None:
-    check_numbers(gridded)
-    only_attribute(gridded, "a matrix")
-    if gridded.array.order != 2 or not gridded.array.cells:
-        raise DataError(f"a matrix has rows and columns, and the shape is {gridded.array.shape}; leave matrix out")
-    check_room(path, gridded.array.cells)
-
-
 def _matrix_lines(gridded: Gridded, delimiter: str, header: bool, run: Run) -> Iterator[memoryview]:
-    schema, (height, width) = gridded.schema, gridded.array.shape
-    (attribute,), labels = schema.attributes, list[pa.Array]()
+    schema, width, labels = gridded.schema, gridded.array.shape[1], list[pa.Array]()
     if header:
         down, across = (_Formatter(d.meaning.type, delimiter)(Vector(d.meaning.values)) for d in schema.dimensions)
-        corner = pa.array([""]) if schema.dims == ("d0", "d1") else _names(["\\".join(schema.dims)], delimiter)
+        corner = _names([name], delimiter) if (name := corner_name(schema)) else pa.array([""])
         yield joined_lines([corner, _join(across, width, delimiter)], delimiter)
         labels.append(down)
-    spell, step = _Formatter(attribute.type, delimiter), max(1, batch_rows(2, run) // width)
-    for start in range(0, height, step):
-        box = (range(start, min(start + step, height)), range(width))
-        values, null = with_default(dense(gridded.array, box, [0], run), 0, attribute)
-        texts = spell(Vector(values.ravel(), null.ravel()))
+    spell = _Formatter(schema.attributes[0].type, delimiter)
+    for rows, vector in matrix_rows(gridded, run):
+        texts = spell(vector)
         body = _join(texts if header else texts.fill_null("NaN"), width, delimiter)  # A blank row would be skipped.
-        yield joined_lines([*(each[start : start + step] for each in labels), body], delimiter)
-        run.report("Writing", box[0].stop, height)
+        yield joined_lines([*(each[rows.start : rows.stop] for each in labels), body], delimiter)
