@@ -13,15 +13,22 @@ from typing import Any
 from arraydb_storage import Attribute, Labels, Schema
 
 Metadata = Mapping[str, Any]
+PACKED = "arraydb_packing"
+"""The entry that says how a file had packed an attribute into integers. Only exports read it, so it is not shown."""
 _KEPT_WITH_UNITS = ("units", "grid_mapping")
 
 
 def combined(schema: Schema, metadata: Metadata) -> dict[str, Any]:
     """Return the single mapping that users see."""
-    if len(schema.attributes) == 1:
-        own = schema.attributes[0].metadata or {}
-        return {**own, **{key: value for key, value in metadata.items() if key not in own}}
-    return {**metadata, **{each.name: dict(each.metadata) for each in schema.attributes if each.metadata}}
+    own = {each.name: shown_entries(each) for each in schema.attributes}
+    if len(own) == 1:
+        (lone,) = own.values()
+        return {**lone, **{key: value for key, value in metadata.items() if key not in lone}}
+    return {**metadata, **{name: entries for name, entries in own.items() if entries}}
+
+
+def shown_entries(attribute: Attribute) -> dict[str, Any]:
+    return {key: value for key, value in (attribute.metadata or {}).items() if key != PACKED}
 
 
 def separated(schema: Schema, metadata: Metadata) -> tuple[Schema, Metadata]:
@@ -84,7 +91,7 @@ def report_other_metadata(kept: Metadata, others: Mapping[str, Metadata]) -> Non
         key: where
         for where, entries in reversed(list(others.items()))
         for key, value in entries.items()
-        if key != "units" and repr(kept.get(key)) != repr(value)
+        if key not in ("units", PACKED) and repr(kept.get(key)) != repr(value)
     }
     if lost:
         logging.getLogger("arraydb").warning(

@@ -44,7 +44,9 @@ def main():
         if chosen(f"ranks {shape_text(shape)} {loss}"):
             took, found = timed(partial(list, map(partial(chosen_rank, shape, rank, loss, level), range(SEEDS))))
             row(shape_text(shape), loss, level, rank, f"{found.count(rank)} of {SEEDS}", took / SEEDS)
-    row = table("JACKKNIFE of 100 samples", "Array", "Rank", "Holes", "Non-negative", "Fit (ms)", "Jackknife (ms)", "Ratio")
+    row = table(
+        "JACKKNIFE of 100 samples", "Array", "Rank", "Holes", "Non-negative", "Fit (ms)", "Jackknife (ms)", "Ratio"
+    )
     for shape, rank, holes, nonnegative in JACKKNIFE_CASES:
         if chosen(f"jackknife {shape_text(shape)}"):
             values = planted(shape, rank, 2, random := np.random.default_rng(SEED))

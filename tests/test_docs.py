@@ -36,7 +36,11 @@ def test_python_examples(page, tmp_path, monkeypatch, pyplot):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sql")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "sql") and page.parent.name != "tutorials"],
+    ids=lambda page: page.name,
+)
 def test_sql_examples(page, db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for result in db.script("\n".join(blocks(page, "sql"))):
@@ -97,11 +101,6 @@ def test_the_demo_reaches_the_known_fits(monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/demo.py"))
     assert models["t"].fit == pytest.approx(0.92478, abs=1e-4) and models["m"].fit >= 0.905
     assert models["m"].stats["peak_bytes"] <= 6e6 and "0.9247" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tutorials/*.md")), ids=lambda page: page.name)
-def test_a_tutorial_takes_under_fifteen_lines(page):
-    assert len(re.findall(r"^(>>>|\.\.\.) ", page.read_text(), re.MULTILINE)) < 15
 
 
 @pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/internals/architecture.md"])

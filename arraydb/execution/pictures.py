@@ -24,7 +24,7 @@ from ..models.plots.diagnostics import draw_intervals, draw_outliers, draw_overl
 from ..models.plots.figures import Picture
 from ..models.plots.options import PlotOptions, plot_options
 from ..models.plots.ranks import draw_ranks
-from ..planner.binder.sql.scope import as_table
+from ..planner.binder.sql.scope import Scope
 from ..planner.logical.fitting.models import ModelPlan, TableOfFits
 from ..planner.logical.plans import Plan, Relation, TablePlan
 from ..planner.physical.fitting.models import models_behind, open_model
@@ -63,7 +63,10 @@ def _model(model: ModelPlan, options: PlotOptions, run: Run) -> Draw:
 
 
 def _columns(source: Relation, run: Run) -> dict[str, Labels]:
-    plan, batches, count = as_table(source), [], 0
+    """An array's further labels are columns too."""
+    fields = {each.name: each.expression for each in Scope.of(source).fields} if isinstance(source, Plan) else {}
+    plan = Scope.of(source).rows(list(fields), list(fields.values())) if isinstance(source, Plan) else source
+    batches, count = [], 0
     with physical(plan).open(run) as table:
         for batch in table.batches(wanted := range(len(table.types)), run):
             batches.append(joined([batch], table.types, wanted))
@@ -79,7 +82,14 @@ def _columns(source: Relation, run: Run) -> dict[str, Labels]:
 
 
 def _table(source: Relation, options: PlotOptions, run: Run) -> Draw:
-    return partial(draw_table, source.name, _columns(source, run), options)
+    if isinstance(source, Plan) and not options.y:
+        options = replace(options, y=tuple(each.name for each in source.schema.attributes if each.name != options.x))
+    return partial(draw_table, _title(source), _columns(source, run), options)
+
+
+def _title(source: Relation) -> str:
+    """A query has only the name of its first source, which would mislead."""
+    return "" if source.is_query or (isinstance(source, TablePlan) and source.inputs) else source.name
 
 
 def _fits(source: TableOfFits, options: PlotOptions, run: Run) -> Draw:
@@ -124,7 +134,7 @@ def _array(source: Plan, layout: Layout, options: PlotOptions, run: Run) -> Draw
                 least, mean, greatest = binned(tensor, bins, run)
                 values.append(mean if is_map else _alternating(least, greatest, layout.axes[0]))
     drawn: Schema = plan_schema(dimensions, [replace(schema.attributes[at], labels=()) for at in numbers])
-    return partial(draw_array, source.name, drawn, layout, values, options)
+    return partial(draw_array, _title(source), drawn, layout, values, options)
 
 
 def _bins(dimension: Dimension, most: int) -> tuple[Values, Dimension]:

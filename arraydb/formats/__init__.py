@@ -30,21 +30,25 @@ class Format(NamedTuple):
     writing: tuple[str, ...] = ()
     rows: bool = False
     """Whether the format holds a table, and so is written from rows."""
+    compressions: tuple[str, ...] = ()
 
 
 _DATASET = ("variable", "decode_times")
+_CHUNKED = ("variable", "chunks", "packed")
 _LAYOUT = ("matrix", "header", "skip", "notes", "footer", "timezone", "text_columns")
 _TEXT = (*_LAYOUT, "delimiter", "encoding", "decimal", "dateformat", "calendar")
 FORMATS = {
     "npy": Format("numpy.npy", (".npy",)),
-    "npz": Format("numpy.npz", (".npz",), ("variable",), ("variable",)),
-    "zarr": Format("cf.zarr", (".zarr",), _DATASET, ("variable", "zarr_format")),
-    "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, ("variable",)),
-    "netcdf": Format("cf.netcdf", (".nc", ".nc4", ".cdf"), (*_DATASET, "default_fill"), ("variable",)),
+    "npz": Format("numpy.npz", (".npz",), ("variable",), ("variable",), compressions=("zlib",)),
+    "zarr": Format("cf.zarr", (".zarr",), _DATASET, (*_CHUNKED, "zarr_format"), compressions=("zlib", "zstd", "lz4")),
+    "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, _CHUNKED, compressions=("zlib",)),
+    "netcdf": Format(
+        "cf.netcdf", (".nc", ".nc4", ".cdf"), (*_DATASET, "default_fill"), _CHUNKED, compressions=("zlib", "zstd")
+    ),
     "mat": Format("matlab", (".mat",), ("variable",), ("variable", "version", "sparse")),
     "tns": Format("tensor_text.tns", (".tns", ".tns.gz"), ("base", "encoding"), ("header",)),
-    "parquet": Format("arrow.parquet", (".parquet", ".pq"), rows=True),
-    "arrow": Format("arrow.ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True),
+    "parquet": Format("arrow.parquet", (".parquet", ".pq"), rows=True, compressions=("zlib", "zstd", "lz4", "snappy")),
+    "arrow": Format("arrow.ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True, compressions=("zstd", "lz4")),
     "csv": Format("csv", (".csv", ".csv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
     "tsv": Format("csv", (".tsv", ".tsv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
     "xlsx": Format("excel", (".xlsx", ".xlsm"), ("sheet", *_LAYOUT), ("sheet", "matrix", "header"), rows=True),
@@ -109,7 +113,12 @@ def write(path: str, options: Mapping[str, Any], rows: LongForm, gridded: Gridde
     """Stream an array or a table into a file. A failure leaves what was at `path` as it was."""
     chosen, path = read_options(WriteOptions, options), checked(path)
     name = chosen.format or _format_of(path)
-    _refuse_others(options, name, FORMATS[name].writing)
+    compressions = FORMATS[name].compressions
+    _refuse_others(options, name, (*FORMATS[name].writing, *["compression"] * bool(compressions)))
+    if chosen.compression not in (None, "none", *compressions):
+        raise QueryError(
+            f"the format {name} has no compression '{chosen.compression}'; use {' or '.join(compressions)}"
+        )
     if name == "tsv":
         chosen = replace(chosen, delimiter=chosen.delimiter or "\t")
     from_rows = FORMATS[name].rows and not chosen.matrix

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from math import prod
@@ -14,12 +14,13 @@ from arraydb_operators.relational.cell_array import CellArray
 from arraydb_operators.relational.cells.dense import dense
 from arraydb_operators.relational.cells.tensor_adapters import AttributeArray, Cells
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Attribute, Block, Box, DataError, Grid, LimitError, Page, QueryError
+from arraydb_storage import Attribute, Block, Box, DataError, Grid, LimitError, Page, QueryError, Schema
 from arraydb_storage.grid import CHUNK_CELLS, Shape, slices
 from arraydb_storage.schema.types import NUMBERS
 from arraydb_storage.schema.values import Values
 from arraydb_storage.system.sizes import format_size
 
+from ..modes import mode_number
 from .contents import Gridded
 from .schema_json import automatic_schema
 
@@ -197,6 +198,22 @@ def file_chunks(tensor: ChunkedArray, run: Run) -> Shape:
     most = min(CHUNK_CELLS, max(1, run.chunk_cells // 2))
     grid = tensor.grid(run).coarsen(min(_SMALLEST_CHUNK, most // 2)).refine(most)
     return tuple(max(1, side) for side in grid.largest)
+
+
+def asked_chunks(schema: Schema, asked: int | Shape | Mapping[str, int] | None, usual: Shape, run: Run) -> Shape:
+    """The option `chunks`: one side for all dimensions, a side for each, or sides by name."""
+    if asked is None:
+        return usual
+    if isinstance(asked, Mapping):
+        named = {mode_number("the array", schema.dims, name): side for name, side in asked.items()}
+        asked = tuple(named.get(mode, side) for mode, side in enumerate(usual))
+    sides = (asked,) * len(usual) if isinstance(asked, int) else asked
+    if len(sides) != len(usual):
+        raise QueryError(f"chunks has {len(sides)} sides, but the array has {len(usual)} dimensions")
+    chunks = tuple(max(1, min(pair)) for pair in zip(sides, schema.shape, strict=True))
+    if 32 * prod(chunks) > run.reservation.pool.capacity:
+        raise LimitError(f"a chunk of {prod(chunks):,} cells is written whole; make it smaller, or raise memory_limit")
+    return chunks
 
 
 def copy_chunks(

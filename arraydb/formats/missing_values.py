@@ -78,7 +78,8 @@ def _value(spelling: str, type: Type) -> Any:
         if np.iinfo(dtype).min <= (number := Decimal(spelling)) <= np.iinfo(dtype).max and number == int(number):
             return int(number)
     elif type in _PLAIN_TIMES and (time := datetime.fromisoformat(spelling)).tzinfo is None and "-" in spelling:
-        if (moment := np.datetime64(time)).astype(dtype).astype(moment.dtype) == moment:
+        moment = np.datetime64(time)
+        if moment.astype(dtype).astype(moment.dtype) == moment:
             return moment
     raise ValueError(spelling)
 

@@ -1,13 +1,14 @@
 """The options of reading and writing files. `None` leaves the choice to the file or the format."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from arraydb_operators.expressions.zones import tzinfo_of, zone_name
 from arraydb_storage import DataError
 
-from ..options import Expected, flag, is_whole, list_of, one_of, option, text, whole_number
+from ..options import Expected, flag, is_whole, list_of, one_of, one_or_list, option, positive, text, whole_number
 
 _format = one_of("npy", "npz", "zarr", "hdf5", "netcdf", "mat", "tns", "parquet", "arrow", "csv", "tsv", "xlsx")
 _calendar = one_of(
@@ -55,6 +56,17 @@ def _sheet(value: Any) -> str | int:
     return value if isinstance(value, str) else int(value)
 
 
+def _compression(value: Any) -> str:
+    return one_of("none", "zlib", "zstd", "lz4", "snappy")(
+        "zlib" if str(value).lower() in ("gzip", "deflate") else value
+    )
+
+
+def _chunks(value: Any) -> Any:
+    is_named = isinstance(value, Mapping)
+    return {text(name): positive(side) for name, side in value.items()} if is_named else one_or_list(positive)(value)
+
+
 def _version(value: Any) -> str:
     return one_of("5", "7.3")(str(value))
 
@@ -98,6 +110,11 @@ class WriteOptions:
     matrix: bool = option(flag, "whether to write a CSV or a sheet as a matrix", False)
     header: bool | None = option(flag, "false for a CSV of values alone; true for pyttb's header in .tns", None)
     delimiter: str | None = option(_delimiter, "what separates a CSV's fields", None)
+    compression: str | None = option(
+        _compression, "'none', 'zlib', 'zstd', 'lz4' or 'snappy', as the format allows", None
+    )
+    chunks: Any = option(_chunks, "the sides of the file's chunks: a list, or such as {time: 1}", None)
+    packed: bool = option(flag, "false to write floats even if the values came from a packed file", True)
     zarr_format: int = option(whole_number(2, 3), "2 or 3", 3)
     version: str | None = option(_version, "the version of a .mat file, '5' or '7.3'", None)
     sparse: bool | None = option(flag, "whether a .mat file lists only the non-zeros", None)

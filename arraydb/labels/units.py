@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from arraydb_storage import Attribute, DataError, Labels
+from arraydb_storage import Attribute, DataError, Labels, NotFoundError, Schema
+from arraydb_storage.errors import suggest
 from arraydb_storage.schema.types import NUMBERS
 
 _SPELLINGS = {
@@ -68,3 +70,27 @@ def check_units(items: Mapping[str, Attribute | Labels], way_out: str) -> None:
     for where, units in stated[1:]:
         if not same_units(units, stated[0][1]):
             raise DataError(f"{where} is in units of '{units}', but {stated[0][0]} in '{stated[0][1]}'; {way_out}")
+
+
+def with_units(schema: Schema, given: Mapping[str, str]) -> Schema:
+    """State the units of some dimensions' labels and of some attributes. Nothing is converted."""
+    wanted = {name.casefold(): units for name, units in given.items()}
+
+    def stated(name: str, owner: Any) -> Any:
+        units = wanted.pop(name.casefold())
+        if owner.type not in NUMBERS or (owner.units is not None and not same_units(owner.units, units)):
+            has = f"is in {owner.units}" if owner.type in NUMBERS else f"holds {owner.type}"
+            raise DataError(f"'{name}' {has}, so it cannot be in {units}; convert it in a SELECT")
+        return replace(owner, metadata={**(owner.metadata or {}), "units": units})
+
+    dimensions = tuple(
+        replace(each, labels=(stated(each.name, each.meaning), *(x for x in each.labels if x.name)))
+        if each.name.casefold() in wanted
+        else each
+        for each in schema.dimensions
+    )
+    attributes = tuple(stated(x.name, x) if x.name.casefold() in wanted else x for x in schema.attributes)
+    for name in wanted:
+        known = [*schema.dims, *(each.name for each in attributes)]
+        raise NotFoundError(f"units names '{name}', which is no dimension or attribute{suggest(name, known)}")
+    return replace(schema, dimensions=dimensions, attributes=attributes)

@@ -114,7 +114,7 @@ class Expressions(ABC):
             raise cursor.error(f"the option '{key}' is given twice", first)
         if arrow:
             cursor.expect("=>")
-        if arrow and cursor.accept("{"):
+        if cursor.accept("{"):
             options[key] = self._dictionary()
         else:
             options[key] = Literal(True) if not arrow and cursor.key() in (",", ")") else self.formula()

@@ -245,3 +245,11 @@ def test_values_in_other_units_are_never_mixed_in(db):
 def test_regrid_does_not_average_longitudes_across_their_jump(db):
     db["x"] = xr.DataArray(np.ones(6), {"lon": [350.0, 355, 0, 5, 10, 15]})
     assert db.sql("FROM regrid(x, 3, avg(v))").labels["lon"].tolist() == [355, 10]
+
+
+def test_units_can_be_stated_for_a_new_array_but_not_changed(db):
+    db.sql("CREATE ARRAY x (units {i: 'nm', V: 'RU'}) AS build(<v: double> [i=5:6], i)")
+    found = db["x"].to_xarray()
+    assert (found.units, found.i.units, list(found.i)) == ("RU", "nm", [5, 6])
+    with pytest.raises(arraydb.DataError, match="is in nm, so it cannot be in m"):
+        db.create("y", db["x"], units={"i": "m"})

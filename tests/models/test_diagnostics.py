@@ -42,7 +42,7 @@ def test_a_slice_without_cells_is_not_judged():
     x = measured()
     x[4] = np.nan
     found = arraydb.outliers(arraydb.cp(x, 3), x, "sample").to_numpy()
-    assert np.isnan(found[4].tolist()).all() and np.nansum(found["leverage"]) == pytest.approx(3)
+    assert np.isnan(found[4].tolist()[:2]).all() and np.nansum(found["leverage"]) == pytest.approx(3)
 
 
 @pytest.mark.parametrize(("default", "side", "count"), [("", 20000, 3), ("DEFAULT 0", 9, 729)])

@@ -73,8 +73,8 @@ def test_nonnegative_scores_and_fmax():
     new, basis = g(6, 30, 12) - 0.49, np.einsum("jr,kr->jkr", *m.factors[1:]).reshape(-1, 3)
     expected = np.array([nnls(basis, each.ravel())[0] for each in new])
     assert (expected == 0).any()
-    np.testing.assert_allclose(arraydb.scores(m, new), expected, atol=1e-6)
-    np.testing.assert_allclose(arraydb.scores(m, new, scale="fmax"), expected * basis.max(0), atol=1e-6)
+    np.testing.assert_allclose(arraydb.scores(m, new, 0), expected, atol=1e-6)
+    np.testing.assert_allclose(arraydb.scores(m, new, 0, scale="fmax"), expected * basis.max(0), atol=1e-6)
     np.testing.assert_allclose(arraydb.scores(m), m.factors[0] * m.weights)
 
 

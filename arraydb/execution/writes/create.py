@@ -1,7 +1,7 @@
 """Storing a new array or a new model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,9 +14,10 @@ from arraydb_storage import Box, ConflictError, QueryError, Schema, Store, Versi
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.types import NUMBERS
 
+from ...labels.units import with_units
 from ...metadata import marked_separate
 from ...modes import matching
-from ...options import list_of, option, positive
+from ...options import Expected, list_of, option, positive, text
 from ...planner.binder.definitions.reads import Read, for_database
 from ...planner.binder.sql.scope import as_table
 from ...planner.binder.to_array import MISSING, CellOptions, stored_names, to_array
@@ -32,13 +33,20 @@ from ...runtime.engine import Engine
 from ...runtime.settings import Settings
 
 
+def _units(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise Expected("units by name, as in {em: 'nm'}")
+    return {text(name): text(units) for name, units in value.items()}
+
+
 @dataclass(frozen=True)
 class ArrayOptions(CellOptions):
     chunks: Shape | None = option(list_of(positive), "the shape of a chunk", None)
+    units: Mapping[str, str] | None = option(_units, "the units of dimensions or attributes, as in {em: 'nm'}", None)
 
     @property
     def arranges_cells(self) -> bool:
-        return any(each is not None for each in (self.dims, self.chunks, self.default, self.aggregate))
+        return any(each is not None for each in (self.dims, self.chunks, self.default, self.aggregate, self.units))
 
     def schema(self, source: Schema) -> Schema:
         names = source.dims if self.dims is None else self.dims
@@ -51,7 +59,8 @@ class ArrayOptions(CellOptions):
         default: dict[str, Any] = {} if self.default is None else {"default": value}
         named = zip(source.attributes, stored_names([each.name for each in source.attributes], names), strict=True)
         attributes = tuple(replace(x, name=name, **(default if x.type in NUMBERS else {})) for x, name in named)
-        return Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
+        schema = Schema(dimensions, attributes, self.chunks or source.chunks, source.automatic and not self.chunks)
+        return with_units(schema, self.units) if self.units else schema
 
 
 def stays_table(source: Relation, options: ArrayOptions) -> bool:

@@ -60,6 +60,8 @@ def import_into(target: Scan, source: Relation, options: ImportOptions, along: s
     An array that is still empty keeps its declared schema, and so does a replaced one if the file fits it.
     """
     filled, schema = target.outline.population > 0, target.schema
+    if options.units and not (options.replace and filled):
+        raise QueryError(f"{target.name} exists, and keeps its own units; leave out units")
     listed = isinstance(source, FromRows)
     if options.dims and not options.replace and same_names(options.dims, schema.dims):
         source = arranged(source, ArrayOptions(options.dims), engine) if isinstance(source, Plan) else source

@@ -76,6 +76,7 @@ def _slices(file: pa.NativeFile, numbers: list[int], run: Run) -> Iterator[pa.Re
 
 def write(path: str, rows: LongForm, options: WriteOptions, run: Run) -> None:
     schema, new = arrow_schema(rows), pa.ipc.new_stream if path.lower().endswith(".arrows") else pa.ipc.new_file
-    with replacing(path) as temporary, pa.OSFile(temporary, "wb") as file, new(file, schema) as writer:
+    asked = pa.ipc.IpcWriteOptions(compression=None if options.compression == "none" else options.compression)
+    with replacing(path) as temporary, pa.OSFile(temporary, "wb") as file, new(file, schema, options=asked) as writer:
         for batch in record_batches(rows, schema, run):
             writer.write_batch(batch)

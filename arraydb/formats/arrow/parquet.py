@@ -180,11 +180,11 @@ class _File:
 
 
 def write(path: str, rows: LongForm, options: WriteOptions, run: Run) -> None:
-    schema = arrow_schema(rows)
+    schema, compression = arrow_schema(rows), (options.compression or "snappy").replace("zlib", "gzip")
     with (
         replacing(path) as temporary,
         pa.OSFile(temporary, "wb") as file,
-        pq.ParquetWriter(file, schema, write_page_checksum=True) as writer,
+        pq.ParquetWriter(file, schema, compression=compression, write_page_checksum=True) as writer,
     ):
         for batch in record_batches(rows, schema, run):
             writer.write_batch(batch)

@@ -12,7 +12,7 @@ from arraydb_storage.schema.label_placement import PlacedLabels, attached
 from arraydb_storage.system.sizes import format_size
 
 from ...labels.matching import counts_from
-from ...metadata import separated
+from ...metadata import PACKED, separated
 from ..contents import Gridded, Matches
 from ..globs.common_types import widened
 from ..names import choose, distinct, last_part, listing
@@ -176,5 +176,5 @@ class Dataset:
 
 
 def _metadata(decoder: NumberDecoder) -> dict[str, Any]:
-    found = to_metadata(decoder.variable.attrs) | decoder.validity()
+    found = to_metadata(decoder.variable.attrs) | decoder.validity() | {PACKED: decoder.recorded_packing}
     return {key: value for key, value in found.items() if value is not None}

@@ -18,14 +18,15 @@ from arraydb_storage.schema.types import CALENDARS
 from arraydb_storage.schema.values import Values
 
 from ...labels.reshaping import named_labels, names_of_bounds
-from ...metadata import separated
+from ...metadata import PACKED, separated
 from ..contents import Gridded
-from ..dense_export import check_dense, check_names, choose_fill, file_chunks, renamed, tensor
+from ..dense_export import asked_chunks, check_dense, check_names, choose_fill, file_chunks, renamed, tensor
 from ..labelling import to_labels
 from ..options import WriteOptions
 from ..schema_json import KEY, Description, automatic_schema, plain
 from .coordinates import BYTES
 from .masking_and_packing import valid_limits
+from .repacking import repacked
 from .times import encode_times, is_duration, is_time
 from .variable import COORDINATES, ENCODING, OWN_TYPE, VALIDITY
 
@@ -49,6 +50,7 @@ class Field(NamedTuple):
     chunks: Shape
     fill: float | None
     attrs: dict[str, Any]
+    compression: str | None = None
 
 
 class Export(NamedTuple):
@@ -101,7 +103,8 @@ def prepare(
     for number, attribute in enumerate(schema.attributes):
         own = (x for x in listed if not x.labels.extra_axes and number in (x.attributes or [number]))
         attrs = attributes(attribute.metadata) | _listing([each.labels.name for each in own])
-        fields.append(_field(gridded, number, attrs, default_fill, run))
+        field = _field(gridded, number, attrs, default_fill, run)
+        fields.append(_as_asked(field, schema, (attribute.metadata or {}).get(PACKED), options, holds_json, run))
     loose = [x.labels.name for x in listed if x.labels.extra_axes not in ((), (x.labels.name,))]
 
     # The description holds only the metadata that the attributes do not hold exactly.
@@ -214,6 +217,22 @@ def _field(gridded: Gridded, number: int, attrs: dict[str, Any], default_fill: D
     return Field(attribute.name, values, file_chunks(values, run), np.nan if values.dtype.kind == "f" else fill, attrs)
 
 
+def _as_asked(
+    field: Field, schema: Schema, packing: Mapping[str, Any] | None, options: WriteOptions, holds_json: bool, run: Run
+) -> Field:
+    """Values that came from a packed file are packed again. If they have changed too much for that, compression
+    makes up for some of the size.
+    """
+    field = field._replace(
+        chunks=asked_chunks(schema, options.chunks, field.chunks, run), compression=options.compression
+    )
+    if not (packing and options.packed and field.tensor.dtype.kind == "f"):
+        return field
+    packed = repacked(field.tensor, packing, field.attrs, run, holds_json=holds_json)
+    compression = options.compression or ("zlib" if packing["compressed"] or not packed else None)
+    return field._replace(compression=compression, **(packed._asdict() if packed else {}))
+
+
 def _extremes(gridded: Gridded, number: int, run: Run) -> Values:
     """Return a few of an attribute's values, including its least and its greatest."""
     default = gridded.schema.attributes[number].default
@@ -252,7 +271,7 @@ def _attrs(metadata: Mapping[str, Any], holds_json: bool) -> dict[str, Any]:
 
 def _inexact(metadata: Mapping[str, Any] | None, holds_json: bool) -> dict[str, Any]:
     exact = _attrs(entries := plain(metadata or {}), holds_json)
-    return {key: value for key, value in entries.items() if exact.get(key) is not value}
+    return {key: value for key, value in entries.items() if exact.get(key) is not value and key != PACKED}
 
 
 def _is_attribute_name(key: str, holds_json: bool) -> bool:

@@ -174,7 +174,16 @@ def variable(dataset: Any, opened: Opener) -> Variable:
 
     scales = {scale.name.lstrip("/"): dim[0].name.lstrip("/") for dim in dataset.dims for scale in dim.values()[1:]}
     dims, attrs = _dimension_paths(dataset), attributes(dataset)
-    return Variable(dataset.shape, dataset.dtype, fetch, dims, attrs, dataset.chunks, scales=scales)
+    return Variable(
+        dataset.shape,
+        dataset.dtype,
+        fetch,
+        dims,
+        attrs,
+        dataset.chunks,
+        scales=scales,
+        is_compressed=bool(dataset.compression),
+    )
 
 
 def _dimension_paths(dataset: Any) -> tuple[str, ...]:
@@ -217,12 +226,12 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
             for name, dims, *_ in export.coordinates:
                 if dims != (name,):
                     _name_dimensions(file[name], dims)
-        for name, tensor, chunks, fill, attrs in export.fields:
+        for name, tensor, chunks, fill, attrs, compression in export.fields:
             with exclusive():
                 shape, dtype = tensor.shape, tensor.dtype
-                target = file.create_dataset(
-                    name, shape, dtype, chunks=chunks if shape and tensor.cells else None, track_order=True
-                )
+                layout: dict[str, Any] = {"chunks": chunks} if shape and tensor.cells else {}
+                layout |= {"compression": "gzip", "shuffle": True} if layout and compression == "zlib" else {}
+                target = file.create_dataset(name, shape, dtype, track_order=True, **layout)
                 target.attrs.update(attrs if fill is None else {**attrs, "_FillValue": dtype.type(fill)})
                 _name_dimensions(target, export.dims)
             copy_chunks(tensor, chunks, partial(assign, target), run)

@@ -40,7 +40,26 @@ class NumberDecoder:
 
     @cached_property
     def packing(self) -> dict[str, Any]:
-        return {name: _one_number(name, value) for name in PACKING if (value := self._given(name)) is not None}
+        found = {name: _one_number(name, value) for name in PACKING if (value := self._given(name)) is not None}
+        return {name: np.float32(x) for name, x in found.items()} if self._given(OWN_TYPE) == "float32" else found
+
+    @property
+    def recorded_packing(self) -> dict[str, Any] | None:
+        """What an export needs in order to pack the values as they were, as JSON data."""
+        if (
+            not self.packing.get("scale_factor", bool(self.packing))
+            or self.held.kind not in "iu"
+            or self.held.itemsize > 4
+        ):
+            return None
+        limits = np.iinfo(self.held)
+        fills = [
+            {"fill": int(each)} for each in sorted(self.fills) if limits.min <= each <= limits.max and each == int(each)
+        ]
+        factor_type = "float32" if all(each.dtype == np.float32 for each in self.packing.values()) else "float64"
+        factors = {name: float(each) for name, each in self.packing.items()}
+        form = {"type": self.held.name, "factor_type": factor_type, "compressed": self.variable.is_compressed}
+        return form | factors | next(iter(fills), {})
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:

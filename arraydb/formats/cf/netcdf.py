@@ -65,7 +65,9 @@ def _variable(variable: Any, opened: Opener) -> Variable:
     fill = default_fill(dtype) if dtype.kind in "iuf" else None
     members = getattr(variable.datatype, "enum_dict", {})  # An enumeration's names, as CF would state them.
     flags = {"flag_values": list(members.values()), "flag_meanings": " ".join(members)} if members else {}
-    return Variable(variable.shape, dtype, fetch, dims, flags | vars(variable), variable.chunking(), fill)
+    is_compressed = any((variable.filters() or {}).get(name) for name in ("zlib", "zstd", "szip", "bzip2", "blosc"))
+    attrs = flags | vars(variable)
+    return Variable(variable.shape, dtype, fetch, dims, attrs, variable.chunking(), fill, is_compressed=is_compressed)
 
 
 def default_fill(dtype: np.dtype[Any]) -> Any:
@@ -148,7 +150,12 @@ def _write_coordinate(file: Any, coordinate: Coordinate) -> None:
 def _create(file: Any, dims: tuple[str, ...], field: Field) -> Any:
     is_bool, fill = field.tensor.dtype == bool, False if field.fill is None else field.fill
     type = "int8" if is_bool else field.tensor.dtype.name
-    variable = file.createVariable(field.name, type, dims, fill_value=fill, chunksizes=field.chunks or None)
+    compression = (
+        {"compression": field.compression, "shuffle": True} if dims and field.compression not in (None, "none") else {}
+    )
+    variable = file.createVariable(
+        field.name, type, dims, fill_value=fill, chunksizes=field.chunks or None, **compression
+    )
     variable.set_auto_maskandscale(False)
     if dims:
         variable.set_var_chunk_cache(1)  # Each chunk is written whole. A size of 0 would mean the default.

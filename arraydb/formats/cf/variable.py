@@ -9,6 +9,7 @@ import numpy as np
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.values import Values
 
+from ...metadata import PACKED
 from ..schema_json import KEY, plain
 
 OWN_TYPE = "arraydb_type"
@@ -19,7 +20,7 @@ FILLS = ("_FillValue", "missing_value")
 PACKING = ("scale_factor", "add_offset")
 VALIDITY = ("valid_range", "valid_min", "valid_max")
 ENCODING = {
-    *(*FILLS, *PACKING, OWN_TYPE, KEY, "coordinates", "_Unsigned", "_Encoding", "_ARRAY_DIMENSIONS"),
+    *(*FILLS, *PACKING, OWN_TYPE, KEY, PACKED, "coordinates", "_Unsigned", "_Encoding", "_ARRAY_DIMENSIONS"),
     *("_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_IsNetcdf4", "_SuperblockVersion"),
     *("_Format", "_Codecs", "_Storage", "_ChunkSizes", "_DeflateLevel", "_Shuffle", "_Fletcher32", "_Endianness"),
     *("_NoFill", "_Filter"),
@@ -43,6 +44,7 @@ class Variable:
     """In HDF5, the paths of any dimension scales after the first of a dimension, each with the path of the first."""
     is_decoded: bool = False
     """Whether its values are already those that they stand for, whatever its attributes say."""
+    is_compressed: bool = False
     is_link: bool = False
     """Whether it is only another name for a variable of the same file."""
 

@@ -83,7 +83,9 @@ def _variable(array: Any, source: Source) -> Variable:
                 raise DataError("it holds pickled values, which could run code if they were read")
             return array[key]
 
-    return Variable(array.shape, dtype, fetch, dimension_names(array), attrs, array.chunks)
+    return Variable(
+        array.shape, dtype, fetch, dimension_names(array), attrs, array.chunks, is_compressed=bool(array.compressors)
+    )
 
 
 def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
@@ -99,14 +101,30 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
             dtype, whole = str if values.dtype == object else values.dtype, tuple(max(1, n) for n in values.shape)
             with warnings.catch_warnings(action="ignore"):  # Zarr 3 has yet to settle its type for bytes.
                 _create(group, name, dims, fill, attrs, shape=values.shape, dtype=dtype, chunks=whole)[...] = values
-        for name, tensor, chunks, fill, attrs in export.fields:
+        for name, tensor, chunks, fill, attrs, compression in export.fields:
+            layout = {"shape": tensor.shape, "dtype": tensor.dtype, "chunks": chunks}
             target = _create(
-                group, name, export.dims, fill, attrs, shape=tensor.shape, dtype=tensor.dtype, chunks=chunks
+                group,
+                name,
+                export.dims,
+                fill,
+                attrs,
+                compressors=_compressors(compression, options.zarr_format),
+                **layout,
             )
             copy_chunks(tensor, chunks, partial(_put_unless_blank, target), run)
         # xarray warns of a store without consolidated metadata, and Zarr 3 of one with it.
         with warnings.catch_warnings(action="ignore"):
             zarr.consolidate_metadata(store)
+
+
+def _compressors(compression: str | None, zarr_format: int) -> Any:
+    """Blosc shuffles the bytes first, which suits numbers. Zarr's own default is Zstandard alone."""
+    if compression in (None, "none"):
+        return None if compression else "auto"
+    if zarr_format == 2:
+        return optional("numcodecs", "formats").Blosc(compression)
+    return optional("zarr.codecs", "formats").BloscCodec(cname=compression, shuffle="shuffle")
 
 
 def _put_unless_blank(target: Any, key: tuple[slice, ...], values: Values) -> None:

@@ -60,7 +60,9 @@ def _transcribe(source: Source, scratch: Scratch, options: ReadOptions, run: Run
             worksheet = Worksheet(archive, name)
             survey = worksheet.survey()
             with run.reservation.hold(survey.nbytes, f"the sheet '{name}', which is read whole"):
-                transcript = Transcript(book.get_sheet_by_name(name, load_merged_cells=True), worksheet, survey, options)
+                transcript = Transcript(
+                    book.get_sheet_by_name(name, load_merged_cells=True), worksheet, survey, options
+                )
                 start = scratch.append(_joined(transcript.lines(), run))
                 merged += transcript.merged
                 del transcript

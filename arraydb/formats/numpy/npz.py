@@ -71,7 +71,8 @@ def write(path: str, gridded: Gridded, options: WriteOptions, run: Run) -> None:
     own = Description(gridded.schema, gridded.metadata)
     check_names(own.names)
     values = tensors(gridded, path)
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    method = zipfile.ZIP_DEFLATED if options.compression == "zlib" else zipfile.ZIP_STORED
+    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", method) as archive:
         for name, tensor in zip(own.names, values, strict=True):
             # Chunks arrive in any order, and a member is written from start to end.
             with tempfile.TemporaryFile(dir=os.path.dirname(temporary)) as file:

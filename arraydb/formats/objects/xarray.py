@@ -10,7 +10,7 @@ from arraydb_storage import DataError, Labels, Schema
 from arraydb_storage.schema.types import NUMBERS, timestamp_type
 
 from ...labels.reshaping import named_labels
-from ...metadata import separated
+from ...metadata import separated, shown_entries
 from ..cf.dataset import Dataset
 from ..cf.read_state import Reading
 from ..cf.variable import COORDINATES, OWN_TYPE, Variable
@@ -75,7 +75,7 @@ def to_xarray(schema: Schema, data: Sequence[Any], metadata: Mapping[str, Any]) 
         if not each.own_labels
     }
     variables = {
-        each.name: xarray.Variable(schema.dims, values, dict(each.metadata or {}))
+        each.name: xarray.Variable(schema.dims, values, shown_entries(each))
         for each, values in zip(schema.attributes, data, strict=True)
     }
     for placed in named_labels(schema.dimensions, schema.attributes):

@@ -130,12 +130,12 @@ def rank_row(best: Decomposition, notices: Sequence[str], array: Tensor | None, 
     }
 
 
-def validation_columns(ranks: Values, errors: Values, optimism: Values) -> dict[str, Values]:
+def validation_columns(ranks: Values, errors: Values, optimism: Values, degenerate: Values) -> dict[str, Values]:
     """`errors` has a row for each rank, and a column for each hidden part.
 
-    The chosen rank is the lowest whose squared error is not clearly above the least. All ranks were scored on the same
-    parts, so their differences are judged part by part. A refit that starts from the whole array's model may remember
-    a little of the hidden cells, and its squared error is first raised by that share, its `optimism`.
+    The chosen rank is the lowest sound one whose squared error is not clearly above the least. All ranks were scored on
+    the same parts, so their differences are judged part by part. A refit that starts from the whole array's model may
+    remember a little of the hidden cells, and its squared error is first raised by that share, its `optimism`.
     """
     errors = errors[:, ~np.isnan(errors).any(0)]
     (count, parts), nothing = errors.shape, np.full(len(errors), np.nan)
@@ -146,12 +146,13 @@ def validation_columns(ranks: Values, errors: Values, optimism: Values) -> dict[
             "chosen": np.zeros(count, bool),
         }
     squares = errors**2 * (1 + optimism[:, None])
-    excess = squares - squares[squares.mean(1).argmin()]
+    is_sound = ~degenerate | degenerate.all()
+    excess = squares - squares[np.where(is_sound, squares.mean(1), np.inf).argmin()]
     is_as_good = excess.mean(1) <= _STANDARD_ERRORS * excess.std(1, ddof=1) / sqrt(parts) + _EXACT**2
     return {
         "held_out_error": errors.mean(1),
         "held_out_se": errors.std(1, ddof=1) / sqrt(parts),
-        "chosen": ranks == ranks[is_as_good].min(),
+        "chosen": ranks == ranks[is_as_good & is_sound].min(),
     }
 
 

@@ -41,6 +41,8 @@ class _Column(NamedTuple):
     each: list[Drawing]
     """One for each component."""
     together: Drawing | None = None
+    rank: int = 0
+    """How many components `together` shows."""
 
 
 def draw_model(model: ModelValue, options: PlotOptions, figure: Any) -> None:
@@ -60,7 +62,7 @@ def draw_model(model: ModelValue, options: PlotOptions, figure: Any) -> None:
     for panel, draw in zip(panels(figure, len(drawings), title), drawings, strict=True):
         draw(panel)
     if any(each.together for each in columns):
-        _legend(figure, model)
+        _legend(figure, model, max(each.rank for each in columns if each.together))
     return None
 
 
@@ -104,14 +106,15 @@ def _columns(model: ModelValue, options: PlotOptions) -> Iterator[_Column]:
             continue
         if factor.ndim > 2:
             each: list[Drawing] = [partial(_stacked_lines, dimension, factor[..., [at]], first=at) for at in components]
-            yield _Column(each, partial(_stacked_lines, dimension, factor))
+            yield _Column(each, partial(_stacked_lines, dimension, factor), factor.shape[-1])
         elif labels and mode == coloured:
             keyed = 0 if options.layout == "components" else components[-1]
             yield _Column([partial(_points, dimension, factor, at, labels, at == keyed) for at in components])
         else:
             alone = style_alone(dimension, mode in joined)
             each = [partial(draw_series, dimension, factor[:, [at]], style=alone, first=at) for at in components]
-            yield _Column(each, partial(draw_series, dimension, factor, style="lines" if mode in joined else "points"))
+            together = partial(draw_series, dimension, factor, style="lines" if mode in joined else "points")
+            yield _Column(each, together, factor.shape[-1])
 
 
 def _stacked_lines(dimension: Dimension, factors: Values, panel: Any, first: int = 0) -> None:
@@ -163,8 +166,8 @@ def _convergence(lead_in: list[float], history: list[float], converged: bool, pa
     panel.ticklabel_format(axis="y", useOffset=False)
 
 
-def _legend(figure: Any, model: ModelValue) -> None:
-    rank, line = max(model.ranks), optional("matplotlib.lines", "plot").Line2D
+def _legend(figure: Any, model: ModelValue, rank: int) -> None:
+    line = optional("matplotlib.lines", "plot").Line2D
     texts = [str(component) for component in range(min(rank, DISTINCT))]
     part, heading = model.family.strength
     if has_weights := part in model.parts:

@@ -17,6 +17,7 @@ from .axis import is_categorical, lay_out, shortened
 DISTINCT = 10
 """The components or series that get a colour or a panel of their own."""
 MOST_POINTS, _MARKED_POINTS, _MOST_BARS = 4000, 30, 200
+_TRACE = 0.05
 _THINGS = re.compile(
     r"(sample|neuron|unit|trial|subject|patient|run|batch|user|item|cell|channel|station|component|member)s?(_?id)?"
 )
@@ -107,15 +108,12 @@ def span(panel: Any, places: Values) -> None:
 
 
 def colour_scale(values: Values) -> dict[str, Any]:
-    """Values of both signs get a diverging scale that is white at 0. Any others get a sequential one."""
+    """Values of both signs get a diverging scale that is white at 0, unless one sign is only a trace, as noise is."""
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-    reach = max(-low, high)
-    return (
-        {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
-        if low < 0 < high
-        else {"cmap": "viridis", "vmin": low, "vmax": high}
-    )
+    if min(-low, high) > _TRACE * (reach := max(-low, high)):
+        return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+    return {"cmap": "viridis", "vmin": low, "vmax": high}
 
 
 def draw_map(up: Dimension, across: Dimension, image: Values, panel: Any, scale: dict[str, Any] | None = None) -> Any:

@@ -247,6 +247,8 @@ class Binder:
         query = view_query(version, self.views)
         inner = replace(self, parameters=(), named=(), outer_names=frozenset(), views=(*self.views, version.name))
         _check_size(step := inner._operand(Binder.step, query))
+        if step.is_query and step not in self.steps.values():
+            step.derive(name=version.name)
         return step
 
     def _reference(self, reference: syntax.Reference) -> Step:

@@ -44,8 +44,7 @@ class Spread:
         scale = np.divide(scale, self.model.weights, where=self.model.weights != 0, out=np.zeros(scale.shape))
         for mode in other_modes(len(factors), [self.mode]):
             own, known = factors[mode], self.model.factors[mode]
-            size = np.sqrt(np.vecdot(own, own) / (np.vecdot(known, known) + 1e-300))
-            size = np.where(np.vecdot(own, known) < 0, -size, size)
+            size = np.vecdot(own, known) / (np.vecdot(known, known) + 1e-300)
             factors[mode], scale = own / np.where(size == 0, 1, size)[..., None], scale * size
         factors[self.mode] = factors[self.mode] * scale[..., None]
         found = [own - known for own, known in zip(factors, self.model.factors, strict=True)]

@@ -58,12 +58,12 @@ class GeneralisedLoss(Loss):
         """The losses are deviances, and the trivial model is the best constant.
 
         A model may be 0 at a cell that it has not seen, where a single count would make its loss infinite. So it is
-        raised by a thousandth of the constant.
+        raised by a twentieth of the constant.
         """
         with tensor.loss_pass(tensor.weights, run) as cells:
             totals = cells.totals(self.domain, run)
             constant = self.constant(tensor.shape, totals.data / (totals.weight or 1))
-            parameter = fitted.parameters.get(DELTA, 1e-3 * min(float(constant.weights[0]), totals.least) + _LEAST_MEAN)
+            parameter = fitted.parameters.get(DELTA, 0.05 * min(float(constant.weights[0]), totals.least) + _LEAST_MEAN)
             own, trivial = (self.deviance(cells, model, parameter, run) for model in (fitted.model, constant))
         return sqrt(max(0.0, own) / trivial) if trivial > 0 else np.nan
 

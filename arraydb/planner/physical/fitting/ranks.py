@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from arraydb_operators.cp.matching import DEGENERATE
 from arraydb_operators.fitting.convergence import Fitted, fixed
 from arraydb_operators.fitting.final_model import Decomposition, decompose
 from arraydb_operators.fitting.losses import SQUARED_ERROR
@@ -86,7 +87,9 @@ class RankSweepPlan(PhysicalFits[RankSweep]):
                 for own, best, (rank, fit) in zip(errors, fits, self._fits.items(), strict=True):
                     context = fit.context_for(parts.rest, replace(largest.context, rank=rank), run)
                     own += held_out_errors(best, fit.problem, parts, is_warm, context, run)
-        return validation_columns(ranks, np.array(errors), is_warm * 2 * ranks * sum(array.shape) / array.observed)
+        optimism = is_warm * 2 * ranks * sum(array.shape) / array.observed
+        degenerate = np.array([each.summary["min_congruence"] < DEGENERATE for each in fits])
+        return validation_columns(ranks, np.array(errors), optimism, degenerate)
 
 
 class _Rivals:
