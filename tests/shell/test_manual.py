@@ -84,7 +84,7 @@ def test_the_scan_ends_statements_where_the_parser_does(text):
         ("RECONSTRUCT(m, fill => |", ["true", "false"]),
         ("gemm(a, a, al|", ["alpha => "]),
         ("COPY b FROM 'b.csv' (del|", ["delimiter "]),
-        ("COPY m TO 'm.png' (co|", ["color "]),
+        ("COPY m TO 'm.png' (col|", ["color "]),
         ("CREATE ARRAY b (ch|", ["chunks "]),
         ("CREATE ARRAY b <v: dou|", ["double"]),
         ("SET mem|", ["memory_limit = "]),
