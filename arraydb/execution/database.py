@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arraydb_operators.runtime.run import Run
@@ -16,6 +17,7 @@ from arraydb_storage.cancel import check_cancelled
 from arraydb_storage.errors import io_errors
 from arraydb_storage.grid import CHUNK_CELLS, Shape
 from arraydb_storage.schema.values import Values
+from arraydb_storage.urls import is_url
 
 from ..labels.user_labels import GivenLabels
 from ..options import read_options
@@ -44,20 +46,28 @@ class Database:
     def __init__(self, store: Store, engine: Engine, remove: Callable[[], object] = lambda: None) -> None:
         self._transactions: Transactions | None = Transactions(store)
         self.engine, self._remove = engine, remove
-        self.staging = store.staging
         self._at_exit: weakref.finalize[[], Database] | None = None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str] | None, settings: Settings, read_only: bool, cluster: Any) -> "Database":
+    def open(
+        cls,
+        path: str | os.PathLike[str] | None,
+        settings: Settings,
+        read_only: bool,
+        cluster: Any,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> "Database":
         with ExitStack() as own:
             workers = None if cluster is None else own.enter_context(closing(joined_cluster(cluster)))
-            with io_errors("create a temporary database"):
-                folder = tempfile.mkdtemp(prefix="arraydb-") if path is None else os.path.expanduser(path)
             if path is None:
-                own.callback(shutil.rmtree, folder, ignore_errors=True)
-            store = Store(folder, read_only=read_only)
-            engine = Engine(settings, store.staging)
-            engine.cluster = workers
+                with io_errors("create a temporary database"):
+                    path = tempfile.mkdtemp(prefix="arraydb-", dir=settings.temp_directory)
+                own.callback(shutil.rmtree, path, ignore_errors=True)
+                store = Store(path).without_writes() if read_only else Store(path)
+            else:
+                store = open_store(path, settings, read_only, storage_options)
+            engine = Engine(settings, store.spill_folder)
+            engine.cluster, engine.storage_options = workers, storage_options
             remove = partial(_close_own, own.pop_all(), os.getpid())
             # Results hold the engine, so a temporary database lasts as long as any of them.
             weakref.finalize(engine, remove)
@@ -98,7 +108,7 @@ class Database:
             self._at_exit.detach()
 
     def forbid_writes(self) -> None:
-        self._transactions = Transactions(Store(self.store.path, read_only=True))
+        self._transactions = Transactions(self.store.without_writes())
 
     def close(self) -> None:
         self.engine.close()
@@ -205,6 +215,18 @@ class Database:
     def _change(self, name: str, plan: Callable[[Scan], Change]) -> None:
         with self._writing() as (store, run):
             commit(store, name, plan, run)
+
+
+def open_store(
+    path: str | os.PathLike[str], settings: Settings, read_only: bool, options: Mapping[str, Any] | None = None
+) -> Store:
+    """Open a folder, or a database that is published at a URL, which can only be read."""
+    if not is_url(path):
+        return Store(os.path.expanduser(path), read_only=read_only)
+    from arraydb_storage.published.store import PublishedStore  # Deferred for start-up time.
+
+    folder = Path(settings.temp_directory) if settings.temp_directory else None
+    return PublishedStore(os.fspath(path), options, folder, settings.memory_limit // 8)
 
 
 def joined_cluster(given: Any) -> "Cluster":

@@ -6,11 +6,13 @@ from typing import Any
 
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import QueryError
+from arraydb_storage.urls import redacted
 
 from .. import formats
 from ..formats.contents import Gridded, LongForm
 from ..formats.files.atomic_write import replacing
-from ..formats.files.paths import check_replaceable, checked, split_suffix
+from ..formats.files.paths import checked, split_suffix
+from ..formats.files.places import check_target, place_of
 from ..formats.files.source import failures
 from ..models.files.long_form import long_form
 from ..models.files.writing import WRITERS
@@ -32,9 +34,9 @@ Export = Callable[[Run], None]
 def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Export:
     """A format that cannot hold a model is refused here, before the model is fitted."""
     with failures("write", path):
-        check_replaceable(checked(path))
+        check_target(path)
     given = options.get("format")
-    name = (given if isinstance(given, str) and given else split_suffix(checked(path))[1][1:]).lower()
+    name = (given if isinstance(given, str) and given else split_suffix(redacted(checked(path)))[1][1:]).lower()
     others = {key: value for key, value in options.items() if key != "format"}
     if name in PICTURE_FORMATS:
         from .pictures import bind_picture  # Deferred for start-up time.
@@ -55,17 +57,17 @@ def bind_export(source: Relation | ModelPlan, path: str, options: Mapping[str, A
 
 
 def _export_picture(picture: Callable[[Run], Picture], path: str, format: str, run: Run) -> None:
-    _write(path, partial(save, picture(run), format=format))
+    _write(path, partial(save, picture(run), format=format), run)
 
 
-def _write(path: str, write: Callable[[str], None]) -> None:
-    with failures("write", path), replacing(checked(path)) as temporary:
+def _write(path: str, write: Callable[[str], None], run: Run) -> None:
+    with failures("write", path), place_of(path, run, writing=True).writing() as local, replacing(local) as temporary:
         write(temporary)
 
 
 def _export_model(source: ModelPlan, path: str, write: Callable[..., None], run: Run) -> None:
     with open_model(source, run) as value:
-        _write(path, partial(write, value.lasting(run)))
+        _write(path, partial(write, value.lasting(run)), run)
 
 
 def _export_long_form(source: ModelPlan, path: str, options: Mapping[str, Any], run: Run) -> None:

@@ -319,10 +319,12 @@ class Executor:
             and statement.if_not_exists
         ):
             return
-        binder = Binder(store, self._engine, (), views=(name,))
+        binder, secrets_read = Binder(store, self._engine, (), views=(name,)), self._engine.secrets_read
         # Others would read a client's file with their own rights.
         with without_files(self._engine) if self._engine.files else nullcontext():
             binder.relation(query_in(statement.text, name))
+        if self._engine.secrets_read != secrets_read:
+            raise QueryError("a view cannot keep a URL with a password or a query string; import the file instead")
         with store.create(
             name, VIEW_SCHEMA, kind="view", metadata=view_metadata(statement.text), replace=statement.replace
         ):

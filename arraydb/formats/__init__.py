@@ -4,7 +4,6 @@ A format's module defines `write`, and either `read` for one file or `read_all` 
 types together.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -15,8 +14,10 @@ from arraydb_storage import DataError, QueryError
 
 from ..options import read_options
 from .contents import Gridded, LongForm
-from .files.paths import checked, dataset_files, matches, split_suffix
-from .files.source import Scratch, Source, each_source, failures
+from .files.local import Place
+from .files.paths import split_suffix
+from .files.places import place_of
+from .files.source import each_source, failures
 from .options import ReadOptions, WriteOptions
 
 __all__ = ["FORMATS", "Gridded", "LongForm", "ReadOptions", "WriteOptions", "read", "write"]
@@ -31,6 +32,8 @@ class Format(NamedTuple):
     rows: bool = False
     """Whether the format holds a table, and so is written from rows."""
     compressions: tuple[str, ...] = ()
+    in_parts: bool = False
+    """Whether only the parts of a remote file that a query needs are downloaded."""
 
 
 _DATASET = ("variable", "decode_times")
@@ -38,16 +41,23 @@ _CHUNKED = ("variable", "chunks", "packed")
 _LAYOUT = ("matrix", "header", "skip", "notes", "footer", "timezone", "text_columns")
 _TEXT = (*_LAYOUT, "delimiter", "encoding", "decimal", "dateformat", "calendar")
 FORMATS = {
-    "npy": Format("numpy.npy", (".npy",)),
+    "npy": Format("numpy.npy", (".npy",), in_parts=True),
     "npz": Format("numpy.npz", (".npz",), ("variable",), ("variable",), compressions=("zlib",)),
     "zarr": Format("cf.zarr", (".zarr",), _DATASET, (*_CHUNKED, "zarr_format"), compressions=("zlib", "zstd", "lz4")),
-    "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, _CHUNKED, compressions=("zlib",)),
+    "hdf5": Format("cf.hdf5", (".h5", ".hdf5", ".he5"), _DATASET, _CHUNKED, compressions=("zlib",), in_parts=True),
     "netcdf": Format(
-        "cf.netcdf", (".nc", ".nc4", ".cdf"), (*_DATASET, "default_fill"), _CHUNKED, compressions=("zlib", "zstd")
+        "cf.netcdf",
+        (".nc", ".nc4", ".cdf"),
+        (*_DATASET, "default_fill"),
+        _CHUNKED,
+        compressions=("zlib", "zstd"),
+        in_parts=True,
     ),
     "mat": Format("matlab", (".mat",), ("variable",), ("variable", "version", "sparse")),
     "tns": Format("tensor_text.tns", (".tns", ".tns.gz"), ("base", "encoding"), ("header",)),
-    "parquet": Format("arrow.parquet", (".parquet", ".pq"), rows=True, compressions=("zlib", "zstd", "lz4", "snappy")),
+    "parquet": Format(
+        "arrow.parquet", (".parquet", ".pq"), rows=True, compressions=("zlib", "zstd", "lz4", "snappy"), in_parts=True
+    ),
     "arrow": Format("arrow.ipc", (".arrow", ".feather", ".ipc", ".arrows"), rows=True, compressions=("zstd", "lz4")),
     "csv": Format("csv", (".csv", ".csv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
     "tsv": Format("csv", (".tsv", ".tsv.gz"), _TEXT, ("matrix", "header", "delimiter"), rows=True),
@@ -69,15 +79,15 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
         raise QueryError("give along or stack, not both")
     if chosen.pad and not chosen.stack:
         raise QueryError("pad needs stack, as in stack 'trial', pad true")
-    path = checked(path)
-    paths = _files(path, chosen.format)
+    place = place_of(path, run)
+    path, paths = place.path, _files(place, chosen.format)
     name = chosen.format or _format_of(paths[0])
     for other in paths if not chosen.format else ():
         if _format_of(other) != name:
             raise DataError(f"'{other}' is not in the format of '{paths[0]}'; narrow the glob")
     _refuse_others(options, name, (*FORMATS[name].reading, "missing", "along", "stack", "pad", "drop_labels"))
-    module, scratch = import_module(f".{FORMATS[name].module}", __name__), Scratch(run.spill_folder)
-    sources = [Source(each, scratch, alone=len(paths) == 1, folder=name == "zarr") for each in paths]
+    module = import_module(f".{FORMATS[name].module}", __name__)
+    sources = place.folders(paths) if name == "zarr" else place.files(paths, in_parts=FORMATS[name].in_parts)
     if hasattr(module, "read_all"):
         parts = module.read_all(sources, chosen, run)
     else:
@@ -91,15 +101,16 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
     return joined(paths, parts, chosen, dims, lengths_are_known=name != "tns")
 
 
-def _files(path: str, format: str | None) -> list[str]:
+def _files(place: Place, format: str | None) -> list[str]:
     """Return the one file, the files of a glob, or the files in a folder of tables.
 
     A Zarr store is a folder that counts as one file.
     """
+    path = place.path
     is_zarr = format == "zarr" or (not format and split_suffix(path)[1].lower() in FORMATS["zarr"].suffixes)
-    if is_zarr or not os.path.isdir(path):
-        return matches(path)
-    files = dataset_files(path)
+    if is_zarr or not place.is_folder():
+        return place.matches()
+    files = place.dataset_files()
     suffixes = [suffix for each in FORMATS.values() if each.rows for suffix in each.suffixes]
     if not (FORMATS[format].rows if format else split_suffix(files[0])[1].lower() in suffixes):
         raise DataError(
@@ -111,7 +122,7 @@ def _files(path: str, format: str | None) -> list[str]:
 
 def write(path: str, options: Mapping[str, Any], rows: LongForm, gridded: Gridded | None, run: Run) -> None:
     """Stream an array or a table into a file. A failure leaves what was at `path` as it was."""
-    chosen, path = read_options(WriteOptions, options), checked(path)
+    chosen, path = read_options(WriteOptions, options), (place := place_of(path, run, writing=True)).path
     name = chosen.format or _format_of(path)
     compressions = FORMATS[name].compressions
     _refuse_others(options, name, (*FORMATS[name].writing, *["compression"] * bool(compressions)))
@@ -128,7 +139,9 @@ def write(path: str, options: Mapping[str, Any], rows: LongForm, gridded: Gridde
                 f"{'a matrix' if chosen.matrix else name} holds an array, and this is a table; "
                 "write it to .csv, .parquet or .arrow, or name its dimensions with CREATE ARRAY ... (dims [...]) AS"
             )
-        import_module(f".{FORMATS[name].module}", __name__).write(path, rows if from_rows else gridded, chosen, run)
+        module = import_module(f".{FORMATS[name].module}", __name__)
+        with place.writing(folder=name == "zarr") as local:
+            module.write(local, rows if from_rows else gridded, chosen, run)
 
 
 def _format_of(path: str) -> str:

@@ -1,12 +1,12 @@
 """An array whose attributes are computed from a file's raw attributes, such as values and a mask, as they are read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from arraydb_operators.relational.cell_array import CellArray, Visit, Wanted
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Block, Box, Grid, Vector
+from arraydb_storage import Block, Box, Grid, Page, Vector
 from arraydb_storage.schema.types import Type
 
 
@@ -30,6 +30,9 @@ class Decoded(CellArray):
             visit(replace(block, vectors=vectors))
 
         self._source.read(box, self._inputs(wanted), run, decode)
+
+    def pages(self, box: Box, wanted: Wanted, run: Run) -> Iterable[Page]:
+        return self._source.pages(box, self._inputs(wanted), run)
 
     def grid(self, run: Run) -> Grid:
         return self._source.grid(run)

@@ -54,6 +54,10 @@ class Engine:
     """Without it, a path means any file of this process."""
     files_read = 0
     """How many times a statement has named a file to read, by which a model knows that it depends on one."""
+    secrets_read = 0
+    """How many of those were URLs with a password or a query string, which must not be stored."""
+    storage_options: Mapping[str, Any] | None = None
+    """fsspec's options for URLs. They may hold credentials, and so are no setting, which could be listed."""
     apply_on_server: Callable[[str, Sequence[Any], Mapping[str, Any]], Any] | None = None
     """On a client, asks the server for the plan of an operator, given its name, arguments and options."""
 
@@ -92,6 +96,11 @@ class Engine:
         if self._pool is None:
             raise QueryError("the connection is closed")
         return self._pool
+
+    @property
+    def spill_folder(self) -> Path | None:
+        """`None` means the system's folder for temporary files."""
+        return Path(self.settings.temp_directory) if self.settings.temp_directory else self._spill_folder
 
     @property
     def closed(self) -> bool:
@@ -176,7 +185,8 @@ class Engine:
         """
         with self.turn(), serial_blas(), np.errstate(all="ignore"), self.progress() as progress:
             pool = self.pool  # It raises if the connection was closed since the last batch.
-            run = resumed or Run(pool.reserve(self.settings.buffer_policy), self.settings.threads, self._spill_folder)
+            run = resumed or Run(pool.reserve(self.settings.buffer_policy), self.settings.threads, self.spill_folder)
+            run.storage_options = self.storage_options
             run.progress, run.distribute = progress, self.settings.distribute
             run.cluster = None if run.distribute == "never" else self.cluster
             try:

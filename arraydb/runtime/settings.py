@@ -1,5 +1,6 @@
 """The settings of a connection, such as `memory_limit` and `threads`, with their defaults and checks."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -24,6 +25,13 @@ def _memory_limit(value: Any) -> int:
     return size
 
 
+def _folder(value: Any) -> str:
+    path = os.path.abspath(os.path.expanduser(value)) if isinstance(value, str | os.PathLike) else ""
+    if not (os.path.isdir(path) and os.access(path, os.W_OK)):
+        raise Expected("the path of a folder that can be written")
+    return path
+
+
 def _device(value: Any) -> str:
     name = one_of("cpu", "cuda")(value)
     if name == "cuda":
@@ -44,6 +52,7 @@ class Settings:
     distribute: str = option(one_of("auto", "always", "never"), "when work goes to the cluster", "auto")
     device: str = option(_device, "where CP and TUCKER make their passes over the array", "cpu")
     device_memory_limit: int | None = option(_memory_limit, "the memory to use on the GPU", None)
+    temp_directory: str | None = option(_folder, "where spilled pages and downloads go", None)
 
     @property
     def listed_positions(self) -> int:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TextIO
 import click
 
 from arraydb_storage import Error
+from arraydb_storage.urls import redacted
 
 from ..connecting import connect
 from ..runtime.printable import printable
@@ -59,7 +60,7 @@ class _Shell(click.Command):
 @click.option("--tls-ca", type=click.Path(exists=True, dir_okay=False), help="Trust a server that this CA signed.")
 @click.version_option(package_name="arraydb")
 def shell(database: str | None, commands: tuple[str, ...], file: TextIO | None, mode: str, tls_ca: str | None) -> None:
-    """Open a shell on DATABASE, a folder or a server's URL, or run SQL from -c, -f or standard input.
+    """Open a shell on DATABASE, a folder or the URL of a server or a bucket, or run SQL from -c, -f or standard input.
 
     Without DATABASE, the database is temporary.
     """
@@ -104,7 +105,7 @@ def _converse(interpreter: Interpreter, database: str | None) -> bool:
     """Run the interactive prompt, and return whether any statement was interrupted."""
     from .prompt.repl import Repl  # Deferred for start-up time.
 
-    place = printable(database) if database else "a temporary database"
+    place = printable(redacted(database)) if database else "a temporary database"
     click.echo(f"Connected to {place}. End a statement with ; or type .help", err=True)
     repl = Repl(interpreter)
     with suppress(Quit):

@@ -6,6 +6,7 @@ from itertools import islice
 from rich.cells import cell_len
 
 from arraydb_storage import Error
+from arraydb_storage.urls import redacted
 
 from ..language.tolerant_scanner import Lexeme, by_statement, lexemes
 from ..runtime.printable import printable
@@ -20,6 +21,8 @@ def excerpt(error: Error, text: str, number: int, width: int) -> list[str]:
 
     `number` is how many statements came before the one that failed.
     """
+    if redacted(text) != text:  # A part of the line could show a URL's secret.
+        return []
     if error.position is not None:
         start = min(error.position, len(text))
         stop = next((each.stop for each in lexemes(text) if each.start == start), start + 1)

@@ -1,5 +1,10 @@
 """An embedded store for chunked, versioned arrays, with its own buffer pool. `Store` is the entry point."""
 
+import sys
+
+if sys.platform == "win32":
+    raise ImportError("arraydb needs Linux or macOS, for their file locks; on Windows, run it under WSL 2")
+
 from .buffer.frames import Page
 from .buffer.pool import BufferPool, Counters, Reservation
 from .buffer.spill import SpillFile

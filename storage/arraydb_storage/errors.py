@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .urls import redacted
+
 
 class Error(Exception):
     """The base of every arraydb failure."""
@@ -11,6 +13,9 @@ class Error(Exception):
     """The offset in the SQL text of the character at fault, if it is known."""
     is_final = False
     """Whether it would be of no use to read or plan the query around the fault in another way."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(each) if isinstance(each, str) else each for each in args))
 
     def __str__(self) -> str:
         # KeyError and OSError would quote or decorate the message.

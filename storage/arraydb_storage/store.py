@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from xxhash import xxh3_128_hexdigest
 
 from .buffer.pool import Reservation
 from .catalog.environment import Catalog
-from .catalog.folder import FORMAT_VERSION, check_current, open_folder, upgrade_format
+from .catalog.folder import FORMAT_VERSION, check_current, is_database, open_folder, upgrade_format
 from .catalog.folder_paths import ARRAYS, CATALOG, CHECKPOINTS, STAGING
+from .catalog.host_claim import HostClaim, check_locks_are_shared
 from .catalog.records import Head, Transaction
 from .catalog.sidecar_files import MAX_NAME_BYTES
 from .errors import (
@@ -33,31 +34,51 @@ from .maintenance.vacuum import reclaim_checkpoints, reclaim_dropped, reclaim_st
 from .schema.definition import Schema
 from .schema.values import Values
 from .segments.label_runs import LabelCache
-from .segments.segment import SegmentWriter
+from .segments.segment import SegmentFolder, SegmentWriter
 from .segments.version import Version
 from .system.files import FileLock, sync_folder
 from .system.recent_cache import RecentCache
-from .versions.snapshot import LoadedVersion, Snapshot, lease_path
+from .versions.snapshot import Lease, LoadedVersion, Snapshot, lease_path, read_only_lease
 from .versions.write_lock import WriteLock
 from .versions.writer import Writer
 
-_LOADED_VERSIONS = 32
+LOADED_VERSIONS = 32
 
 
 class Store:
-    """Versioned arrays in a folder, shared safely by threads and processes. The folder is created if need be."""
+    """Versioned arrays in a folder, shared safely by threads and processes. The folder is created if need be.
+
+    If it is `read_only`, or the folder cannot be written, nothing in the folder is created or changed.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, read_only: bool = False) -> None:
-        self.path, self.read_only = Path(path).absolute(), read_only
+        self.path = Path(path).absolute()
         if read_only and not self.path.exists():
             raise NotFoundError(f"there is no database at {path}")
+        self.read_only = read_only or (is_database(self.path) and not os.access(self.path, os.W_OK))
         self.staging, self._arrays = self.path / STAGING, self.path / ARRAYS
-        self._loaded: RecentCache[LoadedVersion] = RecentCache(_LOADED_VERSIONS)
+        self.spill_folder = None if self.read_only else self.staging
+        """Where temporary files go by default. `None` means the system's folder for them."""
+        self._loaded: RecentCache[LoadedVersion] = RecentCache(LOADED_VERSIONS)
         self._labels = LabelCache()
         with io_errors(f"open the database {path}"):
-            self._format = open_folder(self.path)
+            if not self.read_only:
+                check_locks_are_shared(self.path)
+            self._format = open_folder(self.path, read_only=self.read_only)
+            self._claim = HostClaim.of(self.path, writing=not self.read_only)
             self._catalog = Catalog.open(self.path / CATALOG)
-        self._tidy()
+        if not self.read_only:
+            self._tidy()
+
+    def without_writes(self) -> "Store":
+        """Another view of the same database, which refuses writes."""
+        view = copy(self)
+        view.read_only = True
+        return view
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        """Whether a snapshot is of this database."""
+        return self.path in snapshot.folder.parents
 
     def names(self, like: str | None = None) -> list[str]:
         """Every name, or those that differ from `like` in letter case at most."""
@@ -210,6 +231,7 @@ class Store:
     @contextmanager
     def checkpoint(self, work: str, interval: float) -> Iterator[Checkpoint]:
         """Yield the checkpoint whose key is the text `work`. It is deleted if the block succeeds."""
+        self._check_writable()
         with io_errors(f"open a checkpoint in {self.path}"):
             checkpoint = Checkpoint(self.path / CHECKPOINTS / xxh3_128_hexdigest(work.encode()), interval)
         finished = False
@@ -247,12 +269,20 @@ class Store:
         key = name if number == head.latest else (name, number)
         loaded = self._loaded.get(key)
         if loaded is None or loaded.version.number != number or loaded.version.identity != head.identity:
-            folder = self._arrays / head.identity
-            if not catalog_checked:
-                check_current(self._catalog, folder)
+            folder = self._folder(head, catalog_checked=catalog_checked)
             version = self._catalog.run(lambda catalog: catalog.version(name, head.identity, number))
             loaded = self._loaded.put(key, LoadedVersion(self._catalog, folder, self._labels.attach(version, folder)))
         return loaded
+
+    def _folder(self, head: Head, *, catalog_checked: bool) -> SegmentFolder:
+        if not catalog_checked:
+            check_current(self._catalog, self._arrays / head.identity)
+        return SegmentFolder(self._arrays / head.identity)
+
+    def _take_lease(self, identity: str, number: int) -> Lease:
+        if self.read_only:
+            return read_only_lease(self._arrays / identity, number)
+        return FileLock(lease_path(self._arrays / identity, number), shared=True, create=True)
 
     def _recorded(self, name: str, first: Callable[[Head], int]) -> list[Version]:
         def read(catalog: Transaction) -> list[Version]:
@@ -262,7 +292,7 @@ class Store:
 
         return self._catalog.run(read) if _is_name(name) else []
 
-    def _lease(self, name: str, number: int | None = None) -> tuple[Head, FileLock]:
+    def _lease(self, name: str, number: int | None = None) -> tuple[Head, Lease]:
         """Return the array's head and a lease on a version, by default the latest.
 
         A lease is a lock that keeps the version on disk.
@@ -272,7 +302,7 @@ class Store:
             wanted, folder = self._wanted(name, head, number), self._arrays / head.identity
             lease = None
             with io_errors(f"read '{name}'"), suppress(FileNotFoundError):
-                lease = FileLock(lease_path(folder, wanted), shared=True, create=True)
+                lease = self._take_lease(head.identity, wanted)
             now = self._existing(name)  # It may have been dropped or discarded before the lease took hold.
             if now.identity == head.identity and now.oldest <= wanted:
                 if lease is None:
@@ -288,7 +318,7 @@ class Store:
             raise NotFoundError(f"version {wanted} of '{name}' was discarded by VACUUM; its oldest is {head.oldest}")
         return wanted
 
-    def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, FileLock]:
+    def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, Lease]:
         """Take the array's write lock until `stack` closes. Return its head and a lease on its latest version."""
         while True:
             first, lease = self._lease(name)
@@ -297,7 +327,8 @@ class Store:
                 head, lease = self._lease(name)
             if head.identity == first.identity:
                 check_current(self._catalog, self._arrays / head.identity)
-                return head, stack.enter_context(lease)  # A finished `Writer` must not keep a dropped array on disk.
+                stack.enter_context(lease)  # A finished `Writer` must not keep a dropped array on disk.
+                return head, lease
 
     def _writer(
         self,

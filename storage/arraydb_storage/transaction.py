@@ -21,11 +21,11 @@ from .errors import ConflictError, InputOutputError, QueryError, io_errors
 from .segments.commit_record import Commit
 from .segments.index_entry import Chunk
 from .segments.label_runs import LabelCache
-from .segments.segment import SegmentWriter, segment_path
+from .segments.segment import SegmentFolder, SegmentWriter, segment_path
 from .segments.version import Version
 from .store import Store, check_name
 from .system.files import FileLock, sync_folder
-from .versions.snapshot import LoadedVersion, lease_path
+from .versions.snapshot import Lease, LoadedVersion, lease_path
 from .versions.write_lock import WriteLock
 from .versions.writer import Writer
 
@@ -71,6 +71,7 @@ class StoreTransaction(Store):
 
     def __init__(self, store: Store, *, waits: bool = False) -> None:
         vars(self).update(vars(store))
+        self._store = store
         self._first = self._catalog.run(Transaction.heads)
         self._heads, self._waits = dict(self._first), waits
         self._changes: dict[str, _Changes] = {}
@@ -121,7 +122,8 @@ class StoreTransaction(Store):
                 self._labels.remember(commit.version)
         finally:
             self._end(kept if may_be_recorded else set())
-        self._tidy()
+        if not self.read_only:
+            self._tidy()
 
     def rollback(self) -> None:
         self._end(set())
@@ -193,17 +195,20 @@ class StoreTransaction(Store):
             return own if own.version.name == name else own.renamed(name)
         return super()._load(name, head, number, catalog_checked=catalog_checked)
 
-    def _lease(self, name: str, number: int | None = None) -> tuple[Head, FileLock]:
+    def _lease(self, name: str, number: int | None = None) -> tuple[Head, Lease]:
         head = self._existing(name)
         wanted = self._wanted(name, head, number)
-        if wanted == head.latest and self._own_version(name) and (lease := self._changes[head.identity].lease):
-            return head, lease
+        if wanted == head.latest and self._own_version(name) and (own := self._changes[head.identity].lease):
+            return head, own
         with io_errors(f"read '{name}'"), suppress(FileNotFoundError):
-            lease = FileLock(lease_path(self._arrays / head.identity, wanted), shared=True, create=True)
+            lease = self._store._take_lease(head.identity, wanted)
             now = self._present_head(name, head.identity)
             if now is not None and now.oldest <= wanted:
                 return head, lease
         raise _gone(name)
+
+    def _folder(self, head: Head, *, catalog_checked: bool) -> SegmentFolder:
+        return self._store._folder(head, catalog_checked=catalog_checked)
 
     def _present_head(self, name: str, identity: str) -> Head | None:
         """The array's head in the catalog now, under whatever name."""
@@ -215,7 +220,7 @@ class StoreTransaction(Store):
 
         return self._catalog.run(find)
 
-    def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, FileLock]:
+    def _exclusive(self, stack: ExitStack, name: str) -> tuple[Head, Lease]:
         self._lock(name)
         return self._lease(name)
 
@@ -253,14 +258,16 @@ class StoreTransaction(Store):
         version, entries = writer.publish_without_record(changes.folder, number)
         changes.segments.append(version.segment)
         self._own_labels.remember(version)
-        version = self._own_labels.attach(Version.decode(version.encode(), writer.name), changes.folder)
+        version = self._own_labels.attach(
+            Version.decode(version.encode(), writer.name), folder := SegmentFolder(changes.folder)
+        )
         known = {part: dict(writer.inherited_chunks(part)) for part in version.parts}
         for key, entry in entries.items():
             part, position = split_chunk_key(key)
             known[list(version.parts)[part]][position] = Chunk.decode(entry)
         changes.lease = changes.lease or FileLock(lease_path(changes.folder, number), shared=True, create=True)
         changes.entries = {**changes.entries, **entries} if writer.inherits else dict(entries)
-        changes.loaded = LoadedVersion(self._catalog, changes.folder, version, known)
+        changes.loaded = LoadedVersion(self._catalog, folder, version, known)
         self._heads[writer.name] = previous._replace(latest=number)
         return version
 

@@ -144,7 +144,7 @@ def store_model(
     ):
         parts = model.stored_parts()
         schemas = {part: schema for part, (schema, _) in parts.items()}
-        is_own = isinstance(source, StoredModel) and store.path in source.snapshot.folder.parents
+        is_own = isinstance(source, StoredModel) and store.holds(source.snapshot)
         record = model.record if is_own or follows else for_database(model.record, store)
         with store.create(name, schemas, kind="model", metadata=record, replace=replace) as writer:
             for part, (_, cells) in parts.items():

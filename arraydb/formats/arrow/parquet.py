@@ -15,7 +15,9 @@ from arraydb_operators.relational.tables.decimals import Bounds
 from arraydb_operators.relational.tables.table import batch_bytes, batch_rows, slices_by_size
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError
+from arraydb_storage.buffer.read_ahead import READ_AHEAD_BYTES
 from arraydb_storage.schema.values import Values
+from arraydb_storage.segments.segment import joined
 
 from ..contents import LongForm
 from ..files.atomic_write import replacing
@@ -62,10 +64,9 @@ class _File:
 
     @contextmanager
     def _opened(self, **options: object) -> Iterator[pq.ParquetFile]:
-        with pa.OSFile(self._source.absolute) as file:
-            yield pq.ParquetFile(
-                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True, **options
-            )
+        options |= {"buffer_size": _BUFFER_BYTES, "pre_buffer": False, "page_checksum_verification": True}
+        with pq.ParquetFile(self._source.seekable(), **options) as file:
+            yield file
 
     def _fits_microseconds(self, name: str, run: Run) -> bool:
         """Whether an INT96 column can be read as microseconds.
@@ -113,13 +114,27 @@ class _File:
     def _stored_batches(self, names: list[str], run: Run) -> Iterator[pa.RecordBatch]:
         most_rows = batch_rows(len(names), run)
         with self._opened(coerce_int96_timestamp_unit="us" if self._in_microseconds else None) as file:
+            downloads = iter(self._source.downloads(self._spans(file, names)))
+            requested = used = 0
             for group in range(file.num_row_groups):
                 chunks = file.metadata.row_group(group)
                 sizes = {name: chunks.column(self._leaves[name]).total_uncompressed_size for name in names}
+                used += sum(chunks.column(self._leaves[name]).total_compressed_size for name in names)
+                while requested < used + READ_AHEAD_BYTES and (page := next(downloads, None)):
+                    page.prefetch()
+                    requested += page.nbytes
                 rows = min(most_rows, self._rows_of_text(file, group, sizes, run))
                 yield from joined_batches(
                     self._row_group(file, group, sizes, rows, run), most_rows // 2, batch_bytes(run)
                 )
+
+    def _spans(self, file: pq.ParquetFile, names: list[str]) -> Iterator[tuple[int, int]]:
+        """Yield the offset and the length of some columns in each row group. Neighbours are joined."""
+        for group in map(file.metadata.row_group, range(file.num_row_groups)):
+            columns = (group.column(self._leaves[name]) for name in names)
+            yield from joined(
+                sorted((x.dictionary_page_offset or x.data_page_offset, x.total_compressed_size) for x in columns)
+            )
 
     def _row_group(
         self, file: pq.ParquetFile, group: int, sizes: dict[str, int], rows: int, run: Run

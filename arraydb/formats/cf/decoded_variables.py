@@ -86,7 +86,7 @@ def _decoded(variable: Variable, decoding: Decoder | None) -> Variable:
 
 def foreign_tensor(variable: Variable, run: Run | None) -> ForeignArray:
     """Wrap a variable as an array to read from. With a `run`, refuse chunks too large for its memory limit."""
-    tensor = ForeignArray(variable)
+    tensor = ForeignArray(variable, variable.downloads)
     nbytes = tensor.chunk_cells * tensor.dtype.itemsize
     if run and nbytes > run.reservation.pool.capacity // 2:
         raise LimitError(

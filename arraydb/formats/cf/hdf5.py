@@ -22,7 +22,9 @@ from ..names import last_part
 from ..options import WriteOptions
 from .dataset import Dataset
 from .export import RESERVED, prepare
+from .hdf5_ranges import StoredRanges
 from .library_lock import Opener, assign, exclusive, opener
+from .other_files import refuse_other_files
 from .read_state import Reading, reading_all
 from .references import resolve
 from .safe_close import created
@@ -34,17 +36,19 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 def file_opener(source: Source) -> Opener:
     h5py = optional("h5py", "formats")
-    return opener(source, lambda path: h5py.File(path, "r"))
+    if not source.is_local:
+        refuse_other_files(source.seekable())
+    return opener(source, lambda: h5py.File(source.seekable(), "r"))
 
 
 def _read(source: Source, reading: Reading) -> Gridded | Matches:
-    return _dataset(source, ()).read_or_match(reading)
+    return dataset(source).read_or_match(reading)
 
 
 read_all = reading_all(_read)
 
 
-def _dataset(source: Source, visiting: tuple[str, ...]) -> Dataset:
+def dataset(source: Source, visiting: tuple[str, ...] = ()) -> Dataset:
     """List a file's variables, including those behind links. `visiting` are the files whose links led to this one."""
     h5py, opened = optional("h5py", "formats"), file_opener(source)
     variables, groups, unreadable, external = {}, {}, [], {}
@@ -58,7 +62,8 @@ def _dataset(source: Source, visiting: tuple[str, ...]) -> Dataset:
             elif not isinstance(item, h5py.Dataset) or item.shape is None:
                 unreadable += [] if isinstance(item, h5py.Datatype) else [path]
             elif _BARE_DIMENSION not in str(item.attrs.get("NAME")):
-                variables[path] = replace(variable(item, opened), is_link=item.id in seen)
+                downloads = None if source.is_local else StoredRanges(source, opened, item).downloads
+                variables[path] = replace(variable(item, opened), is_link=item.id in seen, downloads=downloads)
                 seen.add(item.id)
         attrs = attributes(file)
     for path, link in external.items():
@@ -108,7 +113,7 @@ def _linked(source: Source, path: str, link: Any, visiting: tuple[str, ...]) -> 
     if other is None or not other.startswith(os.path.join(os.path.dirname(source.absolute), "")) or other in visiting:
         return {}
     try:
-        found = _dataset(
+        found = dataset(
             Source(other, source.scratch, alone=False, folder=False), (*visiting, source.absolute)
         ).variables
     except (DataError, InputOutputError):

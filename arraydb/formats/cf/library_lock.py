@@ -23,7 +23,7 @@ def exclusive() -> Iterator[None]:
         yield
 
 
-def opener(source: Source, open_file: Callable[[str], Any]) -> Opener:
+def opener(source: Source, open_file: Callable[[], Any]) -> Opener:
     """Return a function that opens files. The last file stays open until the statement ends, since opening is slow."""
 
     @contextmanager
@@ -31,7 +31,7 @@ def opener(source: Source, open_file: Callable[[str], Any]) -> Opener:
         with source.reading(), exclusive():
             if opened not in _kept:
                 _close_kept()
-                _kept[opened] = open_file(source.absolute)
+                _kept[opened] = open_file()
             keep = False
             try:
                 yield _kept[opened]

@@ -21,13 +21,17 @@ from ..options import WriteOptions
 from .dataset import Dataset
 from .export import Coordinate, Field, prepare
 from .library_lock import Opener, assign, exclusive, opener
+from .netcdf_in_parts import dataset_in_parts
 from .read_state import Reading, reading_all
 from .safe_close import created
 from .variable import Variable
 
 
 def _read(source: Source, reading: Reading) -> Gridded | Matches:
-    opened = opener(source, optional("netCDF4", "formats").Dataset)
+    if not source.is_local and (found := dataset_in_parts(source, default_fill)):
+        return found.read_or_match(reading)
+    library, path = optional("netCDF4", "formats"), source.absolute
+    opened = opener(source, lambda: library.Dataset(path))
     with opened() as file:
         # The library reads zeros past the end of a classic file.
         if file.data_model.startswith("NETCDF3") and source.size < (needed := _least_size(file)):

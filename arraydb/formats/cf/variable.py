@@ -1,12 +1,13 @@
 """One variable of a NetCDF, HDF5 or Zarr file, and the attributes that say how it is stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from arraydb_storage.grid import Shape
+from arraydb_storage import Box, Page
+from arraydb_storage.grid import Shape, whole
 from arraydb_storage.schema.values import Values
 
 from ...metadata import PACKED
@@ -47,11 +48,15 @@ class Variable:
     is_compressed: bool = False
     is_link: bool = False
     """Whether it is only another name for a variable of the same file."""
+    downloads: Callable[[Box], Iterable[Page]] | None = None
+    """In a remote file, what must be downloaded to read a box."""
 
     def __getitem__(self, key: tuple[slice, ...]) -> Values:
         return np.asarray(self.fetch(key))
 
     def whole(self) -> Values:
+        for page in self.downloads(whole(self.shape)) if self.downloads else ():
+            page.prefetch()
         return self[tuple(slice(0, length) for length in self.shape)]
 
     @property

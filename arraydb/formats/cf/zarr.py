@@ -37,12 +37,23 @@ _DIMS = "_ARRAY_DIMENSIONS"
 
 def _read(source: Source, reading: Reading) -> Gridded | Matches:
     zarr = optional("zarr", "formats")
-    if not _is_store(source.absolute):
-        raise DataError(f"it is not a Zarr store: it has none of {', '.join(_MARKERS)}")
+    if source.is_local:
+        store, ranges = zarr.storage.LocalStore(source.absolute, read_only=True), None
+    else:
+        from .remote_zarr import ChunkRanges, RemoteStore  # Deferred: it imports zarr.
+
+        store, ranges = RemoteStore(source), ChunkRanges
     with warnings.catch_warnings(action="ignore"):  # About stray files, and unsettled types.
-        root = zarr.open(zarr.storage.LocalStore(source.absolute, read_only=True), mode="r")
+        try:
+            root = zarr.open(store, mode="r")
+        except FileNotFoundError:
+            raise DataError(f"it is not a Zarr store: it has none of {', '.join(_MARKERS)}") from None
         members = [("v", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
-    variables = {name: _variable(each, source) for name, each in members if isinstance(each, zarr.Array)}
+    variables = {
+        name: replace(_variable(each, source), downloads=ranges and ranges(store, each).downloads)
+        for name, each in members
+        if isinstance(each, zarr.Array)
+    }
     scoped = {name: _in_scope(name, each, variables) for name, each in variables.items()}
     groups = {name: dict(each.attrs) for name, each in members if isinstance(each, zarr.Group)}
     # A store that is one array has only that array's attributes, among which an export's description may be.

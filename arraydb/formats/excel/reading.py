@@ -114,7 +114,7 @@ class _SheetText(Source):
     """The transcript of a sheet, which lies in a part of a temporary file."""
 
     def __init__(self, workbook: Source, name: str, texts: Scratch, start: int, stop: int) -> None:
-        super().__init__(workbook.path, workbook.scratch, alone=False, folder=False)
+        super().__init__(workbook.absolute, workbook.scratch, alone=False, folder=False)
         self.path = f"{workbook.path}[{name}]" if name else workbook.path
         self._part = texts, start, stop
 

@@ -12,7 +12,7 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from arraydb_storage.errors import io_errors
-from arraydb_storage.system.files import opened, sync_folder
+from arraydb_storage.system.files import opened, sync, sync_folder
 
 from .paths import is_gzip
 
@@ -30,7 +30,7 @@ def replacing(path: str) -> Iterator[str]:
         yield str(temporary)
         with opened(temporary) as descriptor:
             _copy_mode(target, temporary)
-            os.fsync(descriptor)
+            sync(descriptor)
         os.replace(temporary, target)
     except BaseException:
         with suppress(OSError):
@@ -62,7 +62,7 @@ def replacing_folder(path: str) -> Iterator[str]:
         for folder, _, names in os.walk(temporary):
             for name in (*names, "."):
                 with opened(Path(folder, name)) as descriptor:
-                    os.fsync(descriptor)
+                    sync(descriptor)
         with suppress(FileNotFoundError):  # A rename cannot replace a folder that holds anything.
             target.rename(old)
         temporary.rename(target)

@@ -3,19 +3,18 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from arraydb_storage import DataError, InputOutputError, QueryError
 from arraydb_storage.catalog.folder_paths import database_holding
+from arraydb_storage.urls import is_url
 
 
 def checked(path: str) -> str:
     if "\0" in path:
         raise QueryError(f"{path!r} is not a path: it holds a NUL character")
-    if "://" in path:
-        raise QueryError(f"'{path}' is a URL, and only local files are read and written; download it first")
-    return os.path.expanduser(path).rstrip("/") or path
+    return path if is_url(path) else os.path.expanduser(path).rstrip("/") or path
 
 
 def check_replaceable(path: str) -> None:
@@ -42,19 +41,12 @@ def matches(path: str) -> list[str]:
 def dataset_files(folder: str) -> list[str]:
     """All the files under a folder in natural order, except the hidden ones and markers such as `_SUCCESS`."""
 
-    def is_data(name: str) -> bool:
-        return not name.startswith(".") and (not name.startswith("_") or "=" in name)
-
     def refuse(error: OSError) -> None:
         raise InputOutputError(f"cannot read '{error.filename}': {error.strerror}")
 
     found = []
     for parent, folders, files in os.walk(folder, onerror=refuse):
-        if logs := {"_delta_log", ".hoodie"} & set(folders):
-            raise DataError(
-                f"'{parent}' is a table whose log, {logs.pop()}, says which of its files count; "
-                "read it with that format's library, and pass the result"
-            )
+        refuse_table_logs(parent, folders)
         folders[:] = filter(is_data, folders)
         if link := next(filter(os.path.islink, (os.path.join(parent, name) for name in folders)), None):
             raise DataError(f"'{link}' is a link to a folder, which is not followed; use a glob instead")
@@ -62,6 +54,18 @@ def dataset_files(folder: str) -> list[str]:
     if not found:
         raise InputOutputError(f"the folder '{folder}' holds no files to read")
     return sorted(found, key=natural_key)
+
+
+def is_data(name: str) -> bool:
+    return not name.startswith(".") and (not name.startswith("_") or "=" in name)
+
+
+def refuse_table_logs(parent: str, folders: Iterable[str]) -> None:
+    if logs := {"_delta_log", ".hoodie"}.intersection(folders):
+        raise DataError(
+            f"'{parent}' is a table whose log, {logs.pop()}, says which of its files count; "
+            "read it with that format's library, and pass the result"
+        )
 
 
 def natural_key(path: str) -> tuple[list[int | str], str]:

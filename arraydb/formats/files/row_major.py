@@ -3,10 +3,9 @@
 The file is never mapped, because mapped pages count in the process's resident memory.
 """
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
@@ -15,24 +14,25 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray, Modes
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Box, DataError, Grid
+from arraydb_storage import Box, DataError, Grid, Page
 from arraydb_storage.grid import CHUNK_CELLS, Shape, ceil_div, shape_of
 from arraydb_storage.schema.definition import type_name
 from arraydb_storage.schema.values import Values
-from arraydb_storage.system.files import read_at, write_at
+from arraydb_storage.system.files import write_at
 
-from .source import Scratch, Source
+from .source import File, Fill, Scratch
 
 _CALL_BYTES = 1 << 15  # A call, with its hand-over of the GIL, takes about as long as copying this much.
 _SCRATCH_BYTES = 1 << 20  # A span is still in the cache when its wanted cells are picked out.
 _CALLS_PER_CHECK = 1 << 10
+_REQUEST_BYTES = 1 << 16  # A request to a server, of many at once, takes about as long as receiving this much.
+_LONGEST_SPAN = 1 << 23
 
 
 @dataclass(frozen=True)
 class DenseFile:
-    """A row-major array in an open file, whose cells start at byte `offset`."""
+    """The layout of a row-major array in a file, whose cells start at byte `offset`."""
 
-    descriptor: int
     offset: int
     shape: Shape
     dtype: np.dtype[Any]
@@ -41,7 +41,7 @@ class DenseFile:
         """The most memory that `read` uses besides its result."""
         return min(_SCRATCH_BYTES, min(run.chunk_cells, prod(self.shape)) * self.dtype.itemsize)
 
-    def read(self, box: Box, run: Run) -> Values:
+    def read(self, fill: Fill, box: Box, run: Run) -> Values:
         """Read a box one contiguous run at a time, or in longer spans with gaps if that is cheaper.
 
         Raise EOFError if the file is too short.
@@ -53,29 +53,39 @@ class DenseFile:
             cost = prod(out.shape[:axis]) * _CALL_BYTES + out.nbytes
             spans = min(self._span_plans(steps, axis, self.scratch_bytes(run)), default=None)
             if spans and spans[0] + out.nbytes < cost:
-                self._read_spans(steps, *spans[1:], out, run)
+                self._read_spans(fill, steps, *spans[1:], out, run)
             else:
-                self._read_runs(steps, axis, out, run)
+                self._read_runs(fill, steps, axis, out, run)
         return out
 
-    def write(self, box: Box, values: Values, run: Run) -> None:
+    def write(self, descriptor: int, box: Box, values: Values, run: Run) -> None:
         steps = self._steps(box)
         axis = self._run_axis(steps)
         data = np.ascontiguousarray(values, self.dtype).data.cast("B")
         size = len(data) // prod(map(len, steps[:axis]))
         for index, start in self._starts(steps, axis, run):
-            write_at(self.descriptor, data[index * size : (index + 1) * size], start)
+            write_at(descriptor, data[index * size : (index + 1) * size], start)
 
-    def _read_runs(self, steps: Box, axis: int, out: Values, run: Run) -> None:
-        descriptor, data = self.descriptor, out.reshape(-1).view(np.uint8)
-        view, size = data.data, out.nbytes // prod(out.shape[:axis])
+    def spans(self, box: Box) -> Iterator[tuple[int, int]]:
+        """Yield offsets and lengths that cover a box, joined across gaps that are not worth a request."""
+        if not prod(shape_of(box)):
+            return
+        steps = self._steps(box)
+        axis = len(steps)
+        while axis and steps[axis - 1].step - self._extent(steps[axis:]) <= _REQUEST_BYTES:
+            axis -= 1
+        corner, extent = self.offset + sum(step.start for step in steps[axis:]), self._extent(steps[axis:])
+        for parts in product(*steps[:axis]):
+            for start in range(0, extent, _LONGEST_SPAN):
+                yield corner + sum(parts) + start, min(_LONGEST_SPAN, extent - start)
+
+    def _read_runs(self, fill: Fill, steps: Box, axis: int, out: Values, run: Run) -> None:
+        view, size = out.reshape(-1).view(np.uint8).data, out.nbytes // prod(out.shape[:axis])
         for index, start in self._starts(steps, axis, run):
-            at = index * size
-            count = os.preadv(descriptor, [view[at : at + size]], start)
-            if count < size and not read_at(descriptor, data[at + count : at + size], start + count):
+            if not fill(view[index * size : (index + 1) * size], start):
                 raise EOFError
 
-    def _read_spans(self, steps: Box, axis: int, group: int, out: Values, run: Run) -> None:
+    def _read_spans(self, fill: Fill, steps: Box, axis: int, group: int, out: Values, run: Run) -> None:
         """Each call reads `group` positions along `axis`, with everything that lies between them."""
         strides = [step.step for step in steps[axis:]]
         length, pitch, extent = len(steps[axis]), strides[0], self._extent(steps[axis + 1 :])
@@ -85,7 +95,7 @@ class DenseFile:
         for index, start in self._starts(steps, axis, run):
             for first in range(0, length, group):
                 count = min(group, length - first)
-                if not read_at(self.descriptor, scratch[: (count - 1) * pitch + extent], start + first * pitch):
+                if not fill(scratch.data[: (count - 1) * pitch + extent], start + first * pitch):
                     raise EOFError
                 targets[index, first : first + count] = wanted[:count]
 
@@ -137,23 +147,25 @@ class DenseFile:
 class DenseArray(ChunkedArray):
     """An array whose cells lie in C or Fortran order from an offset in a file."""
 
-    def __init__(
-        self, file: Source | Scratch, offset: int, shape: Shape, stored: np.dtype[Any], *, fortran: bool = False
-    ) -> None:
+    def __init__(self, file: File, offset: int, shape: Shape, stored: np.dtype[Any], *, fortran: bool = False) -> None:
         self.shape, self.dtype = shape, np.dtype(type_name(stored))
         self._file, self._fortran = file, fortran
-        self._cells = DenseFile(-1, offset, shape[::-1] if fortran else shape, stored)
+        self._cells = DenseFile(offset, shape[::-1] if fortran else shape, stored)
 
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
-        with self._file.descriptor() as descriptor:
+        run.reservation.prefetch(self.pages(box, run))
+        with self._file.reader() as fill:
             try:
-                values = replace(self._cells, descriptor=descriptor).read(box[::-1] if self._fortran else box, run)
+                values = self._cells.read(fill, box[::-1] if self._fortran else box, run)
             except EOFError:
                 raise DataError("the file was cut off while it was being read") from None
         if not values.dtype.isnative:
             values = values.byteswap(inplace=True).view(values.dtype.newbyteorder())
         values = values.astype(self.dtype, copy=False)
         return nullcontext(values.T if self._fortran else values)
+
+    def pages(self, box: Box, run: Run) -> Iterable[Page]:
+        return self._file.downloads(self._cells.spans(box[::-1] if self._fortran else box))
 
     def grid(self, run: Run, summed: Modes = ()) -> Grid:
         slowest_first = range(self.order)[:: -1 if self._fortran else 1]

@@ -6,20 +6,22 @@ import stat
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import BinaryIO, TextIO, TypeVar
 
 from arraydb_operators.runtime.run import Run
 from arraydb_operators.runtime.threads import Abandoned
-from arraydb_storage import DataError, Error, InputOutputError, LimitError, QueryError
+from arraydb_storage import DataError, Error, InputOutputError, LimitError, Page, QueryError
 from arraydb_storage.errors import io_errors
-from arraydb_storage.system.files import opened, write_at
+from arraydb_storage.system.files import opened, read_into, write_at
 
 from .paths import is_gzip
 
 _Contents = TypeVar("_Contents")
+Fill = Callable[[memoryview, int], bool]
+"""Fills a buffer from an offset in a file, and returns `False` if the file ends first."""
 
 
 @contextmanager
@@ -45,7 +47,23 @@ def failures(verb: str, path: str) -> Iterator[None]:
         raise DataError(f"{lead}: it is damaged, cut off or in another format ({cause[:200]})") from error
 
 
-class Scratch:
+class File:
+    """Bytes that can be read at any offset."""
+
+    def descriptor(self) -> AbstractContextManager[int]:
+        raise NotImplementedError
+
+    @contextmanager
+    def reader(self) -> Iterator[Fill]:
+        with self.descriptor() as descriptor:
+            yield partial(read_into, descriptor)
+
+    def downloads(self, spans: Iterable[tuple[int, int]]) -> Iterable[Page]:
+        """What must be downloaded to read at some offsets and lengths. For a local file, nothing."""
+        return ()
+
+
+class Scratch(File):
     """A temporary file for values that cannot be read a box at a time from their own file.
 
     Only one thread may append.
@@ -75,22 +93,32 @@ class Scratch:
             yield self._descriptor
 
 
-class Source:
+class Source(File):
     """A file that is being read.
 
     In a glob it is opened afresh for each read, so that thousands of files are not held open.
     """
 
+    is_local = True
+    """Only a local file may refer to other files."""
+
     def __init__(self, path: str, scratch: Scratch, *, alone: bool, folder: bool) -> None:
         self.path, self.scratch, self._alone = path, scratch, alone
-        self.absolute = os.path.realpath(path)
-        """The path to give to libraries. It survives a change of working directory, and cannot be mistaken for a URL.
-        """
+        self._absolute = os.path.realpath(path)
         with failures("read", path):
             status = os.stat(self.absolute)
         if not (stat.S_ISDIR if folder else stat.S_ISREG)(status.st_mode):  # A named pipe would wait for a writer.
             raise DataError(f"'{path}' is not a {'folder' if folder else 'regular file'}")
         self.size, self._identity = status.st_size, _identity(status)
+
+    @property
+    def absolute(self) -> str:
+        """The path to give to libraries. It survives a change of working directory, and never looks like a URL."""
+        return self._absolute
+
+    def seekable(self) -> str | BinaryIO:
+        """A path or a file object, for a library that takes either and reads only the parts that it needs."""
+        return self.absolute
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Joining the arrays of several files, by stacking them or by concatenating them along a dimension."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -14,7 +14,7 @@ from arraydb_operators.expressions.casts import to_text
 from arraydb_operators.relational.cell_array import CellArray, Visit, Wanted
 from arraydb_operators.relational.reshaping.concatenated import Concatenated
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Attribute, Block, Box, DataError, Dimension, Grid, Labels, NotFoundError, Schema
+from arraydb_storage import Attribute, Block, Box, DataError, Dimension, Grid, Labels, NotFoundError, Page, Schema
 from arraydb_storage.errors import suggest
 
 from ...labels.concatenation import Part, concatenated, with_joined_labels
@@ -244,6 +244,9 @@ class _Layer(CellArray):
 
         if box[0]:
             self._source.read(box[1:], wanted, run, lift)
+
+    def pages(self, box: Box, wanted: Wanted, run: Run) -> Iterable[Page]:
+        return self._source.pages(box[1:], wanted, run) if box[0] else ()
 
     def grid(self, run: Run) -> Grid:
         return Grid(((0, 1), *self._source.grid(run).edges))

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
@@ -46,8 +47,10 @@ class Header(NamedTuple):
 
 
 def read(source: Source, options: ReadOptions, run: Run) -> Gridded:
-    with source.descriptor() as descriptor:
-        header = read_header(os.pread(descriptor, HEADER_BYTES, 0))
+    start = bytearray(min(HEADER_BYTES, source.size))
+    with source.reader() as fill:
+        fill(memoryview(start), 0)
+    header = read_header(bytes(start))
     header.check(source.size)
     array = DenseArray(source, header.size, header.shape, header.dtype, fortran=header.fortran)
     return Gridded(Schema.of(array.shape, array.dtype), Cells(array))
@@ -95,18 +98,18 @@ def write_into(descriptor: int, array: ChunkedArray, run: Run) -> None:
     header = {"descr": array.dtype.str, "fortran_order": fortran, "shape": tuple(map(int, array.shape))}
     npy_format.write_array_header_1_0(head, header)
     write_at(descriptor, head.getvalue(), 0)
-    file = DenseFile(descriptor, head.tell(), array.shape[::-1] if fortran else array.shape, array.dtype)
+    file = DenseFile(head.tell(), array.shape[::-1] if fortran else array.shape, array.dtype)
 
     def put(box: Box, values: Values) -> None:
-        file.write(box[::-1] if fortran else box, values.T if fortran else values, run)
+        file.write(descriptor, box[::-1] if fortran else box, values.T if fortran else values, run)
 
     if fortran or wide == grid:
         array.scan(run, put, grid=grid, scratch_bytes=prod(grid.largest) * size, stage="Writing")
     else:
-        _write_gathered(array, grid, wide, file, run)
+        _write_gathered(array, grid, wide, put, run)
 
 
-def _write_gathered(array: ChunkedArray, grid: Grid, wide: Grid, file: DenseFile, run: Run) -> None:
+def _write_gathered(array: ChunkedArray, grid: Grid, wide: Grid, put: Callable[[Box, Values], None], run: Run) -> None:
     """Collect the boxes of `grid`, which arrive in order, and write each box of `wide` when it is complete."""
     targets = wide.boxes()
     target = next(targets)
@@ -118,7 +121,7 @@ def _write_gathered(array: ChunkedArray, grid: Grid, wide: Grid, file: DenseFile
             pairs = list(zip(box, target, strict=True))
             buffer[tuple(slice(part.start - span.start, part.stop - span.start) for part, span in pairs)] = values
             if all(part.stop == span.stop for part, span in pairs):
-                file.write(target, buffer, run)
+                put(target, buffer)
                 target = next(targets, ())
 
         waiting = 2 * prod(grid.largest) * array.dtype.itemsize  # A thread may be two results ahead.

@@ -1,6 +1,5 @@
 """Reading a model back from the .npz, .mat or netCDF file that `writing.py` wrote."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import reduce
@@ -9,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from arraydb_operators.runtime.run import Run
 from arraydb_storage.schema.values import Values
 
+from ...formats.cf.hdf5 import file_opener
 from ...formats.cf.library_lock import exclusive
+from ...formats.cf.other_files import is_hdf5
 from ...formats.extras import optional
-from ...formats.files.paths import checked
-from ...formats.files.source import failures
+from ...formats.files.places import place_of
+from ...formats.files.source import Source, failures
 from ...formats.schema_json import MODEL_KEY
 from ..family import ModelValue
 from .description import ReadPart, described_model
@@ -23,10 +25,14 @@ Opened = tuple[Callable[[], str | bytes], ReadPart] | None
 """Functions that read the description and a part, or `None` if the file has no description."""
 
 
-def read_model(path: str, format: str, limit: int) -> ModelValue | None:
+def read_model(path: str, format: str, run: Run) -> ModelValue | None:
     """`None` unless the path is one file that holds a model. Its usual reader then reports any fault."""
-    if not os.path.isfile(absolute := os.path.realpath(checked(path))):
+    if not (place := place_of(path, run)).is_file():
         return None
+    (source,) = place.files([place.path], in_parts=True)
+    if not source.is_local and not _may_hold_model(source):
+        return None
+    absolute, limit = source.absolute, run.reservation.pool.capacity
     with ExitStack() as stack:
         try:
             opened = stack.enter_context(_OPENERS[format](absolute))
@@ -34,6 +40,15 @@ def read_model(path: str, format: str, limit: int) -> ModelValue | None:
             return None
         with failures("read", path):
             return opened and described_model(opened[0](), opened[1], limit)
+
+
+def _may_hold_model(source: Source) -> bool:
+    """Look into a remote HDF5 file, which may be far too large to download."""
+    with source.reading():
+        if not is_hdf5(source.seekable()):
+            return True
+    with file_opener(source)() as file:
+        return MODEL_KEY in file
 
 
 @contextmanager

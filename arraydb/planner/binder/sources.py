@@ -8,6 +8,7 @@ import numpy as np
 
 from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_storage import QueryError
+from arraydb_storage.urls import redacted
 
 from ... import formats
 from ...formats.contents import Gridded, LongForm, prepared
@@ -57,19 +58,20 @@ def path_of(value: Any) -> str:
 
 def read_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
     engine.files_read += 1
+    engine.secrets_read += redacted(path) != path
     read = engine.files.read if engine.files else read_local_file
     return read(path, options, engine, dims)
 
 
 def read_local_file(path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
     with engine.run() as run:
-        return planned(formats.read(path, options, run, dims), repr(path), engine)
+        return planned(formats.read(path, options, run, dims), repr(redacted(path)), engine)
 
 
 def read_model_file(path: str, format: Any, engine: Engine) -> ModelPlan | None:
     """The model in a file of arrays, or `None` if it holds none. A file of rows says so by its columns instead."""
     name = format.lower() if isinstance(format, str) else None
-    suffix = os.path.splitext(path)[1].lower()
+    suffix = os.path.splitext(redacted(path))[1].lower()
     name = name or next((key for key in _MODEL_FORMATS if suffix in formats.FORMATS[key].suffixes), None)
     if name is None or name not in _MODEL_FORMATS:
         return None
@@ -79,7 +81,8 @@ def read_model_file(path: str, format: Any, engine: Engine) -> ModelPlan | None:
 def read_local_model(path: str, format: str, engine: Engine) -> ModelPlan | None:
     from ...models.files.reading import read_model  # Deferred for start-up time.
 
-    model = read_model(path, format, engine.settings.memory_limit)
+    with engine.run() as run:
+        model = read_model(path, format, run)
     return GivenModel(model) if model else None
 
 

@@ -15,6 +15,7 @@ from pyarrow import ArrowException, flight
 
 from arraydb_storage import AccessError, ConnectionLostError, DataError, Error, QueryError
 from arraydb_storage.cancel import check_cancelled
+from arraydb_storage.urls import redacted
 
 from ... import formats
 from ...execution.database import Database
@@ -149,8 +150,8 @@ class Client(Peer):
         with self.engine.run() as run:
             contents = formats.read(path, options, run, dims)
         if isinstance(contents, LongForm):
-            return GivenTable(repr(path), contents.names, contents.table), contents.schema, contents.metadata
-        return planned(contents, repr(path), self.engine), None, None
+            return GivenTable(repr(redacted(path)), contents.names, contents.table), contents.schema, contents.metadata
+        return planned(contents, repr(redacted(path)), self.engine), None, None
 
     def _write_file(self, step: Any, path: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
         from ...execution.exports import bind_export  # Deferred for start-up time.

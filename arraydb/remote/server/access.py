@@ -18,6 +18,7 @@ from pyarrow import flight
 
 from arraydb_storage import DataError, QueryError
 from arraydb_storage.errors import io_errors
+from arraydb_storage.system.files import sync
 
 TOKEN_VARIABLE = "ARRAYDB_TOKEN"
 
@@ -76,7 +77,7 @@ def _kept_token(file: Path) -> str:
             # A hard link makes the file appear complete, and if two servers start at once, the first one wins.
             with tempfile.NamedTemporaryFile("w", dir=file.parent) as new, suppress(FileExistsError):
                 print(secrets.token_urlsafe(32), file=new, flush=True)
-                os.fsync(new.fileno())
+                sync(new.fileno())
                 os.link(new.name, file)
         with file.open(errors="replace") as kept:
             status = os.fstat(kept.fileno())

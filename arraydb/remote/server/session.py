@@ -12,6 +12,7 @@ from typing import Any, cast
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import CancelledError, ConnectionLostError, Error, QueryError
 from arraydb_storage.cancel import POLL_SECONDS
+from arraydb_storage.urls import redacted
 
 from ...execution.outcome import Outcome
 from ...formats.contents import LongForm
@@ -60,7 +61,7 @@ class _ClientFiles:
         if schema is None:
             return cast(Relation, plan)
         with engine.run() as run, physical(cast(TablePlan, plan)).open(run) as table:
-            return planned(LongForm(plan.columns, table, schema, metadata), repr(path), engine)
+            return planned(LongForm(plan.columns, table, schema, metadata), repr(redacted(path)), engine)
 
     def read_model(self, path: str, format: str, engine: Engine) -> ModelPlan | None:
         if path.startswith(SERVER_FILE):

@@ -10,11 +10,12 @@ from typing import Any
 from weakref import WeakSet
 
 from arraydb_operators.runtime.run import Progress
-from arraydb_storage import AccessError, BufferPool, Error, LimitError, Store
+from arraydb_storage import AccessError, BufferPool, Error, LimitError
 from arraydb_storage.system.sizes import format_size
+from arraydb_storage.urls import redacted
 
 from ...api.connection import Connection
-from ...execution.database import Database, joined_cluster
+from ...execution.database import Database, joined_cluster, open_store
 from ...execution.open_plans import RowReader
 from ...execution.outcome import Outcome
 from ...planner.binder.names import Parameters
@@ -26,6 +27,8 @@ from .shared_folder import ServerFolder
 log = logging.getLogger("arraydb.server")
 MAX_CONNECTIONS = 1000
 _LOGGED_CHARACTERS = 1000
+_NO_REDIRECTS = {"allow_redirects": False}
+"""A redirect could lead out of the URLs that the server shares."""
 
 
 class SharingEngine(Engine):
@@ -36,7 +39,8 @@ class SharingEngine(Engine):
         self._resources, self._watching = WeakSet[IdleResource](), threading.Lock()
         self.open_results = shared.open_results
         self.report: Progress | None = None
-        super().__init__(shared.settings, shared.store.staging)
+        super().__init__(shared.settings, shared.store.spill_folder)
+        self.storage_options = {"http": _NO_REDIRECTS, "https": _NO_REDIRECTS}
         self.files, self.cluster = shared.folder, shared.cluster
 
     def watch(self, resource: IdleResource) -> None:
@@ -51,6 +55,8 @@ class SharingEngine(Engine):
 
     def _changed(self, given: Mapping[str, Any]) -> Settings:
         most = self._most
+        if given.get("temp_directory") is not None:  # Checked first, so that no error tells which folders exist.
+            raise AccessError("a client cannot set temp_directory")
         settings = super()._changed({name: getattr(most, name, None) if v is None else v for name, v in given.items()})
         if settings.memory_limit > most.memory_limit:
             raise LimitError(f"this server allows a connection a memory_limit of {format_size(most.memory_limit)}")
@@ -82,7 +88,7 @@ class LoggedDatabase(Database):
         self._peer, self.folder = peer, shared.folder
 
     def note(self, text: str) -> None:
-        log.info("%s %r", self._peer, text[:_LOGGED_CHARACTERS])
+        log.info("%s %r", self._peer, redacted(text)[:_LOGGED_CHARACTERS])
 
     def script(self, text: str, parameters: Parameters) -> Iterator[Outcome]:
         self.note(text)
@@ -101,7 +107,7 @@ class SharedDatabase:
         cluster: str | None = None,
     ) -> None:
         self.cluster = None if cluster is None else joined_cluster(cluster)
-        self.store, self.folder = Store(os.path.expanduser(path), read_only=read_only), folder
+        self.store, self.folder = open_store(path, settings, read_only), folder
         self.pool = BufferPool(settings.memory_limit)
         self.settings = replace(settings, memory_limit=self.pool.largest_share, progress=True)
         self._databases = WeakSet[LoggedDatabase]()

@@ -8,17 +8,18 @@ from typing import Any
 
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import AccessError, DataError, InputOutputError, QueryError
+from arraydb_storage.urls import is_url, redacted
 
 from ...execution.exports import bind_export
 from ...formats import FORMATS
-from ...formats.cf.library_lock import exclusive
-from ...formats.extras import optional
+from ...formats.cf.other_files import refuse_other_files
 from ...formats.files.paths import checked, matches, split_suffix
 from ...formats.files.source import failures
 from ...planner.binder.sources import read_local_file, read_local_model
 from ...planner.logical.fitting.models import ModelPlan
 from ...planner.logical.plans import Relation
 from ...runtime.engine import Engine
+from .shared_urls import SharedUrls
 
 _LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FORMATS[name].suffixes}
 """The formats that are built on HDF5, and so can refer to other files, by their suffixes."""
@@ -27,23 +28,28 @@ _LINKING = {suffix: name for name in ("hdf5", "netcdf", "mat") for suffix in FOR
 class ServerFolder:
     """File access in which paths are relative to `folder`, and cannot lead out of it or to anything in `hidden`.
 
+    A URL must start with one of `urls`.
+
     A file is checked when a statement names it, and read later. A client must not be able to swap it in between for one
     that links to other files, so any file that is read as HDF5 can only be written by the HDF5 library.
     """
 
-    def __init__(self, folder: Path | None, hidden: Sequence[Path], read_only: bool) -> None:
+    def __init__(self, folder: Path | None, hidden: Sequence[Path], read_only: bool, urls: Sequence[str] = ()) -> None:
+        self._urls = SharedUrls(urls)
         self.folder = None if folder is None else Path(os.path.realpath(folder))
         self._hidden, self._read_only = [Path(os.path.realpath(each)) for each in hidden], read_only
 
     def read(self, path: str, options: Mapping[str, Any], engine: Engine, dims: Sequence[str] = ()) -> Relation:
         relation = read_local_file(self._readable(path, options), options, engine, dims)
-        return relation.changed(name=repr(path.removeprefix("server:")))  # Plans and models show it.
+        return relation.changed(name=repr(redacted(path.removeprefix("server:"))))  # Plans and models show it.
 
     def read_model(self, path: str, format: str, engine: Engine) -> ModelPlan | None:
         return read_local_model(self._readable(path, {"format": format}), format, engine)
 
     def _readable(self, path: str, options: Mapping[str, Any]) -> str:
         """Check the file or the glob that a client names, and return its path on the server."""
+        if is_url(path):
+            return self._urls.checked(path.removeprefix("server:"))
         folder, path = self._locate(path)
         if os.path.lexists(located := str(folder / path)):
             files = [located]
@@ -54,13 +60,15 @@ class ServerFolder:
                 if os.path.isdir(file):
                     _refuse_symbolic_links(file)
                 elif _linking_format(file, options) and os.path.isfile(file):
-                    _refuse_references(file)
+                    refuse_other_files(file)
         return located
 
     def export(self, step: Relation | ModelPlan, path: str, options: Mapping[str, Any]) -> Callable[[Run], None]:
+        if self._read_only and (self.folder or is_url(path)):
+            raise AccessError(f"cannot write '{path.removeprefix('server:')}': the server is read-only")
+        if is_url(path):
+            return bind_export(step, self._urls.checked(path.removeprefix("server:")), options)
         folder, path = self._locate(path)
-        if self._read_only:
-            raise AccessError(f"cannot write '{path}': the server is read-only")
         with failures("write", path):
             if _linking_format(path, options) == "mat":
                 # With crafted values, a version 5 file could pass for HDF5.
@@ -126,19 +134,3 @@ def _refuse_symbolic_links(store: str) -> None:
     for folder, folders, files in os.walk(store):
         if any(os.path.islink(os.path.join(folder, name)) for name in (*folders, *files)):
             raise DataError("it holds a symbolic link, which a server does not follow")
-
-
-def _refuse_references(path: str) -> None:
-    h5py = optional("h5py", "formats")
-
-    def is_link(name: str, link: Any) -> bool | None:  # Anything but `None` ends the visit.
-        return isinstance(link, h5py.ExternalLink) or None
-
-    def is_stored_elsewhere(name: str, item: Any) -> bool | None:
-        return (isinstance(item, h5py.Dataset) and bool(item.is_virtual or item.external)) or None
-
-    with exclusive():
-        if h5py.is_hdf5(path):
-            with h5py.File(path, "r") as file:
-                if file.visititems_links(is_link) or file.visititems(is_stored_elsewhere):
-                    raise DataError("it refers to other files, which a server does not follow")

@@ -1,25 +1,26 @@
 """The `arraydb check` command."""
 
 import sys
-from pathlib import Path
 
 import click
 
 import arraydb_storage
 from arraydb_storage import Error, Report
+from arraydb_storage.published.copying import check_published
+from arraydb_storage.urls import is_url
 
 from ...runtime.printable import printable
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
-@click.argument("database", type=click.Path(path_type=Path))
-def check(database: Path) -> None:
-    """Verify the catalog and every version of every array and model in the folder DATABASE.
+@click.argument("database")
+def check(database: str) -> None:
+    """Verify the catalog and every version of every array and model in DATABASE, a folder or a published URL.
 
     It names what is damaged, and then exits with status 1. The database may be in use.
     """
     try:
-        report = arraydb_storage.check(database)
+        report = (check_published if is_url(database) else arraydb_storage.check)(database)
     except Error as error:
         raise click.ClickException(printable(str(error))) from None
     show(report, "Sound")

@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from arraydb_storage import Error
+from arraydb_storage.urls import is_url, redacted
 
 from ...runtime.printable import printable
 from ...runtime.resident_memory import return_free_memory, use_one_heap
@@ -26,7 +27,7 @@ _log = logging.getLogger("arraydb.server")
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
-@click.argument("database", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("database", type=click.Path(file_okay=False))
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs TLS.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8815, show_default=True, help="0 picks a free one.")
 @click.option("--tls-cert", type=_FILE, help="The certificate chain, in PEM.")
@@ -38,22 +39,25 @@ _log = logging.getLogger("arraydb.server")
     metavar="FOLDER",
     help="Let clients read and write the files in this folder.",
 )
+@click.option("--urls", multiple=True, metavar="PREFIX", help="Let clients use the URLs under this. May be repeated.")
+@click.option("--temp-directory", metavar="FOLDER", help="Where spilled pages and downloads go.")
 @click.option("--memory-limit", metavar="SIZE", help="For all connections together, such as 8GB.")
 @click.option("--threads", type=int, help="The most that a statement may use.")
 @click.option("--device", metavar="cpu|cuda", help="Where CP and TUCKER run.")
 @click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler, for the work of all clients.")
 def serve(
-    database: Path,
+    database: str,
     host: str,
     port: int,
     tls_cert: Path | None,
     tls_key: Path | None,
     read_only: bool,
     files: Path | None,
+    urls: tuple[str, ...],
     cluster: str | None,
     **settings: Any,
 ) -> None:
-    """Serve DATABASE, a folder, over Arrow Flight SQL until SIGTERM or Ctrl-C.
+    """Serve DATABASE, a folder or a published URL, over Arrow Flight SQL until SIGTERM or Ctrl-C.
 
     Clients need the token: ARRAYDB_TOKEN if that is set, and otherwise the one that is kept in DATABASE/token.
     """
@@ -64,13 +68,17 @@ def serve(
     from ...remote.server.shared_database import SharedDatabase
     from ...remote.server.shared_folder import ServerFolder
 
-    database = database.expanduser().absolute()
+    if is_url(database) and not os.environ.get("ARRAYDB_TOKEN"):
+        raise click.UsageError("a published database has no folder to keep a token in; set ARRAYDB_TOKEN")
+    own = Path(database).expanduser().absolute()
     with _stop_signals() as wait:
         try:
             address = Address.checked(host, port, tls_cert, tls_key)
-            folder = ServerFolder(files, [database, *filter(None, [tls_key])], read_only)
-            shared = SharedDatabase(database, Settings.of(settings), folder, read_only, cluster)
-            token = server_token(database)
+            folder = ServerFolder(files, [own, *filter(None, [tls_key])], read_only, urls)
+            shared = SharedDatabase(
+                database if is_url(database) else own, Settings.of(settings), folder, read_only, cluster
+            )
+            token = server_token(own)
             _start_log(token)
             server = Server(shared, address, token, read_only=read_only)
         except Error as error:
@@ -116,7 +124,7 @@ class _LogFormat(logging.Formatter):
         return "".join(traceback.format_exception(*error, limit=sys.maxsize)).rstrip()
 
     def format(self, record: logging.LogRecord) -> str:
-        lines = super().format(record).replace(self._token, "[token]").split("\n")
+        lines = redacted(super().format(record)).replace(self._token, "[token]").split("\n")
         return "\n    ".join(map(printable, lines))
 
 

@@ -18,6 +18,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import Lexer
 from prompt_toolkit.styles import Style
 
+from arraydb_storage.urls import redacted
+
 from ...language.tolerant_scanner import KEYWORDS, Lexeme, is_finished, lexemes
 from ...runtime.printable import printable
 
@@ -75,7 +77,12 @@ def _history() -> History:
     except OSError as error:
         click.echo(printable(f"The history is not kept: {path}: {error.strerror}"), err=True)
         return InMemoryHistory()
-    return FileHistory(path)
+    return _HistoryWithoutSecrets(path)
+
+
+class _HistoryWithoutSecrets(FileHistory):
+    def store_string(self, string: str) -> None:
+        super().store_string(redacted(string))
 
 
 class _Highlighter(Lexer):

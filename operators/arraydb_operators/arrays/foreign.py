@@ -1,6 +1,7 @@
 """Another library's array, such as Zarr's, h5py's, xarray's or Dask's, read a box at a time."""
 
 import threading
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate, islice
 from math import prod
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from arraydb_storage import Box, DataError, Error, Grid
+from arraydb_storage import Box, DataError, Error, Grid, Page
 from arraydb_storage.grid import CHUNK_CELLS, Key, Shape, shape_of, slices
 from arraydb_storage.schema.definition import type_name
 from arraydb_storage.schema.values import Values, cast_exactly
@@ -18,10 +19,13 @@ from .chunked import ChunkedArray, Modes
 
 
 class ForeignArray(ChunkedArray):
-    """The source has a `shape`, a `dtype` and NumPy's slicing. If it has `chunks`, it decodes each one whole."""
+    """The source has a `shape`, a `dtype` and NumPy's slicing. If it has `chunks`, it decodes each one whole.
 
-    def __init__(self, source: Any) -> None:
-        self._source = source
+    `downloads` says what a remote source must fetch for a box, so that this can be read ahead.
+    """
+
+    def __init__(self, source: Any, downloads: Callable[[Box], Iterable[Page]] | None = None) -> None:
+        self._source, self._downloads = source, downloads
         try:
             self.shape, self.dtype = tuple(map(int, source.shape)), np.dtype(type_name(source.dtype))
         except DataError:
@@ -36,6 +40,8 @@ class ForeignArray(ChunkedArray):
     def lend(self, box: Box, run: Run) -> AbstractContextManager[Values]:
         if not prod(shape_of(box)):
             return nullcontext(np.empty(shape_of(box), self.dtype))
+        if self._downloads:
+            run.reservation.prefetch(self._downloads(box))
         if self._chunks and self.chunk_cells > run.chunk_cells:
             # Such a chunk is lent in parts, and would otherwise be decoded again for each.
             (key, in_chunk, _), *others = islice(self._chunks.overlaps(box), 2)
@@ -46,6 +52,9 @@ class ForeignArray(ChunkedArray):
                         self._kept = key, self._fetch(self._chunks.box(key))
                     return nullcontext(self._kept[1][in_chunk].copy())
         return nullcontext(self._fetch(box))
+
+    def pages(self, box: Box, run: Run) -> Iterable[Page]:
+        return self._downloads(box) if self._downloads else ()
 
     def _fetch(self, box: Box) -> Values:
         try:

@@ -40,6 +40,8 @@ def _introductions() -> tuple[Callable[..., Any], Callable[[str], bool]]:
     def can_open(folder: str) -> bool:
         import os
 
+        if "://" in folder:  # A bucket can be reached from anywhere.
+            return True
         try:
             os.close(os.open(folder, os.O_RDONLY))
         except OSError:

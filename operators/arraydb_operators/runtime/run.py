@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -55,6 +55,8 @@ class Run:
     distribute: str = "auto"
     scan_on_workers: Callable[..., bool] | None = None
     """It is set while aggregates are read whose input the planner has sent to the cluster."""
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    """fsspec's options for the URLs that the statement names. They may hold credentials."""
     most_round_rows: int = 1 << 62
     """How many of an array's rows may be computed ahead of their reader."""
     traffic: Counter[str] = field(default_factory=Counter)

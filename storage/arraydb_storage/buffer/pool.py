@@ -213,6 +213,15 @@ class Reservation:
             self._used_once = set()
             self._follow([], False)
 
+    def prefetch(self, pages: Iterable[Page]) -> None:
+        """Start reading pages that are about to be used without a frame, and those that are declared after them."""
+        for page in pages:
+            page.prefetch()
+            with self._cache.lock:
+                if self._ahead:
+                    self._ahead.pinned(page)
+        self._read_ahead()
+
     def discard(self, pages: Iterable[Page]) -> None:
         """Forget pages that will never be used again, without writing them back."""
         cache = self._cache

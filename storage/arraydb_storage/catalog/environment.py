@@ -21,7 +21,7 @@ import lmdb
 
 from ..errors import CorruptionError, Error, InputOutputError
 from ..system.checksummed_files import seal
-from ..system.files import check_process
+from ..system.files import check_process, open_for_locking
 from .btree import STAMP, BTree, stamp
 from .folder_paths import ARRAYS
 from .lmdb_pages import DamageError, newest_meta
@@ -73,14 +73,18 @@ class Catalog:
         self._path, self._process = path, os.getpid()
         # Threads share one `flock` and one tree, so their transactions take turns. All are short.
         self._turn = threading.Lock()
-        self._descriptor = os.open(path, os.O_RDONLY)
+        self._descriptor = open_for_locking(path)
         self._tree: BTree | None = None
         self._seen = 0
+        opened: list[lmdb.Environment] = []
+        self._opened, self._has_failed = opened, False
+        """The environment is opened for the first write, so that a folder can be read without the right to write."""
         try:
-            with self._writers_kept_out():
+            with self._writers_kept_out(shared=os.fstat(self._descriptor).st_size > 0):
                 if os.fstat(self._descriptor).st_size or self._note().transaction:
                     self._newest()  # LMDB believes the sizes in a meta page.
-                opened = self._opened = [self._open_environment()]
+                else:
+                    opened.append(self._open_environment())
         except BaseException as error:
             os.close(self._descriptor)
             if isinstance(error, DamageError | lmdb.Error):
@@ -103,7 +107,7 @@ class Catalog:
                             return work(Transaction(tree if tree and tree.is_newest() else self._newest(noted=True)))
                         except DamageError:  # Perhaps it is only that writers are at work.
                             pass
-                    with self._writers_kept_out():
+                    with self._writers_kept_out(shared=not write):
                         tree = self._newest()  # Before the map grows to a size that a damaged page states.
                         return self._write(work, tree) if write else work(Transaction(tree))
                 except lmdb.MapFullError:
@@ -115,7 +119,7 @@ class Catalog:
                         raise self._translate(error) from error
                     # After a failed write of its meta page, LMDB refuses all work until it is opened again.
                     self._opened.pop().close()
-                    reopened = True
+                    reopened = self._has_failed = True
                 except Error:
                     raise
                 except (DamageError, lmdb.Error, OSError) as error:
@@ -131,7 +135,8 @@ class Catalog:
     def _environment(self) -> lmdb.Environment:
         if not self._opened:
             self._opened.append(self._open_environment())
-            self._opened[0].sync(True)  # What the failed write left on the disk must not come back later.
+            if self._has_failed:
+                self._opened[0].sync(True)  # What the failed write left on the disk must not come back later.
         return self._opened[0]
 
     def _open_environment(self) -> lmdb.Environment:
@@ -177,9 +182,9 @@ class Catalog:
         return CatalogNote()
 
     @contextmanager
-    def _writers_kept_out(self) -> Iterator[None]:
+    def _writers_kept_out(self, *, shared: bool) -> Iterator[None]:
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            fcntl.flock(self._descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
             yield
         finally:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
-from ..errors import CorruptionError, DataError, io_errors
+from ..errors import CorruptionError, DataError, NotFoundError, io_errors
 from ..system.checksummed_files import draft_of, replace_file
-from ..system.files import FileLock, opened, sync_folder
+from ..system.files import FileLock, opened, sync, sync_folder
 from .environment import Catalog
 from .folder_paths import ARRAYS, CATALOG, MARKER, STAGING, array_folders
 from .sidecar_files import HeadNote
@@ -22,13 +22,17 @@ _CHECKSUMS = {n: xxh3_64_hexdigest(f"arraydb {n}".encode()).encode() for n in ra
 _MARKS = {number: b"arraydb %d %b\n" % (number, checksum) for number, checksum in _CHECKSUMS.items()}
 
 
-def open_folder(path: Path) -> int:
+def open_folder(path: Path, *, read_only: bool = False) -> int:
     """Check that a folder is a database of a known format, or make it one if it is new. Returns the format."""
     if not is_database(path):
+        if read_only:
+            raise NotFoundError(f"there is no database at {path}")
         _initialise(path, path / MARKER)
     number = check_format(path)
     check_catalog(path)
-    for folder in (path / ARRAYS, path / STAGING):  # Some ways of copying a database drop empty folders.
+    for folder in (
+        () if read_only else (path / ARRAYS, path / STAGING)
+    ):  # Some ways of copying a database drop empty folders.
         folder.mkdir(exist_ok=True)
     return number
 
@@ -96,7 +100,7 @@ def _initialise(path: Path, marker: Path) -> None:
         (path / CATALOG).write_bytes(b"")  # An earlier attempt may have torn its first pages.
         Catalog.open(path / CATALOG)
         with opened(path / CATALOG) as file:
-            os.fsync(file)
+            sync(file)
         sync_folder(path)
         for parent in path.parents:  # Any of them may be new.
             if os.access(parent, os.R_OK | os.W_OK):

@@ -3,6 +3,7 @@
 FORMAT                              see folder.py
 catalog.mdb                         see records.py
 catalog.seal                        see sidecar_files.py
+hosts.lock                          empty; see host_claim.py
 arrays/<identity>/*.seg             see segment.py
 arrays/<identity>/head              see sidecar_files.py
 arrays/<identity>/oldest            see rebuild.py
@@ -17,7 +18,7 @@ A check or a backup locks the folder itself, and whatever deletes data needs a s
 from pathlib import Path
 
 MARKER, CATALOG, ARRAYS, STAGING, CHECKPOINTS = "FORMAT", "catalog.mdb", "arrays", "staging", "checkpoints"
-CATALOG_NOTE = "catalog.seal"
+CATALOG_NOTE, HOSTS = "catalog.seal", "hosts.lock"
 
 
 def array_folders(database: Path) -> list[Path]:
@@ -26,6 +27,6 @@ def array_folders(database: Path) -> list[Path]:
 
 def database_holding(path: Path) -> Path | None:
     """The database of whose own files `path` is one, or would be."""
-    own = MARKER, CATALOG, CATALOG_NOTE, ARRAYS, STAGING, CHECKPOINTS
+    own = MARKER, CATALOG, CATALOG_NOTE, HOSTS, ARRAYS, STAGING, CHECKPOINTS
     folders = (each.parent for each in (path, *path.parents) if each.name in own)
     return next((folder for folder in folders if (folder / MARKER).exists() and (folder / CATALOG).exists()), None)

@@ -12,18 +12,18 @@ so one seek finds the newest entry at or before a version.
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, takewhile
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..errors import CorruptionError
 from ..grid import Key
 from ..segments.commit_record import Commit
 from ..segments.index_entry import Chunk
 from ..segments.version import Version
-from .btree import BTree
 from .sidecar_files import HeadNote
 
+T = TypeVar("T")
 _NUMBER = struct.Struct(">Q")
 _HEAD = struct.Struct(">32sQQ")
 _LAST = (1 << 64) - 1
@@ -67,10 +67,28 @@ def _number_of(entry_key: bytes) -> int:
     return _LAST - int.from_bytes(entry_key[-_NUMBER.size :], "big")
 
 
+class Tree(Protocol):
+    """Values in the order of their keys."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def has(self, key: bytes) -> bool: ...
+
+    def scan(self, start: bytes) -> Iterator[tuple[bytes, bytes]]: ...
+
+    def verify(self) -> None: ...
+
+
+class Records(Protocol):
+    """A catalog, as its readers use it."""
+
+    def run(self, work: Callable[["Transaction"], T]) -> T: ...
+
+
 class Transaction:
     """The catalog's records as they stood when one short transaction began. It does not see its own changes."""
 
-    def __init__(self, tree: BTree) -> None:
+    def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.changes: dict[bytes, bytes | None] = {}
         self.notes: dict[str, tuple[HeadNote, bool]] = {}

@@ -13,8 +13,9 @@ from ..catalog.folder_paths import ARRAYS, CATALOG, STAGING
 from ..catalog.records import Head, Transaction
 from ..errors import ConflictError, CorruptionError, InputOutputError, QueryError, io_errors
 from ..segments.commit_record import Commit, squashed
-from ..segments.segment import SegmentReader, SegmentWriter, segment_path
-from ..system.files import FileLock, opened, sync_folder
+from ..segments.segment import SegmentFolder, SegmentWriter, segment_path
+from ..system.files import FileLock, opened, sync, sync_folder
+from ..versions.snapshot import lease_path
 from .check import Damage, spell_versions, streams_by_segment
 from .rebuild import write_oldest
 from .survey import Report, SurveyedArray, survey
@@ -26,21 +27,29 @@ def backup(database: str | os.PathLike[str], target: str | os.PathLike[str], *, 
     Damage raises `CorruptionError`, unless `salvage` asks for what is sound: of a damaged array, the newest unbroken
     run of versions that can be read. Others may go on working.
     """
-    report, target = Report(), Path(target).absolute()
+    report = Report()
     with io_errors(f"back {database} up to {target}"):
-        if Path(database).resolve() in target.resolve().parents:
-            raise QueryError(f"{target} lies inside the database; choose a place outside it")
-        with _drafting(target) as draft, survey(database, report) as arrays:
-            _refuse_damage(report, salvage)
-            draft.mkdir(os.stat(database).st_mode & 0o777 | 0o700)
-            open_folder(draft)
-            catalog = Catalog.open(draft / CATALOG)
-            for array in arrays:
-                if history := _copy_array(array, draft, report, salvage):
-                    _record(history, draft, catalog)
-                _refuse_damage(report, salvage)
-            catalog.verify()
+        if Path(database).resolve() in Path(target).resolve().parents:
+            raise QueryError(f"{Path(target).absolute()} lies inside the database; choose a place outside it")
+        with survey(database, report) as arrays:
+            copy_arrays(arrays, target, os.stat(database).st_mode & 0o777 | 0o700, report, salvage)
     return report
+
+
+def copy_arrays(
+    arrays: list[SurveyedArray], target: str | os.PathLike[str], mode: int, report: Report, salvage: bool
+) -> None:
+    """Make a new database, whose folder has the `mode`."""
+    with _drafting(Path(target).absolute()) as draft:
+        refuse_damage(report, salvage)
+        draft.mkdir(mode)
+        open_folder(draft)
+        catalog = Catalog.open(draft / CATALOG)
+        for array in arrays:
+            if history := _copy_array(array, draft, report, salvage):
+                _record(history, draft, catalog)
+            refuse_damage(report, salvage)
+        catalog.verify()
 
 
 @contextmanager
@@ -71,7 +80,7 @@ def _check_free(target: Path) -> None:
         raise ConflictError(f"{target} already exists, and a backup overwrites nothing; choose another name")
 
 
-def _refuse_damage(report: Report, salvage: bool) -> None:
+def refuse_damage(report: Report, salvage: bool) -> None:
     if not (report.ok or salvage):
         problems = [*report.faults, *(f"in '{name}', {found[0]}" for name, found in report.damaged.items())]
         raise CorruptionError(f"{problems[0]}; a backup with salvage copies what is sound")
@@ -86,14 +95,14 @@ def _copy_array(array: SurveyedArray, draft: Path, report: Report, salvage: bool
         return []
     try:
         _copy_segments(array.folder, draft, history, set())
-    except OSError:
+    except (OSError, CorruptionError):
         if not (damage := Damage(array.folder, history)).problems:
             raise  # The source is sound, so the target is at fault.
     else:
         report.sound[array.name] = len(history)
         return history
 
-    shutil.rmtree(draft / ARRAYS / array.folder.name)
+    shutil.rmtree(draft / ARRAYS / Path(array.folder).name)
     problems = report.damaged[array.name] = damage.describe()
     if not (salvage and (runs := damage.readable())):
         return []
@@ -107,27 +116,28 @@ def _copy_array(array: SurveyedArray, draft: Path, report: Report, salvage: bool
     return history
 
 
-def _copy_segments(source: Path, draft: Path, history: list[Commit], damaged: set[str]) -> None:
+def _copy_segments(source: SegmentFolder, draft: Path, history: list[Commit], damaged: set[str]) -> None:
     """Copy the segments that `history` needs.
 
     A `damaged` one is reduced to the needed streams, and gets a new commit record.
     """
-    folder, commits = draft / ARRAYS / source.name, {each.version.segment: each for each in history}
+    folder, commits = draft / ARRAYS / Path(source).name, {each.version.segment: each for each in history}
     folder.mkdir()
     for segment, streams in streams_by_segment(history).items():
-        old, new = segment_path(source, segment), segment_path(folder, segment)
+        old, new = source.segment(segment), segment_path(folder, segment)
         if segment in damaged:
             record = commits.get(segment, history[0]).encode()
             with SegmentWriter.replacing(Path(new), record, draft / STAGING) as writer:
                 if streams:
-                    with SegmentReader.open(old) as reader:
+                    with old.open() as reader:
                         writer.copy(reader, [each for stream in streams for each in stream.ranges(reader)])
         else:
-            with opened(shutil.copyfile(old, new)) as file:
-                os.fsync(file)
+            old.copy_to(new)
+            with opened(new) as file:
+                sync(file)
     sync_folder(folder)
     sync_folder(folder.parent)
-    if problems := list(Damage(folder, history).problems.values()):
+    if problems := list(Damage(SegmentFolder(folder), history).problems.values()):
         raise InputOutputError(f"the copy differs from its source: {problems[0]}")
 
 
@@ -142,4 +152,6 @@ def _record(history: list[Commit], draft: Path, catalog: Catalog) -> None:
 
     if oldest.number > 1:
         write_oldest(draft / ARRAYS / oldest.identity, history[0])
+    for version, _ in history:  # A reader of a read-only copy could not create them.
+        lease_path(draft / ARRAYS / oldest.identity, version.number).touch()
     catalog.run(add, write=True)

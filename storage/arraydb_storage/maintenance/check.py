@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,12 +12,12 @@ from ..catalog.sidecar_files import CatalogNote, HeadNote
 from ..errors import CorruptionError, InputOutputError, io_errors
 from ..segments.commit_record import Commit
 from ..segments.index_entry import Chunk
-from ..segments.segment import SegmentReader, joined, segment_path
+from ..segments.segment import SegmentFolder, SegmentPath, SegmentReader, joined
 from ..segments.stream import PIECE, Stream, StreamPage
 from .rebuild import read_oldest
-from .survey import Report, noting, survey
+from .survey import Report, SurveyedArray, noting, survey
 
-_READ_BYTES = 128 * PIECE
+_READ_BYTES, _STREAMS_AHEAD = 128 * PIECE, 8
 
 
 def check(database: str | os.PathLike[str]) -> Report:
@@ -29,17 +29,21 @@ def check(database: str | os.PathLike[str]) -> Report:
         for array in arrays:
             for read in HeadNote.read, read_oldest:
                 with noting(report.faults):
-                    read(array.folder)
-            try:
-                history = array.history()
-            except CorruptionError as error:
-                report.damaged[array.name] = [str(error)]
-                continue
-            if (damage := Damage(array.folder, history)).problems:
-                report.damaged[array.name] = damage.describe()
-            else:
-                report.sound[array.name] = len(history)
+                    read(Path(array.folder))
+            check_array(array, report)
     return report
+
+
+def check_array(array: SurveyedArray, report: Report) -> None:
+    try:
+        history = array.history()
+    except CorruptionError as error:
+        report.damaged[array.name] = [str(error)]
+        return
+    if (damage := Damage(array.folder, history)).problems:
+        report.damaged[array.name] = damage.describe()
+    else:
+        report.sound[array.name] = len(history)
 
 
 def streams_by_segment(history: Iterable[Commit]) -> dict[str, set[Stream]]:
@@ -60,16 +64,21 @@ def streams_by_segment(history: Iterable[Commit]) -> dict[str, set[Stream]]:
 class Damage:
     """What is wrong with the segments that some versions of an array need."""
 
-    def __init__(self, folder: Path, history: list[Commit]) -> None:
+    def __init__(self, folder: SegmentFolder, history: list[Commit], only: Container[str] | None = None) -> None:
         self.problems: dict[str, str] = {}
         """The first problem found in each damaged segment."""
         self._history, self._lost = history, set[tuple[str, Stream]]()
         for segment, streams in streams_by_segment(history).items():
-            path, sound = segment_path(folder, segment), set()
-            with self._noting(segment), SegmentReader.open(path) as file:
+            if only is not None and segment not in only:
+                continue
+            path, sound = folder.segment(segment), set()
+            with self._noting(segment), path.open() as file:
                 with self._noting(segment):
                     file.record()
-                for stream in sorted(streams, key=lambda stream: stream.address):
+                ordered = sorted(streams, key=lambda stream: stream.address)
+                for at, stream in enumerate(ordered):
+                    for ahead in ordered[at + _STREAMS_AHEAD if at else 0 : at + _STREAMS_AHEAD + 1]:
+                        StreamPage.covering(path, ahead, 0, _READ_BYTES).prefetch()
                     with self._noting(segment):
                         _verify(file, path, stream)
                         sound.add(stream)
@@ -106,7 +115,7 @@ def spell_versions(numbers: range) -> str:
     return f"version {numbers[0]}" if len(numbers) == 1 else f"versions {numbers[0]} to {numbers[-1]}"
 
 
-def _verify(file: SegmentReader, path: str, stream: Stream) -> None:
+def _verify(file: SegmentReader, path: SegmentPath, stream: Stream) -> None:
     stream.ranges(file)  # Only this verifies the table as a whole.
     frame = np.empty(min(stream.length, _READ_BYTES), np.uint8)
     for start in range(0, stream.length, _READ_BYTES):

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..catalog.sidecar_files import HeadNote
 from ..errors import CorruptionError, InputOutputError
 from ..segments.commit_record import Commit, squashed
-from ..segments.segment import SegmentReader
+from ..segments.segment import SegmentPath
 from ..system.checksummed_files import read_sealed, replace_sealed
 
 
@@ -40,7 +40,7 @@ class SurvivingRecords:
             self._whole = read_oldest(folder)
         self._segments = list(folder.glob("*.seg"))
         for path in list(self._segments):
-            with suppress(CorruptionError, InputOutputError), SegmentReader.open(str(path)) as file:
+            with suppress(CorruptionError, InputOutputError), SegmentPath(path).open() as file:
                 if record := file.record():
                     found.append(Commit.decode(record))
                 else:  # A write of a transaction, whose record is in a later segment if it committed.

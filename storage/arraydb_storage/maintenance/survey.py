@@ -10,9 +10,11 @@ from pathlib import Path
 from ..catalog.environment import Catalog
 from ..catalog.folder import check_catalog, check_current, check_format, is_database
 from ..catalog.folder_paths import ARRAYS, CATALOG, array_folders
+from ..catalog.host_claim import HostClaim
 from ..catalog.records import Transaction
 from ..errors import CorruptionError, InputOutputError, NotFoundError
 from ..segments.commit_record import Commit
+from ..segments.segment import SegmentFolder
 from ..system.files import FileLock
 from .rebuild import SurvivingRecords
 
@@ -38,7 +40,7 @@ class Report:
 @dataclass(frozen=True)
 class SurveyedArray:
     name: str
-    folder: Path
+    folder: SegmentFolder
     history: Callable[[], list[Commit]]
     """Reads the array's commits on demand, so that only one array's index is in memory at a time."""
 
@@ -62,7 +64,7 @@ def survey(database: str | os.PathLike[str], report: Report) -> Iterator[list[Su
         raise NotFoundError(f"there is no database at {database}")
     with noting(report.faults):
         check_format(path)
-    with FileLock(path):
+    with HostClaim.of(path, writing=False), FileLock(path):
         try:
             arrays = _from_catalog(path)
         except (CorruptionError, InputOutputError) as error:  # A bad sector is the latter.
@@ -80,7 +82,7 @@ def _from_catalog(path: Path) -> list[SurveyedArray]:
     found = []
     for name, head in catalog.run(Transaction.heads).items():
         history = partial(Transaction.history, name=name, head=head)
-        found.append(SurveyedArray(name, path / ARRAYS / head.identity, partial(catalog.run, history)))
+        found.append(SurveyedArray(name, SegmentFolder(path / ARRAYS / head.identity), partial(catalog.run, history)))
     return found
 
 
@@ -90,7 +92,7 @@ def _from_folders(path: Path) -> list[SurveyedArray]:
     for _, name, folder in sorted((each.note is None, each.name, folder) for each, folder in remains if each.name):
         if name in found:  # A folder without a note may be from a first commit that never finished.
             name = folder.name
-        found[name] = SurveyedArray(name, folder, partial(_rebuilt, folder, name))
+        found[name] = SurveyedArray(name, SegmentFolder(folder), partial(_rebuilt, folder, name))
     return [found[name] for name in sorted(found)]
 
 

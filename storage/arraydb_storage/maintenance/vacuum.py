@@ -16,9 +16,10 @@ from ..catalog.environment import Catalog
 from ..catalog.folder import check_current
 from ..catalog.folder_paths import ARRAYS, STAGING, array_folders
 from ..catalog.records import Transaction
-from ..segments.segment import SegmentReader, SegmentWriter
+from ..segments.segment import SegmentPath, SegmentWriter
 from ..segments.stream import Stream
 from ..system.files import FileLock, sync_folder
+from ..system.temporary_folder import TemporaryFolder
 from ..versions.snapshot import lease_path
 from ..versions.write_lock import is_in_transaction
 from .rebuild import write_oldest
@@ -33,7 +34,7 @@ def reclaim_dropped(catalog: Catalog, database: Path) -> int:
     with _deleting(database) as allowed:
         for identity in catalog.run(Transaction.dropped) if allowed else ():
             folder = database / ARRAYS / identity
-            if not any(map(_is_locked, _entries(folder, "*.lease"))):
+            if not any(map(_is_locked, [folder, *_entries(folder, "*.lease")])):
                 freed += _delete(folder)
                 sync_folder(folder.parent)  # Were it to come back, it could pass for an array that the catalog lost.
                 catalog.run(partial(Transaction.forget, identity=identity), write=True)
@@ -44,7 +45,8 @@ def reclaim_staging(staging: Path) -> int:
     if (guard := FileLock.if_free(staging)) is None:
         return 0
     with guard:
-        return sum(_delete(path) for path in staging.glob("*.seg") if not _is_locked(path))
+        found = [*staging.glob("*.seg"), *staging.glob(f"{TemporaryFolder.PREFIX}*")]
+        return sum(_delete(path) for path in found if not _is_locked(path))
 
 
 def reclaim_unrecorded(catalog: Catalog, arrays: Path) -> int:
@@ -82,7 +84,11 @@ def vacuum_array(catalog: Catalog, database: Path, name: str, identity: str, kee
     except OSError:  # On a full disk, the room has to be made first.
         written = False
     with _deleting(database) as allowed:
-        freed = _delete_unused(catalog, name, folder, database / STAGING, oldest) if allowed else 0
+        freed = (
+            _delete_unused(catalog, name, folder, database / STAGING, oldest)
+            if allowed and not _is_locked(folder)
+            else 0
+        )
     if not written:
         keep_rebuildable()
     return freed
@@ -116,7 +122,7 @@ def _delete_unused(catalog: Catalog, name: str, folder: Path, staging: Path, old
 
 def _compact(path: Path, live: set[Stream], staging: Path) -> int:
     before = _size(path)
-    with SegmentReader.open(str(path)) as old:
+    with SegmentPath(path).open() as old:
         taken = old.stream_bytes()
         dead = taken - sum(stream.stored + stream.table_bytes for stream in live)
         if dead <= _DEAD_SHARE * taken:

@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from ..schema.labels import Labels
 from ..schema.types import DTYPES
 from ..schema.values import Values
 from ..system.recent_cache import RecentCache
-from .segment import SegmentWriter, segment_path
+from .segment import SegmentFolder, SegmentWriter
 from .stream import StreamPage, StreamWriter
 from .version import LabelRun, StoredLabels, Version
 
@@ -153,7 +152,7 @@ def _to_numbers(values: Values) -> Values:
     return np.frombuffer(json.dumps(texts, ensure_ascii=False).encode(errors="surrogatepass"), np.uint8)
 
 
-def _read_runs(runs: Sequence[LabelRun], type: str, folder: Path, known: Values | None = None) -> Values:
+def _read_runs(runs: Sequence[LabelRun], type: str, folder: SegmentFolder, known: Values | None = None) -> Values:
     """All the values of some runs, of which the first are already `known`."""
     pieces, end = [np.empty(0, DTYPES[type]) if known is None else known], 0
     for run in runs:
@@ -165,9 +164,12 @@ def _read_runs(runs: Sequence[LabelRun], type: str, folder: Path, known: Values 
     return values
 
 
-def _read_run(run: LabelRun, type: str, folder: Path) -> Values:
-    data = np.empty(run.stream.length, np.uint8)
-    StreamPage(segment_path(folder, run.segment), run.stream, 0, data.size).load(data)
+def _page(run: LabelRun, folder: SegmentFolder) -> StreamPage:
+    return StreamPage(folder.segment(run.segment), run.stream, 0, run.stream.length)
+
+
+def _read_run(run: LabelRun, type: str, folder: SegmentFolder) -> Values:
+    _page(run, folder).load(data := np.empty(run.stream.length, np.uint8))
     if type == "text":
         return np.array(json.loads(data.tobytes().decode(errors="surrogatepass")), object)
     return data.view(DTYPES[type])
@@ -179,10 +181,13 @@ class LabelCache:
     def __init__(self) -> None:
         self._longest: RecentCache[Labels] = RecentCache(_CACHED_LABELS)
 
-    def attach(self, version: Version, folder: Path) -> Version:
+    def attach(self, version: Version, folder: SegmentFolder) -> Version:
         """A version from the catalog, with its labels."""
         if not version.labels:
             return version
+        for stored in version.labels:
+            for run in stored.runs if self._longest.get(stored.lineage) is None else ():
+                _page(run, folder).prefetch()
         parts = version.parts
         owners = [(part, axis) for part, schema in parts.items() for axis in range(len(schema.dimensions))]
         placed = [
@@ -217,7 +222,7 @@ class LabelCache:
             if known is None or known.values.size < labels.values.size:
                 self._keep(stored, labels.frozen())
 
-    def _load(self, stored: StoredLabels, folder: Path) -> Labels:
+    def _load(self, stored: StoredLabels, folder: SegmentFolder) -> Labels:
         details, count = stored.details, sum(run.length for run in stored.runs)
         shape = tuple(details.get("shape", (count,)))
         extra_axes = tuple(details.get("extra_axes", ()))

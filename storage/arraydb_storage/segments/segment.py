@@ -12,6 +12,7 @@ are little-endian and of 8 bytes, and checksums are XXH3-64.
 """
 
 import os
+import shutil
 import struct
 import threading
 from bisect import bisect_right
@@ -19,13 +20,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from ..errors import CorruptionError, io_errors
 from ..schema.values import Values
-from ..system.files import FileLock, advise_reading, read_at, start_writing, sync_folder, write_at
+from ..system.files import FileLock, advise_reading, read_into, start_writing, sync, sync_folder, write_at
 
 Range = tuple[int, int]
 """An address and a length."""
@@ -33,12 +35,73 @@ Range = tuple[int, int]
 _HEADER = struct.Struct("<8sQQQ32x")
 _TRAILER = struct.Struct("<QQ8s")
 _OPENING, _CLOSING = b"ADBSEGMT", b"ADBCOMMT"
-_UNMAPPED = _HEADER.pack(_OPENING, 0, 0, 0)
+UNMAPPED = _HEADER.pack(_OPENING, 0, 0, 0)
 _COPIED_BYTES = 1 << 18
 
 
-def segment_path(folder: Path | str, segment: str) -> str:
-    return f"{folder}/{segment}.seg"
+class SegmentFile(Protocol):
+    """The bytes of a segment, on a disk or in a bucket."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self, length: int, offset: int) -> bytes: ...
+
+    def read_into(self, into: memoryview, offset: int) -> bool: ...
+
+    def prefetch(self, start: int, stop: int) -> None: ...
+
+
+class _LocalFile(NamedTuple):
+    descriptor: int
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def read(self, length: int, offset: int) -> bytes:
+        return os.pread(self.descriptor, length, offset)
+
+    def read_into(self, into: memoryview, offset: int) -> bool:
+        return read_into(self.descriptor, into, offset)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        advise_reading(self.descriptor, start, stop - start)
+
+
+class SegmentPath(str):
+    """Where a segment lies. A subclass may open it elsewhere than on a disk."""
+
+    __slots__ = ()
+    is_remote = False
+
+    @contextmanager
+    def open(self) -> Iterator["SegmentReader"]:
+        with io_errors(f"read {self}"):
+            try:
+                descriptor = os.open(self, os.O_RDONLY)
+            except FileNotFoundError:
+                raise CorruptionError(f"segment {self} is missing") from None
+            try:
+                yield SegmentReader(self, _LocalFile(descriptor), os.pread(descriptor, _HEADER.size, 0))
+            finally:
+                os.close(descriptor)
+
+    def copy_to(self, path: str) -> None:
+        shutil.copyfile(self, path)
+
+
+class SegmentFolder(str):
+    """Where the segments of an array lie."""
+
+    __slots__ = ()
+
+    def segment(self, name: str) -> SegmentPath:
+        return SegmentPath(f"{self}/{name}.seg")
+
+
+def segment_path(folder: Path | str, segment: str) -> SegmentPath:
+    return SegmentFolder(folder).segment(segment)
 
 
 def joined(ranges: Iterable[Range]) -> list[Range]:
@@ -61,37 +124,23 @@ def _known_map(header: bytes) -> list[list[int]]:
 class SegmentReader:
     """An open segment. Whatever is wrong with it is a `CorruptionError`."""
 
-    @classmethod
-    @contextmanager
-    def open(cls, path: str) -> Iterator["SegmentReader"]:
-        with io_errors(f"read {path}"):
-            try:
-                descriptor = os.open(path, os.O_RDONLY)
-            except FileNotFoundError:
-                raise CorruptionError(f"segment {path} is missing") from None
-            try:
-                yield cls(path, descriptor)
-            finally:
-                os.close(descriptor)
-
-    def __init__(self, path: str, descriptor: int) -> None:
-        self._path, self._descriptor = path, descriptor
-        self._header = os.pread(descriptor, _HEADER.size, 0)
-        if len(self._header) < _HEADER.size:
+    def __init__(self, path: str, file: SegmentFile, header: bytes) -> None:
+        self._path, self._file, self.header = path, file, header
+        if len(self.header) < _HEADER.size:
             raise self.fault("is cut short")
-        self._map = None if self._header == _UNMAPPED else _known_map(self._header) or self._load_map()
+        self._map = None if self.header == UNMAPPED else _known_map(self.header) or self._load_map()
 
     def fault(self, problem: str) -> CorruptionError:
         return CorruptionError(f"segment {self._path} {problem}")
 
     def read(self, into: Values, address: int) -> Values:
         offset = self._offset(address, into.nbytes)
-        if offset >> 62 or not read_at(self._descriptor, into, offset):
+        if offset >> 62 or not self._file.read_into(into.data.cast("B"), offset):
             raise self.fault("is cut short")
         return into
 
     def advise(self, address: int, length: int) -> None:
-        advise_reading(self._descriptor, self._offset(address, 0), length)
+        self._file.prefetch(start := self._offset(address, 0), start + length)
 
     def record(self) -> bytes:
         """Return the commit record.
@@ -100,8 +149,8 @@ class SegmentReader:
         """
         if self._map is not None:
             self._load_map()
-        end = os.fstat(self._descriptor).st_size - _TRAILER.size
-        length, checksum, closing = _TRAILER.unpack(os.pread(self._descriptor, _TRAILER.size, end))
+        end = self._file.size - _TRAILER.size
+        length, checksum, closing = _TRAILER.unpack(self._file.read(_TRAILER.size, end))
         if closing != _CLOSING:
             raise self.fault("is cut short")
         return self._verified(end - length, length, checksum, "commit record")
@@ -110,7 +159,7 @@ class SegmentReader:
         """Return the bytes that streams take in the file, whether or not they are still used."""
         if self._map is not None:
             return sum(self._map[1])
-        return os.fstat(self._descriptor).st_size - _HEADER.size - len(self.record()) - _TRAILER.size
+        return self._file.size - _HEADER.size - len(self.record()) - _TRAILER.size
 
     def _offset(self, address: int, length: int) -> int:
         if self._map is None:
@@ -122,16 +171,16 @@ class SegmentReader:
         return offsets[at] + address - addresses[at]
 
     def _load_map(self) -> list[list[int]]:
-        opening, offset, length, checksum = _HEADER.unpack(self._header)
+        opening, offset, length, checksum = _HEADER.unpack(self.header)
         if opening != _OPENING:
             raise self.fault("has a damaged header")
-        known = _known_map(self._header)
+        known = _known_map(self.header)
         known[:] = np.frombuffer(self._verified(offset, length, checksum, "map"), "<u8").reshape(-1, 3).T.tolist()
         return known
 
     def _verified(self, offset: int, length: int, checksum: int, what: str) -> bytes:
-        inside = 0 <= offset <= os.fstat(self._descriptor).st_size - length
-        if not inside or xxh3_64_intdigest(data := os.pread(self._descriptor, length, offset)) != checksum:
+        inside = 0 <= offset <= self._file.size - length
+        if not inside or xxh3_64_intdigest(data := self._file.read(length, offset)) != checksum:
             raise self.fault(f"fails the checksum of its {what}")
         return data
 
@@ -161,7 +210,7 @@ class SegmentWriter:
 
     def publish(self, record: bytes, folder: Path) -> None:
         """Append the commit record, and move the segment durably into `folder`."""
-        self._seal(_UNMAPPED, record)
+        self._seal(UNMAPPED, record)
         self.path = self.path.rename(segment_path(folder, self.name))
         sync_folder(folder)
 
@@ -196,4 +245,4 @@ class SegmentWriter:
     def _seal(self, header: bytes, record: bytes) -> None:
         self.append(record + _TRAILER.pack(len(record), xxh3_64_intdigest(record), _CLOSING))
         write_at(self._file.descriptor, header, 0)
-        os.fsync(self._file.descriptor)
+        sync(self._file.descriptor)

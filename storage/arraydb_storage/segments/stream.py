@@ -18,7 +18,7 @@ from ..errors import Error
 from ..grid import ceil_div
 from ..schema.values import Values
 from .compression import compress, decompress, header_of, looks_compressible, worthwhile_share
-from .segment import Range, SegmentReader, SegmentWriter, joined
+from .segment import Range, SegmentPath, SegmentReader, SegmentWriter, joined
 
 PIECE = 1 << 15
 _RUN = 32 * PIECE  # What is rearranged at once stays in the cache.
@@ -65,19 +65,21 @@ class Stream(NamedTuple):
 class StreamPage(NamedTuple):
     """A run of whole pieces of a stream: a buffer pool page, and all that a reader needs to fetch it."""
 
-    path: str
+    path: SegmentPath
     stream: Stream
     start: int
     nbytes: int
 
     @classmethod
-    def covering(cls, path: str, stream: Stream, start: int, stop: int) -> "StreamPage":
+    def covering(cls, path: SegmentPath, stream: Stream, start: int, stop: int) -> "StreamPage":
         start = start // PIECE * PIECE
         return cls(path, stream, start, min(stream.length, ceil_div(stop, PIECE) * PIECE) - start)
 
     def load(self, frame: Values) -> int:
         stream = self.stream
-        with SegmentReader.open(self.path) as file:
+        if self.path.is_remote:  # Otherwise the pieces would wait for the table.
+            self.prefetch()
+        with self.path.open() as file:
             rows = stream.pieces(file, self.start, self.nbytes)
             total, done = sum([stored for _, stored, _ in rows]), 0
             if total > self.nbytes:
@@ -104,14 +106,16 @@ class StreamPage(NamedTuple):
             return total
 
     def prefetch(self) -> None:
-        """Ask the kernel to read ahead.
+        """Start reading the pieces and their table.
 
         The range is guessed from equal, adjacent pieces, since reading the table would block.
         """
         stream = self.stream
         start, nbytes = (each * stream.stored // stream.length for each in (self.start, self.nbytes))
-        with suppress(Error), SegmentReader.open(self.path) as file:  # The read itself reports any failure.
-            file.advise(stream.address + start, max(1, nbytes))
+        with suppress(Error), self.path.open() as file:  # The read itself reports any failure.
+            table = [(stream.table, stream.table_bytes)] if stream.table else []
+            for address, length in joined([(stream.address + start, max(1, nbytes)), *table]):
+                file.advise(address, length)
 
 
 def _decode(pieces: list[memoryview], width: int, into: Values) -> None:

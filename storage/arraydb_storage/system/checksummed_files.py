@@ -6,7 +6,7 @@ from pathlib import Path
 from xxhash import xxh3_64_digest
 
 from ..errors import CorruptionError
-from .files import opened, sync_folder, write_at
+from .files import opened, sync, sync_folder, write_at
 
 
 def seal(key: bytes, value: bytes) -> bytes:
@@ -41,7 +41,7 @@ def overwrite_sealed(path: Path, value: bytes, *, durable: bool) -> None:
     with opened(path, os.O_WRONLY | os.O_CREAT) as file:
         write_at(file, seal(path.name.encode(), value), 0)
         if durable:
-            os.fsync(file)
+            sync(file)
             sync_folder(path.parent)
 
 
@@ -55,7 +55,7 @@ def replace_file(path: Path, data: bytes) -> None:
     try:
         with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as file:
             write_at(file, data, 0)
-            os.fsync(file)
+            sync(file)
         draft.rename(path)
     finally:
         draft.unlink(missing_ok=True)

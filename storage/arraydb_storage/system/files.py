@@ -1,5 +1,6 @@
 """Low-level file operations: reads and writes at an offset, syncing, hints to the kernel, and advisory locks."""
 
+import errno
 import fcntl
 import os
 import weakref
@@ -24,9 +25,11 @@ def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
 
 def read_at(descriptor: int, into: NDArray[Any], offset: int) -> bool:
     """Fill a contiguous array from a file. False if the file ends first."""
-    view = into.data.cast("B")
-    while view:
-        count = os.preadv(descriptor, [view], offset)
+    return read_into(descriptor, into.data.cast("B"), offset)
+
+
+def read_into(descriptor: int, view: memoryview, offset: int) -> bool:
+    while (count := os.preadv(descriptor, [view], offset)) < len(view):
         if count == 0:
             return False
         view, offset = view[count:], offset + count
@@ -60,10 +63,31 @@ def advise_reading(descriptor: int, offset: int, nbytes: int) -> None:
         os.posix_fadvise(descriptor, offset + at, min(step, nbytes - at), os.POSIX_FADV_WILLNEED)
 
 
+def sync(descriptor: int) -> None:
+    """Make a file durable. On macOS `fsync` only hands the bytes to the drive, which may keep them in its cache."""
+    os.fsync(descriptor)
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # Some network volumes lack it.
+                raise
+
+
+def open_for_locking(path: Path) -> int:
+    """NFS grants an exclusive lock only on a file that is open for writing. Folders and read-only files are not."""
+    try:
+        return os.open(path, os.O_RDWR)
+    except OSError as error:
+        if error.errno not in (errno.EISDIR, errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        return os.open(path, os.O_RDONLY)
+
+
 def sync_folder(path: Path) -> None:
     """Make the creation or renaming of a folder's entries durable."""
     with opened(path) as descriptor:
-        os.fsync(descriptor)
+        sync(descriptor)
 
 
 def check_process(owner: int) -> None:
@@ -106,7 +130,8 @@ class FileLock:
     """An advisory lock that other threads and processes see, and that dies with its holder."""
 
     def __init__(self, path: Path, *, shared: bool = False, wait: bool = True, create: bool = False) -> None:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
+        flags = os.O_RDWR | os.O_CREAT if create else os.O_RDONLY
+        descriptor = os.open(path, flags, 0o666) if create or shared else open_for_locking(path)
         self._key = weakref.ref(self, _unlock)
         _held[self._key] = descriptor
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))

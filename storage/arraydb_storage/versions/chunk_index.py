@@ -8,10 +8,11 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from ..catalog.environment import Catalog
+from ..catalog.records import Records
 from ..errors import CorruptionError
 from ..grid import Box, Key, chunks_along
 from ..segments.index_entry import Chunk
+from ..segments.segment import SegmentFolder
 from ..segments.version import Version
 from .chunk_search import KeyTable
 
@@ -20,7 +21,12 @@ _FEW_CHUNKS = 16
 
 class ChunkIndex:
     def __init__(
-        self, catalog: Catalog, folder: str, version: Version, part: str, known: dict[Key, Chunk] | None = None
+        self,
+        catalog: Records,
+        folder: SegmentFolder,
+        version: Version,
+        part: str,
+        known: dict[Key, Chunk] | None = None,
     ) -> None:
         self.folder, self.version, self.part = folder, version, part
         self.schema = version.parts[part]

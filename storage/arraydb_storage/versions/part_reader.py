@@ -16,9 +16,7 @@ from ..schema.row_major import RowMajor, index_of, inside
 from ..schema.types import NUMBERS
 from ..schema.values import Values
 from ..segments.index_entry import FENCE_CELLS, Chunk
-from ..segments.segment import segment_path
 from ..segments.stream import Stream, StreamPage
-from ..system.files import FileLock
 from .chunk_index import ChunkIndex
 from .coding import coded, decoded
 
@@ -60,7 +58,7 @@ def _tiling(shape: Shape, sides: Shape) -> Grid:
 class Part:
     """The array of a snapshot, or one part of its model. It keeps the snapshot's lease alive."""
 
-    def __init__(self, index: ChunkIndex, lease: FileLock | None) -> None:
+    def __init__(self, index: ChunkIndex, lease: object) -> None:
         self.index, self._lease = index, lease
         self.schema, self.full = index.schema, index.full
         self._coded = coded(self.schema.attributes)
@@ -216,7 +214,7 @@ class Part:
 
     def _place(self, chunk: Chunk, stream: Stream, dtype: np.dtype[Any], start: int, stop: int) -> PageSlice:
         start, stop = start * stream.width, stop * stream.width
-        page = StreamPage.covering(segment_path(self.index.folder, chunk.segment), stream, start, stop)
+        page = StreamPage.covering(self.index.folder.segment(chunk.segment), stream, start, stop)
         return PageSlice(page, start - page.start, stop - page.start, dtype)
 
 

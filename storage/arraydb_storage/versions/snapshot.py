@@ -1,19 +1,23 @@
 """Reading one version. Nothing that a writer does afterwards, even DROP or VACUUM, changes what a snapshot sees."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..catalog.environment import Catalog
+from ..catalog.records import Records
 from ..errors import NotFoundError, suggest
 from ..grid import Key
 from ..schema.definition import Schema
 from ..segments.index_entry import Chunk
+from ..segments.segment import SegmentFolder
 from ..segments.version import Version
 from ..system.files import FileLock
 from .chunk_index import ChunkIndex
 from .column import Column
 from .part_reader import Part
 
+Lease = AbstractContextManager[object]
+"""It keeps a version from being deleted until it is exited or dropped."""
 KnownChunks = dict[str, dict[Key, Chunk]]
 
 
@@ -22,15 +26,24 @@ def lease_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.lease"
 
 
+def read_only_lease(folder: Path, number: int) -> FileLock:
+    """Take a lease without creating its file. If that is missing, a lock on the folder keeps all the versions."""
+    try:
+        return FileLock(lease_path(folder, number), shared=True)
+    except FileNotFoundError:
+        return FileLock(folder, shared=True)
+
+
 class LoadedVersion:
     """The cached indexes of a version, which its snapshots share. It holds no lease."""
 
-    def __init__(self, catalog: Catalog, folder: Path, version: Version, known: KnownChunks | None = None) -> None:
+    def __init__(
+        self, catalog: Records, folder: SegmentFolder, version: Version, known: KnownChunks | None = None
+    ) -> None:
         """The chunks of an uncommitted version are `known`, since the catalog lacks them."""
         self.version, self.folder, self._catalog, self._known = version, folder, catalog, known
         self.indexes = {
-            part: ChunkIndex(catalog, str(folder), version, part, known[part] if known else None)
-            for part in version.parts
+            part: ChunkIndex(catalog, folder, version, part, known[part] if known else None) for part in version.parts
         }
         self.plain: Column | None = None
         """The array's only attribute, for fast reads, if its own type can represent its empty cells and NULLs."""
@@ -50,7 +63,7 @@ class Snapshot:
     """A version, and a lease that keeps its data on disk for as long as this object, or a part or column, lives."""
 
     loaded: LoadedVersion
-    lease: FileLock
+    lease: Lease
 
     @property
     def version(self) -> Version:
@@ -58,7 +71,7 @@ class Snapshot:
 
     @property
     def folder(self) -> Path:
-        return self.loaded.folder
+        return Path(self.loaded.folder)
 
     @property
     def schema(self) -> Schema:

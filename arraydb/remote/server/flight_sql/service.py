@@ -168,7 +168,7 @@ def _update(statement: Statement, session: DriverSession, context: Context, read
 
 
 def _received(session: DriverSession, context: Context, reader: Incoming) -> AbstractContextManager[Upload]:
-    return received(reader, context, session.connection.database.staging)
+    return received(reader, context, session.connection.database.engine.spill_folder)
 
 
 def _cancel(info: bytes, session: DriverSession) -> messages.CancelFlightInfoResult:

@@ -34,7 +34,7 @@ class Upload:
 
 
 @contextmanager
-def received(reader: Incoming, context: Context, folder: Path) -> Iterator[Upload]:
+def received(reader: Incoming, context: Context, folder: Path | None) -> Iterator[Upload]:
     """Receive a whole upload and yield it. Raise if the sender broke it off."""
     with io_errors("set the upload aside"), tempfile.TemporaryFile(dir=folder) as file:
         try:

@@ -1,0 +1,1 @@
+"""Reading and writing objects by their URLs, in a bucket or on a web server, through fsspec."""
