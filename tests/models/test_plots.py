@@ -211,3 +211,10 @@ def test_the_pictures_of_diagnostics(db, pyplot):
     np.testing.assert_allclose(bars[:, 0, 1], table.to_numpy()["low"][:40:2])
     errors = db.sql("FROM CP_RANKS(x, ranks => range(1, 3), starts => 3)").plot(starts=True).axes[4]
     assert errors.lines[1].get_ydata()[0] == pytest.approx(1 - db["m"].fit, 1e-3)
+
+
+def test_a_null_label_is_grey_and_not_in_the_legend(db, pyplot):
+    db["x"] = np.arange(3.0)
+    db.sql("ALTER ARRAY x SET LABELS dose OF d0 = [5, NULL, 7]")
+    (panel,) = db["x"].plot(color="dose").axes
+    assert texts(panel.get_legend()) == ["5", "7"] and panel.collections[0].get_offsets().tolist() == [[1, 1]]

@@ -26,7 +26,7 @@ from ...planner.binder.operands import find_mode
 from ...planner.binder.sql.scope import Scope
 from ...planner.binder.table_metadata import column_entries
 from ...planner.binder.to_array import by_name, columns_for
-from ...planner.logical.coordinates import cannot_grow, cell_text
+from ...planner.logical.coordinates import cell_text
 from ...planner.logical.plans import Plan, Relation
 from ...planner.logical.reshaping import AddDimension, transposed
 from ...planner.logical.scans import Renamed, Scan
@@ -48,7 +48,7 @@ def append(target: Scan, source: Relation, along: str | int | None, combine: str
     check_same_units(target, source)
     if isinstance(source, Plan):
         mode, key = _mode_and_key(target, along)
-        return in_label_order(target, _array_cells(target, source, mode, engine), source.name, key)
+        return in_label_order(target, _array_cells(target, source, mode, key, engine), source.name, key)
     cells = _widening_cells(target, target.schema, source, columns_for(source, target.schema, combine), engine, combine)
     change = in_label_order(target, cells, source.name, "")
 
@@ -101,7 +101,7 @@ def _mode_and_key(target: Scan, along: str | int | None) -> tuple[int | None, st
     return None if along is None else find_mode(target, along), ""
 
 
-def _array_cells(target: Scan, source: Plan, mode: int | None, engine: Engine) -> NewCells:
+def _array_cells(target: Scan, source: Plan, mode: int | None, key: str, engine: Engine) -> NewCells:
     schema = target.schema
     source, mode = _lined_up(target, source, mode)
     ours, theirs = schema.dimensions[mode], _continuation(target, source, mode)
@@ -110,8 +110,8 @@ def _array_cells(target: Scan, source: Plan, mode: int | None, engine: Engine) -
         for number, (own, other) in enumerate(zip(schema.dimensions, source.schema.dimensions, strict=True))
     ]
     offered = {each.name.casefold() for each in (*theirs.labels, *source.schema.attributes[0].labels)}
-    if lacking := [x.name for x in ours.labels if x.name and x.is_coordinate and x.name.casefold() not in offered]:
-        raise cannot_grow(ours.name, lacking[0])
+    if key and key.casefold() not in offered:
+        raise QueryError(f"{source.name} has no labels '{key}' to order it by; append along '{ours.name}' instead")
 
     # The cells are placed by the dimensions' own labels alone, and the further labels are joined afterwards.
     placing = [_own_labels_only(new, old) for new, old in zip(dimensions, schema.dimensions, strict=True)]

@@ -28,7 +28,7 @@ def find_labels(dimensions: Sequence[Dimension], name: str) -> tuple[int, Labels
 
 
 def scatter(panel: Any, places: Values, values: Values, labels: Labels | None, title: str, *, key: bool) -> None:
-    """One point for each label. With `key`, a legend or a colour bar stands beside the panel."""
+    """One point for each label, grey if that is NULL. With `key`, a legend or a colour bar stands beside the panel."""
     style = {
         "s": float(np.clip(1500 / max(1, len(values)), 6, 36)),
         "linewidths": 0,
@@ -37,6 +37,11 @@ def scatter(panel: Any, places: Values, values: Values, labels: Labels | None, t
     if labels is None:
         panel.scatter(places, values, **style)
         return
+    if (null := labels.vector.nulls()) is not None and null.any():
+        panel.scatter(places[null], values[null], color="0.75", **style)
+        places, values, labels = places[~null], values[~null], labels.take(np.flatnonzero(~null))
+        if not len(places):
+            return
     kinds, firsts, codes = np.unique(labels.values, return_index=True, return_inverse=True)
     few_numbers = labels.values.dtype.kind in "iu" and len(kinds) <= _COLOURS
     if not (is_categorical(labels) or few_numbers):

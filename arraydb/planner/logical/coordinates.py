@@ -7,7 +7,7 @@ import numpy as np
 
 from arraydb_operators.expressions.casts import exactly, refusing, strict
 from arraydb_operators.expressions.nodes import Along, Expression
-from arraydb_storage import Block, DataError, Dimension, Labels, QueryError, Schema, Vector
+from arraydb_storage import Block, DataError, Dimension, Labels, Schema, Vector
 from arraydb_storage.schema.types import NUMBERS, TIMES
 from arraydb_storage.schema.values import Values
 
@@ -65,7 +65,7 @@ def as_labels_of(dimension: Dimension, given: Labels) -> Values:
 def grown(dimension: Dimension, values: Values, further: Sequence[Labels] = ()) -> Dimension:
     """The dimension with room for distinct `values` of its type. New labels go at the end, in the order given.
 
-    `further` are labels of other names that go with `values`. Bounds and the like are NULL at the new positions.
+    `further` are labels of other names that go with `values`. Any others are NULL at the new positions.
     """
     own, name = dimension.own_labels, dimension.name
     if own:
@@ -84,14 +84,8 @@ def grown(dimension: Dimension, values: Values, further: Sequence[Labels] = ()) 
             more = Vector(values[new])
         elif each.name in offered:
             more = as_type(offered[each.name].take(np.flatnonzero(new)), each.type).vector
-        elif not each.is_coordinate:
-            more = each.take(np.full(added, -1)).vector
         else:
-            raise cannot_grow(name, each.name)
+            more = each.take(np.full(added, -1)).vector
         labels.append(each.extended(more))
     spans = tuple(each.take(np.append(np.arange(dimension.length), np.full(added, -1))) for each in dimension.spans)
     return replace(dimension, length=length, unbounded=True, labels=tuple(labels), spans=spans)
-
-
-def cannot_grow(dimension: str, labels: str) -> QueryError:
-    return QueryError(f"'{dimension}' cannot grow, since its new positions have no labels '{labels}'; drop those first")

@@ -96,8 +96,6 @@ def test_names_labels_and_metadata(db):
     assert list(db) == ["b"] and db["b"].metadata == {"units": "mm", "Range": [0, 9]}
     assert rows(db, "SELECT *, kind FROM b") == [(date(2020, 1, 31), 0, "wet"), (date(2020, 2, 1), 1, "dry")]
     assert rows(db, "FROM b@1") == [(0, 0), (1, 1)] and ("units", "mm") in rows(db, "SHOW METADATA OF b")
-    with pytest.raises(arraydb.QueryError, match="no labels 'kind'"):
-        db.sql("INSERT INTO b VALUES ('2020-02-05', 3)")
     db.sql("ALTER ARRAY b DROP LABELS kind OF day; INSERT INTO b VALUES ('2020-02-05', 3), ('2020-01-31', 8)")
     assert db["b"][:].tolist() == [8, 1, 3] and list(db["b"].labels) == ["day"]
 
@@ -163,3 +161,25 @@ def test_exports_come_back(db, tmp_path, suffix):
 def test_one_cell_of_an_unbounded_array_is_small(db):
     db.sql("CREATE ARRAY a <v: double> [i=0:*; j=0:*; k=0:*; l=0:*]; INSERT INTO a VALUES (900, 900, 900, 900, 1)")
     assert rows(db) == [(900, 900, 900, 900, 1.0)] and size_on_disk(db) < 8000
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "INSERT INTO a VALUES ('rye', 5)",
+        "INSERT INTO a VALUES ('rye', 5) ON CONFLICT DO UPDATE SET v = v + excluded.v",
+        "INSERT INTO a FROM more",
+        "COPY a FROM '{folder}/more.csv' (append)",
+        "COPY a FROM '{folder}/more.npz' (append, along 'item')",
+    ],
+)
+def test_new_positions_get_null_further_labels_and_a_notice(db, tmp_path, caplog, write):
+    db.sql(f"""CREATE ARRAY a (dims ['item']) AS FROM (VALUES ('oat', 1), ('tea', 2)) AS t (item, v);
+               CREATE ARRAY more (dims ['item']) AS FROM (VALUES ('rye', 5)) AS t (item, v);
+               COPY more TO '{tmp_path}/more.csv'; COPY more TO '{tmp_path}/more.npz';
+               ALTER ARRAY a SET LABELS aisle OF item = [7, 8]""")
+    with pytest.raises(arraydb.QueryError, match="no labels 'aisle' to order it by"):
+        db["a"].append(db["more"], along="aisle")
+    db.sql(write.format(folder=tmp_path))
+    assert rows(db, "SELECT item, aisle, v FROM a") == [("oat", 7, 1), ("tea", 8, 2), ("rye", None, 5)]
+    assert caplog.text.count("The labels 'aisle' are NULL at new positions of 'item'") == 1
