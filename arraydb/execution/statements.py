@@ -344,7 +344,8 @@ class Executor:
         if (node := statement.values) is None:
             return None
         if statement.keyed or isinstance(node, syntax.Select | syntax.Values | syntax.QueryText):
-            return labels_from_relation(self._binder.relation(node), self._engine, is_table=statement.keyed)
+            source, dimension = self._binder.relation(node), target.schema.dims[mode]
+            return labels_from_relation(source, self._engine, dimension, is_table=statement.keyed)
         if isinstance(node, syntax.List | syntax.Parameter):
             return labels_from_value(self._binder.value(node), self._engine)
         formula = Formulas(self._binder, Scope.of(target, target.name), "labels").bind(node)

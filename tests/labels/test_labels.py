@@ -253,3 +253,18 @@ def test_units_can_be_stated_for_a_new_array_but_not_changed(db):
     assert (found.units, found.i.units, list(found.i)) == ("RU", "nm", [5, 6])
     with pytest.raises(arraydb.DataError, match="is in nm, so it cannot be in m"):
         db.create("y", db["x"], units={"i": "m"})
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 3), (3, 1)])
+def test_a_row_or_a_column_gives_labels_by_position(db, shape):
+    db.create("x", np.ones((2, 3)), dims=["sample", "em"])
+    db["axis"] = np.reshape([300.0, 310, 320], shape)
+    db.sql("ALTER ARRAY x SET LABELS OF em = (FROM axis)")
+    assert db["x"].labels["em"].tolist() == [300, 310, 320]
+
+
+@pytest.mark.parametrize(("names", "found"), [(["01", "10", "002"], [5, 7, 6]), (["01", "1", "10"], [None, 5, 7])])
+def test_whole_keys_find_labels_with_leading_zeros(db, names, found):
+    db["x"] = xr.DataArray(np.ones(3), {"sample": names})
+    db.sql("ALTER ARRAY x SET LABELS OF sample FROM (FROM (VALUES (1, 5), (2, 6), (10, 7)) AS t (sample, dose))")
+    assert [each for (each,) in db.sql("SELECT dose FROM x").fetchall()] == found

@@ -91,10 +91,24 @@ def _are_keys(index: Labels, dimension: Dimension) -> bool:
 
 
 def _like(keys: Labels, ours: Labels) -> Labels:
-    """Keys and labels are compared as text if either is text, since a file's name may be a number, as in 17.csv."""
+    """Keys and labels are compared as text if either is text, since a file's name may be a number, as in 17.csv.
+
+    Whole numbers take the labels' leading zeros, so that the key 7 finds 007.csv.
+    """
+    if ours.type == "text" and keys.values.dtype.kind in "iu":
+        spellings = _digit_spellings(ours)
+        texts = as_type(keys, "text")
+        return replace(texts, values=np.array([spellings.get(x, x) for x in texts.values], texts.values.dtype))
     if ours.type == "text" and keys.type in (*NUMBERS, "date"):
         return as_type(keys, "text")
     return as_type(keys, "float64" if ours.type in NUMBERS else ours.type) if keys.type == "text" else keys
+
+
+def _digit_spellings(labels: Labels) -> dict[str, str]:
+    """The labels that are digits, by their text without leading zeros. It is empty if two are the same number."""
+    digits = [each for each in labels.values.tolist() if each.isascii() and each.isdigit()]
+    spellings = {each.lstrip("0") or "0": each for each in digits}
+    return spellings if len(spellings) == len(digits) else {}
 
 
 def _rows_by_key(dimension: Dimension, keys: Labels) -> Values:

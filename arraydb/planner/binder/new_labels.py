@@ -9,6 +9,7 @@ from arraydb_storage import Labels
 
 from ...formats.objects.convert import is_instance
 from ...labels.user_labels import GivenLabels
+from ...modes import matching
 from ...runtime.engine import Engine
 from ..logical.coordinates import meaning
 from ..logical.plans import Plan, Relation, TablePlan
@@ -33,14 +34,18 @@ def labels_from_value(value: Any, engine: Engine) -> GivenLabels:
     return GivenLabels((_listed(value),))
 
 
-def labels_from_relation(source: Relation, engine: Engine, *, is_table: bool = False) -> GivenLabels:
+def labels_from_relation(
+    source: Relation, engine: Engine, dimension: str = "", *, is_table: bool = False
+) -> GivenLabels:
     """Read labels from a query.
 
     Several columns are a table with keys. A single column is matched by position, or by label if it belongs to a
-    labelled vector.
+    labelled vector. So is a vector without labels, which may be a matrix of one row or column, as in MATLAB.
     """
     scope = Scope.of(source)
     fields = [each for each in scope.fields if each.shown]
+    if not is_table and isinstance(source, Plan) and _is_bare_vector(source, dimension):
+        fields = fields[-1:]
     outputs = [each.expression for each in fields]
     is_table = is_table or len(fields) > 1
     if not is_table and isinstance(source, Plan) and len(source.shape) == 1:
@@ -54,6 +59,20 @@ def labels_from_relation(source: Relation, engine: Engine, *, is_table: bool = F
         Labels.of(str.__str__(field.name), x.type, x.vector) for field, x in zip(fields, found, strict=False)
     )
     return GivenLabels(columns, next(iter(found[len(fields) :]), None), may_be_positional=True, is_table=is_table)
+
+
+def _is_bare_vector(source: Plan, dimension: str) -> bool:
+    """Whether it has one value for each position along one line, and no column that could be the key."""
+    schema = source.schema
+    return (
+        source.visible is None
+        and len(schema.attributes) == 1
+        and schema.cells == max(schema.shape, default=0)
+        and source.outline.full
+        and not any(each.labels for each in schema.dimensions)
+        and bool(dimension)
+        and not matching(dimension, schema.dims)
+    )
 
 
 def _listed(values: Any) -> Labels:
