@@ -171,6 +171,8 @@ class Binder:
 
     def _option(self, expression: syntax.Expression) -> Any:
         """Here `range` is a list of whole numbers, as in Python and DuckDB."""
+        if isinstance(expression, syntax.List):
+            return list(map(self._option, expression.items))
         if not (isinstance(expression, syntax.Call) and expression.name == "range"):
             return self.value(expression)
         bounds = list(map(self.value, expression.arguments))

@@ -102,3 +102,9 @@ def test_it_stays_inside_a_small_limit():
 def test_refusals(db, x, options, message):
     with pytest.raises(arraydb.Error, match=message):
         db.sql(f"FROM INTERP(x{options})")
+
+
+def test_each_mode_may_take_a_range(db):
+    db.sql("CREATE ARRAY x AS build(<v: double> [i=0:4; j=0:4], 10 * i + j)")
+    found = db.sql("FROM INTERP(x, mode => ['i', 'j'], at => [range(0, 5, 2), range(1, 3)])")
+    assert found.to_numpy().tolist() == [[1, 2], [21, 22], [41, 42]]
