@@ -111,7 +111,7 @@ class FactorFamily(Family[Any, Options]):
         return numbers.from_arrays([leading, *(factors[mode][:, at] for mode, at in zip(modes, rows, strict=True))])
 
     def sample_modes(self, dims: Sequence[str], asked: Modes) -> Modes:
-        modes = asked or tuple(mode for mode, name in enumerate(dims) if name.casefold() in ("sample", "samples"))
+        modes = asked or usual_sample_modes(dims)
         if len(modes) != 1 or len(dims) < 2:
             raise QueryError(f"mode must name the one dimension of the samples, among two or more: {', '.join(dims)}")
         return modes
@@ -162,3 +162,11 @@ def factor_family(model: ModelOutline) -> FactorFamily[Any]:
     if not isinstance(model.family, FactorFamily):
         raise QueryError(f"this needs a factor for each mode, which a {model.family.title} model does not have")
     return model.family
+
+
+def usual_sample_modes(dims: Sequence[str]) -> Modes:
+    """The modes whose names say that they count samples or, failing that, trials."""
+    for names in (("sample", "samples"), ("trial", "trials")):
+        if modes := tuple(mode for mode, name in enumerate(dims) if name.casefold() in names):
+            return modes
+    return ()

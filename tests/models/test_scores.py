@@ -171,3 +171,12 @@ def test_refusals(db, query, message):
     db["x"] = mixtures(6)[0]
     with pytest.raises(arraydb.Error, match=message):
         db.sql(f"FROM {query}").fetchall()
+
+
+@pytest.mark.parametrize("name", ["sample", "trial"])
+def test_samples_and_trials_need_no_mode(db, name):
+    db["x"] = mixtures(8)[0].rename(sample=name).transpose("em", name, "ex")
+    assert db.sql("FROM SCORES(CP(x, rank => 1))").dims == (name, "component")
+    assert db.sql("FROM SPLIT_HALF(x, rank => 1)").columns[-2:] == ("congruence_em", "congruence_ex")
+    with pytest.raises(arraydb.QueryError, match="mode must name"):
+        db.sql("FROM SPLIT_HALF(x[:, 0], rank => 1)")

@@ -29,7 +29,7 @@ class MatchOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SplitHalfOptions(CpOptions):
-    mode: str | int = option(mode_name, "the mode whose slices are dealt into two halves")
+    mode: str | int | None = option(mode_name, "the mode whose slices are dealt into two halves", None)
     splits: int | None = option(whole_number(1, 1000), "how many different ways to deal them", None)
     by: str | None = option(text, "labels of that mode whose equal values stay together", None)
 

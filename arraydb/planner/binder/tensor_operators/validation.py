@@ -13,6 +13,7 @@ from arraydb_storage.schema.values import Values
 from ....models.cp.family import CpFamily, CpOptions
 from ....models.cp.match import SplitHalfOptions, compared_modes, halves
 from ....models.cp.ranks import RanksOptions, fibre_mode, options_by_rank
+from ....models.factor_family import usual_sample_modes
 from ....models.options import GivenWeights
 from ....models.stored_outline import family_named
 from ....modes import matching
@@ -60,7 +61,10 @@ def _groups(dimension: Dimension, by: str | None) -> Values:
 
 def bind_split_half(settings: Settings, options: SplitHalfOptions, array: Any) -> MatchComponents:
     source = as_array(array)
-    mode = find_mode(source, options.mode)
+    asked = () if options.mode is None else (find_mode(source, options.mode),)
+    if len(modes := asked or usual_sample_modes(source.schema.dims)) != 1:
+        raise QueryError(f"mode must name the dimension to deal into halves: {', '.join(source.schema.dims)}")
+    (mode,) = modes
     groups = _groups(source.schema.dimensions[mode], options.by)
     if not groups.any() or len(source.shape) < 2:
         what = f"values of '{options.by}'" if options.by else f"slices of '{source.schema.dims[mode]}'"
