@@ -196,13 +196,13 @@ def loadings(model: Model, **options: Any) -> TableResult:
     return TableResult(*_bind("loadings", [model], options))
 
 
-def residuals(model: Model, array: Any) -> ArrayResult:
-    """The array less the model, in the array's units.
+def residuals(model: Model, array: Any, **options: Any) -> ArrayResult:
+    """The array less the model, in the array's units. With `project=True`, the samples are new and are scored first.
 
     >>> residuals(cp([[1, 2], [2, 4]], rank=1), [[1, 2], [2, 7]])[1, 1].round(9).item()
     3.0
     """
-    return ArrayResult(*_bind("residuals", [model, array], {}))
+    return ArrayResult(*_bind("residuals", [model, array], options))
 
 
 def scores(model: Model, array: Any = None, mode: Any = None, **options: Any) -> ArrayResult:

@@ -180,3 +180,13 @@ def test_samples_and_trials_need_no_mode(db, name):
     assert db.sql("FROM SPLIT_HALF(x, rank => 1)").columns[-2:] == ("congruence_em", "congruence_ex")
     with pytest.raises(arraydb.QueryError, match="mode must name"):
         db.sql("FROM SPLIT_HALF(x[:, 0], rank => 1)")
+
+
+@pytest.mark.parametrize("fit", [FITS[0], FITS[6], FITS[7], FITS[11]])
+def test_residuals_of_new_samples_are_in_their_own_units(db, fit):
+    db["x"] = x = mixtures(12)[0]
+    db["new"] = x[:3].assign_coords(sample=["a", "b", "c"])
+    db.sql(f"CREATE MODEL m AS {fit}")
+    found = arraydb.residuals(db["m"], db["new"], project=True)
+    assert list(found.labels["sample"]) == ["a", "b", "c"]
+    np.testing.assert_allclose(found, x[:3] - arraydb.reconstruct(db["m"])[:3], atol=1e-3)

@@ -129,8 +129,8 @@ _OTHERS = {
     ),
     "residuals": Operator(
         ("model", "array"),
-        NoOptions,
-        models.bind_residuals,
+        samples.ResidualsOptions,
+        samples.bind_residuals,
         "An array less its model.",
         "SELECT max(abs(v)) FROM RESIDUALS(m, x);",
     ),

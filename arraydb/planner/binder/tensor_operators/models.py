@@ -13,7 +13,7 @@ from ....models.factor_family import FactorFamily, factor_family
 from ....models.family import Family, ModelOutline, Problem
 from ....models.initial_factors import factor_rows, paired_modes
 from ....models.options import FitOptions, GivenInit, GivenWeights
-from ....options import NoOptions, flag, option, shown
+from ....options import flag, option, shown
 from ....runtime.settings import Settings
 from ....schemas import shape_text
 from ...logical.fitting.fits import FitModel, StartingFactors
@@ -136,10 +136,6 @@ def bind_loadings(settings: Settings, options: LoadingsOptions, model: Any) -> L
     return Loadings(as_model(model), options.original)
 
 
-def bind_residuals(settings: Settings, options: NoOptions, model: Any, array: Any) -> Plan:
-    return residuals_of(as_model(model), as_array(array), as_fitted=False)
-
-
 def residuals_of(model: ModelPlan, source: Plan, *, as_fitted: bool) -> Residuals:
     modes = paired_modes(source.schema.dimensions, model.outline)
     pairs = zip(source.schema.dimensions, modes, strict=True)
@@ -157,7 +153,7 @@ def _model_rows(ours: Dimension, source: str, model: ModelOutline, mode: int) ->
     if missing := int((rows < 0).sum()):
         raise DataError(
             f"{missing} of the labels of '{ours.name}' are missing from {model.name}; leave those out, or "
-            "score them as new samples, with SCORES or with project => true in OUTLIERS"
+            "score them as new samples, with SCORES or with project => true in OUTLIERS or RESIDUALS"
         )
     return rows
 

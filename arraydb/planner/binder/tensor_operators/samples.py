@@ -1,4 +1,4 @@
-"""Binding SCORES and OUTLIERS, which judge a model's own samples or new ones."""
+"""Binding SCORES, RESIDUALS and OUTLIERS, which judge a model's own samples or new ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,8 +46,12 @@ class ScoresOptions(SampleOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutliersOptions(SampleOptions):
+class ResidualsOptions(SampleOptions):
     project: bool = option(flag, "true if the samples are new", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutliersOptions(ResidualsOptions):
     training: Any = option(lambda array: array, "with project: the model's own samples, to set residual_limit", None)
 
 
@@ -88,6 +92,22 @@ def bind_scores(settings: Settings, options: ScoresOptions, model: Any, array: A
     return Scores(f"SCORES({name})", scored, samples, [dimensions[mode] for mode in samples], rank, peaks)
 
 
+def bind_residuals(settings: Settings, options: ResidualsOptions, model: Any, array: Any) -> Plan:
+    trained, source = as_model(model), as_array(array)
+    if options.project:
+        return _new_residuals(paired(source, trained, options.mode), options.weights, settings, as_fitted=False)
+    if options.mode or options.weights:
+        raise QueryError("mode and weights are for new samples; add project => true")
+    return residuals_of(trained, source, as_fitted=False)
+
+
+def _new_residuals(pair: Pairing, weights: GivenWeights | None, settings: Settings, *, as_fitted: bool) -> Residuals:
+    places = list(map(np.arange, pair.source.shape))
+    found = Residuals(_projection(pair, weights, settings), pair.source, tuple(range(len(places))), places, as_fitted)
+    found.derive(name=f"RESIDUALS({pair.model.name}, {pair.source.name})")
+    return found
+
+
 def bind_outliers(settings: Settings, options: OutliersOptions, model: Any, array: Any) -> Plan:
     pair = paired(as_array(array), as_model(model), options.mode)
     if not options.project:
@@ -95,8 +115,7 @@ def bind_outliers(settings: Settings, options: OutliersOptions, model: Any, arra
             raise QueryError("training and weights are for new samples; add project => true")
         own = _sums(residuals_of(pair.model, pair.source, as_fitted=True), pair.samples, settings)
         return Outliers(own, pair.model, pair.their_samples, own)
-    scored, places = _projection(pair, options.weights, settings), list(map(np.arange, pair.source.shape))
-    new = _sums(Residuals(scored, pair.source, tuple(range(len(places))), places, True), pair.samples, settings)
+    new = _sums(_new_residuals(pair, options.weights, settings, as_fitted=True), pair.samples, settings)
     if options.training is None:
         return Outliers(new, pair.model, pair.their_samples, None)
     old = residuals_of(pair.model, as_array(options.training), as_fitted=True)
