@@ -139,7 +139,7 @@ def test_khatri_rao_labels_its_rows_and_matches_its_columns():
 def test_a_plot_puts_the_labels_on_its_axes(x):
     pyplot = pytest.importorskip("matplotlib.pyplot")
     pyplot.switch_backend("agg")
-    site, depth, time, _ = (figure := arraydb.cp(x, 2, max_iter=3).plot()).axes
+    site, depth, time, _ = (figure := arraydb.cp(x, 2, max_iter=3).plot(convergence=True)).axes
     assert [tick.get_text() for tick in site.get_xticklabels()] == LABELS["site"].tolist()
     np.testing.assert_array_equal(depth.lines[0].get_xdata(), LABELS["depth"])
     np.testing.assert_array_equal(time.lines[0].get_xdata(), LABELS["time"])
