@@ -24,6 +24,7 @@ from ..models.plots.diagnostics import draw_intervals, draw_outliers, draw_overl
 from ..models.plots.figures import Picture
 from ..models.plots.options import PlotOptions, plot_options
 from ..models.plots.ranks import draw_ranks
+from ..modes import matching
 from ..planner.binder.sql.scope import Scope
 from ..planner.logical.fitting.models import ModelPlan, TableOfFits
 from ..planner.logical.plans import Plan, Relation, TablePlan
@@ -45,12 +46,31 @@ def bind_picture(source: Relation | ModelPlan, given: Mapping[str, Any]) -> Call
         options, gather = plot_options(source.picture, given), partial(_fits, source)
     elif isinstance(source, TablePlan) or given.get("x") or given.get("y"):
         options, gather = plot_options("table", given), partial(_table, source)
+    elif _selects_a_table(source) and not given.get("map") and given.get("style") != "map":
+        options, gather = plot_options("table", given), partial(_selected_columns, source)
     elif source.picture and not given.get("style") and (source.picture != "scores" or source.shape[-1] > 1):
         options, gather = plot_options(source.picture, given), partial(_samples, source)
     else:
         options = plot_options("array", given)
         gather = partial(_array, source, array_layout(source.name, source.schema, options))
     return lambda run: Picture(gather(options, run), options)
+
+
+def _selects_a_table(source: Plan) -> bool:
+    """Whether a query shows labels or text in place of a dimension, which the picture of its array would leave out."""
+    if source.visible is None or all(x.name in source.visible for x in source.schema.dimensions if x.length > 1):
+        return False
+    numbers = {each.name for each in source.schema.attributes if each.type in NUMBERS}
+    others = set(source.visible) - numbers - set(source.schema.dims)
+    return bool(others and numbers.intersection(source.visible[1:]))
+
+
+def _selected_columns(source: Plan, options: PlotOptions, run: Run) -> Draw:
+    """A dimension that is selected comes first, and so is horizontal."""
+    columns, long = _columns(source, run), [each.name for each in source.schema.dimensions if each.length > 1]
+    shown = sorted(map(str.__str__, source.columns), key=lambda name: name not in long)
+    shown += matching(options.color or "", columns)
+    return partial(draw_table, _title(source), {name: columns[name] for name in shown}, options)
 
 
 def _value(model: ModelPlan, run: Run) -> ModelValue:

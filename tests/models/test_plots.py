@@ -218,3 +218,36 @@ def test_a_null_label_is_grey_and_not_in_the_legend(db, pyplot):
     db.sql("ALTER ARRAY x SET LABELS dose OF d0 = [5, NULL, 7]")
     (panel,) = db["x"].plot(color="dose").axes
     assert texts(panel.get_legend()) == ["5", "7"] and panel.collections[0].get_offsets().tolist() == [[1, 1]]
+
+
+def curves(panel):
+    return [[each.tolist() for each in lines.get_segments()] for lines in panel.collections]
+
+
+@pytest.mark.served_too
+def test_a_query_draws_the_labels_that_it_selects(db, pyplot):
+    labels = {"known": ("sample", [3.0, 1, 2]), "site": ("sample", ["a", "b", "a"])}
+    db["x"] = xarray.DataArray([[30.0, 31], [10, 11], [20, 21]], labels, ["sample", "time"])
+    (panel,) = db.sql("SELECT known, v FROM x WHERE time = 0").plot().axes
+    assert panel.get_xlabel() == "known" and panel.collections[0].get_offsets().tolist() == [[1, 10], [2, 20], [3, 30]]
+    (panel,) = db.sql("SELECT site, time, v FROM x WHERE sample < 2").plot().axes
+    assert texts(panel.get_legend()) == ["a", "b"] and curves(panel) == [[[[0, 30], [1, 31]]], [[[0, 10], [1, 11]]]]
+
+
+def test_lines_are_coloured_by_labels(db, pyplot):
+    labels = {"cue": ("trial", ["l", "r", "l"]), "speed": ("trial", [0.5, 2, 1]), "day": np.arange(2).astype("M8[D]")}
+    db["x"] = xarray.DataArray([[1.0, 2], [3, 4], [5, 6]], labels, ["trial", "day"])
+    (panel,) = db["x"].plot(color="cue").axes
+    assert curves(panel) == [[[[0, 1], [1, 2]], [[0, 5], [1, 6]]], [[[0, 3], [1, 4]]]] and panel.get_ylim()[1] > 6
+    assert db["x"].plot(color="speed").axes[0].collections[0].get_array().tolist() == [0.5, 2, 1]
+
+
+def test_panels_in_the_same_units_share_their_scale(db, pyplot):
+    db["x"] = xarray.DataArray([280.0, 282, 290], dims="time", attrs={"units": "K"})
+    first, second = db.sql("SELECT v, least(v, v - abs(v - avg(v) OVER ())) AS low FROM x").plot().axes
+    assert first.get_ylim() == second.get_ylim()
+
+
+def test_a_legend_says_that_it_leaves_out_some_series(db, pyplot):
+    db.create("x", g(12, 20), dims=["run", "time"])
+    assert db["x"].plot(style="lines").axes[0].get_legend().get_title().get_text() == "run (10 of 12)"

@@ -17,9 +17,19 @@ from ...labels.matching import has_repeats
 from ...labels.numpy_values import as_numpy
 from ...modes import matching
 from .axis import caption, is_categorical, lay_out, names, shortened
-from .colouring import find_labels, scatter
+from .colouring import draw_curves, find_labels, legend_title, scatter
 from .figures import legend_beside, panels
-from .marks import DISTINCT, colour_bar, colour_scale, draw_map, draw_series, is_continuous, mapped_modes, style_alone
+from .marks import (
+    DISTINCT,
+    colour_bar,
+    colour_scale,
+    draw_map,
+    draw_series,
+    is_continuous,
+    mapped_modes,
+    style_alone,
+    thinned,
+)
 from .options import PlotOptions
 
 _MOST_MAPS = 24
@@ -42,10 +52,15 @@ def array_layout(name: str, schema: Schema, options: PlotOptions) -> Layout:
     if len(modes) < 2 and options.style != "map":
         return Layout((modes[0] if modes else 0,), None)
     if len(modes) == 2 and not options.map and options.style != "map":
+        if options.color and options.style not in (None, "lines"):
+            raise QueryError("color draws two dimensions as lines; leave out style, or give x and y")
         short, long = sorted(modes, key=lambda mode: (schema.shape[mode], mode))
         is_few = schema.shape[short] <= DISTINCT and not is_continuous(
             dimensions[short], np.zeros((schema.shape[short], 1))
         )
+        if options.color:
+            coloured = find_labels(dimensions, options.color)[0]
+            return Layout((short,), long) if coloured == long else Layout((long,), short)
         if options.style or (is_few and not mapped and not is_categorical(dimensions[long].meaning)):
             return Layout((long,), short)
     mapped = mapped or tuple(modes[-2:])
@@ -77,23 +92,33 @@ def draw_array(
         series = dimensions[layout.series]
     if len(layout.axes) == 2:
         if options.color:
-            raise QueryError("color is for points, and this is a map")
+            raise QueryError("color is for points and lines, and this is a map")
         return _draw_maps(name, [dimensions[mode] for mode in layout.axes], series, values[0], titles[0], figure)
     along = dimensions[layout.axes[0]]
     # Attributes may differ in units, so each has a panel of its own.
-    for panel, own, title in zip(panels(figure, len(values), shortened(name, 60)), values, titles, strict=True):
+    grid = panels(figure, len(values), shortened(name, 60))
+    _share_scale(grid, values, [each.units for each in schema.attributes])
+    for panel, own, title in zip(grid, values, titles, strict=True):
         panel.set_ylabel(title, parse_math=False)
         if options.color:
             mode, labels = find_labels(dimensions, options.color)
-            if series or mode != layout.axes[0]:
-                raise QueryError("color needs an array of one dimension")
-            positions, places = lay_out(panel, along)
-            scatter(panel, places, own[positions, 0], labels.take(positions), labels.name or along.name, key=True)
+            coloured = series or along
+            if dimensions[mode] is not coloured:
+                raise QueryError(
+                    f"color needs labels of '{coloured.name}', and '{options.color}' labels another dimension"
+                )
+            (positions, places), key = lay_out(panel, along), labels.name or coloured.name
+            if series:
+                places, lines = thinned(places, own[positions])
+                draw_curves(panel, [np.c_[panel.convert_xunits(places), each] for each in lines.T], labels, key)
+            else:
+                scatter(panel, places, own[positions, 0], labels.take(positions), key, key=True)
             continue
         style = options.style or (None if series else style_alone(along, is_continuous(along, own)))
         handles = draw_series(along, own, panel, style)[:DISTINCT]
         if series:
-            legend_beside(panel, handles, names(series.meaning, np.arange(len(handles))), shortened(series.name))
+            key = legend_title(series.name, len(handles), series.length)
+            legend_beside(panel, handles, names(series.meaning, np.arange(len(handles))), key)
     return None
 
 
@@ -134,21 +159,64 @@ def draw_table(name: str, columns: Mapping[str, Labels], options: PlotOptions, f
     along, is_unique = Dimension(across, len(rows), labels=(labels,)), not has_repeats(labels.values)
     is_sorted = is_unique and not is_categorical(labels) and bool((labels.values[1:] > labels.values[:-1]).all())
     style = options.style or ("lines" if is_sorted else "bars" if is_unique and is_categorical(labels) else "points")
-    for panel, key in zip(panels(figure, len(up), shortened(name, 60)), up, strict=True):
-        values = as_numpy(columns[key].vector, columns[key].type)[rows].astype(float)
+    texts = [key for key, each in columns.items() if key != across and is_categorical(each)]
+    if not colour and not is_unique and len(texts) == 1:
+        colour = texts[0]
+    colours = columns[colour].take(rows) if colour else None
+    is_joined = colours and (options.style == "lines" or (not options.style and _are_series(labels, colours)))
+    drawn = [as_numpy(columns[key].vector, columns[key].type)[rows].astype(float) for key in up]
+    own = panels(figure, len(up), shortened(name, 60))
+    _share_scale(own, drawn, [columns[key].units for key in up])
+    for panel, key, values in zip(own, up, drawn, strict=True):
         panel.set_ylabel(caption(key, columns[key].units), parse_math=False)
-        if style == "points" or colour:
-            _draw_points(along, values, columns[colour].take(rows) if colour else None, colour or "", panel)
+        if colours and is_joined:
+            _draw_groups(along, values, colours, colour or "", panel)
+        elif style == "points" or colours:
+            _draw_points(along, values, colours, colour or "", panel)
         else:
             draw_series(along, values[:, None], panel, style)
 
 
+def _are_series(across: Labels, groups: Labels) -> bool:
+    """Whether each of a few groups has the same rising places, as a GROUP BY of the two gives."""
+    kinds, codes = np.unique(groups.values, return_inverse=True)
+    if is_categorical(across) or not 1 < len(kinds) <= DISTINCT or len(set(np.bincount(codes).tolist())) > 1:
+        return False
+    places = across.values[np.argsort(codes, kind="stable")].reshape(len(kinds), -1)
+    return places.shape[1] > 1 and bool((places == places[0]).all() and (places[0, 1:] > places[0, :-1]).all())
+
+
+def _draw_groups(along: Dimension, values: Values, groups: Labels, title: str, panel: Any) -> None:
+    """A line through the rows of each group."""
+    rows, places = _placed_rows(along, panel)
+    groups, values = groups.take(rows), values[rows]
+    known = np.ones(len(rows), bool) if (null := groups.vector.nulls()) is None else ~null
+    codes = np.where(known, np.unique(groups.values, return_inverse=True)[1], -1)
+    order = np.lexsort((places, codes))
+    members = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    curves = [np.c_[panel.convert_xunits(places[each]), values[each]] for each in members]
+    draw_curves(panel, curves, groups.take(np.array([each[0] for each in members])), title)
+
+
+def _share_scale(own: Sequence[Any], values: Sequence[Values], units: Sequence[Any]) -> None:
+    """Panels in the same units get one scale if their values overlap, so that their heights can be compared."""
+    finite = [each[np.isfinite(each)] for each in values]
+    if not units[0] or any(each != units[0] for each in units) or not all(map(len, finite)):
+        return
+    if max(each.min() for each in finite) <= min(each.max() for each in finite):
+        for panel in own[1:]:
+            panel.sharey(own[0])
+
+
+def _placed_rows(along: Dimension, panel: Any) -> tuple[Values, Values]:
+    """The rows to draw, and their places on the axis. Rows with the same text stand above each other."""
+    if not is_categorical(along.meaning):
+        return lay_out(panel, along)
+    _, firsts, places = np.unique(along.meaning.values, return_index=True, return_inverse=True)
+    lay_out(panel, along.take(firsts))
+    return np.arange(along.length), places
+
+
 def _draw_points(along: Dimension, values: Values, colours: Labels | None, title: str, panel: Any) -> None:
-    """Rows with the same text stand above each other."""
-    if is_categorical(along.meaning):
-        _, firsts, places = np.unique(along.meaning.values, return_index=True, return_inverse=True)
-        lay_out(panel, along.take(firsts))
-    else:
-        order, places = lay_out(panel, along)
-        values, colours = values[order], colours and colours.take(order)
-    scatter(panel, places, values, colours, title, key=True)
+    rows, places = _placed_rows(along, panel)
+    scatter(panel, places, values[rows], colours and colours.take(rows), title, key=True)

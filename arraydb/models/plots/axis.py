@@ -45,6 +45,7 @@ def lay_out(panel: Any, dimension: Dimension, side: str = "x") -> tuple[Values, 
     order = order[np.isfinite(labels.values[order])]
     places = labels.values[order]
     if places.dtype.kind == "M":
+        axis.update_units(places)
         dates = optional("matplotlib.dates", "plot")
         locator = dates.AutoDateLocator(minticks=2, maxticks=6)
         axis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))

@@ -1,4 +1,4 @@
-"""Colouring a mode's points by labels."""
+"""Colouring points and lines by labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,7 @@ from .axis import is_categorical, names, shortened
 from .figures import legend_beside
 
 _MARKERS, _COLOURS, _MOST_ENTRIES, _MANY_POINTS = "os^Dv", 8, 12, 2000
+_DASHES = ("solid", "dashed", "dotted")
 
 
 def find_labels(dimensions: Sequence[Dimension], name: str) -> tuple[int, Labels]:
@@ -43,16 +44,10 @@ def scatter(panel: Any, places: Values, values: Values, labels: Labels | None, t
         if not len(places):
             return
     kinds, firsts, codes = np.unique(labels.values, return_index=True, return_inverse=True)
-    few_numbers = labels.values.dtype.kind in "iu" and len(kinds) <= _COLOURS
-    if not (is_categorical(labels) or few_numbers):
-        is_time = labels.type in TIMES
-        points = panel.scatter(places, values, c=codes if is_time else labels.values, **style)
+    if not _has_legend(labels, len(kinds)):
+        points = panel.scatter(places, values, c=codes if labels.type in TIMES else labels.values, **style)
         if key:
-            bar = panel.figure.colorbar(points, ax=panel)
-            bar.set_label(shortened(title), parse_math=False)
-            if is_time:
-                ticks = np.linspace(0, len(kinds) - 1, 4).astype(int)
-                bar.set_ticks(ticks, labels=names(labels, firsts[ticks]), fontsize="small")
+            _colour_bar(points, panel, labels, firsts, title)
         return
     # Colours and markers are coprime in number, so every pair of them comes up before one repeats.
     palette, looks = optional("matplotlib", "plot").colormaps["Dark2"], _COLOURS * len(_MARKERS)
@@ -67,5 +62,51 @@ def scatter(panel: Any, places: Values, values: Values, labels: Labels | None, t
         for look in range(min(len(kinds), looks))
     ][:_MOST_ENTRIES]
     if key:
-        title = shortened(title) + (f" ({len(handles)} of {len(kinds)})" if len(kinds) > len(handles) else "")
-        legend_beside(panel, handles, names(labels, firsts[: len(handles)]), title)
+        legend_beside(
+            panel, handles, names(labels, firsts[: len(handles)]), legend_title(title, len(handles), len(kinds))
+        )
+
+
+def draw_curves(panel: Any, curves: Sequence[Values], labels: Labels, title: str) -> None:
+    """One line for each label, grey if that is NULL. Each curve is a matrix with a row for each of its points."""
+    collections, palette = optional("matplotlib.collections", "plot"), optional("matplotlib", "plot").colormaps["Dark2"]
+    style = {"linewidths": 1.3} if len(curves) <= _MOST_ENTRIES else {"linewidths": 0.7, "alpha": 0.7}
+
+    def add(chosen: Values, **look: Any) -> Any:
+        return panel.add_collection(collections.LineCollection([curves[at] for at in chosen], **style, **look))
+
+    null = labels.vector.nulls()
+    known = np.arange(len(curves)) if null is None else np.flatnonzero(~null)
+    if null is not None and null.any():
+        add(np.flatnonzero(null), colors="0.75")
+    labels = labels.take(known)
+    kinds, firsts, codes = np.unique(labels.values, return_index=True, return_inverse=True)
+    if _has_legend(labels, len(kinds)):
+        looks = _COLOURS * len(_DASHES)
+        handles = [
+            add(known[codes % looks == look], colors=[palette(look % _COLOURS)], linestyles=_DASHES[look // _COLOURS])
+            for look in range(min(len(kinds), looks))
+        ][:_MOST_ENTRIES]
+        legend_beside(
+            panel, handles, names(labels, firsts[: len(handles)]), legend_title(title, len(handles), len(kinds))
+        )
+    else:
+        _colour_bar(add(known, array=codes if labels.type in TIMES else labels.values), panel, labels, firsts, title)
+    panel.autoscale_view()
+
+
+def legend_title(name: str, shown: int, count: int) -> str:
+    return shortened(name) + (f" ({shown} of {count})" if count > shown else "")
+
+
+def _has_legend(labels: Labels, kinds: int) -> bool:
+    return is_categorical(labels) or not kinds or (labels.values.dtype.kind in "iu" and kinds <= _COLOURS)
+
+
+def _colour_bar(marks: Any, panel: Any, labels: Labels, firsts: Values, title: str) -> None:
+    """Times are coloured by their order. `firsts` has a position of each distinct label, in that order."""
+    bar = panel.figure.colorbar(marks, ax=panel)
+    bar.set_label(shortened(title), parse_math=False)
+    if labels.type in TIMES:
+        ticks = np.linspace(0, len(firsts) - 1, 4).astype(int)
+        bar.set_ticks(ticks, labels=names(labels, firsts[ticks]), fontsize="small")

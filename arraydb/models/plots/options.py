@@ -32,7 +32,7 @@ class PlotOptions:
     title: str | None = option(text, "the figure's title; '' leaves it out", None)
     figsize: tuple[float, ...] | None = option(_size, "the width and the height in inches", None)
     dpi: int | None = option(whole_number(20, 1200), "the dots per inch", None)
-    color: str | None = option(text, "the labels or the column by which to colour points", None)
+    color: str | None = option(text, "the labels or the column by which to colour points or lines", None)
     map: tuple[str, ...] | None = option(list_of(text), "two dimensions, up and across, to draw as images", None)
     layout: str = option(one_of("modes", "components"), "a panel for each mode, or a row for each component", "modes")
     lines: tuple[str, ...] | None = option(list_of(text), "the dimensions whose positions are joined by lines", None)
