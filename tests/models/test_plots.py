@@ -251,3 +251,24 @@ def test_panels_in_the_same_units_share_their_scale(db, pyplot):
 def test_a_legend_says_that_it_leaves_out_some_series(db, pyplot):
     db.create("x", g(12, 20), dims=["run", "time"])
     assert db["x"].plot(style="lines").axes[0].get_legend().get_title().get_text() == "run (10 of 12)"
+
+
+@pytest.mark.parametrize(
+    ("step", "label", "end"), [(20, "lag (s)", 40), (600, "lag (min)", 20), (43200, "lag (h)", 24)]
+)
+def test_durations_are_drawn_in_a_unit_that_suits_them(db, pyplot, step, label, end):
+    db["x"] = xarray.DataArray(np.ones(3), {"lag": (np.arange(3) * step).astype("m8[s]")})
+    (panel,) = db["x"].plot().axes
+    assert (panel.get_xlabel(), panel.lines[0].get_xdata()[-1]) == (label, end)
+
+
+def test_the_names_of_close_points_do_not_cover_each_other(db, pyplot):
+    x = np.einsum("ir,jr->ij", np.r_[1 + g(3, 2) / 1000, 9 * np.eye(2)], g(6, 2))
+    figure = arraydb.scores(arraydb.pca(x, mode=0, rank=2)).plot()
+    figure.canvas.draw()
+    boxes = [each.get_window_extent() for each in figure.axes[0].texts]
+    assert [each.count_overlaps(boxes) for each in boxes] == [1] * 5
+
+
+def test_the_title_of_a_pca_has_no_fit(pyplot):
+    assert "fit" not in arraydb.pca(288 + g(6, 5), mode=0, rank=1).plot().get_suptitle()

@@ -15,6 +15,7 @@ from ...labels.geography import is_longitude
 from ...runtime.printable import printable
 
 _MOST_NAMES, _MOST_DATES, _LONGEST_NAME = 16, 6, 20
+_LONG_UNITS = {"days": 86400, "h": 3600, "min": 60}
 
 
 def is_categorical(labels: Labels) -> bool:
@@ -31,8 +32,11 @@ def lay_out(panel: Any, dimension: Dimension, side: str = "x") -> tuple[Values, 
     if labels.type in CALENDARS and dimension.length > 1:
         labels = _as_real_times(labels)
     elif labels.type in DURATIONS:
-        labels = Labels("", "float64", labels.values / np.timedelta64(1, "s"))
-        axis.set_label_text(caption(dimension.name, "s"), parse_math=False)
+        seconds = labels.values / np.timedelta64(1, "s")
+        longest = np.abs(seconds[np.isfinite(seconds)]).max(initial=0)
+        unit = next((unit for unit, length in _LONG_UNITS.items() if longest >= 5 * length), "s")
+        labels = Labels("", "float64", seconds / _LONG_UNITS.get(unit, 1))
+        axis.set_label_text(caption(dimension.name, unit), parse_math=False)
     elif is_longitude(dimension, by_name=False) and np.isfinite(labels.values).all():
         labels = Labels("", "float64", np.unwrap(labels.values, period=360))
     if is_categorical(labels) or labels.type in CALENDARS:

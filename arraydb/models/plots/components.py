@@ -52,7 +52,8 @@ def draw_model(model: ModelValue, options: PlotOptions, figure: Any) -> None:
         extra.append(partial(_convergence, record["lead_in"], record["history"], record["converged"]))
     if not columns and not own:
         raise QueryError(f"a {model.family.title} model has no picture")
-    fit = "" if isnan(record["fit"]) else f", fit {record['fit']:.4f}"
+    # The fit of a PCA includes its mean, so beside the variance explained it would mislead.
+    fit = "" if isnan(record["fit"]) or "explained" in model.parts else f", fit {record['fit']:.4f}"
     title = f"{model.family.name.upper()} of {shortened(record['source'], 20 * min(3, len(columns) + len(own)))}{fit}"
     if options.layout == "components":
         if not columns:

@@ -9,6 +9,7 @@ import numpy as np
 from arraydb_storage import Dimension, Labels, QueryError
 from arraydb_storage.schema.values import Values
 
+from ...formats.extras import optional
 from ...labels.matching import rows_by_label
 from ...modes import matching
 from ..family import ModelValue
@@ -20,6 +21,12 @@ from .marks import DISTINCT, component_style, draw_series
 from .options import PlotOptions
 
 _MOST_NAMED, _MOST_PAIRED = 15, 4
+_CORNERS = (
+    ((3, 2), "left", "bottom"),
+    ((3, -2), "left", "top"),
+    ((-3, 2), "right", "bottom"),
+    ((-3, -2), "right", "top"),
+)
 
 
 def _colours(dimensions: Sequence[Dimension], options: PlotOptions) -> tuple[Labels | None, str]:
@@ -33,13 +40,19 @@ def _colours(dimensions: Sequence[Dimension], options: PlotOptions) -> tuple[Lab
 
 
 def _name_points(panel: Any, dimensions: Sequence[Dimension], chosen: Values, x: Values, y: Values) -> None:
+    """A name goes to the first corner of its point where it covers no other name or named point, or is left out."""
     positions = np.unravel_index(chosen, [each.length for each in dimensions])
     texts = zip(*(names(each.meaning, at) for each, at in zip(dimensions, positions, strict=True)), strict=True)
+    box_of = optional("matplotlib.transforms", "plot").Bbox
+    taken = [box_of([point, point]) for point in panel.transData.transform(np.c_[x[chosen], y[chosen]])]
     for at, parts in zip(chosen, texts, strict=True):
-        panel.annotate(
-            ", ".join(parts), (x[at], y[at]), (4, 3), textcoords="offset points", size="small", parse_math=False
-        )
-    panel.margins(0.1)
+        for offset, ha, va in _CORNERS:
+            look = {"ha": ha, "va": va, "size": "small", "parse_math": False}
+            text = panel.annotate(", ".join(parts), (x[at], y[at]), offset, textcoords="offset points", **look)
+            if not (box := text.get_window_extent().padded(1)).count_overlaps(taken):
+                taken.append(box)
+                break
+            text.remove()
 
 
 def draw_scores(name: str, dimensions: Sequence[Dimension], scores: Values, options: PlotOptions, figure: Any) -> None:
@@ -54,6 +67,8 @@ def draw_scores(name: str, dimensions: Sequence[Dimension], scores: Values, opti
         scatter(panel, x, y, *colours, key=pair == pairs[-1])
         panel.set(xlabel=f"component {pair[0]}", ylabel=f"component {pair[1]}")
         if len(x) <= _MOST_NAMED:
+            panel.margins(0.1)
+            panel.autoscale_view()
             _name_points(panel, dimensions, np.flatnonzero(np.isfinite(x + y)), x, y)
 
 
@@ -73,10 +88,11 @@ def draw_outliers(
             draw(limit, color="0.5", linestyle="--", linewidth=1)
     excess = np.nan_to_num(np.fmax(leverage / leverage_limit, residual * has_limits))
     worst = np.argsort(-excess)[:_MOST_NAMED]
+    panel.margins(0.1)
+    panel.set(xlim=(0, None), ylim=(0, None))
     _name_points(
         panel, dimensions, worst[(excess[worst] > 1) & np.isfinite((leverage + residual)[worst])], leverage, residual
     )
-    panel.set(xlim=(0, None), ylim=(0, None))
 
 
 def _label_rows(grid: Any, texts: Sequence[str]) -> None:

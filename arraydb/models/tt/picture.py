@@ -32,7 +32,7 @@ def _patterns(dimension: Dimension, unfolding: Values, panel: Any) -> None:
     shown, shares = vectors[:_SHOWN_PATTERNS], values**2 / (values @ values or 1)
     signs = np.sign(shown[np.arange(len(shown)), abs(shown).argmax(1)])
     draw_series(dimension, shown.T * signs, panel)
-    texts = [f"{share:.1%}" for share in shares[: len(shown)]]
+    texts = [f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%" for share in shares[: len(shown)]]
     panel.legend(panel.lines[: len(shown)], texts, fontsize="x-small", ncols=len(shown), frameon=False)
     panel.margins(y=0.2)
     panel.set_title("leading patterns, with their shares", fontsize="medium")
