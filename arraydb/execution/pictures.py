@@ -26,6 +26,8 @@ from ..models.plots.options import PlotOptions, plot_options
 from ..models.plots.ranks import draw_ranks
 from ..modes import matching
 from ..planner.binder.sql.scope import Scope
+from ..planner.binder.sql.units import units_of
+from ..planner.binder.table_metadata import column_entries
 from ..planner.logical.fitting.models import ModelPlan, TableOfFits
 from ..planner.logical.plans import Plan, Relation, TablePlan
 from ..planner.physical.fitting.models import models_behind, open_model
@@ -96,8 +98,13 @@ def _columns(source: Relation, run: Run) -> dict[str, Labels]:
                 )
         rows = joined(batches, table.types, wanted)
     columns = zip(map(str.__str__, plan.columns), table.types, strict=True)
+    if isinstance(source, Plan):
+        units = {name: units_of(each, source.schema.attributes) for name, each in fields.items()}
+    else:
+        units = {name: column_entries(source, name) for name in source.columns}
     return {
-        name: Labels.of(name, type, rows.vectors[at].pick(rows.shape, ...)) for at, (name, type) in enumerate(columns)
+        name: Labels.of(name, type, rows.vectors[at].pick(rows.shape, ...), units.get(name))
+        for at, (name, type) in enumerate(columns)
     }
 
 

@@ -272,3 +272,9 @@ def test_the_names_of_close_points_do_not_cover_each_other(db, pyplot):
 
 def test_the_title_of_a_pca_has_no_fit(pyplot):
     assert "fit" not in arraydb.pca(288 + g(6, 5), mode=0, rank=1).plot().get_suptitle()
+
+
+def test_chosen_columns_keep_their_units(db, pyplot):
+    db["x"] = xarray.DataArray([1.0, 3], {"em": ("em", [300, 310], {"units": "nm"})}, attrs={"units": "RU"})
+    (panel,) = db["x"].plot(x="em", y="v").axes
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("em (nm)", "v (RU)")
