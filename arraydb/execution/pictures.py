@@ -24,7 +24,10 @@ from ..models.plots.diagnostics import draw_intervals, draw_outliers, draw_overl
 from ..models.plots.figures import Picture
 from ..models.plots.options import PlotOptions, plot_options
 from ..models.plots.ranks import draw_ranks
+from ..modes import matching
 from ..planner.binder.sql.scope import Scope
+from ..planner.binder.sql.units import units_of
+from ..planner.binder.table_metadata import column_entries
 from ..planner.logical.fitting.models import ModelPlan, TableOfFits
 from ..planner.logical.plans import Plan, Relation, TablePlan
 from ..planner.physical.fitting.models import models_behind, open_model
@@ -45,12 +48,31 @@ def bind_picture(source: Relation | ModelPlan, given: Mapping[str, Any]) -> Call
         options, gather = plot_options(source.picture, given), partial(_fits, source)
     elif isinstance(source, TablePlan) or given.get("x") or given.get("y"):
         options, gather = plot_options("table", given), partial(_table, source)
+    elif _selects_a_table(source) and not given.get("map") and given.get("style") != "map":
+        options, gather = plot_options("table", given), partial(_selected_columns, source)
     elif source.picture and not given.get("style") and (source.picture != "scores" or source.shape[-1] > 1):
         options, gather = plot_options(source.picture, given), partial(_samples, source)
     else:
         options = plot_options("array", given)
         gather = partial(_array, source, array_layout(source.name, source.schema, options))
     return lambda run: Picture(gather(options, run), options)
+
+
+def _selects_a_table(source: Plan) -> bool:
+    """Whether a query shows labels or text in place of a dimension, which the picture of its array would leave out."""
+    if source.visible is None or all(x.name in source.visible for x in source.schema.dimensions if x.length > 1):
+        return False
+    numbers = {each.name for each in source.schema.attributes if each.type in NUMBERS}
+    others = set(source.visible) - numbers - set(source.schema.dims)
+    return bool(others and numbers.intersection(source.visible[1:]))
+
+
+def _selected_columns(source: Plan, options: PlotOptions, run: Run) -> Draw:
+    """A dimension that is selected comes first, and so is horizontal."""
+    columns, long = _columns(source, run), [each.name for each in source.schema.dimensions if each.length > 1]
+    shown = sorted(map(str.__str__, source.columns), key=lambda name: name not in long)
+    shown += matching(options.color or "", columns)
+    return partial(draw_table, _title(source), {name: columns[name] for name in shown}, options)
 
 
 def _value(model: ModelPlan, run: Run) -> ModelValue:
@@ -76,8 +98,13 @@ def _columns(source: Relation, run: Run) -> dict[str, Labels]:
                 )
         rows = joined(batches, table.types, wanted)
     columns = zip(map(str.__str__, plan.columns), table.types, strict=True)
+    if isinstance(source, Plan):
+        units = {name: units_of(each, source.schema.attributes) for name, each in fields.items()}
+    else:
+        units = {name: column_entries(source, name) for name in source.columns}
     return {
-        name: Labels.of(name, type, rows.vectors[at].pick(rows.shape, ...)) for at, (name, type) in enumerate(columns)
+        name: Labels.of(name, type, rows.vectors[at].pick(rows.shape, ...), units.get(name))
+        for at, (name, type) in enumerate(columns)
     }
 
 

@@ -211,3 +211,70 @@ def test_the_pictures_of_diagnostics(db, pyplot):
     np.testing.assert_allclose(bars[:, 0, 1], table.to_numpy()["low"][:40:2])
     errors = db.sql("FROM CP_RANKS(x, ranks => range(1, 3), starts => 3)").plot(starts=True).axes[4]
     assert errors.lines[1].get_ydata()[0] == pytest.approx(1 - db["m"].fit, 1e-3)
+
+
+def test_a_null_label_is_grey_and_not_in_the_legend(db, pyplot):
+    db["x"] = np.arange(3.0)
+    db.sql("ALTER ARRAY x SET LABELS dose OF d0 = [5, NULL, 7]")
+    (panel,) = db["x"].plot(color="dose").axes
+    assert texts(panel.get_legend()) == ["5", "7"] and panel.collections[0].get_offsets().tolist() == [[1, 1]]
+
+
+def curves(panel):
+    return [[each.tolist() for each in lines.get_segments()] for lines in panel.collections]
+
+
+@pytest.mark.served_too
+def test_a_query_draws_the_labels_that_it_selects(db, pyplot):
+    labels = {"known": ("sample", [3.0, 1, 2]), "site": ("sample", ["a", "b", "a"])}
+    db["x"] = xarray.DataArray([[30.0, 31], [10, 11], [20, 21]], labels, ["sample", "time"])
+    (panel,) = db.sql("SELECT known, v FROM x WHERE time = 0").plot().axes
+    assert panel.get_xlabel() == "known" and panel.collections[0].get_offsets().tolist() == [[1, 10], [2, 20], [3, 30]]
+    (panel,) = db.sql("SELECT site, time, v FROM x WHERE sample < 2").plot().axes
+    assert texts(panel.get_legend()) == ["a", "b"] and curves(panel) == [[[[0, 30], [1, 31]]], [[[0, 10], [1, 11]]]]
+
+
+def test_lines_are_coloured_by_labels(db, pyplot):
+    labels = {"cue": ("trial", ["l", "r", "l"]), "speed": ("trial", [0.5, 2, 1]), "day": np.arange(2).astype("M8[D]")}
+    db["x"] = xarray.DataArray([[1.0, 2], [3, 4], [5, 6]], labels, ["trial", "day"])
+    (panel,) = db["x"].plot(color="cue").axes
+    assert curves(panel) == [[[[0, 1], [1, 2]], [[0, 5], [1, 6]]], [[[0, 3], [1, 4]]]] and panel.get_ylim()[1] > 6
+    assert db["x"].plot(color="speed").axes[0].collections[0].get_array().tolist() == [0.5, 2, 1]
+
+
+def test_panels_in_the_same_units_share_their_scale(db, pyplot):
+    db["x"] = xarray.DataArray([280.0, 282, 290], dims="time", attrs={"units": "K"})
+    first, second = db.sql("SELECT v, least(v, v - abs(v - avg(v) OVER ())) AS low FROM x").plot().axes
+    assert first.get_ylim() == second.get_ylim()
+
+
+def test_a_legend_says_that_it_leaves_out_some_series(db, pyplot):
+    db.create("x", g(12, 20), dims=["run", "time"])
+    assert db["x"].plot(style="lines").axes[0].get_legend().get_title().get_text() == "run (10 of 12)"
+
+
+@pytest.mark.parametrize(
+    ("step", "label", "end"), [(20, "lag (s)", 40), (600, "lag (min)", 20), (43200, "lag (h)", 24)]
+)
+def test_durations_are_drawn_in_a_unit_that_suits_them(db, pyplot, step, label, end):
+    db["x"] = xarray.DataArray(np.ones(3), {"lag": (np.arange(3) * step).astype("m8[s]")})
+    (panel,) = db["x"].plot().axes
+    assert (panel.get_xlabel(), panel.lines[0].get_xdata()[-1]) == (label, end)
+
+
+def test_the_names_of_close_points_do_not_cover_each_other(db, pyplot):
+    x = np.einsum("ir,jr->ij", np.r_[1 + g(3, 2) / 1000, 9 * np.eye(2)], g(6, 2))
+    figure = arraydb.scores(arraydb.pca(x, mode=0, rank=2)).plot()
+    figure.canvas.draw()
+    boxes = [each.get_window_extent() for each in figure.axes[0].texts]
+    assert [each.count_overlaps(boxes) for each in boxes] == [1] * 5
+
+
+def test_the_title_of_a_pca_has_no_fit(pyplot):
+    assert "fit" not in arraydb.pca(288 + g(6, 5), mode=0, rank=1).plot().get_suptitle()
+
+
+def test_chosen_columns_keep_their_units(db, pyplot):
+    db["x"] = xarray.DataArray([1.0, 3], {"em": ("em", [300, 310], {"units": "nm"})}, attrs={"units": "RU"})
+    (panel,) = db["x"].plot(x="em", y="v").axes
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("em (nm)", "v (RU)")
