@@ -17,7 +17,7 @@ NAMES = [
     "interfaces", "small", "shell", "stores", "queries", "tables", "sparse", "remote", "cluster", "analysis", "real",
     "refresh", "losses", "constraints", "parafac2", "pca", "tensor_train", "validation", "interpolation",
     "products", "limits", "answer", "awkward", "plot", "quality", "hard_fits", "sweeps", "trees", "memory",
-    "memory_families", "out_of_core", "compiled", "paper", "crowd", "gpu",
+    "memory_families", "out_of_core", "cold", "buckets", "sparse_cluster", "compiled", "paper", "crowd", "gpu",
 ]  # fmt: skip
 
 

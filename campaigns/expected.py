@@ -62,6 +62,7 @@ def leftovers(db):
         for version in store.versions(name):
             snapshot = store.snapshot(name, version.number)
             chunks = [chunk for part in version.parts for chunk in snapshot.cells(part).index.all().values()]
+            chunks += [layer for chunk in chunks for layer in chunk.layers]
             needed |= {snapshot.folder, *(snapshot.folder / f"{each.segment}.seg" for each in (version, *chunks))}
     patterns = "**/*.new", "staging/*", "checkpoints/*", "arrays/*", "arrays/*/*.seg"
     return {path for pattern in patterns for path in store.path.glob(pattern)} - needed

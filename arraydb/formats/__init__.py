@@ -4,11 +4,13 @@ A format's module defines `write`, and either `read` for one file or `read_all` 
 types together.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from arraydb_operators.relational.cells.tensor_adapters import Cells
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import DataError, QueryError
 
@@ -70,6 +72,29 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
 
     `dims` are the names that the dimensions will be stored under, which `along` may use too.
     """
+    place = place_of(path, run)
+    if isinstance(found := _read(place, options, run, dims), Gridded) and place.versions is not None:
+        reopen = partial(_reopened, path, dict(options), tuple(dims), run.storage_options, place.versions)
+        found.array.reopen = reopen
+        for number, tensor in enumerate(found.array.tensors if isinstance(found.array, Cells) else ()):
+            tensor.reopen = partial(_reopened_tensor, reopen, number)
+    return found
+
+
+def _reopened(
+    url: str, options: Mapping[str, Any], dims: Sequence[str], storage_options: Any, versions: dict[str, Any], run: Run
+) -> Any:
+    """Open an array again on a cluster's worker, which must find the same `versions` of its objects."""
+    place = place_of(url, replace(run, storage_options=storage_options))
+    place.versions = versions
+    return cast(Gridded, _read(place, options, run, dims)).array
+
+
+def _reopened_tensor(reopen: Callable[[Run], Cells], number: int, run: Run) -> Any:
+    return reopen(run).tensors[number]
+
+
+def _read(place: Place, options: Mapping[str, Any], run: Run, dims: Sequence[str]) -> Gridded | LongForm:
     from .globs import joined  # Deferred for start-up time.
     from .globs.partitions import with_partitions
     from .missing_values import without_missing
@@ -79,7 +104,6 @@ def read(path: str, options: Mapping[str, Any], run: Run, dims: Sequence[str] = 
         raise QueryError("give along or stack, not both")
     if chosen.pad and not chosen.stack:
         raise QueryError("pad needs stack, as in stack 'trial', pad true")
-    place = place_of(path, run)
     path, paths = place.path, _files(place, chosen.format)
     name = chosen.format or _format_of(paths[0])
     for other in paths if not chosen.format else ():

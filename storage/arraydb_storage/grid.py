@@ -117,7 +117,7 @@ def automatic_chunks(shape: Sequence[int | None], cells: int = CHUNK_CELLS, popu
 
     A cube serves a contraction or a slice of any mode equally well. Sides divide their dimension evenly, so that no
     sliver is left at the edge. If the `population` of non-empty cells is thin, chunks are larger, to hold a fair number
-    of them. Unbounded dimensions get what the others leave of a small chunk, since an append rewrites its chunks.
+    of them. Unbounded dimensions get what the others leave of a small chunk, since appends complete those soon.
 
     >>> automatic_chunks((400, 400, 400)), automatic_chunks((None, 50, 100))
     ((100, 100, 100), (13, 50, 100))

@@ -68,6 +68,7 @@ class Store:
             self._claim = HostClaim.of(self.path, writing=not self.read_only)
             self._catalog = Catalog.open(self.path / CATALOG)
         if not self.read_only:
+            self._catalog.open_for_writing()
             self._tidy()
 
     def without_writes(self) -> "Store":

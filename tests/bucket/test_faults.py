@@ -232,7 +232,7 @@ def test_a_served_client_stays_under_the_shared_prefixes(s3, web, tmp_path):
 
 
 def test_a_server_fetches_no_url_by_default(common_server, web):
-    with arraydb.connect(common_server.url, token=common_server.token) as db:
-        with pytest.raises(arraydb.AccessError, match="would need --urls"):
-            db.sql("FROM read($1)", [f"server:{web.url}/a.npy"])
+    db = arraydb.connect(common_server.url, token=common_server.token)
+    with db, pytest.raises(arraydb.AccessError, match="would need --urls"):
+        db.sql("FROM read($1)", [f"server:{web.url}/a.npy"])
     assert web.requests == []

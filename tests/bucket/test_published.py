@@ -83,13 +83,20 @@ def test_publishing_again_sends_only_what_is_new_and_readers_keep_their_copy(db,
         assert np.array_equal(late["a"][99:], VALUES[[99, 0]])
 
 
+def test_an_array_is_read_across_the_parts_of_its_segment(db, s3, tmp_path):
+    db["a"] = values = np.random.default_rng(1).random((1200, 1000))
+    publish(tmp_path / "test.adb", url := f"{s3.bucket}/lab.adb", s3.options)
+    with opened(url, s3) as far:
+        assert np.array_equal(far["a"][:], values) and len(s3.files.find(url)) == 3
+
+
 def test_compacted_segments_and_large_indexes(db, s3, tmp_path):
     db.create("a", VALUES, chunks=(1, 32, 32))
     db["a"][:60] = 0.5
     db.sql("VACUUM a KEEP 1")
     publish(tmp_path / "test.adb", url := f"{s3.bucket}/lab.adb", s3.options)
     names = s3.files.find(url)
-    assert any(name.endswith(".index") for name in names) and any("-" in name for name in names)
+    assert any(name.endswith(".index") for name in names) and any(name.count("-") == 2 for name in names)
     with opened(url, s3) as far:
         assert np.array_equal(far["a"][:], db["a"][:])
 
@@ -116,7 +123,7 @@ def test_a_publisher_that_stops_at_any_request_leaves_the_earlier_copy(db, s3, u
         assert allowed == 4 and np.array_equal(far["b"][:], VALUES[:20]) and far["a"][0, 0, 0] == 7
 
 
-@pytest.mark.parametrize("damaged", ["manifest", ".seg"])
+@pytest.mark.parametrize("damaged", ["manifest", ".0"])
 def test_damage_is_found_by_its_checksum(s3, url, tmp_path, damaged):
     name = next(each for each in s3.files.find(url) if each.endswith(damaged))
     data = bytearray(s3.files.cat_file(name))

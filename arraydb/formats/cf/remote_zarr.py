@@ -38,7 +38,8 @@ class RemoteStore(Store):
 
     def __init__(self, source: Source) -> None:
         super().__init__(read_only=True)
-        self._url, self._downloads = source.path, cast(RemoteFolder, source).place.downloads
+        self._place = cast(RemoteFolder, source).place
+        self._url, self._downloads = source.path, self._place.downloads
         self._service, self._lock = self._downloads.service, threading.Lock()
         self._requested: dict[str, Future[Download]] = {}
         self._shards: dict[str, RemoteFile | None] = {}
@@ -48,6 +49,7 @@ class RemoteStore(Store):
         self._listing: dict[str, Status] | None = None
         with suppress(AccessError):  # A public bucket may allow reading alone.
             self._listing = self._service.call(self._service.listing(self._url, _MOST_LISTED), "list", self._url)
+        self._place.confirm(self._url, self._listing)
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -133,7 +135,7 @@ class RemoteStore(Store):
 
     def _check(self, url: str, status: Status) -> None:
         self._first = self._first or (url, status)
-        opened = self._first[1].now
+        opened = self._place.versions.setdefault(f"{self._url}/", status.now)
         is_newer = self._listing is None and opened and status.modified and status.modified > opened
         if is_newer or self._seen.setdefault(url, status).tag != status.tag:
             raise ChangedError.of(url)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from arraydb_operators.runtime.run import Run
 
@@ -11,6 +12,9 @@ from .source import Scratch, Source
 
 
 class Place:
+    versions: dict[str, Any] | None = None
+    """At a URL, what tells the objects that were opened from any later versions of them."""
+
     def __init__(self, path: str, run: Run) -> None:
         self.path, self._scratch = path, Scratch(run.spill_folder)
 

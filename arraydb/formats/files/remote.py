@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from arraydb_operators.runtime.run import Run
 from arraydb_storage import Error, InputOutputError, Page
 from arraydb_storage.bucket.downloads import Downloads, RemoteFile, RemoteRange, RemoteStream
-from arraydb_storage.bucket.service import Status
+from arraydb_storage.bucket.service import ChangedError, Status
 from arraydb_storage.bucket.services import service_of
 from arraydb_storage.buffer.read_ahead import READ_AHEAD_BYTES
 from arraydb_storage.errors import io_errors
@@ -31,10 +31,12 @@ _ZARR_ROOTS = "zarr.json", ".zgroup", ".zmetadata"
 
 
 class RemotePlace(Place):
+    versions: dict[str, Any]
+
     def __init__(self, url: str, run: Run, *, writing: bool) -> None:
         self.service, path = service_of(url, run.storage_options, writing=writing)
         super().__init__(path, run)
-        self._folder = run.spill_folder
+        self._folder, self.versions = run.spill_folder, {}
         self.downloads = Downloads(self.service, run.spill_folder, run.reservation.pool.capacity // 8, _KEPT_BYTES)
         self._statuses: dict[str, Status | None] = {}
 
@@ -65,6 +67,7 @@ class RemotePlace(Place):
         return sorted(found, key=natural_key)
 
     def files(self, paths: Sequence[str], *, in_parts: bool) -> Sequence[Source]:
+        self.confirm(f"{self.path}/", list(paths))
         self._look_up(paths)
         sources, room = list(map(self._source, paths)), READ_AHEAD_BYTES
         for source in sources:
@@ -97,10 +100,15 @@ class RemotePlace(Place):
     def _source(self, url: str) -> Source:
         if (status := self._statuses[url]) is None:
             raise InputOutputError(f"cannot read '{url}': it does not exist")
+        self.confirm(url, status.tag)
         if status.size is not None:
             return RemoteSource(self, url, self._scratch, RemoteFile(self.downloads, url, status.size, status.tag))
         self.service.call(self.service.save(url, path := self.path_of_copy()), "read", url)
         return _Downloaded(self, url, self._scratch, path)
+
+    def confirm(self, url: str, version: Any) -> None:
+        if self.versions.setdefault(url, version) != version:
+            raise ChangedError.of(url)
 
     def path_of_copy(self) -> str:
         return str(self._copies.path / os.urandom(8).hex())

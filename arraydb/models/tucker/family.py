@@ -59,6 +59,7 @@ class TuckerFamily(FactorFamily[TuckerOptions]):
     meaning = "Fit a core with a factor for each mode, given its rank or the error to reach."
     example = "CREATE MODEL t AS TUCKER(x, rank => [2, 2, 2]);"
     leading_name, what_is_held = "core", "the core and the factors"
+    sums_over_nonzeros = True
 
     def leading_axes(self, dimensions: Dimensions, ranks: Shape) -> list[Dimension]:
         return [Dimension(f"{COMPONENT}_{each.name}", rank) for each, rank in zip(dimensions, ranks, strict=True)]

@@ -42,7 +42,7 @@ class Scan(Plan):
 
     @property
     def folders(self) -> frozenset[str]:
-        return frozenset([str(self.snapshot.folder)])
+        return frozenset([str(self.snapshot.loaded.folder)])
 
     @property
     def signature(self) -> str:
@@ -79,6 +79,10 @@ class Given(External, Plan):
         is_ready = isinstance(array, MemoryArray) and array.values.flags.forc and array.values.dtype == array.dtype
         self.derive(schema=self.given_schema or _plain_schema(array.shape, array.dtype), computed=not is_ready)
 
+    @property
+    def folders(self) -> frozenset[str] | None:
+        return frozenset() if self.array.reopen else None
+
     def defining_values(self) -> Sequence[Any] | None:
         """Only a small array in memory is cheap enough to hash."""
         array = self.array
@@ -94,6 +98,10 @@ class GivenCells(External, CellOperation):
 
     def sources(self) -> Sequence[Plan]:
         return []
+
+    @property
+    def folders(self) -> frozenset[str] | None:
+        return frozenset() if self.array.reopen else None
 
     def operator(self) -> CellArray:
         return self.array

@@ -22,6 +22,8 @@ SMALL_CELLS = 1 << 17
 
 class Shaped:
     shape: Shape
+    reopen: Callable[[Run], Any] | None = None
+    """For an array that is read from a URL: a function, which can be pickled, that opens it in another process."""
 
     @property
     def order(self) -> int:

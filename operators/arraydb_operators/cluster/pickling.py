@@ -5,6 +5,7 @@ A stored array is sent as its index, which gives each chunk's place and checksum
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _reopened(reopen: Callable[[Run], Any]) -> Any:
+    return reopen(own_run())
+
+
 class _Packer(Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, room: float) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -36,6 +41,8 @@ class _Packer(Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         self._room -= value.nbytes if isinstance(value, np.ndarray) else 0
         is_array = isinstance(value, ChunkedArray | CellArray | Table)
+        if reopen := is_array and getattr(value, "reopen", None):
+            return _reopened, (reopen,)
         reads_files = is_array and not type(value).__module__.startswith("arraydb_operators.")
         if reads_files or isinstance(value, SpillFile | Reservation) or self._room < 0:
             raise pickle.PicklingError(type(value).__name__)
@@ -46,7 +53,7 @@ class _Packer(Pickler):  # type: ignore[misc]
         if isinstance(value, FileLock):  # This process holds the lease for as long as the workers read.
             return _same, (None,)
         if isinstance(value, ChunkIndex):
-            self.folders.add(value.folder)
+            self.folders.add(str(value.folder))
         return super().reducer_override(value)
 
 

@@ -44,9 +44,10 @@ class Downloads:
         """The copies in another process share one cache there."""
         return _reopened, (self.service, self._memory, self._disk, self._key)
 
-    def file(self, url: str, size: int, tag: str = "") -> "RemoteFile":
+    def file(self, url: str, size: int, tag: str = "", part_bytes: int = 0) -> "RemoteFile":
         """The readers of one version of an object share what has been downloaded of it."""
-        return self._files.get((url, tag)) or self._files.setdefault((url, tag), RemoteFile(self, url, size, tag))
+        known = self._files.get((url, tag))
+        return known or self._files.setdefault((url, tag), RemoteFile(self, url, size, tag, part_bytes))
 
     def start(self, url: str, span: range | None, tag: str, nbytes: int) -> Future[Download]:
         """`nbytes` is how large the reply is expected to be."""
@@ -97,16 +98,19 @@ class _Piece(NamedTuple):
 
 
 class RemoteFile:
-    """One version of an object, read by ranges. Without a `tag`, the object is one that never changes."""
+    """One version of an object, read by ranges. Without a `tag`, the object is one that never changes.
 
-    def __init__(self, downloads: Downloads, url: str, size: int, tag: str = "") -> None:
-        self.downloads, self.url, self.size, self._tag = downloads, url, size, tag
+    With `part_bytes`, it is stored in objects of that size, whose URLs are `url`.0, `url`.1 and so on.
+    """
+
+    def __init__(self, downloads: Downloads, url: str, size: int, tag: str = "", part_bytes: int = 0) -> None:
+        self.downloads, self.url, self.size, self._tag, self._part_bytes = downloads, url, size, tag, part_bytes
         self._pieces: list[_Piece] = []
         """What has been asked for, in order and without overlaps."""
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Downloads.file, (self.downloads, self.url, self.size, self._tag)
+        return Downloads.file, (self.downloads, self.url, self.size, self._tag, self._part_bytes)
 
     def prefetch(self, start: int, stop: int) -> None:
         self._request(start, min(stop, self.size), 0)
@@ -150,11 +154,20 @@ class RemoteFile:
                     del pieces[at]
                     continue
                 if following > start:
-                    span = range(start, min(max(stop, start + shortest), start + downloads.piece_bytes, following))
-                    pieces.insert(at, _Piece(start, span.stop, downloads.start(self.url, span, self._tag, len(span))))
+                    end = min(max(stop, start + shortest), start + downloads.piece_bytes, following)
+                    pieces.insert(at, self._start(start, end))
                 found.append(pieces[at])
                 start, at = pieces[at].stop, at + 1
         return found
+
+    def _start(self, start: int, stop: int) -> _Piece:
+        """Start to download a range, or as much of it as lies in one part."""
+        url, offset = self.url, start
+        if self._part_bytes:
+            part, offset = divmod(start, self._part_bytes)
+            url, stop = f"{url}.{part}", min(stop, start - offset + self._part_bytes)
+        span = range(offset, offset + stop - start)
+        return _Piece(start, stop, self.downloads.start(url, span, self._tag, len(span)))
 
 
 class RemoteRange(NamedTuple):

@@ -140,23 +140,13 @@ class Service:
     async def matches(self, pattern: str) -> list[str]:
         return [f"{self.scheme}://{each.rstrip('/')}" for each in await self.files._glob(pattern)]
 
-    async def put_bytes(self, url: str, data: bytes) -> None:
-        await self.files._pipe_file(url, data)
-
     async def put_files(self, files: Mapping[str, str]) -> None:
         """Upload local files, which are given by their URLs. Each appears whole or not at all."""
-        waiting = iter(files.items())
+        await _several_at_once(self._put_file(url, path) for url, path in files.items())
 
-        async def upload() -> None:
-            for url, path in waiting:
-                await self._put_file(url, path)
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(_UPLOADS_AT_ONCE):
-                    group.create_task(upload())
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+    async def put_all(self, objects: Iterable[tuple[str, bytes]]) -> None:
+        """Upload bytes by their URLs. The next is asked for only when it can be sent."""
+        await _several_at_once(self.files._pipe_file(url, data) for url, data in objects)
 
     async def delete(self, urls: Iterable[str]) -> None:
         for url in urls:
@@ -172,3 +162,16 @@ class Service:
     @staticmethod
     def _status(found: Mapping[str, Any]) -> Status:
         return Status(found["size"], str(found.get("ETag") or found.get("etag") or ""))
+
+
+async def _several_at_once(uploads: Iterator[Coroutine[Any, Any, None]]) -> None:
+    async def one_by_one() -> None:
+        for upload in uploads:
+            await upload
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(_UPLOADS_AT_ONCE):
+                group.create_task(one_by_one())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

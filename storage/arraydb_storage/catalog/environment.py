@@ -125,6 +125,14 @@ class Catalog:
                 except (DamageError, lmdb.Error, OSError) as error:
                     raise self._translate(error) from error
 
+    def open_for_writing(self) -> None:
+        """Open the environment now, so that a failure shows when the database is opened."""
+        with self._turn, self._writers_kept_out(shared=True):
+            try:
+                _ = self._environment
+            except lmdb.Error as error:
+                raise self._translate(error) from error
+
     def verify(self) -> None:
         """Read and verify the whole catalog, ignoring what is cached."""
         with self._turn:

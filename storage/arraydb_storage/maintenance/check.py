@@ -55,7 +55,9 @@ def streams_by_segment(history: Iterable[Commit]) -> dict[str, set[Stream]]:
     for version, entries in history:
         needed.setdefault(version.segment, set())
         for chunk in map(Chunk.decode, entries.values()):
-            needed[chunk.segment].update(chunk.streams())
+            needed.setdefault(chunk.segment, set())
+            for segment, stream in chunk.streams():
+                needed[segment].add(stream)
         for run in version.label_runs():
             needed[run.segment].add(run.stream)
     return needed
@@ -90,8 +92,7 @@ class Damage:
         for version, entries in self._history:
             lost = set() if version.base == version.number else lost - entries.keys()
             for key, entry in entries.items():
-                chunk = Chunk.decode(entry)
-                if any((chunk.segment, stream) in self._lost for stream in chunk.streams()):
+                if not self._lost.isdisjoint(Chunk.decode(entry).streams()):
                     lost.add(key)
             if not lost and self._lost.isdisjoint((run.segment, run.stream) for run in version.label_runs()):
                 numbers.append(version.number)

@@ -109,7 +109,9 @@ def _delete_unused(catalog: Catalog, name: str, folder: Path, staging: Path, old
     kept = [each for each in versions if each.number >= oldest or _is_locked(lease_path(folder, each.number))]
     live: dict[str, set[Stream]] = defaultdict(set, {version.segment: set() for version in kept})
     for chunk in catalog.run(lambda records: records.retain(identity, kept), write=True):
-        live[chunk.segment].update(chunk.streams())
+        live.setdefault(chunk.segment, set())
+        for segment, stream in chunk.streams():
+            live[segment].add(stream)
     for run in (run for version in kept for run in version.label_runs()):
         live[run.segment].add(run.stream)
 

@@ -11,7 +11,7 @@ from ..bucket.services import service_of
 from ..catalog.records import Transaction
 from ..errors import CorruptionError, NotFoundError
 from ..segments.segment import SegmentFolder, SegmentPath, SegmentReader
-from .manifest import MANIFEST, Index, StoredSegment, array_url, decode_manifest, decoded
+from .manifest import MANIFEST, PART_BYTES, Index, StoredSegment, array_url, decode_manifest, decoded
 
 T = TypeVar("T")
 _IDENTITY = slice(1, 33)
@@ -33,6 +33,7 @@ class RemoteSegment(SegmentPath):
 
 
 class RemoteSegments(SegmentFolder):
+    is_remote = True
     downloads: Downloads
     stored: Mapping[str, StoredSegment]
     known: dict[str, RemoteSegment]
@@ -41,7 +42,8 @@ class RemoteSegments(SegmentFolder):
         if name not in self.known:
             stored = self.stored[name]
             segment = RemoteSegment(url := f"{self}/{stored.name}")
-            segment.file, segment.header = self.downloads.file(url, stored.size), bytes.fromhex(stored.header)
+            segment.file = self.downloads.file(url, stored.size, part_bytes=PART_BYTES)
+            segment.header = bytes.fromhex(stored.header)
             self.known.setdefault(name, segment)
         return self.known[name]
 

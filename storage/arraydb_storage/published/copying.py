@@ -1,6 +1,7 @@
 """Publishing a database to a bucket, and restoring or checking one that is published."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, cast
@@ -17,7 +18,7 @@ from ..maintenance.survey import Report, SurveyedArray, survey
 from ..segments.commit_record import Commit
 from ..segments.segment import UNMAPPED, SegmentPath
 from .catalog import PublishedCatalog
-from .manifest import MANIFEST, Entry, Index, StoredSegment, array_url, encode_manifest, encoded
+from .manifest import MANIFEST, PART_BYTES, Entry, Index, StoredSegment, array_url, encode_manifest, encoded
 
 Options = Mapping[str, Any] | None
 _INLINE_BYTES = 1 << 12
@@ -74,7 +75,11 @@ class _Bucket:
             raise ConflictError(f"{self._url} holds other objects, such as {other}; publish to a place of its own")
         if own[1] in self._present:
             PublishedCatalog(url, options, None, _DOWNLOAD_MEMORY)  # It refuses a newer format and a foreign file.
-        self._segments: dict[str, str] = {}
+        self._uncompacted = {
+            x[1]: int(x[2]) for each in self._present if (x := re.fullmatch(r"(.*/\w+)-(\d+)\.0", each))
+        }
+        """The sizes of the segments that were sent as they were first written."""
+        self._parts: dict[str, tuple[str, int]] = {}
         self._indexes: dict[str, bytes] = {}
 
     def add(self, array: SurveyedArray, report: Report) -> Entry:
@@ -83,9 +88,10 @@ class _Bucket:
         folder, segments, new = array_url(self._url, latest.identity), {}, set()
         for name in streams_by_segment(history):
             segments[name] = stored = self._stored(folder, name, path := array.folder.segment(name))
-            if (url := f"{folder}/{stored.name}") not in self._present:
-                self._segments[url] = path
-                new.add(name)
+            for url, offset in stored.parts(folder).items():
+                if url not in self._present:
+                    self._parts[url] = path, offset
+                    new.add(name)
         if (damage := Damage(array.folder, history, only=new)).problems:
             report.damaged[array.name] = damage.describe()
             refuse_damage(report, salvage=False)
@@ -98,17 +104,25 @@ class _Bucket:
         return Entry(head, name)
 
     def finish(self, entries: dict[str, Entry]) -> None:
-        self._service.call(self._service.put_files(self._segments), "write", self._url)
-        for url, data in (*self._indexes.items(), (f"{self._url}/{MANIFEST}", encode_manifest(entries))):
-            self._service.call(self._service.put_bytes(url, data), "write", url)
+        parts = ((url, _read_part(*place)) for url, place in self._parts.items())
+        for objects in parts, self._indexes.items(), [(f"{self._url}/{MANIFEST}", encode_manifest(entries))]:
+            self._service.call(self._service.put_all(objects), "write", self._url)
 
     def _stored(self, folder: str, name: str, path: SegmentPath) -> StoredSegment:
         """A segment that was sent before VACUUM compacted it still has all that is needed."""
-        if (sent := self._present.get(f"{folder}/{name}.seg")) and sent.size:
-            return StoredSegment(f"{name}.seg", sent.size, UNMAPPED.hex())
+        if size := self._uncompacted.get(f"{folder}/{name}"):
+            sent = StoredSegment(f"{name}-{size}", size, UNMAPPED.hex())
+            if sent.parts(folder).keys() <= self._present.keys():
+                return sent
         with path.open() as file:
             suffix = "" if file.header == UNMAPPED else f"-{xxh3_64_hexdigest(file.header)}"
-            return StoredSegment(f"{name}{suffix}.seg", os.path.getsize(path), file.header.hex())
+            return StoredSegment(f"{name}-{(size := os.path.getsize(path))}{suffix}", size, file.header.hex())
+
+
+def _read_part(path: str, offset: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(PART_BYTES)
 
 
 def _records(history: list[Commit]) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """The layout of a published database.
 
-    manifest                             the names, and for each its head and its index, or the index's checksum
-    arrays/<identity>/<checksum>.index   a large index
-    arrays/<identity>/<segment>.seg      a segment; after VACUUM has compacted it, <segment>-<checksum>.seg
+    manifest                                  the names, and for each its head and its index, or the index's name
+    arrays/<identity>/<checksum>.index        a large index
+    arrays/<identity>/<segment>-<size>.<n>    the nth 8 MiB of a segment; `-<checksum>` follows if it is compacted
 
-An index has an array's records from the catalog, and the object, size and header of each segment. The manifest and the
+An index has an array's records from the catalog, and the name, size and header of each segment. The manifest and the
 indexes are JSON, compressed with zlib and sealed. Only the manifest is ever replaced, and it is written last. Nothing
 is deleted, so a reader keeps the copy that it opened.
 """
@@ -20,15 +20,21 @@ from ..errors import CorruptionError, DataError
 from ..system.checksummed_files import seal, unseal
 
 MANIFEST = "manifest"
+PART_BYTES = 1 << 23
+"""Segments are cut into parts, so that a publisher that was stopped goes on where it was."""
 _KEY = b"arraydb published"
 
 
 class StoredSegment(NamedTuple):
     name: str
-    """The name of its object."""
+    """The name of its objects, without their numbers."""
     size: int
     header: str
     """In hexadecimal."""
+
+    def parts(self, folder: str) -> dict[str, int]:
+        """The URL of each part, and its offset."""
+        return {f"{folder}/{self.name}.{n}": offset for n, offset in enumerate(range(0, self.size, PART_BYTES))}
 
 
 class Index(NamedTuple):

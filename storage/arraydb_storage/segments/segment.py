@@ -95,6 +95,7 @@ class SegmentFolder(str):
     """Where the segments of an array lie."""
 
     __slots__ = ()
+    is_remote = False
 
     def segment(self, name: str) -> SegmentPath:
         return SegmentPath(f"{self}/{name}.seg")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..buffer.frames import Page
 from ..buffer.pool import BufferPool, Reservation
 from ..errors import LimitError, QueryError
 from ..grid import Box, Grid, Key, Overlap, Shape, check_box, shape_of, whole, within
@@ -16,7 +17,6 @@ from ..schema.definition import Attribute
 from ..schema.row_major import index_of
 from ..schema.types import NUMBERS
 from ..schema.values import Values
-from ..segments.stream import StreamPage
 from .part_reader import Part
 
 _PRESENCE = Attribute("present", "bool")
@@ -26,7 +26,7 @@ _MOST_KNOWN_TILES = 1 << 17
 class _Tile(NamedTuple):
     """A box of the grid whose stored bytes can be used directly as a dense array."""
 
-    page: StreamPage
+    page: Page
     start: int
     shape: Shape
 
@@ -55,16 +55,18 @@ class Column:
         return self.part.refined(pool.chunk_cells)
 
     def sum_of_squares(self) -> float | None:
-        """Return the sum of squares from the index, without reading values. Return `None` if some cells are empty."""
+        """Return the sum of squares from the index, without reading values. Return `None` if it does not know it."""
         if not self._wanted:
             return self.part.population
         if not self.full:
             return None
         columns = [chunk.columns[self._wanted[0]] for chunk in self.part.index.all().values()]
+        if any(column.sum_of_squares is None for column in columns):
+            return None
         blank = float(self.attribute.blank(()))
-        return sum(column.sum_of_squares + (column.nulls and column.nulls * blank**2) for column in columns)
+        return sum((column.sum_of_squares or 0.0) + (column.nulls and column.nulls * blank**2) for column in columns)
 
-    def pages(self, box: Box, pool: BufferPool) -> list[StreamPage]:
+    def pages(self, box: Box, pool: BufferPool) -> list[Page]:
         """The pages that `lend` and `read` pin for `box`, in order."""
         if not self._tiled:
             return self.part.pages(box, self._wanted, pool)

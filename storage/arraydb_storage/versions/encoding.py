@@ -53,6 +53,20 @@ class ChunkEncoder:
             held.append(batch.kept(self._layout))
         return self._sparse(_emptying(held)) if held else Chunk(self._segment.name)
 
+    @property
+    def segment(self) -> str:
+        return self._segment.name
+
+    def layer(self, block: Block, offsets: Values | None) -> tuple[Stream | None, list[StoredColumn]]:
+        """Write only some listed cells, and their offsets if they have any."""
+        for number, column in enumerate(self._columns):
+            column.append(block.vectors[number], block, None, last=True)
+        columns = [column.finish() for column in self._columns]
+        if offsets is None:
+            return None, columns
+        (stream := StreamWriter(self._segment, self._offset_type, compressing=self._compressing)).append(offsets)
+        return stream.finish(), columns
+
     def _dense(self, runs: Iterator[Batch]) -> Chunk:
         presence = _MaskWriter(True, self._segment, self._compressing)
         for run in runs:

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..buffer.frames import Page
 from ..buffer.pool import BufferPool, Reservation
-from ..grid import Box, Grid, Key, Shape, chunk_box, clip, refined_sides, shape_of, within
+from ..grid import Box, Grid, Key, Shape, chunk_box, clip, refined_sides, shape_of, whole, within
 from ..schema.block import Block, Vector
 from ..schema.row_major import RowMajor, index_of, inside
 from ..schema.types import NUMBERS
 from ..schema.values import Values
 from ..segments.index_entry import FENCE_CELLS, Chunk
+from ..segments.layered_page import LayeredPage
 from ..segments.stream import Stream, StreamPage
 from .chunk_index import ChunkIndex
 from .coding import coded, decoded
@@ -29,7 +31,7 @@ _MOST_KEPT_SLABS, _MOST_KEPT_ATTRIBUTES = 512, 4
 class PageSlice(NamedTuple):
     """Where some consecutive values of a stream lie in a page."""
 
-    page: StreamPage
+    page: Page
     start: int
     stop: int
     dtype: np.dtype[Any]
@@ -126,7 +128,7 @@ class Part:
                 if block is not None:
                     visit(block)
 
-    def pages(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> list[StreamPage]:
+    def pages(self, box: Box, wanted: Sequence[int], pool: BufferPool) -> list[Page]:
         """The pages that `read` pins, in order."""
         return [place.page for slab in self._slabs(box, wanted, pool) for place in slab.places]
 
@@ -177,7 +179,7 @@ class Part:
         if has_grown or (column.default != field.default and (chunk.cells or column.null)):
             return None
         first, last = (0, prod(chunk.shape) - 1) if tile == extent else RowMajor(extent).ends(tile)
-        return self._place(chunk, column.values, field.dtype, first, last + 1)
+        return self._values(chunk, attribute, field.dtype, first, last + 1)
 
     def _meeting(self, box: Box) -> Iterator[tuple[Chunk, RowMajor, Box]]:
         for key, chunk in self.index.meeting(box):
@@ -202,15 +204,22 @@ class Part:
             yield tuple(tile), within(box, overlap.in_box)
 
     def _places(self, chunk: Chunk, wanted: Sequence[int], start: int, stop: int) -> list[PageSlice]:
-        streams = []
+        places = []
         if chunk.cells:
-            streams.append((chunk.cells, np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL))
+            dtype = np.dtype(f"<u{chunk.cells.width}") if chunk.sparse else _BOOL
+            places.append(self._place(chunk, chunk.cells, dtype, start, stop))
         for number in wanted:
-            column = chunk.columns[number]
-            streams.append((column.values, self._coded[number].dtype))
-            if column.null:
-                streams.append((column.null, _BOOL))
-        return [self._place(chunk, stream, dtype, start, stop) for stream, dtype in streams]
+            places.append(self._values(chunk, number, self._coded[number].dtype, start, stop))
+            if null := chunk.columns[number].null:
+                places.append(self._place(chunk, null, _BOOL, start, stop))
+        return places
+
+    def _values(self, chunk: Chunk, attribute: int, dtype: np.dtype[Any], start: int, stop: int) -> PageSlice:
+        stream = chunk.columns[attribute].values
+        if not chunk.layers:
+            return self._place(chunk, stream, dtype, start, stop)
+        box, nbytes = RowMajor(whole(chunk.shape)).run(start, stop - start), (stop - start) * stream.width
+        return PageSlice(LayeredPage(self.index.folder, chunk.all_layers(), attribute, box, nbytes), 0, nbytes, dtype)
 
     def _place(self, chunk: Chunk, stream: Stream, dtype: np.dtype[Any], start: int, stop: int) -> PageSlice:
         start, stop = start * stream.width, stop * stream.width

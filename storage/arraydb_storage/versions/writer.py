@@ -17,7 +17,7 @@ from ..buffer.pool import Reservation
 from ..catalog.environment import Catalog
 from ..catalog.records import Transaction, chunk_key
 from ..errors import ConflictError, Error, InputOutputError, LimitError, PositionError, QueryError
-from ..grid import MAX_CELLS_IN_CHUNK, Box, Key, chunk_box, chunks_along, clip, shape_of, whole
+from ..grid import MAX_CELLS_IN_CHUNK, Box, Key, Shape, chunk_box, chunks_along, clip, shape_of, whole
 from ..schema.block import Block, Vector
 from ..schema.definition import Schema
 from ..schema.row_major import RowMajor, index_of
@@ -28,6 +28,7 @@ from ..segments.segment import SegmentWriter
 from ..segments.version import StoredLabels, Version
 from .coding import Coder, coded, with_texts
 from .encoding import ChunkEncoder
+from .layering import as_dense, few_cells, may_take_layers, takes_layers, with_layer
 from .merge import interleave, overlay, stored_batches
 from .snapshot import Snapshot, lease_path
 from .write_batches import batches
@@ -151,13 +152,13 @@ class Writer:
         if len(key) != len(schema.shape) or min(key, default=0) < 0 or not all(box := _box(key, schema)):
             raise PositionError(f"'{self.name}' has no chunk {key}")
         if (first := next((block for block in blocks if block.count), None)) is None:
-            return
+            return None
         if chunk_key(list(self.parts).index(part), key) in self._entries:
             raise QueryError(f"chunk {key} is already written in this version")
         old = self._inherited and self._inherited.cells(part)
         before = old.index.get(key) if old and all(_box(key, old.schema)) else None
         if erase and before is None:
-            return
+            return None
 
         layout, attributes = RowMajor(box), coded(schema.attributes)
         code = partial(self._coder.coded, attributes=() if erase else schema.attributes)
@@ -166,6 +167,14 @@ class Writer:
             map(code, chain([first], blocks)), layout, () if erase else attributes, reservation.pool.chunk_cells
         )
         bound = 0 if erase else layout.cells if at_most is None else at_most
+        most = 0 if erase or key in self._carried else min(layout.cells // 2, reservation.pool.chunk_cells // 4)
+        if first.count <= most and (takes_layers(before) if before else may_take_layers(first, layout)):
+            few, cells = few_cells(cells, layout, most)
+            if few and before and (layered := with_layer(before, few, layout, _complete_shape(key, schema), encoder)):
+                return self._enter(part, key, before, layered)
+            if few and first.box and not before and few.block.count == prod(first.shape):
+                encoder = ChunkEncoder(RowMajor(first.box), attributes, self._segment, compressing=self.compress)
+                cells = iter([as_dense(few, first.box)])
         if old and before and (erase or first.count < layout.cells):
             bound += before.population
             if before.sparse or before.population < encoder.dense_from:
@@ -175,7 +184,7 @@ class Writer:
         elif carried := self._carried.pop(key, None):
             kept = batches(map(code, carried()), layout, attributes, reservation.pool.chunk_cells)
             cells, bound = interleave(cells, kept, layout, erase=False), layout.cells
-        self._enter(part, key, before, encoder.encode(cells, reservation, bound))
+        return self._enter(part, key, before, encoder.encode(cells, reservation, bound))
 
     def share(self, snapshot: Snapshot) -> None:
         """Make this version equal to another of the same array, without copying its data."""
@@ -278,3 +287,9 @@ def _check_chunk_size(schema: Schema) -> None:
 
 def _box(key: Key, schema: Schema) -> Box:
     return chunk_box(key, schema.shape, schema.chunks)
+
+
+def _complete_shape(key: Key, schema: Schema) -> Shape:
+    """The shape that a chunk has when the dimensions that are growing have grown past it."""
+    sides = zip(_box(key, schema), schema.chunks, schema.dimensions, strict=True)
+    return tuple(side if dimension.unbounded else len(span) for span, side, dimension in sides)

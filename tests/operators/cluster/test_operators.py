@@ -158,3 +158,18 @@ def test_pca(both, source):
     np.testing.assert_allclose(here["remote"].patterns, here["local"].patterns, atol=1e-9)
     assert here["remote"].fit == pytest.approx(here["local"].fit)
     check_traffic(stats, blind)
+
+
+@pytest.mark.parametrize("fit", [f"CP(a, rank => 3, {FEW})", f"TUCKER(a, rank => 3, {FEW})"])
+def test_a_sparse_array_is_decomposed_on_the_workers(both, fit):
+    here, there, blind = both
+    here.sql("CREATE OR REPLACE ARRAY a <v: float64 DEFAULT 0> [i=0:899:0:300, j=0:799:0:400, k=0:699]")
+    cells = np.random.default_rng(3).integers(700, size=(3, 20_000))
+    here["a"][tuple(cells)] = 1 + cells[0] % 5
+    assert "way: sparse" in str(there.sql(f"EXPLAIN FROM {fit}").fetchall())
+    found = there.sql(f"CREATE OR REPLACE MODEL far AS FROM {fit}")
+    here.sql(f"CREATE OR REPLACE MODEL near AS FROM {fit}")
+    check_traffic(found.stats, blind)
+    assert blind or found.stats["bytes_read_by_workers"] > 20_000 * 4
+    assert here["far"].fit == pytest.approx(here["near"].fit, rel=1e-9)
+    np.testing.assert_allclose(here["far"].factors[0], here["near"].factors[0], atol=1e-7)

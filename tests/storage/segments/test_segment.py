@@ -78,7 +78,7 @@ def test_damage_to_any_stream_is_reported(store, reservation, capacity, density,
     chunk = part.index.get((0, 0))
     assert (chunk.sparse, len(list(chunk.streams()))) == (density < 0.5, 3)
     assert (chunk.columns[0].values.stored < chunk.columns[0].values.length / 4) == compress
-    for stream in chunk.streams():
+    for _, stream in chunk.streams():
         for offset in filter(None, [stream.address, stream.address + 1000, stream.table]):
             flip(path, offset)
             with pytest.raises(CorruptionError):

@@ -2,7 +2,6 @@ import errno
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from math import prod
 
 import numpy as np
 import pytest
@@ -130,14 +129,13 @@ def test_threads_write_different_chunks(store, reservation):
     assert_array_equal(store.snapshot("x").column().read(reservation), values)
 
 
-def test_an_update_costs_the_chunks_that_it_changes(store, reservation):
+def test_an_update_costs_the_cells_that_it_changes(store, reservation):
     save(store, reservation, np.random.default_rng(0).random((500, 500)), (50, 50))
     before = files(store)
     with store.update("x") as writer:
         writer.write(reservation, [[1, 2]], box=(range(7, 8), range(49, 51)))
     (added,) = [size for path, size in files(store).items() if path not in before]
-    changed = 2 * prod((50, 50)) * 8
-    assert changed < added < changed + 2000
+    assert added < 2000
     assert before.items() < files(store).items()
 
 

@@ -192,12 +192,18 @@ class FitModelPlan(PhysicalModel[FitModel]):
     def work(self, run: Run) -> Work | None:
         """How many sweeps a fit will take is not known, so this assumes a usual number."""
         problem, order, cells = self.problem, len(self.node.source.shape), self.node.source.schema.cells
-        if self._intake.is_sparse or self._placement or order < 2:
+        if self._placement or order < 2:
             return None
         iterates = problem.options.is_plain or problem.constraints
         sweeps = min(problem.options.max_iter, USUAL_SWEEPS * 3 if iterates else 3)
         seconds, width = 2 * sweeps * pass_seconds(cells, problem.largest_rank), self.node.family.result_width(problem)
-        return Work(self.node.source.shape, cells * self.node.source.dtype.itemsize, seconds, order * sweeps, width)
+        nbytes = cells * self.node.source.dtype.itemsize
+        if self._intake.is_sparse:
+            is_plain = self.node.outline.loss.name == "gaussian" and not (self._intake.has_holes or self.node.weights)
+            if not (is_plain and self.node.family.sums_over_nonzeros and self._intake.ways):
+                return None
+            seconds, nbytes = 1e-9 * self._intake.ways.sparse * sweeps / USUAL_SWEEPS, 16 * self._intake.ways.nonzeros
+        return Work(self.node.source.shape, nbytes, seconds, order * sweeps, width)
 
     def explain(self) -> list[str]:
         """Unless the source is known to have holes, the method is the one for an array without them."""

@@ -130,11 +130,12 @@ class Intake:
     ) -> Iterator[Prepared]:
         """Open the source and find its norm. That pass also shows whether it has holes. A family may have its `own`."""
         with run.reservation.pool.long_task(), ExitStack() as held:
-            array, steps = self._open(held, run.aside())
+            on_workers = goes_to_cluster(run)
+            array, steps = self._open(held, run.aside(), on_workers)
             held.enter_context(run.reservation.hold(self.held, "the model"))
             known = array.array.known_sum_of_squares()
             given = self._weights and held.enter_context(physical(self._weights.plan).open(run))
-            if goes_to_cluster(run) and not (given and 8 * given.cells > run.spare_bytes // 8):
+            if on_workers and not self.is_sparse and not (given and 8 * given.cells > run.spare_bytes // 8):
                 from arraydb_operators.cluster.tensor import sharded
 
                 array = held.enter_context(sharded(array.array, run, stays=True))
@@ -163,10 +164,16 @@ class Intake:
         may_list = self._zeros == Zeros.LIST and not self.is_sparse and array.order > 1
         return may_list and count_nonzeros(array.array, run) < _LISTED_SHARE * array.cells
 
-    def _open(self, held: ExitStack, run: Run) -> tuple[Tensor, Sequence[Adjustment]]:
+    def _open(self, held: ExitStack, run: Run, on_workers: bool) -> tuple[Tensor, Sequence[Adjustment]]:
         """The cells and the steps come from one opening, since each opening of a step takes a pass."""
         source = self._source
         cells, steps = held.enter_context(with_steps(source, run)) if recipe_of(source) else (None, [])
+        if self.is_sparse and on_workers:
+            from arraydb_operators.cluster.sparse_tensor import sharded_nonzeros
+
+            cells = cells or held.enter_context(physical(source).cells(run))
+            if shared := held.enter_context(sharded_nonzeros(cells, source.dtype, run)):
+                return shared, steps
         if self.is_sparse:
             return held.enter_context(open_sparse(source, run, cells)), steps
         if cells and source.computed:

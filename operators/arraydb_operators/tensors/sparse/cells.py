@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ...relational.cells.materialise import from_rows
 from ...relational.tables.table import Table, batch_rows
 from ...runtime.run import Run
 from .batches import Batch
-from .nonzeros import zeros
+from .nonzeros import Nonzeros, zeros
 from .tensor import SparseTensor
 
 
@@ -27,21 +28,26 @@ def nonzeros(
     source: AbstractContextManager[CellArray], shape: Shape, dtype: np.dtype[Any], run: Run, *, zeros_too: bool = False
 ) -> Iterator[SparseTensor]:
     """The first attribute as a sparse tensor, with NULL as NaN. The source is closed before the tensor is yielded."""
-
-    def found(block: Block) -> Batch:
-        values, null = block.vectors[0]
-        values = np.asarray(values if null is None else np.where(null, np.nan, values), np.float64)
-        block, keep = replace(block, vectors={0: Vector(values)}), (values != 0) | zeros_too
-        if block.box is None:
-            block = block.pick(np.broadcast_to(keep, block.shape))
-        else:
-            block = replace(block, present=keep if block.present is None else keep & block.present).to_listed()
-        return ravel(block.listed, shape), block.vectors[0].values
-
     with zeros(shape, dtype, run) as tensor:
         with source as array:
-            array.scan(run, [0], found, lambda batch: tensor.add(batch, run), stage="Reading")
+            add_nonzeros(array, tensor, run, zeros_too=zeros_too)
         yield SparseTensor(tensor)
+
+
+def add_nonzeros(array: CellArray, tensor: Nonzeros, run: Run, *, zeros_too: bool = False) -> None:
+    found = partial(nonzeros_in, shape=tensor.shape, zeros_too=zeros_too)
+    array.scan(run, [0], found, lambda batch: tensor.add(batch, run), stage="Reading")
+
+
+def nonzeros_in(block: Block, shape: Shape, *, zeros_too: bool = False) -> Batch:
+    values, null = block.vectors[0]
+    values = np.asarray(values if null is None else np.where(null, np.nan, values), np.float64)
+    block, keep = replace(block, vectors={0: Vector(values)}), (values != 0) | zeros_too
+    if block.box is None:
+        block = block.pick(np.broadcast_to(keep, block.shape))
+    else:
+        block = replace(block, present=keep if block.present is None else keep & block.present).to_listed()
+    return ravel(block.listed, shape), block.vectors[0].values
 
 
 class _NonzeroRows(Table):

@@ -38,6 +38,10 @@ def sparse_distance(tensor: Nonzeros, model: Approximation, run: Run, imputed: N
     return scale * sqrt(max(0.0, squares))
 
 
+def _terms_by_page(model: Approximation, scale: float, lift: Lift, part: Nonzeros, run: Run) -> list[Any]:
+    return _SquaredDistance(model, scale, lift, run).terms_by_page(part)
+
+
 class _SquaredDistance:
     def __init__(self, model: Approximation, scale: float, lift: Lift, run: Run) -> None:
         self._model, self._scale, self._lift, self._run = model, scale, lift, run
@@ -45,17 +49,21 @@ class _SquaredDistance:
 
     def to(self, parts: Sequence[Nonzeros]) -> float:
         """To the sum of `parts`, which share no cell."""
+        total = self._model.lifted_squared_norm(self._scale, self._lift, self._gram)
+        for part in parts:
+            for term in part.summed(partial(_terms_by_page, self._model, self._scale, self._lift), self._run):
+                total += term
+        return float(total)
+
+    def terms_by_page(self, part: Nonzeros) -> list[Any]:
         model, scale, lift = self._model, self._scale, self._lift
 
         def terms(batch: Batch, tile: slice) -> Any:
-            modelled = model.lifted_values_at(unravel(batch[0][tile], parts[0].shape), scale, lift)
+            modelled = model.lifted_values_at(unravel(batch[0][tile], part.shape), scale, lift)
             residual = modelled - lift(batch[1][tile] / scale)
             return (residual * residual - modelled * modelled).sum(0)
 
-        total = model.lifted_squared_norm(scale, lift, self._gram)
-        for batch in (batch for part in parts for batch in part.batches(self._run)):
-            total += self._sum(partial(terms, batch), len(batch[1]), model.scratch_per_value)
-        return float(total)
+        return [self._sum(partial(terms, x), len(x[1]), model.scratch_per_value) for x in part.batches(self._run)]
 
     def _sum(self, function: Callable[[slice], Any], count: int, width: int) -> Any:
         """Over `count` items, each of which takes `width` cells to work on."""

@@ -1,6 +1,6 @@
 """The storage of a sparse tensor: its non-zeros, in pages of the buffer pool."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -81,6 +81,10 @@ class Nonzeros(ChunkedArray):
             with each.pin(run) as (numbers, values):
                 batch = numbers.copy(), values.copy()
             yield batch
+
+    def summed(self, function: "Callable[[Nonzeros, Run], Any]", run: Run) -> Any:
+        """Apply a function whose results can be added up over parts of the non-zeros, as a cluster does."""
+        return function(self, run)
 
     def levels(self, kept: Modes) -> Modes:
         """The summed modes from the leaves up. The longest is lowest, which makes the fibres fewest."""

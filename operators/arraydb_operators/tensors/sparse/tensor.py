@@ -44,10 +44,7 @@ class SparseTensor(Tensor):
     rounding_growth = 1e4  # A product adds thousands of terms one by one, and equal terms all round the same way.
 
     def squared_norm(self, run: Run, known: float | None = None, *, strict: bool = True) -> float:
-        def check(batch: Batch) -> tuple[float, bool]:
-            return checked_squares(batch[1], lambda at: unravel(batch[0][at], self.shape))
-
-        return total_squares(list(map(check, self.array.batches(run))), strict)
+        return total_squares(self.array.summed(_squares_by_page, run), strict)
 
     def distance(self, model: Approximation, run: Run) -> float:
         return sparse_distance(self.array, model, run)
@@ -112,3 +109,10 @@ class SparseTensor(Tensor):
     def map_blocks(self, job: BlockJob, run: Run) -> None:
         with closing(sparse_blocks(self.array, job.grid, job.first, run)) as blocks:
             one_block_at_a_time(map(SparseTensor, blocks), job, run)
+
+
+def _squares_by_page(array: Nonzeros, run: Run) -> list[tuple[float, bool]]:
+    def check(batch: Batch) -> tuple[float, bool]:
+        return checked_squares(batch[1], lambda at: unravel(batch[0][at], array.shape))
+
+    return list(map(check, array.batches(run)))
