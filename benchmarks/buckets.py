@@ -20,6 +20,13 @@ from tests.buckets import listening, s3_application, s3_environment, s3_options
 from .measure import fastest, scratch_folder, seconds, table
 
 SHAPE, CHUNKS, DELAY, LIMIT = (1000, 500, 500), (50, 125, 125), 0.03, "512MB"
+SIZES = {"the store's chunks": {}, "four chunks a task": {"x": 500}}
+SLICES = {
+    "one chunk": np.s_[210, :99, :99],
+    "8 chunks": np.s_[200:300, 125:250],
+    "a map": 505,
+    "a series": np.s_[:1000, 7, 7],
+}
 
 
 def serve(pipe):
@@ -72,9 +79,6 @@ def aggregate(db, files, options, store):
     row(seconds(ours, 3), peer, setting, server)
 
 
-SIZES = {"the store's chunks": {}, "four chunks a task": {"x": 500}}
-
-
 def main():
     random = np.random.default_rng(0)
     factors = [random.random((side, 5), np.float32) for side in SHAPE]
@@ -86,7 +90,7 @@ def main():
         store, published = "s3://bucket/a.zarr", "s3://bucket/lab.adb"
         dataset = xarray.Dataset({"v": (("t", "y", "x"), values)})
         dataset.to_zarr(store, storage_options=options, encoding={"v": {"chunks": CHUNKS}})
-        stored, box = files.du(store), np.s_[200:300, 125:250]
+        stored = files.du(store)
         with arraydb.connect(folder / "lab.adb", storage_options=options, memory_limit=LIMIT) as db:
             if os.environ.get("ROWS", "mean") == "mean":
                 aggregate(db, files, options, store)
@@ -106,12 +110,7 @@ def main():
         row("opening, and the shape of an array", count, nbytes / 1e6)
 
         row = table("Opening and slicing", "Slice", "arraydb (s)", "Zarr (s)", "Ratio")
-        for name, box in {
-            "one chunk": np.s_[210, :99, :99],
-            "8 chunks": box,
-            "a map": 505,
-            "a series": np.s_[:1000, 7, 7],
-        }.items():
+        for name, box in SLICES.items():
 
             def ours(box=box):
                 with arraydb.connect(published, storage_options=options, memory_limit=LIMIT) as far:

@@ -38,9 +38,7 @@ def scans(folder):
     works = {
         "a plain sequential read": lambda: read_through(folder),
         "SELECT sum(v)": lambda: query(lambda db: db.sql("SELECT sum(v) FROM a").fetchall()),
-        "a pass of CP (MTTKRP, rank 16)": lambda: query(
-            lambda db: np.asarray(arraydb.mttkrp(db["a"], factors, mode=1))
-        ),
+        "a pass of CP (MTTKRP, rank 16)": lambda: query(lambda db: arraydb.mttkrp(db["a"], factors, 1).to_numpy()),
     }
     cold = {name: [] for name in works}
     for _ in range(3):  # In turn, since a shared disk's speed drifts.

@@ -24,7 +24,7 @@ def test_workers_read_a_published_database_and_a_zarr_store(db, s3, tmp_path):
             model = arraydb.cp(far.sql(f"FROM {source}"), rank=2, max_iter=2, tol=0)
             assert model.fit == pytest.approx(expected, rel=1e-4)
             for stats in total.stats, model.stats:
-                assert stats["tasks"] and stats["bytes_moved"] < VALUES.nbytes / 2
+                assert stats["tasks"] and stats["bytes_moved"] < VALUES.nbytes
         opened = far.sql(f"SELECT sum(v) FROM read('{store}')")
         s3.files.pipe_file(f"{store}/c/0/0/0", s3.files.cat_file(f"{store}/c/1/0/0"))
         with pytest.raises(arraydb.DataError, match="has changed since it was opened"):

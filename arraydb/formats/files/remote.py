@@ -24,7 +24,7 @@ from .local import Place
 from .paths import is_data, natural_key, refuse_table_logs
 from .source import Fill, Scratch, Source, failures
 
-_KEPT_BYTES = 1 << 29
+_KEPT_BYTES = 1 << 28
 """How much of a source stays on disk. Work that makes many passes copies its input first."""
 _HEAD_BYTES, _STATUSES_AT_ONCE = 1 << 15, 64
 _ZARR_ROOTS = "zarr.json", ".zgroup", ".zmetadata"

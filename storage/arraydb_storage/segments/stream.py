@@ -80,6 +80,8 @@ class StreamPage(NamedTuple):
         if self.path.is_remote:  # Otherwise the pieces would wait for the table.
             self.prefetch()
         with self.path.open() as file:
+            if self._skips_table and xxh3_64_intdigest(file.read(frame, stream.address).data) == stream.checksum:
+                return self.nbytes
             rows = stream.pieces(file, self.start, self.nbytes)
             total, done = sum([stored for _, stored, _ in rows]), 0
             if total > self.nbytes:
@@ -105,6 +107,11 @@ class StreamPage(NamedTuple):
                     raise file.fault(f"has malformed data at address {stream.address}") from error
             return total
 
+    @property
+    def _skips_table(self) -> bool:
+        """Whether to try a whole, uncompressed stream as one range first, which saves a request if it is one."""
+        return self.path.is_remote and self.nbytes == self.stream.length == self.stream.stored
+
     def prefetch(self) -> None:
         """Start reading the pieces and their table.
 
@@ -113,7 +120,7 @@ class StreamPage(NamedTuple):
         stream = self.stream
         start, nbytes = (each * stream.stored // stream.length for each in (self.start, self.nbytes))
         with suppress(Error), self.path.open() as file:  # The read itself reports any failure.
-            table = [(stream.table, stream.table_bytes)] if stream.table else []
+            table = [(stream.table, stream.table_bytes)] if stream.table and not self._skips_table else []
             for address, length in joined([(stream.address + start, max(1, nbytes)), *table]):
                 file.advise(address, length)
 
