@@ -33,7 +33,7 @@ def unpack(folder, archive=ARCHIVE):
 
 def build(path):
     store, memory = Store(path), BufferPool(1 << 25).reserve()
-    for write in _types, _labels, _streams, _sparse, _growing, _history, _models, _tables, _dropped:
+    for write in _types, _labels, _streams, _sparse, _growing, _layers, _history, _models, _tables, _dropped:
         write(store, memory)
 
 
@@ -104,6 +104,22 @@ def _growing(store, memory):
     with store.update("growing") as writer:
         writer.alter(schema(9))
         writer.write(memory, [8], box=(range(8, 9),))
+
+
+def _layers(store, memory):
+    """A chunk with a layer that extends it, a dense layer over it, and one of listed cells."""
+
+    def schema(length):
+        return Schema((Dimension("t", length, unbounded=True), Dimension("x", 2048)), (Attribute(),), (8, 2048))
+
+    with store.create("layered", schema(2)) as writer:
+        writer.write(memory, np.zeros((2, 2048)))
+    with store.update("layered") as writer:
+        writer.alter(schema(3))
+        writer.write(memory, np.ones((1, 2048)), box=(range(2, 3), range(2048)))
+    for value, step in (2, 1), (3, 2):
+        with store.update("layered") as writer:
+            writer.write(memory, np.full((2, 2), value), box=(range(1, 3), range(0, 2 * step, step)))
 
 
 def _history(store, memory):

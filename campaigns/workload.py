@@ -9,7 +9,8 @@ import arraydb
 
 from .expected import Entry
 
-SHAPE, CHUNKS = (12, 10, 8), [3, 10, 8]
+SHAPE, CHUNKS = (12, 10, 70), [3, 10, 70]
+"""The chunks are just large enough to take layers."""
 SETTINGS = {"threads": 1, "checkpoint_seconds": 0, "progress": False}
 
 
@@ -45,6 +46,8 @@ class Workload:
         "update",
         "update",
         "assign",
+        "layer",
+        "layer",
         "model",
         "vacuum",
         "vacuum",
@@ -71,7 +74,9 @@ class Workload:
     def _transaction(self, _):
         """Several writes, of several arrays, that are all kept or all undone."""
         before = self.state
-        steps = [self.step(self._pick(("import", "import", "update", "assign", "model", "drop"))) for _ in range(3)]
+        steps = [
+            self.step(self._pick(("import", "import", "update", "assign", "layer", "model", "drop"))) for _ in range(3)
+        ]
         commits = self.random.random() < 0.85
 
         def act(db):
@@ -105,6 +110,12 @@ class Workload:
         values, rows = self.state[name].latest.copy(), slice(int(self.random.integers(SHAPE[0])), None)
         values[rows] = self.random.random(values[rows].shape)
         return lambda db: db[name].__setitem__(rows, values[rows]), written(self.state, name, values)
+
+    def _layer(self, name):
+        """A few cells of every chunk."""
+        values, cells = self.state[name].latest.copy(), np.s_[:, int(self.random.integers(SHAPE[1])), ::30]
+        values[cells] = self.random.random(values[cells].shape)
+        return lambda db: db[name].__setitem__(cells, values[cells]), written(self.state, name, values)
 
     def _model(self, name):
         text = f"CREATE OR REPLACE MODEL m AS CP({name}, rank => 2, method => 'als', tol => 0, max_iter => 2)"

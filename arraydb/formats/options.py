@@ -114,7 +114,7 @@ class WriteOptions:
         _compression, "'none', 'zlib', 'zstd', 'lz4' or 'snappy', as the format allows", None
     )
     chunks: Any = option(_chunks, "the sides of the file's chunks: a list, or such as {time: 1}", None)
-    packed: bool = option(flag, "false to write floats even if the values came from a packed file", True)
+    packed: bool | None = option(flag, "false to write floats even if the values came from a packed file", None)
     zarr_format: int = option(whole_number(2, 3), "2 or 3", 3)
     version: str | None = option(_version, "the version of a .mat file, '5' or '7.3'", None)
     sparse: bool | None = option(flag, "whether a .mat file lists only the non-zeros", None)

@@ -203,3 +203,9 @@ def test_nothing_heavy_is_imported_before_it_is_used():
     script = "import sys, arraydb.formats.spreadsheet_escaping, arraydb.formats.objects.convert as o"
     script += "; o.from_object([1]); print(*sys.modules)"
     assert not heavy & set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_floats_that_were_never_packed_cannot_be_exported_packed(db, tmp_path):
+    db["a"] = np.array([0.1, 0.2])
+    with pytest.raises(QueryError, match="did not come from a packed file"):
+        db.sql("COPY a TO ? (packed true)", [str(tmp_path / "a.nc")])

@@ -309,3 +309,12 @@ def test_a_server_hangs_up_on_the_announcement_of_such_a_message(small):
         with pytest.raises(arraydb.ConnectionLostError):
             list(db)
         assert "x" in other
+
+
+@pytest.mark.served_too
+def test_an_option_that_takes_an_array_takes_a_file_of_the_client(db, tmp_path):
+    values, weights = np.random.default_rng(0).random((2, 4, 5, 6))
+    np.save(path := tmp_path / "weights.npy", weights)
+    db["x"], expected = values, arraydb.cp(values, rank=1, weights=weights).fit
+    db.sql(f"CREATE MODEL m AS CP(x, rank => 1, weights => '{path}')")
+    assert db["m"].fit == pytest.approx(expected) == arraydb.cp(db["x"], rank=1, weights=path).fit

@@ -27,7 +27,9 @@ def archived(tmp_path):
 def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, origin):
     archived = specimen.unpack(tmp_path, specimen.ARCHIVE.with_name(f"format-{format}.tar.xz"))
     versions = VERSIONS | (
-        dict.fromkeys(["labelled", "packed", "log", "words", "same", "compact"], 1) if format > 1 else {}
+        dict.fromkeys(["labelled", "packed", "log", "words", "same", "compact"], 1) | {"layered": 4}
+        if format > 1
+        else {}
     )
     path = archived if origin == "archived" else tmp_path / origin
     if origin == "new":
@@ -45,6 +47,9 @@ def test_the_specimen_holds_what_was_written(tmp_path, reservation, format, orig
 
     if format > 1:
         assert_array_equal(read("packed"), specimen.packed_values())
+        layered = store.snapshot("layered")
+        assert layered.column().read(reservation)[:, :4].tolist() == [[0, 0, 0, 0], [3, 2, 3, 0], [3, 2, 3, 1]]
+        assert [bool(each.cells) for each in layered.cells().index.get((0, 0)).layers] == [False, False, True]
         plain, lz4 = (chunk.columns[0].values for chunk in store.snapshot("packed").cells().index.all().values())
         assert lz4.stored < plain.stored == 5 + 1024 * 7 // 8
 

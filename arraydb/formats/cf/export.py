@@ -11,7 +11,7 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import ChunkedArray
 from arraydb_operators.runtime.run import Run
-from arraydb_storage import Block, DataError, Labels, Schema, Vector
+from arraydb_storage import Block, DataError, Labels, QueryError, Schema, Vector
 from arraydb_storage.grid import Shape
 from arraydb_storage.schema.label_placement import PlacedLabels, attached
 from arraydb_storage.schema.types import CALENDARS
@@ -226,7 +226,12 @@ def _as_asked(
     field = field._replace(
         chunks=asked_chunks(schema, options.chunks, field.chunks, run), compression=options.compression
     )
-    if not (packing and options.packed and field.tensor.dtype.kind == "f"):
+    if options.packed and not packing and field.tensor.dtype.kind == "f":
+        raise QueryError(
+            f"'{field.name}' did not come from a packed file, and packing would round its values; "
+            "leave packed out, and give compression for a smaller file"
+        )
+    if not (packing and options.packed is not False and field.tensor.dtype.kind == "f"):
         return field
     packed = repacked(field.tensor, packing, field.attrs, run, holds_json=holds_json)
     compression = options.compression or ("zlib" if packing["compressed"] or not packed else None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from arraydb_storage import DataError, NotFoundError
+from arraydb_storage import DataError, NotFoundError, QueryError
 from arraydb_storage.errors import suggest
 
 from ..names import choose, listing
@@ -27,7 +27,21 @@ def choose_paths(file: MatFile, asked: Sequence[str] | None, own: Sequence[str])
         return [_resolved(file, name.strip("/")) for name in asked]
     if own and all(name in file.heads for name in own):
         return list(own)
-    return choose(None, file.heads, _likeliest(_arrays_of(file)), ())
+    arrays = _arrays_of(file)
+    chosen = choose(None, file.heads, _likeliest(arrays), ())
+    _refuse_vector_beside_cells(file, {name: arrays[name] for name in chosen})
+    return chosen
+
+
+def _refuse_vector_beside_cells(file: MatFile, chosen: Mapping[str, ValueHead]) -> None:
+    """A vector with a value for each element of a cell array describes those, which may be the data."""
+    for name, head in chosen.items():
+        for other, cells in file.heads.items() if head is not _WRAPPED and head.is_vector else ():
+            if cells.kind == "cell" and cells.size == head.size > 1:
+                raise QueryError(
+                    f"it holds the cell array '{other}' and the vector '{name}'; choose with variable '{name}', "
+                    f"or with variable '{other}/*' and stack 'trial'"
+                )
 
 
 def descend(root: MatValue, path: str) -> list[tuple[str, MatValue]]:

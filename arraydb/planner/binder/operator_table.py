@@ -174,8 +174,11 @@ _OTHERS = {
 }
 
 
-def _holds_arrays(option: str, value: Any) -> bool:
-    return option in ("weights", "training", "like") or (option == "init" and isinstance(value, list | tuple))
+ARRAY_OPTIONS = "weights", "training", "like"
+
+
+def holds_arrays(option: str, value: Any) -> bool:
+    return option in ARRAY_OPTIONS or (option == "init" and isinstance(value, list | tuple))
 
 
 def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engine: Engine) -> Step:
@@ -184,7 +187,7 @@ def apply(name: str, arguments: Sequence[Any], options: Mapping[str, Any], engin
         if not 0 <= len(operator.arguments) - len(arguments) <= operator.optional:
             usage = f"{name.upper()}({', '.join(operator.arguments)}, option => value, ...)"
             raise QueryError(f"it takes {len(operator.arguments)} argument(s), not {len(arguments)}: {usage}")
-        options = {key: resolved(v, engine) if _holds_arrays(key, v) else v for key, v in options.items()}
+        options = {key: resolved(v, engine) if holds_arrays(key, v) else v for key, v in options.items()}
         return operator.bind(
             engine.settings,
             read_options(operator.options, operator.complete(options)),

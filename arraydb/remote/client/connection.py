@@ -23,6 +23,7 @@ from ...execution.outcome import Outcome
 from ...formats.contents import LongForm
 from ...planner.binder.error_context import blame
 from ...planner.binder.names import Parameters
+from ...planner.binder.operator_table import holds_arrays
 from ...planner.binder.sources import planned, read_local_model, resolved
 from ...planner.logical.plans import Step
 from ...planner.logical.scans import GivenTable
@@ -48,8 +49,7 @@ class _ClientEngine(Engine):
         with blame(operator.upper()):
             arguments = [sendable(resolved(each, self), self) for each in arguments]
             options = {
-                name: sendable(resolved(v, self) if name == "init" and isinstance(v, list | tuple) else v, self)
-                for name, v in options.items()
+                name: sendable(resolved(v, self) if holds_arrays(name, v) else v, self) for name, v in options.items()
             }
         step: Step = self._client.call("apply", operator, arguments, options)
         return step

@@ -11,7 +11,7 @@ from ...language.afl_statements import as_statement
 from ...language.parser import parse
 from ...planner.binder.afl import AFL
 from ...planner.binder.names import Parameters
-from ...planner.binder.operator_table import OPERATORS
+from ...planner.binder.operator_table import ARRAY_OPTIONS, OPERATORS
 from ...planner.binder.sql.file_functions import FILE_FUNCTIONS
 from ...planner.binder.statement_binder import Binder
 from ...runtime.engine import Engine
@@ -40,7 +40,7 @@ def _in_place_of_arrays(node: Any) -> Iterator[Any]:
         case syntax.Join(left, right):
             yield from (left, right)
         case syntax.Call(name, arguments, options) if _is_operator(name):
-            yield from (*arguments, options.get("init"))
+            yield from (*arguments, *map(options.get, ("init", *ARRAY_OPTIONS)))
         case syntax.QueryText(sources=sources):
             yield from sources
         case syntax.Select(named=named):

@@ -160,3 +160,12 @@ def test_a_models_weights_are_not_taken_for_its_array(saved):
     with pytest.raises(DataError, match="no array of numbers"):
         load(path)
     assert cells(load(path, variable="M/u/1")) == [[1, 0], [0, 1]]
+
+
+def test_a_vector_that_describes_a_cell_array_is_not_taken_for_the_data(db, tmp_path):
+    trials = np.empty((1, 3), object)
+    trials[0] = [np.ones((2, length)) for length in (3, 4, 5)]
+    scipy.io.savemat(path := tmp_path / "a.mat", {"trials": trials, "code": [1, 2, 1]})
+    with pytest.raises(QueryError, match=r"variable 'trials/\*'"):
+        db.sql("COPY a FROM ?", [str(path)])
+    assert db.sql("FROM read(?, variable => 'code')", [str(path)]).to_numpy().ravel().tolist() == [1, 2, 1]
