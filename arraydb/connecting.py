@@ -35,7 +35,7 @@ def connect(
         raise QueryError(f"a database is opened by the path of its folder or by a URL, not by {shown(path)}")
     if not isinstance(storage_options, Mapping | None):
         raise QueryError("storage_options must be a dict of fsspec's options, such as {'anon': True}")
-    if path is not None and is_url(path) and scheme_of(os.fspath(path)) not in SCHEMES:
+    if path is not None and is_url(path) and (scheme_of(os.fspath(path)) not in SCHEMES or "token" in settings):
         from .remote.client.connection import Client  # Deferred for start-up time: Arrow Flight is slow to import.
 
         if cluster is not None:

@@ -73,7 +73,7 @@ MIX = {
 }  # fmt: skip
 
 
-def _clients(url, numbers, side, until):
+def _clients(url, numbers, side, seconds):
     def work(number):
         client, done = Client(url, number, data), []
         with client.db:
@@ -84,6 +84,7 @@ def _clients(url, numbers, side, until):
         return done
 
     data = planted(side)
+    until = time.time() + seconds  # From now, however long this process took to start.
     with ThreadPoolExecutor(len(numbers)) as threads:
         return [each for done in threads.map(work, numbers) for each in done]
 
@@ -93,9 +94,8 @@ def crowd(url, clients, side, seconds, processes):
     with arraydb.connect(url, token=TOKEN) as db:
         db["x"] = planted(side)
         db.create("counter", np.zeros(4, int), chunks=[1])
-        until = time.time() + seconds
         with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
-            groups = [pool.submit(_clients, url, range(n, clients, processes), side, until) for n in range(processes)]
+            groups = [pool.submit(_clients, url, range(n, clients, processes), side, seconds) for n in range(processes)]
             done = [each for group in groups for each in group.result()]
         assert db["counter"][:].tolist() == [sum(kind == "increment" for kind, *_ in done)] * 4
     return done

@@ -247,6 +247,8 @@ class Family(ABC, Generic[Numbers, Options]):
     """Whether there is one rank, and component r of one mode belongs with component r of every other."""
     is_multilinear = False
     """Whether slices and products of the reconstruction can be taken of the model's parts; see `changed_along`."""
+    has_jackknife = False
+    """Whether JACKKNIFE applies, which refits a CP model without each sample."""
     sums_over_nonzeros = False
     """Whether its sweeps over a sparse array are sums over the non-zeros, which a cluster can share out."""
     starts_from_model = False

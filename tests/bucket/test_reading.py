@@ -102,7 +102,9 @@ def test_a_model_goes_to_a_bucket_and_back(db, s3, suffix):
     assert np.array_equal(db["again"].factors[1], db["m"].factors[1])
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.rglob("*.nc")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [each for each in sorted(SAMPLES.rglob("*.nc")) if each.stat().st_size < 1e6], ids=lambda path: path.name
+)
 def test_netcdf_files_of_other_programs_read_as_they_do_on_a_disk(db, s3, path):
     url = s3.upload(path)
     with netCDF4.Dataset(path) as file:

@@ -183,7 +183,7 @@ def test_options_and_paths_are_checked(tmp_path):
         load(path, format="npy", delimiter=";")
     with pytest.raises(QueryError, match="did you mean 'variable'"):
         load(path, varaible="v")
-    with pytest.raises(QueryError, match="is a URL"):
+    with pytest.raises(QueryError, match="not a URL that can be used"):
         load("file:///x.nc")
     (tmp_path / "work.zarr").mkdir()
     (tmp_path / "work.zarr/thesis").touch()

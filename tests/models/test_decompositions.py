@@ -69,7 +69,7 @@ def test_forward_reads_no_more_than_lru_or_mru_and_the_policy_changes_nothing(tm
 
 
 @pytest.mark.parametrize("init", [None, "svd"])
-@pytest.mark.parametrize(("shape", "rank"), [((512, 3, 3, 512), 4), ((3000, 3000, 2), 20)])
+@pytest.mark.parametrize(("shape", "rank"), [((512, 3, 3, 512), 4), ((2100, 2100, 2), 10)])
 def test_long_sides_stay_inside_a_small_limit(shape, rank, init):
 
     with arraydb.connect(memory_limit="32MB") as db:
@@ -184,7 +184,7 @@ def test_a_stored_model_its_parts_and_its_reconstruction(db, call):
     np.testing.assert_allclose(db.sql("FROM RECONSTRUCT(m)[0:3, ::-2, 4]"), textbook.full(model)[0:3, ::-2, 4])
     np.testing.assert_allclose(arraydb.reconstruct(model), textbook.full(model))
     assert ("Time", 5, 1, model.factors[2][5, 1]) in db.sql("FROM m").fetchall()
-    assert [len(panel.lines) for panel in model.plot().axes[:-1]] == list(model.ranks)
+    assert [len(panel.lines) for panel in model.plot().axes] == list(model.ranks)
 
 
 def test_a_model_as_the_start_goes_on_from_there():

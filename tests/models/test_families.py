@@ -89,7 +89,7 @@ def test_a_new_family_is_exported(toy, db, tmp_path, monkeypatch):
         assert_allclose(dataset.effect_d0 + dataset.effect_d1 + dataset.effect_d2 + dataset.overall[0], MODELLED)
     rows = [line.split(",") for line in Path("m.csv").read_text().splitlines()]
     assert_allclose([float(row[-1]) for row in rows if row[0] == "effect_d1"], EFFECTS[1])
-    assert Path("m.svg").read_text().count('id="axes_') == 4
+    assert Path("m.svg").read_text().count('id="axes_') == 3
 
 
 def test_a_new_family_keeps_holes_and_preprocessing(toy, db):
@@ -120,7 +120,7 @@ def test_a_new_family_resumes_from_a_checkpoint(toy, tmp_path, monkeypatch):
     ("query", "message"),
     [
         ("FROM LOADINGS(m)", "has no loadings"),
-        ("FROM OUTLIERS(m, x, mode => 0)", "needs a factor for each mode"),
+        ("FROM OUTLIERS(m, x, mode => 0)", "has no mode of samples"),
         ("FROM MATCH(m, m)", "compare CP models"),
         ("CP(x, rank => 1, init => m)", "needs a factor for each mode"),
         ("MEANS(x, init => m)", "cannot start from given factors"),

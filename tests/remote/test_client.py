@@ -230,7 +230,7 @@ def test_a_crowd(tmp_path):
     from benchmarks.crowd import crowd
 
     with serving(tmp_path / "db", "--memory-limit", "8MB", token="benchmark") as server:
-        assert len(crowd(server.url, 8, 70, 3, 1)) >= 8
+        assert len(crowd(server.url, 8, 70, 2, 1)) >= 8
 
 
 def test_ctrl_c_in_a_download_is_a_keyboard_interrupt(small):

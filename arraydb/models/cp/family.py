@@ -80,7 +80,7 @@ class CpFamily(FactorFamily[CpOptions]):
     meaning = "Fit a sum of rank-one components, a model that is known as CP and as PARAFAC."
     example = "CREATE MODEL c AS CP(x, rank => 2, starts => 3);"
     leading_name, what_is_held, shares_components = "weights", "the factors", True
-    projects_by_fitting = sums_over_nonzeros = True
+    projects_by_fitting = sums_over_nonzeros = has_jackknife = True
 
     def leading_axes(self, dimensions: Dimensions, ranks: Shape) -> list[Dimension]:
         return [Dimension(COMPONENT, ranks[0])]

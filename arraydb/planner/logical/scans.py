@@ -81,7 +81,7 @@ class Given(External, Plan):
 
     @property
     def folders(self) -> frozenset[str] | None:
-        return frozenset() if self.array.reopen else None
+        return frozenset() if self.array.reopen else super().folders
 
     def defining_values(self) -> Sequence[Any] | None:
         """Only a small array in memory is cheap enough to hash."""
@@ -101,7 +101,7 @@ class GivenCells(External, CellOperation):
 
     @property
     def folders(self) -> frozenset[str] | None:
-        return frozenset() if self.array.reopen else None
+        return frozenset() if self.array.reopen else super().folders
 
     def operator(self) -> CellArray:
         return self.array

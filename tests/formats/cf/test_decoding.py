@@ -92,7 +92,7 @@ def test_a_valid_range_never_hides_an_exported_value(db, caplog):
     write_raw("a.nc", np.array([10, 100, 101], "i2"), {"scale_factor": 2.0, "valid_range": np.array([0, 100], "i2")})
     db.sql("COPY x FROM 'a.nc'; COPY x TO 'b.nc'; UPDATE x SET v = 999 WHERE i = 0; COPY x TO 'c.nc'")
     with netCDF4.Dataset("b.nc") as kept, netCDF4.Dataset("c.nc") as changed:
-        assert (kept["v"][:].tolist(), kept["v"].valid_range.tolist()) == ([20, 200, None], [0, 200])
+        assert (kept["v"][:].tolist(), kept["v"].valid_min, kept["v"].valid_max) == ([20, 200, None], 0, 100)
         assert changed["v"][:].tolist()[:2] == [999, 200] and "valid range is not exported" in caplog.text
 
 

@@ -178,7 +178,7 @@ def test_a_projection_takes_its_model_s_constraints_on_the_free_modes(db):
         turned = db.create("t", spectra(noise=1)[0].transpose("em", "time", "sample"), replace=True)
         assert is_unimodal(arraydb.cp(turned, init=model, fixed=["sample", "time"]).factors[0])
         assert not is_unimodal(arraydb.cp(turned, init=model, fixed=["sample", "time"], unimodal=False).factors[0])
-        every, one = (arraydb.cp(new, init=model, fixed=["em", "time"]) for new in (x, first))
+        every, one = (arraydb.cp(new, init=model, fixed=["em", "time"], l1=0) for new in (x, first))
         assert np.array_equal(every.factors[1], model.factors[1]) and ((every.factors[0] > 0).sum(1) == 1).all()
         assert np.allclose(one.factors[0] * one.weights, every.factors[0][:1] * every.weights)
 

@@ -10,7 +10,7 @@ from arraydb_storage import DataError, Dimension, QueryError
 from arraydb_storage.errors import suggest
 from arraydb_storage.schema.values import Values
 
-from ....models.cp.family import CpFamily, CpOptions
+from ....models.cp.family import CpOptions
 from ....models.cp.match import SplitHalfOptions, compared_modes, halves
 from ....models.cp.ranks import RanksOptions, fibre_mode, options_by_rank
 from ....models.factor_family import usual_sample_modes
@@ -106,7 +106,7 @@ def _positions(source: Plan, mode: int, is_in: Values) -> Plan:
 
 def bind_jackknife(settings: Settings, options: JackknifeOptions, model: Any, array: Any) -> Jackknife:
     fitted = as_model(model)
-    if not isinstance(family := fitted.outline.family, CpFamily):
+    if not (family := fitted.outline.family).has_jackknife:
         raise QueryError(f"{fitted.name} is a {family.title} model; this needs a CP model, whose loadings are unique")
     pair = paired(as_array(array), fitted, options.mode)
     source, (mode,), outline = pair.source, pair.samples, fitted.outline
