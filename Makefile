@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
 
+# Without cached bytecode, each process that a test starts would compile all that it imports.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,24 +1,13 @@
-import compileall
-
 import pytest
 from hypothesis import HealthCheck, settings
 
 import arraydb
-import arraydb_operators
-import arraydb_storage
 from serving import serving
 
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-
-
-def pytest_configure(config):
-    """As pip does for a wheel. Where Python writes no bytecode itself, every new process would compile."""
-    if not hasattr(config, "workerinput"):
-        for package in arraydb, arraydb_operators, arraydb_storage:
-            compileall.compile_dir(package.__path__[0], quiet=1)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A slow, busy, broken or changing server gives the right data or a clear error, and secrets stay secret."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -236,3 +237,37 @@ def test_a_server_fetches_no_url_by_default(common_server, web):
     with db, pytest.raises(arraydb.AccessError, match="would need --urls"):
         db.sql("FROM read($1)", [f"server:{web.url}/a.npy"])
     assert web.requests == []
+
+
+def test_a_chunk_that_is_larger_than_the_download_cache_is_fetched_once(db, server, tmp_path, monkeypatch):
+    monkeypatch.setattr("arraydb.formats.files.remote._KEPT_BYTES", 1 << 16)
+    zarr.create_array(tmp_path / "a.zarr", data=VALUES, chunks=(4, 64, 128), compressors=None)
+    assert np.array_equal(db.sql("FROM read($1)", [server.upload(tmp_path / "a.zarr")]).to_numpy(), VALUES)
+    assert server.nbytes < 1.05 * VALUES.nbytes
+
+
+def test_what_has_left_the_download_cache_is_fetched_again(db, web, tmp_path, monkeypatch):
+    monkeypatch.setattr("arraydb.formats.files.remote._KEPT_BYTES", 1 << 18)
+    db.sql("SET memory_limit = '1MB'")
+    opened = db.sql("FROM read($1)", [web.upload(write(tmp_path / "a.npy"))])
+    assert np.array_equal(opened.to_numpy(), VALUES) and web.nbytes > VALUES.nbytes
+
+
+def test_a_served_client_is_told_that_an_object_has_changed(common_server, s3, tmp_path):
+    with arraydb.connect(common_server.url, token=common_server.token, storage_options=s3.options) as db:
+        opened = db.sql("FROM read($1)", [s3.upload(write(tmp_path / "a.zarr"))])
+        s3.upload(write(tmp_path / "a.zarr", -VALUES))
+        with pytest.raises(arraydb.DataError, match="has changed since it was opened"):
+            opened.to_numpy()
+
+
+def test_the_metadata_of_a_store_cannot_lead_out_of_it(db, web, tmp_path):
+    write(tmp_path / "closed.zarr")
+    members = {"%2e%2e": (group := {"zarr_format": 3, "node_type": "group"})}
+    members["%2e%2e/closed.zarr"] = json.loads((tmp_path / "closed.zarr" / "zarr.json").read_text())
+    (tmp_path / "a.zarr").mkdir()
+    index = {"kind": "inline", "must_understand": False, "metadata": members}
+    (tmp_path / "a.zarr" / "zarr.json").write_text(json.dumps(group | {"consolidated_metadata": index}))
+    with pytest.raises(arraydb.DataError, match="lies outside it"):
+        db.sql("FROM read($1)", [web.upload(tmp_path / "a.zarr")]).to_numpy()
+    assert not any("closed" in each.path for each in web.requests)

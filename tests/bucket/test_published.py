@@ -10,6 +10,7 @@ import xarray as xr
 from werkzeug.wrappers import Response
 
 import arraydb
+from arraydb_storage.published import manifest
 from arraydb_storage.published.copying import check_published, publish, restore
 
 VALUES = np.random.default_rng(0).random((100, 64, 64))
@@ -170,3 +171,12 @@ def test_the_commands(db, s3, tmp_path):
     run("backup", url, tmp_path / "again.adb")
     with arraydb.connect(tmp_path / "again.adb") as again:
         assert np.array_equal(again["a"][:], VALUES[0])
+
+
+def test_a_forged_manifest_cannot_make_a_restore_write_elsewhere(s3, url, tmp_path):
+    fields = manifest.decoded(s3.files.cat_file(f"{url}/manifest"), url)
+    segments = fields["arrays"]["a"][1][1]
+    segments["../../../../outside"] = next(iter(segments.values()))
+    s3.files.pipe_file(f"{url}/manifest", manifest.encoded(fields))
+    with pytest.raises(arraydb.CorruptionError, match="as the name of a file"):
+        restore(url, tmp_path / "again.adb", s3.options)

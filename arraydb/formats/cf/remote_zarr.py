@@ -5,6 +5,7 @@ have been written before the store was opened, by the server's own clock.
 """
 
 import asyncio
+import re
 import struct
 import threading
 from collections.abc import AsyncIterator, Iterable
@@ -13,13 +14,14 @@ from contextlib import suppress
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple, NoReturn, cast
+from urllib.parse import unquote
 
 import numpy as np
 from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
-from arraydb_storage import AccessError, Box, InputOutputError, Page
-from arraydb_storage.bucket.downloads import Download, RemoteFile
+from arraydb_storage import AccessError, Box, DataError, InputOutputError, Page
+from arraydb_storage.bucket.downloads import Download, RemoteFile, is_usable
 from arraydb_storage.bucket.service import ChangedError, Status
 from arraydb_storage.grid import Key, chunks_along
 from arraydb_storage.schema.values import Values
@@ -27,7 +29,7 @@ from arraydb_storage.schema.values import Values
 from ..files.remote import RemoteFolder
 from ..files.source import Source
 
-_MOST_LISTED = 2000
+_MOST_LISTED, _MOST_REQUESTED = 2000, 1 << 14
 _METADATA = "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"
 _METADATA_BYTES = 1 << 16
 
@@ -42,6 +44,7 @@ class RemoteStore(Store):
         self._url, self._downloads = source.path, self._place.downloads
         self._service, self._lock = self._downloads.service, threading.Lock()
         self._requested: dict[str, Future[Download]] = {}
+        self._most_requested = _MOST_REQUESTED
         self._shards: dict[str, RemoteFile | None] = {}
         self._seen: dict[str, Status] = {}
         self._first: tuple[str, Status] | None = None
@@ -59,12 +62,15 @@ class RemoteStore(Store):
 
     def request(self, key: str, nbytes: int) -> Future[Download] | None:
         """Start to download an object, unless that has been done. Return `None` if it is known not to exist."""
-        known = (self._listing or self._seen).get(url := f"{self._url}/{key}")
+        known = (self._listing or self._seen).get(url := self._url_of(key))
         if known is None and self._listing is not None:
             return None
         with self._lock:
+            if len(self._requested) > self._most_requested:
+                self._requested = {name: each for name, each in self._requested.items() if is_usable(each)}
+                self._most_requested = max(_MOST_REQUESTED, 2 * len(self._requested))
             future = self._requested.get(key)
-            if future is None or not (self._downloads.is_usable(future) or _is_missing(future)):
+            if future is None or not (is_usable(future) or _is_missing(future)):
                 tag, nbytes = (known.tag, known.size or nbytes) if known else ("", nbytes)
                 future = self._requested[key] = self._downloads.start(url, None, tag, nbytes)
         return future
@@ -72,7 +78,7 @@ class RemoteStore(Store):
     def shard(self, key: str) -> RemoteFile | None:
         """An object that is read by ranges, or `None` if it does not exist."""
         if key not in self._shards:
-            url = f"{self._url}/{key}"
+            url = self._url_of(key)
             status = self._status(url) if self._listing is None else self._listing.get(url)
             if status is None:
                 self._check_missing(url)
@@ -86,12 +92,12 @@ class RemoteStore(Store):
     async def read(self, key: str, part: ByteRequest | None) -> Values | None:
         if part or key in self._shards:
             return await asyncio.to_thread(self._read_shard, key, part)
-        with self._service.failures("read", url := f"{self._url}/{key}"):
+        with self._service.failures("read", url := self._url_of(key)):
             try:
                 while future := self.request(key, _METADATA_BYTES):
                     download = await asyncio.shield(asyncio.wrap_future(future))
                     self._check(url, download.status)
-                    if self._downloads.copy(download, (data := np.empty(download.length, np.uint8)).data):
+                    if download.copy((data := np.empty(download.length, np.uint8)).data):
                         return data
             except FileNotFoundError:
                 await asyncio.to_thread(self._check_missing, url)
@@ -110,7 +116,7 @@ class RemoteStore(Store):
         return await self.read(key, None) is not None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        folder = f"{self._url}/{prefix}".rstrip("/")
+        folder = self._url_of(prefix).rstrip("/")
         if self._listing is None:
             with self._service.failures("list", folder):
                 names = set(await asyncio.wrap_future(self._service.start(self._service.children(folder))))
@@ -123,6 +129,12 @@ class RemoteStore(Store):
         raise NotImplementedError("reading a Zarr store does not need this")
 
     set = delete = list = list_prefix = _unused  # type: ignore[assignment]
+
+    def _url_of(self, key: str) -> str:
+        """The names come from the store's metadata, and must not lead out of the store."""
+        if ".." in re.split(r"[/\\;?#]", unquote(key)):
+            raise DataError(f"it names the object '{key}', which lies outside it")
+        return f"{self._url}/{key}"
 
     def _status(self, url: str) -> Status | None:
         return self._service.call(self._service.status(url), "read", url)

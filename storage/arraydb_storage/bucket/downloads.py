@@ -23,10 +23,21 @@ _in_this_process: WeakValueDictionary[tuple[int, bytes], "Downloads"] = WeakValu
 class Download(NamedTuple):
     """Bytes that have arrived."""
 
-    place: int | bytes
-    """Their position in the ring file, or they themselves if they did not fit."""
+    ring: RingFile
+    position: int
     length: int
     status: Status
+
+    def copy(self, into: memoryview, skipped: int = 0) -> bool:
+        """Return whether the bytes were still there."""
+        return self.ring.read(into, self.position, skipped)
+
+
+def is_usable(future: Future[Download]) -> bool:
+    """Whether a download is under way, or has succeeded and is still in its ring file."""
+    if not future.done():
+        return True
+    return not (future.cancelled() or future.exception()) and future.result().ring.holds(future.result().position)
 
 
 class Downloads:
@@ -53,21 +64,6 @@ class Downloads:
         """`nbytes` is how large the reply is expected to be."""
         return self.service.start(self._fetch(url, span, tag, nbytes))
 
-    def is_usable(self, future: Future[Download]) -> bool:
-        """Whether a download is under way, or has succeeded and is still in the ring file."""
-        if not future.done():
-            return True
-        if future.cancelled() or future.exception():
-            return False
-        return isinstance(place := future.result().place, int) and self._ring.holds(place)
-
-    def copy(self, download: Download, into: memoryview, skipped: int = 0) -> bool:
-        """Return whether the bytes were still there."""
-        if isinstance(download.place, int):
-            return self._ring.read(into, download.place, skipped)
-        into[:] = memoryview(download.place)[skipped : skipped + len(into)]
-        return True
-
     async def _fetch(self, url: str, span: range | None, tag: str, nbytes: int) -> Download:
         def has_room() -> bool:
             return not self._requests or (self._requests < _REQUESTS_AT_ONCE and self._bytes + nbytes <= self._memory)
@@ -79,8 +75,9 @@ class Downloads:
             data, status = await self.service.get(url, span, tag)
             if span and len(data) != len(span):
                 raise ChangedError.of(url)
-            position = self._ring.append(data)
-            return Download(data if position is None else position, len(data), status)
+            if len(data) > self._ring.most // 4:  # A large chunk of Zarr comes in one piece.
+                self._ring = RingFile(self._ring.folder, 8 * len(data))
+            return Download(self._ring, self._ring.append(data), len(data), status)
         finally:
             self._requests, self._bytes = self._requests - 1, self._bytes - nbytes
             async with self._room:
@@ -123,7 +120,7 @@ class RemoteFile:
             for piece in self._request(offset, end, _SHORTEST_READ):
                 download = self.downloads.service.result(piece.future, "read", self.url)
                 count = min(end, piece.stop) - offset
-                if not self.downloads.copy(download, into[:count], offset - piece.start):
+                if not download.copy(into[:count], offset - piece.start):
                     break
                 into, offset = into[count:], offset + count
         return True
@@ -146,11 +143,11 @@ class RemoteFile:
         downloads, pieces, found = self.downloads, self._pieces, []
         with self._lock:
             if len(pieces) > _MOST_PIECES and len(pieces) % _MOST_PIECES == 1:
-                pieces[:] = [each for each in pieces if downloads.is_usable(each.future)]
+                pieces[:] = [each for each in pieces if is_usable(each.future)]
             at = bisect_right(pieces, start, key=lambda piece: piece.stop)
             while start < stop:
                 following = pieces[at].start if at < len(pieces) else self.size
-                if following <= start and not downloads.is_usable(pieces[at].future):
+                if following <= start and not is_usable(pieces[at].future):
                     del pieces[at]
                     continue
                 if following > start:

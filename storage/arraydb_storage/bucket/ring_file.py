@@ -1,5 +1,7 @@
 """A temporary file of bounded size, in which new bytes overwrite the oldest."""
 
+import errno
+import os
 import shutil
 import tempfile
 import weakref
@@ -17,23 +19,22 @@ class RingFile:
     """
 
     def __init__(self, folder: Path | None, most: int) -> None:
-        self._folder, self._most, self._end = folder, most, 0
+        self.folder, self.most, self._end = folder, most, 0
 
     @cached_property
     def _capacity(self) -> int:
-        return max(1, min(self._most, shutil.disk_usage(self._folder or tempfile.gettempdir()).free // 2))
+        return max(1, min(self.most, shutil.disk_usage(self.folder or tempfile.gettempdir()).free // 2))
 
     @cached_property
     def _descriptor(self) -> int:
-        file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file.fileno()
 
-    def append(self, data: bytes) -> int | None:
-        """Return the position, or `None` if the bytes are too many to keep."""
+    def append(self, data: bytes) -> int:
         with io_errors("keep a download in a temporary file"):
             if len(data) > self._capacity // 4:
-                return None
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             room = self._capacity - self._end % self._capacity
             position = self._end + (room if len(data) > room else 0)
             self._end = position + len(data)  # First, so that a reader of what is overwritten finds out.

@@ -90,6 +90,8 @@ def _copy_array(array: SurveyedArray, draft: Path, report: Report, salvage: bool
     """Copy one array, or what is sound of it. Return the versions that were copied."""
     try:
         history = array.history()
+        if any(version.identity != Path(array.folder).name for version, _ in history):
+            raise CorruptionError("its records are those of another array")
     except CorruptionError as error:
         report.damaged[array.name] = [str(error)]
         return []

@@ -40,7 +40,8 @@ class RemoteSegments(SegmentFolder):
 
     def segment(self, name: str) -> RemoteSegment:
         if name not in self.known:
-            stored = self.stored[name]
+            if (stored := self.stored.get(name)) is None:
+                raise CorruptionError(f"the index of {self} lacks the segment {name[:40]!r}")
             segment = RemoteSegment(url := f"{self}/{stored.name}")
             segment.file = self.downloads.file(url, stored.size, part_bytes=PART_BYTES)
             segment.header = bytes.fromhex(stored.header)

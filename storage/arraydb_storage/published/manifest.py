@@ -10,6 +10,7 @@ is deleted, so a reader keeps the copy that it opened.
 """
 
 import json
+import re
 import zlib
 from typing import Any, NamedTuple
 
@@ -44,13 +45,20 @@ class Index(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Index":
-        return cls(fields[0], {name: StoredSegment(*each) for name, each in fields[1].items()})
+        return cls(fields[0], {_checked(name): StoredSegment(*each) for name, each in fields[1].items()})
 
 
 class Entry(NamedTuple):
     head: Head
     contents: Index | str
     """The index, or the name of its object."""
+
+
+def _checked(name: str) -> str:
+    """A restore makes files of these names, so they must not be paths."""
+    if not re.fullmatch("[0-9a-f]{32}", name):
+        raise CorruptionError(f"the published database has {name[:40]!r} as the name of a file")
+    return name
 
 
 def array_url(database: str, identity: str) -> str:
@@ -76,6 +84,6 @@ def decode_manifest(data: bytes, url: str) -> dict[str, Entry]:
     if (number := fields["format"]) > FORMAT_VERSION:
         raise DataError(f"{url} has format {number}, but this arraydb reads up to {FORMAT_VERSION}")
     return {
-        name: Entry(Head(*head), index if isinstance(index, str) else Index.from_json(index))
+        name: Entry(Head(_checked(head[0]), *head[1:]), index if isinstance(index, str) else Index.from_json(index))
         for name, (head, index) in fields["arrays"].items()
     }
