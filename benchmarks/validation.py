@@ -13,6 +13,7 @@ from .measure import chosen, seconds, shape_text, table, timed
 SEED, SEEDS = int(os.environ.get("SEED", "2028")), 20
 RANK_CASES = [
     ((30, 25, 20), 3, "gaussian", 1.0), ((80, 60, 40), 5, "gaussian", 0.5), ((14, 12, 10, 8), 4, "gaussian", 1.0),
+    ((14, 12, 10, 8), 4, "gaussian", 0.3), ((24, 20, 18, 16), 4, "gaussian", 1.0),
     ((30, 25, 20), 3, "poisson", 1.0), ((50, 80, 100), 4, "poisson", 0.008), ((14, 12, 10, 8), 3, "poisson", 0.5),
 ]  # fmt: skip
 """The shape, the rank, the loss, and the noise as a share of the signal or else the mean count."""
@@ -33,13 +34,21 @@ def chosen_rank(shape, rank, loss, level, seed):
     mean = planted(shape, rank, 4, random)
     noisy = mean + level * mean.std() * random.standard_normal(shape)
     values = random.poisson(mean * level / mean.mean()) if loss == "poisson" else noisy
-    rows = arraydb.cp_ranks(values, range(1, 9), loss=loss).to_numpy()
+    rows = arraydb.cp_ranks(values, range(1, 7 if loss == "poisson" else 9), loss=loss).to_numpy()
     return rows["rank"][rows["chosen"]][0]
 
 
 def main():
     logging.disable(logging.WARNING)
-    row = table("The rank that CP_RANKS chooses among 1 to 8", "Array", "Loss", "Level", "Rank", "Right", "Each (s)")
+    row = table(
+        "The rank that CP_RANKS chooses among 1 to 8, or 1 to 6 for counts",
+        "Array",
+        "Loss",
+        "Level",
+        "Rank",
+        "Right",
+        "Each (s)",
+    )
     for shape, rank, loss, level in RANK_CASES:
         if chosen(f"ranks {shape_text(shape)} {loss}"):
             took, found = timed(partial(list, map(partial(chosen_rank, shape, rank, loss, level), range(SEEDS))))
