@@ -81,8 +81,12 @@ class Workload:
 
         def act(db):
             db.sql("BEGIN")
-            for step in steps:
-                step.act(db)
+            try:
+                for step in steps:
+                    step.act(db)
+            except arraydb.Error:
+                db.sql("ROLLBACK")
+                raise
             db.sql("COMMIT" if commits else "ROLLBACK")
 
         after = {}
