@@ -3,7 +3,6 @@
 import gzip
 import os
 import stat
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -15,7 +14,7 @@ from arraydb_operators.runtime.run import Run
 from arraydb_operators.runtime.threads import Abandoned
 from arraydb_storage import DataError, Error, InputOutputError, LimitError, Page, QueryError
 from arraydb_storage.errors import io_errors
-from arraydb_storage.system.files import opened, read_into, write_at
+from arraydb_storage.system.files import opened, read_into, temporary_descriptor, write_at
 
 from .paths import is_gzip
 
@@ -74,9 +73,7 @@ class Scratch(File):
 
     @cached_property
     def _descriptor(self) -> int:
-        file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file.fileno()
+        return temporary_descriptor(self, self._folder)
 
     def append(self, pieces: Iterable[bytes | memoryview]) -> int:
         """Write the pieces one after another at the end, and return the offset of the first."""

@@ -4,12 +4,11 @@ import errno
 import os
 import shutil
 import tempfile
-import weakref
 from functools import cached_property
 from pathlib import Path
 
 from ..errors import io_errors
-from ..system.files import read_into, write_at
+from ..system.files import read_into, temporary_descriptor, write_at
 
 
 class RingFile:
@@ -27,9 +26,7 @@ class RingFile:
 
     @cached_property
     def _descriptor(self) -> int:
-        file = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file.fileno()
+        return temporary_descriptor(self, self.folder)
 
     def append(self, data: bytes) -> int:
         with io_errors("keep a download in a temporary file"):

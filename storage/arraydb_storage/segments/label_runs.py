@@ -185,7 +185,7 @@ class LabelCache:
         """A version from the catalog, with its labels."""
         if not version.labels:
             return version
-        for stored in version.labels:
+        for stored in version.labels if folder.is_remote else ():  # So that they are downloaded at once.
             for run in stored.runs if self._longest.get(stored.lineage) is None else ():
                 _page(run, folder).prefetch()
         parts = version.parts

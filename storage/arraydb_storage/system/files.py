@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,13 @@ def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def temporary_descriptor(owner: object, folder: Path | None) -> int:
+    """Open a temporary file without a name, which lasts as long as `owner`."""
+    file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file.fileno()
 
 
 def read_at(descriptor: int, into: NDArray[Any], offset: int) -> bool:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes, other_modes
-from arraydb_storage import DataError, Dimension, LimitError, QueryError
+from arraydb_storage import Dimension, LimitError, QueryError
 from arraydb_storage.schema.values import Values
 
-from ....labels.matching import counterparts, rows_by_label, value_text
 from ....labels.reshaping import with_dimension
 from ....models.constraint_options import PENALTIES, SHAPES
 from ....models.cp.family import CpOptions
@@ -31,7 +30,7 @@ from ..operands import as_array
 from .models import as_model, bind_fit, residuals_of
 from .preprocessing import projected
 from .statistics import as_float, totals_by
-from .weights import cell_weights
+from .weights import cell_weights, rows_of_all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,15 +181,8 @@ def _projection(pair: Pairing, given: GivenWeights | None, settings: Settings) -
 
 
 def _shared_rows(ours: Dimension, source: str, model: ModelOutline, mode: int) -> Values:
-    if (rows := rows_by_label(ours, theirs := model.dimensions[mode])) is None:
-        raise QueryError(
-            f"'{ours.name}' has {ours.length} positions in {source} and {theirs.length} in {model.name}, and no labels "
-            "to say which they are; label both, or fill the rest with NULL"
-        )
-    if (rows < 0).any() and (labels := counterparts(ours, theirs)):
-        label = value_text(labels[0].values[rows < 0], labels[0].type)
-        raise DataError(f"the label {label} of '{ours.name}' is missing from {model.name}; leave it out, or use INTERP")
-    return rows
+    unlabelled = "to say which they are; label both, or fill the rest with NULL"
+    return rows_of_all(ours, source, model.dimensions[mode], model.name, unlabelled, "; leave it out, or use INTERP")
 
 
 def weights_for(pair: Pairing, given: GivenWeights | None, *, is_new: bool = True) -> GivenWeights | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from arraydb_operators.arrays.chunked import Modes
 from arraydb_storage import DataError, Dimension, QueryError
+from arraydb_storage.schema.values import Values
 
 from ....labels.matching import counterparts, rows_by_label, value_text
 from ....modes import matching
@@ -66,12 +67,20 @@ def _by_shape(source: Plan, weights: Plan) -> tuple[Plan, Modes]:
 def _in_order_of(ours: Dimension, source: str, weights: Plan, axis: int) -> Plan:
     """The weights may have more labels than the array."""
     theirs = weights.schema.dimensions[axis]
+    rows = rows_of_all(ours, source, theirs, "the weights", "to match them by")
+    return weights if np.array_equal(rows, np.arange(theirs.length)) else ReorderedOperand(weights, axis, rows)
+
+
+def rows_of_all(
+    ours: Dimension, source: str, theirs: Dimension, other: str, unlabelled: str, missing: str = ""
+) -> Values:
+    """The position in `theirs` of each of ours. `unlabelled` and `missing` end the messages of the two errors."""
     if (rows := rows_by_label(ours, theirs)) is None:
         raise QueryError(
-            f"'{ours.name}' has {ours.length} positions in {source} and {theirs.length} in the weights, and no labels "
-            "to match them by"
+            f"'{ours.name}' has {ours.length} positions in {source} and {theirs.length} in {other}, and no labels "
+            f"{unlabelled}"
         )
     if (rows < 0).any() and (pair := counterparts(ours, theirs)):
         label = value_text(pair[0].values[rows < 0], pair[0].type)
-        raise DataError(f"the label {label} of '{ours.name}' is missing from the weights")
-    return weights if np.array_equal(rows, np.arange(theirs.length)) else ReorderedOperand(weights, axis, rows)
+        raise DataError(f"the label {label} of '{ours.name}' is missing from {other}{missing}")
+    return rows
